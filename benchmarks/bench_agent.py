@@ -17,8 +17,8 @@ from pathlib import Path
 
 from benchmarks import fleet
 from benchmarks.report import Scoreboard
-from joulie.sandbox.processes import LOOPBACK, free_port
-from joulie.sandbox.roles import ROLES
+from joulie.sim.sandbox.processes import LOOPBACK, free_port
+from joulie.sim.sandbox.roles import ROLES
 from tests.agent.governing import EPP, locks, word
 from tests.agent.plans import reported, results
 from tests.support.cluster import TWINS, Service, http_get

@@ -11,9 +11,9 @@ from joulie.policy.budgets.coverage import Coverage, tabulate
 from joulie.policy.budgets.members import Load
 from joulie.policy.budgets.schedule import Limit
 from joulie.policy.budgets.verdict import judge
-from joulie.replay.engine import simulate
-from joulie.replay.measures import measure
-from joulie.world.workloads.scenario import load_scenario
+from joulie.sim.replay.engine import simulate
+from joulie.sim.replay.measures import measure
+from joulie.sim.world.workloads.scenario import load_scenario
 from tests.budgets.site import Server, Site, budget
 
 NODES, RACKS, ROWS = 5000, 225, 24

@@ -9,9 +9,9 @@ from pathlib import Path
 import psutil
 
 from benchmarks.report import Scoreboard
-from joulie.simulator.emulator.emulator import Emulator
-from joulie.simulator.emulator.settings import EmulateSettings
-from joulie.world.facility import Climate
+from joulie.sim.simulator.emulator.emulator import Emulator
+from joulie.sim.simulator.emulator.settings import EmulateSettings
+from joulie.sim.world.facility import Climate
 from tests.support.specs import pool, write_spec
 
 NODES = 200

@@ -14,9 +14,9 @@ from benchmarks.report import Scoreboard
 from joulie.kube.client import KubeClient
 from joulie.kube.credentials import from_kubeconfig
 from joulie.kube.resources import NODES, PODS
-from joulie.sandbox.processes import LOOPBACK, free_port
-from joulie.simulator.gpus.kinds import CLAIMS, MODELS, POOLS, SLICES
-from tests.simulator.gpus.manifests import ENERGY, NOTEBOOKS_IDLE, holding, model, node, pool
+from joulie.sim.sandbox.processes import LOOPBACK, free_port
+from joulie.sim.simulator.gpus.kinds import CLAIMS, MODELS, POOLS, SLICES
+from tests.sim.simulator.gpus.manifests import ENERGY, NOTEBOOKS_IDLE, holding, model, node, pool
 from tests.support.cluster import http_get
 from tests.support.waiting import eventually
 

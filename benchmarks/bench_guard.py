@@ -7,10 +7,10 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.report import Scoreboard
-from joulie.sandbox.binaries import ensure_binaries
-from joulie.sandbox.control_plane import ControlPlane
-from joulie.sandbox.processes import LOOPBACK, free_port
-from joulie.sandbox.roles import ROLES
+from joulie.sim.sandbox.binaries import ensure_binaries
+from joulie.sim.sandbox.control_plane import ControlPlane
+from joulie.sim.sandbox.processes import LOOPBACK, free_port
+from joulie.sim.sandbox.roles import ROLES
 from tests.guard.rig import BUSY, CALM, Host
 from tests.support.cluster import Cluster, Service
 from tests.support.waiting import eventually

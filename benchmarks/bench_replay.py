@@ -8,8 +8,8 @@ import numpy as np
 
 from benchmarks.report import Scoreboard
 from joulie.api.units import DAY
-from joulie.replay.engine import POLICIES, simulate
-from joulie.world.workloads.scenario import load_scenario
+from joulie.sim.replay.engine import POLICIES, simulate
+from joulie.sim.world.workloads.scenario import load_scenario
 
 SEED = 1
 POLICY = "queue_aware_v1"

@@ -9,15 +9,15 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.report import Scoreboard
-from joulie.replay import wording
-from joulie.replay.charts import draw_charts
-from joulie.replay.comparison import compare
-from joulie.replay.experiment import Options, plan
-from joulie.replay.outputs import Staging
-from joulie.replay.policies import ADAPTIVE, ADAPTIVE_AWAKE, RIVALS
-from joulie.replay.runner import run_all
-from joulie.replay.workers import usable_cpus
-from joulie.world.workloads.scenario import load_scenario
+from joulie.sim.replay import wording
+from joulie.sim.replay.charts import draw_charts
+from joulie.sim.replay.comparison import compare
+from joulie.sim.replay.experiment import Options, plan
+from joulie.sim.replay.outputs import Staging
+from joulie.sim.replay.policies import ADAPTIVE, ADAPTIVE_AWAKE, RIVALS
+from joulie.sim.replay.runner import run_all
+from joulie.sim.replay.workers import usable_cpus
+from joulie.sim.world.workloads.scenario import load_scenario
 
 TARGET_PCT = {"mixed": 20, "h100": 15, "cpu": 15, "alibaba": 20}
 AWAKE_TARGET_PCT = 5

@@ -19,8 +19,8 @@ from joulie.api.times import format_time
 from joulie.kube.client import KubeClient
 from joulie.kube.credentials import from_kubeconfig
 from joulie.kube.resources import NODE_HARDWARES, NODE_TWINS, NODES, PODS
-from joulie.sandbox.binaries import ensure_binaries
-from joulie.sandbox.control_plane import ControlPlane
+from joulie.sim.sandbox.binaries import ensure_binaries
+from joulie.sim.sandbox.control_plane import ControlPlane
 from tests.support.cluster import Cluster, node_manifest, pod_manifest
 
 _WRITERS = 16

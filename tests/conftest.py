@@ -5,8 +5,8 @@ from hypothesis import settings
 
 from joulie.kube.client import KubeClient
 from joulie.kube.credentials import from_kubeconfig
-from joulie.sandbox.binaries import ensure_binaries
-from joulie.sandbox.control_plane import ControlPlane
+from joulie.sim.sandbox.binaries import ensure_binaries
+from joulie.sim.sandbox.control_plane import ControlPlane
 from tests.support.cluster import Cluster
 from tests.support.helm import Helm
 from tests.support.kubelet import Kubelet

@@ -1,6 +1,6 @@
 """Fits the world's physics to public measurements, and prints the errors in docs/physics.md.
 
-Run as `python -m tools.fit_physics DATA_DIR`. It rewrites src/joulie/world/fitted.yaml.
+Run as `python -m tools.fit_physics DATA_DIR`. It rewrites src/joulie/sim/world/fitted.yaml.
 """
 
 import argparse
@@ -11,10 +11,10 @@ import msgspec
 import numpy as np
 import yaml
 
-from joulie.world import fitted as fitted_module
-from joulie.world.calibration import fit_curve
-from joulie.world.fitted import Fitted, GpuWorkload
-from joulie.world.models import GPU_MODELS
+from joulie.sim.world import fitted as fitted_module
+from joulie.sim.world.calibration import fit_curve
+from joulie.sim.world.fitted import Fitted, GpuWorkload
+from joulie.sim.world.models import GPU_MODELS
 from tools import measurements, physics_errors
 from tools.physics_fits import fit_clock_curves, fit_cpu_clock, fit_package_curve
 

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from joulie.world.calibration import Point, Sweep, read_sweeps
-from joulie.world.host import Host
+from joulie.sim.world.calibration import Point, Sweep, read_sweeps
+from joulie.sim.world.host import Host
 
 LOADS = np.linspace(0, 1, 11)
 

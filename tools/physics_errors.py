@@ -6,10 +6,10 @@ from statistics import median
 
 import numpy as np
 
-from joulie.world.calibration import Sweep, fit_curve, left_out_rmse_pct
-from joulie.world.fitted import fitted
-from joulie.world.gpu import Gpu
-from joulie.world.models import GPU_MODELS
+from joulie.sim.world.calibration import Sweep, fit_curve, left_out_rmse_pct
+from joulie.sim.world.fitted import fitted
+from joulie.sim.world.gpu import Gpu
+from joulie.sim.world.models import GPU_MODELS
 from tools import measurements
 from tools.physics_fits import (
     dynamic_shares,

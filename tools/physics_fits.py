@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from joulie.world.calibration import Sweep
-from joulie.world.models import GPU_MODELS
+from joulie.sim.world.calibration import Sweep
+from joulie.sim.world.models import GPU_MODELS
 from tools.measurements import LOADS, Server
 
 

@@ -8,7 +8,7 @@ import pytest
 
 from joulie.api.labels import GUARD_ANNOTATION, OWNED_LABEL
 from joulie.kube.release import MARKER_NAME
-from joulie.sandbox.roles import ROLES, rule
+from joulie.sim.sandbox.roles import ROLES, rule
 from tests.agent.plans import ECO, hardware, results
 from tests.support.cluster import MARKERS, NODES, TWINS
 from tests.support.machine import MICRO, number

@@ -3,7 +3,7 @@
 import pytest
 
 from joulie.kube.errors import KubeError
-from joulie.sandbox.roles import ROLES
+from joulie.sim.sandbox.roles import ROLES
 from tests.support.cluster import BUDGETS, EVENTS, HARDWARE, NODES, TWINS
 from tests.support.machine import MICRO, Machine, number, put
 from tests.support.waiting import eventually

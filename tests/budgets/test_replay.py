@@ -10,11 +10,11 @@ import pytest
 
 from joulie.api.errors import InputError
 from joulie.api.units import HOUR
-from joulie.replay.engine import simulate
-from joulie.replay.experiment import Options, plan
-from joulie.replay.fit import Growth
-from joulie.world.inputs.budgets import NamedBudget, read_budgets
-from joulie.world.workloads.scenario import load_scenario
+from joulie.sim.replay.engine import simulate
+from joulie.sim.replay.experiment import Options, plan
+from joulie.sim.replay.fit import Growth
+from joulie.sim.world.inputs.budgets import NamedBudget, read_budgets
+from joulie.sim.world.workloads.scenario import load_scenario
 
 MANIFEST = """\
 apiVersion: joulie.io/v1alpha1

@@ -1,7 +1,7 @@
 """What the chart's admission policy lets an agent's token write."""
 
 from joulie.api.labels import object_names
-from joulie.sandbox.admin import Admin
+from joulie.sim.sandbox.admin import Admin
 from tests.support.cluster import HARDWARE, NODES, TWINS
 from tests.support.helm import await_policy, verdict
 

@@ -9,8 +9,8 @@ import yaml
 from joulie.api.settings import declared, load
 from joulie.kube.release import MARKER_NAME
 from joulie.policy.adaptive.settings import AdaptiveSettings
-from joulie.sandbox.roles import ROLES
 from joulie.service.logs import LogSettings
+from joulie.sim.sandbox.roles import ROLES
 from tests.support.helm import CHARTS, find, pod_of, variables_of
 from tools.release_tag import declared_version
 

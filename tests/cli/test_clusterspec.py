@@ -1,7 +1,7 @@
 import pytest
 import yaml
 
-from joulie.world.profiles.library import Library
+from joulie.sim.world.profiles.library import Library
 from tests.support.command import joulie
 from tests.support.specs import pool, write_spec
 

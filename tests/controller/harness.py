@@ -10,8 +10,8 @@ import msgspec
 from joulie.api.labels import POWER_PROFILE
 from joulie.api.times import format_time
 from joulie.kube.client import EVERYTHING
-from joulie.sandbox.processes import LOOPBACK
-from joulie.sandbox.roles import ROLES
+from joulie.sim.sandbox.processes import LOOPBACK
+from joulie.sim.sandbox.roles import ROLES
 from tests.support.cluster import EVENTS, NODES, PODS, TWINS
 from tests.support.waiting import eventually
 

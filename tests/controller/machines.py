@@ -5,7 +5,7 @@ import sys
 import uuid
 
 from joulie.api import labels
-from joulie.sandbox.roles import ROLES
+from joulie.sim.sandbox.roles import ROLES
 from tests.controller.harness import Harness
 from tests.support.cluster import NODES
 from tests.support.waiting import eventually

@@ -3,7 +3,7 @@ import json
 from contextlib import closing
 
 from joulie.extender.wire import MAX_BODY_BYTES
-from joulie.sandbox.roles import ROLES, rule
+from joulie.sim.sandbox.roles import ROLES, rule
 from tests.support.cluster import TWINS, http_get
 from tests.support.extender import Extender, asked_pod, twin_status
 from tests.support.waiting import eventually

@@ -8,7 +8,7 @@ from joulie.api.errors import InputError
 from joulie.api.settings import load
 from joulie.extender.settings import Settings
 from joulie.extender.tls import renewing_context
-from joulie.sandbox.processes import LOOPBACK
+from joulie.sim.sandbox.processes import LOOPBACK
 
 
 async def is_trusted(port, authority):

@@ -12,12 +12,12 @@ import msgspec
 import psutil
 
 from joulie.kube.errors import Conflict, KubeError, NotFound
-from joulie.sandbox.binaries import ensure_binaries
-from joulie.sandbox.contents import choose_emulated
-from joulie.sandbox.control_plane import ControlPlane
-from joulie.sandbox.processes import LOOPBACK, free_port
-from joulie.sandbox.roles import ROLES
-from joulie.simulator.emulator.snapshot import Snapshot
+from joulie.sim.sandbox.binaries import ensure_binaries
+from joulie.sim.sandbox.contents import choose_emulated
+from joulie.sim.sandbox.control_plane import ControlPlane
+from joulie.sim.sandbox.processes import LOOPBACK, free_port
+from joulie.sim.sandbox.roles import ROLES
+from joulie.sim.simulator.emulator.snapshot import Snapshot
 from tests.faults.relay import direct
 from tests.support.waiting import eventually
 
@@ -89,7 +89,7 @@ class Lab:
         """An agent runs under a wrapper, and not at all while its node is down."""
         process = self.plane.processes.find(part)
         with suppress(psutil.NoSuchProcess):
-            if process and "joulie.sandbox.while_up" in process.cmdline():
+            if process and "joulie.sim.sandbox.while_up" in process.cmdline():
                 return next(iter(process.children()), None)
             return process
         return None

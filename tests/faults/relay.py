@@ -6,7 +6,7 @@ import urllib.request
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from joulie.sandbox.processes import LOOPBACK
+from joulie.sim.sandbox.processes import LOOPBACK
 
 direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 

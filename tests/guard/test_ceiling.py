@@ -6,7 +6,7 @@ import pytest
 from joulie.kube.errors import Forbidden, Unavailable
 from joulie.kube.informer import Informer
 from joulie.kube.resources import NODES as NODE_RESOURCE
-from joulie.sandbox.roles import rule
+from joulie.sim.sandbox.roles import rule
 from tests.guard.rig import BUSY, CALM, FOREIGN, KEY, TAINT, adds_taint
 from tests.support.cluster import LEASES, NODES
 from tests.support.waiting import eventually_async

@@ -11,8 +11,8 @@ from joulie.api.settings import Address
 from joulie.guard.config import read_config
 from joulie.guard.main import serve
 from joulie.guard.settings import Settings
-from joulie.sandbox.processes import LOOPBACK
-from joulie.sandbox.roles import rule
+from joulie.sim.sandbox.processes import LOOPBACK
+from joulie.sim.sandbox.roles import rule
 from tests.guard.rig import BUSY, CALM, TAINT, Host
 from tests.support.cluster import PODS, http_get
 from tests.support.waiting import eventually, eventually_async

@@ -8,17 +8,17 @@ from typing import NamedTuple
 
 from joulie.guard.config import read_config
 from joulie.kube.kubeconfig import Kubeconfig
-from joulie.scenario.plan import read_plan
-from joulie.simulator.catalogue import read_catalogue
-from joulie.simulator.classes import read_classes
-from joulie.simulator.gpus.snapshot import read_manifests, take_census
-from joulie.simulator.model_settings import ModelSettings
-from joulie.world.calibration import read_sweeps
-from joulie.world.inputs.budgets import read_budgets
-from joulie.world.inputs.inventory import read_inventory
-from joulie.world.inputs.trace import read_trace
-from joulie.world.profiles.cluster import read_cluster_spec
-from joulie.world.profiles.library import Library
+from joulie.sim.scenario.plan import read_plan
+from joulie.sim.simulator.catalogue import read_catalogue
+from joulie.sim.simulator.classes import read_classes
+from joulie.sim.simulator.gpus.snapshot import read_manifests, take_census
+from joulie.sim.simulator.model_settings import ModelSettings
+from joulie.sim.world.calibration import read_sweeps
+from joulie.sim.world.inputs.budgets import read_budgets
+from joulie.sim.world.inputs.inventory import read_inventory
+from joulie.sim.world.inputs.trace import read_trace
+from joulie.sim.world.profiles.cluster import read_cluster_spec
+from joulie.sim.world.profiles.library import Library
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 _BUILTIN = Library()

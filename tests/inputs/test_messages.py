@@ -18,12 +18,12 @@ from joulie.devices import redfish
 from joulie.devices.faults import DeviceError
 from joulie.devices.remote import RemoteControl
 from joulie.extender import wire
-from joulie.simulator.runs.routes import RunRequest
+from joulie.sim.simulator.runs.routes import RunRequest
+from joulie.sim.world.inputs.documents import convert, decode_json
 from joulie.telemetry import prometheus
 from joulie.telemetry.fetch import MAX_BODY_BYTES, FetchError, fetch
 from joulie.telemetry.power_documents import PowerDocuments
 from joulie.telemetry.promql import Query
-from joulie.world.inputs.documents import convert, decode_json
 from tests.inputs.mutations import bodies
 
 UUID = "4c4c4544-0042-3510-8054-b4c04f4e3032"

@@ -7,9 +7,9 @@ import pytest
 
 from joulie.api.errors import InputError
 from joulie.api.files import parse_yaml
-from joulie.replay.experiment import Options, plan
-from joulie.world.inputs.trace import read_trace
-from joulie.world.workloads.scenario import load_scenario
+from joulie.sim.replay.experiment import Options, plan
+from joulie.sim.world.inputs.trace import read_trace
+from joulie.sim.world.workloads.scenario import load_scenario
 from tests.inputs.samples import SAMPLES
 
 WAYS_TO_SAVE = {

@@ -9,8 +9,8 @@ from joulie.kube.events import EventRecorder
 from joulie.kube.patches import merge_patch
 from joulie.kube.resources import NODE_TWINS, NODES
 from joulie.kube.throttle import RateLimit, TokenBucket
-from joulie.sandbox.roles import rule
 from joulie.service.lifecycle import in_background
+from joulie.sim.sandbox.roles import rule
 from tests.support.cluster import EVENTS
 from tests.support.waiting import eventually_async
 

@@ -3,7 +3,7 @@ import pytest
 from joulie.kube.client import KubeClient
 from joulie.kube.credentials import from_kubeconfig
 from joulie.kube.lease import DURATION, RENEW_DEADLINE, Election
-from joulie.sandbox.roles import rule
+from joulie.sim.sandbox.roles import rule
 from tests.support.cluster import LEASES
 
 

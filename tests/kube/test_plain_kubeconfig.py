@@ -8,7 +8,7 @@ import trustme
 
 from joulie.kube.kubeconfig import Kubeconfig
 from joulie.kube.plain_kubeconfig import read_plain_kubeconfig
-from joulie.sandbox.processes import LOOPBACK
+from joulie.sim.sandbox.processes import LOOPBACK
 
 AUTHORITY = trustme.CA()
 SERVER = f"https://{LOOPBACK}:1"

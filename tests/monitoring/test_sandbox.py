@@ -9,7 +9,7 @@ from urllib.parse import urlencode
 import pytest
 
 from joulie.api.twin import SleepPhase
-from joulie.sandbox.processes import LOOPBACK, Processes, free_port
+from joulie.sim.sandbox.processes import LOOPBACK, Processes, free_port
 from tests.guard.rig import BUSY, CALM, Host
 from tests.monitoring.queries import ALERT_QUERIES, DASHBOARD_QUERIES
 from tests.support.cluster import Service, pod_manifest

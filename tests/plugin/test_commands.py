@@ -12,8 +12,8 @@ from joulie.kube.client import Scope
 from joulie.kube.kubeconfig import NO_OVERRIDES
 from joulie.kube.resources import PODS
 from joulie.plugin import source
-from joulie.sandbox.processes import LOOPBACK, free_port
-from joulie.sandbox.roles import rule
+from joulie.sim.sandbox.processes import LOOPBACK, free_port
+from joulie.sim.sandbox.roles import rule
 from tests.plugin.rig import HOSTILE
 
 NODE_KEYS = {

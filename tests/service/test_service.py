@@ -9,9 +9,9 @@ from aiohttp import web
 
 from joulie.api.errors import JoulieError
 from joulie.api.settings import Address
-from joulie.sandbox.processes import LOOPBACK, free_port
 from joulie.service.http import listening
 from joulie.service.lifecycle import in_background
+from joulie.sim.sandbox.processes import LOOPBACK, free_port
 
 SLOW_TO_STOP = """
 import asyncio, logging, sys

@@ -9,8 +9,8 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from joulie.kube.errors import NotFound
 from joulie.kube.release import MARKER_NAME, MARKER_NAMESPACE
-from joulie.sandbox.processes import LOOPBACK, Processes, free_port
-from joulie.sandbox.roles import ROLES
+from joulie.sim.sandbox.processes import LOOPBACK, Processes, free_port
+from joulie.sim.sandbox.roles import ROLES
 
 NODES = "/api/v1/nodes"
 PODS = "/api/v1/namespaces/default/pods"

@@ -7,7 +7,7 @@ from contextlib import closing
 from dataclasses import dataclass
 
 from joulie.api.times import format_time
-from joulie.sandbox.processes import LOOPBACK, free_port
+from joulie.sim.sandbox.processes import LOOPBACK, free_port
 from tests.support.cluster import Service, pod_manifest
 
 # Two 360 W sockets of 96 cores, and four 400 W GPUs.

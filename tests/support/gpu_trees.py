@@ -3,7 +3,7 @@
 import json
 import subprocess
 
-from joulie.simulator.fakesmi.executable import executable
+from joulie.sim.simulator.fakesmi.executable import executable
 
 TOOLS = ("nvidia-smi", "rocm-smi", "amd-smi")
 

@@ -13,8 +13,8 @@ from pathlib import Path
 
 from joulie.api.times import format_time
 from joulie.kube.errors import NotFound
-from joulie.sandbox.admin import Admin
-from joulie.sandbox.processes import LOOPBACK, free_port
+from joulie.sim.sandbox.admin import Admin
+from joulie.sim.sandbox.processes import LOOPBACK, free_port
 from tests.support.cluster import Service
 from tests.support.helm import pod_of
 from tests.support.waiting import eventually

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import psutil
 
-from joulie.sandbox.binaries import ensure_binaries
+from joulie.sim.sandbox.binaries import ensure_binaries
 from tests.support.cluster import http_get
 
 

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import bcrypt
 
-from joulie.sandbox.identities import Identities
-from joulie.sandbox.processes import LOOPBACK, Processes, free_port
+from joulie.sim.sandbox.identities import Identities
+from joulie.sim.sandbox.processes import LOOPBACK, Processes, free_port
 from tests.support.redfish import System
 from tests.support.waiting import eventually
 

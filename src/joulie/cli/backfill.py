@@ -52,9 +52,9 @@ def backfill(
     """Write the DCGM history of a simulated GPU fleet, as OpenMetrics for promtool."""
     import asyncio
 
-    from joulie.simulator.gpus.history import History
-    from joulie.simulator.gpus.series import MEANINGS
-    from joulie.simulator.gpus.snapshot import read_cluster, read_manifests, take_census
+    from joulie.sim.simulator.gpus.history import History
+    from joulie.sim.simulator.gpus.series import MEANINGS
+    from joulie.sim.simulator.gpus.snapshot import read_cluster, read_manifests, take_census
 
     times, labels = _times(days, step, end), dict(map(_label, label or ()))
     names = list(dict.fromkeys(name.strip().upper() for name in metric or MEANINGS))

@@ -11,7 +11,7 @@ from joulie.api.text import printable
 from joulie.cli.options import Output, OutputOption
 
 if TYPE_CHECKING:
-    from joulie.world.calibration import Calibration
+    from joulie.sim.world.calibration import Calibration
 
 app = typer.Typer()
 
@@ -36,8 +36,8 @@ def calibrate(
     ] = None,
 ) -> None:
     """Fit the GPU cap curve to a measured sweep of power limits."""
-    from joulie.world.calibration import calibrate_file
-    from joulie.world.profiles.calibrated import write_calibrated_profile
+    from joulie.sim.world.calibration import calibrate_file
+    from joulie.sim.world.profiles.calibrated import write_calibrated_profile
 
     if (write_profile is None) != (extends is None):
         raise InputError("--write-profile and --extends go together; give both")
@@ -78,7 +78,7 @@ def _print_table(calibration: "Calibration") -> None:
     from rich.table import Column, Table
     from rich.text import Text
 
-    from joulie.world.calibration import LEAST_LIMITS
+    from joulie.sim.world.calibration import LEAST_LIMITS
 
     figures = (Column(title, justify="right") for title in ("draw W", "a", "b", "RMSE"))
     table = Table(Column("workload", overflow="fold"), *figures, "", box=None, pad_edge=False)

@@ -11,7 +11,7 @@ from joulie.cli.notes import print_notes
 from joulie.cli.options import ProfilesDir
 
 if TYPE_CHECKING:
-    from joulie.world.profiles.cluster import ClusterSpec
+    from joulie.sim.world.profiles.cluster import ClusterSpec
 
 app = typer.Typer()
 clusterspec = typer.Typer(no_args_is_help=True, help="Check and render a fleet of emulated nodes.")
@@ -35,7 +35,7 @@ def render_nodes(spec: SpecFile, profiles_dir: ProfilesDir = None) -> None:
     """Print the spec's Nodes as YAML, for `kubectl apply -f -`."""
     import yaml
 
-    from joulie.world.profiles.rendering import render_node
+    from joulie.sim.world.profiles.rendering import render_node
 
     cluster = _read(spec, profiles_dir)
     nodes = (render_node(cluster, node) for node in cluster.nodes.values())
@@ -55,7 +55,7 @@ def list_nodes(spec: SpecFile, profiles_dir: ProfilesDir = None) -> None:
 @clusterspec.command()
 def profiles(profiles_dir: ProfilesDir = None) -> None:
     """Check the local hardware profiles, and list them after the builtin ones."""
-    from joulie.world.profiles.library import Library
+    from joulie.sim.world.profiles.library import Library
 
     library = Library(profiles_dir)
     rows = ((name, " ".join(library.get(name).description.split())) for name in library.names)
@@ -63,8 +63,8 @@ def profiles(profiles_dir: ProfilesDir = None) -> None:
 
 
 def _read(spec: Path, profiles_dir: Path | None) -> "ClusterSpec":
-    from joulie.world.profiles.cluster import read_cluster_spec
-    from joulie.world.profiles.library import Library
+    from joulie.sim.world.profiles.cluster import read_cluster_spec
+    from joulie.sim.world.profiles.library import Library
 
     cluster = read_cluster_spec(spec, Library(profiles_dir))
     print_notes(cluster.notes)

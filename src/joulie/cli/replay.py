@@ -76,10 +76,10 @@ def replay(
     ] = Path("out/replay"),
 ) -> None:
     """Compare the policies on a simulated fleet, in virtual time, and write a report."""
-    from joulie.replay.command import run_and_publish
-    from joulie.replay.experiment import Options, plan
-    from joulie.replay.fit import print_fit
-    from joulie.world.workloads.scenario import load_scenario
+    from joulie.sim.replay.command import run_and_publish
+    from joulie.sim.replay.experiment import Options, plan
+    from joulie.sim.replay.fit import print_fit
+    from joulie.sim.world.workloads.scenario import load_scenario
 
     options = Options(
         policies=comma_list(",".join(policies or ())),

@@ -47,7 +47,7 @@ def up(
 ) -> None:
     """Start the control plane, simulated nodes and every service; return once they are ready."""
     with _sandbox_extra():
-        from joulie.sandbox import contents, stack
+        from joulie.sim.sandbox import contents, stack
 
     if bare and (nodes or spec or trace or assignments):
         raise InputError("--bare starts no nodes or services; drop the other options")
@@ -74,7 +74,7 @@ def up(
 def down(directory: Directory = _DEFAULT_DIRECTORY) -> None:
     """Stop every process of a sandbox and discard its cluster. The logs stay."""
     with _sandbox_extra():
-        from joulie.sandbox import stack
+        from joulie.sim.sandbox import stack
 
     stopped = stack.down(directory.absolute())
     typer.echo(f"Stopped {stopped} processes." if stopped else f"No sandbox runs in {directory}.")
@@ -83,7 +83,7 @@ def down(directory: Directory = _DEFAULT_DIRECTORY) -> None:
 @sandbox.command()
 def install() -> None:
     """Fetch the control plane's programs, and print the directory that holds them."""
-    from joulie.sandbox.binaries import ensure_binaries
+    from joulie.sim.sandbox.binaries import ensure_binaries
 
     with _sandbox_extra():
         typer.echo(ensure_binaries())

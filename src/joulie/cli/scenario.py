@@ -12,7 +12,7 @@ from joulie.cli.notes import print_notes
 from joulie.cli.options import ProfilesDir
 
 if TYPE_CHECKING:
-    from joulie.scenario.plan import Plan
+    from joulie.sim.scenario.plan import Plan
 
 app = typer.Typer()
 scenario = typer.Typer(no_args_is_help=True, help="Run a scenario on a real control plane.")
@@ -48,8 +48,8 @@ def run(
     """Run each variant in a sandbox and judge it. Exit 0: passed, 1: failed, 2: not run."""
     plan = _read(file, profiles_dir)
     try:
-        from joulie.scenario.command import SUMMARY, run_scenario
-        from joulie.scenario.summary import wording
+        from joulie.sim.scenario.command import SUMMARY, run_scenario
+        from joulie.sim.scenario.summary import wording
     except ModuleNotFoundError as exc:
         remedy = "in the checkout, run: pip install '.[sandbox]'"
         raise InputError(f"a scenario needs {exc.name}; {remedy}") from exc
@@ -67,7 +67,7 @@ def run(
 
 
 def _read(file: Path, profiles_dir: Path | None) -> "Plan":
-    from joulie.scenario.plan import read_plan
+    from joulie.sim.scenario.plan import read_plan
 
     plan = read_plan(file, profiles_dir)
     print_notes(plan.notes)

@@ -32,7 +32,7 @@ def extender() -> None:
 @app.command(rich_help_panel=_PANEL, epilog=_BY_VARIABLES)
 def simulator() -> None:
     """Stand in for the hardware and the kubelets of fake nodes."""
-    from joulie.simulator.settings import wants_standalone
+    from joulie.sim.simulator.settings import wants_standalone
 
     if wants_standalone(os.environ):
         _replay_standalone()
@@ -44,10 +44,10 @@ def _replay_standalone() -> None:
     from joulie.api.errors import InputError
     from joulie.api.settings import load
     from joulie.api.text import printable
-    from joulie.replay.command import run_and_publish
-    from joulie.replay.standalone import Standalone
-    from joulie.simulator.descriptions import Describer
-    from joulie.simulator.settings import Settings, warn_of_variables_without_effect
+    from joulie.sim.replay.command import run_and_publish
+    from joulie.sim.replay.standalone import Standalone
+    from joulie.sim.simulator.descriptions import Describer
+    from joulie.sim.simulator.settings import Settings, warn_of_variables_without_effect
 
     settings = load(Settings, os.environ)
     warn_of_variables_without_effect(os.environ)

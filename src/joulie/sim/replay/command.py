@@ -1,0 +1,27 @@
+"""Runs an experiment to its end, showing progress in the terminal, and publishes its results."""
+
+import signal
+import sys
+from pathlib import Path
+
+from joulie.sim.replay import outputs, terminal
+from joulie.sim.replay.comparison import compare
+from joulie.sim.replay.experiment import Experiment
+from joulie.sim.replay.report import report_html
+from joulie.sim.replay.runner import run_all
+from joulie.sim.replay.summary import summary_json
+from joulie.sim.replay.workers import usable_cpus
+
+
+def run_and_publish(experiment: Experiment, out: Path, workers: int | None = None) -> Path:
+    """Gives the report's path."""
+    # Unwind on SIGTERM as on Ctrl-C, so that no scratch file stays behind.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    with outputs.staging_in(out, experiment.scenario.files) as staging:
+        terminal.print_plan(experiment)
+        with terminal.progress_bar() as progress:
+            runs = run_all(experiment, staging, workers or usable_cpus(), progress)
+        comparison = compare(experiment, runs)
+        terminal.print_comparison(comparison)
+        staging.publish(comparison.runs, summary_json(comparison), report_html(comparison))
+    return out / outputs.REPORT

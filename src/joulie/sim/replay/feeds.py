@@ -1,0 +1,87 @@
+"""What the nodes of each power budget draw at the wall, against its limit."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from joulie.api.units import Seconds, Watts
+from joulie.policy.budgets.coverage import Coverage
+from joulie.policy.budgets.schedule import limit_at
+from joulie.policy.columns import Floats
+from joulie.sim.replay.ledger import Steps
+from joulie.sim.world.inputs.budgets import NamedBudget
+from joulie.sim.world.machines import Machine
+
+# Time 0 of a replay: Monday 2024-01-01, 00:00 UTC.
+EPOCH = 1_704_067_200
+# Windows open and close on the minute.
+MINUTE: Seconds = 60.0
+_CHART_POINTS = 480
+_ROUNDING: Watts = 1e-3
+
+
+@dataclass(frozen=True)
+class FeedResult:
+    name: str
+    violation_s: Seconds
+    peak_w: Watts
+    peak_share: float  # of the limit at that moment
+    # For each of equal parts of the run: the highest draw, and the lowest limit.
+    power_w: Floats
+    limit_w: Floats
+
+
+def limit_of(budget: NamedBudget, now: Seconds, ahead: Seconds = 0.0) -> Watts:
+    """A replay has no carbon signal, and an unknown one counts as high."""
+    return limit_at(budget, EPOCH + now, math.nan, ahead).watts
+
+
+def covering_of(
+    budgets: Sequence[NamedBudget], machines: Sequence[Machine]
+) -> dict[str, tuple[int, ...]]:
+    return Coverage().follow(budgets, {machine.name: machine.labels for machine in machines})
+
+
+class Feeds:
+    def __init__(self, budgets: Sequence[NamedBudget], machines: Sequence[Machine]) -> None:
+        covering = covering_of(budgets, machines)
+        self._budgets = budgets
+        self._power = [Steps(0.0) for _ in budgets]
+        self._of_row = [[self._power[b] for b in covering.get(m.name, ())] for m in machines]
+
+    def add(self, row: int, now: Seconds, change: Watts) -> None:
+        for power in self._of_row[row]:
+            power.add(now, change)
+
+    def results(self, horizon_s: Seconds) -> tuple[tuple[FeedResult, ...], Seconds]:
+        """Also gives the time for which any budget was exceeded."""
+        results, spans = [], [np.empty((0, 2))]
+        parts = np.linspace(0, horizon_s, _CHART_POINTS, endpoint=False)
+        for budget, power in zip(self._budgets, self._power, strict=True):
+            edges = np.arange(0, horizon_s or 1, MINUTE) if budget.windows else np.zeros(1)
+            limits = np.array([limit_of(budget, edge) for edge in edges.tolist()])
+            times = np.unique(np.concatenate([power.changes(horizon_s), edges, parts]))
+            power_w, limit_w = power.at(times), limits[edges.searchsorted(times, "right") - 1]
+            over = np.column_stack([times, np.append(times[1:], horizon_s)])
+            spans.append(over := over[power_w > limit_w + _ROUNDING])
+            starts = times.searchsorted(parts)
+            results.append(
+                FeedResult(
+                    budget.name,
+                    _covered(over),
+                    float(power_w.max()),
+                    float((power_w / limit_w).max()),
+                    np.maximum.reduceat(power_w, starts),
+                    np.minimum.reduceat(limit_w, starts),
+                )
+            )
+        return tuple(results), _covered(np.concatenate(spans))
+
+
+def _covered(spans: Floats) -> Seconds:
+    """The length of their union."""
+    begins, ends = spans[spans[:, 0].argsort()].T
+    reached = np.maximum.accumulate(np.concatenate([[0.0], ends]))[:-1]
+    return float(np.maximum(0, ends - np.maximum(begins, reached)).sum())

@@ -1,0 +1,138 @@
+"""How many more nodes fit under a budget: the fleet and its work grow until a limit is broken."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cache
+
+from joulie.api.errors import InputError, suggestion
+from joulie.api.text import counted, printable, quoted
+from joulie.sim.replay import terminal
+from joulie.sim.replay.budgets import floors_of
+from joulie.sim.replay.engine import simulate
+from joulie.sim.replay.experiment import Experiment
+from joulie.sim.replay.feeds import covering_of
+from joulie.sim.replay.loading import scaled_jobs
+from joulie.sim.replay.measures import Run, measure
+from joulie.sim.replay.policies import BUDGETS_ONLY
+from joulie.sim.replay.wording import Sheet, percent
+from joulie.sim.world.inputs.pools import MAX_NODES
+from joulie.sim.world.machines import Machine
+from joulie.sim.world.models import peak_watts
+from joulie.sim.world.workloads.generator import Recipe
+
+_PERFORMANCE_P95 = 0.05
+
+
+@dataclass(frozen=True)
+class Trial:
+    added: int
+    run: Run | None  # None: a budget is below its floor
+    objection: str
+
+
+def print_fit(experiment: Experiment, name: str, *, as_asked: bool) -> None:
+    """Under the last policy that was asked for, else with budgets alone."""
+    policy = experiment.policies[-1] if as_asked and experiment.policies[1:] else BUDGETS_ONLY
+    growth = Growth(experiment, name, policy)
+    with terminal.progress_bar() as progress:
+        trials = sorted(growth.search(progress), key=lambda trial: trial.added)
+    fitting = [trial.added for trial in trials if not trial.objection]
+    rows = [(f"+{t.added}", t.objection or "fits", *_slowdowns(t.run)) for t in trials]
+    answer = (
+        f"{counted(max(fitting), 'more node')} like" if fitting else "Not even the nodes beside"
+    )
+    caption = (
+        f"Simulated on one seed under {policy}, with the work grown in step with the fleet. Limits "
+        f"on p95 slowdown: performance {percent(_PERFORMANCE_P95)}, standard "
+        f"{percent(experiment.settings.adaptive.max_slowdown)} (ADAPTIVE_MAX_SLOWDOWN)."
+    )
+    title = printable(f"{answer} {growth.model.name} would fit under {name}")
+    columns = ("Nodes", "Verdict", "Performance p95", "Standard p95")
+    terminal.print_sheet(Sheet(title, columns, rows, caption, labels=2))
+
+
+class Growth:
+    """New nodes copy the budget's most common one, labels and so other budgets included."""
+
+    def __init__(self, experiment: Experiment, name: str, policy: str) -> None:
+        scenario = experiment.scenario
+        names = [budget.name for budget in scenario.budgets]
+        if name not in names:
+            remedy = suggestion(name, names) if names else "give budgets with --budgets"
+            raise InputError(f"--fit: there is no budget {quoted(name)}; {remedy}")
+        covering = covering_of(scenario.budgets, scenario.machines)
+        own = [m for m in scenario.machines if names.index(name) in covering.get(m.name, ())]
+        if not own:
+            raise InputError(f"--fit: {quoted(name)} selects no node; correct its nodeSelector")
+        kinds = Counter(map(_kind, own))
+        self.model = max(own, key=lambda machine: kinds[_kind(machine)])
+        self._experiment, self._policy = experiment, policy
+
+    def search(self, progress: Callable[[float], object]) -> Iterator[Trial]:
+        """Halves the range up to the first count that is below a floor."""
+        too_tight = cache(self._too_tight)
+        beyond = 1
+        while not too_tight(beyond) and beyond < MAX_NODES:
+            beyond *= 2
+        fits, steps = -1, beyond.bit_length() + 1
+        yield Trial(beyond, None, too_tight(beyond) or "too many to try")
+        for step in range(steps):
+            if beyond - fits == 1:
+                return
+            added = (fits + beyond) // 2
+            trial = Trial(added, None, too_tight(added)) if too_tight(added) else self._try(added)
+            fits, beyond = (fits, added) if trial.objection else (added, beyond)
+            progress((step + 1) / steps)
+            yield trial
+
+    def _machines(self, added: int) -> tuple[Machine, ...]:
+        more = (replace(self.model, name=f"{self.model.name}+{n}") for n in range(added))
+        return (*self._experiment.scenario.machines, *more)
+
+    def _too_tight(self, added: int) -> str:
+        budgets = self._experiment.scenario.budgets
+        floors = zip(budgets, floors_of(budgets, self._machines(added)), strict=True)
+        tight = [budget.name for budget, floor in floors if floor > budget.lowest_limit]
+        return printable(f"{tight[0]} is below its floor") if tight else ""
+
+    def _try(self, added: int) -> Trial:
+        experiment, machines = self._experiment, self._machines(added)
+        scenario, seed = (
+            replace(experiment.scenario, machines=machines),
+            experiment.scenario.seeds[0],
+        )
+        scale = experiment.goal.first_scale if experiment.goal else 1.0
+        if not isinstance(scenario.workload, Recipe):  # which grows with the fleet by itself
+            before = sum(map(peak_watts, experiment.scenario.machines))
+            scale *= sum(map(peak_watts, machines)) / before
+        jobs = scaled_jobs(scenario, scale, seed)
+        result = simulate(
+            machines,
+            jobs,
+            self._policy,
+            seed,
+            settings=experiment.settings,
+            budgets=scenario.budgets,
+        )
+        run = measure(result, jobs, scale)
+        most = {
+            "performance": _PERFORMANCE_P95,
+            "standard": experiment.settings.adaptive.max_slowdown,
+        }
+        slow = [name for name, own in run.classes.items() if own.slowdown.p95 > most[name]]
+        if run.violation_s or run.completed < run.submitted:
+            return Trial(added, run, "over a limit" if run.violation_s else "jobs unfinished")
+        return Trial(added, run, f"{slow[0]} jobs too slow" if slow else "")
+
+
+def _kind(machine: Machine) -> Machine:
+    return replace(machine, name="", labels={})
+
+
+def _slowdowns(run: Run | None) -> list[str]:
+    classes = run.classes if run else {}
+    return [
+        percent(classes[name].slowdown.p95) if name in classes else ""
+        for name in ("performance", "standard")
+    ]

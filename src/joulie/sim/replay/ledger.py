@@ -1,0 +1,86 @@
+"""Keeps every change of the fleet's power and load, and integrates them exactly."""
+
+import math
+from array import array
+from dataclasses import dataclass
+
+import numpy as np
+
+from joulie.api.units import DAY, Joules, Seconds
+from joulie.policy.columns import Floats
+from joulie.sim.world.facility import Facility
+
+_SERIES_INTERVALS = (1, 10, 60, 300, 900, 3600, 6 * 3600, DAY)
+_SERIES_POINTS = 3000
+_MOST_SERIES_POINTS = 100_000
+_WEATHER_READINGS_PER_POINT = 10
+
+
+class Steps:
+    """A quantity that is constant between changes, from time 0."""
+
+    def __init__(self, initial: float) -> None:
+        self._times = array("d", [0.0])
+        self._values = array("d", [initial])
+
+    def add(self, now: Seconds, change: float) -> None:
+        """Changes at one instant count as one, so no state that lasted no time makes a peak."""
+        if now == self._times[-1]:
+            self._values[-1] += change
+        elif change:
+            self._times.append(now)
+            self._values.append(self._values[-1] + change)
+
+    def peak(self, until_s: Seconds) -> float:
+        return max(self._values[: max(1, int(np.searchsorted(self._times, until_s)))])
+
+    def changes(self, before_s: Seconds) -> Floats:
+        times = np.array(self._times)
+        return times[: max(1, int(times.searchsorted(before_s)))]
+
+    def at(self, times_s: Floats) -> Floats:
+        return np.array(self._values)[np.searchsorted(self._times, times_s, side="right") - 1]
+
+    def integrals(self, until_s: Floats) -> Floats:
+        """From 0 to each of the times."""
+        times, values = np.array(self._times), np.array(self._values)
+        at_changes = np.concatenate([[0.0], np.cumsum(values[:-1] * np.diff(times))])
+        last = np.searchsorted(times, until_s, side="right") - 1
+        totals: Floats = at_changes[last] + values[last] * (until_s - times[last])
+        return totals
+
+    def mean(self, until_s: Seconds) -> float:
+        return float(self.integrals(np.array([until_s]))[0] / until_s) if until_s else 0.0
+
+
+@dataclass(frozen=True)
+class Series:
+    """Mean power over the interval that ends at each time."""
+
+    time_s: Floats
+    it_power_w: Floats
+    facility_power_w: Floats
+
+    def energy(self, power_w: Floats) -> Joules:
+        return float(np.sum(power_w * np.diff(self.time_s, prepend=0.0)))
+
+
+def series_interval(span_s: Seconds, horizon_s: Seconds) -> Seconds:
+    """Chosen by the jobs' own span, which all policies share, unless a queue dwarfs that."""
+    least = max(span_s / _SERIES_POINTS, horizon_s / _MOST_SERIES_POINTS)
+    return next((step for step in _SERIES_INTERVALS if step >= least), math.ceil(least / DAY) * DAY)
+
+
+def power_series(power: Steps, facility: Facility, horizon_s: Seconds, step: Seconds) -> Series:
+    # A sliver at the end joins the last interval: its own mean would be all rounding error.
+    ends = np.arange(step, horizon_s - step / 1000, step, dtype=float)
+    ends = np.append(ends, horizon_s) if horizon_s else ends
+    lengths = np.diff(ends, prepend=0.0)
+    # Each interval in equal parts, so that the cooling follows the weather within it.
+    parts = _WEATHER_READINGS_PER_POINT
+    edges = np.linspace(ends - lengths, ends, parts + 1, axis=1)
+    it_w = np.diff(power.integrals(edges)) * (parts / lengths[:, None])
+    middles = (edges[:, 1:] + edges[:, :-1]) / 2
+    overheads = map(facility.overhead_watts, it_w.ravel().tolist(), middles.ravel().tolist())
+    facility_w = it_w + np.fromiter(overheads, float).reshape(it_w.shape)
+    return Series(ends, it_w.mean(axis=1), facility_w.mean(axis=1))

@@ -1,0 +1,109 @@
+"""Boils one run down to the figures that are compared, so that its jobs can be forgotten."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from joulie.api.units import Joules, Seconds, Watts
+from joulie.sim.replay.feeds import FeedResult
+from joulie.sim.replay.results import RunResult
+from joulie.sim.world.jobs import Job
+
+CLASSES = ("performance", "standard")
+PERCENTILES = np.linspace(0, 100, 401)
+
+
+@dataclass(frozen=True)
+class Spread:
+    """A figure's value at each of `PERCENTILES`, over the jobs that finished."""
+
+    percentiles: NDArray[np.float64]
+    mean: float
+
+    @property
+    def p95(self) -> float:
+        return float(np.interp(95, PERCENTILES, self.percentiles))
+
+    @property
+    def most(self) -> float:
+        return float(self.percentiles[-1])
+
+
+@dataclass(frozen=True)
+class ClassMeasures:
+    completed: int
+    run_s: Seconds
+    slowdown: Spread
+    wait_s: Spread
+
+
+@dataclass(frozen=True)
+class Run:
+    policy: str
+    seed: int
+    scale: float | None  # of the workload, where a load was asked for
+    submitted: int
+    completed: int
+    horizon_s: Seconds
+    mean_load: float
+    it_energy_j: Joules
+    facility_energy_j: Joules
+    peak_power_w: Watts
+    classes: Mapping[str, ClassMeasures]  # those with a finished job
+    time_s: NDArray[np.float64]
+    it_power_w: NDArray[np.float64]
+    facility_power_w: NDArray[np.float64]
+    power_offs: int = 0
+    feeds: tuple[FeedResult, ...] = ()
+    violation_s: Seconds = 0.0
+    bound_j: Joules | None = None  # of the facility, for any schedule that ends when this run does
+
+    @property
+    def mean_slowdown(self) -> float:
+        total = sum(own.slowdown.mean * own.completed for own in self.classes.values())
+        return total / max(1, self.completed)
+
+
+def measure(result: RunResult, jobs: Sequence[Job], scale: float | None) -> Run:
+    finished = np.isfinite(result.end_s)
+    performance = np.array([job.performance for job in jobs], dtype=bool)
+    wait_s = result.start_s - np.array([job.submit_s for job in jobs])
+    run_s = result.end_s - result.start_s
+    classes = {
+        name: ClassMeasures(
+            completed=int(members.sum()),
+            run_s=float(run_s[members].sum()),
+            # Times far from 0 carry rounding errors, which are no slowdown.
+            slowdown=_spread(np.round(run_s[members] / result.ideal_s[members] - 1, 6) + 0.0),
+            wait_s=_spread(wait_s[members]),
+        )
+        for name, members in zip(
+            CLASSES, (finished & performance, finished & ~performance), strict=True
+        )
+        if members.any()
+    }
+    return Run(
+        policy=result.policy,
+        seed=result.seed,
+        scale=scale,
+        submitted=len(jobs),
+        completed=int(finished.sum()),
+        horizon_s=float(result.horizon_s),
+        mean_load=float(result.mean_load),
+        it_energy_j=float(result.it_energy_j),
+        facility_energy_j=float(result.facility_energy_j),
+        peak_power_w=float(result.peak_power_w),
+        classes=classes,
+        time_s=result.time_s,
+        it_power_w=result.it_power_w,
+        facility_power_w=result.facility_power_w,
+        power_offs=result.power_offs,
+        feeds=result.feeds,
+        violation_s=result.violation_s,
+    )
+
+
+def _spread(values: NDArray[np.float64]) -> Spread:
+    return Spread(np.percentile(values, PERCENTILES), float(values.mean()))

@@ -1,0 +1,94 @@
+"""The output directory. Files are made aside and renamed into place, so none is seen half done."""
+
+import csv
+import math
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from joulie.api.errors import InputError, JoulieError
+from joulie.api.text import printable, spreadsheet_safe
+from joulie.sim.replay.measures import Run
+from joulie.sim.replay.results import RunResult
+from joulie.sim.world.jobs import Job
+from joulie.sim.world.machines import Machine
+
+JOBS, TIMESERIES, REPORT, SUMMARY = "jobs.csv", "timeseries.csv", "report.html", "summary.json"
+FILES = (JOBS, TIMESERIES, REPORT, SUMMARY)  # in the order that they appear
+
+_JOBS_HEADER = "policy,seed,job,class,node,submit_s,start_s,end_s,ideal_s\n"
+_TIMESERIES_HEADER = "policy,seed,time_s,it_power_w,facility_power_w\n"
+
+
+@dataclass(frozen=True)
+class Staging:
+    """A scratch directory inside the output directory."""
+
+    path: Path
+
+    def stage_jobs(self, result: RunResult, jobs: Sequence[Job], fleet: Sequence[Machine]) -> None:
+        nodes = [_cell(machine.name) for machine in fleet]
+        columns = (result.node, result.start_s, result.end_s, result.ideal_s)
+        with self._part(result.policy, result.seed).open("w", encoding="utf-8", newline="") as file:
+            writer = csv.writer(file, lineterminator="\n")
+            for job, node, *times in zip(jobs, *(c.tolist() for c in columns), strict=True):
+                names = (_cell(job.name), job.workload_class, nodes[node] if node >= 0 else "")
+                figures = map(_figure, (job.submit_s, *(times if node >= 0 else [math.nan] * 3)))
+                writer.writerow((result.policy, result.seed, *names, *figures))
+
+    def publish(self, runs: Sequence[Run], summary: str, report: str) -> None:
+        with (self.path / JOBS).open("wb") as file:
+            file.write(_JOBS_HEADER.encode())
+            for run in runs:
+                part = self._part(run.policy, run.seed)
+                with part.open("rb") as rows:
+                    shutil.copyfileobj(rows, file)
+                part.unlink()
+        with (self.path / TIMESERIES).open("w", encoding="utf-8") as text:
+            text.write(_TIMESERIES_HEADER)
+            for run in runs:
+                for row in zip(run.time_s, run.it_power_w, run.facility_power_w, strict=True):
+                    text.write(f"{run.policy},{run.seed},{','.join(map(_figure, row))}\n")
+        (self.path / REPORT).write_text(report, "utf-8")
+        (self.path / SUMMARY).write_text(summary, "utf-8")
+        for name in FILES:
+            (self.path / name).replace(self.path.parent / name)
+
+    def _part(self, policy: str, seed: int) -> Path:
+        return self.path / f"{policy}-{seed}.csv"
+
+
+@contextmanager
+def staging_in(out: Path, inputs: Iterable[Path]) -> Iterator[Staging]:
+    """Refuses a directory that cannot take the files, before any work is done."""
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+        _check_targets(out, [path for path in inputs if path.exists()])
+        scratch = tempfile.TemporaryDirectory(prefix=".joulie-", dir=out)
+    except OSError as exc:
+        problem = "it is a file" if isinstance(exc, FileExistsError) else exc.strerror
+        raise InputError(f"--out {out}: {problem}; name a directory that you can write") from exc
+    with scratch as path:
+        try:
+            yield Staging(Path(path))
+        except OSError as exc:
+            raise JoulieError(f"the results could not be written to {out}: {exc}") from exc
+
+
+def _check_targets(out: Path, inputs: Sequence[Path]) -> None:
+    for target in (out / name for name in FILES):
+        if target.is_dir():
+            raise InputError(f"--out {out}: {target.name} is a directory; move it, or name another")
+        if target.exists() and any(map(target.samefile, inputs)):
+            raise InputError(f"--out {out} would replace the input {target.name}; name another")
+
+
+def _cell(name: str) -> str:
+    return spreadsheet_safe(printable(name))
+
+
+def _figure(value: float) -> str:
+    return f"{value:.3f}" if math.isfinite(value) else ""

@@ -1,0 +1,123 @@
+"""Runs every policy on every seed, in parallel. The baseline goes first and sets the horizon."""
+
+from collections.abc import Callable, MutableSequence
+from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, wait
+from dataclasses import dataclass, replace
+from itertools import product
+from typing import cast
+
+from joulie.api.errors import JoulieError
+from joulie.api.units import Joules, Seconds
+from joulie.sim.replay.bound import Terms, least_energy
+from joulie.sim.replay.engine import simulate
+from joulie.sim.replay.experiment import Experiment
+from joulie.sim.replay.limits import class_limits
+from joulie.sim.replay.measures import Run, measure
+from joulie.sim.replay.outputs import Staging
+from joulie.sim.replay.policies import ADAPTIVE
+from joulie.sim.replay.results import BASELINE, RunResult
+from joulie.sim.replay.workers import CONTEXT, worker_pool
+from joulie.sim.world.jobs import Job
+
+_PROGRESS_EVERY_S = 0.2
+
+
+@dataclass(frozen=True)
+class _Bench:
+    """What each process needs. It rebuilds a seed's jobs, which is cheaper than sending them."""
+
+    experiment: Experiment
+    staging: Staging
+    done: MutableSequence[float]  # of each run, from 0 to 1, in memory shared with the owner
+
+    def simulate(self, jobs: list[Job], policy: str, seed: int, horizon_s: Seconds) -> RunResult:
+        experiment, scenario = self.experiment, self.experiment.scenario
+        slot = list(product(experiment.all_policies, scenario.seeds)).index((policy, seed))
+
+        def progress(share: float) -> None:
+            self.done[slot] = max(self.done[slot], share)
+
+        return simulate(
+            scenario.machines,
+            jobs,
+            policy,
+            seed,
+            climate=scenario.climate,
+            settings=experiment.settings,
+            budgets=scenario.budgets,
+            min_horizon_s=horizon_s,
+            progress=progress,
+        )
+
+    def record(self, result: RunResult, jobs: list[Job], scale: float | None) -> Run:
+        self.staging.stage_jobs(result, jobs, self.experiment.scenario.machines)
+        return measure(result, jobs, scale)
+
+
+_bench: _Bench
+
+
+def run_all(
+    experiment: Experiment, staging: Staging, workers: int, progress: Callable[[float], None]
+) -> list[Run]:
+    """`progress` is told the share that is done, several times a second."""
+    seeds, rivals = experiment.scenario.seeds, experiment.all_policies[1:]
+    total = len(seeds) * len(experiment.all_policies)
+    done = cast(MutableSequence[float], CONTEXT.RawArray("d", total))
+    runs: list[Run] = []
+    try:
+        with worker_pool(min(workers, total), _prepare, _Bench(experiment, staging, done)) as pool:
+            pending = {pool.submit(_run_baseline, seed) for seed in seeds}
+            while pending:
+                finished, pending = wait(pending, _PROGRESS_EVERY_S, FIRST_COMPLETED)
+                for future in finished:
+                    runs.append(run := future.result())
+                    if run.policy == BASELINE:
+                        # The slowest are listed last. Starting with them keeps all workers busy.
+                        pending |= {pool.submit(_run, rival, run) for rival in reversed(rivals)}
+                progress(sum(done) / total)
+    except BrokenExecutor as exc:
+        raise JoulieError(
+            "a worker process died, most likely for want of memory; try fewer --workers or --days"
+        ) from exc
+    return runs
+
+
+def _prepare(bench: _Bench) -> None:
+    global _bench
+    _bench = bench
+
+
+def _run_baseline(seed: int) -> Run:
+    experiment, goal = _bench.experiment, _bench.experiment.goal
+    if goal is None:
+        jobs = experiment.jobs(seed, None)
+        return _bench.record(_bench.simulate(jobs, BASELINE, seed, 0.0), jobs, None)
+    results: dict[float, RunResult] = {}
+    scale: float | None = goal.first_scale
+    while scale is not None and scale not in results:
+        results[scale] = _bench.simulate(experiment.jobs(seed, scale), BASELINE, seed, 0.0)
+        scale = goal.next_scale([(tried, run.mean_load) for tried, run in results.items()])
+    best = min(results, key=lambda tried: abs(results[tried].mean_load - goal.load))
+    return _bench.record(results[best], experiment.jobs(seed, best), best)
+
+
+def _run(policy: str, baseline: Run) -> Run:
+    jobs = _bench.experiment.jobs(baseline.seed, baseline.scale)
+    result = _bench.simulate(jobs, policy, baseline.seed, baseline.horizon_s)
+    run = _bench.record(result, jobs, baseline.scale)
+    if policy == ADAPTIVE and run.completed == baseline.completed == len(jobs) > 0:
+        return replace(run, bound_j=_bound(jobs, baseline, run.horizon_s))
+    return run
+
+
+def _bound(jobs: list[Job], baseline: Run, deadline_s: Seconds) -> Joules:
+    scenario, settings = _bench.experiment.scenario, _bench.experiment.settings
+    terms = Terms(
+        horizon_s=baseline.horizon_s,
+        deadline_s=deadline_s,
+        classes=list(baseline.classes),
+        limits=[class_limits(name, settings) for name in baseline.classes],
+        baseline_run_s=[own.run_s for own in baseline.classes.values()],
+    )
+    return least_energy(scenario.machines, jobs, baseline.seed, scenario.climate, terms)

@@ -1,0 +1,88 @@
+"""The comparison and its progress on a terminal. Nothing printed is read as markup."""
+
+import io
+import sys
+import textwrap
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+from rich import box
+from rich.console import Console
+from rich.progress import Progress, TimeElapsedColumn
+from rich.table import Table
+
+from joulie.api.text import counted, printable
+from joulie.sim.replay import wording
+from joulie.sim.replay.comparison import Comparison
+from joulie.sim.replay.experiment import Experiment
+from joulie.sim.world.inputs.notes import Note
+
+_MOST_NOTES = 30
+
+
+def print_plan(experiment: Experiment) -> None:
+    console = _console()
+    seeds = counted(len(experiment.scenario.seeds), "seed")
+    plan = f"{experiment.scenario.title}: {wording.fleet_size(experiment)}, {seeds}"
+    console.print(printable(f"Replaying {plan}"), style="bold", soft_wrap=True)
+    _print_notes(console, experiment.scenario.notes)
+
+
+@contextmanager
+def progress_bar() -> Iterator[Callable[[float], None]]:
+    """On standard error, and only if that is a terminal."""
+    console = Console(stderr=True)
+    columns = (*Progress.get_default_columns(), TimeElapsedColumn())
+    with Progress(
+        *columns,
+        console=console,
+        transient=True,
+        refresh_per_second=4,
+        disable=not console.is_terminal,
+    ) as bar:
+        task = bar.add_task("Simulating", total=1.0)
+        yield lambda share: bar.update(task, completed=share)
+
+
+def print_comparison(comparison: Comparison) -> None:
+    console = _console()
+    _print_notes(console, comparison.notes)
+    console.print(f"Simulated {wording.workload_size(comparison)}.\n")
+    sheets = [wording.energy_sheet(comparison), *wording.class_sheets(comparison)]
+    sheets += [wording.lever_sheet(comparison), wording.verdict_sheet(comparison)]
+    sheets.append(wording.budget_sheet(comparison))
+    for sheet in sheets:
+        if sheet.rows:
+            print_sheet(sheet)
+
+
+def print_sheet(sheet: wording.Sheet) -> None:
+    console = _console()
+    plus_minus = "±" if console.encoding.startswith("utf") else "+/-"
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for index, column in enumerate(sheet.columns):
+        is_label = index < sheet.labels
+        table.add_column(column, justify="left" if is_label else "right", overflow="fold")
+    for row in sheet.rows:
+        table.add_row(*(cell.replace("±", plus_minus) for cell in row))
+    console.print(sheet.title, style="bold")
+    console.print(table)
+    if sheet.caption:
+        console.print(sheet.caption.replace("±", plus_minus), style="dim")
+    console.print()
+
+
+def _console() -> Console:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # names may hold what the locale cannot show
+        sys.stdout.reconfigure(errors="backslashreplace")
+    return Console(markup=False, emoji=False, highlight=False)
+
+
+def _print_notes(console: Console, notes: Sequence[Note]) -> None:
+    lines = [printable(str(note)) for note in notes[:_MOST_NOTES]]
+    if len(notes) > _MOST_NOTES:
+        lines.append(f"{counted(len(notes) - _MOST_NOTES, 'more note')} in the report")
+    for line in lines:
+        # In a log, a note stays on one line.
+        parts = textwrap.wrap(line, max(20, console.width - 2)) if console.is_terminal else [line]
+        console.print("- " + "\n  ".join(parts), soft_wrap=True)

@@ -1,0 +1,178 @@
+"""What a full sandbox runs on its control plane: simulated nodes, Prometheus and the services."""
+
+import sys
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from joulie.api import labels
+from joulie.api.errors import InputError
+from joulie.api.selectors import is_node_name
+from joulie.api.settings import boolean
+from joulie.api.text import quoted
+from joulie.kube.resources import NODE_TWINS, NODES
+from joulie.policy.adaptive.placement import RECOMMENDED_WEIGHT
+from joulie.sim.sandbox.bmcs import add_bmcs, opted_in
+from joulie.sim.sandbox.control_plane import ControlPlane
+from joulie.sim.sandbox.emulation import Emulation, read_emulation
+from joulie.sim.sandbox.processes import LOOPBACK, free_port
+from joulie.sim.sandbox.roles import ROLES
+from joulie.sim.world.inputs.notes import Note
+from joulie.sim.world.inputs.trace import read_trace
+from joulie.sim.world.manifests import node_manifest
+from joulie.sim.world.workloads.scenario import load_scenario
+
+_STALL_SECONDS = 20.0
+_DEFAULTS = {
+    "NODE_SELECTOR": f"{labels.MANAGED}=true",
+    "RECONCILE_INTERVAL": "5s",
+    "NODE_POWER_SOURCE": "http",
+    "POD_NAMESPACE": "joulie-system",
+    "KUBE_CLIENT_QPS": "200",
+    "KUBE_CLIENT_BURST": "400",
+}
+# On emulated nodes power takes the way that it does in production: meters, Prometheus, controller.
+_METERED = {"NODE_POWER_SOURCE": "prometheus", "PROMETHEUS_RATE_WINDOW": "30s"}
+
+
+@dataclass(frozen=True)
+class Contents:
+    nodes: Sequence[Mapping[str, Any]]
+    variables: Mapping[str, str]  # for every service
+    notes: Sequence[Note]
+    emulation: Emulation | None = None
+
+    @property
+    def extender_weight(self) -> int:
+        adaptive = self.variables.get("POLICY_TYPE", "").strip().lower() == "adaptive"
+        return RECOMMENDED_WEIGHT if adaptive else 1
+
+    @property
+    def _may_sleep(self) -> bool:
+        try:
+            return boolean(self.variables.get("ADAPTIVE_SLEEP", "").strip())
+        except ValueError:
+            return False
+
+    def start(self, plane: ControlPlane, announce: Callable[[str], None]) -> dict[str, str]:
+        """Gives the URL of each part."""
+        announce(f"{len(self.nodes)} {'emulated' if self.emulation else 'simulated'} nodes")
+        for node in self.nodes:
+            plane.admin.post(NODES.path(), opted_in(node) if self._may_sleep else node)
+
+        emulated = self.emulation.cluster.nodes if self.emulation else ()
+        agents = [f"agent-{name}" for name in emulated] or ["agent"]
+        scraped = {
+            name: f"{LOOPBACK}:{free_port()}"
+            for name in ("simulator", "gpu-metrics", *agents, "controller", "extender-metrics")
+        }
+        addresses = scraped | {"extender": f"{LOOPBACK}:{free_port()}"}
+        announce("Prometheus")
+        endpoints = {"prometheus": plane.start_prometheus(scraped)}
+        endpoints |= {name: f"http://{address}" for name, address in addresses.items()}
+
+        defaults = _DEFAULTS | (_METERED if self.emulation else {})
+        common = {**defaults, "PROMETHEUS_ADDRESS": endpoints["prometheus"], **self.variables}
+        services, prefixes = _wiring(plane, addresses, self.emulation), {}
+        if self._may_sleep:
+            names = (node["metadata"]["name"] for node in self.nodes)
+            services["simulator"]["simulator"] |= add_bmcs(plane, names, common["POD_NAMESPACE"])
+            if self.emulation:
+                prefixes = {f"agent-{n}": self.emulation.while_up(plane.state, n) for n in emulated}
+        for service, processes in services.items():
+            announce(f"the {service}" if len(processes) == 1 else f"{len(processes)} {service}s")
+            kubeconfig = plane.add_account(f"joulie-{service}", ROLES[service])
+            for name, wiring in processes.items():
+                environ = {**common, **wiring, "KUBECONFIG": str(kubeconfig)}
+                command = [*prefixes.get(name, ()), sys.executable, "-m", "joulie", service]
+                plane.processes.start(name, command, environ)
+            for name in processes:
+                plane.processes.wait_until_ready(name, f"{endpoints[name]}/readyz")
+        announce("the first plan")
+        self._wait_until_enforced(plane)
+        return endpoints
+
+    def _wait_until_enforced(self, plane: ControlPlane) -> None:
+        """Or until nothing more happens: variables too may keep nodes out of the plan."""
+        planned = sum(
+            own.get(labels.MANAGED) == "true" and own.get(labels.RESERVED) != "true"
+            for own in (node["metadata"]["labels"] for node in self.nodes)
+        )
+        enforced, changed_at = 0, time.monotonic()
+        while enforced < planned and time.monotonic() - changed_at < _STALL_SECONDS:
+            time.sleep(0.25)
+            statuses = (t.get("status", {}) for t in plane.admin.get(NODE_TWINS.path())["items"])
+            count = sum("schedulableClass" in s and "controlStatus" in s for s in statuses)
+            if count > enforced:
+                enforced, changed_at = count, time.monotonic()
+
+
+def choose(
+    nodes: Path | None, trace: Path | None, profiles_dir: Path | None, variables: Mapping[str, str]
+) -> Contents:
+    """Reads the files now, so that a bad one is refused before anything starts."""
+    scenario = load_scenario("mixed", nodes=nodes, trace=trace, profiles_dir=profiles_dir)
+    for machine in scenario.machines:
+        if not is_node_name(machine.name):
+            raise InputError(
+                f"{nodes}: {quoted(machine.name)} cannot name a Node; "
+                "use lower-case letters, digits, dashes and dots"
+            )
+    manifests = [node_manifest(machine) for machine in scenario.machines]
+    return Contents(manifests, _with_trace(variables, trace), scenario.notes)
+
+
+def choose_emulated(
+    spec: Path, trace: Path | None, profiles_dir: Path | None, variables: Mapping[str, str]
+) -> Contents:
+    emulation = read_emulation(spec, profiles_dir)
+    notes = [*emulation.cluster.notes, *(read_trace(trace).notes if trace else ())]
+    return Contents(emulation.manifests(), _with_trace(variables, trace), notes, emulation)
+
+
+def _with_trace(variables: Mapping[str, str], trace: Path | None) -> Mapping[str, str]:
+    return {**variables, "SIM_WORKLOAD_TRACE_PATH": str(trace.absolute())} if trace else variables
+
+
+def _wiring(
+    plane: ControlPlane, addresses: Mapping[str, str], emulation: Emulation | None
+) -> dict[str, dict[str, dict[str, str]]]:
+    """By service and process, what `--set` cannot change: it keeps them off real hardware."""
+    telemetry = f"http://{addresses['simulator']}/telemetry/{{node}}"
+    control = f"http://{addresses['simulator']}/control/{{node}}"
+    simulator = {
+        "SIM_ADDR": addresses["simulator"],
+        "SIM_GPU_METRICS_ADDR": addresses["gpu-metrics"],
+        "SIM_DEBUG_PERSIST_DIR": str(plane.state / "simulator"),
+    }
+    if emulation:
+        simulator |= emulation.simulator_variables(plane.state)
+        agents = {
+            f"agent-{node}": emulation.prepare_agent(plane.state, node)
+            for node in emulation.cluster.nodes
+        }
+    else:
+        pool = {
+            "AGENT_MODE": "pool",
+            "STATE_DIR": str(plane.state / "agent"),
+            "TELEMETRY_CPU_SOURCE": "http",
+            "TELEMETRY_CPU_CONTROL": "http",
+            "TELEMETRY_GPU_CONTROL": "http",
+            "TELEMETRY_CPU_HTTP_ENDPOINT": telemetry,
+            "TELEMETRY_CPU_CONTROL_HTTP_ENDPOINT": control,
+            "TELEMETRY_GPU_CONTROL_HTTP_ENDPOINT": control,
+        }
+        agents = {"agent": pool}
+    controller = {"METRICS_ADDR": addresses["controller"], "NODE_POWER_HTTP_ENDPOINT": telemetry}
+    extender = {
+        "EXTENDER_ADDR": addresses["extender"],
+        "METRICS_ADDR": addresses["extender-metrics"],
+    }
+    return {
+        "simulator": {"simulator": simulator},
+        "agent": {name: own | {"METRICS_ADDR": addresses[name]} for name, own in agents.items()},
+        "controller": {"controller": controller},
+        "extender": {"extender": extender},
+    }

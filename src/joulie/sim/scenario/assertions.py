@@ -1,0 +1,207 @@
+"""The types of assertion: each one's keys, and the figures that it takes from an outcome."""
+
+from collections.abc import Mapping
+from typing import Annotated, ClassVar, Literal, TypeAlias
+
+from msgspec import Meta, field
+
+from joulie.api.settings import duration
+from joulie.api.twin import SchedulableClass
+from joulie.sim.scenario.expectations import Unit
+from joulie.sim.scenario.outcome import Outcome, latency, quantile, ratio
+from joulie.sim.simulator.runs.records import JobRecord
+from joulie.sim.world.inputs.documents import Scalar, Strict, as_text
+from joulie.sim.world.workloads.schema import Name
+
+Severity: TypeAlias = Literal["fail", "warn"]
+Class: TypeAlias = Literal["performance", "standard"]
+Quantile: TypeAlias = Annotated[float, Meta(ge=0.5, le=1)] | Literal["max"]
+Figures: TypeAlias = Mapping[str, float | None]
+Outcomes: TypeAlias = Mapping[str, Outcome]  # by variant
+
+ONLY = ""  # the key of an assertion's figure, where it has just one
+
+
+class Assertion(Strict, frozen=True, kw_only=True):
+    keys: ClassVar[tuple[str, ...]] = ()  # those of `expect`, where that is a map
+
+    name: Name
+    type: str
+    severity: Severity = "fail"
+    variants: tuple[str, ...] = ()  # empty: each
+    expect: Scalar | dict[str, Scalar] | None = None
+
+    @property
+    def unit(self) -> Unit:
+        return ""
+
+    @property
+    def usual_expectation(self) -> str | None:
+        return None
+
+    def measure(self, outcome: Outcome, others: Outcomes) -> Figures:
+        raise NotImplementedError
+
+
+class Filtered(Assertion, frozen=True, kw_only=True):
+    workload_class: Class | None = field(default=None, name="class")
+    workload: str | None = None
+    node_profile: str | None = None
+
+    def jobs(self, outcome: Outcome) -> list[JobRecord]:
+        profiles = {name: node.profile for name, node in outcome.record.nodes.items()}
+        return [
+            job
+            for job in outcome.record.jobs
+            if self.workload_class in (None, job.workload_class)
+            and self.workload in (None, job.workload_type, job.workload_id)
+            and self.node_profile in (None, profiles.get(job.node, ""))
+        ]
+
+
+class Jobs(Filtered, frozen=True):
+    keys = ("completedFraction", "completed", "failed", "incomplete")
+
+    def measure(self, outcome: Outcome, others: Outcomes) -> Figures:
+        if not (states := [job.state for job in self.jobs(outcome)]):
+            return {}
+        counts = {state: states.count(state) for state in ("completed", "failed", "incomplete")}
+        return {**counts, "completedFraction": counts["completed"] / len(states)}
+
+
+class Latency(Filtered, frozen=True, kw_only=True):
+    metric: Literal["duration", "queueWait", "runTime", "slowdown"]
+    quantile: Quantile = 0.95
+    reference: str | None = None  # a variant; the figure is then the ratio to that one's
+
+    @property
+    def unit(self) -> Unit:
+        return "" if self.reference or self.metric == "slowdown" else "s"
+
+    def measure(self, outcome: Outcome, others: Outcomes) -> Figures:
+        def figure(of: Outcome) -> float | None:
+            return latency(self.jobs(of), self.metric, _share(self.quantile))
+
+        own = figure(outcome)
+        return {ONLY: ratio(own, figure(others[self.reference])) if self.reference else own}
+
+
+class Stall(Assertion, frozen=True):
+    keys = ("gangIncomplete", "noProgress", "runStalled")
+
+    def measure(self, outcome: Outcome, others: Outcomes) -> Figures:
+        stalls = [job.stall for job in outcome.record.jobs]
+        return {
+            "gangIncomplete": stalls.count("gangIncomplete"),
+            "noProgress": stalls.count("noProgress"),
+            "runStalled": outcome.record.stalls,
+        }
+
+
+class Placement(Filtered, frozen=True, kw_only=True):
+    forbidden: SchedulableClass | Annotated[tuple[SchedulableClass, ...], Meta(min_length=1)]
+    grace_seconds: Annotated[float, Meta(ge=0)] = 0.0
+
+    @property
+    def usual_expectation(self) -> str:
+        return "== 0"
+
+    def measure(self, outcome: Outcome, others: Outcomes) -> Figures:
+        forbidden = {self.forbidden} if isinstance(self.forbidden, str) else set(self.forbidden)
+        spent = [
+            sum(job.seconds_by_node_class.get(name, 0.0) for name in forbidden)
+            for job in self.jobs(outcome)
+            if job.seconds_by_node_class
+        ]
+        return {ONLY: sum(seconds > self.grace_seconds for seconds in spent) if spent else None}
+
+
+class Energy(Assertion, frozen=True):
+    scope: Annotated[str, Meta(pattern=r"^(total|class:(performance|standard)|node:.+)\Z")] = (
+        "total"
+    )
+    hw_type: Literal["cpu", "gpu", "all"] = "all"
+    per_job: bool = False
+
+    @property
+    def unit(self) -> Unit:
+        return "J"
+
+    def measure(self, outcome: Outcome, others: Outcomes) -> Figures:
+        kind, _, name = self.scope.partition(":")
+        if kind == "class":
+            jobs = outcome.of_class(name)
+            parts = [(job.cpu_joules, job.gpu_joules, 0.0) for job in jobs]
+        else:
+            jobs = [job for job in outcome.record.jobs if name in ("", job.node)]
+            nodes = (node for key, node in outcome.record.nodes.items() if name in ("", key))
+            parts = [(node.cpu_joules, node.gpu_joules, node.platform_joules) for node in nodes]
+        joules = sum({"cpu": p[0], "gpu": p[1], "all": sum(p)}[self.hw_type] for p in parts)
+        completed = sum(job.state == "completed" for job in jobs)
+        return {ONLY: ratio(joules, completed if self.per_job else 1) if parts else None}
+
+
+class Events(Assertion, frozen=True, kw_only=True):
+    event: str
+    where: dict[str, Scalar] | None = None
+
+    def measure(self, outcome: Outcome, others: Outcomes) -> Figures:
+        name, wanted = f"joulie.sim.{self.event.removeprefix('joulie.sim.')}", self.where or {}
+        attributes = as_text(wanted).items()
+        found = (e.name == name and attributes <= e.attributes.items() for e in outcome.events)
+        return {ONLY: sum(found)}
+
+
+class Objects(Assertion, frozen=True):
+    keys = ("jobsNotComplete", "strayPodsOnFakeNodes", "nodeHardwares", "controlBlocked")
+
+    def measure(self, outcome: Outcome, others: Outcomes) -> Figures:
+        return outcome.objects
+
+
+class TwinPower(Assertion, frozen=True):
+    warmup: str = "0s"
+    tolerance: Annotated[float, Meta(ge=0)] = 0.1
+    quantile: Quantile = 0.95
+    nodes: tuple[str, ...] = ()  # empty: each
+
+    def __post_init__(self) -> None:
+        duration(self.warmup)
+
+    @property
+    def usual_expectation(self) -> str:
+        return f"<= {self.tolerance:g}"
+
+    def measure(self, outcome: Outcome, others: Outcomes) -> Figures:
+        warmup_s = duration(self.warmup)
+        errors = [
+            each.error
+            for each in outcome.twin_errors
+            if each.elapsed_s >= warmup_s and (not self.nodes or each.node in self.nodes)
+        ]
+        return {ONLY: quantile(errors, _share(self.quantile))}
+
+
+class PromQl(Assertion, frozen=True, kw_only=True):
+    query: Annotated[str, Meta(min_length=1)]
+    at: Literal["end"] = "end"
+
+    def measure(self, outcome: Outcome, others: Outcomes) -> Figures:
+        return {ONLY: outcome.answers.get(self.query)}
+
+
+TYPES: dict[str, type[Assertion]] = {
+    "jobs": Jobs,
+    "latency": Latency,
+    "stall": Stall,
+    "placement": Placement,
+    "energy": Energy,
+    "events": Events,
+    "objects": Objects,
+    "twinPower": TwinPower,
+    "promql": PromQl,
+}
+
+
+def _share(stated: float | str) -> float:
+    return 1.0 if isinstance(stated, str) else stated

@@ -1,0 +1,161 @@
+"""Reads a scenario for a run in wall time, and refuses one that could not succeed."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from joulie.api.errors import InputError
+from joulie.api.text import quoted
+from joulie.api.times import parse_duration
+from joulie.api.units import HOUR, Seconds
+from joulie.sim.scenario.schema import CapturedQuery, VariantKeys, WallTimeKeys
+from joulie.sim.scenario.variants import Variant, variant_of
+from joulie.sim.scenario.verdicts import Check, Contest, check_of, contest_of
+from joulie.sim.simulator.runs.groups import spelt_out
+from joulie.sim.simulator.runs.options import Overrides
+from joulie.sim.simulator.runs.store import MAX_RUN_JOBS
+from joulie.sim.world.inputs.documents import as_text, convert
+from joulie.sim.world.inputs.notes import Note
+from joulie.sim.world.jobs import Job
+from joulie.sim.world.workloads.admission import admit
+from joulie.sim.world.workloads.job_groups import amount
+from joulie.sim.world.workloads.scenario import Scenario, load_scenario, read_scenario_file
+from joulie.sim.world.workloads.schema import ScenarioFile
+
+_LONGEST_S = 6 * HOUR
+_FULLEST = 0.9
+
+
+@dataclass(frozen=True)
+class Plan:
+    scenario: Scenario
+    spec: Path | None  # of the machines, if they are emulated
+    profiles_dir: Path | None
+    jobs: Sequence[Job]
+    overrides: Overrides
+    deadline_s: Seconds
+    abort_on_stall: bool
+    variants: Sequence[Variant]
+    capture_interval_s: Seconds
+    captured: Sequence[CapturedQuery]
+    checks: Sequence[Check]
+    contests: Sequence[Contest]
+    notes: Sequence[Note]
+
+
+def read_plan(path: Path, profiles_dir: Path | None = None) -> Plan:
+    file = read_scenario_file(path)
+    # The slash keeps a file called `mixed` from being taken for the builtin.
+    scenario = load_scenario(f"{path.parent}/{path.name}", profiles_dir=profiles_dir)
+    if file.budgets:
+        raise InputError(f"{path}: budgets: only `joulie replay` applies them; remove the key")
+    keys = convert(_stated(file, WallTimeKeys), WallTimeKeys, str(path))
+    drain_s = amount(parse_duration, keys.drain, f"{path}: drain", may_be_zero=True)
+    for key, seconds in (("duration", scenario.duration_s), ("drain", drain_s)):
+        if seconds > _LONGEST_S:
+            raise InputError(f"{path}: {key}: over 6h in wall time; shorten it, or use replay")
+    interval_s = amount(parse_duration, keys.capture.interval, f"{path}: capture.interval")
+    if interval_s < 1:
+        raise InputError(f"{path}: capture.interval: give 1s or more")
+
+    variants = _variants(file, keys, scenario, path)
+    names = [variant.name for variant in variants]
+    checks = [check_of(a, names, f"{path}: assertions[{i}]") for i, a in enumerate(keys.assertions)]
+    contests = [contest_of(c, names, f"{path}: compare[{i}]") for i, c in enumerate(keys.compare)]
+    _check_unique((check.assertion.name for check in checks), f"{path}: assertions")
+    _check_unique((each.name for each in keys.compare), f"{path}: compare")
+
+    jobs, deadline_s = scenario.jobs(file.seed), scenario.duration_s + drain_s
+    notes = [note for note in scenario.notes if note.kind != "keysUnused"]
+    return Plan(
+        scenario=scenario,
+        spec=path.parent / file.cluster.spec if file.cluster.spec else None,
+        profiles_dir=profiles_dir,
+        notes=[*notes, *_check_room(jobs, scenario, deadline_s, path)],
+        jobs=[spelt_out(job, scenario.machines) for job in jobs],
+        overrides=_overrides(file, scenario.duration_s, path),
+        deadline_s=deadline_s,
+        abort_on_stall=keys.abort_on_run_stalled,
+        variants=variants,
+        capture_interval_s=interval_s,
+        captured=keys.capture.prometheus,
+        checks=checks,
+        contests=contests,
+    )
+
+
+def _stated(part: msgspec.Struct, kind: type[msgspec.Struct]) -> dict[str, Any]:
+    """The keys of `kind` that this part of the file sets."""
+    values = {f.encode_name: getattr(part, f.name, None) for f in msgspec.structs.fields(kind)}
+    return {key: value for key, value in values.items() if value is not None}
+
+
+def _overrides(file: ScenarioFile, duration_s: Seconds, path: Path) -> Overrides:
+    placement = file.workload.placement
+    stated = _stated(file.workload, Overrides) | {
+        "nodeSelector": placement.node_selector and as_text(placement.node_selector),
+        "tolerations": placement.tolerations,
+        "minDuration": f"{duration_s:f}s",
+    }
+    overrides = convert(stated, Overrides, f"{path}: workload")
+    overrides.changes(f"{path}: workload.")
+    return overrides
+
+
+def _variants(
+    file: ScenarioFile, keys: WallTimeKeys, scenario: Scenario, path: Path
+) -> list[Variant]:
+    if keys.isolation == "reuse" and len(keys.variants) > 1:
+        raise InputError(f"{path}: isolation: variants cannot share a cluster; write cluster")
+    _check_unique((variant.name for variant in keys.variants), f"{path}: variants")
+    defaults = {
+        "SIM_SEED": str(file.seed),
+        "SIM_PHYSICS_TICK": "100ms",
+        "SIM_FACILITY_AMBIENT_TEMP_C": str(scenario.climate.mean_c),
+        "SIM_FACILITY_TEMP_AMPLITUDE_C": str(scenario.climate.amplitude_c),
+        "SIM_FACILITY_TEMP_PERIOD_H": str(scenario.climate.period_h),
+        "RECONCILE_INTERVAL": "1m" if file.cluster.timing == "production" else "5s",
+    }
+    top = VariantKeys("default", "", file.joulie, keys.simulator)
+    common = variant_of(top, Variant("", True, defaults), f"{path}: ")
+    return [
+        variant_of(own, common, f"{path}: variants[{index}].")
+        for index, own in enumerate(keys.variants)
+    ] or [common]
+
+
+def _check_unique(names: Iterable[str], where: str) -> None:
+    for name, count in Counter(names).items():
+        if count > 1:
+            raise InputError(f"{where}: two are named {quoted(name)}; rename one")
+
+
+def _check_room(
+    jobs: Sequence[Job], scenario: Scenario, deadline_s: Seconds, path: Path
+) -> list[Note]:
+    """A job that fits no node is only noted: a scenario may be about just that."""
+    if not 0 < len(jobs) <= MAX_RUN_JOBS:
+        raise InputError(f"{path}: workload: {len(jobs):,} jobs; a run has 1 to {MAX_RUN_JOBS:,}")
+    machines, remedy = scenario.machines, "lengthen drain, or ask for less"
+    fitting = admit(jobs, machines).jobs
+    last_s = max((job.submit_s + job.duration_s for job in fitting), default=0.0)
+    if last_s > _FULLEST * deadline_s:
+        raise InputError(
+            f"{path}: the last job cannot end before {last_s:.0f} s, which is over "
+            f"{_FULLEST:.0%} of duration and drain; {remedy}"
+        )
+    for what, asked, present in (
+        ("cores", sum(j.cores * j.duration_s for j in fitting), sum(m.cores for m in machines)),
+        ("GPUs", sum(j.gpus * j.duration_s for j in fitting), sum(m.gpu_count for m in machines)),
+    ):
+        if asked > _FULLEST * present * deadline_s:
+            raise InputError(
+                f"{path}: the jobs need {asked / present / deadline_s:.0%} of the {what} for all "
+                f"of duration and drain, and {_FULLEST:.0%} is the most; {remedy}"
+            )
+    unfit = len(jobs) - len(fitting)
+    return [Note("jobsUnfit", "Never to finish, for want of a node", unfit, "job")] if unfit else []

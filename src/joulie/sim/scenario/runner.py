@@ -1,0 +1,132 @@
+"""Runs one variant in a sandbox of its own."""
+
+import asyncio
+import json
+import shutil
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+
+import aiohttp
+import msgspec
+
+from joulie.api.errors import JoulieError
+from joulie.kube.client import KubeClient
+from joulie.kube.credentials import from_kubeconfig
+from joulie.sim.sandbox import stack
+from joulie.sim.scenario.assertions import Objects, PromQl, TwinPower
+from joulie.sim.scenario.clusters import contents_of
+from joulie.sim.scenario.outcome import Ending, LoggedEvent, Outcome, TwinError
+from joulie.sim.scenario.plan import Plan
+from joulie.sim.scenario.probes import Probes
+from joulie.sim.scenario.variants import Variant
+from joulie.sim.simulator.runs.files import LOGS
+from joulie.sim.simulator.runs.store import TRACE, read_record
+from joulie.sim.world.inputs.documents import as_text
+from joulie.sim.world.inputs.jsonl import jsonl_line
+
+_NODE_EVENTS, _CAPTURE = "events.jsonl", "capture.jsonl"
+_POLL_S = 0.5
+_LAST_SCRAPE_S = 6.0  # a little over the sandbox's scrape interval
+_TIMEOUT = aiohttp.ClientTimeout(total=120)
+
+
+def run_variant(
+    plan: Plan, variant: Variant, out: Path, announce: Callable[[str], None]
+) -> Outcome:
+    """Leaves the run's files in `out`, and the services' logs in its `sandbox/logs`."""
+    sandbox = out / "sandbox"
+    runs = sandbox / "state" / "runs"
+    endpoints = stack.up(sandbox, contents_of(plan, variant, runs), lambda _: None)
+    try:
+        announce(f"{variant.name}: running {len(plan.jobs):,} jobs")
+        trial = _Trial(plan, variant.name, runs)
+        asyncio.run(trial.run(sandbox / "kubeconfig", endpoints))
+        for name in (_NODE_EVENTS, _CAPTURE):
+            (out / name).unlink(missing_ok=True)
+        shutil.copytree(runs / variant.name, out, dirs_exist_ok=True)
+        if (runs / _NODE_EVENTS).exists():
+            shutil.copy(runs / _NODE_EVENTS, out)
+    except (aiohttp.ClientError, OSError) as exc:
+        raise JoulieError(f"the run broke off: {exc!r}; see {sandbox / 'logs'}") from exc
+    finally:
+        stack.down(sandbox)
+    events = [*_events(out / LOGS), *_events(out / _NODE_EVENTS)]
+    return Outcome(
+        read_record(out), trial.ending, events, trial.objects, trial.twin_errors, trial.answers
+    )
+
+
+class _Trial:
+    def __init__(self, plan: Plan, name: str, runs: Path) -> None:
+        self._plan, self._name, self._directory = plan, name, runs / name
+        self._asked = [check.assertion for check in plan.checks if name in check.variants]
+        self.ending: Ending = "finished"
+        self.objects: dict[str, int] = {}
+        self.twin_errors: list[TwinError] = []
+        self.answers: dict[str, float | None] = {}
+
+    async def run(self, kubeconfig: Path, endpoints: Mapping[str, str]) -> None:
+        async with (
+            aiohttp.ClientSession(timeout=_TIMEOUT) as session,
+            KubeClient(await from_kubeconfig(str(kubeconfig)), "joulie-scenario") as kube,
+        ):
+            probes = Probes(session, kube, endpoints)
+            queries = [each.query for each in self._asked if isinstance(each, PromQl)]
+            for query in queries:
+                await probes.samples(query)  # a bad one is refused now, not after the run
+            await self._start(probes)
+            await self._follow(probes)
+            final = await probes.run_api("POST", "/current/finish")
+            if final["phase"] == "finished":
+                self.ending = "finished"
+            if any(isinstance(each, Objects) for each in self._asked):
+                self.objects = await probes.objects(settle=final["phase"] == "finished")
+            await asyncio.sleep(_LAST_SCRAPE_S if queries else 0)
+            for query in queries:
+                samples = await probes.samples(query)
+                self.answers[query] = samples[0].value if len(samples) == 1 else None
+
+    async def _start(self, probes: Probes) -> None:
+        plan, options = self._plan, self._plan.overrides
+        await probes.make_namespaces(
+            {options.namespace or job.pod.namespace or "default" for job in plan.jobs}
+        )
+        lines = (jsonl_line(job, options.base_speed_per_core or 1) for job in plan.jobs)
+        self._directory.mkdir(parents=True)
+        (self._directory / TRACE).write_bytes(b"".join(lines))
+        request = {"runId": self._name, "options": msgspec.to_builtins(options)}
+        await probes.run_api("POST", "", request)
+
+    async def _follow(self, probes: Probes) -> None:
+        plan, capture_due_s = self._plan, 0.0
+        while (status := await probes.run_api("GET", "/current"))["phase"] == "running":
+            elapsed_s = status["elapsedSeconds"]
+            if status["runStalled"] and plan.abort_on_stall:
+                self.ending = "aborted"
+                return
+            if elapsed_s > plan.deadline_s + _POLL_S:
+                self.ending = "timed_out"
+                return
+            if elapsed_s >= capture_due_s:
+                capture_due_s = elapsed_s + plan.capture_interval_s
+                await self._capture(probes, elapsed_s)
+            await asyncio.sleep(_POLL_S)
+
+    async def _capture(self, probes: Probes, elapsed_s: float) -> None:
+        if any(isinstance(each, TwinPower) for each in self._asked):
+            self.twin_errors += await probes.twin_errors(elapsed_s)
+        for each in self._plan.captured:
+            series = [sample._asdict() for sample in await probes.samples(each.query)]
+            line = {"version": 1, "name": each.name, "elapsedSeconds": elapsed_s, "series": series}
+            with (self._directory / _CAPTURE).open("ab") as file:
+                file.write(msgspec.json.encode(line) + b"\n")
+
+
+def _events(path: Path) -> Iterator[LoggedEvent]:
+    """From lines of OTLP JSON. The last may be half written, since the simulator still ran."""
+    *lines, _ = path.read_bytes().split(b"\n") if path.exists() else [b""]
+    for logs in (logs for line in lines for logs in json.loads(line)["resourceLogs"]):
+        for record in (record for scope in logs["scopeLogs"] for record in scope["logRecords"]):
+            stated = [*logs["resource"]["attributes"], *record["attributes"]]
+            values = {each["key"]: next(iter(each["value"].values())) for each in stated}
+            yield LoggedEvent(record["eventName"], as_text(values))

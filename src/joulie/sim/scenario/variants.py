@@ -1,0 +1,75 @@
+"""A variant's settings: its own over the scenario's, each checked as its service would."""
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from joulie.agent.settings import Settings as AgentSettings
+from joulie.api.errors import InputError, suggestion
+from joulie.api.settings import declared
+from joulie.api.text import quoted
+from joulie.controller.settings import Settings as ControllerSettings
+from joulie.extender.settings import Settings as ExtenderSettings
+from joulie.service.logs import LogSettings
+from joulie.sim.scenario.schema import Simulator, VariantKeys
+from joulie.sim.simulator.settings import Settings as SimulatorSettings
+from joulie.sim.world.inputs.documents import Scalar, as_text
+from joulie.sim.world.workloads.schema import Joulie
+
+_JOULIE = (ControllerSettings, AgentSettings, ExtenderSettings, LogSettings)
+# These wire the sandbox together, or say what the scenario's own keys say.
+_RESERVED = re.compile(
+    r"NODE_POWER_.*|FACILITY_.*|TELEMETRY_.*|HOST_.*|.*_ADDR|PROMETHEUS_ADDRESS|AGENT_MODE|"
+    r"STATE_DIR|SIM_(STANDALONE.*|EMULATE|CLUSTER_SPEC|HWEMU_ROOT|K8S_POD_WATCH|RUNS_DIR|RUN_ID|"
+    r"OTEL_FILE_DIR|DEBUG_PERSIST_DIR|WORKLOAD_(MODEL|TRACE_PATH|SPEEDUP))"
+)
+
+
+@dataclass(frozen=True)
+class Variant:
+    name: str
+    with_joulie: bool
+    variables: Mapping[str, str]  # for every service
+
+
+def variant_of(keys: VariantKeys, beneath: Variant, where: str) -> Variant:
+    """`where` goes before each key in an error."""
+    enabled = keys.joulie.enabled
+    return Variant(
+        name=keys.name,
+        with_joulie=beneath.with_joulie if enabled is None else enabled,
+        variables={
+            **beneath.variables,
+            **_own_variables(keys.joulie, keys.simulator, where),
+        },
+    )
+
+
+def _own_variables(joulie: Joulie, simulator: Simulator, where: str) -> dict[str, str]:
+    if joulie.values:
+        raise InputError(f"{where}joulie.values: the sandbox installs no chart; use joulie.set")
+    if joulie.input_preset not in (None, "otel"):
+        raise InputError(f"{where}joulie.inputPreset: the sandbox runs no Kepler; use otel")
+    return {
+        **_checked(joulie.variables or {}, _JOULIE, f"{where}joulie.set"),
+        **_checked(simulator.variables or {}, [SimulatorSettings], f"{where}simulator.set"),
+    }
+
+
+def _checked(stated: Mapping[str, Scalar], services: Iterable[type], where: str) -> dict[str, str]:
+    known = {n: v for each in services for v in declared(each) for n in (v.name, *v.aliases)}
+    variables = {}
+    for key, value in as_text(stated).items():
+        name = key.rpartition(".")[2]  # a chart's path, as in controllerManager.env.NAME
+        if _RESERVED.fullmatch(name):
+            raise InputError(f"{where}: {quoted(name)} is set by the runner; remove it")
+        if name not in known:
+            near = suggestion(name, known)
+            remedy = near if near.startswith("did") else "see docs/settings.md"
+            raise InputError(f"{where}: {quoted(key)} is no variable; {remedy}")
+        try:
+            known[name].parse(value.strip())
+        except ValueError as exc:
+            raise InputError(f"{where}.{key}: {exc}") from exc
+        variables[known[name].name] = value.strip()
+    return variables

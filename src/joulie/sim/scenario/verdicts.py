@@ -1,0 +1,125 @@
+"""Assertions and comparisons, checked against the scenario and then against its outcomes."""
+
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from joulie.api.errors import InputError, suggestion
+from joulie.api.text import quoted
+from joulie.sim.scenario.assertions import ONLY, TYPES, Assertion, Latency, Outcomes, Severity
+from joulie.sim.scenario.expectations import Expectation, parse_expectation
+from joulie.sim.scenario.outcome import Outcome, latency, ratio
+from joulie.sim.scenario.schema import Comparison
+from joulie.sim.world.inputs.documents import convert
+
+CLASSES = ("performance", "standard")
+LATENCIES = ("duration", "queueWait", "slowdown")
+QUANTILES = {"p50": 0.5, "p95": 0.95, "max": 1.0}
+
+_CLASS_METRICS = ("energy", "throughput", *(f"{m}.{q}" for m in LATENCIES for q in QUANTILES))
+_METRICS = ("energy.total", *(f"class.{c}.{m}" for c in CLASSES for m in _CLASS_METRICS))
+
+
+class Verdict(NamedTuple):
+    name: str
+    variant: str
+    figure: str  # what was measured
+    value: float | None
+    expectation: Expectation | None
+    severity: Severity
+    remark: str = ""
+
+    @property
+    def result(self) -> str:
+        passed = self.expectation is None or self.expectation.holds_for(self.value)
+        return "pass" if passed else self.severity
+
+
+@dataclass(frozen=True)
+class Check:
+    assertion: Assertion
+    variants: Collection[str]
+    expectations: Mapping[str, Expectation]  # by figure
+
+    def verdicts(self, outcomes: Outcomes) -> Iterator[Verdict]:
+        stated = self.assertion
+        for variant in self.variants:
+            figures = stated.measure(outcomes[variant], outcomes)
+            for key, expectation in self.expectations.items():
+                figure, value = key or stated.type, figures.get(key)
+                yield Verdict(stated.name, variant, figure, value, expectation, stated.severity)
+
+
+@dataclass(frozen=True)
+class Contest:
+    comparison: Comparison
+    expectation: Expectation | None
+
+    def verdict(self, outcomes: Outcomes) -> Verdict:
+        stated = self.comparison
+        own, reference = outcomes[stated.variant], outcomes[stated.reference]
+        value, remark = None, "jobs were left undone, so the work is unequal"
+        if own.all_completed and reference.all_completed:
+            value, remark = ratio(metric(own, stated.metric), metric(reference, stated.metric)), ""
+        figure = f"{stated.metric} / {stated.reference}"
+        return Verdict(
+            stated.name, stated.variant, figure, value, self.expectation, stated.severity, remark
+        )
+
+
+def check_of(keys: Mapping[str, Any], variants: Collection[str], where: str) -> Check:
+    kind = str(keys.get("type", ""))
+    if kind not in TYPES:
+        raise InputError(f"{where}.type: {quoted(kind)} is unknown; {suggestion(kind, TYPES)}")
+    assertion = convert(keys, TYPES[kind], where)
+    reference = assertion.reference if isinstance(assertion, Latency) else None
+    for name in assertion.variants:
+        _require(name, variants, f"{where}.variants")
+    if reference:
+        _require(reference, variants, f"{where}.reference")
+    chosen = assertion.variants or [name for name in variants if name != reference]
+    if not chosen:
+        raise InputError(f"{where}.reference: there is no other variant; add one")
+    return Check(assertion, chosen, _expectations(assertion, f"{where}.expect"))
+
+
+def contest_of(stated: Comparison, variants: Collection[str], where: str) -> Contest:
+    _require(stated.variant, variants, f"{where}.variant")
+    _require(stated.reference, [v for v in variants if v != stated.variant], f"{where}.reference")
+    _require(stated.metric, _METRICS, f"{where}.metric")
+    if stated.expect is None:
+        return Contest(stated, None)
+    return Contest(stated, parse_expectation(stated.expect, "", f"{where}.expect"))
+
+
+def metric(outcome: Outcome, name: str) -> float | None:
+    if name == "energy.total":
+        return sum(node.wall_joules for node in outcome.record.nodes.values())
+    _, workload_class, figure, *share = name.split(".")
+    if not (jobs := outcome.of_class(workload_class)):
+        return None
+    if figure == "energy":
+        return sum(job.cpu_joules + job.gpu_joules for job in jobs)
+    if figure == "throughput":
+        ends = [job.ended_seconds or 0.0 for job in jobs if job.state == "completed"]
+        return ratio(len(ends), max(ends, default=0.0))
+    return latency(jobs, figure, QUANTILES[share[0]])
+
+
+def _expectations(assertion: Assertion, where: str) -> dict[str, Expectation]:
+    stated = assertion.usual_expectation if assertion.expect is None else assertion.expect
+    if not assertion.keys:
+        if stated is None or isinstance(stated, dict):
+            raise InputError(f'{where}: give one bound, such as "> 0"')
+        return {ONLY: parse_expectation(stated, assertion.unit, where)}
+    if not stated or not isinstance(stated, dict):
+        raise InputError(f"{where}: give a bound for any of {', '.join(assertion.keys)}")
+    for key in stated:
+        _require(key, assertion.keys, where)
+    return {key: parse_expectation(text, "", f"{where}.{key}") for key, text in stated.items()}
+
+
+def _require(word: str, known: Collection[str], where: str) -> None:
+    if word not in known:
+        remedy = suggestion(word, known) if known else "add another variant"
+        raise InputError(f"{where}: {quoted(word)} is not a choice; {remedy}")

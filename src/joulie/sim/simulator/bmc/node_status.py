@@ -1,0 +1,92 @@
+"""Makes each fake Node show what a real one does: which machine it is, which boot, and if up."""
+
+import asyncio
+import logging
+from typing import Any
+
+from msgspec import field
+
+from joulie.api import labels
+from joulie.api.core import Model, Object
+from joulie.api.times import format_time
+from joulie.kube.client import KubeClient
+from joulie.kube.errors import Conflict, KubeError, NotFound
+from joulie.kube.informer import Informer
+from joulie.kube.resources import NODES, Resource
+from joulie.service.lifecycle import in_background
+from joulie.sim.simulator.site import Site, wall_time
+from joulie.sim.world.manifests import READY, system_uuid
+from joulie.sim.world.sleep import PowerState
+
+log = logging.getLogger(__name__)
+
+_PAUSE_SECONDS = 0.25
+_STOPPING = {"status": "False", "reason": "KubeletNotReady", "message": "node is shutting down"}
+_SILENT = {"status": "Unknown", "reason": "NodeStatusUnknown", "message": "the node is not up"}
+_READINESS = {
+    PowerState.ON: READY,
+    PowerState.STOPPING: READY | _STOPPING,
+    PowerState.OFF: READY | _SILENT,
+    PowerState.BOOTING: READY | _SILENT,
+}
+
+
+class _Identity(Model, frozen=True):
+    system_uuid: str = field(default="", name="systemUUID")
+    boot_id: str = field(default="", name="bootID")
+
+
+class _Status(Model, frozen=True):
+    node_info: _Identity = field(default_factory=_Identity)
+    conditions: tuple[dict[str, Any], ...] = ()  # whole, as the others are written back
+
+
+class _Node(Object, frozen=True):
+    status: _Status = field(default_factory=_Status)
+
+
+_NODES = Resource(NODES.api_version, NODES.kind, NODES.plural, _Node)
+
+
+async def report_nodes(client: KubeClient, site: Site) -> None:
+    nodes = Informer(client, _NODES, _if_fake)
+    async with in_background(nodes.run()):
+        while True:
+            await asyncio.sleep(_PAUSE_SECONDS)
+            for name, node in list(nodes.items.items()):
+                if not (status := _changes(node, site)):
+                    continue
+                version = {"resourceVersion": node.metadata.resource_version}
+                patch = {"metadata": version, "status": status}
+                try:
+                    await client.patch(_NODES, name, patch, subresource="status")
+                except (Conflict, NotFound):
+                    continue  # the watch is about to tell
+                except KubeError as exc:
+                    log.warning("cannot update a Node's status: %s", exc, extra={"node": name})
+                    await asyncio.sleep(20 * _PAUSE_SECONDS)
+                    break
+
+
+def _if_fake(node: _Node) -> _Node | None:
+    return node if node.metadata.annotations.get(labels.FAKE_NODE) == "fake" else None
+
+
+def _changes(node: _Node, site: Site) -> dict[str, Any]:
+    name, shown = node.metadata.name, node.status
+    if (hardware := site.hardware(name)) is None:
+        return {}
+    changes: dict[str, Any] = {}
+    if shown.node_info != (identity := _Identity(system_uuid(name), site.boot_id(name))):
+        changes["nodeInfo"] = identity
+    ready = _READINESS[hardware.power_state]
+    if not any(_says(each, ready) for each in shown.conditions):
+        times = dict.fromkeys(("lastHeartbeatTime", "lastTransitionTime"), format_time(wall_time()))
+        others = [each for each in shown.conditions if each.get("type") != "Ready"]
+        changes["conditions"] = [*others, ready | times]
+    return changes
+
+
+def _says(condition: dict[str, Any], ready: dict[str, str]) -> bool:
+    """The reason is left out, so that another writer of the same verdict starts no fight."""
+    return all(condition.get(key) == ready[key] for key in ("type", "status"))

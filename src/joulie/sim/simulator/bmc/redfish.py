@@ -1,0 +1,112 @@
+"""As much of Redfish as it takes to find a server, and to switch it off and on."""
+
+import hmac
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+from aiohttp import BasicAuth, web
+
+from joulie.sim.simulator.bmc.settings import BmcSettings
+from joulie.sim.simulator.site import Site
+from joulie.sim.world.manifests import REDFISH_SYSTEMS as SYSTEMS
+from joulie.sim.world.manifests import system_uuid
+from joulie.sim.world.node import Node
+from joulie.sim.world.sleep import PowerState
+
+_ROOT = "/redfish/v1"
+_RESET = "Actions/ComputerSystem.Reset"
+_LONGEST_BODY = 4096
+# Each reset, and the state that has to pass before it can be taken.
+_WAITS_FOR = {"On": PowerState.STOPPING, "GracefulShutdown": PowerState.BOOTING}
+
+
+class _Reset(msgspec.Struct, rename="pascal"):
+    reset_type: str
+
+
+class Redfish:
+    def __init__(self, settings: BmcSettings, password: str, site: Site) -> None:
+        self._settings, self._site = settings, site
+        self._account = f"{settings.username}:{password}".encode()
+
+    def app(self) -> web.Application:
+        app = web.Application(middlewares=[self._authenticate], client_max_size=_LONGEST_BODY)
+        for end in ("", "/"):
+            app.router.add_get(f"{_ROOT}{end}", self._root)
+            app.router.add_get(f"{SYSTEMS}{end}", self._systems)
+            app.router.add_get(f"{SYSTEMS}/{{node}}{end}", self._system)
+        app.router.add_post(f"{SYSTEMS}/{{node}}/{_RESET}", self._reset)
+        return app
+
+    @web.middleware
+    async def _authenticate(
+        self, request: web.Request, handler: Callable[[web.Request], Awaitable[web.StreamResponse]]
+    ) -> web.StreamResponse:
+        """The standard leaves the service root open."""
+        given = b""
+        with suppress(ValueError):
+            stated = BasicAuth.decode(request.headers.get("Authorization", ""), "utf-8")
+            given = f"{stated.login}:{stated.password}".encode()
+        if request.path.rstrip("/") != _ROOT and not hmac.compare_digest(given, self._account):
+            refusal = _error(web.HTTPUnauthorized, "NoValidSession", "wrong user name or password")
+            refusal.headers["WWW-Authenticate"] = 'Basic realm="joulie-simulator"'
+            raise refusal
+        return await handler(request)
+
+    async def _root(self, _: web.Request) -> web.Response:
+        links = {"RedfishVersion": "1.6.0", "Systems": {"@odata.id": SYSTEMS}}
+        kind = "ServiceRoot.v1_5_0.ServiceRoot"
+        return _resource(_ROOT, kind, {"Id": "RootService", "Name": "Joulie simulator", **links})
+
+    async def _systems(self, _: web.Request) -> web.Response:
+        names = sorted({*self._site.fleet.nodes, *self._site.emulated_hardware})
+        members = [{"@odata.id": f"{SYSTEMS}/{name}"} for name in names]
+        body = {"Name": "Systems", "Members@odata.count": len(members), "Members": members}
+        return _resource(SYSTEMS, "ComputerSystemCollection.ComputerSystemCollection", body)
+
+    async def _system(self, request: web.Request) -> web.Response:
+        name = request.match_info["node"]
+        path = f"{SYSTEMS}/{name}"
+        reset = {"target": f"{path}/{_RESET}", "ResetType@Redfish.AllowableValues": [*_WAITS_FOR]}
+        body = {
+            "Id": name,
+            "Name": name,
+            "UUID": system_uuid(name),
+            "PowerState": self._server(name).power_state.value,
+            "Actions": {"#ComputerSystem.Reset": reset},
+        }
+        return _resource(path, "ComputerSystem.v1_5_0.ComputerSystem", body)
+
+    async def _reset(self, request: web.Request) -> web.Response:
+        try:
+            wanted = msgspec.json.decode(await request.read(), type=_Reset).reset_type
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as exc:
+            raise _error(web.HTTPBadRequest, "MalformedJSON", str(exc)) from exc
+        server = self._server(name := request.match_info["node"])
+        if wanted not in _WAITS_FOR:
+            message = f"ResetType must be {' or '.join(_WAITS_FOR)}"
+            raise _error(web.HTTPBadRequest, "ActionParameterNotSupported", message)
+        if (before := server.power_state) is _WAITS_FOR[wanted]:
+            raise _error(web.HTTPConflict, "ResourceInUse", f"it is {before.value}; try later")
+        if wanted == "On":
+            server.power_on(self._settings.boot_time)
+        else:
+            server.shut_down(self._settings.shutdown_time)
+        self._site.journal.note("reset", name, {"resetType": wanted, "powerState": before.value})
+        return web.Response(status=204)
+
+    def _server(self, name: str) -> Node:
+        if server := self._site.hardware(name):
+            return server
+        raise _error(web.HTTPNotFound, "ResourceMissingAtURI", "no such node is simulated")
+
+
+def _resource(path: str, kind: str, body: dict[str, Any]) -> web.Response:
+    return web.json_response({"@odata.id": path, "@odata.type": f"#{kind}", **body})
+
+
+def _error(kind: type[web.HTTPException], code: str, message: str) -> web.HTTPException:
+    body = msgspec.json.encode({"error": {"code": f"Base.1.0.{code}", "message": message}})
+    return kind(text=body.decode(), content_type="application/json")

@@ -1,0 +1,51 @@
+"""The hardware catalogue, with the parts of it that only the simulator reads."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from joulie.api.catalog import Catalog, builtin_catalog, read_catalog
+from joulie.api.errors import InputError
+from joulie.api.files import read_yaml
+from joulie.api.units import Watts
+from joulie.sim.simulator.curves import parse_curve
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Catalogue:
+    ratings: Catalog
+    two_socket_curves: Mapping[str, tuple[Watts, ...]] = field(default_factory=dict)  # by key
+
+
+def load_catalogue(path: Path | None) -> Catalogue:
+    """An absent or broken file leaves the builtin."""
+    if path is not None:
+        try:
+            return read_catalogue(path)
+        except InputError as exc:
+            log.warning("using the built-in hardware catalogue: %s", exc)
+    return Catalogue(builtin_catalog())
+
+
+def read_catalogue(path: Path) -> Catalogue:
+    """An empty file is an empty catalogue."""
+    if (document := read_yaml(path)) is None:
+        return Catalogue(Catalog({}, {}))
+    return Catalogue(read_catalog(path), _curves(document, path))
+
+
+def _curves(document: Mapping[str, Any], path: Path) -> dict[str, tuple[Watts, ...]]:
+    curves = {}
+    for key, found in (document.get("cpuModels") or {}).items():
+        for part in ("measuredCurves", "node2S", "points"):
+            found = found.get(part) if isinstance(found, dict) else found
+        try:
+            if found:
+                curves[key] = parse_curve(found)
+        except ValueError as exc:
+            raise InputError(f"{path}, cpuModels.{key}.measuredCurves.node2S: {exc}") from exc
+    return curves

@@ -1,0 +1,79 @@
+"""The HTTP control contract: what each action does to a modelled node."""
+
+from typing import Any, Literal, NamedTuple
+
+from joulie.api.core import Model
+from joulie.api.times import format_time
+from joulie.api.units import Seconds, clamp, round_half_away
+from joulie.sim.simulator.fleet import ModelledNode
+
+
+class Control(Model, frozen=True):
+    action: str = ""
+    cap_watts: float = 0.0
+    throttle_pct: float = 0.0
+    cap_watts_per_gpu: float = 0.0
+
+
+class Outcome(NamedTuple):
+    result: Literal["applied", "blocked", "error"]
+    message: str = ""
+
+
+def _cap_cpu(node: ModelledNode, control: Control) -> Outcome:
+    if control.cap_watts <= 0:
+        return Outcome("error", "capWatts must be above 0")
+    if control.cap_watts < (least := node.description.cpu_caps.least):
+        return Outcome("error", f"capWatts must be at least {least:g}")
+    node.cap_cpus(control.cap_watts)
+    return Outcome("applied")
+
+
+def _throttle_cpu(node: ModelledNode, control: Control) -> Outcome:
+    node.throttle_pct = round_half_away(clamp(control.throttle_pct, 0, 100))
+    node.hardware.throttle_cpu(node.throttle_pct / 100)
+    return Outcome("applied")
+
+
+def _cap_gpus(node: ModelledNode, control: Control) -> Outcome:
+    if not node.hardware.machine.gpu_count:
+        return Outcome("blocked", "the node has no GPU")
+    if control.cap_watts_per_gpu < (least := node.hardware.gpu.min_cap_watts):
+        return Outcome("error", f"capWattsPerGpu must be at least {least:g}")
+    node.hardware.cap_gpu(control.cap_watts_per_gpu)
+    return Outcome("applied")
+
+
+ACTIONS = {
+    "rapl.set_power_cap_watts": _cap_cpu,
+    "dvfs.set_throttle_pct": _throttle_cpu,
+    "gpu.set_power_cap_watts": _cap_gpus,
+    "gpu.set_clock_policy": lambda *_: Outcome("blocked", "clock policies are not modelled"),
+}
+
+
+def apply(node: ModelledNode, control: Control, now: Seconds) -> Outcome:
+    action = ACTIONS.get(control.action)
+    outcome = action(node, control) if action else Outcome("error", "unsupported action")
+    node.last_action = control.action if action else "unknown"
+    node.last_result, node.last_update = outcome.result, now
+    return outcome
+
+
+def state_of(node: ModelledNode) -> dict[str, Any]:
+    hardware = node.hardware
+    gpu_cap = min(hardware.gpu_caps, default=0.0)
+    return {
+        "capWatts": node.cpu_cap_watts,
+        "throttlePct": node.throttle_pct,
+        "targetThrottlePct": node.throttle_pct,
+        "freqScale": hardware.cpu_clock,
+        "cpuUtil": hardware.cpu_load,
+        "podsRunning": len(hardware.tasks),
+        "gpuCapWattsPerGpuApplied": gpu_cap,
+        "gpuCapWattsPerGpuTarget": gpu_cap,
+        "lastAction": node.last_action,
+        "lastResult": node.last_result,
+        "lastUpdate": None if node.last_update is None else format_time(node.last_update),
+        "simTime": format_time(hardware.now),
+    }

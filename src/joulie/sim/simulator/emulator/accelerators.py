@@ -1,0 +1,130 @@
+"""A node's GPUs: joins their drivers to the physics, and installs their tools."""
+
+import json
+from bisect import bisect_left
+from collections.abc import Callable, Iterator
+
+import msgspec
+
+from joulie.api.units import Seconds, Watts
+from joulie.sim.simulator.emulator.amdgpu import AmdGpu
+from joulie.sim.simulator.emulator.gpu import Activity, Gpu
+from joulie.sim.simulator.emulator.intel_gpu import IntelGpu
+from joulie.sim.simulator.emulator.layout import Layout
+from joulie.sim.simulator.emulator.ledger import NodeTotals
+from joulie.sim.simulator.emulator.nvidia import NvidiaGpu
+from joulie.sim.simulator.emulator.snapshot import GpuSnapshot, Limit, Meter
+from joulie.sim.simulator.emulator.tree import Tree, Verdict
+from joulie.sim.world.fitted import fitted
+from joulie.sim.world.node import Meters, Node
+from joulie.sim.world.profiles.cluster import SpecNode
+
+_DRIVERS: dict[str, Callable[[Layout, SpecNode, int], Gpu]] = {
+    "nvidia": NvidiaGpu,
+    "amd": AmdGpu,
+    "intel": IntelGpu,
+}
+
+
+class Accelerators:
+    def __init__(self, layout: Layout, spec: SpecNode, physics: Node) -> None:
+        stated, self._physics = spec.hardware.gpus, physics
+        count = stated.count if stated else 0
+        self.gpus = [_DRIVERS[stated.vendor](layout, spec, i) for i in range(count) if stated]
+        self._dies = 2 if stated and stated.secondary_dies else 1
+        self._activities = [Activity(0.0, 0.0, 0.0, 0.0, 1.0, False)] * count
+
+        tools = {tool.name: msgspec.to_builtins(tool) for tool in stated.tools} if stated else {}
+        for tool in tools.values():
+            # Through `lib`, so that it holds on the host and where /emu/bin is beside /emu/lib.
+            layout.add_link(f"bin/{tool.pop('name')}", "lib/fakesmi")
+        layout.links["lib"] = "../lib"
+        layout.directories.add("bin")
+        layout.fixed["state/tools.json"] = json.dumps({"schemaVersion": 1, "tools": tools})
+
+    def apply(self) -> None:
+        """Hand the limits in force to the physics. A lost GPU stops work, and idles."""
+        for gpu in self.gpus:
+            limit = self.gpus[gpu.index - gpu.index % self._dies].limit
+            self._physics.cap_gpu(None if limit is None else limit / self._dies, gpu.index)
+            self._physics.limit_gpu_clock(0.0 if gpu.lost else gpu.clock_limit, gpu.index)
+
+    def rest(self) -> list[Verdict]:
+        """A GPU that a pod holds is open, however little the pod does."""
+        physics = self._physics
+        if physics.background and physics.background.gpu_activity:
+            return []
+        held = {index for task in physics.tasks for index in task.gpus}
+        return [verdict for gpu in self.gpus if gpu.index not in held for verdict in gpu.rest()]
+
+    def observe(self, energy: Meters, elapsed_s: Seconds) -> None:
+        physics, demands = self._physics, self._demands()
+        for index, gpu in enumerate(self.gpus):
+            watts, joules = physics.power.gpus[index], energy.gpus[index]
+            demand = 0.0 if gpu.lost else demands[index]
+            capped = demand > 0 and watts >= physics.gpu_caps[index]
+            self._activities[index] = Activity(
+                watts=watts,
+                mean_watts=(
+                    (joules - self._activities[index].joules) / elapsed_s if elapsed_s else watts
+                ),
+                joules=joules,
+                utilization=min(1.0, demand / fitted().gpu_busy_activity),
+                clock=self._clock_at(watts, demand) if capped else gpu.clock_limit,
+                capped=capped,
+            )
+
+    def publish(self, tree: Tree) -> None:
+        for gpu, activity in zip(self.gpus, self._activities, strict=True):
+            if self._dies > 1:
+                other = self._activities[gpu.index ^ 1]
+                activity = activity._replace(
+                    watts=activity.watts + other.watts,
+                    mean_watts=activity.mean_watts + other.mean_watts,
+                )
+            gpu.publish(tree, activity, self._physics.gpu_caps[gpu.index])
+
+    def describe(self, earlier: NodeTotals) -> Iterator[GpuSnapshot]:
+        physics = self._physics
+        for gpu, activity, temperature in zip(
+            self.gpus, self._activities, physics.gpu_temperatures, strict=True
+        ):
+            limit, ceiling, top = gpu.limit, gpu.ceiling_mhz, gpu.top_mhz
+            enforced = physics.gpu_caps[gpu.index] * self._dies
+            yield GpuSnapshot(
+                vendor=gpu.stated.vendor,
+                product=gpu.stated.product,
+                uuid=gpu.uuid,
+                bus_id=gpu.bus_id,
+                lost=gpu.lost,
+                meter=Meter(activity.watts, earlier.gpus_j[gpu.index] + activity.joules),
+                idle_w=physics.gpu.idle_watts,
+                utilization=activity.utilization,
+                limit=None if limit is None else Limit(limit, enforced),
+                clocks_hz={name: mhz * 10**6 for name, mhz in gpu.clocks_mhz(activity).items()},
+                clock_limit_hz=ceiling and ceiling * 10**6,
+                max_clock_hz=top and top * 10**6,
+                governor=gpu.governor,
+                temperature_c=temperature,
+            )
+
+    def _demands(self) -> list[float]:
+        """The activity that each GPU's work would have without limits."""
+        physics = self._physics
+        background = physics.background if physics.is_up else None
+        demands = [background.gpu_activity if background else 0.0] * len(self.gpus)
+        for task in physics.tasks:
+            working = not task.paused and task.gpu.left_s and task.gpu.done_s > physics.now
+            for index in task.gpus:
+                demands[index] = task.traits.gpu_activity if working else 0.0
+        return demands
+
+    def _clock_at(self, watts: Watts, demand: float) -> float:
+        """The clock at which the fitted curve has this work draw these watts."""
+        gpu, curve = self._physics.gpu, fitted().gpu_dynamic_power_by_clock
+        dynamic = demand * ((gpu.full_watts or gpu.max_cap_watts) - gpu.idle_watts)
+        share = (watts - gpu.idle_watts) / dynamic if dynamic > 0 else 1.0
+        if not 0 < (upper := bisect_left(curve, share)) < len(curve):
+            return float(share > 0)
+        between = (share - curve[upper - 1]) / (curve[upper] - curve[upper - 1])
+        return (upper - 1 + between) / (len(curve) - 1)

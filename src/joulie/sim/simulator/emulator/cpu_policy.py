@@ -1,0 +1,217 @@
+"""One cpufreq policy: its limits, its governor, and the clock that they leave a busy CPU.
+
+The physics is fitted to servers under their stock, load-following governors, which give a busy
+CPU all the clock that it may have. So only what holds a busy CPU back changes the power.
+"""
+
+from dataclasses import dataclass
+
+from joulie.sim.simulator.emulator.layout import (
+    Knob,
+    Layout,
+    Outcome,
+    Part,
+    Refused,
+    parse_number,
+    parse_switch,
+)
+from joulie.sim.simulator.emulator.snapshot import Governor
+from joulie.sim.world.profiles.schema import Cpufreq
+
+_EPP_VALUES = {"performance": 0, "balance_performance": 128, "balance_power": 192, "power": 255}
+_STOCK_EPP = 128
+_ACTIVE_DRIVERS = ("intel_pstate", "amd-pstate-epp")
+_NO_LIMIT = 2**31 - 1
+
+
+@dataclass(slots=True)
+class Shared:
+    """What all the policies of a node have in common."""
+
+    stated: Cpufreq
+    sustained_khz: int  # a busy CPU's clock when nothing limits it
+    epp_ceiling_drop: float
+    boost: bool
+    min_perf_pct: int = 0
+    max_perf_pct: int = 100
+
+
+class Policy:
+    __slots__ = ("_boost", "_epp", "_max", "_min", "_setspeed", "_shared", "governor", "socket")
+
+    def __init__(self, shared: Shared, socket: int) -> None:
+        stated = shared.stated
+        self._shared, self.socket, self.governor = shared, socket, stated.governor
+        self._min, self._max, self._setspeed = 0, _NO_LIMIT, stated.min_khz
+        self._epp = stated.epp.default if stated.epp else ""
+        self._boost = bool(shared.boost if stated.policy_boost is None else stated.policy_boost)
+
+    def declare(self, layout: Layout, directory: str, cpus: range) -> None:
+        stated, part = self._shared.stated, Part(f"cpu{self.socket}", "cpu")
+        listed = " ".join(map(str, cpus))
+        layout.add_fixed(
+            directory,
+            scaling_driver=stated.driver,
+            scaling_available_governors=stated.available_governors,
+            cpuinfo_min_freq=stated.min_khz,
+            cpuinfo_max_freq=stated.max_khz,
+            cpuinfo_transition_latency=0 if self._active else 20000,
+            affected_cpus=listed,
+            related_cpus=listed,
+        )
+        if stated.available_khz:
+            table = " ".join(map(str, sorted(stated.available_khz, reverse=True)))
+            layout.add_fixed(directory, scaling_available_frequencies=table)
+        if stated.base_khz and stated.driver.startswith("intel"):
+            layout.add_fixed(directory, base_frequency=stated.base_khz)
+        knobs = {}
+        if stated.boost_scope == "per-cpu" or stated.policy_boost is not None:
+            knobs["boost"] = Knob(part, self._show_boost, self._write_boost)
+        knobs |= {
+            "scaling_governor": Knob(part, self._show_governor, self._write_governor),
+            "scaling_max_freq": Knob(part, self.max_khz, self._write_max),
+            "scaling_min_freq": Knob(part, self.min_khz, self._write_min),
+            "scaling_setspeed": Knob(part, self._show_setspeed, self._write_setspeed),
+        }
+        if stated.epp:
+            knobs["energy_performance_preference"] = Knob(part, self._show_epp, self._write_epp)
+        layout.knobs |= {f"{directory}/{name}": knob for name, knob in knobs.items()}
+
+    def max_khz(self) -> int:
+        shared, stated = self._shared, self._shared.stated
+        ceiling = stated.max_khz if self._boost else stated.base_khz or stated.max_khz
+        return self._step(min(self._max, ceiling, stated.max_khz * shared.max_perf_pct // 100))
+
+    def min_khz(self) -> int:
+        """A lower maximum drags it down for as long as it lasts."""
+        shared = self._shared
+        wanted = max(self._min, shared.stated.max_khz * shared.min_perf_pct // 100)
+        above = [khz for khz in shared.stated.available_khz if khz >= wanted]
+        return min(self.max_khz(), min(above, default=max(wanted, shared.stated.min_khz)))
+
+    def busy_khz(self) -> int:
+        shared, table = self._shared, self._shared.stated.available_khz
+        least, khz = self.min_khz(), self.max_khz()
+        if self.governor == "powersave" and not self._active:
+            return least
+        if self.governor == "userspace":
+            khz = self._userspace_khz()
+        # A table driver boosts only from its top entry.
+        if table and khz == max(table) and self._boost:
+            khz = shared.stated.max_khz
+        beyond_stock = max(0, self._epp_value - _STOCK_EPP) / _STOCK_EPP
+        share = max(0.5, 1 - shared.epp_ceiling_drop * beyond_stock)
+        return max(least, min(khz, round(shared.sustained_khz * share)))
+
+    @property
+    def follows_load(self) -> bool:
+        return self.governor not in ("performance", "userspace")
+
+    @property
+    def available_preferences(self) -> str:
+        stated = self._shared.stated
+        if stated.driver == "amd-pstate-epp" and self._pins_epp:
+            return "performance"
+        return " ".join(stated.epp.words if stated.epp else ())
+
+    def describe(self) -> Governor:
+        native = f"{self.governor} epp={self._show_epp()}" if self._epp else self.governor
+        if self.governor == "performance":
+            return Governor("performance", native)
+        if self.governor == "userspace" or (self.governor == "powersave" and not self._active):
+            return Governor("custom", native)
+        thrifty = self.governor == "conservative" or self._epp_value > _STOCK_EPP
+        return Governor("efficiency" if thrifty else "balanced", native)
+
+    def set_boost(self, on: bool) -> None:
+        self._boost = on
+
+    @property
+    def _active(self) -> bool:
+        return self._shared.stated.driver in _ACTIVE_DRIVERS
+
+    @property
+    def _pins_epp(self) -> bool:
+        return self._active and self.governor == "performance"
+
+    @property
+    def _epp_value(self) -> int:
+        word = self._show_epp()
+        return int(word) if word.isdecimal() else _EPP_VALUES.get(word, _STOCK_EPP)
+
+    def _step(self, khz: int) -> int:
+        """Within the range, and down to an entry of the table if there is one."""
+        stated = self._shared.stated
+        if table := stated.available_khz:
+            return max((entry for entry in table if entry <= khz), default=min(table))
+        return max(stated.min_khz, min(khz, stated.max_khz))
+
+    def _adjustment(self, wanted: int, effective: int) -> Outcome:
+        stated = self._shared.stated
+        if wanted == effective:
+            return None
+        within = stated.available_khz and stated.min_khz <= wanted <= stated.max_khz
+        return "quantized" if within else "clamped"
+
+    def _write_max(self, text: str) -> Outcome:
+        self._max = _frequency(text)
+        return self._adjustment(self._max, self.max_khz())
+
+    def _write_min(self, text: str) -> Outcome:
+        self._min = _frequency(text)
+        return self._adjustment(self._min, self.min_khz())
+
+    def _userspace_khz(self) -> int:
+        return max(self.min_khz(), min(self._step(self._setspeed), self.max_khz()))
+
+    def _show_setspeed(self) -> object:
+        return self._userspace_khz() if self.governor == "userspace" else "<unsupported>"
+
+    def _write_setspeed(self, text: str) -> Outcome:
+        if self.governor != "userspace":
+            raise Refused("einval")
+        self._setspeed = _frequency(text)
+        return self._adjustment(self._setspeed, self._userspace_khz())
+
+    def _show_governor(self) -> str:
+        return self.governor
+
+    def _write_governor(self, text: str) -> Outcome:
+        if text not in self._shared.stated.governors:
+            raise Refused("einval")
+        if self.governor != "userspace":
+            self._setspeed = self.busy_khz()
+        self.governor = text
+        return None
+
+    def _show_epp(self) -> str:
+        return "performance" if self._pins_epp else self._epp
+
+    def _write_epp(self, text: str) -> Outcome:
+        stated = self._shared.stated
+        assert stated.epp
+        if text not in stated.epp.words:
+            if not stated.driver.startswith("intel") or not text.isdecimal():
+                raise Refused("einval")
+            if (value := parse_number(text)) > max(_EPP_VALUES.values()):
+                raise Refused("einval")
+            text = next((word for word, v in _EPP_VALUES.items() if v == value), str(value))
+        if self._pins_epp and text != "performance":
+            raise Refused("ebusy")
+        self._epp = stated.epp.default if text == "default" else text
+        return None
+
+    def _show_boost(self) -> int:
+        return int(self._boost)
+
+    def _write_boost(self, text: str) -> Outcome:
+        if (wanted := parse_switch(text)) and not self._shared.boost:
+            raise Refused("einval")
+        self._boost = wanted
+        return None
+
+
+def _frequency(text: str) -> int:
+    if (khz := parse_number(text)) > _NO_LIMIT:
+        raise Refused("einval")
+    return khz

@@ -1,0 +1,68 @@
+"""What happens in the emulator, worded as events."""
+
+from joulie.api.units import Seconds
+from joulie.sim.simulator.emulator.faults import Entry
+from joulie.sim.simulator.emulator.node import EmulatedNode
+from joulie.sim.simulator.emulator.snapshot import Event
+from joulie.sim.simulator.emulator.tree import Verdict
+from joulie.sim.world.profiles.cluster import SpecNode
+
+_PREFIX = "joulie.sim."
+_LONGEST_VALUE = 200
+
+
+def of_verdict(node: str, verdict: Verdict, now: Seconds) -> Event:
+    written, effective = verdict.written[:_LONGEST_VALUE], verdict.effective[:_LONGEST_VALUE]
+    attributes: dict[str, str | int | bool] = {
+        "hw.id": verdict.part.id,
+        f"{_PREFIX}file": verdict.path,
+        f"{_PREFIX}outcome": verdict.outcome,
+        f"{_PREFIX}value.written": written,
+        f"{_PREFIX}value.effective": effective,
+    }
+    if verdict.part.type:
+        attributes["hw.type"] = verdict.part.type
+    if verdict.event == "write.rejected":
+        attributes["error.type"] = verdict.outcome
+    message = f"{verdict.path}: {written!r} reads {effective!r} ({verdict.outcome})"
+    applied = verdict.event.endswith("applied")
+    return Event(
+        _PREFIX + verdict.event, "INFO" if applied else "WARN", now, node, message, attributes
+    )
+
+
+def of_readiness(node: EmulatedNode, now: Seconds) -> Event:
+    attributes: dict[str, str | int | bool] = {
+        f"{_PREFIX}profile": node.spec.pool.profile,
+        f"{_PREFIX}pool": node.spec.pool.name,
+        f"{_PREFIX}tree.resumed": node.resumed,
+        f"{_PREFIX}tree.added": node.added,
+    }
+    message = "tree resumed" if node.resumed else "tree made"
+    return Event(f"{_PREFIX}node.ready", "INFO", now, node.spec.name, message, attributes)
+
+
+def of_mismatch(node: SpecNode, found: str | None, now: Seconds) -> Event:
+    """`found` is the profile on the Node, or `None` if there is no Node."""
+    attributes = {
+        "error.type": "node_missing" if found is None else "profile_mismatch",
+        f"{_PREFIX}profile": node.pool.profile,
+        f"{_PREFIX}node.profile": found or "",
+    }
+    problem = "there is no such Node" if found is None else "the Node names another profile"
+    message = f"{problem}; apply the output of `joulie clusterspec render-nodes`"
+    return Event(f"{_PREFIX}node.mismatch", "WARN", now, node.name, message, attributes)
+
+
+def of_fault(entry: Entry, now: Seconds) -> Event:
+    fault, verb = entry.fault, "started" if entry.active else "ended"
+    attributes: dict[str, str | int | bool] = {
+        f"{_PREFIX}fault.id": entry.id,
+        f"{_PREFIX}fault.kind": fault.kind,
+    }
+    if fault.gpu is not None:
+        attributes |= {"hw.id": f"gpu{fault.gpu}", "hw.type": "gpu"}
+    if fault.zone:
+        attributes["joulie.cooling_zone.name"] = fault.zone
+    name, message = f"{_PREFIX}fault.{verb}", f"{fault.kind} {verb}"
+    return Event(name, "WARN" if entry.active else "INFO", now, fault.node, message, attributes)

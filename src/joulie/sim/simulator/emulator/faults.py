@@ -1,0 +1,54 @@
+"""The faults that were asked for, and when each begins and ends."""
+
+import math
+from dataclasses import dataclass
+from itertools import count
+
+from joulie.api.times import parse_duration
+from joulie.api.units import Seconds
+from joulie.sim.world.profiles.spec_schema import Fault
+
+
+@dataclass
+class Entry:
+    id: int
+    fault: Fault
+    start_s: Seconds
+    end_s: Seconds
+    active: bool = False
+
+
+class Schedule:
+    def __init__(self) -> None:
+        self.entries: dict[int, Entry] = {}
+        self._ids = count(1)
+
+    def add(self, fault: Fault, now: Seconds) -> Entry:
+        start_s = now + parse_duration(fault.after or "0s")
+        length_s = parse_duration(fault.duration) if fault.duration else math.inf
+        if fault.kind == "driverReload":
+            length_s = 0.0
+        entry = Entry(next(self._ids), fault, start_s, start_s + length_s)
+        self.entries[entry.id] = entry
+        return entry
+
+    def cancel(self, entry: Entry) -> None:
+        """One that is under way ends at the next tick."""
+        entry.end_s = -math.inf
+        if not entry.active:
+            del self.entries[entry.id]
+
+    def advance(self, now: Seconds) -> list[Entry]:
+        """Gives those that began or ended. However short, a fault lasts a tick."""
+        changed = []
+        for entry in list(self.entries.values()):
+            if (entry.end_s if entry.active else entry.start_s) <= now:
+                entry.active = not entry.active
+                changed.append(entry)
+                if not entry.active:
+                    del self.entries[entry.id]
+        return changed
+
+    @property
+    def active(self) -> list[Fault]:
+        return [entry.fault for entry in self.entries.values() if entry.active]

@@ -1,0 +1,71 @@
+"""The energy counted so far, kept on disk so that a restart lowers no counter."""
+
+from pathlib import Path
+from typing import Literal, Self
+
+import msgspec
+
+from joulie.api.errors import JoulieError
+from joulie.api.units import Joules, Seconds
+from joulie.sim.simulator.emulator.snapshot import NodeSnapshot, Snapshot
+from joulie.sim.world.profiles.cluster import SpecNode
+
+_FILE = "facility-ledger.json"
+
+
+class NodeTotals(msgspec.Struct, rename="camel", frozen=True, gc=False):
+    host_j: Joules
+    packages_j: list[Joules]
+    dram_j: Joules  # of each socket
+    gpus_j: list[Joules]
+
+    @classmethod
+    def of(cls, node: NodeSnapshot) -> Self:
+        dram = node.sockets[0].dram
+        return cls(
+            node.host.energy_j,
+            [socket.package.energy_j for socket in node.sockets],
+            dram.energy_j if dram else 0.0,
+            [gpu.meter.energy_j for gpu in node.gpus],
+        )
+
+
+class Ledger(msgspec.Struct, rename="camel", frozen=True):
+    version: Literal[1]
+    counting_since: Seconds
+    it_j: Joules = 0.0
+    cooling_j: Joules = 0.0
+    racks_j: dict[str, Joules] = {}
+    nodes: dict[str, NodeTotals] = {}
+
+    def totals_of(self, node: SpecNode) -> NodeTotals:
+        """Other hardware under the same name counts from zero."""
+        sockets, gpus = node.machine.sockets, node.machine.gpu_count
+        known = self.nodes.get(node.name)
+        if known and (len(known.packages_j), len(known.gpus_j)) == (sockets, gpus):
+            return known
+        return NodeTotals(0.0, [0.0] * sockets, 0.0, [0.0] * gpus)
+
+
+def read_ledger(root: Path, now: Seconds) -> Ledger:
+    try:
+        return msgspec.json.decode((root / _FILE).read_bytes(), type=Ledger)
+    except FileNotFoundError:
+        return Ledger(1, now)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as exc:
+        raise JoulieError(f"{root / _FILE}: {exc}; delete it to count energy from zero") from exc
+
+
+def write_ledger(root: Path, snapshot: Snapshot) -> None:
+    facility = snapshot.facility
+    ledger = Ledger(
+        version=1,
+        counting_since=snapshot.counting_since,
+        it_j=facility.it.energy_j,
+        cooling_j=facility.cooling.energy_j,
+        racks_j={name: meter.energy_j for name, meter in facility.racks.items()},
+        nodes={node.name: NodeTotals.of(node) for node in snapshot.nodes},
+    )
+    draft = root / f".{_FILE}"
+    draft.write_bytes(msgspec.json.encode(ledger))
+    draft.replace(root / _FILE)

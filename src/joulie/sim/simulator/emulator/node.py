@@ -1,0 +1,156 @@
+"""One emulated machine: a tree of files over a node of the physical model."""
+
+from pathlib import Path
+
+from joulie.api.units import Celsius, Seconds
+from joulie.sim.simulator.emulator.accelerators import Accelerators
+from joulie.sim.simulator.emulator.gpu import declare_pci_device
+from joulie.sim.simulator.emulator.layout import Layout
+from joulie.sim.simulator.emulator.ledger import NodeTotals
+from joulie.sim.simulator.emulator.processors import Processors
+from joulie.sim.simulator.emulator.snapshot import Meter, NodeSnapshot
+from joulie.sim.simulator.emulator.topology import BOOT_ID, declare_topology
+from joulie.sim.simulator.emulator.tree import Tree, Verdict
+from joulie.sim.simulator.emulator.watcher import Watcher
+from joulie.sim.world.node import Node
+from joulie.sim.world.profiles.cluster import SpecNode
+
+POWERED_DOWN = "state/powered_down"
+_TOOL_HANG = "state/tool_hang"
+# A smaller change of the inlet is not worth solving the node's physics again.
+_INLET_STEP_C = 0.05
+
+
+class EmulatedNode:
+    """Making one makes or resumes its tree, and leaves the physics alone until the first tick."""
+
+    def __init__(
+        self, spec: SpecNode, physics: Node, root: Path, earlier: NodeTotals, watcher: Watcher
+    ) -> None:
+        self.spec, self._physics, self._earlier, self._watcher = spec, physics, earlier, watcher
+        self._root, self._boots, self._is_up = root, physics.boots, True
+        self._faults: tuple[set[int], bool] = set(), False
+        self.resumed = (root / "sys").exists()
+        self.added = self._assemble()
+        tree = self._tree
+        if (root / POWERED_DOWN).exists():
+            tree.overwrite()
+            tree.set_marker(POWERED_DOWN, False)
+        if self.resumed:
+            tree.resume()
+            tree.set_marker(_TOOL_HANG, False)
+            self._processors.resume()
+            for gpu in self._accelerators.gpus:
+                gpu.resume(tree)
+        else:
+            tree.assume_as_built()
+        self._stepped_at: Seconds | None = None
+
+    def advance(self, now: Seconds, inlet_c: Celsius) -> None:
+        """Run the physics up to now, under the limits of the tick before."""
+        physics = self._physics
+        if self._stepped_at is None:
+            self._apply()
+        self._elapsed_s = 0.0 if self._stepped_at is None else now - self._stepped_at
+        self._stepped_at = now
+        self._processors.count_dram(self._elapsed_s)
+        physics.advance(now)
+        if abs(inlet_c - physics.inlet_c) >= _INLET_STEP_C:
+            physics.set_inlet(inlet_c)
+        self._energy = physics.energy
+
+    def exchange(self, now: Seconds) -> list[Verdict]:
+        """Judge what was written and publish the readings. Raises `OSError` on a broken tree."""
+        if self._boots != self._physics.boots:
+            self._boot()
+        tree, accelerators = self._tree, self._accelerators
+        if self._is_up != self._physics.is_up:
+            tree.set_marker(POWERED_DOWN, self._is_up)
+            self._is_up = self._physics.is_up
+        if not self._is_up:
+            accelerators.observe(self._energy, self._elapsed_s)
+            return []
+        try:
+            verdicts, touched = tree.judge(self._watcher.take(tree.root), now)
+            if forgotten := accelerators.rest():
+                tree.settle()
+            if touched or forgotten:
+                self._apply()
+        finally:
+            accelerators.observe(self._energy, self._elapsed_s)
+        self._processors.publish(tree, self._energy)
+        accelerators.publish(tree)
+        return verdicts + forgotten
+
+    def describe(self) -> NodeSnapshot:
+        spec, physics, cpu = self.spec, self._physics, self.spec.hardware.cpu
+        return NodeSnapshot(
+            name=spec.name,
+            profile=spec.pool.profile,
+            pool=spec.pool.name,
+            rack=spec.pool.rack,
+            cooling_zone=spec.pool.cooling_zone,
+            virtual=cpu.hypervisor,
+            has_rapl=self._processors.has_rapl,
+            cpu_vendor=cpu.vendor_id,
+            cpu_model=cpu.model_name,
+            cpu_utilization=physics.cpu_load,
+            inlet_c=physics.inlet_c,
+            host=Meter(physics.power.wall, self._earlier.host_j + self._energy.wall),
+            sockets=tuple(self._processors.describe(self._energy, self._earlier)),
+            gpus=tuple(self._accelerators.describe(self._earlier)),
+            power_state=physics.power_state.value,
+            boot_id=self._layout.readings[BOOT_ID],
+        )
+
+    def set_faults(self, lost_gpus: set[int], tools_hang: bool) -> None:
+        """A GPU that comes back has been reset."""
+        self._faults = lost_gpus, tools_hang
+        self._tree.set_marker(_TOOL_HANG, tools_hang)
+        for gpu in self._accelerators.gpus:
+            if gpu.lost != (gpu.index in lost_gpus):
+                gpu.set_lost(self._tree, not gpu.lost)
+                if not gpu.lost:
+                    gpu.reload(self._energy.gpus[gpu.index])
+        self._take_effect()
+
+    def reload_gpu_driver(self) -> None:
+        for gpu in self._accelerators.gpus:
+            gpu.reload(self._energy.gpus[gpu.index])
+        self._take_effect()
+
+    def _take_effect(self) -> None:
+        """Of a change that no write made. This tick's snapshot shows it."""
+        self._tree.settle()
+        self._apply()
+        self._accelerators.observe(self._energy, 0.0)
+
+    def _assemble(self) -> int:
+        """Load every driver with its defaults. Gives the number of entries that the tree lacked."""
+        spec, layout = self.spec, Layout()
+        declare_topology(layout, spec.hardware)
+        others = spec.hardware.pci
+        for index, device in enumerate(others):
+            declare_pci_device(layout, 1 + index, device, sum(each.drm for each in others[:index]))
+        self._processors = Processors(layout, spec, self._physics)
+        self._accelerators = Accelerators(layout, spec, self._physics)
+        self._layout, self._tree = layout, Tree(self._root, layout)
+        added = layout.build(self._root)
+        self._watcher.watch(self._tree.root, self._tree.live_directories)
+        return added
+
+    def _boot(self) -> None:
+        """The directories stay, since an agent's container may have them mounted."""
+        before = self._processors
+        self._assemble()
+        self._processors.follow_on(before, self._energy)
+        self._tree.overwrite()
+        self._watcher.take(self._tree.root)
+        self._elapsed_s = 0.0
+        self.reload_gpu_driver()
+        self.set_faults(*self._faults)
+        self._boots = self._physics.boots
+
+    def _apply(self) -> None:
+        self._processors.apply()
+        self._accelerators.apply()

@@ -1,0 +1,113 @@
+"""A node's CPU sockets: joins their drivers to the physics."""
+
+from collections.abc import Iterator
+from typing import Self
+
+from joulie.api.units import Joules, Seconds, Watts
+from joulie.sim.simulator.emulator.counters import Counter
+from joulie.sim.simulator.emulator.cpufreq import Cpufreq
+from joulie.sim.simulator.emulator.hsmp import HsmpSocket
+from joulie.sim.simulator.emulator.layout import Layout
+from joulie.sim.simulator.emulator.ledger import NodeTotals
+from joulie.sim.simulator.emulator.powercap import Powercap
+from joulie.sim.simulator.emulator.snapshot import Limit, Meter, SocketSnapshot
+from joulie.sim.simulator.emulator.tree import Tree
+from joulie.sim.world.models import CPU_MODELS
+from joulie.sim.world.node import Meters, Node
+from joulie.sim.world.profiles.cluster import SpecNode
+from joulie.sim.world.sleep import PowerState
+
+
+class Processors:
+    def __init__(self, layout: Layout, spec: SpecNode, physics: Node) -> None:
+        hardware, self._physics = spec.hardware, physics
+        self._sockets = range(spec.machine.sockets)
+        self._core_fraction = hardware.physics.cpu.core_fraction
+        self._powercap = Powercap(layout, hardware, spec.name)
+        hsmp = hardware.hsmp
+        self._hsmp = [HsmpSocket(layout, hsmp, socket) for socket in self._sockets] if hsmp else []
+        sustained_khz = round(CPU_MODELS[spec.machine.cpu_model].sustained_ghz * 1e6)
+        self._cpufreq = Cpufreq(layout, hardware, sustained_khz) if hardware.cpufreq else None
+        self._requested: list[Watts | None] = [None for _ in self._sockets]
+        self._dram_j: Joules = 0.0  # of each socket
+        self.has_rapl = bool(self._powercap.zones)
+
+    def resume(self) -> None:
+        for zone in self._powercap.zones:
+            zone.counter.resume()
+
+    def follow_on(self, before: Self, energy: Meters) -> None:
+        """After a boot the files count from zero, and the ledger goes on."""
+        self._dram_j = before._dram_j
+        for counter, joules in self._counted(energy):
+            counter.restart(joules)
+
+    def apply(self) -> None:
+        """Hand the limits in force to the physics."""
+        for socket in self._sockets:
+            limits = [*self._powercap.limits(socket)]
+            if self._hsmp:
+                limits.append(self._hsmp[socket].limit)
+            self._requested[socket] = min(limits, default=None)
+            self._physics.cap_cpu(self._requested[socket], socket)
+        if cpufreq := self._cpufreq:
+            cpufreq.review()
+            self._physics.limit_cpu_clock(cpufreq.clock_limit)
+            self._physics.throttle_cpu(cpufreq.throttled)
+
+    def count_dram(self, elapsed_s: Seconds) -> None:
+        self._dram_j += self._dram_watts * elapsed_s
+
+    def publish(self, tree: Tree, energy: Meters) -> None:
+        physics = self._physics
+        for counter, joules in self._counted(energy):
+            counter.publish(tree, joules)
+        for socket, watts in zip(self._hsmp, physics.power.sockets, strict=False):
+            socket.publish(tree, watts)
+        if self._cpufreq:
+            slow, least = physics.cpu_throttled, physics.socket.least_clock
+            free = [(c - slow * least) / (1 - slow) if slow < 1 else c for c in self._clocks()]
+            self._cpufreq.publish(tree, physics.cpu_load, free)
+
+    def describe(self, energy: Meters, earlier: NodeTotals) -> Iterator[SocketSnapshot]:
+        physics, cpufreq, kinds = self._physics, self._cpufreq, self._powercap.kinds
+        temperatures, fraction = physics.socket_temperatures, self._core_fraction
+        for socket, clock in enumerate(self._clocks()):
+            watts = physics.power.sockets[socket]
+            joules = earlier.packages_j[socket] + energy.sockets[socket]
+            requested, cap = self._requested[socket], physics.cpu_caps[socket]
+            clock_hz = limit_hz = None
+            if cpufreq:
+                clock_hz = round(clock * cpufreq.sustained_khz) * 1000
+                ceiling_hz = round(cpufreq.ceilings_khz[socket]) * 1000
+                limit_hz = min(clock_hz, ceiling_hz) if watts >= cap - 1e-6 else ceiling_hz
+            dram = Meter(self._dram_watts, earlier.dram_j + self._dram_j)
+            yield SocketSnapshot(
+                package=Meter(watts, joules),
+                idle_w=physics.socket.watts_by_load[0],
+                core=Meter(watts * fraction, joules * fraction) if "core" in kinds else None,
+                dram=dram if "dram" in kinds else None,
+                limit=None if requested is None else Limit(requested, cap),
+                clock_hz=clock_hz,
+                clock_limit_hz=limit_hz,
+                max_clock_hz=cpufreq.max_khz * 1000 if cpufreq else None,
+                governor=cpufreq.governors[socket] if cpufreq else None,
+                temperature_c=temperatures[socket],
+            )
+
+    def _counted(self, energy: Meters) -> Iterator[tuple[Counter, Joules]]:
+        return self._powercap.counted(energy.sockets, self._dram_j, energy.wall - sum(energy.gpus))
+
+    @property
+    def _dram_watts(self) -> Watts:
+        if self._physics.power_state is PowerState.OFF:
+            return 0.0
+        return self._physics.host.memory_watts(self._physics.cpu_load) / len(self._sockets)
+
+    def _clocks(self) -> list[float]:
+        """Each socket's mean clock: the one at which it draws what it does."""
+        node = self._physics
+        return [
+            node.socket.operate(node.cpu_load, watts, node.cpu_clock_limit, node.cpu_throttled)[1]
+            for watts in node.power.sockets
+        ]

@@ -1,0 +1,80 @@
+"""Power, energy and temperature of the cards of a pool that opted in to the physics."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import NamedTuple, Self
+
+from joulie.api.units import Celsius, Joules, Seconds, Watts
+from joulie.sim.simulator.gpus.plan import Equipment
+from joulie.sim.world import node as physics
+from joulie.sim.world.fitted import fitted
+from joulie.sim.world.gpu import Gpu
+from joulie.sim.world.inputs.hardware import Hardware, identify
+from joulie.sim.world.inputs.notes import Tally
+from joulie.sim.world.thermal import Cooler
+
+
+class Limits(NamedTuple):
+    """All that decides a node's GPU power besides the load."""
+
+    gpu: Gpu
+    cooler: Cooler
+    caps: tuple[Watts, ...]
+    clocks: tuple[float, ...]
+
+    @classmethod
+    def of(cls, equipment: Equipment, modelled: physics.Node | None) -> Self:
+        """Joulie's caps land on the modelled node. Without one that has these cards, none apply."""
+        count = len(equipment.cards)
+        if modelled is None or modelled.machine.gpu_count != count:
+            gpu = _gpu_named(equipment.layout.model.product_name)
+            return cls(gpu, Cooler(gpu.max_cap_watts), (gpu.max_cap_watts,) * count, (1.0,) * count)
+        gpu, cooling = modelled.gpu, modelled.machine.overrides.gpu_cooling
+        cooler = Cooler(gpu.max_cap_watts, modelled.inlet_c, cooling)
+        return cls(gpu, cooler, tuple(modelled.gpu_caps), tuple(modelled.gpu_clock_limits))
+
+    def watts(self, loads: Sequence[float]) -> list[Watts]:
+        fit, coolable = fitted(), self.cooler.most_watts
+        curve = fit.gpu_workloads[0].curve  # decides only the speed, which no series reports
+        return [
+            self.gpu.operate(load * fit.gpu_busy_activity, curve, min(cap, coolable), clock)[0]
+            for load, cap, clock in zip(loads, self.caps, self.clocks, strict=True)
+        ]
+
+
+class Metered(NamedTuple):
+    watts: Watts
+    joules: Joules
+    celsius: Celsius
+
+
+class Meter:
+    """One node's cards. Power is constant between changes, so the energy is exact."""
+
+    def __init__(self, loads: Sequence[float], limits: Limits, now: Seconds) -> None:
+        self._loads, self._limits, self._since = loads, limits, now
+        self._watts = limits.watts(loads)
+        self._joules = [0.0] * len(loads)
+        self._celsius = [limits.cooler.settled_c(watts) for watts in self._watts]
+
+    def follow(self, loads: Sequence[float], limits: Limits, now: Seconds) -> None:
+        if (loads, limits) != (self._loads, self._limits):
+            cards = self.read(now)
+            self._joules = [card.joules for card in cards]
+            self._celsius = [card.celsius for card in cards]
+            self._loads, self._limits, self._since = loads, limits, now
+            self._watts = limits.watts(loads)
+
+    def read(self, now: Seconds) -> list[Metered]:
+        elapsed = now - self._since
+        temperatures = self._limits.cooler.after(elapsed, self._celsius, self._watts)
+        return [
+            Metered(watts, joules + watts * elapsed, celsius)
+            for watts, joules, celsius in zip(self._watts, self._joules, temperatures, strict=True)
+        ]
+
+
+@lru_cache(maxsize=256)
+def _gpu_named(product: str) -> Gpu:
+    hardware = Hardware(cores=1, memory_gib=1, gpu=product, gpu_vendor="nvidia", gpu_count=1)
+    return Gpu.of(identify(product, hardware, Tally("node")))

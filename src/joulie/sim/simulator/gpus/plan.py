@@ -1,0 +1,108 @@
+"""Decides which pool equips which fake node, and with what."""
+
+import hashlib
+import uuid
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from joulie.api.gpu_pools import Fault, GPUModel, GPUPool, Occupancy
+from joulie.api.selectors import is_label_value
+from joulie.api.text import quoted
+from joulie.sim.simulator.gpus.layout import Invalid, Layout, lay_out
+
+Entry = TypeVar("Entry", Fault, Occupancy)
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A Node that is fake, or that a pool has changed."""
+
+    fake: bool
+    own_labels: Mapping[str, str]  # as they are without any pool
+    pool: str = ""  # the one that last changed it
+
+
+@dataclass(frozen=True)
+class Equipment:
+    """One node's cards."""
+
+    node: str
+    pool: str
+    pool_uid: str
+    layout: Layout
+    occupancy: Occupancy
+    fault: Fault
+
+    @property
+    def cards(self) -> range:
+        return range(self.layout.spec.gpus_per_node)
+
+    @property
+    def unavailable(self) -> int:
+        """So many cards, from index 0, take no new pod."""
+        return max(self.occupancy.busy_per_node, self.fault.gpus)
+
+    def is_faulted(self, card: int) -> bool:
+        return card < self.fault.gpus
+
+    def is_occupied(self, card: int) -> bool:
+        return self.fault.gpus <= card < self.occupancy.busy_per_node
+
+    def uuid(self, card: int) -> str:
+        digest = hashlib.sha256(f"ghostgpu/{self.node}/{card}".encode()).digest()
+        return f"GPU-{uuid.UUID(bytes=digest[:16])}"
+
+
+@dataclass
+class Plan:
+    equipment: dict[str, Equipment] = field(default_factory=dict)  # by node
+    # By pool. What an invalid pool published earlier stays as it is.
+    invalid: dict[str, Invalid] = field(default_factory=dict)
+    # By pool, the matching nodes that another pool has.
+    yielded: dict[str, list[str]] = field(default_factory=dict)
+
+
+def make_plan(
+    pools: Iterable[GPUPool], models: Mapping[str, GPUModel], nodes: Mapping[str, Candidate]
+) -> Plan:
+    """A node has one pool: the oldest that matches it."""
+    plan = Plan()
+    valid: list[tuple[GPUPool, Layout]] = []
+    for pool in sorted(pools, key=lambda p: (p.metadata.creation_timestamp or "", p.metadata.name)):
+        try:
+            valid.append((pool, _layout_of(pool, models)))
+        except Invalid as problem:
+            plan.invalid[pool.metadata.name] = problem
+    for pool, layout in valid:
+        spec, meta = layout.spec, pool.metadata
+        for name, node in sorted(nodes.items()):
+            if not (node.fake and spec.node_selector.items() <= node.own_labels.items()):
+                continue
+            if name in plan.equipment or node.pool in plan.invalid:
+                plan.yielded.setdefault(meta.name, []).append(name)
+                continue
+            occupancy = _first_match(spec.occupancy, node) or Occupancy()
+            fault = _first_match(spec.faults, node) or Fault()
+            plan.equipment[name] = Equipment(name, meta.name, meta.uid, layout, occupancy, fault)
+    return plan
+
+
+def _layout_of(pool: GPUPool, models: Mapping[str, GPUModel]) -> Layout:
+    if pool.spec is None:
+        raise Invalid("SpecInvalid", "spec is missing or unreadable; give modelRef and gpusPerNode")
+    if not is_label_value(pool.metadata.name):
+        raise Invalid("SpecInvalid", "the name is not a label value; use 63 characters at most")
+    name = quoted(pool.spec.model_ref)
+    if (model := models.get(pool.spec.model_ref)) is None:
+        known = f" to one of {', '.join(map(quoted, sorted(models)))}" if models else ""
+        raise Invalid(
+            "ModelNotFound", f"there is no GPUModel {name}; create it, or correct modelRef{known}"
+        )
+    if model.spec is None:
+        raise Invalid("ModelInvalid", f"the GPUModel {name} has no spec; add one")
+    return lay_out(pool.spec, model.spec)
+
+
+def _first_match(entries: Iterable[Entry], node: Candidate) -> Entry | None:
+    return next((e for e in entries if e.node_selector.items() <= node.own_labels.items()), None)

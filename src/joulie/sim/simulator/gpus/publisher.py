@@ -1,0 +1,174 @@
+"""Brings Nodes, ResourceSlices and the pools' status in line with the plan."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+from prometheus_client import Counter
+
+from joulie.api.gpu_pools import GPUPool
+from joulie.kube.client import KubeClient
+from joulie.kube.errors import Conflict, KubeError, NotFound
+from joulie.kube.patches import merge_patch
+from joulie.kube.resources import NODES
+from joulie.sim.simulator.gpus.caches import Caches
+from joulie.sim.simulator.gpus.kinds import POOLS, SLICES
+from joulie.sim.simulator.gpus.nodes import node_patch, node_state
+from joulie.sim.simulator.gpus.plan import Equipment, Plan
+from joulie.sim.simulator.gpus.probe import probe_features
+from joulie.sim.simulator.gpus.slices import (
+    Features,
+    Fingerprint,
+    fingerprint,
+    metadata_of,
+    name_prefix,
+    slice_specs,
+)
+from joulie.sim.simulator.gpus.status import pool_status
+
+log = logging.getLogger(__name__)
+
+_WRITES_AT_ONCE = 8
+
+
+class _Write(NamedTuple):
+    pool: str
+    kind: str
+    send: Callable[[], Awaitable[object]]
+
+
+@dataclass(frozen=True)
+class _Wanted:
+    """A node's slices by name. Only their fingerprints are kept: a fleet's devices are large."""
+
+    source: tuple[Equipment, str, Features]
+    slices: dict[str, Fingerprint]
+
+
+class Publisher:
+    def __init__(self, client: KubeClient, caches: Caches, writes: Counter) -> None:
+        self._client = client
+        self._caches = caches
+        self._writes = writes
+        self._features: Features | None = None
+        self._wanted: dict[str, _Wanted] = {}
+        self._failures: dict[str, str] = {}  # of this pass, by pool
+        self._raced = False
+
+    async def publish(self, pools: list[GPUPool], plan: Plan) -> bool:
+        """One pass. Says whether it all went through."""
+        earlier, self._failures, self._raced = self._failures, {}, False
+        await self._send(self._node_writes(plan))
+        if await self._choose_slices(plan):
+            # Deletions first, so that no device is ever offered twice.
+            await self._send(self._slice_deletions(plan))
+            await self._send(self._slice_writes())
+        if not self._raced:
+            await self._send(self._status_writes(pools, plan))
+        for pool, failure in self._failures.items():
+            if pool not in earlier:
+                log.warning("cannot publish a GPUPool, retrying: %s", failure, extra={"pool": pool})
+        if self._failures:
+            self._features = None  # the server may have been upgraded
+        return not (self._failures or self._raced)
+
+    async def _send(self, writes: Iterator[_Write]) -> None:
+        async def work() -> None:
+            for pool, kind, send in writes:
+                try:
+                    await send()
+                except (Conflict, NotFound):
+                    self._raced = True  # the caches are behind
+                except KubeError as exc:
+                    self._failures.setdefault(pool, str(exc))
+                    self._writes.labels(kind, "failed").inc()
+                else:
+                    self._writes.labels(kind, "written").inc()
+
+        await asyncio.gather(*(work() for _ in range(_WRITES_AT_ONCE)))
+
+    def _node_writes(self, plan: Plan) -> Iterator[_Write]:
+        for name, state in list(self._caches.nodes.items.items()):
+            equipment = plan.equipment.get(name)
+            if state.candidate.pool not in plan.invalid and node_patch(state, equipment):
+                pool = equipment.pool if equipment else state.candidate.pool
+                yield _Write(pool, NODES.kind, partial(self._fit_node, name, equipment))
+
+    async def _fit_node(self, name: str, equipment: Equipment | None) -> None:
+        """Read afresh: what is recorded as the Node's own must not come from a stale cache."""
+        node = await self._client.get(NODES, name)
+        if (state := node_state(node)) and (patch := node_patch(state, equipment)):
+            patch["metadata"]["resourceVersion"] = node.metadata.resource_version
+            await self._client.patch(NODES, name, patch, subresource="status")
+
+    async def _choose_slices(self, plan: Plan) -> bool:
+        with_dra = [each for each in plan.equipment.values() if each.layout.spec.advertise.dra]
+        try:
+            if with_dra and self._features is None:
+                self._features = await probe_features(self._client)
+            if with_dra and not self._caches.slices.synced.is_set():
+                raise KubeError(f"ResourceSlices are not listed: {self._caches.slices.failure}")
+        except KubeError as exc:
+            remedy = "; use Kubernetes 1.34 or later, or set advertise.dra to false"
+            failure = str(exc) + remedy * isinstance(exc, NotFound)
+            self._failures |= {each.pool: failure for each in with_dra}
+            return False
+        earlier, self._wanted = self._wanted, {}
+        taken: set[str] = set()
+        for equipment in with_dra:
+            assert self._features is not None
+            usual = name_prefix(equipment, usual_is_taken=False)
+            source = (
+                equipment,
+                name_prefix(equipment, usual_is_taken=usual in taken),
+                self._features,
+            )
+            taken.add(usual)
+            wanted = earlier.get(equipment.node)
+            if wanted is None or wanted.source != source:
+                specs = slice_specs(*source).items()
+                wanted = _Wanted(
+                    source, {n: fingerprint(equipment.pool, spec) for n, spec in specs}
+                )
+                await asyncio.sleep(0)
+            self._wanted[equipment.node] = wanted
+        return True
+
+    def _slice_deletions(self, plan: Plan) -> Iterator[_Write]:
+        for name, stored in list(self._caches.slices.items.items()):
+            wanted = self._wanted.get(stored.node)
+            if stored.pool not in plan.invalid and not (wanted and name in wanted.slices):
+                yield _Write(stored.pool, SLICES.kind, partial(self._client.delete, SLICES, name))
+
+    def _slice_writes(self) -> Iterator[_Write]:
+        stored = self._caches.slices.items
+        for wanted in self._wanted.values():
+            if all(stored.get(name) == each for name, each in wanted.slices.items()):
+                continue
+            equipment = wanted.source[0]
+            for name, spec in slice_specs(*wanted.source).items():
+                metadata = metadata_of(equipment, name)
+                if name not in stored:
+                    send = partial(
+                        self._client.create, SLICES, {"metadata": metadata, "spec": spec}
+                    )
+                    yield _Write(equipment.pool, SLICES.kind, send)
+                elif stored[name] != wanted.slices[name]:
+                    lists = {"devices": spec.devices, "sharedCounters": spec.shared_counters}
+                    patch = {"metadata": metadata, "spec": lists | {"pool": spec.pool}}
+                    send = partial(self._client.patch, SLICES, name, patch)
+                    yield _Write(equipment.pool, SLICES.kind, send)
+
+    def _status_writes(self, pools: list[GPUPool], plan: Plan) -> Iterator[_Write]:
+        for pool in pools:
+            name = pool.metadata.name
+            failure = self._failures.get(name, "")
+            status = pool_status(pool, plan, self._features, failure, time.time())
+            if changed := merge_patch(pool.status, status):
+                patch = {"metadata": {"uid": pool.metadata.uid}, "status": changed}
+                send = partial(self._client.patch, POOLS, name, patch, subresource="status")
+                yield _Write(name, POOLS.kind, send)

@@ -1,0 +1,136 @@
+"""What each card and MIG instance reports, from the pool's declared utilization."""
+
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from joulie.api.gpu_pools import GPUPool, LabelSelector, Sample, Utilization
+from joulie.sim.simulator.gpus.holders import Holder, Holders
+from joulie.sim.simulator.gpus.layout import Layout, Part
+from joulie.sim.simulator.gpus.plan import Equipment
+
+_TAKES_VALUES = {"In": True, "NotIn": True, "Exists": False, "DoesNotExist": False}
+
+
+class Reading(NamedTuple):
+    """The fields of a `Sample`, with the defaults of an idle device."""
+
+    gpu_util: int = 0
+    mem_copy_util: int = 0
+    fb_used_percent: int = 0
+    gr_engine_active_percent: int = 0
+    tensor_active_percent: int = 0
+    power_watts: int | None = None
+    temperature_c: int | None = None
+
+
+_IDLE = Reading()
+_BUSY = Reading(gpu_util=100, fb_used_percent=100, gr_engine_active_percent=100)
+
+
+class Use(NamedTuple):
+    part: Part
+    reading: Reading
+    holder: Holder | None
+    busy: bool
+
+
+class Card(NamedTuple):
+    number: int
+    reading: Reading
+    holder: Holder | None
+    instances: list[Use]  # none without MIG
+    load: float  # of the whole silicon, from 0 to 1
+    xid: int
+
+
+def read_cards(equipment: Equipment, holders: Holders) -> list[Card]:
+    layout = equipment.layout
+    declared = layout.spec.utilization
+    idle, allocated = _layered(_IDLE, declared.when_idle), _layered(_BUSY, declared.when_allocated)
+
+    def use(card: int, part: Part) -> Use:
+        holder = holders.get(part.device_name(card))
+        if equipment.is_faulted(card) or not (holder or equipment.is_occupied(card)):
+            return Use(part, idle, holder, busy=False)
+        reading = _of_workload(allocated, declared, holder.labels) if holder else allocated
+        return Use(part, reading, holder, busy=True)
+
+    cards = []
+    for number in equipment.cards:
+        uses = [use(number, part) for part in layout.parts]
+        load = _load(layout, uses, idle)
+        xid = equipment.fault.xid if equipment.is_faulted(number) else 0
+        if layout.mig:
+            cards.append(Card(number, _combined(layout, uses), None, uses, load, xid))
+        else:
+            cards.append(Card(number, uses[0].reading, uses[0].holder, [], load, xid))
+    return cards
+
+
+def skipped_workloads(pool: GPUPool) -> list[str]:
+    remedy = "use In or NotIn with values, or Exists or DoesNotExist without"
+    return [
+        f"workloads[{index}] is skipped: {remedy}"
+        for index, workload in enumerate(pool.spec.utilization.workloads if pool.spec else ())
+        if not _is_valid(workload.pod_selector)
+    ]
+
+
+def _is_valid(selector: LabelSelector) -> bool:
+    return all(
+        _TAKES_VALUES.get(rule.operator) == bool(rule.values) for rule in selector.match_expressions
+    )
+
+
+def _of_workload(allocated: Reading, declared: Utilization, labels: Mapping[str, str]) -> Reading:
+    for workload in declared.workloads:
+        selector = workload.pod_selector
+        rules = (r.requirement for r in selector.match_expressions)
+        if (
+            selector.match_labels.items() <= labels.items()
+            and _is_valid(selector)
+            and all(rule.matches(labels) for rule in rules)
+        ):
+            return _layered(allocated, workload)
+    return allocated
+
+
+def _layered(below: Reading, sample: Sample) -> Reading:
+    stated = {name: getattr(sample, name) for name in Reading._fields}
+    return below._replace(**{name: value for name, value in stated.items() if value is not None})
+
+
+def _load(layout: Layout, uses: list[Use], idle: Reading) -> float:
+    """Each busy instance counts by its slices. Overlapping ones share the card between them."""
+    busy = [(use.part.size.slices, use.reading.gpu_util) for use in uses if use.busy]
+    taken = sum(slices for slices, _ in busy)
+    whole = max(taken, layout.budget.slices)
+    return (
+        (sum(slices * util for slices, util in busy) + (whole - taken) * idle.gpu_util)
+        / whole
+        / 100
+    )
+
+
+def _combined(layout: Layout, uses: list[Use]) -> Reading:
+    """The card under its instances."""
+    readings = {use.reading for use in uses}
+    used_mib = sum(use.part.size.mib * use.reading.fb_used_percent // 100 for use in uses)
+
+    def of_silicon(name: str) -> int | None:
+        busy = _highest(getattr(use.reading, name) for use in uses if use.busy)
+        return _highest(getattr(each, name) for each in readings) if busy is None else busy
+
+    return Reading(
+        gpu_util=max(each.gpu_util for each in readings),
+        mem_copy_util=max(each.mem_copy_util for each in readings),
+        fb_used_percent=min(100, 100 * used_mib // layout.card_mib),
+        gr_engine_active_percent=max(each.gr_engine_active_percent for each in readings),
+        tensor_active_percent=max(each.tensor_active_percent for each in readings),
+        power_watts=of_silicon("power_watts"),
+        temperature_c=of_silicon("temperature_c"),
+    )
+
+
+def _highest(values: Iterable[int | None]) -> int | None:
+    return max((value for value in values if value is not None), default=None)

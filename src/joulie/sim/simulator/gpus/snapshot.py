@@ -1,0 +1,95 @@
+"""A fleet at one moment, read from manifests or from a cluster."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, TypeVar
+
+from joulie.api.core import Node, Object
+from joulie.api.errors import InputError
+from joulie.api.gpu_pools import GPUModel, GPUPool
+from joulie.api.labels import FAKE_NODE
+from joulie.api.text import quoted
+from joulie.kube.client import KubeClient
+from joulie.kube.credentials import find_credentials
+from joulie.kube.errors import NotFound
+from joulie.kube.informer import key_of, whole
+from joulie.kube.resources import NODES, Resource
+from joulie.sim.simulator.gpus.census import Census
+from joulie.sim.simulator.gpus.kinds import CLAIMS, GPU_PODS, MODELS, POOLS
+from joulie.sim.simulator.gpus.nodes import node_state
+from joulie.sim.simulator.gpus.plan import make_plan
+from joulie.sim.simulator.gpus.readings import skipped_workloads
+from joulie.sim.simulator.gpus.users import GpuPod, ResourceClaim, grant_of, user_of
+from joulie.sim.world.inputs.documents import convert
+from joulie.sim.world.inputs.objects import manifests_in
+
+T = TypeVar("T", bound=Object)
+Kept = TypeVar("Kept")
+
+_KINDS: tuple[Resource[Any], ...] = (MODELS, POOLS, NODES, GPU_PODS, CLAIMS)
+_MODELS = {each.kind.lower(): each.model for each in _KINDS}
+
+
+async def read_cluster(environ: Mapping[str, str]) -> list[Object]:
+    objects: list[Object] = []
+    async with KubeClient(await find_credentials(environ), "joulie-backfill") as client:
+        for resource in _KINDS:
+            with suppress(NotFound):
+                objects += await client.list_all(resource)
+    return objects
+
+
+def read_manifests(paths: Sequence[Path]) -> list[Object]:
+    """Other kinds are passed over."""
+    objects: dict[tuple[type, str], Object] = {}
+    for path in paths:
+        for where, kind, body in manifests_in(path):
+            if model := _MODELS.get(kind):
+                found = convert(body, model, where)
+                if not found.metadata.name:
+                    raise InputError(f"{where}: metadata.name is missing; add it")
+                if objects.setdefault((model, key_of(found.metadata)), found) != found:
+                    name = quoted(key_of(found.metadata))
+                    raise InputError(f"{where}: {name} was given before, differently; keep one")
+    return list(objects.values())
+
+
+def take_census(objects: Sequence[Object]) -> tuple[Census, list[str]]:
+    """No cap applies. The notes say what was left out."""
+
+    def kept(model: type[T], keep: Callable[[T], Kept | None]) -> dict[str, Kept]:
+        found = {}
+        for each in objects:
+            try:
+                if isinstance(each, model) and (summary := keep(each)):
+                    found[key_of(each.metadata)] = summary
+            except ValueError as exc:
+                raise InputError(f"{quoted(key_of(each.metadata))}: {exc}") from exc
+        return found
+
+    pools = kept(GPUPool, whole)
+    nodes = {name: state.candidate for name, state in kept(Node, node_state).items()}
+    plan = make_plan(pools.values(), kept(GPUModel, whole), nodes)
+    if plan.invalid:
+        raise InputError("\n".join(f"GPUPool {quoted(n)}: {p}" for n, p in plan.invalid.items()))
+    if not pools:
+        raise InputError("there is no GPUPool; give one, with its GPUModel and its Nodes")
+    if not plan.equipment:
+        raise InputError(
+            "no Node matches a GPUPool; give Nodes that have the pool's nodeSelector labels "
+            f"and the annotation {FAKE_NODE}"
+        )
+    users = kept(GpuPod, user_of)
+    census = Census()
+    census.follow(plan.equipment, users.values(), kept(ResourceClaim, grant_of).values())
+    census.meter(0)
+    holding = census.pods()
+    notes = [
+        f"the pod {quoted(key)} holds no GPU; check its spec.nodeName, or its claim's status"
+        for key, user in users.items()
+        if (user.namespace, user.name) not in holding
+    ]
+    for name, pool in pools.items():
+        notes += (f"GPUPool {quoted(name)}: {note}" for note in skipped_workloads(pool))
+    return census, notes

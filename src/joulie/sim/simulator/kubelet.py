@@ -1,0 +1,217 @@
+"""Runs the pods that are bound to modelled nodes, and acts as the kubelet of the fake ones."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from msgspec import field
+
+from joulie.api.core import Model, Pod, PodStatus
+from joulie.api.pods import ENDED_PHASES
+from joulie.api.times import format_time
+from joulie.api.units import Seconds
+from joulie.kube.client import KubeClient
+from joulie.kube.errors import KubeError, NotFound
+from joulie.kube.resources import PODS, Resource
+from joulie.sim.simulator.metrics import Metrics
+from joulie.sim.simulator.pod_jobs import COMPLETE, GROUP, RUN_TAG, job_of
+from joulie.sim.simulator.site import Site
+from joulie.sim.world.jobs import Job
+from joulie.sim.world.node import Node
+from joulie.sim.world.tasks import Task, Work
+
+log = logging.getLogger(__name__)
+
+_INDEX = "batch.kubernetes.io/job-completion-index"
+
+
+class _Condition(Model, frozen=True):
+    reason: str = ""
+
+
+class _Status(PodStatus, frozen=True):
+    conditions: tuple[_Condition, ...] = ()
+
+
+class KubeletPod(Pod, frozen=True):
+    status: _Status = field(default_factory=_Status)
+
+
+KUBELET_PODS = Resource("v1", "Pod", "pods", KubeletPod)
+
+
+@dataclass(frozen=True)
+class SeenPod:
+    uid: str
+    namespace: str
+    name: str
+    node: str
+    phase: str
+    deleting: bool
+    complete: bool  # annotated so
+    unschedulable: bool
+    job: Job | str  # or why it cannot be run
+    # Its place in a run, if it has one.
+    run_tag: str
+    group: str
+    index: int
+
+
+def seen_pod(pod: KubeletPod) -> SeenPod | None:
+    """`None` for a pod that needs nothing of a kubelet or of a run."""
+    meta, phase = pod.metadata, pod.status.phase
+    deleting, run_tag = meta.deletion_timestamp is not None, meta.labels.get(RUN_TAG, "")
+    if not run_tag and (not pod.spec.node_name or (phase in ENDED_PHASES and not deleting)):
+        return None
+    job: Job | str
+    try:
+        job = job_of(pod)
+    except ValueError as exc:
+        job = str(exc)
+    return SeenPod(
+        uid=meta.uid,
+        namespace=meta.namespace,
+        name=meta.name,
+        node=pod.spec.node_name,
+        phase=phase,
+        deleting=deleting,
+        complete=meta.annotations.get(COMPLETE) == "true",
+        unschedulable=any(each.reason == "Unschedulable" for each in pod.status.conditions),
+        job=job,
+        run_tag=run_tag,
+        group=meta.annotations.get(GROUP, ""),
+        index=abs(int(meta.annotations.get(_INDEX, 0))) if run_tag else 0,
+    )
+
+
+class Placed:
+    """A pod's work on its node. If a run `ordered` that work, the run also ends the pod."""
+
+    def __init__(self, pod: SeenPod, hardware: Node, job: Job, *, ordered: bool) -> None:
+        self.pod, self.hardware, self.ordered = pod, hardware, ordered
+        self.started_s = hardware.now
+        self.counted = False
+        self.task = _start(hardware, job)
+        self._whole_s = self.task.cpu.left_s, self.task.gpu.left_s
+
+    @property
+    def done(self) -> bool:
+        return self.task.end_s <= self.hardware.now
+
+    def work_left(self) -> tuple[Seconds, Seconds]:
+        """Of the CPUs and of the GPUs, in the job's own seconds."""
+
+        def share(work: Work, whole_s: Seconds) -> float:
+            left_s = work.left_s - work.speed * (self.hardware.now - work.since_s)
+            return max(0.0, left_s) / whole_s if whole_s else 0.0
+
+        task, (cpu_s, gpu_s) = self.task, self._whole_s
+        return (
+            task.job.cpu_work_s * share(task.cpu, cpu_s),
+            task.job.gpu_work_s * share(task.gpu, gpu_s),
+        )
+
+
+class Kubelet:
+    def __init__(self, site: Site, metrics: Metrics) -> None:
+        self._site = site
+        self._metrics = metrics
+        self.placed: dict[str, Placed] = {}  # by the pod's uid
+        self._reported: dict[str, str] = {}  # phases written, which the watch may not show yet
+
+    @property
+    def running(self) -> int:
+        return sum(not placed.done for placed in self.placed.values())
+
+    def jobs(self) -> list[dict[str, Any]]:
+        return [
+            {
+                "jobId": placed.task.job.name,
+                "namespace": placed.pod.namespace,
+                "pod": placed.pod.name,
+                "node": placed.pod.node,
+                "class": placed.task.job.workload_class,
+                "startedAt": format_time(placed.started_s),
+                "speed": placed.task.speed,
+                "completed": placed.done,
+            }
+            for placed in self.placed.values()
+        ]
+
+    def follow(self, pods: Mapping[str, SeenPod], orders: Mapping[str, Job | None]) -> None:
+        """Give each node's hardware the work of its pods. On a real node, only once they run.
+
+        `orders` replace what a pod says of its work, by its uid; `None` is no work.
+        """
+        wanted = {
+            pod.uid: (place.hardware, pod, job)
+            for pod in pods.values()
+            if (place := self._site.workplace(pod.node))
+            and isinstance(job := orders.get(pod.uid, pod.job), Job)
+            and not (pod.deleting or pod.complete or pod.phase in ENDED_PHASES)
+            and (place.fake or pod.phase == "Running")
+        }
+        for uid, placed in list(self.placed.items()):
+            if placed.done and not placed.counted:
+                self._count(placed)
+            stays = uid in wanted and wanted[uid][0] is placed.hardware
+            if not stays or placed.ordered != (uid in orders):
+                del self.placed[uid]
+                if placed.task in placed.hardware.tasks:
+                    placed.hardware.remove(placed.task)
+        for uid, (hardware, pod, job) in wanted.items():
+            if uid not in self.placed:
+                self.placed[uid] = Placed(pod, hardware, job, ordered=uid in orders)
+
+    async def report(self, client: KubeClient, pods: Mapping[str, SeenPod]) -> None:
+        """Write the phases of the pods on fake nodes. A failed write waits for the next call."""
+        on_fake_nodes = [
+            pod for pod in pods.values() if (at := self._site.workplace(pod.node)) and at.fake
+        ]
+        self._reported = {pod.uid: self._reported.get(pod.uid, "") for pod in on_fake_nodes}
+        for pod in on_fake_nodes:
+            try:
+                await self._report(client, pod)
+            except NotFound:
+                continue
+            except KubeError as exc:
+                log.warning("cannot update pod %s/%s: %s", pod.namespace, pod.name, exc)
+
+    async def _report(self, client: KubeClient, pod: SeenPod) -> None:
+        placed = self.placed.get(pod.uid)
+        if pod.deleting:
+            options = {"gracePeriodSeconds": 0, "preconditions": {"uid": pod.uid}}
+            await client.delete(PODS, pod.name, pod.namespace, options)
+        elif pod.phase in ENDED_PHASES:
+            return
+        elif pod.complete or (placed and placed.done and not placed.ordered):
+            await self._set_phase(client, pod, "Succeeded")
+        elif placed:
+            await self._set_phase(client, pod, "Running")
+        elif isinstance(pod.job, str):
+            await self._set_phase(client, pod, "Failed", reason="BadAnnotation", message=pod.job)
+
+    async def _set_phase(self, client: KubeClient, pod: SeenPod, phase: str, **status: str) -> None:
+        if phase in (pod.phase, self._reported[pod.uid]):
+            return
+        if pod.phase == "Pending":
+            status["startTime"] = format_time(self._site.fleet.now)
+        # The uid keeps the write off a newer pod of the same name.
+        patch = {"metadata": {"uid": pod.uid}, "status": {"phase": phase, **status}}
+        await client.patch(PODS, pod.name, patch, namespace=pod.namespace, subresource="status")
+        self._reported[pod.uid] = phase
+
+    def _count(self, placed: Placed) -> None:
+        placed.counted, job, node = True, placed.task.job, placed.pod.node
+        self._metrics.jobs_completed.labels(job.workload_class, node).inc()
+        self._metrics.job_time.observe(seconds := placed.task.end_s - placed.started_s)
+        self._site.journal.note("job_completed", node, {"job": job.name, "seconds": seconds})
+
+
+def _start(hardware: Node, job: Job) -> Task:
+    """Shared GPUs can outnumber the physical ones; a pod that finds none free only takes time."""
+    free = hardware.machine.gpu_count - sum(len(task.gpus) for task in hardware.tasks)
+    if job.gpus > free:
+        job = replace(job, gpus=free, cpu_work_s=job.cpu_work_s if free else job.duration_s)
+    return hardware.add(job, paused=bool(job.gang))

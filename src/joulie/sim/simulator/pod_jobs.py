@@ -1,0 +1,73 @@
+"""How a job is written on a pod, and read back from one."""
+
+import math
+
+from joulie.api.core import Pod
+from joulie.api.pods import demand_of
+from joulie.api.settings import interval, number
+from joulie.api.units import DAY
+from joulie.sim.world.jobs import Job, WorkProfile
+
+DURATION = "sim.joulie.io/duration"
+CPU_DURATION = "sim.joulie.io/cpu-duration"
+JOB_ID = "sim.joulie.io/jobId"
+GROUP = "sim.joulie.io/group"
+COMPLETE = "sim.joulie.io/complete"
+COMPLETED_AT = "sim.joulie.io/completed-at"
+RUN_TAG = "sim.joulie.io/run-id"  # a label
+
+_SHORTEST_S = 0.001
+_UNTIL_DELETED = 36500 * DAY
+# Each field of a work profile: its annotation, and the annotation's value for a share of 1.
+_PROFILE_ANNOTATIONS = {
+    "cpu_utilization": ("sim.joulie.io/cpu-util-pct", 100),
+    "gpu_utilization": ("sim.joulie.io/gpu-util-pct", 100),
+    "memory_intensity": ("sim.joulie.io/memory-pressure-pct", 100),
+    "io_intensity": ("sim.joulie.io/io-intensity", 1),
+    "cpu_feed_intensity": ("sim.joulie.io/cpu-feed-intensity", 1),
+    "cpu_sensitivity": ("sim.joulie.io/cpu-sensitivity", 1),
+    "gpu_sensitivity": ("sim.joulie.io/gpu-sensitivity", 1),
+}
+
+
+def job_of(pod: Pod) -> Job:
+    """Raises `ValueError`, naming the annotation, where one cannot be read."""
+    stated, demand = pod.metadata.annotations, demand_of(pod)
+    key = DURATION
+    try:
+        work_s = interval(stated[key]) if key in stated else _UNTIL_DELETED
+        key = CPU_DURATION
+        beside_gpus_s = interval(stated[key]) if key in stated else 0.0
+        profile = {}
+        for field, (key, whole) in _PROFILE_ANNOTATIONS.items():
+            if key in stated:
+                profile[field] = number(0, whole)(stated[key]) / whole
+    except ValueError as exc:
+        raise ValueError(f"annotation {key}: {exc}") from exc
+    gpus = math.ceil(demand.gpus)
+    return Job(
+        name=stated.get(JOB_ID, pod.metadata.name),
+        submit_s=0.0,
+        cpu_work_s=beside_gpus_s if gpus else work_s,
+        gpu_work_s=work_s if gpus else 0.0,
+        cores=demand.cores,
+        memory_gib=demand.memory_gib,
+        gpus=gpus,
+        performance=demand.performance,
+        profile=WorkProfile(**profile),
+    )
+
+
+def work_annotations(job: Job) -> dict[str, str]:
+    """What `job_of` reads back."""
+
+    def duration(seconds: float) -> str:
+        return f"{max(_SHORTEST_S, seconds):.3f}s"
+
+    annotations = {DURATION: duration(job.gpu_work_s if job.gpus else job.cpu_work_s)}
+    if job.gpus and job.cpu_work_s >= _SHORTEST_S:
+        annotations[CPU_DURATION] = duration(job.cpu_work_s)
+    for field, (key, whole) in _PROFILE_ANNOTATIONS.items():
+        if (share := getattr(job.profile, field)) != getattr(WorkProfile(), field):
+            annotations[key] = f"{share * whole:g}"
+    return annotations

@@ -1,0 +1,220 @@
+"""Starts, resumes and finishes runs, one at a time."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from joulie.api.errors import InputError, JoulieError
+from joulie.api.text import quoted
+from joulie.api.times import format_time
+from joulie.kube.client import KubeClient
+from joulie.sim.simulator.kubelet import Kubelet, SeenPod
+from joulie.sim.simulator.metrics import Metrics
+from joulie.sim.simulator.runs.feeder import Feeder
+from joulie.sim.simulator.runs.files import RunFiles
+from joulie.sim.simulator.runs.groups import groups_of, run_tag
+from joulie.sim.simulator.runs.options import Options
+from joulie.sim.simulator.runs.records import JobRecord, RunRecord, job_records
+from joulie.sim.simulator.runs.run import Run
+from joulie.sim.simulator.runs.store import Store, Taken, read_jobs
+from joulie.sim.simulator.settings import Settings
+from joulie.sim.simulator.site import Site
+from joulie.sim.world.jobs import Job
+
+log = logging.getLogger(__name__)
+
+# It may have no files, and then the id is all that lets a restarted simulator know its pods.
+_LEGACY_ID = "legacy"
+
+
+class Engine:
+    def __init__(self, settings: Settings, site: Site, kubelet: Kubelet, metrics: Metrics) -> None:
+        self._settings = workload = settings.workload
+        self._site, self._kubelet, self._metrics = site, kubelet, metrics
+        self._tick = workload.tick or settings.tick
+        self.v1 = workload.is_v1(emulating=settings.emulate.enabled)
+        directory = _runs_directory(settings, v1=self.v1)
+        self.store = Store(directory) if directory else None
+        self.run: Run | None = None
+        self.ready = False
+        self._files: RunFiles | None = None
+        self._to_clean: asyncio.Queue[Run] = asyncio.Queue()
+        self._busy = asyncio.Lock()  # a start, a finish and a round of writes exclude each other
+
+    @property
+    def cluster(self) -> str:
+        """The name of the emulated one, if there is one."""
+        return self._site.snapshot.cluster if self._site.snapshot else ""
+
+    @property
+    def options(self) -> Options:
+        return self._settings.options(v1=self.v1, cluster=self.cluster)
+
+    def step(self, pods: Mapping[str, SeenPod], node_classes: Mapping[str, str]) -> None:
+        if self.run:
+            self.run.step(pods, node_classes)
+        else:
+            self._kubelet.follow(pods, {})
+
+    async def open(self, client: KubeClient) -> None:
+        """Resume the run that was cut short, or else start that of the configured trace."""
+        settings = self._settings
+        self._feeder = Feeder(client, settings.rate_limit(v1=self.v1))
+        try:
+            await self._resume()
+        except (JoulieError, OSError) as exc:
+            log.error("the last run cannot be resumed: %s", exc)
+        if settings.trace and not settings.trace.exists():
+            # The chart always names one, whether or not its ConfigMap is there.
+            log.warning("SIM_WORKLOAD_TRACE_PATH: %s is absent, so it is not run", settings.trace)
+        elif settings.trace and not self._running():
+            run_id = settings.run_id or (new_run_id() if self.v1 else _LEGACY_ID)
+            try:
+                await self.start(run_id, settings.trace, self.options)
+            except JoulieError as exc:
+                if not (self.v1 or isinstance(exc, Taken)):
+                    raise
+                log.error("SIM_WORKLOAD_TRACE_PATH is not run: %s", exc)
+        self.ready = True
+
+    def check_free(self, run_id: str) -> None:
+        if active := self._running():
+            raise Taken(f"run {quoted(active.record.run_id)} is active; finish it first")
+        if self.store:
+            self.store.check_unused(run_id)
+
+    async def start(self, run_id: str, trace: Path, options: Options) -> Run:
+        """Raises `InputError` for a bad trace, and `Taken` if the run may not start."""
+        async with self._busy:
+            self.check_free(run_id)
+            jobs = await self._read(trace, options)
+            records = job_records([_hastened(job, options.speedup) for job in jobs])
+            record = RunRecord(1, run_id, format_time(time.time()), self.cluster, options, records)
+            if self.store:
+                try:
+                    record.trace_sha256 = await asyncio.to_thread(
+                        self.store.keep_trace, run_id, trace, jobs, options
+                    )
+                    self.store.make_current(record)
+                except OSError as exc:
+                    raise JoulieError(f"cannot keep the run: {exc}; check SIM_RUNS_DIR") from exc
+            run = await self._take_up(record, jobs)
+            self._announce("run.started", None)
+            return run
+
+    async def finish(self, run: Run, *, clean_up: bool) -> None:
+        async with self._busy:
+            if run is self._running():
+                run.stop()
+                await self._release(run)
+                await self._close(run)
+        if clean_up:
+            self._to_clean.put_nowait(run)
+
+    async def keep_writing(self) -> None:
+        snapshot_due = 0.0
+        try:
+            while True:
+                async with self._busy:
+                    if run := self._running():
+                        await self._feeder.submit_due(run)
+                        await self._release(run)
+                        if run.over and not run.ending:
+                            await self._close(run)
+                        elif time.monotonic() >= snapshot_due:
+                            snapshot_due = time.monotonic() + self._settings.file_interval
+                            await self._save(with_metrics=True)
+                await asyncio.sleep(self._tick)
+        finally:
+            if self._running():
+                await self._save(with_metrics=False)
+
+    async def keep_cleaning(self) -> None:
+        while True:
+            await self._feeder.clean_up(await self._to_clean.get())
+
+    def _running(self) -> Run | None:
+        return self.run if self.run and self.run.record.phase == "running" else None
+
+    async def _resume(self) -> None:
+        if not (self.store and (current := self.store.current())):
+            return
+        record, trace = current
+        await self._take_up(record, await self._read(trace, record.options))
+        if self._running():
+            self._announce("run.resumed", None)
+            for job in record.jobs:
+                if job.state == "running":
+                    self._announce("job.resumed", job)
+
+    async def _read(self, path: Path, options: Options) -> Sequence[Job]:
+        machines = [place.hardware.machine for place in self._site.workplaces()]
+        trace = await asyncio.to_thread(read_jobs, path, options, machines, v1=self.v1)
+        for note in trace.notes:
+            log.warning("trace: %s", note)
+        return trace.jobs
+
+    async def _take_up(self, record: RunRecord, jobs: Sequence[Job]) -> Run:
+        options = record.options
+        plain = options.owner == "pod" and not self.v1
+        prefix = "sim" if plain else f"sim-{run_tag(record.run_id)[:6]}"
+        hastened = {job.name: _hastened(job, options.speedup) for job in jobs}
+        groups = await asyncio.to_thread(groups_of, list(hastened.values()), options, prefix)
+        if self.store:
+            self._files = RunFiles(self.store.directory(record.run_id), record, hastened)
+        self.run = Run(record, groups, self._site, self._kubelet, self._announce)
+        return self.run
+
+    async def _release(self, run: Run) -> None:
+        if ended := run.releasable():
+            # Saved first: after a crash, a pod that is gone would pass for a failure.
+            await self._save(with_metrics=False)
+            await self._feeder.release(run, ended)
+
+    async def _close(self, run: Run) -> None:
+        cut_short = any(job.state == "incomplete" for job in run.record.jobs)
+        run.record.phase = "aborted" if cut_short else "finished"
+        self._announce("run.finished", None)
+        await self._save(with_metrics=True)
+
+    async def _save(self, *, with_metrics: bool) -> None:
+        if self._files:
+            await self._files.save(with_metrics=with_metrics)
+
+    def _announce(self, name: str, job: JobRecord | None) -> None:
+        assert self.run
+        if self._files:
+            self._files.note(name, job)
+        if job is None:
+            level = logging.WARNING if name == "run.stalled" else logging.INFO
+            log.log(level, name.replace(".", " "), extra={"run": self.run.record.run_id})
+        elif name == "job.failed":
+            log.warning("a job failed: %s", job.reason, extra={"job": job.id})
+        elif name == "job.submitted":
+            self._metrics.jobs_submitted.labels(job.workload_class).inc()
+            payload = {"job": job.id, "class": job.workload_class}
+            self._site.journal.note("job_submitted", "", payload)
+
+
+def new_run_id() -> str:
+    return time.strftime("run-%Y%m%d-%H%M%S", time.gmtime())
+
+
+def _runs_directory(settings: Settings, *, v1: bool) -> Path | None:
+    if settings.workload.runs_dir or not v1:
+        return settings.workload.runs_dir
+    if parent := settings.emulate.root if settings.emulate.enabled else settings.debug.directory:
+        return parent / "_runs"
+    raise InputError("SIM_WORKLOAD_MODEL=v1 keeps files, but has no place; set SIM_RUNS_DIR")
+
+
+def _hastened(job: Job, speedup: float) -> Job:
+    return replace(
+        job,
+        submit_s=job.submit_s / speedup,
+        cpu_work_s=job.cpu_work_s / speedup,
+        gpu_work_s=job.gpu_work_s / speedup,
+    )

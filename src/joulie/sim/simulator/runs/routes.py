@@ -1,0 +1,116 @@
+"""The Run API."""
+
+import re
+from typing import Any
+
+import msgspec
+from aiohttp import web
+
+from joulie.api.errors import InputError, JoulieError
+from joulie.api.settings import boolean
+from joulie.api.text import quoted
+from joulie.sim.simulator.runs.engine import Engine, new_run_id
+from joulie.sim.simulator.runs.options import Overrides, check_run_id
+from joulie.sim.simulator.runs.run import Run
+from joulie.sim.simulator.runs.store import TRACE, Store, Taken
+from joulie.sim.world.inputs.documents import Strict, convert, decode_json
+
+RUNS = "/sim/v1/runs"
+
+
+class RunRequest(Strict, frozen=True):
+    run_id: str | None = None
+    trace: str | None = None
+    cluster_name: str | None = None
+    options: Overrides | None = None
+
+
+class RunRoutes:
+    def __init__(self, engine: Engine, *, watching: bool) -> None:
+        self._engine, self._watching = engine, watching
+
+    def table(self) -> list[web.RouteDef]:
+        return [
+            web.post(RUNS, self._start),
+            web.get(f"{RUNS}/current", self._status),
+            web.post(f"{RUNS}/current/finish", self._finish),
+        ]
+
+    async def _start(self, request: web.Request) -> web.Response:
+        store = self._check_mode()
+        try:
+            text = (await request.read()).decode("utf-8-sig", errors="replace")
+            asked = convert(decode_json(text, dict, "request"), RunRequest, "request")
+            run = await self._start_run(asked, store)
+        except Taken as exc:
+            raise _refusal(web.HTTPConflict, str(exc)) from exc
+        except InputError as exc:
+            line = re.search(r", line ([0-9]+)\b", str(exc))
+            raise _refusal(web.HTTPBadRequest, str(exc), line=line and int(line[1])) from exc
+        except JoulieError as exc:
+            raise _refusal(web.HTTPInternalServerError, str(exc)) from exc
+        record = run.record
+        sizes = {"jobs": len(record.jobs), "groups": len(run.groups)}
+        return web.json_response(
+            {"runId": record.run_id, **sizes, "startedAt": record.started_at}, status=201
+        )
+
+    async def _start_run(self, asked: RunRequest, store: Store) -> Run:
+        engine = self._engine
+        try:
+            run_id = check_run_id(asked.run_id or new_run_id())
+        except ValueError as exc:
+            raise InputError(f"runId: {exc}") from exc
+        if engine.cluster and asked.cluster_name not in (None, "", engine.cluster):
+            raise InputError(f"clusterName: this simulator emulates {quoted(engine.cluster)}")
+        changes = (asked.options or Overrides()).changes("options.")
+        options = msgspec.structs.replace(engine.options, **changes)
+        engine.check_free(run_id)
+        trace = store.requested_trace(asked.trace or f"{run_id}/{TRACE}")
+        return await engine.start(run_id, trace, options)
+
+    async def _status(self, _: web.Request) -> web.Response:
+        return web.json_response(_status_of(self._current()))
+
+    async def _finish(self, request: web.Request) -> web.Response:
+        run = self._current()
+        try:
+            clean_up = boolean(request.query.get("cleanup", "false"))
+        except ValueError as exc:
+            raise _refusal(web.HTTPBadRequest, f"cleanup: {exc}") from exc
+        await self._engine.finish(run, clean_up=clean_up)
+        return web.json_response(_status_of(run))
+
+    def _current(self) -> Run:
+        self._check_mode()
+        if self._engine.run is None:
+            raise _refusal(web.HTTPNotFound, "no run has been started")
+        return self._engine.run
+
+    def _check_mode(self) -> Store:
+        engine = self._engine
+        if not (engine.v1 and engine.store and self._watching):
+            problem = "the Run API needs SIM_WORKLOAD_MODEL=v1 and SIM_K8S_POD_WATCH=true"
+            raise _refusal(web.HTTPPreconditionFailed, problem)
+        if not engine.ready:
+            raise _refusal(web.HTTPServiceUnavailable, "the cluster is still being read")
+        return engine.store
+
+
+def _status_of(run: Run) -> dict[str, Any]:
+    record = run.record
+    return {
+        "runId": record.run_id,
+        "phase": record.phase,
+        "startedAt": record.started_at,
+        "elapsedSeconds": record.elapsed_seconds,
+        "allSubmitted": run.all_submitted,
+        "runStalled": record.stalled,
+        "jobs": record.job_counts(),
+        "energy": record.energy(),
+    }
+
+
+def _refusal(kind: type[web.HTTPException], error: str, **details: object) -> web.HTTPException:
+    body = msgspec.json.encode({"error": error, **details}).decode()
+    return kind(text=body, content_type="application/json")

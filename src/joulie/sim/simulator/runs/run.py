@@ -1,0 +1,216 @@
+"""One run, from step to step: which jobs are due, at work, stalled or over. It does no I/O."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import TypeAlias
+
+from joulie.api.units import Seconds
+from joulie.sim.simulator.kubelet import Kubelet, Placed, SeenPod
+from joulie.sim.simulator.runs.energy import Meters
+from joulie.sim.simulator.runs.groups import Group, run_tag
+from joulie.sim.simulator.runs.records import ACTIVE, JobRecord, JobState, RunRecord
+from joulie.sim.simulator.site import Site
+from joulie.sim.world.jobs import Job
+
+# Takes an event's name, such as `job.started`, and the job that it concerns.
+Announce: TypeAlias = Callable[[str, JobRecord | None], None]
+
+
+class Run:
+    def __init__(
+        self,
+        record: RunRecord,
+        groups: Sequence[Group],
+        site: Site,
+        kubelet: Kubelet,
+        announce: Announce,
+    ) -> None:
+        self.record, self.groups, self._announce = record, groups, announce
+        self.jobs = {job.id: job for job in record.jobs}
+        self.pods: dict[str, SeenPod] = {}  # by job, as of the last step
+        self.ending = {
+            job.id: job
+            for job in record.jobs
+            if job.state in ("completed", "failed") and not job.released
+        }
+        self.over = record.phase != "running"  # the clock and the meters have stopped
+        self._site, self._kubelet = site, kubelet
+        self.tag = run_tag(record.run_id)
+        self._groups = {(group.namespace, group.name): group for group in groups}
+        self._group_of = {job.name: group for group in groups for job in group.jobs}
+        self._stated = {job.name: job for group in groups for job in group.jobs}
+        self._active = {job.id: job for job in record.jobs if job.state in ACTIVE}
+        self._unfinished_in_gang = Counter(
+            job.gang for job in self._stated.values() if self.jobs[job.name].state != "completed"
+        )
+        self._meters = Meters(site, record.nodes)
+        self._origin: Seconds | None = None
+
+    @property
+    def all_submitted(self) -> bool:
+        return self.record.groups_submitted == len(self.groups)
+
+    def step(self, pods: Mapping[str, SeenPod], node_classes: Mapping[str, str]) -> None:
+        """Takes the place of `Kubelet.follow`. `node_classes` are the twins' classes by node."""
+        if not self.over:
+            self._account(node_classes)
+        self._observe(pods.values())
+        self._kubelet.follow(pods, self._orders())
+        if self.over:
+            return
+        self._start_work()
+        self._find_stalls()
+        long_enough = self.record.elapsed_seconds >= self.record.options.min_duration_seconds
+        if self.all_submitted and not self._active and long_enough:
+            self.stop()
+
+    def submit(self, group: Group, *, adopted: bool = False, refusal: str = "") -> None:
+        """Call for each group in turn, once its object exists or is refused."""
+        self.record.groups_submitted += 1
+        for job in (self.jobs[each.name] for each in group.jobs):
+            job.state, self._active[job.id] = "pending", job
+            if refusal:
+                self._fail(job, refusal)
+                self.release(job)
+            else:
+                job.created = True
+                self._announce("job.adopted" if adopted else "job.submitted", job)
+
+    def releasable(self) -> list[tuple[Group, list[JobRecord]]]:
+        """The jobs whose pods may be ended now. Deleting one pod of a Job would fail the rest."""
+        ended: dict[str, list[JobRecord]] = {}
+        for job in self.ending.values():
+            ended.setdefault(self._group_of[job.id].name, []).append(job)
+        groups = [(self._group_of[jobs[0].id], jobs) for jobs in ended.values()]
+        if self.record.options.completion == "kwok":
+            return groups
+        return [each for each in groups if not any(j.name in self._active for j in each[0].jobs)]
+
+    def release(self, job: JobRecord) -> None:
+        self.ending.pop(job.id).released = True
+
+    def stop(self) -> None:
+        """What has not ended by now is incomplete."""
+        self.over = True
+        self._meters.close()
+        self._active.clear()
+        for job in self.record.jobs:
+            if job.state in ("notDue", *ACTIVE):
+                job.state, job.stalled = "incomplete", False
+                self._announce("job.incomplete", job)
+
+    def _at_work(self) -> list[tuple[JobRecord, Placed]]:
+        placed = self._kubelet.placed
+        return [
+            (job, each)
+            for job in self._active.values()
+            if (each := placed.get(job.pod_uid)) and each.ordered
+        ]
+
+    def _account(self, node_classes: Mapping[str, str]) -> None:
+        record, now = self.record, self._site.fleet.now
+        if self._origin is None:
+            self._origin = now - record.elapsed_seconds
+        before, record.elapsed_seconds = record.elapsed_seconds, now - self._origin
+        at_work = self._at_work()
+        self._meters.read(self._kubelet.placed.values(), {p.task: job for job, p in at_work})
+        for job, placed in at_work:
+            if node_class := node_classes.get(job.node):
+                spent = min(placed.task.end_s - self._origin, record.elapsed_seconds) - before
+                seconds = job.seconds_by_node_class
+                seconds[node_class] = seconds.get(node_class, 0.0) + max(0.0, spent)
+            if not placed.task.paused and placed.task.speed > 0:
+                job.cpu_left_seconds, job.gpu_left_seconds = placed.work_left()
+                job.progressed_seconds = record.progressed_seconds = record.elapsed_seconds
+            if placed.done:
+                self._end(job, "completed", placed.task.end_s - self._origin)
+
+    def _observe(self, pods: Iterable[SeenPod]) -> None:
+        self.pods = {}
+        for pod in pods:
+            group = self._groups.get((pod.namespace, pod.group))
+            if pod.run_tag == self.tag and group and pod.index < len(group.jobs):
+                job = self.jobs[group.jobs[pod.index].name]
+                if job.pod_uid in ("", pod.uid):
+                    self.pods[job.id] = pod
+        for job in list(self._active.values()):
+            if seen := self.pods.get(job.id):
+                self._follow_pod(job, seen)
+            elif job.pod_uid:
+                self._fail(job, "its pod was deleted")
+
+    def _follow_pod(self, job: JobRecord, pod: SeenPod) -> None:
+        job.pod_uid, now = pod.uid, self.record.elapsed_seconds
+        if pod.node and job.state == "pending":
+            job.state, job.node = "scheduled", pod.node
+            job.progressed_seconds = self.record.progressed_seconds = now
+            self._announce("job.scheduled", job)
+        if pod.complete:  # by an earlier simulator that kept no files, or by hand
+            self._end(job, "completed", now)
+        elif pod.deleting:
+            self._fail(job, "its pod was deleted")
+        elif pod.phase == "Failed":
+            self._fail(job, "its pod failed")
+        elif pod.phase == "Succeeded":
+            self._fail(job, "its pod ended before its work; apply the pod-complete Stage")
+
+    def _orders(self) -> dict[str, Job | None]:
+        orders: dict[str, Job | None] = {}
+        for name, pod in self.pods.items():
+            job = self.jobs[name]
+            if job.state in ACTIVE:
+                cpu_s, gpu_s = job.cpu_left_seconds, job.gpu_left_seconds
+                orders[pod.uid] = replace(self._stated[name], cpu_work_s=cpu_s, gpu_work_s=gpu_s)
+            elif job.state != "incomplete":
+                orders[pod.uid] = None
+        return orders
+
+    def _start_work(self) -> None:
+        """A gang advances only while all its members that have work left are at work."""
+        at_work = self._at_work()
+        present = Counter(placed.task.job.gang for _, placed in at_work)
+        for job, placed in at_work:
+            task, gang = placed.task, placed.task.job.gang
+            job.state = "running"
+            job.ideal_seconds = job.ideal_seconds or task.ideal_s
+            held = bool(gang) and present[gang] < self._unfinished_in_gang[gang]
+            if held != task.paused:
+                placed.hardware.set_paused(task, held)
+            if not held and job.started_seconds is None:
+                job.started_seconds = job.progressed_seconds = self.record.elapsed_seconds
+                self._announce("job.started", job)
+
+    def _find_stalls(self) -> None:
+        record, options = self.record, self.record.options
+        for job in [job for job in self._active.values() if job.state == "running"]:
+            still_s = record.elapsed_seconds - job.progressed_seconds
+            was_stalled, job.stalled = job.stalled, still_s >= options.stall_report_seconds
+            if job.stalled and not was_stalled:
+                placed = self._kubelet.placed.get(job.pod_uid)
+                job.stall = "gangIncomplete" if placed and placed.task.paused else "noProgress"
+                self._announce("job.stalled", job)
+            if options.force_complete_seconds and still_s >= options.force_complete_seconds:
+                self._fail(job, f"it made no progress for {still_s:.0f} s")
+        if not self._active:
+            record.progressed_seconds = record.elapsed_seconds
+        still_s = record.elapsed_seconds - record.progressed_seconds
+        waiting = (pod for name, pod in self.pods.items() if self.jobs[name].state == "pending")
+        stalled = still_s >= options.stall_report_seconds and all(p.unschedulable for p in waiting)
+        if stalled and not record.stalled:
+            record.stalls += 1
+            self._announce("run.stalled", None)
+        record.stalled = stalled
+
+    def _fail(self, job: JobRecord, reason: str) -> None:
+        job.reason = reason
+        self._end(job, "failed", self.record.elapsed_seconds)
+
+    def _end(self, job: JobRecord, state: JobState, at_s: Seconds) -> None:
+        job.state, job.ended_seconds, job.stalled = state, at_s, False
+        if state == "completed":
+            job.cpu_left_seconds = job.gpu_left_seconds = 0.0
+            self._unfinished_in_gang[self._stated[job.id].gang] -= 1
+        self.ending[job.id] = self._active.pop(job.id)
+        self.record.progressed_seconds = self.record.elapsed_seconds
+        self._announce(f"job.{state}", job)

@@ -1,0 +1,156 @@
+"""Fits the GPU cap curve to a measured sweep of power limits."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean, median
+from typing import NamedTuple, Self
+from unicodedata import normalize
+
+import numpy as np
+
+from joulie.api.errors import InputError
+from joulie.api.files import MIB, read_text
+from joulie.api.tables import Row, parse_table
+from joulie.api.units import Watts
+from joulie.sim.world.fitted import CapCurve
+
+MAX_SWEEP_BYTES = 2 * MIB
+LEAST_LIMITS = 3
+_IDENTITY = ("dataset", "network", "batch_size", "optimizer")
+_MEASURES = ("power_limit", "time_per_epoch", "average_power")
+_MEASURE_RANGE = (1e-6, 1e9)
+_EXPONENTS = np.arange(0.5, 3.5001, 0.02)
+# A sweep that never cuts this far into the draw shows noise, not a curve.
+_LEAST_DEPTH = 0.3
+
+
+class Point(NamedTuple):
+    limit: Watts
+    seconds: float
+    watts: Watts
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """One workload at rising limits. The greatest limit stands for no limit."""
+
+    dataset: str
+    name: str
+    points: tuple[Point, ...]
+
+    @classmethod
+    def of(cls, dataset: str, name: str, points: Sequence[Point]) -> Self:
+        """Repeated measurements of one limit are averaged."""
+        by_limit = defaultdict(list)
+        for point in points:
+            by_limit[point.limit].append(point)
+        means = (
+            Point(limit, fmean(p.seconds for p in same), fmean(p.watts for p in same))
+            for limit, same in sorted(by_limit.items())
+        )
+        return cls(dataset, name, tuple(means))
+
+    @property
+    def draw(self) -> Watts:
+        return self.points[-1].watts
+
+    @property
+    def throughputs(self) -> list[float]:
+        return [self.points[-1].seconds / point.seconds for point in self.points]
+
+    @property
+    def shows_curve(self) -> bool:
+        return self.points[0].limit <= (1 - _LEAST_DEPTH) * self.draw
+
+    def rmse_pct(self, curve: CapCurve) -> float:
+        """In points of throughput, over all its limits."""
+        predicted = [curve.throughput(point.limit, self.draw) for point in self.points]
+        return 100 * float(np.sqrt(np.mean(np.subtract(predicted, self.throughputs) ** 2)))
+
+
+class Fit(NamedTuple):
+    sweep: Sweep
+    curve: CapCurve
+
+    @property
+    def rmse_pct(self) -> float:
+        return self.sweep.rmse_pct(self.curve)
+
+
+@dataclass(frozen=True)
+class Calibration:
+    fits: list[Fit]
+    skipped: list[Sweep]  # too few limits for a curve of two parameters
+    median_rmse_pct: float
+    left_out_median_rmse_pct: float | None
+
+
+def calibrate_file(path: Path) -> Calibration:
+    everything = read_sweeps(path)
+    sweeps = [sweep for sweep in everything if len(sweep.points) >= LEAST_LIMITS]
+    if not sweeps:
+        raise InputError(
+            f"{path}: no workload was measured at {LEAST_LIMITS} power limits or more; the rows "
+            f"of one workload must agree in {', '.join(_IDENTITY)}"
+        )
+    fits = [Fit(sweep, fit_curve([sweep])) for sweep in sweeps]
+    left_out = left_out_rmse_pct(sweeps)
+    return Calibration(
+        fits=fits,
+        skipped=[sweep for sweep in everything if len(sweep.points) < LEAST_LIMITS],
+        median_rmse_pct=median(fit.rmse_pct for fit in fits),
+        left_out_median_rmse_pct=median(left_out) if left_out else None,
+    )
+
+
+def fit_curve(sweeps: Sequence[Sweep]) -> CapCurve:
+    """Least squares for one curve: for each b on a grid, the best a has a closed form."""
+    depth = np.array([max(0.0, 1 - p.limit / s.draw) for s in sweeps for p in s.points])
+    loss = 1 - np.array([throughput for sweep in sweeps for throughput in sweep.throughputs])
+    if not depth.any():
+        return CapCurve(0.0, 1.0)
+    shapes = depth ** _EXPONENTS[:, None]
+    scales = np.maximum(0.0, shapes @ loss / (shapes**2).sum(axis=1))
+    best = np.argmin(((scales[:, None] * shapes - loss) ** 2).sum(axis=1))
+    return CapCurve(round(float(scales[best]), 3), round(float(_EXPONENTS[best]), 2))
+
+
+def left_out_rmse_pct(sweeps: Sequence[Sweep]) -> list[float]:
+    """Each workload's error under one curve fitted to the other datasets; none if there are none.
+
+    Batch sizes of one dataset behave alike, so leaving out less would flatter the fit.
+    """
+    by_dataset = defaultdict(list)
+    for sweep in sweeps:
+        by_dataset[sweep.dataset].append(sweep)
+    datasets = sorted(by_dataset)
+    folds = min(len(datasets), 10)
+    errors = []
+    for fold in range(folds if folds > 1 else 0):
+        left_out = set(datasets[fold::folds])
+        curve = fit_curve([sweep for sweep in sweeps if sweep.dataset not in left_out])
+        errors += [sweep.rmse_pct(curve) for sweep in sweeps if sweep.dataset in left_out]
+    return errors
+
+
+def read_sweeps(path: Path) -> list[Sweep]:
+    """Every workload of a file with the columns of the Zeus summaries, however short its sweep."""
+    table = parse_table(read_text(path, MAX_SWEEP_BYTES), str(path), [_IDENTITY + _MEASURES])
+    points = defaultdict(list)
+    for row in table.rows:
+        cells = (normalize("NFKC", row.text(column)).casefold() for column in _IDENTITY)
+        identity = tuple(
+            re.sub(r"\A([0-9]+)[.,]0\Z", r"\1", cell) for cell in cells
+        )  # 128.0 is 128
+        points[identity].append(Point(*(_measure(row, column) for column in _MEASURES)))
+    return [Sweep.of(key[0], "/".join(key), measured) for key, measured in sorted(points.items())]
+
+
+def _measure(row: Row, column: str) -> float:
+    least, most = _MEASURE_RANGE
+    if not least <= (value := row.number(column)) <= most:
+        raise row.error(column, f"{value:g} is no measurement; correct it or remove the row")
+    return value

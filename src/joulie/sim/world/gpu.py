@@ -1,0 +1,46 @@
+"""The power and the speed of one GPU."""
+
+from dataclasses import dataclass
+from typing import Self
+
+from joulie.api.units import Watts
+from joulie.sim.world.fitted import LEAST_THROUGHPUT, CapCurve, fitted, read_curve
+from joulie.sim.world.machines import Machine
+from joulie.sim.world.models import GPU_MODELS, gpu_cap_range
+from joulie.sim.world.overrides import stated_or
+
+
+@dataclass(frozen=True, slots=True)
+class Gpu:
+    idle_watts: Watts
+    min_cap_watts: Watts
+    max_cap_watts: Watts
+    full_watts: Watts | None = None  # at an activity of 1; None: the highest limit
+
+    @classmethod
+    def of(cls, machine: Machine) -> Self:
+        """All zeros on a machine without GPUs."""
+        least, most = gpu_cap_range(machine)
+        idle = GPU_MODELS[machine.gpu_model].idle_watts if machine.gpu_count else 0.0
+        full = machine.overrides.gpu_full_watts
+        idle = min(stated_or(machine.overrides.gpu_idle_watts, idle), most, full or most)
+        return cls(idle, least, most, full)
+
+    def operate(
+        self, activity: float, curve: CapCurve, cap: Watts, clock_limit: float = 1.0
+    ) -> tuple[Watts, float]:
+        """Watts, and speed as a share of the speed without limits."""
+        dynamic = activity * ((self.full_watts or self.max_cap_watts) - self.idle_watts)
+        natural = watts = self.idle_watts + dynamic
+        speed = 1.0
+        if clock_limit < 1:
+            fit = fitted()
+            watts -= dynamic * (1 - read_curve(fit.gpu_dynamic_power_by_clock, clock_limit))
+            busy = min(1.0, activity / fit.gpu_busy_activity)
+            busy_speed = max(LEAST_THROUGHPUT, read_curve(fit.gpu_speed_by_clock, clock_limit))
+            speed = 1 / (1 - busy + busy / busy_speed)
+        cap = max(cap, self.idle_watts)
+        if cap >= watts:
+            return watts, speed
+        # The cap costs only the part of its curve that the clock limit has not already covered.
+        return cap, speed * curve.throughput(cap, natural) / curve.throughput(watts, natural)

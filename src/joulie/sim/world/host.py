@@ -1,0 +1,56 @@
+"""What a server draws beside its processors. No cap reaches it, and every figure is assumed."""
+
+from dataclasses import dataclass, field
+from typing import Self
+
+from joulie.api.units import Celsius, Watts
+from joulie.sim.world.machines import Machine
+from joulie.sim.world.models import host_share, peak_watts
+from joulie.sim.world.overrides import Overrides, stated_or
+from joulie.sim.world.thermal import USUAL_INLET_C
+
+_BOARD_WATTS_PER_SOCKET = 8.0
+_BOARD_WATTS_PER_GPU = 25.0  # its share of the PCIe switches and network cards
+_MEMORY_IDLE_WATTS_PER_GIB = 0.04
+_MEMORY_BUSY_WATTS_PER_GIB = 0.12
+_FANS_LEAST_OF_RATED = 0.01
+_FANS_MOST_OF_RATED = 0.07
+_FAN_SPEED_PER_DEGREE = 0.03
+_PSU_STANDING_LOSS_OF_RATED = 0.01
+_PSU_LOSS_OF_LOAD = 0.05
+
+
+@dataclass(frozen=True, slots=True)
+class Host:
+    """`rated_watts` is that of the processors; fans and power supplies are sized by it."""
+
+    rated_watts: Watts
+    sockets: float
+    gpus: int
+    memory_gib: float
+    stated: Overrides = field(default_factory=Overrides)
+
+    @classmethod
+    def of(cls, machine: Machine) -> Self:
+        sockets = machine.sockets * host_share(machine)
+        return cls(
+            peak_watts(machine), sockets, machine.gpu_count, machine.memory_gib, machine.overrides
+        )
+
+    def memory_watts(self, cpu_load: float) -> Watts:
+        extra = (_MEMORY_BUSY_WATTS_PER_GIB - _MEMORY_IDLE_WATTS_PER_GIB) * cpu_load
+        usual = self.memory_gib * (_MEMORY_IDLE_WATTS_PER_GIB + extra)
+        return stated_or(self.stated.memory_watts, usual)
+
+    def rest_watts(
+        self, processor_watts: Watts, cpu_load: float, inlet_c: Celsius = USUAL_INLET_C
+    ) -> Watts:
+        """Memory, board, fans and the loss in the power supplies."""
+        warmth = _FAN_SPEED_PER_DEGREE * max(0.0, inlet_c - USUAL_INLET_C)
+        fan_speed = min(1.0, processor_watts / self.rated_watts + warmth)
+        fans = _FANS_LEAST_OF_RATED + (_FANS_MOST_OF_RATED - _FANS_LEAST_OF_RATED) * fan_speed**3
+        board = _BOARD_WATTS_PER_SOCKET * self.sockets + _BOARD_WATTS_PER_GPU * self.gpus
+        board = stated_or(self.stated.board_watts, board)
+        parts = self.memory_watts(cpu_load) + board + fans * self.rated_watts
+        standing_loss = _PSU_STANDING_LOSS_OF_RATED * self.rated_watts
+        return parts + standing_loss + _PSU_LOSS_OF_LOAD * (processor_watts + parts)

@@ -1,0 +1,95 @@
+"""Power budgets for a replay: a scenario's list, or the manifests that a cluster would take."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated
+from zoneinfo import ZoneInfo
+
+from msgspec import Meta
+
+from joulie.api.budgets import BudgetSelector, BudgetSpec, CarbonStep, Expression, Window
+from joulie.api.errors import InputError
+from joulie.api.text import quoted
+from joulie.api.times import parse_time
+from joulie.sim.world.inputs.documents import convert
+from joulie.sim.world.inputs.objects import manifests_in
+
+MAX_BUDGETS = 1000
+
+
+class _Expression(Expression, frozen=True, forbid_unknown_fields=True):
+    pass
+
+
+class _Selector(BudgetSelector, frozen=True, forbid_unknown_fields=True):
+    match_expressions: tuple[_Expression, ...] = ()
+
+
+class _Window(Window, frozen=True, forbid_unknown_fields=True):
+    pass
+
+
+class _CarbonStep(CarbonStep, frozen=True, forbid_unknown_fields=True):
+    pass
+
+
+class NamedBudget(BudgetSpec, frozen=True, forbid_unknown_fields=True, kw_only=True):
+    """A PowerBudget's spec with its name. A misspelt key is an error, as under `kubectl`."""
+
+    name: Annotated[str, Meta(min_length=1, max_length=253)]
+    node_selector: _Selector
+    windows: Annotated[tuple[_Window, ...], Meta(max_length=64)] = ()
+    carbon_steps: Annotated[tuple[_CarbonStep, ...], Meta(max_length=16)] = ()
+
+    @property
+    def lowest_limit(self) -> float:
+        others = [w.limit_watts for w in self.windows] + [s.limit_watts for s in self.carbon_steps]
+        return min([self.limit_watts, *others])
+
+
+def read_budgets(path: Path) -> tuple[NamedBudget, ...]:
+    budgets = []
+    for where, kind, body in manifests_in(path):
+        if kind != "powerbudget":
+            continue
+        spec, metadata = body.get("spec"), body.get("metadata")
+        if not (isinstance(spec, dict) and isinstance(metadata, dict) and "name" in metadata):
+            raise InputError(f"{where}: a PowerBudget needs metadata.name and a spec")
+        budgets.append(convert(spec | {"name": metadata["name"]}, NamedBudget, f"{where}, spec"))
+    if not budgets:
+        raise InputError(f"{path}: no PowerBudget; save `kubectl get powerbudgets -o yaml`")
+    return checked(budgets, str(path))
+
+
+def checked(budgets: Iterable[NamedBudget], source: str) -> tuple[NamedBudget, ...]:
+    """What the API server's rules would refuse."""
+    by_name: dict[str, NamedBudget] = {}
+    for budget in budgets:
+        fault = "the name is taken; rename it" if budget.name in by_name else _fault(budget)
+        if fault:
+            raise InputError(f"{source}: budget {quoted(budget.name)}: {fault}")
+        by_name[budget.name] = budget
+    if len(by_name) > MAX_BUDGETS:
+        raise InputError(f"{source}: more than {MAX_BUDGETS:,} budgets; give fewer")
+    return tuple(by_name.values())
+
+
+def _fault(budget: NamedBudget) -> str:
+    try:
+        ZoneInfo(budget.time_zone)
+    except (KeyError, ValueError, OSError):
+        return "timeZone is unknown; name one like Europe/Zurich"
+    for rule in budget.node_selector.match_expressions:
+        if (rule.operator in ("In", "NotIn")) != bool(rule.values):
+            return "nodeSelector: In and NotIn need values; Exists and DoesNotExist take none"
+    for index, window in enumerate(budget.windows):
+        stated = [date for date in (window.not_before, window.not_after) if date is not None]
+        dates = [date for date in map(parse_time, stated) if date is not None]
+        if len(dates) < len(stated):
+            return f"windows[{index}]: write a date like 2024-01-01T17:00:00Z"
+        if len(dates) == 2 and dates[0] >= dates[1]:
+            return f"windows[{index}]: notAfter must be later than notBefore"
+        daily = window.start and window.end and window.start not in (window.end, "24:00")
+        if not (daily or (dates and not (window.start or window.end or window.days))):
+            return f"windows[{index}]: give a start and a different end, or only dates"
+    return ""

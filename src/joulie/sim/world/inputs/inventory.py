@@ -1,0 +1,176 @@
+"""Reads a fleet: inventory YAML, a cluster spec, Alibaba's node CSV, or kubectl's Nodes."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from joulie.api.core import Model, Node
+from joulie.api.errors import InputError
+from joulie.api.files import MAX_YAML_BYTES, MIB, parse_yaml, read_text
+from joulie.api.tables import parse_table
+from joulie.api.text import quoted
+from joulie.sim.world.inputs.documents import Strict, convert, decode_json
+from joulie.sim.world.inputs.hardware import Hardware, identify
+from joulie.sim.world.inputs.nodes import machine_of
+from joulie.sim.world.inputs.notes import Note, Tally
+from joulie.sim.world.inputs.pools import MAX_NODES, Pool, machines_of_pools
+from joulie.sim.world.machines import Machine
+from joulie.sim.world.profiles.cluster import ClusterSpec, read_cluster_spec
+from joulie.sim.world.profiles.library import Library
+from joulie.sim.world.profiles.rendering import pool_labels
+
+MAX_INVENTORY_BYTES = 256 * MIB
+
+_ALIBABA_COLUMNS = ("sn", "cpu_milli", "memory_mib", "gpu", "model")
+_YAML_KEY = re.compile(
+    r"^[-{ \t]*[\"']?(nodes?|node_name\w*|apiVersion|kind|items|schemaVersion)[\"']?[ \t]*:"
+    r"[ \t]*($|[#\[&]|\S+[ \t]*(#.*)?$)",
+    re.MULTILINE | re.IGNORECASE,
+)
+_TAINTS_IGNORED = "Tainted, but replay lets every job tolerate that"
+_CONTROL_PLANE_TAINTS = ("node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master")
+
+
+@dataclass(frozen=True)
+class Inventory:
+    machines: tuple[Machine, ...]
+    notes: tuple[Note, ...]
+
+
+class _Pools(Strict, frozen=True):
+    nodes: tuple[Pool, ...]
+
+
+class _Kind(Model, frozen=True):
+    kind: str = ""
+
+
+class _Item(Node, frozen=True):
+    kind: str = "Node"
+
+
+class _List(Model, frozen=True):
+    items: tuple[_Item, ...]
+
+
+def read_inventory(path: Path, library: Library | None = None) -> Inventory:
+    """`library` has the profiles that it may name; by default, the builtin ones."""
+    library = library or Library()
+    text, source, tally = read_text(path, MAX_INVENTORY_BYTES), str(path), Tally("node")
+    if not text.strip():
+        raise InputError(f"{source}: the file is empty; list at least one node")
+    if re.search(r'(\A\s*|\n)\{\s*"', text[:4096]):
+        machines = _from_json(text, source, tally, library)
+    elif _YAML_KEY.search(text, 0, MIB):
+        machines = _from_yaml(text, source, tally, library)
+    else:
+        machines = _from_alibaba(text, source, tally)
+    return _inventory(machines, source, tally)
+
+
+def inventory_of_pools(pools: Sequence[Pool], where: str, library: Library) -> Inventory:
+    tally = Tally("node")
+    return _inventory(machines_of_pools(pools, where, tally, library), where, tally)
+
+
+def inventory_of_spec(cluster: ClusterSpec) -> Inventory:
+    tally = Tally("node")
+    return _inventory(_from_spec(cluster, tally), cluster.name, tally)
+
+
+def _inventory(machines: Iterable[Machine], source: str, tally: Tally) -> Inventory:
+    by_name: dict[str, Machine] = {}
+    for machine in machines:
+        if not machine.name:
+            raise InputError(f"{source}: node {len(by_name) + 1} has no name; give it one")
+        if by_name.setdefault(machine.name, machine) is not machine:
+            raise InputError(f"{source}: two nodes are named {quoted(machine.name)}; rename one")
+        if len(by_name) > MAX_NODES:
+            raise InputError(f"{source}: more than the limit of {MAX_NODES:,} nodes; list fewer")
+    if not by_name:
+        why = "".join(f" {note}." for note in tally.notes())
+        raise InputError(f"{source}: no node that can run jobs; list at least one.{why}")
+    return Inventory(tuple(by_name.values()), tally.notes())
+
+
+def _from_json(text: str, source: str, tally: Tally, library: Library) -> Iterator[Machine]:
+    kind = decode_json(text, _Kind, source).kind
+    if kind == "Node":
+        return _from_nodes([decode_json(text, _Item, source)], source, tally)
+    if kind or '"items"' in text:
+        return _from_nodes(decode_json(text, _List, source).items, source, tally)
+    pools = convert(decode_json(text, dict, source), _Pools, source).nodes
+    return machines_of_pools(pools, f"{source}: nodes", tally, library)
+
+
+def _from_yaml(text: str, source: str, tally: Tally, library: Library) -> Iterator[Machine]:
+    if len(text) > MAX_YAML_BYTES:
+        limit = f"{MAX_YAML_BYTES // MIB} MiB"
+        raise InputError(f"{source}: YAML may be {limit} at most; save the nodes as JSON")
+    document = parse_yaml(text, source)
+    kind = document.get("kind") if isinstance(document, dict) else None
+    if kind == "Node":
+        return _from_nodes([convert(document, _Item, source)], source, tally)
+    if kind in ("List", "NodeList"):
+        return _from_nodes(convert(document, _List, source).items, source, tally)
+    if kind == "ClusterSpec":
+        return _from_spec(read_cluster_spec(Path(source), library), tally)
+    if kind:
+        raise InputError(f"{source}: a {quoted(str(kind))} is no inventory; list them under nodes:")
+    return machines_of_pools(
+        convert(document, _Pools, source).nodes, f"{source}: nodes", tally, library
+    )
+
+
+def _from_spec(cluster: ClusterSpec, tally: Tally) -> Iterator[Machine]:
+    tally.extend(cluster.notes)
+    if cluster.faults:
+        tally.extend([Note("faultsIgnored", "Replay does not play the spec's faults")])
+    for name, node in cluster.nodes.items():
+        if node.pool.taints:
+            tally.count("taintsIgnored", _TAINTS_IGNORED, name)
+        if node.pool.base_load.cpu_util or node.pool.base_load.gpu_util:
+            tally.count("baseLoadIgnored", "Has a baseLoad, but replay runs only its jobs", name)
+        yield replace(node.machine, labels=pool_labels(cluster, node))
+
+
+def _from_nodes(nodes: Sequence[_Item], source: str, tally: Tally) -> Iterator[Machine]:
+    for node in nodes:
+        name = node.metadata.name
+        if node.kind != "Node":
+            remedy = "save the output of: kubectl get nodes -o json"
+            raise InputError(f"{source}: {quoted(name)} is a {quoted(node.kind)}; {remedy}")
+        taints = [taint.key for taint in node.spec.taints if taint.effect != "PreferNoSchedule"]
+        if node.spec.unschedulable or any(key in _CONTROL_PLANE_TAINTS for key in taints):
+            tally.count("nodesLeftOut", "Cordoned or kept for the control plane, so left out", name)
+            continue
+        if taints:
+            tally.count("taintsIgnored", _TAINTS_IGNORED, name)
+        try:
+            machine, notes = machine_of(node)
+        except InputError as exc:
+            raise InputError(f"{source}: {exc}") from exc
+        tally.extend(notes)
+        yield machine
+
+
+def _from_alibaba(text: str, source: str, tally: Tally) -> Iterator[Machine]:
+    other_forms = "the YAML of an inventory, or the output of kubectl get nodes -o json"
+    try:
+        rows = parse_table(text, source, [_ALIBABA_COLUMNS]).rows
+    except InputError as exc:
+        raise InputError(f"{exc}. If this is no CSV, give {other_forms}") from exc
+    for row in rows:
+        if not row.text("sn"):
+            raise row.error("sn", "the node has no name; give it one")
+        try:
+            hardware = Hardware(
+                cores=row.whole_number("cpu_milli") / 1000,
+                memory_gib=row.whole_number("memory_mib") / 1024,
+                gpu=row.text("model").upper(),
+                gpu_count=row.whole_number("gpu", default=0),
+            )
+        except ValueError as exc:
+            raise InputError(f"{source}, line {row.line}: {exc}") from exc
+        yield identify(row.text("sn"), hardware, tally)

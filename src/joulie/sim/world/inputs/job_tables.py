@@ -1,0 +1,105 @@
+"""Traces in CSV: the plain form, and the pod list of Alibaba's 2023 GPU trace."""
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+from joulie.api.errors import suggestion
+from joulie.api.tables import Row, parse_table
+from joulie.api.text import quoted
+from joulie.api.units import DAY, Seconds
+from joulie.sim.world.inputs.notes import Note, Tally
+from joulie.sim.world.inputs.pods import is_performance_class
+from joulie.sim.world.jobs import Job
+
+_PLAIN_COLUMNS = ("submit_s", "duration_s", "cpu", "memory_gib", "gpus", "class")
+_ALIBABA_COLUMNS = (
+    *("name", "cpu_milli", "memory_mib", "num_gpu", "qos"),
+    *("creation_time", "deletion_time", "scheduled_time"),
+)
+_ALIBABA_FIRST_DAY = 115  # all but 27 of its 8,152 pods arrive from then on
+_QOS_IS_PERFORMANCE = {"ls": True, "guaranteed": True, "be": False, "burstable": False}
+_ROUNDED_UP = "GPU fraction rounded up to a whole GPU"
+
+
+def table_jobs(text: str, source: str, tally: Tally) -> Iterator[Job]:
+    table = parse_table(text, source, [_PLAIN_COLUMNS, _ALIBABA_COLUMNS])
+    return _alibaba_jobs(table.rows, tally) if table.layout else _plain_jobs(table.rows, tally)
+
+
+def _plain_jobs(rows: Iterable[Row], tally: Tally) -> Iterator[Job]:
+    for number, row in enumerate(rows, start=1):
+        name = row.text("name") or f"job-{number}"
+        try:
+            performance = is_performance_class(row.text("class"))
+        except ValueError as exc:
+            raise row.error("class", str(exc)) from exc
+        gpus = row.number("gpus", default=0.0)
+        if not gpus.is_integer():
+            tally.count("gpusRoundedUp", _ROUNDED_UP, name)
+        job = Job(
+            name=name,
+            submit_s=row.number("submit_s"),
+            cpu_work_s=0.0,
+            gpu_work_s=0.0,
+            cores=row.number("cpu"),
+            memory_gib=row.number("memory_gib", default=0.0),
+            gpus=math.ceil(gpus),
+            performance=performance,
+        )
+        yield lasting(job, row.number("duration_s"))
+
+
+def _alibaba_jobs(rows: Iterable[Row], tally: Tally) -> Iterator[Job]:
+    pods = []
+    for row in rows:
+        if row.text("scheduled_time"):
+            pods.append((_alibaba_pod(row), 0 < row.whole_number("gpu_milli", default=0) < 1000))
+        else:
+            tally.count("neverScheduled", "Never scheduled, so skipped", row.text("name"))
+    start_s = _ALIBABA_FIRST_DAY * DAY
+    if all(job.submit_s < start_s for job, _ in pods):
+        start_s = 0.0
+    else:
+        tally.extend([Note("traceShifted", f"Time 0 is day {_ALIBABA_FIRST_DAY} of the trace")])
+    for job, shares_a_gpu in pods:
+        if job.submit_s < start_s:
+            tally.count(
+                "beforeStart", f"Created before day {_ALIBABA_FIRST_DAY}, so skipped", job.name
+            )
+            continue
+        if job.duration_s > DAY:
+            tally.count("jobsClipped", "Clipped at 24 h", job.name)
+        if job.gpus and shares_a_gpu:
+            tally.count("gpusRoundedUp", _ROUNDED_UP, job.name)
+        yield lasting(replace(job, submit_s=job.submit_s - start_s), min(job.duration_s, DAY))
+
+
+def _alibaba_pod(row: Row) -> Job:
+    qos = row.text("qos")
+    if qos.lower() not in _QOS_IS_PERFORMANCE:
+        remedy = suggestion(qos, ("LS", "Guaranteed", "BE", "Burstable"))
+        raise row.error("qos", f"{quoted(qos)} is unknown; {remedy}")
+    duration_s = row.number("deletion_time") - row.number("scheduled_time")
+    if duration_s < 0:
+        raise row.error("deletion_time", "it is before scheduled_time; correct one of them")
+    models = (model.strip() for model in row.text("gpu_spec").upper().split("|"))
+    job = Job(
+        name=row.text("name") or f"line-{row.line}",
+        submit_s=row.number("creation_time"),
+        cpu_work_s=0.0,
+        gpu_work_s=0.0,
+        cores=row.whole_number("cpu_milli") / 1000,
+        memory_gib=row.whole_number("memory_mib", default=0) / 1024,
+        gpus=row.whole_number("num_gpu", default=0),
+        performance=_QOS_IS_PERFORMANCE[qos.lower()],
+        gpu_models=frozenset(filter(None, models)),
+    )
+    return lasting(job, duration_s)
+
+
+def lasting(job: Job, duration_s: Seconds) -> Job:
+    """The job with its whole duration as work for its GPUs, or for its cores if it has none."""
+    if job.gpus:
+        return replace(job, gpu_work_s=duration_s)
+    return replace(job, cpu_work_s=duration_s)

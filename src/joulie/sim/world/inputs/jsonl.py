@@ -1,0 +1,205 @@
+"""The simulator's own trace format: one JSON object a line."""
+
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta, field
+
+from joulie.api.core import Affinity, Model, ResourceList
+from joulie.api.errors import InputError
+from joulie.api.files import MIB
+from joulie.api.gpus import gpu_share
+from joulie.api.quantities import parse_quantity
+from joulie.api.spelling import misspelt_keys
+from joulie.api.text import quoted
+from joulie.api.units import GIB
+from joulie.sim.world.inputs import pods
+from joulie.sim.world.inputs.documents import Finite, convert, decode_json
+from joulie.sim.world.inputs.notes import Note, Tally
+from joulie.sim.world.jobs import Job, PodDetails
+
+MAX_LINE_BYTES = 16 * MIB
+
+_DEFAULT_CPU_UNITS = 1000.0
+_NO_CPU_UNITS = 1e-9  # 0 would mean the default
+_WHOLE_GPU_KEYS = ("nvidia.com/gpu", "amd.com/gpu", "gpu")
+
+
+# Generators add keys of their own to a trace, so these accept any.
+class _WorkClass(pods.WorkClass, frozen=True, forbid_unknown_fields=False): ...
+
+
+class _Profile(pods.Profile, frozen=True, forbid_unknown_fields=False): ...
+
+
+class _Sensitivity(pods.Sensitivity, frozen=True, forbid_unknown_fields=False): ...
+
+
+class _Template(Model, frozen=True):
+    requests: ResourceList | None = None
+    affinity: dict[str, Any] | None = None
+    node_selector: dict[str, str] | None = None
+    tolerations: pods.Tolerations | None = None
+
+
+class _Work(Model, frozen=True):
+    cpu_units: Finite = 0.0
+    gpu_units: Finite = 0.0
+
+
+class _Record(Model, frozen=True):
+    job_id: str | int
+    schema_version: str = ""
+    submit_time_offset_sec: Annotated[float, Meta(ge=0, le=1e18)] = 0.0
+    namespace: str = ""
+    workload_id: str = ""
+    workload_type: str = ""
+    pod_role: str = ""
+    gang: bool = False
+    intent_class: str = ""
+    pod_template: _Template = field(default_factory=_Template)
+    work: _Work = field(default_factory=_Work)
+    sensitivity: _Sensitivity = field(default_factory=_Sensitivity)
+    workload_class: _WorkClass = field(default_factory=_WorkClass)
+    workload_profile: _Profile = field(default_factory=_Profile)
+    draw_profile: bool = False
+
+
+_shared_profile = lru_cache(maxsize=1024)(pods.work_profile)
+
+
+def jsonl_jobs(
+    text: str, source: str, units_per_s: float, tally: Tally, taken: set[str] | None = None
+) -> Iterator[Job]:
+    """`units_per_s` is the work that one core or GPU does in a second.
+
+    With `taken`, which gains each name, a name that is used twice is an error.
+    """
+    for number, line in enumerate(text.split("\n"), start=1):
+        where = f"{source}, line {number}"
+        if not line.strip():
+            continue
+        if len(line.encode()) > MAX_LINE_BYTES:
+            raise InputError(f"{where}: longer than {MAX_LINE_BYTES // MIB} MiB; shorten it")
+        stated = {k: v for k, v in decode_json(line, dict, where).items() if v is not None}
+        kind = str(stated.get("type")).strip().lower()
+        if kind == "workload":
+            continue
+        if kind != "job" or stated.get("jobId", "") == "":
+            what = 'Skipped for want of "type": "job" or a "jobId"'
+            tally.extend([Note("linesSkipped", what, 1, "line", f"at line {number}")])
+            continue
+        for remark in misspelt_keys(stated, _Record):
+            tally.extend([Note("keysIgnored", remark, 1, "line", f"at line {number}")])
+        try:
+            job = _job(convert(stated, _Record, where), where, units_per_s, tally)
+        except ValueError as exc:
+            raise InputError(f"{where}: {exc}") from exc
+        if job and taken is not None:
+            if job.name in taken:
+                raise InputError(f"{where}: jobId {quoted(job.name)} is used twice; rename one")
+            taken.add(job.name)
+        if job:
+            yield job
+
+
+def jsonl_line(job: Job, units_per_s: float) -> bytes:
+    """Reads back as the same job, if `job.pod` states its GPU resource and its rules on nodes."""
+    pod, profile = job.pod, job.profile
+    requests: ResourceList = {"cpu": repr(job.cores), "memory": str(round(job.memory_gib * GIB))}
+    if job.gpus:
+        requests[pod.gpu_resource] = str(job.gpus)
+    record = _Record(
+        job_id=job.name,
+        schema_version="v3",
+        submit_time_offset_sec=job.submit_s,
+        namespace=pod.namespace,
+        workload_id=job.gang or pod.workload_id,
+        workload_type=pod.workload_type,
+        pod_role=pod.role,
+        gang=bool(job.gang),
+        intent_class=job.workload_class,
+        pod_template=_Template(
+            requests,
+            dict(pod.affinity or {}) or None,
+            dict(pod.node_selector or {}) or None,
+            tuple(map(dict, pod.tolerations)) or None,
+        ),
+        work=_Work(
+            job.cpu_work_s * job.cores * units_per_s or _NO_CPU_UNITS,
+            job.gpu_work_s * job.gpus * units_per_s,
+        ),
+        sensitivity=_Sensitivity(profile.cpu_sensitivity, profile.gpu_sensitivity),
+        workload_profile=_Profile(
+            *(profile.cpu_utilization, profile.gpu_utilization, profile.memory_intensity),
+            *(profile.io_intensity, profile.cpu_feed_intensity),
+        ),
+        draw_profile=True,
+    )
+    fields = {"type": "job", **msgspec.to_builtins(record)}
+    fields.pop("workloadClass", None)
+    return msgspec.json.encode(fields) + b"\n"
+
+
+def _job(record: _Record, where: str, units_per_s: float, tally: Tally) -> Job | None:
+    if record.schema_version not in ("", "v2", "v3"):
+        raise ValueError(f"schemaVersion {quoted(record.schema_version)} is unknown; use v2 or v3")
+    name, template = str(record.job_id), record.pod_template
+    requests, selector = template.requests or {}, template.node_selector or {}
+    resource = _gpu_resource(requests)
+    units = _request(requests, resource)
+    if not units.is_integer():
+        tally.count("jobsSkipped", "Skipped for asking for a fraction of a GPU resource", name)
+        return None
+    gpus = int(units)
+    if gpus and (resource.endswith(".shared") or "mig-" in resource or "_nps" in resource):
+        tally.count("gpusRoundedUp", "Given a whole GPU for each shared or partial one", name)
+    cores = _request(requests, "cpu") or 1.0
+    cpu_units = record.work.cpu_units if record.work.cpu_units > 0 else _DEFAULT_CPU_UNITS
+    affinity = None
+    if template.affinity:
+        affinity = convert(template.affinity, Affinity, f"{where}: podTemplate.affinity")
+    stated = (record.workload_profile, record.sensitivity)
+    return Job(
+        name=name,
+        submit_s=record.submit_time_offset_sec,
+        cpu_work_s=cpu_units / cores / units_per_s,
+        gpu_work_s=max(0.0, record.work.gpu_units) / gpus / units_per_s if gpus else 0.0,
+        cores=cores,
+        memory_gib=_request(requests, "memory") / GIB,
+        gpus=gpus,
+        performance=pods.is_performance_class(record.intent_class, affinity, selector),
+        gpu_vendor=pods.gpu_vendor(resource) if gpus else "",
+        node_terms=pods.node_terms(affinity, selector),
+        gang=record.workload_id if record.gang else "",
+        profile=pods.stated_profile(*stated)
+        if record.draw_profile
+        else _shared_profile(record.workload_class, *stated, gpus=gpus),
+        pod=PodDetails(
+            namespace=record.namespace,
+            workload_id=record.workload_id,
+            workload_type=record.workload_type,
+            role=record.pod_role,
+            gpu_resource=_WHOLE_GPU_KEYS[0] if resource == "gpu" else resource,
+            node_selector=template.node_selector,
+            affinity=template.affinity,
+            tolerations=template.tolerations or (),
+        ),
+    )
+
+
+def _gpu_resource(requests: ResourceList) -> str:
+    offered = (*_WHOLE_GPU_KEYS, *filter(gpu_share, requests))
+    return next((resource for resource in offered if _request(requests, resource)), "")
+
+
+def _request(requests: ResourceList, resource: str) -> float:
+    try:
+        amount = parse_quantity(requests.get(resource, 0))
+    except ValueError as exc:
+        raise ValueError(f"podTemplate.requests.{resource}: {exc}") from exc
+    if amount < 0:
+        raise ValueError(f"podTemplate.requests.{resource} is negative; ask for 0 or more")
+    return amount

@@ -1,0 +1,51 @@
+"""Kubernetes Nodes as machines."""
+
+from joulie.api import labels as keys
+from joulie.api.core import Node
+from joulie.api.errors import InputError
+from joulie.api.gpus import gpu_count, gpu_product, gpu_share
+from joulie.api.quantities import parse_quantity
+from joulie.api.text import quoted
+from joulie.api.units import GIB
+from joulie.sim.world.inputs.hardware import Hardware, identify
+from joulie.sim.world.inputs.notes import Note, Tally
+from joulie.sim.world.machines import Machine
+
+_VENDORS = ("nvidia", "amd", "intel")
+
+
+def machine_of(node: Node) -> tuple[Machine, tuple[Note, ...]]:
+    """Raises `InputError` if the Node offers no CPU or memory, or a quantity is malformed."""
+    tally = Tally("node")
+    return identify(node.metadata.name, hardware_of(node), tally), tally.notes()
+
+
+def hardware_of(node: Node) -> Hardware:
+    labels = node.metadata.labels
+    try:
+        return Hardware(
+            cores=_allocatable(node, "cpu"),
+            memory_gib=_allocatable(node, "memory") / GIB,
+            cpu=keys.first_label(labels, (keys.CPU_MODEL, keys.NFD_CPU_MODEL)),
+            sockets=keys.first_count(labels, (keys.CPU_SOCKETS, keys.NFD_CPU_SOCKETS)),
+            gpu=gpu_product(labels, (keys.GPU_MODEL, *keys.GPU_PRODUCT_KEYS)),
+            gpu_vendor=_gpu_vendor(node),
+            gpu_count=gpu_count(node),
+            # The profile is the policy's to decide afresh.
+            labels={key: value for key, value in labels.items() if key != keys.POWER_PROFILE},
+        )
+    except ValueError as exc:
+        raise InputError(f"node {quoted(node.metadata.name)}: {exc}") from exc
+
+
+def _allocatable(node: Node, resource: str) -> float:
+    amount = (node.status.capacity | node.status.allocatable).get(resource)
+    if amount is None:
+        raise ValueError(f"status.allocatable has no {resource}; add it or remove the node")
+    return parse_quantity(amount)
+
+
+def _gpu_vendor(node: Node) -> str:
+    offered = node.status.allocatable.items()
+    names = [name for name, units in offered if gpu_share(name) and parse_quantity(units)]
+    return next((vendor for vendor in _VENDORS for name in names if vendor in name), "")

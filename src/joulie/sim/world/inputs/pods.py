@@ -1,0 +1,121 @@
+"""The parts of a job that traces and scenarios both state in Kubernetes' terms."""
+
+from collections.abc import Mapping
+from typing import Literal, TypeAlias
+
+from joulie.api import labels
+from joulie.api.core import Affinity
+from joulie.api.errors import suggestion
+from joulie.api.pods import excludes_eco
+from joulie.api.selectors import Requirement
+from joulie.api.text import quoted
+from joulie.api.units import clamp
+from joulie.sim.world.inputs.documents import Finite, Strict
+from joulie.sim.world.jobs import WorkProfile
+
+# Passed on as they are: the API server judges them.
+Tolerations: TypeAlias = tuple[dict[str, str | int | None], ...]
+
+_CPU_UTILIZATION = {"compute_bound": 0.95, "memory_bound": 0.6, "io_bound": 0.2, "mixed": 0.65}
+_GPU_UTILIZATION = {
+    "compute_bound": 0.95,
+    "memory_bound": 0.7,
+    "bandwidth_bound": 0.7,
+    "mixed": 0.8,
+}
+
+
+class WorkClass(Strict, frozen=True):
+    cpu: str = ""
+    gpu: str = ""
+
+
+class Profile(Strict, frozen=True):
+    cpu_utilization: Finite | None = None
+    gpu_utilization: Finite | None = None
+    memory_intensity: Finite | None = None
+    io_intensity: Finite | None = None
+    cpu_feed_intensity_gpu: Finite | None = None
+    peer_transfer_intensity: Finite | None = None
+
+
+class Sensitivity(Strict, frozen=True):
+    cpu: Finite = 1.0
+    gpu: Finite = 1.0
+
+
+def is_performance_class(
+    word: str, affinity: Affinity | None = None, selector: Mapping[str, str] | None = None
+) -> bool:
+    """Raises `ValueError` on a word that is neither class."""
+    classes = ("performance", "standard")
+    if word.strip().lower() not in ("", *classes):
+        raise ValueError(f"{quoted(word)} is not a class; {suggestion(word, classes)}")
+    return (
+        word.strip().lower() == "performance"
+        or excludes_eco(affinity)
+        or (selector or {}).get(labels.POWER_PROFILE) == "performance"
+    )
+
+
+def gpu_vendor(resource: str) -> str:
+    return next((vendor for vendor in ("amd", "intel") if f"{vendor}.com" in resource), "nvidia")
+
+
+def node_terms(
+    affinity: Affinity | None, selector: Mapping[str, str]
+) -> tuple[tuple[Requirement, ...], ...]:
+    """The rules on node labels, without those on the power profile, which the class carries."""
+    common = [Requirement(key, "In", (value,)) for key, value in selector.items()]
+    stated = [
+        [rule.requirement for rule in term.match_expressions]
+        for term in (affinity.required_terms if affinity else ())
+    ]
+    terms = tuple(
+        tuple(rule for rule in (*common, *term) if rule.key != labels.POWER_PROFILE)
+        for term in stated or [[]]
+    )
+    return terms if all(terms) else ()
+
+
+def work_profile(
+    work_class: WorkClass, stated: Profile, sensitivity: Sensitivity, *, gpus: int
+) -> WorkProfile:
+    """What is stated, or else usual for the class. Raises `ValueError` on an unknown class."""
+    cpu = _class_word("cpu", work_class.cpu, _CPU_UTILIZATION)
+    gpu = _class_word("gpu", work_class.gpu, _GPU_UTILIZATION)
+    memory_bound = not {cpu, gpu}.isdisjoint({"memory_bound", "bandwidth_bound"})
+    memory = 0.85 if memory_bound else 0.2 if cpu == "io_bound" else 0.45
+    return WorkProfile(
+        cpu_utilization=_share(stated.cpu_utilization, _CPU_UTILIZATION[cpu]),
+        gpu_utilization=_share(stated.gpu_utilization, _GPU_UTILIZATION[gpu]) if gpus else 0.0,
+        memory_intensity=_share(stated.memory_intensity, memory),
+        io_intensity=_share(stated.io_intensity, 0.85 if cpu == "io_bound" else 0.1),
+        cpu_feed_intensity=_share(stated.cpu_feed_intensity_gpu, 0.45 if gpus else 0.0),
+        cpu_sensitivity=_share(sensitivity.cpu, 1.0),
+        gpu_sensitivity=_share(sensitivity.gpu, 1.0),
+    )
+
+
+def stated_profile(stated: Profile, sensitivity: Sensitivity) -> WorkProfile:
+    """Only what is stated: the rest is left to chance."""
+    shares = (
+        *(stated.cpu_utilization, stated.gpu_utilization, stated.memory_intensity),
+        *(stated.io_intensity, stated.cpu_feed_intensity_gpu),
+    )
+    cpu, gpu, memory, io, feed = (share and clamp(share, 0.0, 1.0) for share in shares)
+    return WorkProfile(
+        cpu, gpu, memory, io, feed, _share(sensitivity.cpu, 1.0), _share(sensitivity.gpu, 1.0)
+    )
+
+
+def _class_word(device: Literal["cpu", "gpu"], text: str, known: Mapping[str, float]) -> str:
+    word = text.strip().lower().removeprefix(f"{device}.") or "mixed"
+    if word not in known:
+        remedy = suggestion(text, (f"{device}.{name}" for name in known))
+        raise ValueError(f"{quoted(text)} is not a {device.upper()} work class; {remedy}")
+    return word
+
+
+def _share(stated: float | None, usual: float) -> float:
+    return usual if stated is None else clamp(stated, 0.0, 1.0)

@@ -1,0 +1,110 @@
+"""The inventory's YAML form: pools of equal nodes."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Annotated, TypeAlias
+
+import msgspec
+from msgspec import Meta
+
+from joulie.api import labels as keys
+from joulie.api.errors import InputError
+from joulie.sim.world.inputs.documents import Scalar, as_text
+from joulie.sim.world.inputs.hardware import Hardware, identify
+from joulie.sim.world.inputs.notes import Tally
+from joulie.sim.world.machines import Machine
+from joulie.sim.world.models import gpu_vendor
+from joulie.sim.world.profiles.library import Library, Profile
+from joulie.sim.world.profiles.machines import machine_of_profile
+
+MAX_NODES = 50_000
+
+_Count: TypeAlias = Annotated[int, Meta(ge=0, le=MAX_NODES)]
+_Watts: TypeAlias = Annotated[float, Meta(ge=0, le=5000)]
+
+_PCI_VENDORS = {"nvidia": "10de", "amd": "1002", "intel": "8086"}
+
+
+class Pool(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    node_name: str = ""
+    node_name_prefix: str = ""
+    replicas: _Count | None = None
+    profile: str = ""
+    vendor: str | None = None
+    product: str | None = None
+    cpu: str | None = None
+    cpu_sockets: _Count | None = None
+    cpu_cores: float | None = None
+    memory_gib: float | None = None
+    gpu_count: _Count | None = None
+    gpu_min_cap_watts: _Watts | None = None
+    gpu_max_cap_watts: _Watts | None = None
+    labels: dict[str, Scalar] | None = None
+
+
+_HARDWARE_KEYS = Pool.__struct_fields__[Pool.__struct_fields__.index("vendor") : -1]
+
+
+def machines_of_pools(
+    pools: Sequence[Pool], where: str, tally: Tally, library: Library
+) -> Iterator[Machine]:
+    """`where` names the list in errors."""
+    for index, pool in enumerate(pools):
+        try:
+            names = _names(pool)
+            stated = _profile(pool, library) if pool.profile else _hardware(pool)
+        except ValueError as exc:
+            raise InputError(f"{where}[{index}]: {exc}") from exc
+        labels = None  # one copy for the whole pool
+        for name in names:
+            if isinstance(stated, Profile):
+                machine = machine_of_profile(name, stated, tally)
+            else:
+                machine = identify(name, stated, tally)
+            labels = labels or _usual_labels(machine) | as_text(pool.labels or {})
+            yield replace(machine, labels=labels)
+
+
+def _names(pool: Pool) -> list[str]:
+    name, prefix = pool.node_name.strip(), pool.node_name_prefix.strip()
+    if name and not prefix and pool.replicas in (None, 1):
+        return [name]
+    if prefix and not name and pool.replicas is not None:
+        return [f"{prefix}-{index}" for index in range(pool.replicas)]
+    raise ValueError("give either node_name, or node_name_prefix with replicas")
+
+
+def _hardware(pool: Pool) -> Hardware:
+    if pool.cpu_cores is None or pool.memory_gib is None:
+        raise ValueError("give cpu_cores and memory_gib, or a profile")
+    if pool.product and pool.gpu_count is None:
+        raise ValueError("product names a GPU, but gpu_count is missing; add it")
+    least, most = pool.gpu_min_cap_watts or None, pool.gpu_max_cap_watts or None
+    if least and most and least > most:
+        raise ValueError("gpu_min_cap_watts is above gpu_max_cap_watts; swap them")
+    return Hardware(
+        cores=pool.cpu_cores,
+        memory_gib=pool.memory_gib,
+        cpu=(pool.cpu or "").strip(),
+        sockets=pool.cpu_sockets or 0,
+        gpu=(pool.product or "").strip(),
+        gpu_vendor=pool.vendor or "",
+        gpu_count=pool.gpu_count or 0,
+        gpu_min_cap_watts=least,
+        gpu_max_cap_watts=most,
+    )
+
+
+def _profile(pool: Pool, library: Library) -> Profile:
+    if stated := [key for key in _HARDWARE_KEYS if getattr(pool, key) is not None]:
+        raise ValueError(f"a profile states all the hardware; remove it or {', '.join(stated)}")
+    return library.get(pool.profile)
+
+
+def _usual_labels(machine: Machine) -> dict[str, str]:
+    """What a real node of this kind would carry, for the traces that select on it."""
+    labels = {keys.MANAGED: "true"}
+    if machine.gpu_count:
+        vendor = _PCI_VENDORS[gpu_vendor(machine)]
+        labels[f"{keys.NFD}pci-{vendor}.present"] = "true"
+    return labels

@@ -1,0 +1,23 @@
+"""The weather, as a scenario or a cluster spec states it."""
+
+from dataclasses import replace
+from typing import Annotated
+
+from msgspec import Meta
+
+from joulie.sim.world.facility import Climate
+from joulie.sim.world.inputs.documents import Strict
+
+
+class Weather(Strict, frozen=True):
+    ambient_c: Annotated[float, Meta(ge=-60, le=60)] | None = None
+    amplitude_c: Annotated[float, Meta(ge=0, le=60)] | None = None
+    period_h: Annotated[float, Meta(ge=1, le=1e6)] | None = None
+
+    def over(self, fallback: Climate) -> Climate:
+        stated = {
+            "mean_c": self.ambient_c,
+            "amplitude_c": self.amplitude_c,
+            "period_h": self.period_h,
+        }
+        return replace(fallback, **{k: value for k, value in stated.items() if value is not None})

@@ -1,0 +1,25 @@
+"""A node as an inventory states it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from joulie.api.units import Watts
+from joulie.sim.world.overrides import Overrides
+
+
+@dataclass(frozen=True, slots=True)
+class Machine:
+    """`cpu_model` and `gpu_model` are keys of `world.models`, possibly declared stand-ins."""
+
+    name: str
+    cpu_model: str
+    sockets: int
+    cores: float  # what pods can request, over all sockets
+    memory_gib: float
+    gpu_model: str = ""
+    gpu_count: int = 0
+    gpu_product: str = ""  # the inventory's own name for the GPU
+    gpu_min_cap_watts: Watts | None = None  # None: the model's
+    gpu_max_cap_watts: Watts | None = None
+    labels: Mapping[str, str] = field(default_factory=dict, hash=False)
+    overrides: Overrides = field(default_factory=Overrides)

@@ -1,0 +1,58 @@
+"""Machines as fake Kubernetes Nodes."""
+
+import re
+import uuid
+from typing import Any
+
+from joulie.api import labels as keys
+from joulie.api.units import GIB
+from joulie.sim.world.machines import Machine
+from joulie.sim.world.models import gpu_vendor
+
+READY = {"type": "Ready", "status": "True", "reason": "Simulated"}
+REDFISH_SYSTEMS = "/redfish/v1/Systems"
+_PODS_PER_NODE = 110
+_GPU_RESOURCES = {"nvidia": "nvidia.com/gpu", "amd": "amd.com/gpu", "intel": "gpu.intel.com/i915"}
+
+
+def gpu_resource(machine: Machine) -> str:
+    """The resource that pods request its GPUs by; empty without GPUs."""
+    return _GPU_RESOURCES[gpu_vendor(machine)] if machine.gpu_count else ""
+
+
+def system_uuid(node: str) -> str:
+    """What a simulated machine's firmware tells both its BMC and its kubelet."""
+    return str(uuid.uuid5(uuid.NAMESPACE_DNS, f"{node}.sim.joulie.io"))
+
+
+def node_manifest(machine: Machine) -> dict[str, Any]:
+    """A managed Node that is ready for pods, labelled so that its hardware can be read back."""
+    labels = {
+        **machine.labels,
+        **dict([keys.FAKE_NODE_LABEL]),
+        "kubernetes.io/hostname": machine.name[:63].rstrip(".-"),
+        keys.MANAGED: "true",
+        keys.CPU_MODEL: machine.cpu_model,
+        keys.CPU_SOCKETS: str(machine.sockets),
+    }
+    capacity = {
+        "cpu": f"{round(machine.cores * 1000)}m",
+        "memory": f"{round(machine.memory_gib * GIB / 1024)}Ki",
+        "pods": str(_PODS_PER_NODE),
+    }
+    if machine.gpu_count:
+        product = re.sub(r"[^A-Za-z0-9_.]+", "-", machine.gpu_product)[:63].strip("-_.")
+        labels[keys.GPU_MODEL] = product or machine.gpu_model
+        labels[keys.GPU_COUNT] = capacity[gpu_resource(machine)] = str(machine.gpu_count)
+    return {
+        "metadata": {
+            "name": machine.name,
+            "labels": labels,
+            "annotations": {keys.FAKE_NODE: "fake"},
+        },
+        "status": {
+            "capacity": capacity,
+            "allocatable": capacity,
+            "conditions": [READY],
+        },
+    }

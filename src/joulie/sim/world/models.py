@@ -1,0 +1,189 @@
+"""The processors that the world can simulate, by rating. docs/physics.md says what is assumed."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from joulie.api.catalog import builtin_catalog, normalise_model
+from joulie.api.units import Watts
+from joulie.sim.world.machines import Machine
+
+_TWO_THREADS_PER_CORE_GAIN = 1.25
+_RESERVED_CORES_SHARE = 0.1
+
+
+@dataclass(frozen=True, slots=True)
+class CpuModel:
+    """One socket. `curve` names the family of measured servers whose load curve it follows."""
+
+    key: str
+    cores: int
+    tdp_watts: Watts
+    min_ghz: float
+    base_ghz: float
+    boost_ghz: float
+    work_per_clock: float
+    curve: str
+
+    @property
+    def sustained_ghz(self) -> float:
+        return (self.base_ghz + self.boost_ghz) / 2
+
+    @property
+    def speed(self) -> float:
+        """Work per second of one core, where a Xeon Platinum 8260's is 1."""
+        return self.work_per_clock * self.sustained_ghz / 3.15
+
+
+@dataclass(frozen=True, slots=True)
+class GpuModel:
+    key: str
+    vendor: str
+    idle_watts: Watts
+    min_cap_watts: Watts
+    max_cap_watts: Watts
+    half_precision_tflops: float
+    memory_gb_per_s: float
+
+    @property
+    def speed(self) -> float:
+        """Work per second, where a V100's is 1: arithmetic and memory bandwidth count alike."""
+        return math.sqrt(self.half_precision_tflops / 125 * self.memory_gb_per_s / 900)
+
+
+CPU_MODELS: Mapping[str, CpuModel] = {
+    model.key: model
+    for model in (
+        CpuModel("AMD_EPYC_9654", 96, 360, 1.5, 2.4, 3.7, 1.35, "epyc-9654"),
+        CpuModel("AMD_EPYC_9655", 96, 400, 1.5, 2.6, 4.5, 1.55, "epyc-9655"),
+        CpuModel("AMD_EPYC_9965", 192, 500, 1.5, 2.25, 3.7, 1.45, "epyc-9965"),
+        CpuModel("AMD_EPYC_9534", 64, 280, 1.5, 2.45, 3.7, 1.35, "epyc"),
+        CpuModel("AMD_EPYC_9375F", 32, 320, 1.5, 3.8, 4.8, 1.55, "epyc"),
+        CpuModel("INTEL_XEON_GOLD_6530", 32, 270, 0.8, 2.1, 4.0, 1.3, "xeon-3rd"),
+        CpuModel("INTEL_XEON_PLATINUM_8260", 24, 165, 1.0, 2.4, 3.9, 1.0, "xeon-2nd"),
+        CpuModel("INTEL_XEON_GOLD_6252", 24, 150, 1.0, 2.1, 3.7, 1.0, "xeon-2nd"),
+        CpuModel("INTEL_XEON_PLATINUM_9282", 56, 400, 1.0, 2.6, 3.8, 1.0, "xeon-2nd"),
+        CpuModel("INTEL_XEON_SILVER_4216", 16, 100, 0.8, 2.1, 3.2, 1.0, "xeon-2nd"),
+        CpuModel("INTEL_XEON_6787P", 86, 350, 0.8, 2.0, 3.8, 1.35, "xeon-3rd"),
+    )
+}
+
+GPU_MODELS: Mapping[str, GpuModel] = {
+    model.key: model
+    for model in (
+        GpuModel("NVIDIA_H100_NVL", "nvidia", 58.6, 200, 400, 835, 3900),
+        GpuModel("NVIDIA_H100_SXM", "nvidia", 69.6, 200, 700, 989, 3350),
+        GpuModel("NVIDIA_L40S", "nvidia", 36.3, 100, 350, 362, 864),
+        GpuModel("NVIDIA_A100", "nvidia", 55, 100, 400, 312, 2039),
+        GpuModel("NVIDIA_A40", "nvidia", 30, 100, 300, 150, 696),
+        GpuModel("NVIDIA_A10", "nvidia", 20, 100, 150, 125, 600),
+        GpuModel("NVIDIA_V100", "nvidia", 35, 100, 250, 125, 900),
+        GpuModel("NVIDIA_P100", "nvidia", 28, 125, 250, 18.7, 732),
+        GpuModel("NVIDIA_T4", "nvidia", 12, 60, 70, 65, 320),
+        GpuModel("AMD_INSTINCT_MI300X", "amd", 120, 400, 750, 1307, 5300),
+        GpuModel("AMD_RADEON_PRO_W7900", "amd", 10.8, 200, 295, 123, 864),
+        GpuModel("INTEL_DATA_CENTER_GPU_FLEX_170", "intel", 30, 75, 150, 138, 576),
+        GpuModel("INTEL_DATA_CENTER_GPU_MAX_1100", "intel", 50, 150, 300, 355, 1229),
+        GpuModel("INTEL_DATA_CENTER_GPU_MAX_1550", "intel", 100, 300, 600, 832, 3277),
+    )
+}
+
+# Product names add the form factor and memory size to the one word that tells the model.
+_MODEL_WORDS = {
+    **{word: f"NVIDIA_{word.upper()}" for word in ("a100", "a40", "a10", "p100", "t4", "l40s")},
+    **dict.fromkeys(("v100", "v100s", "v100m16", "v100m32"), "NVIDIA_V100"),
+    "a10g": "NVIDIA_A10",
+    "mi300x": "AMD_INSTINCT_MI300X",
+    "w7900": "AMD_RADEON_PRO_W7900",
+}
+
+
+def find_cpu(name: str) -> CpuModel | None:
+    """The model with this key, alias or /proc/cpuinfo name."""
+    if entry := builtin_catalog().cpu(name):
+        return CPU_MODELS.get(entry.key)
+    words = set(normalise_model(name).split())
+    # The maker's name is often left out, so the first word of a key is optional.
+    return next((m for m in CPU_MODELS.values() if {*m.key.lower().split("_")[1:]} <= words), None)
+
+
+def find_gpu(name: str) -> GpuModel | None:
+    """The model with this key, alias or product name."""
+    if entry := builtin_catalog().gpu(name):
+        return GPU_MODELS.get(entry.key)
+    keys = (_MODEL_WORDS.get(word) for word in normalise_model(name).split())
+    return next((GPU_MODELS[key] for key in keys if key), None)
+
+
+def host_share(machine: Machine) -> float:
+    """The part of its sockets that a machine has: less than 1 for a VM."""
+    share = machine.cores / (machine.sockets * CPU_MODELS[machine.cpu_model].cores)
+    return 1.0 if share >= 1 - _RESERVED_CORES_SHARE else share
+
+
+def socket_tdp_watts(machine: Machine) -> Watts:
+    usual = CPU_MODELS[machine.cpu_model].tdp_watts * host_share(machine)
+    return machine.overrides.cpu_rating(usual)
+
+
+def gpu_cap_range(machine: Machine) -> tuple[Watts, Watts]:
+    """The least and the greatest limit of each GPU; zeros where there is none."""
+    if not machine.gpu_count:
+        return 0.0, 0.0
+    model = GPU_MODELS[machine.gpu_model]
+    most = machine.gpu_max_cap_watts or model.max_cap_watts
+    return min(machine.gpu_min_cap_watts or model.min_cap_watts, most), most
+
+
+def peak_watts(machine: Machine) -> Watts:
+    """The rated watts of its processors, which is a node's weight in the fleet's load."""
+    cpus = machine.sockets * socket_tdp_watts(machine)
+    return cpus + machine.gpu_count * gpu_cap_range(machine)[1]
+
+
+@dataclass(frozen=True, slots=True)
+class Reference:
+    """The hardware on which a job takes its stated time: the fleet's mean core and mean GPU."""
+
+    core: float
+    gpu: float
+
+    @classmethod
+    def of(cls, machines: Sequence[Machine]) -> Self:
+        return cls(
+            _weighted_mean([(_core_speed(m), m.cores) for m in machines]),
+            _weighted_mean([(_gpu_speed(m), m.gpu_count) for m in machines]),
+        )
+
+    def cpu_speed(self, machine: Machine) -> float:
+        return _core_speed(machine) / self.core
+
+    def gpu_speed(self, machine: Machine) -> float:
+        """Zero on a machine without GPUs."""
+        return _gpu_speed(machine) / self.gpu
+
+
+def _core_speed(machine: Machine) -> float:
+    """Per core that a pod can request. Past the physical count, those are threads."""
+    model = CPU_MODELS[machine.cpu_model]
+    physical = machine.sockets * model.cores
+    threads_per_core = max(1.0, machine.cores / physical)
+    gain = 1 + (_TWO_THREADS_PER_CORE_GAIN - 1) * min(1.0, threads_per_core - 1)
+    return model.speed * gain / threads_per_core
+
+
+def _gpu_speed(machine: Machine) -> float:
+    return GPU_MODELS[machine.gpu_model].speed if machine.gpu_count else 0.0
+
+
+def _weighted_mean(pairs: Sequence[tuple[float, float]]) -> float:
+    values = {value for value, weight in pairs if weight}
+    if len(values) <= 1:  # exact, so that a uniform fleet keeps a trace's durations to the bit
+        return next(iter(values), 1.0)
+    return math.fsum(v * weight for v, weight in pairs) / math.fsum(weight for _, weight in pairs)
+
+
+def gpu_vendor(machine: Machine) -> str:
+    """Empty without GPUs."""
+    return GPU_MODELS[machine.gpu_model].vendor if machine.gpu_count else ""

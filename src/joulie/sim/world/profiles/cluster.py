@@ -1,0 +1,265 @@
+"""Reads a cluster spec into its nodes, with all of its errors reported together."""
+
+import hashlib
+import json
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, TypeVar
+
+from msgspec import Struct, structs, to_builtins
+
+from joulie.api import labels as keys
+from joulie.api.errors import InputError, suggestion
+from joulie.api.files import read_yaml
+from joulie.api.selectors import is_label_key, is_label_value
+from joulie.api.settings import duration, interval
+from joulie.api.text import quoted
+from joulie.sim.world.inputs.notes import Note, Tally
+from joulie.sim.world.machines import Machine
+from joulie.sim.world.profiles.checks import check_exposure, check_labels, check_taints
+from joulie.sim.world.profiles.library import Library, Profile
+from joulie.sim.world.profiles.machines import machine_of_profile
+from joulie.sim.world.profiles.problems import Problems, refuse, salvage
+from joulie.sim.world.profiles.provenance import values_of
+from joulie.sim.world.profiles.schema import Hardware
+from joulie.sim.world.profiles.spec_schema import (
+    MAX_SPEC_NODES,
+    Defaults,
+    Fault,
+    Pool,
+    Site,
+    Spec,
+    SpecFile,
+)
+
+S = TypeVar("S", bound=Struct)
+
+_OUR_LABELS = re.compile(
+    r"kubernetes\.io/hostname|sim\.joulie\.io/.*|joulie\.io/(hw\..*|rack|cooling-zone)"
+)
+_OUR_ANNOTATIONS = re.compile(r"sim\.joulie\.io/.*|kwok\.x-k8s\.io/node")
+_LONGEST_NAME = 63
+_ONLY_UTILIZATION = "Of baseLoad, only cpuUtil and gpuUtil have an effect"
+
+
+@dataclass(frozen=True)
+class SpecNode:
+    """`hardware` is the profile's with the pool's overrides; `pool` includes the defaults."""
+
+    name: str
+    pool: Pool
+    hardware: Hardware
+    machine: Machine
+    digest: str  # of the values that the profile and the overrides state
+
+
+@dataclass(frozen=True)
+class ClusterSpec:
+    name: str
+    nodes: Mapping[str, SpecNode]
+    kwok: bool
+    site: Site
+    faults: tuple[Fault, ...]
+    pools_without_tools: frozenset[str]  # whose agents find none of what the GPU tools require
+    notes: tuple[Note, ...]
+
+    @property
+    def zones(self) -> dict[str, float]:
+        """Each cooling zone's degrees above the outdoor air."""
+        return {zone.name: zone.offset_c for zone in self.site.cooling_zones}
+
+
+def read_cluster_spec(path: Path, library: Library) -> ClusterSpec:
+    document = read_yaml(path)
+    if not isinstance(document, dict):
+        raise InputError(f"{path}: not a cluster spec, which is a mapping with kind: ClusterSpec")
+    problems, tally = Problems(path), Tally("node")
+    file = salvage(document, SpecFile, problems)
+    spec = file.spec
+    _check_metadata(spec.defaults, "spec.defaults", problems)
+    _check_zones(spec.facility, problems)
+    nodes = _nodes(spec, library, tally, problems)
+    cluster = ClusterSpec(
+        name=file.metadata.name,
+        nodes=nodes,
+        kwok=spec.defaults.kwok,
+        site=spec.facility,
+        faults=spec.faults,
+        pools_without_tools=_pools_without_tools(spec.harness, problems),
+        notes=tally.notes(),
+    )
+    for index, fault in enumerate(spec.faults):
+        check_fault(fault, cluster, f"spec.faults[{index}].", problems)
+    refuse(problems.lines())
+    return cluster
+
+
+def check_fault(fault: Fault, cluster: ClusterSpec, prefix: str, problems: Problems) -> None:
+    for key, text, parse in (
+        ("after", fault.after, duration),
+        ("duration", fault.duration, interval),
+    ):
+        try:
+            if text:
+                parse(text)
+        except ValueError as exc:
+            problems.add(prefix + key, str(exc))
+    if problems.covers(prefix + "kind"):
+        return
+    takes = {
+        "gpuLost": "node gpu duration",
+        "toolHang": "node duration",
+        "driverReload": "node",
+        "coolingFailure": "zone riseC duration",
+    }[fault.kind].split()
+    stated = {"node": fault.node, "gpu": fault.gpu, "zone": fault.zone, "riseC": fault.rise_c}
+    for key, value in (stated | {"duration": fault.duration}).items():
+        if key not in takes and value not in ("", None):
+            problems.add(prefix + key, f"{fault.kind} does not take it; remove it")
+    if "zone" in takes:
+        _check_zone_name(fault.zone, cluster.site, prefix + "zone", problems)
+    elif (node := cluster.nodes.get(fault.node)) is None:
+        problems.add(prefix + "node", f"{quoted(fault.node)} is no node of the spec; name one")
+    elif (gpus := node.hardware.gpus) is None:
+        problems.add(prefix + "node", f"{fault.node} has no GPU; choose another node")
+    elif fault.kind == "toolHang" and not gpus.tools:
+        problems.add(prefix + "node", f"{fault.node} has no GPU tool; choose another node")
+    elif fault.kind == "gpuLost" and fault.gpu not in range(gpus.count):
+        problems.add(prefix + "gpu", f"give the GPU's index, from 0 to {gpus.count - 1}")
+
+
+def _nodes(spec: Spec, library: Library, tally: Tally, problems: Problems) -> dict[str, SpecNode]:
+    if not spec.pools:
+        problems.add("spec.pools", "list at least one pool")
+    if sum(pool.count for pool in spec.pools) > MAX_SPEC_NODES:
+        problems.add("spec.pools", f"more than the limit of {MAX_SPEC_NODES:,} nodes; list fewer")
+        return {}
+    nodes: dict[str, SpecNode] = {}
+    pool_names: set[str] = set()
+    node_names: set[str] = set()
+    for index, stated in enumerate(spec.pools):
+        path = f"spec.pools[{index}]"
+        if stated.name in pool_names:
+            problems.add(f"{path}.name", "an earlier pool has this name; rename one")
+        pool_names.add(stated.name)
+        names = _node_names(stated, node_names, path, problems)
+        if (profile := _check_pool(stated, spec.facility, library, path, problems)) is None:
+            continue
+        pool, hardware = _with_defaults(stated, spec.defaults), profile.hardware
+        hardware = _overridden(hardware, pool, f"{path}.overrides.gpus", problems)
+        digest, load = _digest(profile, pool), pool.base_load
+        for name in names:
+            machine = machine_of_profile(name, profile, tally)
+            nodes[name] = SpecNode(name, pool, hardware, machine, digest)
+            if load.memory_intensity or load.cpu_class or load.gpu_class:
+                tally.count("baseLoadKeysUnused", _ONLY_UTILIZATION, name)
+    return nodes
+
+
+def _node_names(pool: Pool, taken: set[str], path: str, problems: Problems) -> Sequence[str]:
+    names = [f"{pool.prefix or pool.name}-{pool.start_index + i}" for i in range(pool.count)]
+    where = f"{path}.{'name' if pool.prefix is None else 'prefix'}"
+    if names and len(names[-1]) > _LONGEST_NAME:
+        problems.add(where, f"{names[-1]} is longer than {_LONGEST_NAME} characters; shorten it")
+    if repeated := next((name for name in names if name in taken), None):
+        problems.add(where, f"an earlier pool has a node {repeated}; change prefix or startIndex")
+    taken.update(names)
+    return names
+
+
+def _check_pool(
+    pool: Pool, site: Site, library: Library, path: str, problems: Problems
+) -> Profile | None:
+    profile = None
+    try:
+        profile = library.get(pool.profile)
+    except ValueError as exc:
+        problems.add(f"{path}.profile", str(exc))
+    _check_metadata(pool, path, problems)
+    if not is_label_value(pool.rack):
+        problems.add(f"{path}.rack", "use at most 63 letters, digits and inner - _ .")
+    if pool.cooling_zone:
+        _check_zone_name(pool.cooling_zone, site, f"{path}.coolingZone", problems)
+    for index, taint in enumerate(pool.taints):
+        if taint.key == keys.FAKE_NODE:
+            problems.add(f"{path}.taints[{index}].key", "defaults.kwok sets it; remove it")
+    earlier = profile.hardware.node.taints if profile else ()
+    check_taints(pool.taints, f"{path}.taints", problems, earlier)
+    return profile
+
+
+def _check_metadata(block: Pool | Defaults, path: str, problems: Problems) -> None:
+    for key in filter(_OUR_LABELS.fullmatch, block.labels):
+        problems.add(f"{path}.labels.{key}", "the simulator or the agent owns it; remove it")
+    check_labels(block.labels, f"{path}.labels", problems)
+    for key in block.annotations:
+        if _OUR_ANNOTATIONS.fullmatch(key):
+            problems.add(f"{path}.annotations.{key}", "the simulator owns it; remove it")
+        elif not is_label_key(key):
+            problems.add(f"{path}.annotations.{key}", "write the key like example.com/name")
+
+
+def _check_zones(site: Site, problems: Problems) -> None:
+    seen = set()
+    for index, zone in enumerate(site.cooling_zones):
+        path = f"spec.facility.coolingZones[{index}].name"
+        if not zone.name or not is_label_value(zone.name):
+            problems.add(path, "use 1 to 63 letters, digits and inner - _ .")
+        elif zone.name in seen:
+            problems.add(path, "an earlier zone has this name; rename one")
+        seen.add(zone.name)
+
+
+def _check_zone_name(name: str, site: Site, path: str, problems: Problems) -> None:
+    known = [zone.name for zone in site.cooling_zones]
+    if name not in known:
+        remedy = suggestion(name, known) if known else "declare it"
+        problems.add(path, f"{quoted(name)} is not in facility.coolingZones; {remedy}")
+
+
+def _overlaid(base: S, top: Struct) -> S:
+    stated = {key: value for key, value in structs.asdict(top).items() if value is not None}
+    return structs.replace(base, **stated)
+
+
+def _with_defaults(pool: Pool, defaults: Defaults) -> Pool:
+    return structs.replace(
+        pool,
+        labels=defaults.labels | pool.labels,
+        annotations=defaults.annotations | pool.annotations,
+        base_load=_overlaid(defaults.base_load, pool.base_load),
+    )
+
+
+def _overridden(hardware: Hardware, pool: Pool, path: str, problems: Problems) -> Hardware:
+    node = structs.replace(hardware.node, nfd=pool.overrides.nfd or hardware.node.nfd)
+    gpus, stated = hardware.gpus, pool.overrides.gpus
+    if stated and gpus is None:
+        problems.add(path, f"profile {pool.profile} has no GPUs; remove it")
+    elif stated and gpus:
+        if stated.persistence_mode and gpus.vendor != "nvidia":
+            problems.add(f"{path}.persistenceMode", "only NVIDIA GPUs have it; remove it")
+        gpus = _overlaid(gpus, stated)
+        check_exposure(gpus, path, problems)
+    return structs.replace(hardware, node=node, gpus=gpus)
+
+
+def _digest(profile: Profile, pool: Pool) -> str:
+    stated = [values_of(profile.facts), to_builtins(pool.overrides)]
+    text = json.dumps(stated, sort_keys=True, default=str)
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+def _pools_without_tools(harness: Any, problems: Problems) -> frozenset[str]:
+    """All else under `harness` belongs to other tools."""
+    pools = harness.get("pools") if isinstance(harness, dict) else None
+    found = set()
+    for name, block in pools.items() if isinstance(pools, dict) else ():
+        if isinstance(block, dict) and "toolDelivery" in block:
+            kind: Any = Literal["mounted", "none"]
+            path = f"spec.harness.pools.{name}.toolDelivery"
+            if salvage(block["toolDelivery"], kind, problems, path) == "none":
+                found.add(name)
+    return frozenset(found)

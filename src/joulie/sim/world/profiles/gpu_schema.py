@@ -1,0 +1,168 @@
+"""The `gpus` block of a hardware profile."""
+
+from typing import Annotated, Literal, TypeAlias
+
+from msgspec import Meta, field
+
+from joulie.sim.world.inputs.documents import Strict
+from joulie.sim.world.profiles.values import FileName, Hex, Line, Natural, Wattage
+
+Exposure: TypeAlias = Literal[
+    "whole", "mig-single", "mig-mixed", "timeslice-rename", "timeslice-norename", "dra"
+]
+Persistence: TypeAlias = Literal["enabled", "disabled"]
+MigProfile: TypeAlias = Annotated[
+    str, Meta(pattern=r"\A[1-7]g\.[0-9]{1,3}gb\Z", description="a MIG profile, such as 1g.10gb")
+]
+MigDevices: TypeAlias = Annotated[int, Meta(ge=1, le=7)]
+Replicas: TypeAlias = Annotated[int, Meta(ge=2, le=1024)]
+_MHz: TypeAlias = Annotated[int, Meta(ge=1, le=50_000)]
+
+
+class GpuPci(Strict, frozen=True):
+    device_class: Hex = field(name="class")
+    vendor: Hex
+    device: Hex
+    drm: bool = True
+
+
+class Limits(Strict, frozen=True):
+    min_w: Wattage
+    max_w: Annotated[float, Meta(gt=0, le=5000)]
+    default_w: Wattage | None = None
+    current_w: Wattage | None = None
+
+    @property
+    def default(self) -> float:
+        return self.max_w if self.default_w is None else self.default_w
+
+    @property
+    def current(self) -> float:
+        return self.default if self.current_w is None else self.current_w
+
+
+class Requirement(Strict, frozen=True):
+    paths: tuple[
+        Annotated[
+            str,
+            Meta(
+                pattern=r"\A(/[A-Za-z0-9_][-A-Za-z0-9_.+]{0,99}){1,16}\Z",
+                description="an absolute path, with no part that starts with a dot",
+            ),
+        ],
+        ...,
+    ]
+    exit: Annotated[int, Meta(ge=1, le=255)]
+    stderr: str = ""
+
+
+class Tool(Strict, frozen=True):
+    name: Literal["nvidia-smi", "rocm-smi", "amd-smi"]
+    variant: Line = "default"
+    requires: tuple[Requirement, ...] = ()
+
+
+class ClockRange(Strict, frozen=True):
+    min_mhz: _MHz = field(name="minMHz")
+    max_mhz: _MHz = field(name="maxMHz")
+    idle_mhz: _MHz | None = field(name="idleMHz", default=None)
+
+
+class SmClock(ClockRange, frozen=True):
+    sustained_max_mhz: _MHz | None = field(name="sustainedMaxMHz", default=None)
+
+
+class MemoryClock(ClockRange, frozen=True):
+    runtime_lock: bool = False
+
+
+class SupportedClocks(Strict, frozen=True):
+    """Empty: steps of 15 MHz, and the memory's two ends."""
+
+    sm_mhz: tuple[_MHz, ...] = field(name="smMHz", default=())
+    mem_mhz: tuple[_MHz, ...] = field(name="memMHz", default=())
+
+
+class Clocks(Strict, frozen=True):
+    sm: SmClock
+    mem: MemoryClock
+    idle_pstate: Line = field(name="idlePState", default="P0")
+    supported: SupportedClocks = SupportedClocks()
+    lock_floor_at_idle: bool = True
+    locks_reset_on_deinit: bool = True
+
+
+class Levels(Strict, frozen=True):
+    accept: tuple[FileName, ...]
+    reject: dict[FileName, FileName] = field(default_factory=dict)  # level: errno
+
+
+class Sclk(Strict, frozen=True):
+    min_mhz: _MHz = field(name="minMHz")
+    max_mhz: _MHz = field(name="maxMHz")
+    fine: bool = True
+
+
+class Tables(Strict, frozen=True):
+    sclk: Sclk
+    mclk: tuple[_MHz, ...] = ()
+    fclk: tuple[_MHz, ...] = ()
+    socclk: tuple[_MHz, ...] = ()
+    pcie: tuple[Line, ...] = ()
+
+
+class Overdrive(Strict, frozen=True):
+    enabled: bool = False
+    writable: bool = True
+
+
+class PowerProfiles(Strict, frozen=True):
+    modes: tuple[FileName, ...]
+    default: FileName
+
+
+class Dpm(Strict, frozen=True):
+    levels: Levels
+    tables: Tables
+    default: FileName = "auto"
+    od: Overdrive = Overdrive()
+    power_profiles: PowerProfiles | None = None
+
+
+class IntelDriver(Strict, frozen=True):
+    driver: Literal["i915", "xe"] = "i915"
+    power_unit_shift: Annotated[int, Meta(ge=0, le=15)] = 3
+    max_interval_ms: Natural = field(name="maxIntervalMS", default=28000)
+
+
+class Gpus(Strict, frozen=True):
+    vendor: Literal["nvidia", "amd", "intel"]
+    count: Annotated[int, Meta(ge=1, le=64)]
+    product: Line
+    pci: GpuPci
+    limits: Limits
+    exposure: Exposure = "whole"
+    labeller: Literal["listed", "gfd"] = "listed"
+    tools: tuple[Tool, ...] = ()
+    memory_mib: Natural = field(name="memoryMiB", default=0)
+
+    architecture: FileName = "unknown"
+    compute_capability: Annotated[
+        str, Meta(pattern=r"\A[0-9]{1,2}\.[0-9]\Z", description='like "9.0"')
+    ] = "0.0"
+    mig_capable: bool = False
+    mig_profile: MigProfile | None = None
+    mig_devices_per_gpu: MigDevices | None = field(name="migDevicesPerGPU", default=None)
+    timeslice_replicas: Replicas | None = None
+    persistence_mode: Persistence = "enabled"
+    field_support: dict[Line, Line] = field(default_factory=dict)
+    clocks: Clocks | None = None
+
+    vbios_version: Line = ""
+    gfx_version: Line = ""
+    power_sensor: Literal["input", "average", "both"] = "input"
+    secondary_dies: bool = False  # every second GPU is the other die of the one before it
+    partition_nodes: Annotated[int, Meta(ge=0, le=7)] = 0  # further DRM nodes of each GPU
+    dpm: Dpm | None = None
+
+    intel: IntelDriver = IntelDriver()

@@ -1,0 +1,213 @@
+"""A hardware profile once its parents are merged in and its sources set aside."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, field
+
+from joulie.sim.world.inputs.documents import Fraction, Strict
+from joulie.sim.world.profiles.gpu_schema import Gpus
+from joulie.sim.world.profiles.values import FileName, Hex, Line, Name, Natural, Positive, Wattage
+
+
+class Source(Strict, frozen=True):
+    kind: Literal["published", "corpus", "measured"]
+    ref: str
+    note: str = ""
+
+
+class Header(Strict, frozen=True):
+    schema_version: Literal[1]
+    name: Name
+    description: Annotated[str, Meta(pattern=r"\S", description="a sentence")]
+    extends: str = ""
+    sources: dict[str, Source] = field(default_factory=dict)
+
+
+class Taint(Strict, frozen=True, omit_defaults=True):
+    key: str
+    effect: Literal["NoSchedule", "PreferNoSchedule", "NoExecute"]
+    value: str = ""
+
+
+class LabelGroup(Strict, frozen=True):
+    values: dict[str, str] = field(default_factory=dict)
+
+
+class Capacity(Strict, frozen=True):
+    memory_ki: Annotated[int, Meta(ge=1024, le=2**37)]
+    cpu: Annotated[int, Meta(ge=1, le=4096)] | None = None  # None: the logical CPUs
+
+
+class Reserved(Strict, frozen=True):
+    cpu: str | float = 0
+    memory: str | float = 0
+
+
+class NodeObject(Strict, frozen=True):
+    capacity: Capacity
+    nfd: Literal["present", "absent"] = "present"
+    labels: dict[str, LabelGroup] = field(default_factory=dict)
+    taints: tuple[Taint, ...] = ()
+    reserved: Reserved = Reserved()
+    extended_resources: dict[str, str | int] = field(default_factory=dict)
+
+
+class PciDevice(Strict, frozen=True):
+    device_class: Hex = field(name="class")
+    vendor: Hex
+    device: Hex
+    drm: bool = False
+
+
+class Cpu(Strict, frozen=True):
+    vendor_id: Line = field(name="vendorID")
+    model_name: Line
+    sockets: Annotated[int, Meta(ge=1, le=64)]
+    cores_per_socket: Annotated[int, Meta(ge=1, le=512)]
+    family: Natural = 0
+    model: Natural = 0
+    stepping: Natural = 0
+    dies_per_package: Annotated[int, Meta(ge=1, le=32)] = 1
+    threads_per_core: Annotated[int, Meta(ge=1, le=8)] = 1
+    cpu_mhz: Annotated[float, Meta(ge=1, le=1e5)] = field(name="cpuMHz", default=2000.0)
+    hypervisor: bool = False
+    one_socket_per_vcpu: bool = field(name="oneSocketPerVCPU", default=False)
+    numbering: Literal["socket-major-smt-last"] = "socket-major-smt-last"
+
+    @property
+    def cores(self) -> int:
+        return self.sockets * self.cores_per_socket
+
+    @property
+    def logical_cpus(self) -> int:
+        return self.cores * self.threads_per_core
+
+    @property
+    def packages(self) -> int:
+        """The sockets that draw power: a guest that shows one for each CPU shares a single one."""
+        return 1 if self.one_socket_per_vcpu else self.sockets
+
+    def socket_of(self, cpu: int) -> int:
+        return cpu % self.cores // self.cores_per_socket
+
+    def siblings(self, cpu: int) -> range:
+        return range(cpu % self.cores, self.logical_cpus, self.cores)
+
+
+class Constraint(Strict, frozen=True):
+    name: Literal["long_term", "short_term", "peak_power"]
+    power_limit_uw: Natural = field(name="powerLimitUW")
+    max_power_uw: Natural | None = field(name="maxPowerUW", default=None)
+    time_window_us: Natural = field(name="timeWindowUS", default=0)
+    reject_writes: Literal["", "locked", "disabled"] = ""
+
+
+class Subzone(Strict, frozen=True):
+    name_format: Line  # each %d takes the next of the package's and the die's number
+    repeat: Literal["per-package", "per-die", "once"] = "once"
+    enabled: bool | Literal[0, 1] = False
+    energy_unit_nj: Positive = field(name="energyUnitNJ", default=61035)
+    power_unit_uw: Positive = field(name="powerUnitUW", default=125000)
+    limit_bits: Annotated[int, Meta(ge=1, le=32)] = 15
+    max_energy_range_uj: Positive | None = field(name="maxEnergyRangeUJ", default=None)
+    extra_files: dict[FileName, Line] = field(default_factory=dict)
+    constraints: tuple[Constraint, ...] = ()
+
+    @property
+    def is_package(self) -> bool:
+        return self.name_format.startswith("package")
+
+
+class Zone(Subzone, frozen=True):
+    children: tuple[Subzone, ...] = ()
+
+
+class ControlType(Strict, frozen=True):
+    name: Literal["intel-rapl", "intel-rapl-mmio"]
+    zones: tuple[Zone, ...] = ()
+
+
+class Powercap(Strict, frozen=True):
+    control_types: tuple[ControlType, ...] = ()
+
+
+class Epp(Strict, frozen=True):
+    available: str | tuple[str, ...]
+    default: FileName
+
+    @property
+    def words(self) -> list[str]:
+        return self.available.split() if isinstance(self.available, str) else [*self.available]
+
+
+class Cpufreq(Strict, frozen=True):
+    driver: FileName
+    governor: FileName
+    available_governors: Line
+    min_khz: Positive = field(name="cpuinfoMinKHz")
+    max_khz: Positive = field(name="cpuinfoMaxKHz")
+    base_khz: Positive | None = field(name="baseKHz", default=None)
+    available_khz: tuple[Positive, ...] = field(name="availableKHz", default=())
+    driver_mode: Literal["", "active", "passive", "guided"] = ""
+    policy_grouping: Literal["per-cpu", "per-core"] = "per-cpu"
+    boost: bool | Literal[0, 1] | None = None  # None: no switch for it
+    policy_boost: bool | Literal[0, 1] | None = None
+    boost_scope: Literal["global", "per-cpu", "no-turbo"] | None = None
+    hwp: bool = False
+    epp: Epp | None = None
+    tunables: dict[FileName, dict[FileName, Natural]] = field(default_factory=dict)
+
+    @property
+    def governors(self) -> list[str]:
+        return self.available_governors.split()
+
+
+class Hsmp(Strict, frozen=True):
+    cap_max_uw: Positive = field(name="capMaxUW")
+    cap_default_uw: Positive = field(name="capDefaultUW")
+    layout: Literal["platform"] = "platform"
+
+
+class CpuPhysics(Strict, frozen=True):
+    idle_pkg_w: Wattage | None = None
+    max_pkg_w: Annotated[float, Meta(gt=0, le=5000)] | None = None
+    beta_freq: Annotated[float, Meta(ge=0.3, le=5)] | None = None
+    core_fraction: Fraction = 0.7
+    epp_ceiling_drop: Fraction = 0.2
+
+
+class DramPhysics(Strict, frozen=True):
+    watts_per_socket: Wattage | None = None
+
+
+class PlatformPhysics(Strict, frozen=True):
+    other_w: Wattage | None = None
+
+
+class CapCurve(Strict, frozen=True):
+    a: Annotated[float, Meta(ge=0, le=1e6)]
+    b: Annotated[float, Meta(gt=0, le=10)]
+
+
+class GpuPhysics(Strict, frozen=True):
+    idle_w: Wattage | None = None
+    natural_max_w: Annotated[float, Meta(gt=0, le=5000)] | None = None
+    cap_curve: CapCurve | None = None
+
+
+class Physics(Strict, frozen=True):
+    cpu: CpuPhysics = CpuPhysics()
+    dram: DramPhysics = DramPhysics()
+    platform: PlatformPhysics = PlatformPhysics()
+    gpu: GpuPhysics = GpuPhysics()
+
+
+class Hardware(Strict, frozen=True):
+    node: NodeObject
+    cpu: Cpu
+    pci: tuple[PciDevice, ...] = ()
+    powercap: Powercap = Powercap()
+    cpufreq: Cpufreq | None = None
+    hsmp: Hsmp | None = None
+    gpus: Gpus | None = None
+    physics: Physics = Physics()

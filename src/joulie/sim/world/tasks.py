@@ -1,0 +1,51 @@
+"""A job on a node, and how far it has come."""
+
+import math
+from dataclasses import dataclass
+
+from joulie.api.units import Seconds
+from joulie.sim.world.jobs import Job
+from joulie.sim.world.traits import Traits
+
+
+@dataclass(slots=True)
+class Work:
+    """Seconds at full speed still to do. Only a change of speed touches it: no error builds up."""
+
+    left_s: Seconds
+    speed: float = 0.0
+    since_s: Seconds = 0.0
+    done_s: Seconds = math.inf
+
+    def set_speed(self, speed: float, now: Seconds) -> None:
+        if speed == self.speed or self.done_s <= now:
+            return
+        self.left_s = max(0.0, self.left_s - self.speed * (now - self.since_s))
+        self.speed, self.since_s = speed, now
+        self.done_s = now + self.left_s / speed if speed else math.inf
+
+
+@dataclass(slots=True, eq=False)
+class Task:
+    """`ideal_s` is its run time on this node without limits; `gpus` are the devices it holds.
+
+    A paused task holds its devices, but neither advances nor draws.
+    """
+
+    job: Job
+    traits: Traits
+    gpus: tuple[int, ...]
+    ideal_s: Seconds
+    cpu: Work
+    gpu: Work
+    paused: bool
+
+    @property
+    def end_s(self) -> Seconds:
+        """When it ended, or will end if nothing changes."""
+        return max(self.cpu.done_s, self.gpu.done_s)
+
+    @property
+    def speed(self) -> float:
+        """That of the work that ends last, as a share of its speed without limits."""
+        return self.gpu.speed if self.gpu.done_s > self.cpu.done_s else self.cpu.speed

@@ -1,0 +1,75 @@
+"""Makes a trace busier by laying time-shifted copies over it, and a fleet smaller by sampling."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from joulie.api.units import DAY, HOUR, Seconds
+from joulie.sim.world.jobs import Job
+from joulie.sim.world.machines import Machine
+from joulie.sim.world.workloads.admission import kind_of
+
+_GOLDEN_RATIO = (math.sqrt(5) - 1) / 2  # its multiples spread evenly, however many are taken
+_FEWEST_DAYS_WITH_A_RHYTHM = 2
+
+
+def period_of(jobs: Sequence[Job]) -> Seconds:
+    """The time after which a copy wraps round: whole days for a trace of two or more."""
+    span_s = max(job.submit_s for job in jobs) + 1
+    return span_s if span_s < _FEWEST_DAYS_WITH_A_RHYTHM * DAY else math.ceil(span_s / DAY) * DAY
+
+
+def overlay(jobs: Sequence[Job], copies: float, window_s: Seconds, seed: int) -> list[Job]:
+    """The arrivals of the first `window_s`, in order. The first copy is the trace as it is.
+
+    A fraction of a copy is a random sample of its jobs. More copies only ever add jobs.
+    """
+    period_s = period_of(jobs)
+    gang_leaders: dict[str, int] = {}
+    leaders = [gang_leaders.setdefault(j.gang, i) if j.gang else i for i, j in enumerate(jobs)]
+    submit_s = np.array([job.submit_s for job in jobs])
+    leader_submit_s = submit_s[leaders]
+    phase = np.random.default_rng(seed).random()
+    result: list[Job] = []
+    for copy in range(math.ceil(copies)):
+        rng = np.random.default_rng([seed, copy, 1])
+        shift_s = _shift_s((phase + copy * _GOLDEN_RATIO) % 1, period_s, rng) if copy else 0.0
+        moved_s = (leader_submit_s + shift_s) % period_s
+        kept = (rng.random(len(jobs))[leaders] < copies - copy) & (moved_s < window_s)
+        result += _copy(jobs, np.flatnonzero(kept), submit_s - leader_submit_s + moved_s, copy)
+    return sorted(result, key=lambda job: job.submit_s)
+
+
+def sample_fleet(machines: Sequence[Machine], size: int) -> tuple[Machine, ...]:
+    """Every kind of node in proportion, and at least one node of each GPU model."""
+    order = sorted(range(len(machines)), key=lambda index: kind_of(machines[index]))
+
+    def evenly(indexes: Sequence[int], count: int) -> set[int]:
+        return {indexes[int((i + 0.5) * len(indexes) / count)] for i in range(count)}
+
+    largest_by_model = {machines[index].gpu_product: index for index in order}
+    present = {machines[index].gpu_product for index in evenly(order, size)}
+    rare = [index for model, index in largest_by_model.items() if model not in present][:size]
+    common = [index for index in order if machines[index].gpu_product in present]
+    chosen = set(rare) | evenly(common, size - len(rare))
+    return tuple(machines[index] for index in sorted(chosen))
+
+
+def _shift_s(share: float, period_s: Seconds, rng: np.random.Generator) -> Seconds:
+    if period_s < _FEWEST_DAYS_WITH_A_RHYTHM * DAY:
+        return math.floor(share * period_s)
+    # Whole days keep day and night; the extra minutes keep copies from arriving in step.
+    return share * period_s // DAY * DAY + round(rng.uniform(-HOUR, HOUR))
+
+
+def _copy(
+    jobs: Sequence[Job], indexes: NDArray[np.intp], submit_s: NDArray[np.float64], copy: int
+) -> Iterator[Job]:
+    suffix = f"~{copy}" if copy else ""
+    for index in indexes.tolist():
+        job = jobs[index]
+        gang = job.gang and job.gang + suffix
+        yield replace(job, name=job.name + suffix, submit_s=float(submit_s[index]), gang=gang)

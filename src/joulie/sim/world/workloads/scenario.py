@@ -1,0 +1,170 @@
+"""Loads a scenario, builtin or from a file: a fleet, its weather and its jobs."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from joulie.api.errors import InputError, suggestion
+from joulie.api.files import read_yaml
+from joulie.api.text import quoted
+from joulie.api.times import parse_duration
+from joulie.api.units import DAY, Seconds
+from joulie.sim.world.facility import Climate
+from joulie.sim.world.inputs.budgets import NamedBudget, checked, read_budgets
+from joulie.sim.world.inputs.documents import as_text, convert
+from joulie.sim.world.inputs.inventory import (
+    Inventory,
+    inventory_of_pools,
+    inventory_of_spec,
+    read_inventory,
+)
+from joulie.sim.world.inputs.notes import Note, Tally
+from joulie.sim.world.inputs.trace import MAX_SPAN_DAYS, Trace, read_trace
+from joulie.sim.world.jobs import Job
+from joulie.sim.world.machines import Machine
+from joulie.sim.world.profiles.cluster import read_cluster_spec
+from joulie.sim.world.profiles.library import Library
+from joulie.sim.world.workloads.generator import Recipe, generate_jobs
+from joulie.sim.world.workloads.job_groups import amount, trace_of_groups
+from joulie.sim.world.workloads.schema import Cluster, ScenarioFile, Workload
+
+_BUILTIN = Path(__file__).with_name("builtin")
+
+
+@dataclass(frozen=True)
+class Scenario:
+    name: str
+    title: str  # the name, or the files that replace its parts
+    description: str
+    seeds: range
+    machines: tuple[Machine, ...]
+    workload: Recipe | tuple[Job, ...]
+    duration_s: Seconds  # over which generated jobs arrive
+    climate: Climate
+    variables: Mapping[str, str]  # Joulie's settings
+    notes: tuple[Note, ...]
+    files: tuple[Path, ...]  # all that it was read from
+    budgets: tuple[NamedBudget, ...] = ()
+
+    def jobs(self, seed: int) -> list[Job]:
+        """In order of submission. A trace's jobs are the same for every seed, and may not fit."""
+        if isinstance(self.workload, Recipe):
+            return generate_jobs(self.machines, self.workload, self.duration_s, seed)
+        return list(self.workload)
+
+
+def builtin_names() -> list[str]:
+    return sorted(path.stem for path in _BUILTIN.glob("*.yaml"))
+
+
+def load_scenario(
+    name: str,
+    *,
+    nodes: Path | None = None,
+    trace: Path | None = None,
+    budgets: Path | None = None,
+    profiles_dir: Path | None = None,
+) -> Scenario:
+    """`name` is a builtin's or a file's. The other files replace the scenario's own."""
+    path = _locate(name)
+    file = read_scenario_file(path)
+    duration_s = amount(parse_duration, file.duration, f"{path}: duration")
+    if duration_s > MAX_SPAN_DAYS * DAY:
+        raise InputError(f"{path}: duration: more than {MAX_SPAN_DAYS} days; shorten it")
+    library, climate = Library(profiles_dir), Climate()
+    if file.cluster.spec and not nodes:
+        spec = read_cluster_spec(path.parent / file.cluster.spec, library)
+        inventory, climate = inventory_of_spec(spec), spec.site.over(climate)
+    else:
+        inventory = (
+            read_inventory(nodes, library) if nodes else _inventory(file.cluster, path, library)
+        )
+    if trace:
+        workload: Recipe | Trace = read_trace(trace, file.workload.base_speed_per_core)
+    else:
+        workload = _workload(file.workload, path, duration_s)
+    notes = [*inventory.notes, *(workload.notes if isinstance(workload, Trace) else ())]
+    if unused := file.wall_time_keys():
+        notes.append(Note("keysUnused", f"Not used by replay: {', '.join(unused)}"))
+    named = (file.cluster.inventory, file.cluster.spec, file.workload.trace)
+    return Scenario(
+        name=file.name,
+        title=_title(file.name, nodes, trace),
+        description="" if nodes or trace else file.description.strip(),
+        seeds=range(file.seed, file.seed + file.seeds),
+        machines=inventory.machines,
+        workload=workload.jobs if isinstance(workload, Trace) else workload,
+        duration_s=duration_s,
+        climate=file.facility.over(climate),
+        variables=as_text(file.joulie.variables or {}),
+        notes=tuple(notes),
+        files=(
+            path,
+            *filter(None, (nodes, trace, budgets)),
+            *(path.parent / name for name in named if name),
+        ),
+        budgets=read_budgets(budgets) if budgets else checked(file.budgets, str(path)),
+    )
+
+
+def _title(name: str, nodes: Path | None, trace: Path | None) -> str:
+    if not nodes and not trace:
+        return name
+    jobs = trace.name if trace else f"the {name} workload"
+    return f"{jobs} on {nodes.name if nodes else f'the {name} fleet'}"
+
+
+def _locate(name: str) -> Path:
+    if name in builtin_names():
+        return _BUILTIN / f"{name}.yaml"
+    if "/" in name or "." in name or (len(name) < 256 and Path(name).is_file()):
+        return Path(name)
+    remedy = suggestion(name, builtin_names())
+    raise InputError(f"{quoted(name)} is neither a builtin scenario nor a file; {remedy}")
+
+
+def read_scenario_file(path: Path) -> ScenarioFile:
+    document = read_yaml(path)
+    if not isinstance(document, dict) or document.keys() & {"nodes", "items", "jobId"}:
+        raise InputError(
+            f"{path}: not a scenario, which is YAML with schemaVersion: 1; "
+            "joulie replay takes a fleet with --nodes and a trace with --trace"
+        )
+    stated = {key: value for key, value in document.items() if value is not None}
+    file = convert(stated, ScenarioFile, str(path))
+    cluster, workload = file.cluster, file.workload
+    for key, choices, values in (
+        ("cluster", "nodes, inventory or spec", (cluster.nodes, cluster.inventory, cluster.spec)),
+        ("workload", "jobs, generate or trace", (workload.jobs, workload.generate, workload.trace)),
+    ):
+        if sum(map(bool, values)) != 1:
+            raise InputError(f"{path}: {key}: give exactly one of {choices}")
+    return file
+
+
+def _inventory(cluster: Cluster, path: Path, library: Library) -> Inventory:
+    if cluster.nodes:
+        return inventory_of_pools(cluster.nodes, f"{path}: cluster.nodes", library)
+    return read_inventory(path.parent / cluster.inventory, library)
+
+
+def _workload(workload: Workload, path: Path, duration_s: Seconds) -> Recipe | Trace:
+    if workload.generate:
+        if workload.generate.synthetic is None or workload.generate.workloadgen is not None:
+            raise InputError(
+                f"{path}: workload.generate: there is only the synthetic generator; "
+                "write `generate: {synthetic: {}}`, or give a trace"
+            )
+        return workload.generate.synthetic
+    if workload.jobs:
+        trace = trace_of_groups(workload.jobs, f"{path}: workload.jobs")
+    else:
+        trace = read_trace(path.parent / workload.trace, workload.base_speed_per_core)
+    late = Tally("job")
+    for job in trace.jobs:
+        if job.submit_s > duration_s:
+            late.count("jobsSkipped", "Skipped for being due after the duration", job.name)
+    due = tuple(job for job in trace.jobs if job.submit_s <= duration_s)
+    if not due:
+        raise InputError(f"{path}: duration: it ends before the first job is due; lengthen it")
+    return Trace(due, trace.notes + late.notes())

@@ -1,0 +1,135 @@
+"""The scenario file, version 1. Keys typed `Any` matter only to a run in wall time."""
+
+from typing import Annotated, Any, Literal, TypeAlias
+
+from msgspec import Meta, field
+
+from joulie.sim.world.inputs.budgets import NamedBudget
+from joulie.sim.world.inputs.documents import Scalar, Strict
+from joulie.sim.world.inputs.pods import Profile, Sensitivity, Tolerations, WorkClass
+from joulie.sim.world.inputs.pools import Pool
+from joulie.sim.world.inputs.trace import MAX_JOBS
+from joulie.sim.world.inputs.weather import Weather
+from joulie.sim.world.workloads.generator import Recipe
+
+MAX_SEEDS = 100
+
+_Count: TypeAlias = Annotated[int, Meta(ge=1, le=MAX_JOBS)]
+Name: TypeAlias = Annotated[str, Meta(pattern=r"^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?\Z")]
+Duration: TypeAlias = str | float
+
+
+class Cluster(Strict, frozen=True):
+    nodes: tuple[Pool, ...] | None = None
+    inventory: str = ""
+    spec: str = ""
+    timing: Literal["dev", "production"] | None = None
+
+
+class Requests(Strict, frozen=True):
+    cpu: str | float
+    memory: str | float = 0.0
+
+
+class Gpus(Strict, frozen=True):
+    count: Annotated[int, Meta(ge=0)]
+    resource: str = ""
+
+
+class JobGroup(Strict, frozen=True):
+    name: Name
+    requests: Requests
+    runtime: Duration
+    intent_class: str = field(default="", name="class")
+    count: _Count = 1
+    every: Duration = "0"
+    pods: _Count = 1
+    gang: bool = False
+    gpus: Gpus | None = None
+    work_class: WorkClass = WorkClass()
+    profile: Profile = Profile()
+    sensitivity: Sensitivity = Sensitivity()
+    affinity: dict[str, Any] | None = None
+    node_selector: dict[str, Scalar] | None = None
+    tolerations: Tolerations | None = None
+
+
+class Generate(Strict, frozen=True):
+    synthetic: Recipe | None = None
+    workloadgen: dict[str, Any] | None = None
+
+
+class Placement(Strict, frozen=True):
+    node_selector: dict[str, Scalar] | None = None
+    tolerations: Tolerations | None = None
+
+
+class Workload(Strict, frozen=True):
+    jobs: tuple[JobGroup, ...] | None = None
+    generate: Generate | None = None
+    trace: str = ""
+    base_speed_per_core: Annotated[float, Meta(ge=1e-6, le=1e9)] = 1.0
+    placement: Placement = Placement()
+    namespace: Any = None
+    owner: Any = None
+    intent: Any = None
+    completion: Any = None
+    job_ttl: Any = field(default=None, name="jobTTL")
+    stall_report: Any = None
+
+
+class Joulie(Strict, frozen=True):
+    variables: dict[str, Scalar] | None = field(default=None, name="set")
+    enabled: bool | None = None
+    input_preset: Literal["otel", "kepler", "kepler-legacy"] | None = None
+    values: Any = None
+
+
+class ScenarioFile(Strict, frozen=True):
+    schema_version: Literal[1]
+    name: Name
+    cluster: Cluster
+    duration: Duration
+    workload: Workload
+    description: str = ""
+    seed: Annotated[int, Meta(ge=0, le=2**62)] = 1
+    seeds: Annotated[int, Meta(ge=1, le=MAX_SEEDS)] = 5
+    facility: Weather = Weather()
+    joulie: Joulie = Joulie()
+    budgets: tuple[NamedBudget, ...] = ()
+    drain: Any = None
+    abort_on_run_stalled: Any = None
+    isolation: Any = None
+    simulator: Any = None
+    variants: Any = None
+    capture: Any = None
+    compare: Any = None
+    assertions: Any = None
+
+    def wall_time_keys(self) -> list[str]:
+        """Those that the file sets."""
+        workload = self.workload
+        values = {
+            "cluster.timing": self.cluster.timing,
+            "drain": self.drain,
+            "abortOnRunStalled": self.abort_on_run_stalled,
+            "isolation": self.isolation,
+            "workload.namespace": workload.namespace,
+            "workload.owner": workload.owner,
+            "workload.intent": workload.intent,
+            "workload.completion": workload.completion,
+            "workload.jobTTL": workload.job_ttl,
+            "workload.stallReport": workload.stall_report,
+            "workload.placement.nodeSelector": workload.placement.node_selector,
+            "workload.placement.tolerations": workload.placement.tolerations,
+            "workload.jobs[].tolerations": any(j.tolerations for j in workload.jobs or ()) or None,
+            "joulie.enabled": self.joulie.enabled,
+            "joulie.inputPreset": self.joulie.input_preset,
+            "joulie.values": self.joulie.values,
+            "simulator": self.simulator,
+            "variants": self.variants,
+            "capture": self.capture,
+            "compare": self.compare,
+            "assertions": self.assertions,
+        }
+        return [key for key, value in values.items() if value is not None]

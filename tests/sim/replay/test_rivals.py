@@ -1,0 +1,58 @@
+"""What sets each rival, and each part of the adaptive policy, apart in a whole run."""
+
+import numpy as np
+import pytest
+
+from joulie.sim.replay.adaptive import REACTION_S
+from joulie.sim.replay.engine import simulate
+from joulie.sim.replay.policies import WITHOUT
+from joulie.sim.world.sleep import ASLEEP_WATTS, BOOT_S
+from tests.sim.replay.test_engine import FLEET, PAIR, gpu_job, gpu_node, slowdown
+
+
+@pytest.mark.parametrize(("policy", "nodes"), [("none", 2), ("binpack", 1), ("adaptive", 1)])
+def test_packing_beats_spreading(policy, nodes):
+    jobs = [gpu_job(f"j{i}", i, gpus=1) for i in range(4)]
+    assert len(set(simulate(PAIR, jobs, policy, 1).node)) == nodes
+
+
+def test_wao_takes_the_least_watts_however_slow():
+    result = simulate(FLEET, [gpu_job("j", gpus=1)], "wao", 1)
+    assert FLEET[result.node[0]].gpu_model == "NVIDIA_L40S"
+
+
+def test_clock80_slows_the_eco_node_by_the_measured_curve():
+    result = simulate(PAIR, [gpu_job("a"), gpu_job("b")], "clock80", 1)
+    assert sorted(slowdown(result)) == pytest.approx([0, 1 / 0.8512 - 1], abs=1e-3)
+
+
+@pytest.mark.parametrize("policy", ["binpack-sleep", "adaptive"])
+def test_an_idle_fleet_sleeps_and_a_job_waits_for_one_boot(policy):
+    result = simulate(PAIR, [gpu_job("late", 3600, performance=True)], policy, 1)
+    assert np.interp(3000, result.time_s, result.it_power_w) == pytest.approx(2 * ASLEEP_WATTS)
+    assert BOOT_S < result.start_s[0] - 3600 <= BOOT_S + 2 * REACTION_S
+    assert result.power_offs == 2
+
+
+def test_a_performance_job_waits_seconds_for_a_promotion():
+    jobs = [gpu_job(name, 10, performance=True) for name in "ab"]
+    assert simulate(PAIR, jobs, "adaptive-awake", 1).start_s.tolist() == [10, 10 + REACTION_S]
+
+
+def test_each_lever_is_off_in_its_own_run_alone():
+    fleet = [gpu_node(name) for name in "abcd"]
+    jobs = [gpu_job(f"s{i}", i, 3000, gpus=1) for i in range(12)]
+    jobs += [gpu_job(f"p{i}", 5000, performance=True) for i in range(4)]
+
+    def levers(policy):
+        result = simulate(fleet, jobs, policy, 1)
+        return {
+            "pool": len(set(result.node[12:16])) == 4,
+            "caps": slowdown(result).max() > 0.05,
+            "placement": len(set(result.node[:12])) == 3,
+            "sleep": result.power_offs > 0,
+        }
+
+    assert all(levers("adaptive").values())
+    for lever, policy in WITHOUT.items():
+        assert [name for name, on in levers(policy).items() if not on] == [lever]
