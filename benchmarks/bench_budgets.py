@@ -7,10 +7,10 @@ from itertools import product
 from statistics import fmean, median
 
 from benchmarks.report import Scoreboard
-from joulie.policy.budgets.coverage import Coverage, tabulate
-from joulie.policy.budgets.members import Load
-from joulie.policy.budgets.schedule import Limit
-from joulie.policy.budgets.verdict import judge
+from joulie.control.budgets.coverage import Coverage, tabulate
+from joulie.control.budgets.members import Load
+from joulie.control.budgets.schedule import Limit
+from joulie.control.budgets.verdict import judge
 from joulie.sim.replay.engine import simulate
 from joulie.sim.replay.measures import measure
 from joulie.sim.world.workloads.scenario import load_scenario

@@ -20,11 +20,11 @@ from prometheus_client.parser import text_string_to_metric_families
 from benchmarks import fleet
 from benchmarks.report import Scoreboard
 from joulie.api.times import format_time, parse_time
+from joulie.control.settings import POLICY_TYPES
 from joulie.kube.client import KubeClient
 from joulie.kube.credentials import from_kubeconfig
 from joulie.kube.informer import Informer
 from joulie.kube.resources import NODE_HARDWARES, NODE_TWINS
-from joulie.policy.settings import POLICY_TYPES
 from joulie.service.lifecycle import in_background
 from tests.controller.harness import web_server
 from tests.support.cluster import TWINS, http_get

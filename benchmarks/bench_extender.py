@@ -18,11 +18,11 @@ import numpy as np
 
 from benchmarks.fleet import control_plane, fill, for_each, node_name, twin_status
 from benchmarks.report import Scoreboard
+from joulie.control.settings import POLICY_TYPES
 from joulie.kube.client import KubeClient, Scope
 from joulie.kube.credentials import from_kubeconfig
 from joulie.kube.informer import Informer
 from joulie.kube.resources import NODE_TWINS, PODS
-from joulie.policy.settings import POLICY_TYPES
 from tests.support.cluster import http_get, pod_manifest
 from tests.support.extender import Extender, asked_pod
 

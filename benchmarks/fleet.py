@@ -13,9 +13,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from joulie.api import labels
-from joulie.api.catalog import builtin_catalog
 from joulie.api.core import Object
 from joulie.api.times import format_time
+from joulie.config.catalog import builtin_catalog
 from joulie.kube.client import KubeClient
 from joulie.kube.credentials import from_kubeconfig
 from joulie.kube.resources import NODE_HARDWARES, NODE_TWINS, NODES, PODS

@@ -55,7 +55,7 @@ def programs(tmp_path_factory):
 def test_the_wheel_holds_every_source_and_data_file(repository, wheel):
     sources = repository / "src"
     files = {str(path.relative_to(sources)) for path in sources.rglob("*") if path.is_file()}
-    assert "joulie/api/catalog.yaml" in files
+    assert "joulie/config/catalog.yaml" in files
     with zipfile.ZipFile(wheel) as archive:
         assert {name for name in archive.namelist() if name.startswith("joulie/")} == files
 

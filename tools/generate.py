@@ -8,7 +8,7 @@ import yaml
 from prometheus_client import CollectorRegistry
 
 from joulie.api import crds
-from joulie.api.settings import declared
+from joulie.config.settings import declared
 from joulie.service.logs import LogSettings
 from tools.dashboard import overview
 

@@ -9,12 +9,12 @@ from joulie.agent.inventory import summarised
 from joulie.agent.journal import Journal, JournalFile
 from joulie.agent.metrics import Metrics
 from joulie.agent.settings import Settings
-from joulie.api.catalog import builtin_catalog
 from joulie.api.core import Node, ObjectMeta
 from joulie.api.hardware import HardwareStatus
-from joulie.api.settings import load
 from joulie.api.twin import TwinSpec
-from joulie.policy.orders import Orders
+from joulie.config.catalog import builtin_catalog
+from joulie.config.settings import load
+from joulie.nodecontrol.orders import Orders
 
 
 def cpu_watts(watts):

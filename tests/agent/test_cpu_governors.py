@@ -6,8 +6,8 @@ from prometheus_client import CollectorRegistry
 from joulie.agent.controls import Outfitter
 from joulie.agent.metrics import Metrics
 from joulie.agent.settings import Settings
-from joulie.api.catalog import builtin_catalog
-from joulie.api.settings import load
+from joulie.config.catalog import builtin_catalog
+from joulie.config.settings import load
 from joulie.devices.faults import DeviceError
 from tests.agent.governing import EPP, GovernorRig, cpu_preset, play_kernel, word
 from tests.agent.rig import Rig, cpu_pct

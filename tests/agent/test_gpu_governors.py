@@ -1,7 +1,7 @@
 import pytest
 
-from joulie.policy.gpu_presets import nvidia_architecture
-from joulie.policy.presets import governors_of
+from joulie.control.presets import governors_of
+from joulie.nodecontrol.gpu_presets import nvidia_architecture
 from tests.agent.governing import LEVEL, GovernorRig, gpu_preset, locks, play_kernel, word
 from tests.support.machine import put, refuse
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
 
 from joulie.agent.meter import Meter, as_otlp
-from joulie.policy.metering import Tally, count_energy, count_power
+from joulie.nodecontrol.metering import Tally, count_energy, count_power
 from joulie.telemetry.otlp import MetricsRequest
 from joulie.telemetry.prometheus import PrometheusSettings
 from joulie.telemetry.promql import otel_power

@@ -11,9 +11,9 @@ from joulie.agent.reports import HEARTBEAT_SECONDS, Reports
 from joulie.agent.settings import Settings
 from joulie.agent.view import ClusterView
 from joulie.api.hardware import CpuInfo, GpuInfo, HardwareStatus
-from joulie.api.settings import load
 from joulie.api.times import format_time
 from joulie.api.twin import ControlResult
+from joulie.config.settings import load
 from joulie.kube.resources import NODE_HARDWARES
 from joulie.service.lifecycle import in_background
 from tests.agent.plans import hardware, reported

@@ -2,8 +2,8 @@ import pytest
 
 from joulie.agent.settings import Settings
 from joulie.api.errors import InputError
-from joulie.api.settings import load
-from joulie.policy.orders import shard_of
+from joulie.config.settings import load
+from joulie.nodecontrol.orders import shard_of
 
 POOL = {"AGENT_MODE": "pool"}
 

@@ -6,12 +6,13 @@ import math
 from dataclasses import dataclass, field
 
 from joulie.api.budgets import BudgetSelector, BudgetSpec
-from joulie.api.catalog import builtin_catalog
 from joulie.api.hardware import HeldCeiling
-from joulie.policy.budgets.books import Books
-from joulie.policy.budgets.coverage import Coverage, tabulate
-from joulie.policy.budgets.members import Load, Member, Presence, needs_of, rate
-from joulie.policy.facts import NodeFacts, WattRange
+from joulie.api.units import WattRange
+from joulie.config.catalog import builtin_catalog
+from joulie.control.budgets.books import Books
+from joulie.control.budgets.coverage import Coverage, tabulate
+from joulie.control.budgets.members import Load, Member, Presence, needs_of, rate
+from joulie.control.facts import NodeFacts
 
 HOST = 300
 TICK = 0.25

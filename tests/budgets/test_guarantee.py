@@ -6,8 +6,8 @@ import random
 import pytest
 from msgspec.structs import replace
 
-from joulie.policy.budgets import allocation, books
-from joulie.policy.budgets.members import Load
+from joulie.control.budgets import allocation, books
+from joulie.control.budgets.members import Load
 from tests.budgets.site import TICK, Server, Site, budget
 
 

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from joulie.api.budgets import BudgetSpec, Window
 from joulie.api.times import parse_time
-from joulie.policy.budgets.schedule import limit_at, steady_carbon
+from joulie.control.budgets.schedule import limit_at, steady_carbon
 
 SPEC = msgspec.convert(
     {

@@ -9,13 +9,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from joulie.api.catalog import builtin_catalog
-from joulie.policy.budgets.cards import Appetite, Card, divide
-from joulie.policy.budgets.filling import Links, fill
-from joulie.policy.budgets.members import Load, Presence, rate
-from joulie.policy.budgets.schedule import Limit
-from joulie.policy.budgets.verdict import judge
-from joulie.policy.facts import NodeFacts, WattRange
+from joulie.api.units import WattRange
+from joulie.config.catalog import builtin_catalog
+from joulie.control.budgets.filling import Links, fill
+from joulie.control.budgets.members import Load, Presence, rate
+from joulie.control.budgets.schedule import Limit
+from joulie.control.budgets.verdict import judge
+from joulie.control.facts import NodeFacts
+from joulie.nodecontrol.gpu_shares import Appetite, Card, divide
 from tests.budgets.site import Server, Site, budget
 
 BUSY, FAST = Load(8, 4), Load(8, 4, 1, 4)

@@ -8,13 +8,13 @@ import pytest
 from joulie.api import labels
 from joulie.api.hardware import NodeHardware
 from joulie.api.hosts import Host, sleep_annotation
-from joulie.api.settings import load
 from joulie.api.times import format_time
 from joulie.api.twin import SleepStatus
+from joulie.config.settings import load
+from joulie.control.budgets.members import Presence
 from joulie.controller.budgets.survey import Survey
 from joulie.controller.cluster import Cluster
 from joulie.controller.settings import Settings
-from joulie.policy.budgets.members import Presence
 from tests.budgets.site import budget
 
 

@@ -6,9 +6,9 @@ from importlib import import_module
 import pytest
 import yaml
 
-from joulie.api.settings import declared, load
+from joulie.config.settings import declared, load
+from joulie.control.adaptive.settings import AdaptiveSettings
 from joulie.kube.release import MARKER_NAME
-from joulie.policy.adaptive.settings import AdaptiveSettings
 from joulie.service.logs import LogSettings
 from joulie.sim.sandbox.roles import ROLES
 from tests.support.helm import CHARTS, find, pod_of, variables_of

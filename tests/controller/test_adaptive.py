@@ -7,12 +7,12 @@ from dataclasses import replace
 import msgspec
 
 from joulie.api.labels import MANAGED, MAX_SLOWDOWN
-from joulie.api.settings import load
+from joulie.config.settings import load
+from joulie.control.adaptive.caps import SETTLE_S
+from joulie.control.topology import Facility
 from joulie.controller.cluster import Cluster
 from joulie.controller.planner import NodeReading, Planner, PowerRound
 from joulie.controller.settings import Settings
-from joulie.policy.adaptive.caps import SETTLE_S
-from joulie.policy.topology import Facility
 from joulie.service.lifecycle import in_background
 from tests.controller.harness import CPU, GPU, after_passes, hardware
 from tests.support.cluster import PODS, TWINS, pod_manifest

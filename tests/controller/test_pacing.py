@@ -5,14 +5,14 @@ import time
 import numpy as np
 import pytest
 
-from joulie.api.settings import load
+from joulie.config.settings import load
+from joulie.control.rollout import Step
+from joulie.control.status import heartbeat_times
 from joulie.controller.backlog import Backlog
 from joulie.controller.cluster import Cluster
 from joulie.controller.planner import Planner
 from joulie.controller.settings import Settings
 from joulie.controller.writer import Allowance
-from joulie.policy.rollout import Step
-from joulie.policy.status import heartbeat_times
 from joulie.service.lifecycle import in_background
 from tests.support.cluster import NODES
 from tests.support.waiting import eventually_async

@@ -11,7 +11,7 @@ import trustme
 from prometheus_client import CollectorRegistry
 
 from joulie.api.errors import InputError
-from joulie.api.settings import load
+from joulie.config.settings import load
 from joulie.controller.facility import FacilityMeter
 from joulie.controller.inputs import InputLog
 from joulie.controller.metrics import Metrics

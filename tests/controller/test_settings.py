@@ -1,7 +1,7 @@
 import pytest
 
 from joulie.api.errors import InputError
-from joulie.api.settings import load
+from joulie.config.settings import load
 from joulie.controller.settings import Settings
 from joulie.telemetry.promql import facility_query, otel_power
 

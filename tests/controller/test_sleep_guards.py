@@ -8,8 +8,8 @@ import aiohttp
 
 from joulie.api import labels
 from joulie.api.hosts import sleep_of
-from joulie.api.settings import load
 from joulie.api.twin import SleepStatus
+from joulie.config.settings import load
 from joulie.controller.cluster import Cluster
 from joulie.controller.planner import Plan, Planner
 from joulie.controller.settings import Settings

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from joulie.api.times import format_time, parse_time
+from joulie.control.bursts import Forecast
 from joulie.extender.fleet import Fleet
 from joulie.extender.holds import HOLD_SECONDS, MAX_HOLDS, Holds
-from joulie.policy.bursts import Forecast
 from tests.support.cluster import PODS, TWINS
 from tests.support.extender import GPU_SERVER, Extender, asked_pod, twin_status
 from tests.support.waiting import eventually

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from joulie.policy.adaptive.placement import FAVOURITE, NEUTRAL, RECOMMENDED_WEIGHT
+from joulie.control.adaptive.placement import FAVOURITE, NEUTRAL, RECOMMENDED_WEIGHT
 from tests.support.cluster import NODES, PODS, TWINS
 from tests.support.extender import GPU_SERVER, Extender, twin_status
 from tests.support.waiting import eventually

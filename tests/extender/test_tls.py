@@ -5,7 +5,7 @@ import pytest
 import trustme
 
 from joulie.api.errors import InputError
-from joulie.api.settings import load
+from joulie.config.settings import load
 from joulie.extender.settings import Settings
 from joulie.extender.tls import renewing_context
 from joulie.sim.sandbox.processes import LOOPBACK

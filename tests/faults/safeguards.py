@@ -28,7 +28,7 @@ class Safeguard(NamedTuple):
 SAFEGUARDS = {
     "ceiling-outlasts-twin": Safeguard(
         "budget",
-        (("policy/orders.py", "now.stopping, now.ceiling)", "now.stopping, None)"),),
+        (("nodecontrol/orders.py", "now.stopping, now.ceiling)", "now.stopping, None)"),),
         (("cordon a node", "gpu-0"), ("cordon a node", "gpu-1"), ("change a limit", "gpu-rack")),
     ),
     "look-for-pods": Safeguard(

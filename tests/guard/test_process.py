@@ -7,7 +7,7 @@ import socket
 import pytest
 
 from joulie.api.errors import JoulieError
-from joulie.api.settings import Address
+from joulie.config.settings import Address
 from joulie.guard.config import read_config
 from joulie.guard.main import serve
 from joulie.guard.settings import Settings

@@ -6,7 +6,7 @@ from functools import cache
 import pytest
 
 from joulie.api.errors import InputError
-from joulie.api.files import parse_yaml
+from joulie.config.files import parse_yaml
 from joulie.sim.replay.experiment import Options, plan
 from joulie.sim.world.inputs.trace import read_trace
 from joulie.sim.world.workloads.scenario import load_scenario

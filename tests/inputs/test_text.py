@@ -14,12 +14,12 @@ from hypothesis import strategies as st
 from yarl import URL
 
 from joulie.api.errors import InputError
-from joulie.api.files import parse_yaml
 from joulie.api.quantities import parse_quantity
 from joulie.api.selectors import parse_selector
-from joulie.api.tables import Row, parse_table
 from joulie.api.text import printable
 from joulie.api.times import parse_duration, parse_time
+from joulie.config.files import parse_yaml
+from joulie.config.tables import Row, parse_table
 from joulie.devices.faults import DeviceError
 from joulie.devices.load import Unreadable, load_per_cpu
 from joulie.devices.nvidia import NvidiaGpus

@@ -8,7 +8,7 @@ import pytest
 from aiohttp import web
 
 from joulie.api.errors import JoulieError
-from joulie.api.settings import Address
+from joulie.config.settings import Address
 from joulie.service.http import listening
 from joulie.service.lifecycle import in_background
 from joulie.sim.sandbox.processes import LOOPBACK, free_port

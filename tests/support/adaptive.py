@@ -5,17 +5,18 @@ from dataclasses import replace
 
 import numpy as np
 
-from joulie.api.catalog import builtin_catalog
 from joulie.api.pods import Demand
-from joulie.api.settings import load
-from joulie.policy.adaptive.hardware import Build, Hardware
-from joulie.policy.adaptive.placement import View, priorities
-from joulie.policy.adaptive.plan import plan
-from joulie.policy.adaptive.settings import AdaptiveSettings
-from joulie.policy.adaptive.snapshot import Nodes, Pods, Usage
-from joulie.policy.adaptive.state import Phase, State
-from joulie.policy.columns import NodeClass
-from joulie.policy.facts import NodeFacts, WattRange
+from joulie.api.units import WattRange
+from joulie.config.catalog import builtin_catalog
+from joulie.config.settings import load
+from joulie.control.adaptive.hardware import Build, Hardware
+from joulie.control.adaptive.placement import View, priorities
+from joulie.control.adaptive.plan import plan
+from joulie.control.adaptive.settings import AdaptiveSettings
+from joulie.control.adaptive.snapshot import Nodes, Pods, Usage
+from joulie.control.adaptive.state import Phase, State
+from joulie.control.columns import NodeClass
+from joulie.control.facts import NodeFacts
 
 
 def cpu_node(model="AMD_EPYC_9655", cores=192, tdp_w=400):

@@ -11,7 +11,7 @@ from google.protobuf.json_format import Parse
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
 
 from joulie.api.errors import InputError
-from joulie.api.settings import load
+from joulie.config.settings import load
 from joulie.telemetry import otlp
 from joulie.telemetry.push import Pusher
 from joulie.telemetry.push_settings import PushSettings

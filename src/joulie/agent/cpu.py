@@ -17,10 +17,10 @@ from joulie.api.labels import object_names
 from joulie.api.twin import ControlResult, CpuIntent
 from joulie.api.units import Percent, Watts
 from joulie.devices.faults import Blocked, DeviceError, combined
-from joulie.policy import dvfs
-from joulie.policy.limits import fixed_throttle_pct
-from joulie.policy.orders import Orders
-from joulie.policy.settings import DvfsSettings
+from joulie.nodecontrol import dvfs
+from joulie.nodecontrol.dvfs import DvfsSettings
+from joulie.nodecontrol.limits import fixed_throttle_pct
+from joulie.nodecontrol.orders import Orders
 
 # No socket draws this much: such a cap is the controller's way of asking for full speed.
 UNBINDING_WATTS = 4000.0

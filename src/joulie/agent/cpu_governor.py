@@ -24,8 +24,8 @@ from joulie.api.twin import CpuGovernorIntent, CpuPreset, Switch
 from joulie.devices.cpu_governors import ALL, CpuGovernors, survey_governors
 from joulie.devices.dials import Unsupported
 from joulie.devices.faults import DeviceError, combined
-from joulie.policy.cpu_presets import CpuNative, cpu_native
-from joulie.policy.governing import Look, Plan, Sight
+from joulie.nodecontrol.cpu_presets import CpuNative, cpu_native
+from joulie.nodecontrol.governing import Look, Plan, Sight
 
 CPUS: Component[CpuGovernorIntent] = Component(
     "cpu", get_args(CpuPreset), lambda spec: spec.cpu.governor if spec.cpu else None

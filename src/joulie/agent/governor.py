@@ -17,9 +17,9 @@ from joulie.api.twin import ControlResult
 from joulie.api.units import Seconds
 from joulie.devices.dials import NotApplied, Refused, Unsupported
 from joulie.devices.faults import DeviceError, combined
-from joulie.policy import governing
-from joulie.policy.governing import Look, Plan, Standing
-from joulie.policy.orders import Orders
+from joulie.nodecontrol import governing
+from joulie.nodecontrol.governing import Look, Plan, Standing
+from joulie.nodecontrol.orders import Orders
 
 log = logging.getLogger(__name__)
 

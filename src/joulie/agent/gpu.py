@@ -13,7 +13,7 @@ from joulie.api.twin import ControlResult, GpuPowerCap
 from joulie.api.units import Watts
 from joulie.devices.faults import DeviceError
 from joulie.devices.gpus import Gpus
-from joulie.policy.orders import Orders
+from joulie.nodecontrol.orders import Orders
 
 FULL_POWER = GpuPowerCap(cap_pct_of_max=100)
 

@@ -13,7 +13,7 @@ from joulie.api.hardware import HeldCeiling
 from joulie.api.units import Seconds, Watts
 from joulie.devices.faults import DeviceError
 from joulie.devices.parts import MICRO, Gpu, PowerLimit, Sensor
-from joulie.policy.budgets.cards import Appetite, Card, divide, held_by, within
+from joulie.nodecontrol.gpu_shares import Appetite, Card, divide, held_by, within
 
 
 class Outcome(NamedTuple):

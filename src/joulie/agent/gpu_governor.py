@@ -28,8 +28,8 @@ from joulie.devices.faults import DeviceError, combined
 from joulie.devices.gpu_clocks import Cards, ClockFinder
 from joulie.devices.nvidia import BUS_ID
 from joulie.devices.nvidia_clocks import LOCK_FLAGS, NvidiaCard, NvidiaClocks
-from joulie.policy import gpu_presets
-from joulie.policy.governing import Look, Plan, Sight
+from joulie.nodecontrol import gpu_presets
+from joulie.nodecontrol.governing import Look, Plan, Sight
 
 GPUS: Component[GpuGovernorIntent] = Component(
     "gpu", get_args(GpuPreset), lambda spec: spec.gpu.governor if spec.gpu else None

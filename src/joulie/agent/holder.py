@@ -11,7 +11,7 @@ from joulie.agent.journal import Entry, Journal
 from joulie.agent.worker import Worker
 from joulie.devices.faults import Blocked, DeviceError
 from joulie.devices.parts import Knob, PowerLimit
-from joulie.policy.holding import Hold, Move, decide, reads_as, same_boot
+from joulie.nodecontrol.holding import Hold, Move, decide, reads_as, same_boot
 
 log = logging.getLogger(__name__)
 

@@ -13,13 +13,12 @@ from joulie.agent.inventory import FoundCpus
 from joulie.agent.journal import Journal
 from joulie.agent.metrics import NodeMetrics
 from joulie.api.hardware import CpuInfo
-from joulie.api.units import Watts
+from joulie.api.units import WattRange, Watts
 from joulie.devices.cpufreq import Policy, survey_policies
 from joulie.devices.faults import Blocked, combined
 from joulie.devices.parts import MICRO, Package, PowerLimit, knobs_of
-from joulie.policy.dvfs import throttled_count
-from joulie.policy.facts import WattRange
-from joulie.policy.limits import cpu_limit
+from joulie.nodecontrol.dvfs import throttled_count
+from joulie.nodecontrol.limits import cpu_limit
 
 _LEAST_WATTS = 1.0
 

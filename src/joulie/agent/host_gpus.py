@@ -13,12 +13,11 @@ from joulie.agent.host import Host
 from joulie.agent.journal import Journal
 from joulie.api.hardware import GpuInfo, HeldCeiling
 from joulie.api.twin import GpuPowerCap
-from joulie.api.units import Watts
+from joulie.api.units import WattRange, Watts
 from joulie.devices.faults import Blocked, DeviceError, combined
 from joulie.devices.gpus import Gpus
 from joulie.devices.parts import MICRO, Gpu, PowerLimit, knobs_of
-from joulie.policy.facts import WattRange
-from joulie.policy.limits import Refusal, gpu_floor_notes, gpu_limit
+from joulie.nodecontrol.limits import Refusal, gpu_floor_notes, gpu_limit
 
 _VENDOR_NAMES = {"nvidia": "NVIDIA", "amd": "AMD", "intel": "Intel"}
 

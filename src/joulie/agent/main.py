@@ -18,12 +18,12 @@ from joulie.agent.node import NodeAgent, Shared
 from joulie.agent.pool import Pool
 from joulie.agent.settings import Settings
 from joulie.agent.view import ClusterView
-from joulie.api.catalog import catalog_or_builtin
 from joulie.api.units import clamp
+from joulie.config.catalog import catalog_or_builtin
 from joulie.devices.remote import Transport
 from joulie.kube.client import KubeClient
 from joulie.kube.credentials import find_credentials
-from joulie.policy.orders import shard_of
+from joulie.nodecontrol.orders import shard_of
 from joulie.service.http import listening, new_registry, operations_app
 from joulie.service.lifecycle import Work, in_background
 from joulie.telemetry.otlp import NODE_NAME

@@ -11,7 +11,7 @@ from joulie.api.hardware import HardwareStatus
 from joulie.api.twin import CpuGovernorIntent, GpuGovernorIntent, TwinSpec
 from joulie.devices.dials import Dial, turn
 from joulie.devices.faults import DeviceError
-from joulie.policy.governing import Look, Plan
+from joulie.nodecontrol.governing import Look, Plan
 
 Intent = TypeVar("Intent", CpuGovernorIntent, GpuGovernorIntent)
 _Asked = TypeVar("_Asked", contravariant=True)

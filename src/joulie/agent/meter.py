@@ -11,7 +11,7 @@ from joulie.agent.worker import Worker
 from joulie.api.units import Joules, Seconds, Watts
 from joulie.devices.faults import DeviceError
 from joulie.devices.parts import Sensor
-from joulie.policy.metering import Tally, believable_watts, count_energy, count_power, missed
+from joulie.nodecontrol.metering import Tally, believable_watts, count_energy, count_power, missed
 from joulie.telemetry import otlp
 
 # Samples are at most 5 s apart, so an older one means that the reads hang.

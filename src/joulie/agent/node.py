@@ -24,7 +24,13 @@ from joulie.api.twin import ControlResult
 from joulie.devices.faults import DeviceError
 from joulie.kube.client import KubeClient
 from joulie.kube.errors import KubeError
-from joulie.policy.orders import Orders, Situation, ceiling_to_keep, has_managed_label, orders_for
+from joulie.nodecontrol.orders import (
+    Orders,
+    Situation,
+    ceiling_to_keep,
+    has_managed_label,
+    orders_for,
+)
 from joulie.service.lifecycle import in_background, wait_for_event
 
 log = logging.getLogger(__name__)

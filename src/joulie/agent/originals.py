@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from joulie.agent.journal import Entry, Journal
 from joulie.agent.lost_journal import LostJournal
 from joulie.api.twin import ControlResult
-from joulie.policy.holding import same_boot
+from joulie.nodecontrol.holding import same_boot
 
 
 class Originals:

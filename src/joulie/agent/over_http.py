@@ -18,12 +18,11 @@ from joulie.agent.journal import Entry, Journal
 from joulie.api.catalog import Catalog
 from joulie.api.hardware import CpuInfo, GpuInfo, HeldCeiling
 from joulie.api.twin import GpuPowerCap
-from joulie.api.units import Watts
+from joulie.api.units import WattRange, Watts
 from joulie.devices.faults import Blocked, DeviceError
 from joulie.devices.gpus import Gpus
 from joulie.devices.remote import Declined, RemoteControl
-from joulie.policy.facts import WattRange
-from joulie.policy.limits import Refusal, cpu_limit, gpu_floor_notes, gpu_limit
+from joulie.nodecontrol.limits import Refusal, cpu_limit, gpu_floor_notes, gpu_limit
 
 T = TypeVar("T")
 

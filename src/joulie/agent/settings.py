@@ -8,7 +8,9 @@ from typing import Literal, TypeAlias
 from joulie.api import labels
 from joulie.api.errors import InputError
 from joulie.api.selectors import Selector, parse_selector
-from joulie.api.settings import (
+from joulie.api.text import quoted
+from joulie.api.units import Seconds
+from joulie.config.settings import (
     Address,
     boolean,
     group,
@@ -22,12 +24,10 @@ from joulie.api.settings import (
     optional,
     setting,
 )
-from joulie.api.text import quoted
-from joulie.api.units import Seconds
 from joulie.devices.roots import HostRoots
 from joulie.devices.settings import ToolSettings
 from joulie.kube.throttle import RateLimit
-from joulie.policy.settings import DvfsSettings
+from joulie.nodecontrol.dvfs import DvfsSettings
 from joulie.telemetry.push_settings import PushSettings
 
 Backend: TypeAlias = Literal["host", "http", "none"]

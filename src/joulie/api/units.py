@@ -1,6 +1,7 @@
 """Units and small arithmetic. Drivers convert to these once; `None` or NaN means unknown."""
 
 import math
+from dataclasses import dataclass
 from typing import TypeAlias
 
 Watts: TypeAlias = float
@@ -12,6 +13,20 @@ Percent: TypeAlias = float
 GIB = 2**30
 HOUR = 3600.0
 DAY = 86400.0
+
+
+@dataclass(frozen=True, slots=True)
+class WattRange:
+    """The power limits that a device accepts."""
+
+    least: Watts
+    most: Watts
+
+    def clamp(self, watts: Watts) -> Watts:
+        return clamp(watts, self.least, self.most)
+
+    def times(self, count: int) -> "WattRange":
+        return WattRange(self.least * count, self.most * count)
 
 
 def clamp(value: float, low: float, high: float) -> float:

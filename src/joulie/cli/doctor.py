@@ -26,7 +26,7 @@ def doctor(
     """
     import msgspec
 
-    from joulie.api.settings import interval, load
+    from joulie.config.settings import interval, load
     from joulie.devices.roots import HostRoots
     from joulie.devices.settings import ToolSettings
     from joulie.devices.tool import Tool

@@ -36,7 +36,7 @@ def release(
     """Wake every node and give it back as it was found. Nothing is capped until `joulie resume`."""
     import aiohttp
 
-    from joulie.api.settings import duration
+    from joulie.config.settings import duration
     from joulie.devices.redfish import Redfish
     from joulie.release.handback import Handback, Outcome
     from joulie.release.waking import Waker

@@ -5,9 +5,9 @@ from typing import Annotated
 
 import typer
 
-from joulie.api.settings import comma_list
 from joulie.api.text import printable
 from joulie.cli.options import ProfilesDir
+from joulie.config.settings import comma_list
 
 app = typer.Typer()
 

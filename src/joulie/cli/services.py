@@ -42,8 +42,8 @@ def simulator() -> None:
 
 def _replay_standalone() -> None:
     from joulie.api.errors import InputError
-    from joulie.api.settings import load
     from joulie.api.text import printable
+    from joulie.config.settings import load
     from joulie.sim.replay.command import run_and_publish
     from joulie.sim.replay.standalone import Standalone
     from joulie.sim.simulator.descriptions import Describer

@@ -6,7 +6,7 @@ from pathlib import Path
 
 
 def run(name: str) -> None:
-    from joulie.api.settings import load
+    from joulie.config.settings import load
     from joulie.service.lifecycle import run_service
 
     async def serve() -> None:
@@ -17,7 +17,7 @@ def run(name: str) -> None:
 
 
 def run_guard(config: Path) -> None:
-    from joulie.api.settings import load
+    from joulie.config.settings import load
     from joulie.guard.config import read_config
     from joulie.guard.main import serve
     from joulie.guard.settings import Settings

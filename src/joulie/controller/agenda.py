@@ -4,7 +4,7 @@ import heapq
 import math
 from typing import NamedTuple
 
-from joulie.policy.rollout import Step
+from joulie.control.rollout import Step
 
 
 class Job(NamedTuple):

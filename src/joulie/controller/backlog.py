@@ -9,13 +9,13 @@ from joulie.api import labels
 from joulie.api.times import parse_time
 from joulie.api.twin import NodeTwin
 from joulie.api.units import Seconds
+from joulie.control.columns import NodeClass
+from joulie.control.rollout import Standing, Step, steps_towards
+from joulie.control.status import MATERIAL, drift, heartbeat_times, shows_plan
 from joulie.controller.agenda import Job
 from joulie.controller.cluster import Cluster, is_ours
 from joulie.controller.planner import Plan, Target
 from joulie.controller.settings import Settings
-from joulie.policy.columns import NodeClass
-from joulie.policy.rollout import Standing, Step, steps_towards
-from joulie.policy.status import MATERIAL, drift, heartbeat_times, shows_plan
 
 # For the eco label to reach the scheduler, and a pod that it had already placed to reach us.
 _SETTLING: Seconds = 2.0

@@ -18,6 +18,9 @@ from joulie.api.quantities import parse_quantity
 from joulie.api.times import parse_time
 from joulie.api.twin import NodeTwin, sleep_phase
 from joulie.api.units import Seconds
+from joulie.control.conditions import AGENT_SILENCE
+from joulie.control.facts import NodeFacts
+from joulie.control.loads import allocatable
 from joulie.controller.mirror import Mirror
 from joulie.controller.pods import PodCensus
 from joulie.controller.settings import Settings
@@ -29,9 +32,6 @@ from joulie.kube.errors import Forbidden, NotFound
 from joulie.kube.informer import Informer, whole
 from joulie.kube.release import ReleaseWatch
 from joulie.kube.resources import HOSTS, NODE_HARDWARES, NODE_TWINS
-from joulie.policy.conditions import AGENT_SILENCE
-from joulie.policy.facts import NodeFacts
-from joulie.policy.loads import allocatable
 from joulie.service.lifecycle import Work
 
 log = logging.getLogger(__name__)

@@ -8,10 +8,10 @@ from dataclasses import replace
 
 import aiohttp
 
+from joulie.control.topology import Facility
 from joulie.controller.input_settings import FacilitySettings
 from joulie.controller.inputs import InputLog
 from joulie.controller.metrics import Metrics
-from joulie.policy.topology import Facility
 from joulie.telemetry.prometheus import Answer, Prometheus, PrometheusSettings
 from joulie.telemetry.promql import FACILITY_INPUTS, facility_query
 

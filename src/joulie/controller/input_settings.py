@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import Literal, TypeAlias, get_args
 
 from joulie.api.errors import InputError
-from joulie.api.settings import boolean, http_url, one_of, optional, setting
 from joulie.api.text import quoted
 from joulie.api.times import parse_duration
 from joulie.api.units import Seconds
+from joulie.config.settings import boolean, http_url, one_of, optional, setting
 from joulie.telemetry.promql import FacilityPreset, PowerPreset, Scope
 
 Source: TypeAlias = Literal["static", "prometheus", "http"]

@@ -9,6 +9,9 @@ import time
 from dataclasses import dataclass
 
 from joulie.api.units import Seconds
+from joulie.control.columns import NodeClass
+from joulie.control.status import LONGEST_MEASURING_INTERVAL
+from joulie.control.topology import Facility
 from joulie.controller.backlog import Backlog
 from joulie.controller.cluster import Cluster
 from joulie.controller.facility import FacilityMeter
@@ -18,9 +21,6 @@ from joulie.controller.power import PowerMeter
 from joulie.controller.settings import Settings
 from joulie.controller.sleep.sleeper import Sleeper
 from joulie.controller.writer import Writer
-from joulie.policy.columns import NodeClass
-from joulie.policy.status import LONGEST_MEASURING_INTERVAL
-from joulie.policy.topology import Facility
 from joulie.service.lifecycle import in_background, wait_for_event
 
 _HEALTH_POLL: Seconds = 1.0

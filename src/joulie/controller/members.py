@@ -10,12 +10,12 @@ from joulie.api.hardware import HardwareStatus
 from joulie.api.hosts import Host
 from joulie.api.times import parse_time
 from joulie.api.twin import AdaptiveStatus
-from joulie.policy.adaptive_limits import Limit
-from joulie.policy.columns import NodeClass
-from joulie.policy.conditions import Finding
-from joulie.policy.facts import NodeFacts, describe
-from joulie.policy.presets import Governors, governors_of
-from joulie.policy.topology import Place
+from joulie.control.adaptive_limits import Limit
+from joulie.control.columns import NodeClass
+from joulie.control.conditions import Finding
+from joulie.control.facts import NodeFacts, describe
+from joulie.control.presets import Governors, governors_of
+from joulie.control.topology import Place
 
 
 class Member(NamedTuple):

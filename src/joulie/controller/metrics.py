@@ -11,9 +11,9 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from joulie.api.twin import UNMEASURED_SOURCES
+from joulie.control.columns import NodeClass
+from joulie.control.conditions import AGENT_ABSENT, AGENT_CURRENT, AGENT_STALE
 from joulie.controller.planner import Plan
-from joulie.policy.columns import NodeClass
-from joulie.policy.conditions import AGENT_ABSENT, AGENT_CURRENT, AGENT_STALE
 
 _STATES = {
     NodeClass.PERFORMANCE: "ActivePerformance",

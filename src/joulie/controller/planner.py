@@ -8,7 +8,6 @@ from typing import NamedTuple
 import numpy as np
 from msgspec import structs
 
-from joulie.api.catalog import catalog_or_builtin
 from joulie.api.hosts import sleep_of
 from joulie.api.times import parse_time
 from joulie.api.twin import (
@@ -19,16 +18,13 @@ from joulie.api.twin import (
     TwinSpec,
     TwinStatus,
 )
-from joulie.controller.adaptive.strategy import Strategy
-from joulie.controller.cluster import Cluster, last_gpu_result
-from joulie.controller.members import Member, Verdict
-from joulie.controller.settings import Settings
-from joulie.policy import topology
-from joulie.policy.columns import Floats, NodeClass
-from joulie.policy.conditions import AGENT_ASLEEP, Finding, agent_reporting
-from joulie.policy.families import Families
-from joulie.policy.intent import Intent, Situation, decide
-from joulie.policy.partition import (
+from joulie.config.catalog import catalog_or_builtin
+from joulie.control import topology
+from joulie.control.columns import Floats, NodeClass
+from joulie.control.conditions import AGENT_ASLEEP, Finding, agent_reporting
+from joulie.control.families import Families
+from joulie.control.intent import Intent, Situation, decide
+from joulie.control.partition import (
     POLICY_NAMES,
     Partition,
     PerformancePods,
@@ -36,9 +32,13 @@ from joulie.policy.partition import (
     Snapshot,
     partition,
 )
-from joulie.policy.status import Figures, planned_status
-from joulie.policy.topology import Facility
-from joulie.policy.twin import Readings, predict
+from joulie.control.status import Figures, planned_status
+from joulie.control.topology import Facility
+from joulie.control.twin import Readings, predict
+from joulie.controller.adaptive.strategy import Strategy
+from joulie.controller.cluster import Cluster, last_gpu_result
+from joulie.controller.members import Member, Verdict
+from joulie.controller.settings import Settings
 
 
 class NodeReading(NamedTuple):

@@ -7,12 +7,12 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from joulie.control.facts import NodeFacts
+from joulie.control.plausibility import most_believable
+from joulie.control.twin import PowerHistory
 from joulie.controller.metrics import Metrics
 from joulie.controller.planner import NodeReading, PowerRound
 from joulie.controller.power_sources import PowerSource
-from joulie.policy.facts import NodeFacts
-from joulie.policy.plausibility import most_believable
-from joulie.policy.twin import PowerHistory
 
 log = logging.getLogger(__name__)
 

@@ -5,7 +5,8 @@ from pathlib import Path
 
 from joulie.api import labels
 from joulie.api.selectors import Selector, parse_selector
-from joulie.api.settings import (
+from joulie.api.units import Seconds
+from joulie.config.settings import (
     Address,
     boolean,
     comma_list,
@@ -16,13 +17,12 @@ from joulie.api.settings import (
     optional,
     setting,
 )
-from joulie.api.units import Seconds
+from joulie.control.adaptive.settings import AdaptiveSettings
+from joulie.control.presets import GovernorSettings
+from joulie.control.settings import CapSettings, PartitionSettings, TwinSettings
 from joulie.controller.budgets.settings import BudgetSettings
 from joulie.controller.input_settings import FacilitySettings, NodePowerSettings
 from joulie.kube.throttle import RateLimit
-from joulie.policy.adaptive.settings import AdaptiveSettings
-from joulie.policy.presets import GovernorSettings
-from joulie.policy.settings import CapSettings, PartitionSettings, TwinSettings
 from joulie.telemetry.prometheus import PrometheusSettings
 
 

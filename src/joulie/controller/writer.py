@@ -11,6 +11,8 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from joulie.api.units import Seconds
+from joulie.control.rollout import Step
+from joulie.control.status import refreshes_per_second
 from joulie.controller.agenda import Agenda, Job
 from joulie.controller.backlog import Backlog
 from joulie.controller.cluster import Cluster
@@ -18,8 +20,6 @@ from joulie.controller.metrics import Metrics
 from joulie.controller.writes import Writes
 from joulie.kube.errors import Conflict, KubeError, NotFound
 from joulie.kube.throttle import RateLimit, TokenBucket
-from joulie.policy.rollout import Step
-from joulie.policy.status import refreshes_per_second
 from joulie.service.lifecycle import wait_for_event
 
 log = logging.getLogger(__name__)

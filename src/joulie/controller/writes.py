@@ -7,6 +7,12 @@ from typing import Any
 from joulie.api import labels
 from joulie.api.core import Condition, ObjectMeta
 from joulie.api.twin import NodeTwin, TwinStatus
+from joulie.control.columns import NodeClass
+from joulie.control.conditions import AGENT_REPORTING
+from joulie.control.intent import class_of
+from joulie.control.presets import NOT_LISTED
+from joulie.control.rollout import Step
+from joulie.control.status import next_status
 from joulie.controller.agenda import Job
 from joulie.controller.cluster import MANAGED_BY, MANAGER, Cluster, object_names
 from joulie.controller.metrics import Metrics
@@ -16,12 +22,6 @@ from joulie.kube.errors import Conflict, NotFound
 from joulie.kube.events import EventRecorder
 from joulie.kube.patches import merge_patch
 from joulie.kube.resources import HOSTS, NODE_TWINS
-from joulie.policy.columns import NodeClass
-from joulie.policy.conditions import AGENT_REPORTING
-from joulie.policy.intent import class_of
-from joulie.policy.presets import NOT_LISTED
-from joulie.policy.rollout import Step
-from joulie.policy.status import next_status
 
 log = logging.getLogger(__name__)
 

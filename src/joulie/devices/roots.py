@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from joulie.api.settings import setting
+from joulie.config.settings import setting
 
 _HOST_MOUNT = Path("/host-sys")
 

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from joulie.api.settings import interval, setting
 from joulie.api.units import Seconds
+from joulie.config.settings import interval, setting
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from joulie.api.units import Seconds, Watts
 from joulie.devices.faults import DeviceError
 from joulie.devices.parts import Sensor
-from joulie.policy.metering import Tally, believable_watts, count_energy, count_power
+from joulie.nodecontrol.metering import Tally, believable_watts, count_energy, count_power
 
 # Sensors, each with the rated watts of its device.
 Sensors = Mapping[Sensor, Watts | None]

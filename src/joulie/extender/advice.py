@@ -2,13 +2,13 @@
 
 import numpy as np
 
+from joulie.control.bursts import forecast
+from joulie.control.columns import Ints, NodeClass
+from joulie.control.placement import NEUTRAL_SCORE, Scores, admits, cluster_load, score
 from joulie.extender.caches import Caches
 from joulie.extender.packing import Packing
 from joulie.extender.settings import Settings
 from joulie.extender.wire import Question
-from joulie.policy.bursts import forecast
-from joulie.policy.columns import Ints, NodeClass
-from joulie.policy.placement import NEUTRAL_SCORE, Scores, admits, cluster_load, score
 
 # kube-scheduler counts nodes by reason in the pod's event, so a reason names no node.
 _ECO = "node(s) run Joulie's eco profile"

@@ -5,10 +5,14 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
-from joulie.api.catalog import catalog_or_builtin
 from joulie.api.core import Node
 from joulie.api.labels import object_names
 from joulie.api.pod_details import UNFINISHED_PODS, Tenant, TimedPod
+from joulie.config.catalog import catalog_or_builtin
+from joulie.control.bursts import Arrival, unseen_watts
+from joulie.control.columns import NodeClass
+from joulie.control.facts import describe
+from joulie.control.marginal import rating
 from joulie.extender import records
 from joulie.extender.budgets import TightBudgets
 from joulie.extender.fleet import Fleet, NodeState
@@ -20,10 +24,6 @@ from joulie.kube.client import KubeClient, Scope
 from joulie.kube.informer import Informer
 from joulie.kube.release import ReleaseWatch
 from joulie.kube.resources import DETAILED_PODS, NODE_HARDWARES, NODE_TWINS, NODES, Resource
-from joulie.policy.bursts import Arrival, unseen_watts
-from joulie.policy.columns import NodeClass
-from joulie.policy.facts import describe
-from joulie.policy.marginal import rating
 from joulie.service.lifecycle import Work
 
 Record = TypeVar("Record", TwinRecord, HardwareRecord)

@@ -2,9 +2,9 @@
 
 import msgspec
 
+from joulie.control.placement import base_score
+from joulie.control.settings import ScoreSettings
 from joulie.extender.fleet import Fleet
-from joulie.policy.placement import base_score
-from joulie.policy.settings import ScoreSettings
 
 
 def scoring_report(fleet: Fleet, settings: ScoreSettings, released: bool, now: float) -> bytes:

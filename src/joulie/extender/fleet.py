@@ -7,12 +7,12 @@ from typing import TypeVar
 import numpy as np
 
 from joulie.api.units import Seconds, Watts
+from joulie.control.bursts import Forecast
+from joulie.control.columns import Flags, Floats, Ints
+from joulie.control.facts import NodeFacts
+from joulie.control.marginal import rating
+from joulie.control.placement import FleetView
 from joulie.extender.records import TwinRecord
-from joulie.policy.bursts import Forecast
-from joulie.policy.columns import Flags, Floats, Ints
-from joulie.policy.facts import NodeFacts
-from joulie.policy.marginal import rating
-from joulie.policy.placement import FleetView
 
 # Every name that we have never heard of shares this row, which stays unknown.
 _STRANGERS = 0

@@ -9,15 +9,15 @@ from joulie.api.catalog import Catalog
 from joulie.api.core import Node
 from joulie.api.pod_details import Tenant
 from joulie.api.pods import Demand
+from joulie.control.adaptive.hardware import Build
+from joulie.control.adaptive.placement import FAVOURITE, NEUTRAL, View, priorities
+from joulie.control.adaptive.settings import AdaptiveSettings
+from joulie.control.adaptive.snapshot import Usage
+from joulie.control.columns import Ints
+from joulie.control.loads import Amounts, Inventory, Loads, allocatable, build_of
 from joulie.extender.fleet import Fleet
 from joulie.extender.holds import Holds
 from joulie.extender.records import Outlook
-from joulie.policy.adaptive.hardware import Build
-from joulie.policy.adaptive.placement import FAVOURITE, NEUTRAL, View, priorities
-from joulie.policy.adaptive.settings import AdaptiveSettings
-from joulie.policy.adaptive.snapshot import Usage
-from joulie.policy.columns import Ints
-from joulie.policy.loads import Amounts, Inventory, Loads, allocatable, build_of
 
 # While nodes keep joining, rebuilding the columns takes at most this share of the time.
 _REBUILDING_SHARE = 0.05

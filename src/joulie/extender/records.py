@@ -14,8 +14,8 @@ from joulie.api.quantities import parse_quantity
 from joulie.api.text import quoted
 from joulie.api.times import parse_time
 from joulie.api.twin import UNMEASURED_SOURCES, NodeTwin, PowerMeasurement
-from joulie.policy.bursts import Arrival
-from joulie.policy.columns import NodeClass
+from joulie.control.bursts import Arrival
+from joulie.control.columns import NodeClass
 
 
 @dataclass(frozen=True, slots=True)

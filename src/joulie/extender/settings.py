@@ -5,7 +5,8 @@ from pathlib import Path
 
 from joulie.api import labels
 from joulie.api.errors import InputError
-from joulie.api.settings import (
+from joulie.api.units import Seconds
+from joulie.config.settings import (
     Address,
     comma_list,
     duration,
@@ -17,9 +18,8 @@ from joulie.api.settings import (
     optional,
     setting,
 )
-from joulie.api.units import Seconds
-from joulie.policy.adaptive.settings import AdaptiveSettings
-from joulie.policy.settings import POLICY_TYPES, PolicyType, ScoreSettings
+from joulie.control.adaptive.settings import AdaptiveSettings
+from joulie.control.settings import POLICY_TYPES, PolicyType, ScoreSettings
 
 
 @dataclass(frozen=True)

@@ -9,12 +9,12 @@ from typing import Any
 
 from joulie.api.core import Taint
 from joulie.api.errors import InputError, suggestion
-from joulie.api.files import read_yaml
 from joulie.api.labels import GUARD_TAINT_VALUE
 from joulie.api.selectors import is_node_name
-from joulie.api.settings import boolean, duration, integer, label_key, number, one_of
 from joulie.api.text import quoted
 from joulie.api.units import HOUR, Seconds
+from joulie.config.files import read_yaml
+from joulie.config.settings import boolean, duration, integer, label_key, number, one_of
 from joulie.devices.load import Load
 from joulie.devices.pressure import KINDS, RESOURCES, WINDOWS
 

@@ -17,7 +17,7 @@ from joulie.kube.client import KubeClient
 from joulie.kube.errors import Conflict, KubeError, NotFound, Unavailable
 from joulie.kube.events import EventRecorder
 from joulie.kube.release import ReleaseWatch
-from joulie.policy.overload import Assessment, Cooldown, Wish, assess, cool, decide
+from joulie.nodecontrol.overload import Assessment, Cooldown, Wish, assess, cool, decide
 from joulie.service.lifecycle import in_background, wait_for_event
 
 log = logging.getLogger(__name__)

@@ -14,7 +14,7 @@ from joulie.guard.config import Config
 from joulie.guard.metrics import Metrics
 from joulie.guard.tainter import Outcome
 from joulie.kube.events import EventRecorder
-from joulie.policy.overload import Assessment, Check
+from joulie.nodecontrol.overload import Assessment, Check
 
 log = logging.getLogger(__name__)
 

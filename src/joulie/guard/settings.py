@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from joulie.api.settings import Address, group, listen_address, setting
+from joulie.config.settings import Address, group, listen_address, setting
 from joulie.devices.roots import HostRoots
 from joulie.guard.config import node_name
 

@@ -12,7 +12,7 @@ from joulie.kube.client import KubeClient, Scope
 from joulie.kube.errors import Forbidden, NotFound
 from joulie.kube.informer import Informer
 from joulie.kube.resources import NODES
-from joulie.policy.overload import Wish
+from joulie.nodecontrol.overload import Wish
 
 log = logging.getLogger(__name__)
 

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from joulie.api.errors import InputError, suggestion
-from joulie.api.files import read_yaml
 from joulie.api.text import quoted
+from joulie.config.files import read_yaml
 
 _CHECK_IT = "check it with `kubectl config view`"
 _FILE_KEYS = ("certificate-authority", "client-certificate", "client-key", "tokenFile")

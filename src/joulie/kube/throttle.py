@@ -5,8 +5,8 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from joulie.api.settings import integer, number, setting
 from joulie.api.units import Seconds
+from joulie.config.settings import integer, number, setting
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,7 @@ from joulie.kube.client import KubeClient
 from joulie.kube.errors import Forbidden, KubeError, NotFound
 from joulie.kube.informer import Informer, whole
 from joulie.kube.resources import HOSTS, NODE_HARDWARES, NODE_TWINS, NODES
-from joulie.policy.handback import agent_objection
+from joulie.release.confirmation import agent_objection
 from joulie.release.marker import marker_uid, set_marker
 from joulie.release.waking import Waker, is_sleeper
 from joulie.service.lifecycle import in_background

@@ -8,14 +8,14 @@ import time
 from joulie.api.hosts import Host, has_sleep_marks, owes_power, sleep_of
 from joulie.api.twin import NodeTwin
 from joulie.api.units import Seconds
+from joulie.control.adaptive.settings import SleepSettings
+from joulie.control.sleep_record import handed_back, observed
 from joulie.controller.sleep.bmcs import Bmcs
 from joulie.controller.sleep.switch import Switch
 from joulie.devices.faults import DeviceError
 from joulie.devices.redfish import Redfish
 from joulie.kube.client import KubeClient
 from joulie.kube.errors import KubeError
-from joulie.policy.adaptive.settings import SleepSettings
-from joulie.policy.sleep_record import handed_back, observed
 
 _POLL: Seconds = 1.0
 # Seldom, because a BMC locks an account after a few wrong passwords.

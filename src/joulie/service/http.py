@@ -10,7 +10,7 @@ from aiohttp import web
 from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
 
 from joulie.api.errors import JoulieError
-from joulie.api.settings import Address
+from joulie.config.settings import Address
 
 log = logging.getLogger(__name__)
 

@@ -9,8 +9,8 @@ from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import asynccontextmanager, suppress
 from typing import Any, TypeAlias
 
-from joulie.api.settings import load
 from joulie.api.units import Seconds
+from joulie.config.settings import load
 from joulie.service.logs import LogSettings, log_as_json
 
 log = logging.getLogger(__name__)

@@ -5,7 +5,7 @@ import logging
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from joulie.api.settings import one_of, setting
+from joulie.config.settings import one_of, setting
 
 _STANDARD_FIELDS = {*vars(logging.makeLogRecord({})), "message", "taskName"}
 

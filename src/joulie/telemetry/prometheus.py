@@ -12,9 +12,9 @@ import msgspec
 
 from joulie.api.core import Model
 from joulie.api.errors import InputError
-from joulie.api.settings import http_url, interval, one_of, optional, setting
 from joulie.api.text import quoted
 from joulie.api.units import Seconds
+from joulie.config.settings import http_url, interval, one_of, optional, setting
 from joulie.telemetry.fetch import FetchError, fetch
 from joulie.telemetry.promql import Dialect, Query, Translation
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from urllib.parse import unquote
 
 from joulie.api.errors import InputError
-from joulie.api.settings import comma_list, http_url, integer, one_of, optional, setting
 from joulie.api.units import Seconds
+from joulie.config.settings import comma_list, http_url, integer, one_of, optional, setting
 
 _HEADER_NAME = re.compile(r"[-!#$%&'*+.^_`|~0-9A-Za-z]+")
 

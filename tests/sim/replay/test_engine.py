@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from joulie.api.settings import load
+from joulie.config.settings import load
 from joulie.sim.replay.adaptive import AGENT_DELAY_S
 from joulie.sim.replay.engine import POLICIES, simulate
 from joulie.sim.replay.loop import Loop

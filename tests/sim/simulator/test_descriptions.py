@@ -6,7 +6,7 @@ import yaml
 
 from joulie.api.core import Node
 from joulie.api.errors import InputError
-from joulie.api.settings import load
+from joulie.config.settings import load
 from joulie.sim.simulator.controls import Control, apply
 from joulie.sim.simulator.descriptions import Describer
 from joulie.sim.simulator.fleet import Fleet

@@ -2,8 +2,8 @@ from dataclasses import replace
 
 import pytest
 
-from joulie.api.catalog import builtin_catalog
 from joulie.api.selectors import Requirement
+from joulie.config.catalog import builtin_catalog
 from joulie.sim.world.fitted import fitted
 from joulie.sim.world.fitting import fits
 from joulie.sim.world.jobs import Job

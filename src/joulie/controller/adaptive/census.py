@@ -14,9 +14,9 @@ import numpy as np
 from joulie.api.pod_details import DetailedPod, Rules, Tenant
 from joulie.api.pods import Demand
 from joulie.api.times import parse_time
-from joulie.policy.adaptive.snapshot import RECENT_S, Pods
-from joulie.policy.hosting import Hosting
-from joulie.policy.loads import Amounts, Loads, table
+from joulie.control.adaptive.snapshot import RECENT_S, Pods
+from joulie.control.hosting import Hosting
+from joulie.control.loads import Amounts, Loads, table
 
 # These bound a pass where every pod has rules of its own. The policy looks at far fewer.
 _MOST_WAITING_REQUESTS = 512

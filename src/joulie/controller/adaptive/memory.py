@@ -10,10 +10,10 @@ import numpy as np
 
 from joulie.api.times import format_time, parse_time
 from joulie.api.twin import AdaptiveStatus, NodeTwin, SleepPhase, SleepStatus
-from joulie.policy.adaptive.state import State
-from joulie.policy.adaptive_limits import Limit
-from joulie.policy.columns import Flags
-from joulie.policy.intent import class_of
+from joulie.control.adaptive.state import State
+from joulie.control.adaptive_limits import Limit
+from joulie.control.columns import Flags
+from joulie.control.intent import class_of
 
 PHASES: tuple[SleepPhase, ...] = get_args(SleepPhase)  # in the order of the policy's `Phase`
 

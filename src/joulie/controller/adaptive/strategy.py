@@ -12,24 +12,24 @@ from joulie.api.hosts import has_sleep_taint, sleep_of
 from joulie.api.pods import Demand
 from joulie.api.twin import NodeTwin, SleepStatus
 from joulie.api.units import Seconds
+from joulie.control.adaptive.hardware import Build
+from joulie.control.adaptive.plan import hurries, plan, recheck_at
+from joulie.control.adaptive.snapshot import Nodes, Pods, Usage
+from joulie.control.adaptive.state import Phase, Reason, State
+from joulie.control.adaptive_limits import Limit
+from joulie.control.caps import gpu_cap_holds
+from joulie.control.columns import Flags, Floats, NodeClass
+from joulie.control.conditions import AGENT_CURRENT, Finding, agent_reporting
+from joulie.control.hosting import Hosting, Traits
+from joulie.control.loads import Amounts, Inventory, allocatable, build_of, table
+from joulie.control.sleep_record import entering, is_down, is_up
+from joulie.control.status import LONGEST_MEASURING_INTERVAL
 from joulie.controller.adaptive import memory
 from joulie.controller.adaptive.census import Census
 from joulie.controller.cluster import Cluster, last_gpu_result
 from joulie.controller.members import Member, Verdict
 from joulie.controller.settings import Settings
 from joulie.controller.sleep.checks import forbidding, own_node, sleep_allowed
-from joulie.policy.adaptive.hardware import Build
-from joulie.policy.adaptive.plan import hurries, plan, recheck_at
-from joulie.policy.adaptive.snapshot import Nodes, Pods, Usage
-from joulie.policy.adaptive.state import Phase, Reason, State
-from joulie.policy.adaptive_limits import Limit
-from joulie.policy.caps import gpu_cap_holds
-from joulie.policy.columns import Flags, Floats, NodeClass
-from joulie.policy.conditions import AGENT_CURRENT, Finding, agent_reporting
-from joulie.policy.hosting import Hosting, Traits
-from joulie.policy.loads import Amounts, Inventory, allocatable, build_of, table
-from joulie.policy.sleep_record import entering, is_down, is_up
-from joulie.policy.status import LONGEST_MEASURING_INTERVAL
 
 # A node whose agent would not set a clock ceiling gets a power cap, until the next try.
 _CLOCKS_AGAIN: Seconds = 6 * 3600.0

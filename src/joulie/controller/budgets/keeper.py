@@ -12,6 +12,11 @@ from msgspec.structs import replace
 from joulie.api.budgets import PowerBudget
 from joulie.api.hardware import Ceiling
 from joulie.api.units import Seconds
+from joulie.control.budgets.books import Books
+from joulie.control.budgets.coverage import Coverage, tabulate
+from joulie.control.budgets.members import Presence
+from joulie.control.budgets.schedule import limit_at, steady_carbon
+from joulie.control.budgets.verdict import judge
 from joulie.controller.budgets.metrics import Metrics
 from joulie.controller.budgets.reporter import Reporter
 from joulie.controller.budgets.requests import Requests
@@ -26,11 +31,6 @@ from joulie.kube.errors import Forbidden, NotFound
 from joulie.kube.events import EventRecorder
 from joulie.kube.informer import whole
 from joulie.kube.resources import POWER_BUDGETS
-from joulie.policy.budgets.books import Books
-from joulie.policy.budgets.coverage import Coverage, tabulate
-from joulie.policy.budgets.members import Presence
-from joulie.policy.budgets.schedule import limit_at, steady_carbon
-from joulie.policy.budgets.verdict import judge
 from joulie.service.lifecycle import in_background
 
 _LOOK: Seconds = 0.1  # at the local caches

@@ -10,12 +10,12 @@ from msgspec.structs import replace
 from joulie.api.budgets import FEASIBLE, BudgetStatus, PowerBudget
 from joulie.api.times import format_time
 from joulie.api.units import Seconds
+from joulie.control.budgets.verdict import LOWERING
 from joulie.controller.mirror import Mirror
 from joulie.kube.client import KubeClient
 from joulie.kube.errors import KubeError
 from joulie.kube.events import EventRecorder
 from joulie.kube.resources import POWER_BUDGETS
-from joulie.policy.budgets.verdict import LOWERING
 from joulie.service.lifecycle import wait_for_event
 
 log = logging.getLogger(__name__)

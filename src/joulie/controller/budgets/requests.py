@@ -6,10 +6,10 @@ from typing import NamedTuple
 from joulie.api.core import Pod
 from joulie.api.pod_details import UNFINISHED_PODS
 from joulie.api.pods import Demand, demand_of
+from joulie.control.budgets.members import Load
 from joulie.kube.client import KubeClient, Scope
 from joulie.kube.informer import Informer
 from joulie.kube.resources import PODS
-from joulie.policy.budgets.members import Load
 
 _RUNNING = Scope(fields=f"spec.nodeName!=,{UNFINISHED_PODS}")
 

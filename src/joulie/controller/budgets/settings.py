@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from joulie.api.settings import duration, number, setting
 from joulie.api.units import HOUR, Seconds
+from joulie.config.settings import duration, number, setting
 
 
 def _lead(text: str) -> Seconds:

@@ -6,18 +6,18 @@ from typing import NamedTuple
 
 from joulie.api import labels
 from joulie.api.budgets import BudgetSpec
-from joulie.api.catalog import catalog_or_builtin
 from joulie.api.hardware import HardwareStatus, HeldCeiling, NodeHardware
 from joulie.api.hosts import Host, sleep_of
 from joulie.api.quantities import parse_quantity
 from joulie.api.times import parse_time
 from joulie.api.twin import CapState, NodeTwin, SleepPhase
 from joulie.api.units import GIB
+from joulie.config.catalog import catalog_or_builtin
+from joulie.control.budgets.members import Load, Member, Presence, Rating, needs_of, rate
+from joulie.control.conditions import AGENT_SILENCE
+from joulie.control.facts import NodeFacts, describe
 from joulie.controller.cluster import Cluster
 from joulie.controller.settings import Settings
-from joulie.policy.budgets.members import Load, Member, Presence, Rating, needs_of, rate
-from joulie.policy.conditions import AGENT_SILENCE
-from joulie.policy.facts import NodeFacts, describe
 
 _NO_PODS = Load()
 

@@ -10,6 +10,7 @@ from joulie.api import labels
 from joulie.api.hosts import Host
 from joulie.api.pod_details import UNFINISHED_PODS
 from joulie.api.units import Seconds
+from joulie.control.conditions import SLEEP_ALLOWED, Finding
 from joulie.controller.cluster import Cluster
 from joulie.controller.settings import Settings
 from joulie.controller.sleep.bmcs import NoSecret
@@ -19,7 +20,6 @@ from joulie.devices.redfish import Bmc, WrongSystem
 from joulie.kube.client import KubeClient, Scope
 from joulie.kube.release import MARKER_NAME, MARKER_NAMESPACE
 from joulie.kube.resources import CONFIG_MAPS, DETAILED_PODS
-from joulie.policy.conditions import SLEEP_ALLOWED, Finding
 
 log = logging.getLogger(__name__)
 

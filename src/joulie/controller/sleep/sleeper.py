@@ -13,6 +13,8 @@ from msgspec.structs import replace
 from joulie.api.hosts import AWAKE, Host, owes_power, sleep_of
 from joulie.api.twin import SleepStatus
 from joulie.api.units import Seconds
+from joulie.control.adaptive.sleep import RATE_WINDOW_S
+from joulie.control.sleep_record import entering, handed_back, observed
 from joulie.controller.cluster import Cluster
 from joulie.controller.planner import Plan
 from joulie.controller.settings import Settings
@@ -24,8 +26,6 @@ from joulie.devices.redfish import Redfish, System
 from joulie.kube.client import KubeClient
 from joulie.kube.errors import Conflict, KubeError
 from joulie.kube.events import EventRecorder
-from joulie.policy.adaptive.sleep import RATE_WINDOW_S
-from joulie.policy.sleep_record import entering, handed_back, observed
 from joulie.service.lifecycle import in_background, wait_for_event
 
 log = logging.getLogger(__name__)

@@ -13,12 +13,12 @@ import numpy as np
 
 from joulie.api.pods import Demand
 from joulie.api.units import Seconds
-from joulie.policy.adaptive import caps, placement
-from joulie.policy.adaptive.plan import hurries, plan, recheck_at
-from joulie.policy.adaptive.sleep import RATE_WINDOW_S
-from joulie.policy.adaptive.snapshot import Nodes, Usage
-from joulie.policy.adaptive.state import Limits, Phase, State
-from joulie.policy.columns import Flags, Floats, Ints, NodeClass
+from joulie.control.adaptive import caps, placement
+from joulie.control.adaptive.plan import hurries, plan, recheck_at
+from joulie.control.adaptive.sleep import RATE_WINDOW_S
+from joulie.control.adaptive.snapshot import Nodes, Usage
+from joulie.control.adaptive.state import Limits, Phase, State
+from joulie.control.columns import Flags, Floats, Ints, NodeClass
 from joulie.sim.replay.agents import hardware_of
 from joulie.sim.replay.census import NodeCensus, PodCensus
 from joulie.sim.replay.fleet import Fleet

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
-from joulie.api.catalog import builtin_catalog
 from joulie.api.core import Node
 from joulie.api.hardware import CpuCapRange, CpuInfo, GpuCapRange, GpuInfo, HardwareStatus
 from joulie.api.units import Watts
-from joulie.policy.adaptive.hardware import Build, Hardware
-from joulie.policy.caps import Caps
-from joulie.policy.facts import NodeFacts, describe
-from joulie.policy.limits import Refusal, cpu_limit, gpu_limit
+from joulie.config.catalog import builtin_catalog
+from joulie.control.adaptive.hardware import Build, Hardware
+from joulie.control.caps import Caps
+from joulie.control.facts import NodeFacts, describe
+from joulie.nodecontrol.limits import Refusal, cpu_limit, gpu_limit
 from joulie.sim.world.cpu import Socket
 from joulie.sim.world.machines import Machine
 from joulie.sim.world.models import gpu_cap_range

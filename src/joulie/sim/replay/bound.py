@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from joulie.api.units import HOUR, Joules, Seconds
-from joulie.policy.columns import Flags, Floats, Ints
+from joulie.control.columns import Flags, Floats, Ints
 from joulie.sim.replay.floors import Floor, Work, kinds_of
 from joulie.sim.replay.limits import ClassLimits
 from joulie.sim.replay.scheduler import allowed_nodes, rules_of

@@ -9,15 +9,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from joulie.api.catalog import builtin_catalog
 from joulie.api.hardware import Ceiling, HeldCeiling
 from joulie.api.pods import Demand
 from joulie.api.units import Seconds, Watts
-from joulie.policy.budgets.books import Books, Outcome
-from joulie.policy.budgets.cards import Appetite, Card, divide, held_by, within
-from joulie.policy.budgets.coverage import Table, tabulate
-from joulie.policy.budgets.members import Load, Member, Presence, needs_of, rate
-from joulie.policy.columns import Flags
+from joulie.config.catalog import builtin_catalog
+from joulie.control.budgets.books import Books, Outcome
+from joulie.control.budgets.coverage import Table, tabulate
+from joulie.control.budgets.members import Load, Member, Presence, needs_of, rate
+from joulie.control.columns import Flags
+from joulie.nodecontrol.gpu_shares import Appetite, Card, divide, held_by, within
 from joulie.sim.replay.agents import report
 from joulie.sim.replay.feeds import MINUTE, covering_of, limit_of
 from joulie.sim.replay.fleet import Fleet

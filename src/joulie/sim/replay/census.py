@@ -8,8 +8,8 @@ import numpy as np
 
 from joulie.api.pods import Demand
 from joulie.api.units import Seconds
-from joulie.policy.adaptive.snapshot import RECENT_S, Pods
-from joulie.policy.columns import Flags
+from joulie.control.adaptive.snapshot import RECENT_S, Pods
+from joulie.control.columns import Flags
 from joulie.sim.replay.scheduler import Request
 
 _RULES, _PERFORMANCE, _RUNNING, _RECENT, _PENDING = range(5)

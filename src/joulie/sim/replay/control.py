@@ -9,13 +9,13 @@ import numpy as np
 
 from joulie.api.pods import Demand
 from joulie.api.units import Watts
-from joulie.policy import placement, twin
-from joulie.policy.caps import budget, plan_caps
-from joulie.policy.columns import Flags, Ints, NodeClass
-from joulie.policy.facts import NodeFacts
-from joulie.policy.families import Families
-from joulie.policy.marginal import marginal_watts, rating
-from joulie.policy.partition import PerformancePods, Snapshot, partition
+from joulie.control import placement, twin
+from joulie.control.caps import budget, plan_caps
+from joulie.control.columns import Flags, Ints, NodeClass
+from joulie.control.facts import NodeFacts
+from joulie.control.families import Families
+from joulie.control.marginal import marginal_watts, rating
+from joulie.control.partition import PerformancePods, Snapshot, partition
 from joulie.sim.replay.agents import Enforced, enforce, report
 from joulie.sim.replay.fleet import Fleet
 from joulie.sim.replay.loop import Loop

@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from joulie.api.errors import InputError, suggestion
-from joulie.api.settings import declared
-from joulie.api.settings import load as load_settings
 from joulie.api.text import quoted
+from joulie.config.settings import declared
+from joulie.config.settings import load as load_settings
 from joulie.sim.replay.budgets import floors_of
 from joulie.sim.replay.engine import POLICIES
 from joulie.sim.replay.feeds import covering_of

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from joulie.api.units import Seconds, Watts
-from joulie.policy.budgets.coverage import Coverage
-from joulie.policy.budgets.schedule import limit_at
-from joulie.policy.columns import Floats
+from joulie.control.budgets.coverage import Coverage
+from joulie.control.budgets.schedule import limit_at
+from joulie.control.columns import Floats
 from joulie.sim.replay.ledger import Steps
 from joulie.sim.world.inputs.budgets import NamedBudget
 from joulie.sim.world.machines import Machine

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from joulie.api.units import Seconds, Watts
-from joulie.policy.columns import Flags, Floats
+from joulie.control.columns import Flags, Floats
 from joulie.sim.replay.feeds import Feeds
 from joulie.sim.replay.ledger import Steps
 from joulie.sim.world.jobs import Job

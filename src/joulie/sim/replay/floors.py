@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from joulie.api.units import Watts
-from joulie.policy.columns import Flags, Floats, Ints
+from joulie.control.columns import Flags, Floats, Ints
 from joulie.sim.world.cpu import Socket
 from joulie.sim.world.fitted import CapCurve
 from joulie.sim.world.gpu import Gpu

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from joulie.api.units import DAY, Joules, Seconds
-from joulie.policy.columns import Floats
+from joulie.control.columns import Floats
 from joulie.sim.world.facility import Facility
 
 _SERIES_INTERVALS = (1, 10, 60, 300, 900, 3600, 6 * 3600, DAY)

@@ -6,7 +6,7 @@ import numpy as np
 
 from joulie.api.pods import Demand
 from joulie.api.units import Seconds
-from joulie.policy.columns import Flags, Ints
+from joulie.control.columns import Flags, Ints
 from joulie.sim.replay.scheduler import Request
 
 

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from joulie.api.settings import one_of
-from joulie.policy.adaptive.placement import RECOMMENDED_WEIGHT
-from joulie.policy.settings import POLICY_TYPES
+from joulie.config.settings import one_of
+from joulie.control.adaptive.placement import RECOMMENDED_WEIGHT
+from joulie.control.settings import POLICY_TYPES
 from joulie.sim.replay.adaptive import AdaptiveLoop
 from joulie.sim.replay.control import PartitionLoop
 from joulie.sim.replay.fleet import Fleet

@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from joulie.api.pods import Demand
-from joulie.policy.columns import Flags, Ints
+from joulie.control.columns import Flags, Ints
 from joulie.sim.world.fitting import accepts_gpu, accepts_labels, requestable
 from joulie.sim.world.jobs import Job
 from joulie.sim.world.machines import Machine

@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
-from joulie.api.settings import duration, group, integer, interval, optional, setting
 from joulie.api.units import Seconds
-from joulie.policy.adaptive.placement import RECOMMENDED_WEIGHT
-from joulie.policy.adaptive.settings import AdaptiveSettings
-from joulie.policy.settings import CapSettings, PartitionSettings, ScoreSettings, TwinSettings
+from joulie.config.settings import duration, group, integer, interval, optional, setting
+from joulie.control.adaptive.placement import RECOMMENDED_WEIGHT
+from joulie.control.adaptive.settings import AdaptiveSettings
+from joulie.control.settings import CapSettings, PartitionSettings, ScoreSettings, TwinSettings
 
 
 def _a_second_or_more(text: str) -> Seconds:

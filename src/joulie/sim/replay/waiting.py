@@ -10,7 +10,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from joulie.api.pods import Demand
-from joulie.policy.columns import Ints
+from joulie.control.columns import Ints
 from joulie.sim.replay.scheduler import Request, Scheduler
 
 _VACANT = np.iinfo(np.int64).max

@@ -5,8 +5,8 @@ from typing import Annotated, ClassVar, Literal, TypeAlias
 
 from msgspec import Meta, field
 
-from joulie.api.settings import duration
 from joulie.api.twin import SchedulableClass
+from joulie.config.settings import duration
 from joulie.sim.scenario.expectations import Unit
 from joulie.sim.scenario.outcome import Outcome, latency, quantile, ratio
 from joulie.sim.simulator.runs.records import JobRecord

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from joulie.api.errors import InputError
-from joulie.api.settings import number
 from joulie.api.text import quoted
 from joulie.api.times import parse_duration
+from joulie.config.settings import number
 from joulie.sim.world.inputs.documents import Scalar
 
 Unit: TypeAlias = Literal["", "s", "J"]

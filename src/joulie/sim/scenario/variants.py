@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from joulie.agent.settings import Settings as AgentSettings
 from joulie.api.errors import InputError, suggestion
-from joulie.api.settings import declared
 from joulie.api.text import quoted
+from joulie.config.settings import declared
 from joulie.controller.settings import Settings as ControllerSettings
 from joulie.extender.settings import Settings as ExtenderSettings
 from joulie.service.logs import LogSettings

@@ -2,14 +2,15 @@
 
 import logging
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from joulie.api.catalog import Catalog, builtin_catalog, read_catalog
+from joulie.api.catalog import Catalog
 from joulie.api.errors import InputError
-from joulie.api.files import read_yaml
 from joulie.api.units import Watts
+from joulie.config.catalog import builtin_catalog, read_catalog
+from joulie.config.files import read_yaml
 from joulie.sim.simulator.curves import parse_curve
 
 log = logging.getLogger(__name__)
@@ -34,7 +35,7 @@ def load_catalogue(path: Path | None) -> Catalogue:
 def read_catalogue(path: Path) -> Catalogue:
     """An empty file is an empty catalogue."""
     if (document := read_yaml(path)) is None:
-        return Catalogue(Catalog({}, {}))
+        return Catalogue(replace(builtin_catalog(), cpus={}, gpus={}))
     return Catalogue(read_catalog(path), _curves(document, path))
 
 

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from joulie.api.errors import InputError, suggestion
-from joulie.api.files import read_yaml
 from joulie.api.selectors import is_label_key, is_label_value
 from joulie.api.text import quoted
 from joulie.api.units import Watts
+from joulie.config.files import read_yaml
 from joulie.sim.simulator.curves import parse_curve
 from joulie.sim.simulator.model_settings import WITHOUT_EFFECT, ModelSettings
 

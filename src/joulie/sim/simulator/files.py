@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from joulie.api.files import MIB
+from joulie.config.files import MIB
 
 log = logging.getLogger(__name__)
 

@@ -4,8 +4,8 @@ import math
 
 from joulie.api.core import Pod
 from joulie.api.pods import demand_of
-from joulie.api.settings import interval, number
 from joulie.api.units import DAY
+from joulie.config.settings import interval, number
 from joulie.sim.world.jobs import Job, WorkProfile
 
 DURATION = "sim.joulie.io/duration"

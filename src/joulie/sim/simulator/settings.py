@@ -8,7 +8,8 @@ from pathlib import Path
 
 from joulie.api.errors import InputError
 from joulie.api.selectors import Selector, parse_selector
-from joulie.api.settings import (
+from joulie.api.units import Celsius, Seconds
+from joulie.config.settings import (
     Address,
     boolean,
     group,
@@ -20,7 +21,6 @@ from joulie.api.settings import (
     optional,
     setting,
 )
-from joulie.api.units import Celsius, Seconds
 from joulie.sim.simulator import model_settings
 from joulie.sim.simulator.bmc.settings import BmcSettings
 from joulie.sim.simulator.emulator import settings as emulate_settings

@@ -12,9 +12,9 @@ from unicodedata import normalize
 import numpy as np
 
 from joulie.api.errors import InputError
-from joulie.api.files import MIB, read_text
-from joulie.api.tables import Row, parse_table
 from joulie.api.units import Watts
+from joulie.config.files import MIB, read_text
+from joulie.config.tables import Row, parse_table
 from joulie.sim.world.fitted import CapCurve
 
 MAX_SWEEP_BYTES = 2 * MIB

@@ -7,8 +7,8 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
-from joulie.api.files import parse_yaml
 from joulie.api.units import Watts
+from joulie.config.files import parse_yaml
 
 # Past the measured range the formula would reach zero, and a job would never end.
 LEAST_THROUGHPUT = 0.1

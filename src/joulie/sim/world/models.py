@@ -5,8 +5,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from joulie.api.catalog import builtin_catalog, normalise_model
+from joulie.api.catalog import normalise_model
 from joulie.api.units import Watts
+from joulie.config.catalog import builtin_catalog
 from joulie.sim.world.machines import Machine
 
 _TWO_THREADS_PER_CORE_GAIN = 1.25

@@ -4,7 +4,7 @@ from aiohttp.test_utils import TestClient, TestServer
 from prometheus_client.parser import text_string_to_metric_families
 
 from joulie.api.errors import InputError
-from joulie.api.settings import load
+from joulie.config.settings import load
 from joulie.sim.simulator.export.exporters import Exporters
 from joulie.sim.simulator.export.settings import ExportSettings
 

@@ -2,7 +2,7 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
-from joulie.api.settings import load
+from joulie.config.settings import load
 from joulie.sim.simulator.emulator.snapshot import Governor
 from joulie.sim.simulator.export.points import Resources
 from joulie.telemetry.otlp import MetricsRequest

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from prometheus_client import CollectorRegistry
 
 from joulie.api.errors import InputError
-from joulie.api.settings import load
+from joulie.config.settings import load
 from joulie.service.lifecycle import in_background
 from joulie.sim.simulator.emulator.snapshot import Event
 from joulie.sim.simulator.export.sender import MAX_WAITING_RECORDS, Sender

@@ -6,7 +6,7 @@ import pytest
 
 from joulie.api import crds
 from joulie.api.errors import JoulieError
-from joulie.api.settings import load
+from joulie.config.settings import load
 from joulie.sim.sandbox import control_plane
 from joulie.sim.sandbox.processes import LOOPBACK
 from joulie.sim.sandbox.roles import ROLES

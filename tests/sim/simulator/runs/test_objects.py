@@ -8,7 +8,7 @@ import pytest
 from joulie.api.core import Pod
 from joulie.api.errors import InputError
 from joulie.api.pods import is_performance
-from joulie.api.settings import load
+from joulie.config.settings import load
 from joulie.sim.simulator.pod_jobs import job_of
 from joulie.sim.simulator.runs.groups import groups_of, manifest, spelt_out
 from joulie.sim.simulator.runs.settings import WorkloadSettings

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from joulie.api.errors import InputError
-from joulie.api.settings import Address, interval, listen_address, optional, setting
 from joulie.api.units import Seconds
+from joulie.config.settings import Address, interval, listen_address, optional, setting
 from joulie.sim.world.sleep import BOOT_S, SHUTDOWN_S
 
 

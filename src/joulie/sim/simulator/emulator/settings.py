@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from joulie.api.errors import InputError
-from joulie.api.settings import boolean, interval, optional, setting
 from joulie.api.units import Seconds
+from joulie.config.settings import boolean, interval, optional, setting
 
 # Accepted for the sake of existing manifests; the simulator warns of each that is set.
 WITHOUT_EFFECT = ("SIM_EMULATE_WORKERS", "SIM_GPU_RECEIVER_GATE", "SIM_HWEMU_FUSE")

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from joulie.api.settings import boolean, comma_list, group, one_of, setting
 from joulie.api.text import quoted
+from joulie.config.settings import boolean, comma_list, group, one_of, setting
 from joulie.telemetry.push_settings import LogPushSettings, PushSettings
 
 EXPORTERS = ("kepler-0.7", "kepler-0.12", "dcgm-4.8.4", "amd-dme-1.5.2")

@@ -10,7 +10,7 @@ from aiohttp import web
 from prometheus_client import Counter
 
 from joulie.api.errors import JoulieError
-from joulie.api.settings import Address
+from joulie.config.settings import Address
 from joulie.kube.client import KubeClient
 from joulie.service.http import METRICS_CONTENT_TYPE, listening
 from joulie.service.lifecycle import in_background, wait_for_event

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from joulie.api.settings import Address, listen_address, setting
+from joulie.config.settings import Address, listen_address, setting
 
 
 def _address(text: str) -> Address | Literal["auto", "off"]:

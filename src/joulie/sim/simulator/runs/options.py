@@ -7,9 +7,9 @@ from msgspec import Meta, field
 
 from joulie.api.errors import InputError
 from joulie.api.selectors import is_label_key, is_label_value
-from joulie.api.settings import duration, interval
 from joulie.api.text import quoted
 from joulie.api.units import Seconds
+from joulie.config.settings import duration, interval
 from joulie.sim.world.inputs.documents import Strict
 from joulie.sim.world.inputs.pods import Tolerations
 

@@ -7,8 +7,8 @@ import msgspec
 from aiohttp import web
 
 from joulie.api.errors import InputError, JoulieError
-from joulie.api.settings import boolean
 from joulie.api.text import quoted
+from joulie.config.settings import boolean
 from joulie.sim.simulator.runs.engine import Engine, new_run_id
 from joulie.sim.simulator.runs.options import Overrides, check_run_id
 from joulie.sim.simulator.runs.run import Run

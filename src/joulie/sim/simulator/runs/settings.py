@@ -9,7 +9,9 @@ from typing import get_args
 import msgspec
 
 from joulie.api import labels
-from joulie.api.settings import (
+from joulie.api.text import quoted
+from joulie.api.units import Seconds
+from joulie.config.settings import (
     comma_list,
     duration,
     integer,
@@ -19,8 +21,6 @@ from joulie.api.settings import (
     optional,
     setting,
 )
-from joulie.api.text import quoted
-from joulie.api.units import Seconds
 from joulie.kube.throttle import RateLimit
 from joulie.sim.simulator.runs.options import (
     NAMESPACE_PATTERN,

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from joulie.api.core import Model, Node
 from joulie.api.errors import InputError
-from joulie.api.files import MAX_YAML_BYTES, MIB, parse_yaml, read_text
-from joulie.api.tables import parse_table
 from joulie.api.text import quoted
+from joulie.config.files import MAX_YAML_BYTES, MIB, parse_yaml, read_text
+from joulie.config.tables import parse_table
 from joulie.sim.world.inputs.documents import Strict, convert, decode_json
 from joulie.sim.world.inputs.hardware import Hardware, identify
 from joulie.sim.world.inputs.nodes import machine_of

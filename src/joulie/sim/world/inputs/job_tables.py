@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from joulie.api.errors import suggestion
-from joulie.api.tables import Row, parse_table
 from joulie.api.text import quoted
 from joulie.api.units import DAY, Seconds
+from joulie.config.tables import Row, parse_table
 from joulie.sim.world.inputs.notes import Note, Tally
 from joulie.sim.world.inputs.pods import is_performance_class
 from joulie.sim.world.jobs import Job

@@ -9,12 +9,12 @@ from msgspec import Meta, field
 
 from joulie.api.core import Affinity, Model, ResourceList
 from joulie.api.errors import InputError
-from joulie.api.files import MIB
 from joulie.api.gpus import gpu_share
 from joulie.api.quantities import parse_quantity
-from joulie.api.spelling import misspelt_keys
 from joulie.api.text import quoted
 from joulie.api.units import GIB
+from joulie.config.files import MIB
+from joulie.config.spelling import misspelt_keys
 from joulie.sim.world.inputs import pods
 from joulie.sim.world.inputs.documents import Finite, convert, decode_json
 from joulie.sim.world.inputs.notes import Note, Tally

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from joulie.api.errors import InputError
-from joulie.api.files import read_yaml_documents
+from joulie.config.files import read_yaml_documents
 
 
 class Manifest(NamedTuple):

@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from joulie.api.errors import InputError
-from joulie.api.files import MIB, read_text
 from joulie.api.text import quoted
 from joulie.api.units import DAY
+from joulie.config.files import MIB, read_text
 from joulie.sim.world.inputs.job_tables import table_jobs
 from joulie.sim.world.inputs.jsonl import jsonl_jobs
 from joulie.sim.world.inputs.notes import Note, Tally

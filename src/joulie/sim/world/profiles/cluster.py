@@ -12,10 +12,10 @@ from msgspec import Struct, structs, to_builtins
 
 from joulie.api import labels as keys
 from joulie.api.errors import InputError, suggestion
-from joulie.api.files import read_yaml
 from joulie.api.selectors import is_label_key, is_label_value
-from joulie.api.settings import duration, interval
 from joulie.api.text import quoted
+from joulie.config.files import read_yaml
+from joulie.config.settings import duration, interval
 from joulie.sim.world.inputs.notes import Note, Tally
 from joulie.sim.world.machines import Machine
 from joulie.sim.world.profiles.checks import check_exposure, check_labels, check_taints

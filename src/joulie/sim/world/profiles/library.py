@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from joulie.api.errors import InputError, suggestion
-from joulie.api.files import MIB, parse_yaml, read_text
 from joulie.api.text import quoted
+from joulie.config.files import MIB, parse_yaml, read_text
 from joulie.sim.world.profiles import provenance
 from joulie.sim.world.profiles.checks import check_hardware
 from joulie.sim.world.profiles.problems import Problems, refuse, salvage

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from joulie.api.errors import InputError, suggestion
-from joulie.api.files import read_yaml
 from joulie.api.text import quoted
 from joulie.api.times import parse_duration
 from joulie.api.units import DAY, Seconds
+from joulie.config.files import read_yaml
 from joulie.sim.world.facility import Climate
 from joulie.sim.world.inputs.budgets import NamedBudget, checked, read_budgets
 from joulie.sim.world.inputs.documents import as_text, convert

@@ -1,0 +1,1 @@
+"""Readers of environment variables and of the files that users write."""

@@ -1,0 +1,69 @@
+"""Reads the files that users write, however their editor saved them, within stated limits."""
+
+import codecs
+import re
+from pathlib import Path
+from typing import Any
+
+from joulie.api.errors import InputError
+from joulie.config.yaml_loader import load_documents
+
+MIB = 2**20
+MAX_YAML_BYTES = 8 * MIB
+
+_BYTE_ORDER_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+# What comes along, unseen, with text that is copied from a web page or joined from several files.
+_LOOK_ALIKES = {"\r\n": "\n", "\r": "\n", "\xa0": " ", "\u202f": " ", "\u200b": "", "\ufeff": ""}
+_CODE_FENCE = re.compile(r"^```\w* *$", re.MULTILINE)
+
+
+def read_text(path: Path, max_bytes: int) -> str:
+    """The file's text as it looks: UTF-8, UTF-16 or -32 with a mark, or Windows-1252."""
+    try:
+        with path.open("rb") as file:
+            too_big = path.stat().st_size > max_bytes
+            data = b"" if too_big else file.read(max_bytes + 1)
+    except OSError as exc:
+        raise InputError(f"{path}: {exc.strerror}; check the path and its permissions") from exc
+    except ValueError as exc:
+        raise InputError(f"{path}: no file can have this name; correct the path") from exc
+    if too_big or len(data) > max_bytes:
+        raise InputError(f"{path}: larger than the limit of {max_bytes / MIB:g} MiB; trim it")
+    encoding = next((name for mark, name in _BYTE_ORDER_MARKS if data.startswith(mark)), None)
+    for candidate in [encoding] if encoding else ["utf-8-sig", "cp1252"]:
+        try:
+            text = data.decode(candidate)
+        except UnicodeDecodeError:
+            continue
+        if "\0" not in text:
+            return _as_it_looks(text)
+    if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        raise InputError(f"{path}: a workbook or an archive; save it as CSV, or unpack it")
+    raise InputError(f"{path}: not a text file; unpack it, or save it as UTF-8 text")
+
+
+def _as_it_looks(text: str) -> str:
+    for hidden, plain in _LOOK_ALIKES.items():
+        text = text.replace(hidden, plain)
+    return (_CODE_FENCE.sub("", text) if "```" in text else text).removesuffix("\x1a")
+
+
+def read_yaml_documents(path: Path) -> list[Any]:
+    return load_documents(read_text(path, MAX_YAML_BYTES), str(path))
+
+
+def read_yaml(path: Path) -> Any:
+    return parse_yaml(read_text(path, MAX_YAML_BYTES), str(path))
+
+
+def parse_yaml(text: str, source: str) -> Any:
+    """One YAML document, or `None` if there is none. A repeated key is an error."""
+    documents = load_documents(text, source)
+    if len(documents) > 1:
+        raise InputError(f"{source}: holds {len(documents)} YAML documents; keep one")
+    return documents[0] if documents else None

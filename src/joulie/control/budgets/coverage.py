@@ -1,0 +1,71 @@
+"""Which budgets cover which nodes."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from joulie.api.budgets import BudgetSpec
+from joulie.api.selectors import Selector
+from joulie.control.budgets.filling import Links
+from joulie.control.budgets.members import Member
+from joulie.control.columns import Floats
+
+
+@dataclass(frozen=True)
+class Table:
+    specs: Sequence[BudgetSpec]
+    members: Sequence[Member]
+    links: Links
+    beside: Floats  # by link: what the node adds to that budget beside its processors
+
+
+class Coverage:
+    """Matches a selector against a node only when one of the two is new."""
+
+    def __init__(self) -> None:
+        self._selectors: list[Selector] = []
+        self._labels: dict[str, Mapping[str, str]] = {}
+        self._rows: dict[str, tuple[int, ...]] = {}
+
+    def follow(
+        self, specs: Sequence[BudgetSpec], labels: Mapping[str, Mapping[str, str]]
+    ) -> dict[str, tuple[int, ...]]:
+        """For each node that has any, in name order, the places of its budgets among `specs`."""
+        selectors = [spec.node_selector.compiled() for spec in specs]
+        if selectors != self._selectors:
+            self._rematch(selectors)
+        self._rows = {
+            name: self._rows[name]
+            if self._labels.get(name) == own
+            else tuple(row for row, selector in enumerate(selectors) if selector.matches(own))
+            for name, own in labels.items()
+        }
+        self._labels = dict(labels)
+        return {name: rows for name, rows in sorted(self._rows.items()) if rows}
+
+    def _rematch(self, selectors: list[Selector]) -> None:
+        matched: dict[Selector, list[str]] = {selector: [] for selector in self._selectors}
+        for name, rows in self._rows.items():
+            for selector in {self._selectors[row] for row in rows}:
+                matched[selector].append(name)
+        fresh: dict[str, list[int]] = {name: [] for name in self._labels}
+        for row, selector in enumerate(selectors):
+            if selector not in matched:
+                matched[selector] = [n for n, own in self._labels.items() if selector.matches(own)]
+            for name in matched[selector]:
+                fresh[name].append(row)
+        self._selectors, self._rows = selectors, {n: tuple(rows) for n, rows in fresh.items()}
+
+
+def tabulate(
+    specs: Sequence[BudgetSpec], members: Sequence[Member], covering: Mapping[str, Sequence[int]]
+) -> Table:
+    budgets, nodes, beside = [], [], []
+    for place, member in enumerate(members):
+        for row in covering[member.name]:
+            budgets.append(row)
+            nodes.append(place)
+            beside.append(member.rating.beside(specs[row]))
+    links = Links(np.array(budgets, np.int64), np.array(nodes, np.int64), len(specs), len(members))
+    return Table(specs, members, links, np.array(beside, float))

@@ -1,0 +1,181 @@
+"""What one node may draw at worst, and what it has a use for."""
+
+import math
+from collections.abc import Collection
+from enum import Enum, auto
+from typing import NamedTuple, Self
+
+from joulie.api.budgets import BudgetSpec
+from joulie.api.catalog import Catalog
+from joulie.api.hardware import Ceiling, HeldCeiling
+from joulie.api.pods import Demand
+from joulie.api.units import Watts, clamp
+from joulie.control.facts import WATTS_PER_UNKNOWN_CORE, NodeFacts
+
+# Estimates for a budget that can give no guarantee, but should still come close.
+_WATTS_PER_UNKNOWN_GPU = 700.0
+_UNKNOWN_LEAST_OF_TDP = 0.55
+# A line above the load curve of every CPU in the catalogue, as a share of the TDP.
+_CPU_IDLE_NEED = 0.35
+_ABOVE_MEASURED = 1.15
+
+
+class Presence(Enum):
+    LIVE = auto()
+    NO_AGENT = auto()
+    DORMANT = auto()  # shutting down or booting, without pods
+    OFF = auto()
+
+
+class Side(NamedTuple):
+    """All CPUs of a node, or all of its GPUs. Each figure is a worst case."""
+
+    rated: Watts = 0.0  # while no ceiling is confirmed
+    least: Watts = 0.0  # under the lowest ceiling
+    most: Watts = 0.0  # under the highest
+    fixed: Watts = 0.0  # the part that no ceiling reaches
+    multiple: int = 1  # of the ceiling: a CPU's is for each socket
+    held: HeldCeiling | None = None
+
+    def under(self, ceiling: Watts | None) -> Watts:
+        if ceiling is None:
+            return self.rated
+        return clamp(self.fixed + ceiling * self.multiple, self.least, self.most)
+
+    def ceiling_for(self, watts: Watts) -> Watts:
+        return max(1, math.floor((watts - self.fixed) / self.multiple + 1e-6))
+
+
+class Rating(NamedTuple):
+    cpu: Side
+    gpu: Side
+    host_watts: Watts  # the catalogue's
+    host_known: bool
+    processors_known: bool
+    least_cap_known: bool
+
+    @property
+    def sides(self) -> tuple[Side, Side]:
+        return self.cpu, self.gpu
+
+    def beside(self, spec: BudgetSpec) -> Watts:
+        """What the node adds to this budget, beside its two sides."""
+        if not self.processors_known and spec.unknown_node_watts:
+            return max(0.0, spec.unknown_node_watts - self.cpu.rated - self.gpu.rated)
+        return self.host_watts if spec.host_watts is None else spec.host_watts
+
+    def lacks(self, spec: BudgetSpec) -> str:
+        """The field that this budget must state to give a guarantee, if any."""
+        if not self.processors_known:
+            if not spec.unknown_node_watts:
+                return "unknownNodeWatts"
+        elif not self.host_known and spec.host_watts is None:
+            return "hostWatts"
+        return "" if self.least_cap_known else "minCpuCapWatts"
+
+
+class Load(NamedTuple):
+    """What a node's pods request, and what else is known of its work."""
+
+    cores: float = 0.0
+    gpus: float = 0.0
+    performance_pods: int = 0
+    performance_gpus: float = 0.0
+    measured_watts: Watts = 0.0
+    # The caps that the policy has planned, as shares of the maximum.
+    cpu_cap: float = 1.0
+    gpu_cap: float = 1.0
+
+    @classmethod
+    def of(cls, pods: Collection[Demand]) -> Self:
+        fast = [pod for pod in pods if pod.performance]
+        cores, gpus = sum(pod.cores for pod in pods), sum(pod.gpus for pod in pods)
+        return cls(cores, gpus, len(fast), sum(pod.gpus for pod in fast))
+
+
+class Need(NamedTuple):
+    """Watts of one side, in the order in which they are served."""
+
+    urgent: Watts
+    working: Watts
+    requested: Watts
+
+
+class Member(NamedTuple):
+    name: str
+    presence: Presence
+    rating: Rating
+    needs: tuple[Need, Need]
+    stored: Ceiling | None  # as the cluster last showed it
+
+
+def rate(
+    facts: NodeFacts,
+    memory_gib: float,
+    held: tuple[HeldCeiling | None, HeldCeiling | None],
+    catalog: Catalog,
+    stated_least: Watts | None,
+    *,
+    counted: bool,
+) -> Rating:
+    """`counted` says whether the number of sockets is known and not just assumed."""
+    cpu_entry = catalog.cpu(facts.cpu_model)
+    least = stated_least or (cpu_entry.min_watts if cpu_entry else None)
+    cpu, gpu = _cpu_side(facts, held[0], least), _gpu_side(facts, held[1])
+    gpus_rated = facts.gpu_range or (held[1] and held[1].devices >= facts.gpu_domains)
+    host = catalog.host
+    return Rating(
+        cpu,
+        gpu,
+        host_watts=host.per_socket_w * facts.sockets
+        + host.per_gpu_w * facts.gpu_count
+        + host.per_gib_w * memory_gib
+        + host.share_of_processors * (cpu.rated + gpu.rated),
+        host_known=bool(cpu_entry and (not facts.gpu_count or catalog.gpu(facts.gpu_model))),
+        processors_known=bool(
+            counted and facts.socket_range and (not facts.gpu_count or gpus_rated)
+        ),
+        least_cap_known=least is not None or cpu.least == cpu.most,
+    )
+
+
+def needs_of(facts: NodeFacts, rating: Rating, load: Load) -> tuple[Need, Need]:
+    cpu, gpu = rating.cpu, rating.gpu
+    busy_cores = min(1.0, load.cores / facts.cores) if facts.cores else 1.0
+    asked = cpu.most * (_CPU_IDLE_NEED + (1 - _CPU_IDLE_NEED) * busy_cores)
+    seen = 0.0 if facts.gpu_count else _ABOVE_MEASURED * load.measured_watts
+    cpu_w = min(max(asked, seen), cpu.most * load.cpu_cap)
+
+    # A card that is requested and not yet seen at work may be about to want everything.
+    held, cards = gpu.held or HeldCeiling(""), math.ceil(load.gpus - 1e-6)
+    unseen_w = (gpu.most - gpu.least) * max(0, cards - held.busy) / max(1, facts.gpu_count)
+    seen_w = gpu.fixed + held.wanted_watts if held.wanted_watts else None
+    gpu_w = min((seen_w or gpu.least) + unseen_w, gpu.most * load.gpu_cap)
+    working_w = min(seen_w or gpu_w, gpu_w)
+    return (
+        Need(cpu_w if load.performance_pods else 0.0, cpu_w, cpu_w),
+        Need(gpu_w if load.performance_gpus else 0.0, working_w, gpu_w),
+    )
+
+
+def _cpu_side(facts: NodeFacts, held: HeldCeiling | None, least: Watts | None) -> Side:
+    accepted, sockets = facts.socket_range, facts.sockets
+    rated = accepted.most * sockets if accepted else WATTS_PER_UNKNOWN_CORE * facts.cores
+    # Until the agent has answered, it is taken to be able, and counted as if it were not.
+    if accepted is None or not facts.reported or (held and held.devices < sockets):
+        return Side(rated, rated, rated, held=held, multiple=sockets)
+    most = math.floor(accepted.most)
+    lowest = math.ceil(max(accepted.least, least or _UNKNOWN_LEAST_OF_TDP * most))
+    return Side(rated, min(lowest, most) * sockets, most * sockets, 0.0, sockets, held)
+
+
+def _gpu_side(facts: NodeFacts, held: HeldCeiling | None) -> Side:
+    accepted, cards = facts.gpu_range, facts.gpu_domains
+    each = accepted.most if accepted else _WATTS_PER_UNKNOWN_GPU
+    if held and held.devices:
+        fixed = each * max(0, cards - held.devices)
+        least, most = fixed + (held.least_watts or 0.0), fixed + (held.most_watts or 0.0)
+        return Side(max(each * cards, most), least, most, fixed, held=held)
+    rated = each * cards
+    able = accepted and facts.gpu_controllable and not held
+    return Side(rated, accepted.least * cards if accepted and able else rated, rated, held=held)

@@ -1,0 +1,172 @@
+"""The conditions of a twin, which say why its node is in its state."""
+
+from collections.abc import Sequence
+from enum import Enum
+from typing import NamedTuple
+
+from joulie.api.core import Condition
+from joulie.api.times import format_time
+from joulie.api.units import Seconds
+from joulie.control.caps import Caps, cpu_follows_profile, gpu_cap_holds
+from joulie.control.columns import NodeClass
+from joulie.control.facts import NodeFacts
+from joulie.control.settings import CapSettings
+
+AGENT_REPORTING = "AgentReporting"
+SLEEP_ALLOWED = "SleepAllowed"
+AGENT_SILENCE: Seconds = 15 * 60.0
+
+CLASS_REASONS = {
+    NodeClass.PERFORMANCE: "PerformanceProfile",
+    NodeClass.ECO: "EcoProfile",
+    NodeClass.DRAINING: "DrainingPerformancePods",
+}
+
+# No message holds a count or a time: a message that changes costs a write.
+_MESSAGES = {
+    "NodeHardwareCurrent": "An agent publishes this node's NodeHardware.",
+    "NoNodeHardware": (
+        "No agent has published NodeHardware, so nothing enforces the plan. "
+        "Check the agent's node selector and tolerations."
+    ),
+    "NodeHardwareStale": (
+        "The agent has been silent for over 15 minutes, so nothing enforces the plan. "
+        "Check its pod on this node."
+    ),
+    "PerformanceSlot": "The node holds one of its hardware family's performance slots.",
+    "PerformanceDemand": "Performance pods need this node.",
+    "NoPerformanceSlot": "Other nodes hold all of this hardware family's performance slots.",
+    "NoPerformanceDemand": "No performance pod needs this node.",
+    "PerformanceSpare": "The node holds spare room for performance pods yet to come.",
+    "PendingPerformancePod": "A performance pod waits for this node.",
+    "PerformanceHold": "Performance pods needed this node within ADAPTIVE_POOL_HOLD.",
+    "PerformanceDemandMet": "Other nodes are enough for the performance pods.",
+    "PerformanceNodesAtMax": "More performance nodes are needed, but QUEUE_HP_MAX is reached.",
+    "RuleSwapPhase": "Set by the current phase of rule_swap_v1.",
+    "DrainingPerformancePods": "Keeps full power while a performance pod is, or may be, on it.",
+    "PerformanceProfile": "The node runs at the performance profile.",
+    "EcoProfile": "The node runs at the eco profile.",
+    "CPUEcoCapOnUncappableGPUNode": "The GPUs cannot be capped, so the CPUs are.",
+    "GPUNodeCPUUncapped": "The CPUs of a GPU node stay fast, to keep its GPUs fed.",
+    "NoGPU": "The node has no GPU.",
+    "GPUCapNotConfigured": "GPU_ECO_CAP_PCT_OF_MAX plans no cap.",
+    "GPUCapBlocked": "The agent cannot apply the cap; see status.controlStatus.gpu.",
+    "GPUCapFailed": "The agent failed to apply the cap; see status.controlStatus.gpu.",
+    "GPUCapNotApplicable": "No agent reports that it can cap these GPUs.",
+    "GovernorControlOff": "GOVERNOR_CONTROL leaves this governor alone.",
+    "GPUNodeCPUGovernorUnset": "GPU nodes get a CPU preset only with CPU_GOVERNOR_ON_GPU_NODES.",
+    "NoPresetConfigured": "No preset is set for this profile.",
+    "PresetNotListed": "NodeHardware does not list the preset {}; choose one that it lists.",
+    "ModelPreset": "Set by GPU_GOVERNOR_MODEL_PRESETS_JSON.",
+    "MultiGPUPodRunning": "A pod of two or more GPUs runs here.",
+    "NoMultiGPUPod": "The preset sustained waits for a pod of two or more GPUs.",
+    "GovernorDiscoveryGap": "The agent cannot list the GPUs for now; the preset stays planned.",
+    "NodeAsleep": "The agent is silent because Joulie has powered the node off.",
+    "WithinSlowdownLimit": "It saves the most within the slowdown; see status.adaptive.",
+    "NoLimitPlanned": (
+        "No such limit saves energy within the slowdown that the node's pods allow, "
+        "or pods are queueing for the node."
+    ),
+    "ClockCeilingInstead": "A clock ceiling saves more than a power cap.",
+    "AwaitingPowerReading": (
+        "No cap is known to save energy here. One needs running pods, "
+        "and a settled reading of package power from NODE_POWER_SOURCE."
+    ),
+    "SlowdownUnpredictable": "The adaptive policy cannot predict what a CPU preset would cost.",
+    "OptedIn": "The node may be powered off while it is empty and not needed.",
+    "NotOptedIn": "The node lacks the label joulie.io/sleep=true.",
+    "ControlPlaneNode": "A control-plane node never sleeps.",
+    "ControllerNode": "The controller runs here.",
+    "LocalVolume": "The node holds a local persistent volume.",
+    "VolumesUnknown": "PersistentVolumes cannot be read; check the controller's role.",
+    "NoBootID": "The Node reports no bootID, so its return could not be recognised.",
+    "NoBMCSecret": "It has no BMC: {}.",
+    "UUIDMismatch": "The BMC may be another machine's: {}.",
+    "BMCFailed": "Its BMC cannot be used: {}.",
+}
+
+
+class Finding(NamedTuple):
+    """A condition before it is given a time."""
+
+    type: str
+    holds: bool
+    reason: str
+    subject: str = ""  # what the message is about, where it names something
+
+    @property
+    def message(self) -> str:
+        return _MESSAGES[self.reason].format(self.subject)
+
+
+AGENT_CURRENT = Finding(AGENT_REPORTING, True, "NodeHardwareCurrent")
+AGENT_ABSENT = Finding(AGENT_REPORTING, False, "NoNodeHardware")
+AGENT_STALE = Finding(AGENT_REPORTING, False, "NodeHardwareStale")
+AGENT_ASLEEP = Finding(AGENT_REPORTING, True, "NodeAsleep")
+
+
+def agent_reporting(facts: NodeFacts, heard_at: float | None, now: float) -> Finding:
+    if not facts.reported:
+        return AGENT_ABSENT
+    return AGENT_STALE if heard_at is None or now - heard_at > AGENT_SILENCE else AGENT_CURRENT
+
+
+def eco_profile(node_class: NodeClass, reason: Enum) -> Finding:
+    return Finding("EcoProfile", node_class is NodeClass.ECO, reason.name)
+
+
+def cpu_eco_cap(facts: NodeFacts, node_class: NodeClass, settings: CapSettings) -> Finding:
+    if node_class is not NodeClass.ECO:
+        return Finding("CPUEcoCap", False, CLASS_REASONS[node_class])
+    if not cpu_follows_profile(facts, settings):
+        return Finding("CPUEcoCap", False, "GPUNodeCPUUncapped")
+    reason = "CPUEcoCapOnUncappableGPUNode" if facts.gpu_count else "EcoProfile"
+    return Finding("CPUEcoCap", True, reason)
+
+
+def gpu_eco_cap(facts: NodeFacts, node_class: NodeClass, caps: Caps, last_result: str) -> Finding:
+    if not facts.gpu_count:
+        reason = "NoGPU"
+    elif node_class is not NodeClass.ECO:
+        reason = CLASS_REASONS[node_class]
+    elif caps.gpu is None:
+        reason = "GPUCapNotConfigured"
+    elif gpu_cap_holds(facts, last_result):
+        return Finding("GPUEcoCap", True, "EcoProfile")
+    else:
+        failures = {"blocked": "GPUCapBlocked", "error": "GPUCapFailed"}
+        reason = failures.get(last_result, "GPUCapNotApplicable")
+    return Finding("GPUEcoCap", False, reason)
+
+
+def updated_conditions(
+    stored: tuple[Condition, ...], findings: Sequence[Finding], now: float
+) -> tuple[Condition, ...]:
+    """A stored condition that no finding speaks of stays, as does the time of one that holds."""
+    by_type = {condition.type: condition for condition in stored}
+    if all(finding.type != SLEEP_ALLOWED for finding in findings):
+        by_type.pop(SLEEP_ALLOWED, None)  # sleep has been turned off
+    for finding in findings:
+        old = by_type.get(finding.type)
+        if old is None or not _agrees(old, finding):
+            by_type[finding.type] = Condition(
+                finding.type,
+                "True" if finding.holds else "False",
+                finding.reason,
+                finding.message,
+                format_time(now),
+            )
+    return tuple(by_type.values())
+
+
+def conditions_agree(stored: tuple[Condition, ...], findings: Sequence[Finding]) -> bool:
+    by_type = {condition.type: condition for condition in stored}
+    return all((old := by_type.get(f.type)) is not None and _agrees(old, f) for f in findings)
+
+
+def _agrees(condition: Condition, finding: Finding) -> bool:
+    return (
+        condition.reason == finding.reason
+        and (condition.status == "True") == finding.holds
+        and finding.subject in condition.message
+    )

@@ -1,0 +1,96 @@
+"""What the control plane knows about a node's hardware: its agent first, then labels, catalogue."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from joulie.api import labels as keys
+from joulie.api.catalog import Catalog
+from joulie.api.core import Node
+from joulie.api.gpus import gpu_count, gpu_product
+from joulie.api.hardware import CpuCapRange, CpuInfo, GpuCapRange, GpuInfo, HardwareStatus
+from joulie.api.quantities import parse_quantity
+from joulie.api.units import WattRange, Watts, clamp
+
+WATTS_PER_UNKNOWN_CORE = 5.0
+
+
+@dataclass(frozen=True, slots=True)
+class NodeFacts:
+    """Equal for nodes built alike, so it serves as a cache key."""
+
+    reported: bool  # an agent has published NodeHardware
+    cpu_model: str
+    sockets: int = 1
+    cores: float = 0.0
+    socket_range: WattRange | None = None
+    cpu_cap_per_socket: bool = False  # else a cap in watts is for all sockets together
+    gpu_model: str = ""
+    gpu_product: str = ""
+    gpu_count: int = 0
+    gpu_domains: int = 0  # GPUs that hold a limit of their own
+    gpu_range: WattRange | None = None
+    gpu_controllable: bool = False
+
+    @property
+    def family(self) -> str:
+        if self.gpu_count:
+            return f"gpu:{self.gpu_model or 'unknown-gpu'}"
+        return f"cpu:{self.cpu_model or 'unknown-cpu'}"
+
+    @property
+    def cpu_tdp(self) -> Watts:
+        if not self.reported:
+            return 0.0
+        if self.socket_range:
+            return self.socket_range.most * self.sockets
+        return WATTS_PER_UNKNOWN_CORE * self.cores
+
+    @property
+    def gpu_tdp(self) -> Watts:
+        return self.gpu_range.most * self.gpu_domains if self.reported and self.gpu_range else 0.0
+
+
+def describe(
+    node: Node,
+    hardware: HardwareStatus | None,
+    catalog: Catalog,
+    product_keys: Iterable[str] = keys.GPU_PRODUCT_KEYS,
+) -> NodeFacts:
+    labels = node.metadata.labels
+    cpu, gpu = (hardware.cpu, hardware.gpu) if hardware else (CpuInfo(), GpuInfo())
+
+    cpu_name = cpu.raw_model or keys.first_label(labels, (keys.CPU_MODEL, keys.NFD_CPU_MODEL))
+    cpu_entry = catalog.cpu(cpu.model) or catalog.cpu(cpu_name)
+    cpu_caps = cpu.cap_range or CpuCapRange()
+    reported_cpu_range = _range(cpu_caps.min_watts_per_socket, cpu_caps.max_watts_per_socket)
+    labelled_sockets = keys.first_count(labels, (keys.CPU_SOCKETS, keys.NFD_CPU_SOCKETS))
+
+    product = gpu_product(labels, (keys.GPU_MODEL, *product_keys))
+    gpu_entry = catalog.gpu(gpu.model) or catalog.gpu(gpu.raw_model or product)
+    gpu_caps = gpu.cap_range_per_gpu or GpuCapRange()
+    gpus = gpu.count if gpu.count > 0 else gpu_count(node)
+
+    return NodeFacts(
+        reported=hardware is not None,
+        cpu_model=cpu_entry.key if cpu_entry else cpu.model or cpu_name,
+        sockets=max(1, cpu.sockets or labelled_sockets),
+        cores=max(0.0, cpu.total_cores or parse_quantity(node.status.capacity.get("cpu", 0))),
+        socket_range=reported_cpu_range
+        or (_range(cpu_entry.min_watts, cpu_entry.max_watts) if cpu_entry else None),
+        cpu_cap_per_socket=(
+            cpu.cap_scope == "package" if cpu.cap_scope else reported_cpu_range is not None
+        ),
+        gpu_model=gpu_entry.key if gpu_entry else gpu.model or gpu.raw_model or product,
+        gpu_product=product or gpu.raw_model,
+        gpu_count=gpus,
+        gpu_domains=gpu.power_domains if gpu.power_domains > 0 else gpus,
+        gpu_range=_range(gpu_caps.min_watts, gpu_caps.max_watts)
+        or (_range(gpu_entry.min_watts, gpu_entry.max_watts) if gpu_entry else None),
+        gpu_controllable=bool(gpu.control_available),
+    )
+
+
+def _range(least: Watts | None, most: Watts | None) -> WattRange | None:
+    if most is None or most <= 0:
+        return None
+    return WattRange(clamp(least or 0.0, 0.0, most), most)

@@ -1,0 +1,54 @@
+"""The order of the writes that take a node to its plan, so that no performance pod is capped.
+
+Towards eco, the label goes first: it turns performance pods away, and the caps wait until any
+that were already being bound have shown up. Towards performance, or out of the plan, the caps
+go first and the label after them. A status describes a spec, so it follows its spec.
+"""
+
+from enum import IntEnum, auto
+from typing import NamedTuple
+
+from joulie.api.twin import TwinSpec
+from joulie.control.columns import NodeClass
+from joulie.control.intent import class_of
+
+
+class Step(IntEnum):
+    """In order of urgency, for when the rate limit binds."""
+
+    LIFT_CAPS = auto()
+    REMOVE_TWIN = auto()
+    LABEL_ECO = auto()
+    SET_SPEC = auto()
+    LABEL_PERFORMANCE = auto()
+    REMOVE_LABEL = auto()
+    REPORT_PLAN = auto()
+    HEARTBEAT = auto()
+    REPORT_READING = auto()
+
+
+class Standing(NamedTuple):
+    """A node as it is now."""
+
+    spec: TwinSpec | None
+    twin_is_ours: bool
+    label: str | None
+    label_is_ours: bool
+    clear_of_performance_pods: bool  # none is there, and none can still be on its way
+
+
+def steps_towards(wanted: TwinSpec, standing: Standing) -> list[Step]:
+    """The spec and label writes that may go out now, in any order."""
+    capped = standing.spec is not None and class_of(standing.spec) is NodeClass.ECO
+    steps = []
+    if standing.spec != wanted or not standing.twin_is_ours:
+        if class_of(wanted) is not NodeClass.ECO:
+            steps.append(Step.LIFT_CAPS if capped else Step.SET_SPEC)
+        elif standing.clear_of_performance_pods:
+            steps.append(Step.SET_SPEC)
+    if standing.label != wanted.profile or not standing.label_is_ours:
+        if wanted.profile == "eco":
+            steps.append(Step.LABEL_ECO)
+        elif not capped:
+            steps.append(Step.LABEL_PERFORMANCE)
+    return steps

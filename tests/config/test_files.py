@@ -1,0 +1,71 @@
+import pytest
+
+from joulie.api.errors import InputError
+from joulie.config.catalog import builtin_catalog, catalog_or_builtin, read_catalog
+from joulie.config.files import parse_yaml, read_text
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+def test_text_reads_alike_however_it_was_saved(tmp_path, encoding, newline):
+    (tmp_path / "f").write_bytes(f"né{newline}b".encode(encoding))
+    assert read_text(tmp_path / "f", 100) == "né\nb"
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [(None, "No such file"), (b"\x1f\x8b\x08\0", "not a text file"), (b"x" * 11, "limit")],
+)
+def test_an_unusable_file_is_named(tmp_path, content, message):
+    if content:
+        (tmp_path / "f").write_bytes(content)
+    with pytest.raises(InputError, match=f"{tmp_path}/f: .*{message}"):
+        read_text(tmp_path / "f", 10)
+
+
+ALIAS_BOMB = "a0: &a0 [x]\n" + "".join(
+    f"a{n + 1}: &a{n + 1} [{', '.join([f'*a{n}'] * 9)}]\n" for n in range(30)
+)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("a: 1\na: 2", "line 2: the key 'a' appears twice"),
+        ("a:\n\tb: 1", "line 2: .*not tabs"),
+        ("a: 1\n---\nb: 2", "2 YAML documents"),
+        ("[" * 100_000, "line 1: .*nest"),
+        ("[" * 65 + "]" * 65, "nested deeper than 64"),
+        (ALIAS_BOMB, "expands to more"),
+        ("&a [*a]", "expands to more"),
+        ("a: !!python/name:os.system", "line 1"),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_bad_yaml_is_refused_with_its_cause(text, message):
+    with pytest.raises(InputError, match=message):
+        parse_yaml(text, "f.yaml")
+
+
+def test_anchors_and_stray_document_marks_are_fine():
+    assert parse_yaml("---\na: &x {n: 1}\nb: {<<: *x, n: 2}\n---\n", "f")["b"] == {"n": 2}
+
+
+@pytest.mark.parametrize(
+    "name", ["Intel(R) Xeon(R) Platinum 8260 CPU @ 2.40GHz", "xeon-platinum-8260"]
+)
+def test_the_catalogue_knows_a_model_by_any_spelling(name):
+    entry = builtin_catalog().cpu(name)
+    assert (entry.key, entry.min_watts, entry.max_watts) == ("INTEL_XEON_PLATINUM_8260", 90.75, 165)
+
+
+def test_a_users_catalogue_replaces_the_builtin_one(tmp_path):
+    path = tmp_path / "hardware.yaml"
+    path.write_text("catalogVersion: v1\ngpuModels: {MINE: {official: {maxBoardPowerW: 90}}}")
+    catalog = catalog_or_builtin(path)
+    assert (catalog.gpu("mine").min_watts, catalog.gpu("L40S")) == (45, None)
+
+    path.write_text(path.read_text().replace("90", "0"))
+    with pytest.raises(InputError, match=r"gpuModels\.MINE: .*maxBoardPowerW"):
+        read_catalog(path)
+    assert catalog_or_builtin(path) is builtin_catalog()

@@ -1,0 +1,54 @@
+import math
+
+from joulie.control.adaptive.placement import RECOMMENDED_WEIGHT
+from tests.support.adaptive import Cluster, cpu_node, gpu_node, pod
+
+DENSE, FAST = cpu_node("AMD_EPYC_9965", 384, 500), cpu_node("AMD_EPYC_9375F", 64, 320)
+
+
+def test_efficient_hardware_comes_first_and_unknown_hardware_is_not_taken_for_it():
+    cluster = Cluster([gpu_node("NVIDIA_L40S", 350), gpu_node("Mystery", 350), gpu_node()])
+    assert cluster.favourite(pod(gpus=1)) == 2
+
+
+def test_the_fullest_node_leads_by_more_than_the_scheduler_can_spread():
+    cluster = Cluster([gpu_node()] * 3)
+    cluster.bind(pod(gpus=1), 0)
+    cluster.bind(pod(gpus=3), 2)
+    second, last, first = cluster.scores(pod(gpus=1))
+    assert last < second
+    assert (first - second) * 10 * RECOMMENDED_WEIGHT > 350
+
+
+def test_gpu_nodes_are_kept_for_gpu_work():
+    cluster = Cluster([gpu_node(), FAST])
+    cluster.bind(pod(gpus=3), 0)
+    assert cluster.favourite(pod()) == 1
+
+
+def test_a_cool_zone_is_preferred_and_an_unknown_one_is_not_cool():
+    cluster = Cluster([cpu_node()] * 3)
+    cluster.air_c[:] = math.nan, 30, 20
+    assert cluster.favourite(pod()) == 2
+
+
+def test_a_strict_pod_spares_a_node_whose_limit_it_would_lift():
+    cluster = Cluster([gpu_node()] * 2)
+    cluster.bind(pod(gpus=1, performance=True), 0)
+    cluster.bind(pod(gpus=3), 1)
+    cluster.step()
+    assert cluster.favourite(pod(gpus=1)) == 1
+    assert cluster.favourite(pod(gpus=1, max_slowdown=0.0)) == 0
+
+
+def test_a_class_that_has_lost_its_time_on_slow_hardware_gets_fast_hardware():
+    cluster = Cluster([DENSE, FAST])
+    assert cluster.favourite(pod(cores=32)) == 0
+    for _ in range(10):
+        cluster.bind(pod(), 0)
+    assert cluster.favourite(pod(cores=32)) == 1
+
+
+def test_switched_off_all_nodes_score_alike():
+    cluster = Cluster([gpu_node(), DENSE, FAST], ADAPTIVE_PLACEMENT="false")
+    assert len(set(cluster.scores(pod()))) == 1
