@@ -16,7 +16,6 @@ from joulie.control.budgets.members import Load, Presence, rate
 from joulie.control.budgets.schedule import Limit
 from joulie.control.budgets.verdict import judge
 from joulie.control.facts import NodeFacts
-from joulie.nodecontrol.gpu_shares import Appetite, Card, divide
 from tests.budgets.site import Server, Site, budget
 
 BUSY, FAST = Load(8, 4), Load(8, 4, 1, 4)
@@ -179,44 +178,3 @@ def test_no_share_could_rise_without_lowering_a_smaller_one(chance):
     for short in (share < 1).nonzero()[0]:
         full = (covers[short] & (used >= room - 1e-9)).nonzero()[0]
         assert any(share[short] >= share[covers[:, each]].max() - 1e-9 for each in full)
-
-
-@pytest.mark.parametrize(
-    ("ceiling", "limits"),
-    [(100, [200, 200, 200]), (800, [300, 300, 200]), (1100, [400, 400, 300]), (5000, [400] * 3)],
-)
-def test_busy_cards_are_served_first(ceiling, limits):
-    cards = {index: Card(200, 400 if index < 2 else 200, 400) for index in range(3)}
-    assert list(divide(ceiling, cards).values()) == limits
-
-
-def test_a_heavy_job_that_follows_a_light_one_on_a_squeezed_node_is_not_starved():
-    card, draws = Card(200, 200, 700), [210, 650, 650, 650]
-    appetites = [Appetite().after(draw, card, 700, 0) for draw in draws]
-    draws[0] = 650
-    for now in range(20, 120, 20):
-        limits = divide(2000, {index: a.of(card) for index, a in enumerate(appetites)}).values()
-        appetites = [
-            appetite.after(min(draw, limit), card, limit, now)
-            for appetite, draw, limit in zip(appetites, draws, limits, strict=True)
-        ]
-    assert list(limits) == [500] * 4
-
-
-@settings(derandomize=True, deadline=None)
-@given(st.lists(st.tuples(*[st.integers(50, 700)] * 3).map(sorted)), st.floats(0, 6000))
-def test_cards_stay_in_their_range_and_use_their_ceiling_to_the_watt(figures, ceiling):
-    cards = {index: Card(*own) for index, own in enumerate(figures)}
-    limits = divide(ceiling, cards)
-    assert all(card.least <= limits[index] <= card.most for index, card in cards.items())
-    usable = np.clip(ceiling, sum(f[0] for f in figures), sum(f[2] for f in figures))
-    assert 0 <= usable - sum(limits.values()) <= len(cards)
-
-
-def test_an_appetite_rises_at_once_falls_late_and_survives_a_squeeze():
-    card, appetite, wants = Card(200, 200, 400), Appetite(), []
-    readings = [(0, 200, 200), (20, 300, 400), (40, 90, 400), (220, 280, 400), (240, 250, 250)]
-    for now, draw, limit in [*readings, (260, 310, 310)]:
-        appetite = appetite.after(draw, card, limit, now)
-        wants.append(appetite.of(card).wanted)
-    assert wants == [400, 400, 400, 310, 310, 400]

@@ -13,7 +13,7 @@ from joulie.api.hardware import HeldCeiling
 from joulie.api.units import Seconds, Watts
 from joulie.devices.faults import DeviceError
 from joulie.devices.parts import MICRO, Gpu, PowerLimit, Sensor
-from joulie.nodecontrol.gpu_shares import Appetite, Card, divide, held_by, within
+from joulie.nodecontrol.gpu_shares import GpuCeilingDivider, GpuReading
 
 
 class Outcome(NamedTuple):
@@ -29,9 +29,8 @@ class GpuCeiling:
         self._holder = holder
         self._worker = worker
         self._clock = clock
-        self._appetites: dict[str, Appetite] = {}
+        self._divider = GpuCeilingDivider()
         self._stuck: set[str] = set()  # would not come down, and so count at their highest
-        self._divided: tuple[Watts, dict[str, int]] = 0.0, {}  # the last ceiling, and its shares
 
     async def hold(
         self, gpus: Sequence[Gpu], planned: Mapping[str, int], ceiling: Watts
@@ -41,8 +40,11 @@ class GpuCeiling:
             g.limit.knob.key: g.limit for g in gpus if g.limit and g.limit.knob.key in planned
         }
         draws = await self._draws(gpus)
-        cards = {key: self._card(key, limit, draws.get(key)) for key, limit in limits.items()}
-        shares = self._divide(ceiling, {k: within(c, planned[k] / MICRO) for k, c in cards.items()})
+        cards = {
+            key: self._reading(limit, draws.get(key), planned[key] / MICRO)
+            for key, limit in limits.items()
+        }
+        shares, held = self._divider.divide(ceiling, cards, self._clock())
         wanted = {
             key: (math.ceil(limits[key].least) if key in self._stuck else share) * MICRO
             for key, share in shares.items()
@@ -56,27 +58,15 @@ class GpuCeiling:
         if newly_stuck:
             return Outcome(wanted, faults, None)
         faults |= await self._holder.hold_limits([limits[key] for key in sorted(rising)], wanted)
-        return Outcome(wanted, faults, held_by(cards.values()))
+        return Outcome(wanted, faults, held)
 
-    def _divide(self, ceiling: Watts, cards: Mapping[str, Card]) -> dict[str, int]:
-        """A card that stops answering may go on drawing, so it keeps its share of this ceiling."""
-        last, given = self._divided
-        kept = {key: watts for key, watts in given.items() if ceiling == last and key not in cards}
-        shares = divide(ceiling - sum(kept.values()), cards)
-        self._divided = ceiling, shares | kept
-        return shares
-
-    def _card(self, key: str, limit: PowerLimit, draw: Watts | None) -> Card:
-        """No limit goes above the administrator's, so watts beyond that would be wasted."""
-        most = math.ceil(limit.most or 0)
-        if key in self._stuck:
-            return Card(most, most, most)
-        most = min(most, math.ceil((self._holder.original(limit.knob) or 0) / MICRO) or most)
-        least = min(max(1, math.ceil(limit.least)), most)
-        card, in_force = Card(least, least, most), (limit.knob.value or 0) / MICRO or most
-        appetite = self._appetites.get(key, Appetite()).after(draw, card, in_force, self._clock())
-        self._appetites[key] = appetite
-        return appetite.of(card)
+    def _reading(self, limit: PowerLimit, draw: Watts | None, planned: Watts) -> GpuReading:
+        most = least = math.ceil(limit.most or 0)
+        if limit.knob.key not in self._stuck:
+            # No limit goes above the administrator's, so watts beyond that would be wasted.
+            most = min(most, math.ceil((self._holder.original(limit.knob) or 0) / MICRO) or most)
+            least = min(max(1, math.ceil(limit.least)), most)
+        return GpuReading(least, most, (limit.knob.value or 0) / MICRO or most, draw, planned)
 
     async def _draws(self, gpus: Sequence[Gpu]) -> dict[str, Watts]:
         """Without those that cannot tell their power of the moment."""

@@ -13,14 +13,15 @@ from joulie.api.core import Object, ObjectMeta
 from joulie.kube.client import EVERYTHING, KubeClient, Scope, decode
 from joulie.kube.errors import Expired, Forbidden, KubeError, Malformed, NotFound
 from joulie.kube.resources import Resource
+from joulie.service.backoff import Backoff
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T", bound=Object)
 Kept = TypeVar("Kept")
 
-_FIRST_RETRY_SECONDS = 0.25
-_LONGEST_RETRY_SECONDS = 5.0
+_SHORTEST_PAUSE_SECONDS = 0.25
+_LONGEST_PAUSE_SECONDS = 5.0
 _OBJECTS_BETWEEN_YIELDS = 50
 
 
@@ -70,20 +71,21 @@ class Informer(Generic[T, Kept]):
         return self.synced.is_set() and self.failure is None
 
     async def run(self) -> None:
-        pause = _FIRST_RETRY_SECONDS
+        backoff = Backoff(2 * _SHORTEST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS)
         while True:
             try:
                 if not self._version:
                     await self._list()
                 await self._watch()
-                pause = _FIRST_RETRY_SECONDS
+                backoff.reset()
             except Expired:
                 self._version = ""
             except KubeError as exc:
                 # List again: a restored or replaced server may not know our version.
                 self._version = ""
                 self._note_failure(exc)
-                pause = min(2 * pause, _LONGEST_RETRY_SECONDS)
+                backoff.failed()
+            pause = backoff.pause or _SHORTEST_PAUSE_SECONDS
             await asyncio.sleep(pause * random.uniform(0.5, 1))
 
     async def _list(self) -> None:

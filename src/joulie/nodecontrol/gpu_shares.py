@@ -2,69 +2,117 @@
 
 import math
 from collections.abc import Collection, Mapping
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from joulie.api.hardware import HeldCeiling
 from joulie.api.units import Seconds, Watts
 
-Key = TypeVar("Key")
-
-# An appetite falls only after this long, since training pauses between its steps.
+# An estimate falls only after this long, since training pauses between its steps.
 _HOLD: Seconds = 180.0
 _MARGIN = 1.03
 _PRESSING_OF_LIMIT = 0.98
 _STEPS_IN_RANGE = 20
 
 
-class Card(NamedTuple):
+class GpuReading(NamedTuple):
+    """One card as the agent has just read it, in watts."""
+
+    least: int  # the range of limits that it may be given
+    most: int
+    limit: Watts  # in force
+    draw: Watts | None  # None: unknown
+    planned: Watts | None  # the policy's cap
+
+
+class GpuDemand(NamedTuple):
+    """The limit that one card has a use for, within the range that it may be given."""
+
     least: int
     wanted: int
     most: int
 
+    def under(self, planned: Watts | None) -> "GpuDemand":
+        """The demand that is left under a cap of the policy's."""
+        most = max(self.least, min(self.most, math.floor(planned or self.most)))
+        return GpuDemand(self.least, min(self.wanted, most), most)
 
-class Appetite(NamedTuple):
-    """The limit under which a card would not be held back."""
+
+class GpuDemandEstimate(NamedTuple):
+    """The limit under which a card would not be held back, learned from its draw."""
 
     watts: Watts = 0.0
     peak: Watts = 0.0  # what the readings call for since the hold began
     held_until: Seconds = 0.0
 
-    @property
-    def falling(self) -> bool:
-        return 0 < self.peak < self.watts
+    def after(self, gpu: GpuReading, now: Seconds) -> "GpuDemandEstimate":
+        """The estimate after one more reading.
 
-    def after(self, draw: Watts | None, card: Card, limit: Watts, now: Seconds) -> "Appetite":
-        """A card at its limit hides what it wants: it keeps a known appetite, or asks for all."""
-        if draw is None or draw >= _PRESSING_OF_LIMIT * limit:
-            return Appetite(self.watts if self.watts > limit else card.most, 0.0, now + _HOLD)
-        step = max(1, (card.most - card.least) / _STEPS_IN_RANGE)
-        seen = card.least + step * max(0, math.ceil((_MARGIN * draw - card.least) / step))
+        A card at its limit hides what it wants, so it keeps a known estimate or asks for all.
+        """
+        if gpu.draw is None or gpu.draw >= _PRESSING_OF_LIMIT * gpu.limit:
+            watts = self.watts if self.watts > gpu.limit else gpu.most
+            return GpuDemandEstimate(watts, 0.0, now + _HOLD)
+        step = max(1, (gpu.most - gpu.least) / _STEPS_IN_RANGE)
+        seen = gpu.least + step * max(0, math.ceil((_MARGIN * gpu.draw - gpu.least) / step))
         if seen >= self.watts:
-            return Appetite(seen, 0.0, now + _HOLD)
+            return GpuDemandEstimate(seen, 0.0, now + _HOLD)
         if not self.peak:
-            return Appetite(self.watts, seen, now + _HOLD)
+            return GpuDemandEstimate(self.watts, seen, now + _HOLD)
         if now >= self.held_until:
-            return Appetite(max(self.peak, seen), 0.0, now + _HOLD)
+            return GpuDemandEstimate(max(self.peak, seen), 0.0, now + _HOLD)
         return self._replace(peak=max(self.peak, seen))
 
-    def of(self, card: Card) -> Card:
-        return card._replace(wanted=max(card.least, min(card.most, math.ceil(self.watts))))
+
+class GpuCeilingDivider:
+    """Follows the draw of one node's cards, and gives each its share of the node's ceiling."""
+
+    def __init__(self) -> None:
+        self._estimates: dict[str, GpuDemandEstimate] = {}
+        self._ceiling: Watts = 0.0
+        self._shares: dict[str, int] = {}
+
+    @property
+    def next_change_at(self) -> Seconds:
+        """When an estimate will fall even if the readings stay as they are."""
+        falling = (e.held_until for e in self._estimates.values() if 0 < e.peak < e.watts)
+        return min(falling, default=math.inf)
+
+    def divide(
+        self, ceiling: Watts, gpus: Mapping[str, GpuReading], now: Seconds
+    ) -> tuple[dict[str, int], HeldCeiling]:
+        """Return each card's limit, and what to report once all of them are in force."""
+        demands = {key: self._demand(key, gpu, now) for key, gpu in gpus.items()}
+        # A card that stops answering may go on drawing, so it keeps its share of this ceiling.
+        same = ceiling == self._ceiling
+        kept = {key: watts for key, watts in self._shares.items() if same and key not in gpus}
+        usable = {key: demand.under(gpus[key].planned) for key, demand in demands.items()}
+        shares = share_out(ceiling - sum(kept.values()), usable)
+        self._ceiling, self._shares = ceiling, shares | kept
+        return shares, _report(demands.values())
+
+    def _demand(self, key: str, gpu: GpuReading, now: Seconds) -> GpuDemand:
+        estimate = self._estimates.get(key, GpuDemandEstimate())
+        if gpu.least < gpu.most:
+            estimate = self._estimates[key] = estimate.after(gpu, now)
+        wanted = max(gpu.least, min(gpu.most, math.ceil(estimate.watts)))
+        return GpuDemand(gpu.least, wanted, gpu.most)
 
 
-def divide(ceiling: Watts, cards: Mapping[Key, Card]) -> dict[Key, int]:
-    """Each gets its least, whatever the ceiling; then what it wants; then what is left.
+def share_out(ceiling: Watts, gpus: Mapping[str, GpuDemand]) -> dict[str, int]:
+    """Give each GPU its minimum cap, and share the rest equally up to what each one wants.
 
-    Small wants are met whole, and the rest are cut to one level. A card that is held back hides
-    a new job's appetite, so in proportion to its old one it could starve for good.
+    Watts that are then left over bring the cards towards their maximum. Shares are not in
+    proportion to demand, because a card that is held back hides a new job's demand, and could
+    then starve for good.
     """
-    room = max(0, math.floor(ceiling) - sum(card.least for card in cards.values()))
-    wants = [card.wanted - card.least for card in cards.values()]
+    room = max(0, math.floor(ceiling) - sum(gpu.least for gpu in gpus.values()))
+    wants = [gpu.wanted - gpu.least for gpu in gpus.values()]
     level = _level(wants, room)
     if level is not None:
-        return {key: min(card.wanted, card.least + level) for key, card in cards.items()}
-    spare = sum(card.most - card.wanted for card in cards.values())
+        return {key: min(gpu.wanted, gpu.least + level) for key, gpu in gpus.items()}
+    spare = sum(gpu.most - gpu.wanted for gpu in gpus.values())
     left = min(spare, room - sum(wants))
-    return {key: c.wanted + (c.most - c.wanted) * left // (spare or 1) for key, c in cards.items()}
+    return {key: g.wanted + (g.most - g.wanted) * left // (spare or 1) for key, g in gpus.items()}
 
 
 def _level(wants: list[int], room: int) -> int | None:
@@ -77,13 +125,7 @@ def _level(wants: list[int], room: int) -> int | None:
     return None
 
 
-def held_by(cards: Collection[Card], ceiling_id: str = "") -> HeldCeiling:
-    least, wanted, most = (sum(figures) for figures in zip(*cards, strict=True))
-    busy = sum(card.wanted > card.least for card in cards)
-    return HeldCeiling(ceiling_id, len(cards), least, most, wanted, busy)
-
-
-def within(card: Card, planned: Watts | None) -> Card:
-    """The card under a cap of the policy's."""
-    most = max(card.least, min(card.most, math.floor(planned or card.most)))
-    return Card(card.least, min(card.wanted, most), most)
+def _report(gpus: Collection[GpuDemand]) -> HeldCeiling:
+    least, wanted, most = (sum(figures) for figures in zip(*gpus, strict=True))
+    busy = sum(gpu.wanted > gpu.least for gpu in gpus)
+    return HeldCeiling("", len(gpus), least, most, wanted, busy)

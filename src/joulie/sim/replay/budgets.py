@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
+from msgspec.structs import replace
 
 from joulie.api.hardware import Ceiling, HeldCeiling
 from joulie.api.pods import Demand
@@ -17,7 +18,7 @@ from joulie.control.budgets.books import Books, Outcome
 from joulie.control.budgets.coverage import Table, tabulate
 from joulie.control.budgets.members import Load, Member, Presence, needs_of, rate
 from joulie.control.columns import Flags
-from joulie.nodecontrol.gpu_shares import Appetite, Card, divide, held_by, within
+from joulie.nodecontrol.gpu_shares import GpuCeilingDivider, GpuReading
 from joulie.sim.replay.agents import report
 from joulie.sim.replay.feeds import MINUTE, covering_of, limit_of
 from joulie.sim.replay.fleet import Fleet
@@ -36,28 +37,27 @@ class _Agent:
         self.ceiling: Ceiling | None = None
         self._machine, self._least_cap, self._fleet = machine, least_cap, fleet
         self._facts = report(machine)
-        self._appetites = [Appetite()] * machine.gpu_count
+        self._divider = GpuCeilingDivider()
         self._held: tuple[HeldCeiling | None, HeldCeiling | None] = None, None
 
     @property
     def next_pass_s(self) -> Seconds:
         """When a pass would change something by itself."""
-        return min((a.held_until for a in self._appetites if a.falling), default=math.inf)
+        return self._divider.next_change_at
 
     def enforce(self, *, evenly: bool) -> None:
         if self.ceiling is None:
             return
-        fleet, limits, gpus = self._fleet, {}, None
+        fleet, limits, gpus = self._fleet, dict[str, int](), None
         if (accepted := self._facts.gpu_range) and self.ceiling.gpu_watts:
             least, most = math.ceil(accepted.least), math.ceil(accepted.most)
-            card, readings = Card(least, least, most), fleet.gpu_readings(self.row)
-            self._appetites = [
-                appetite.after(None if evenly else draw, card, limit, fleet.now)
-                for appetite, (draw, limit) in zip(self._appetites, readings, strict=True)
-            ]
-            cards, planned = [a.of(card) for a in self._appetites], fleet.planned[self.row][1]
-            usable = {index: within(each, planned) for index, each in enumerate(cards)}
-            limits, gpus = divide(self.ceiling.gpu_watts, usable), held_by(cards, self.ceiling.id)
+            planned = fleet.planned[self.row][1]
+            cards = {
+                str(index): GpuReading(least, most, limit, None if evenly else draw, planned)
+                for index, (draw, limit) in enumerate(fleet.gpu_readings(self.row))
+            }
+            limits, gpus = self._divider.divide(self.ceiling.gpu_watts, cards, fleet.now)
+            gpus = replace(gpus, id=self.ceiling.id)
         fleet.bound(self.row, self.ceiling.cpu_watts_per_socket, list(limits.values()))
         self._held = HeldCeiling(self.ceiling.id, self._machine.sockets), gpus
 
