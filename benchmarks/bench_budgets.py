@@ -8,9 +8,9 @@ from statistics import fmean, median
 
 from benchmarks.report import Scoreboard
 from joulie.control.budgets.coverage import Coverage, tabulate
-from joulie.control.budgets.members import Load
-from joulie.control.budgets.schedule import Limit
-from joulie.control.budgets.verdict import judge
+from joulie.control.budgets.ratings import NodeLoad
+from joulie.control.budgets.schedule import LimitInForce
+from joulie.control.budgets.status import budget_statuses
 from joulie.sim.replay.engine import simulate
 from joulie.sim.replay.measures import measure
 from joulie.sim.world.workloads.scenario import load_scenario
@@ -24,7 +24,7 @@ def allocation(board):
 
     def load():
         gpus, fast = chance.randint(0, 8), chance.random() < 0.25
-        return Load(chance.uniform(0, 64), gpus, fast, gpus * fast)
+        return NodeLoad(chance.uniform(0, 64), gpus, fast, gpus * fast)
 
     servers = {
         f"n{n}": Server({"rack": f"r{n % RACKS}", "row": f"w{n % RACKS % ROWS}"}, 8, load())
@@ -44,11 +44,11 @@ def allocation(board):
         for server in chance.sample(list(servers.values()), 500):
             server.load = load()
         members = [servers[name].member(name) for name in sorted(servers)]
-        limits = [Limit(spec.limit_watts, "") for spec in site.budgets]
+        limits = [LimitInForce(spec.limit_watts, "") for spec in site.budgets]
         began = time.process_time()
         table = tabulate(site.budgets, members, coverage.follow(site.budgets, labels))
-        outcome = site.books.plan(table, [limit.watts for limit in limits], site.now)
-        judge(table, outcome, limits, limits, {}, released=False)
+        outcome = site.allocator.plan(table, [limit.watts for limit in limits], site.now)
+        budget_statuses(table, outcome, limits, limits, {}, released=False)
         seconds.append(time.process_time() - began)
         site.run(1)
     name = f"{NODES:,} nodes, {len(site.budgets)} budgets: allocation and statuses"

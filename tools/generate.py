@@ -13,7 +13,7 @@ from joulie.service.logs import LogSettings
 from tools.dashboard import overview
 
 ROOT = Path(__file__).parents[1]
-SERVICES = ("controller", "extender", "agent", "guard", "simulator")
+SERVICES = ("controller", "extender", "agent", "guard", "sim.simulator")
 MORE_METRICS = {"controller": ["controller.budgets.metrics"]}
 NOTICE = "Generated from the code by `make generate`."
 
@@ -80,8 +80,9 @@ def generated_files():
     settings, metrics = {"Every service": settings_table(LogSettings)}, {}
     for service in SERVICES:
         module = import_module(f"joulie.{service}.settings")
-        settings[service.capitalize()] = settings_table(module.Settings)
-        metrics[service.capitalize()] = metrics_table(service)
+        heading = service.rpartition(".")[2].capitalize()
+        settings[heading] = settings_table(module.Settings)
+        metrics[heading] = metrics_table(service)
     files = {
         "docs/settings.md": page("Settings", SETTINGS_INTRODUCTION, settings),
         "docs/metrics.md": page("Metrics", METRICS_INTRODUCTION, metrics),

@@ -9,9 +9,9 @@ from joulie.api.budgets import BudgetSelector, BudgetSpec
 from joulie.api.hardware import HeldCeiling
 from joulie.api.units import WattRange
 from joulie.config.catalog import builtin_catalog
-from joulie.control.budgets.books import Books
+from joulie.control.budgets.allocator import BudgetAllocator
 from joulie.control.budgets.coverage import Coverage, tabulate
-from joulie.control.budgets.members import Load, Member, Presence, needs_of, rate
+from joulie.control.budgets.ratings import BudgetedNode, NodeLiveness, NodeLoad, needs_of, rate
 from joulie.control.facts import NodeFacts
 
 HOST = 300
@@ -28,8 +28,8 @@ class Server:
 
     labels: dict = field(default_factory=dict)
     gpus: int = 4
-    load: Load = field(default_factory=Load)
-    presence: Presence = Presence.LIVE
+    load: NodeLoad = field(default_factory=NodeLoad)
+    liveness: NodeLiveness = NodeLiveness.LIVE
     cappable_cpus: bool = True
     delay: object = lambda: 0.0  # of each message; infinite where it is lost
     stored: object = None  # in the cluster
@@ -62,7 +62,7 @@ class Server:
 
     @property
     def worst(self):
-        return 10 if self.presence is Presence.OFF else HOST + self.cpu_watts + self.gpu_watts
+        return 10 if self.liveness is NodeLiveness.OFF else HOST + self.cpu_watts + self.gpu_watts
 
     def answer(self):
         cpu = HeldCeiling(self.ceiling.id, 2 * self.cappable_cpus)
@@ -72,7 +72,7 @@ class Server:
     def member(self, name):
         rating = rate(self.facts, 0, self.held, builtin_catalog(), 150, counted=True)
         needs = needs_of(self.facts, rating, self.load)
-        return Member(name, self.presence, rating, needs, self.stored)
+        return BudgetedNode(name, self.liveness, rating, needs, self.stored)
 
 
 class Site:
@@ -83,7 +83,7 @@ class Site:
         self.restart_controller()
 
     def restart_controller(self):
-        self.books, self._coverage = Books(f"term{next(self._order)}"), Coverage()
+        self.allocator, self._coverage = BudgetAllocator(f"term{next(self._order)}"), Coverage()
 
     def under(self, spec):
         selector = spec.node_selector.compiled()
@@ -105,23 +105,23 @@ class Site:
         members = [self.servers[name].member(name) for name in covering]
         self.table = tabulate(self.budgets, members, covering)
         limits = [spec.limit_watts for spec in self.budgets]
-        self.outcome = self.books.plan(self.table, limits, self.now)
+        self.outcome = self.allocator.plan(self.table, limits, self.now)
         for name, ceiling in self.outcome.unsent.items():
             self._store(self.servers[name], ceiling)
-            self.books.sent(name, ceiling, self.now)
+            self.allocator.sent(name, ceiling, self.now)
         for server in self.servers.values():
-            if server.stored and server.presence is Presence.LIVE:
+            if server.stored and server.liveness is NodeLiveness.LIVE:
                 self._tell(server)
 
     def _later(self, server, arrive):
         heapq.heappush(self._messages, (self.now + server.delay(), next(self._order), arrive))
 
     def _store(self, server, ceiling):
-        generation, books = server.generation, self.books
+        generation, books = server.generation, self.allocator
 
         def arrive():
             # A deposed leader's requests have run out before the next one starts.
-            if server.generation == generation and books is self.books:
+            if server.generation == generation and books is self.allocator:
                 server.stored, server.generation = ceiling, generation + 1
                 self.writes += 1
 

@@ -6,14 +6,14 @@ import random
 import pytest
 from msgspec.structs import replace
 
-from joulie.control.budgets import allocation, books
-from joulie.control.budgets.members import Load
+from joulie.control.budgets import allocator, shares
+from joulie.control.budgets.ratings import NodeLoad
 from tests.budgets.site import TICK, Server, Site, budget
 
 
 def random_load(chance, server):
     gpus, fast = chance.randint(0, server.gpus), chance.random() < 0.3
-    return Load(chance.uniform(0, 64), gpus, int(fast), gpus * fast)
+    return NodeLoad(chance.uniform(0, 64), gpus, int(fast), gpus * fast)
 
 
 def random_server(chance):
@@ -84,11 +84,13 @@ def test_the_guarantee_never_breaks():
 
 
 def test_it_breaks_if_watts_are_handed_on_before_they_are_confirmed(monkeypatch):
-    def trusting(links, limits, beside, sides, off, reserved):
-        trusted = allocation.Sides(sides.least, sides.most, sides.needs, sides.issued, sides.issued)
-        return allocation.allocate(links, limits, beside, trusted, off, reserved)
+    def trusting(links, limits, host_overhead_watts, domains, off, reserved):
+        trusted = shares.DomainColumns(
+            domains.least, domains.most, domains.needs, domains.issued, domains.issued
+        )
+        return shares.allocate(links, limits, host_overhead_watts, trusted, off, reserved)
 
-    monkeypatch.setattr(books, "allocate", trusting)
+    monkeypatch.setattr(allocator, "allocate", trusting)
     with pytest.raises(AssertionError):
         list(map(campaign, range(12)))
 
@@ -103,5 +105,5 @@ def test_it_breaks_if_a_silent_agent_is_waited_for(monkeypatch):
         return site.worst(site.budgets[0]) <= site.budgets[0].limit_watts
 
     assert is_kept()
-    monkeypatch.setattr(books, "PATIENCE", math.inf)
+    monkeypatch.setattr(allocator, "CONFIRMATION_TIMEOUT", math.inf)
     assert not is_kept()

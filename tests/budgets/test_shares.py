@@ -11,14 +11,14 @@ from msgspec.structs import replace
 
 from joulie.api.units import WattRange
 from joulie.config.catalog import builtin_catalog
-from joulie.control.budgets.filling import Links, fill
-from joulie.control.budgets.members import Load, Presence, rate
-from joulie.control.budgets.schedule import Limit
-from joulie.control.budgets.verdict import judge
+from joulie.control.budgets.filling import Membership, fill
+from joulie.control.budgets.ratings import NodeLiveness, NodeLoad, rate
+from joulie.control.budgets.schedule import LimitInForce
+from joulie.control.budgets.status import budget_statuses
 from joulie.control.facts import NodeFacts
 from tests.budgets.site import Server, Site, budget
 
-BUSY, FAST = Load(8, 4), Load(8, 4, 1, 4)
+BUSY, FAST = NodeLoad(8, 4), NodeLoad(8, 4, 1, 4)
 FLOOR = Server().floor
 
 
@@ -33,21 +33,21 @@ def gpu_watts(site):
 
 
 def conditions(site):
-    limits = [Limit(spec.limit_watts, "") for spec in site.budgets]
-    (status,) = judge(site.table, site.outcome, limits, limits, {}, released=False)
+    limits = [LimitInForce(spec.limit_watts, "") for spec in site.budgets]
+    (status,) = budget_statuses(site.table, site.outcome, limits, limits, {}, released=False)
     return status.conditions
 
 
 def test_performance_pods_are_squeezed_last_and_equals_alike():
-    site = settled(4 * FLOOR + 1600, a=BUSY, b=BUSY, fast=FAST, idle=Load())
+    site = settled(4 * FLOOR + 1600, a=BUSY, b=BUSY, fast=FAST, idle=NodeLoad())
     assert gpu_watts(site) == {"a": 1200, "b": 1200, "fast": 1600, "idle": 800}
 
 
 def test_watts_follow_the_work_between_nodes_and_between_cpus_and_gpus():
-    site = settled(2 * FLOOR + 300, a=BUSY, b=Load())
+    site = settled(2 * FLOOR + 300, a=BUSY, b=NodeLoad())
     a, b = site.servers.values()
     assert (a.gpu_watts, b.cpu_watts) == (1088, 300)
-    a.load, b.load = Load(), Load(cores=64)
+    a.load, b.load = NodeLoad(), NodeLoad(cores=64)
     site.run(5)
     assert (a.gpu_watts, b.cpu_watts) == (800, 600)
 
@@ -58,11 +58,11 @@ def test_a_node_is_given_no_more_than_its_policy_lets_it_use():
 
 
 def test_small_changes_of_load_move_nothing():
-    site = settled(20 * FLOOR + 9000, **{f"n{i}": Load(48, 4) for i in range(20)})
+    site = settled(20 * FLOOR + 9000, **{f"n{i}": NodeLoad(48, 4) for i in range(20)})
     chance = random.Random(1)
     for _ in range(100):
         before = site.writes
-        chance.choice(list(site.servers.values())).load = Load(chance.uniform(46, 50), 4)
+        chance.choice(list(site.servers.values())).load = NodeLoad(chance.uniform(46, 50), 4)
         site.run(1)
         assert site.writes == before
 
@@ -82,7 +82,9 @@ def test_too_tight_puts_all_at_the_floor_and_names_the_watts_missing():
     assert feasible.message.startswith("250 W are missing")
 
 
-@pytest.mark.parametrize("fault", [{"presence": Presence.NO_AGENT}, {"delay": lambda: math.inf}])
+@pytest.mark.parametrize(
+    "fault", [{"liveness": NodeLiveness.NO_AGENT}, {"delay": lambda: math.inf}]
+)
 def test_a_node_that_does_not_answer_counts_at_its_rating(fault):
     limit = FLOOR + Server().rated
     site = Site({"gone": Server(**fault), "live": Server(load=FAST)}, [budget(limit)])
@@ -97,12 +99,14 @@ def test_a_node_that_does_not_answer_counts_at_its_rating(fault):
 def test_agents_that_answer_slowly_come_to_rest(delay):
     chance = random.Random(1)
     servers = {
-        f"n{i}": Server(load=BUSY if i % 2 else Load(), delay=lambda: delay + chance.random() / 2)
+        f"n{i}": Server(
+            load=BUSY if i % 2 else NodeLoad(), delay=lambda: delay + chance.random() / 2
+        )
         for i in range(10)
     }
     site = Site(servers, [budget(10 * FLOOR + 2000)])
     site.run(60)
-    servers["n0"].load, servers["n1"].load = BUSY, Load()
+    servers["n0"].load, servers["n1"].load = BUSY, NodeLoad()
     site.run(60)
     before = site.writes
     site.run(60)
@@ -113,7 +117,7 @@ def test_agents_that_answer_slowly_come_to_rest(delay):
 def test_a_node_that_falls_silent_counts_at_its_ceiling_and_later_at_its_rating():
     site = settled(2 * FLOOR + 1200, gone=BUSY, live=BUSY)
     gone = site.servers["gone"]
-    gone.delay, gone.load = lambda: math.inf, Load()
+    gone.delay, gone.load = lambda: math.inf, NodeLoad()
     site.run(10)
     assert site.outcome.allocation.floor[0] == FLOOR + gone.worst < FLOOR + gone.rated
     site.run(30)
@@ -132,7 +136,7 @@ def test_a_slow_agent_is_sent_to_its_floor_when_the_others_cannot_make_room():
 
 def test_a_sleeping_node_wakes_only_into_watts_that_have_been_given_back():
     site = settled(FLOOR + 1000, awake=BUSY)
-    site.servers["off"] = Server(presence=Presence.OFF)
+    site.servers["off"] = Server(liveness=NodeLiveness.OFF)
     site.run(5)
     assert site.outcome.allocation.reserved.tolist() == [False, False]
     awake = site.servers["awake"]
@@ -162,7 +166,9 @@ def test_no_guarantee_rests_on_a_guess(facts, stated, lacks):
     spec = replace(budget(1), **{"host_watts": None} | stated)
     rating = rate(facts, 256, (None, None), builtin_catalog(), None, counted=True)
     assert rating.lacks(spec) == lacks
-    assert rating.beside(spec) + rating.cpu.rated >= stated.get("unknown_node_watts", 300)
+    assert rating.host_overhead_watts(spec) + rating.cpu.rated >= stated.get(
+        "unknown_node_watts", 300
+    )
 
 
 @settings(max_examples=100, derandomize=True, deadline=None)
@@ -172,7 +178,7 @@ def test_no_share_could_rise_without_lowering_a_smaller_one(chance):
     node, row = covers.nonzero()
     asked = np.array([chance.randint(1, 9) for _ in range(6)], float)
     room = np.array([chance.randint(0, 20) for _ in range(4)], float)
-    share = fill(Links(row, node, 4, 6), asked, room)
+    share = fill(Membership(row, node, 4, 6), asked, room)
     used = (share * asked) @ covers
     assert (used <= room + 1e-9).all()
     for short in (share < 1).nonzero()[0]:

@@ -11,16 +11,16 @@ from joulie.api.hosts import Host, sleep_annotation
 from joulie.api.times import format_time
 from joulie.api.twin import SleepStatus
 from joulie.config.settings import load
-from joulie.control.budgets.members import Presence
+from joulie.control.budgets.ratings import NodeLiveness
 from joulie.controller.budgets.survey import Survey
-from joulie.controller.cluster import Cluster
+from joulie.controller.cluster import ClusterCache
 from joulie.controller.settings import Settings
 from tests.budgets.site import budget
 
 
 def member(policy="static_partition", boot="first", sleep=None):
     settings = load(Settings, {"POLICY_TYPE": policy})
-    caches = Cluster(None, settings)
+    caches = ClusterCache(None, settings)
     notes = {labels.SLEEP_RECORD: sleep_annotation(sleep)} if sleep else {}
     metadata = {"name": "n1", "resourceVersion": "1", "annotations": notes}
     node = {"metadata": metadata, "status": {"nodeInfo": {"bootID": boot}}}
@@ -39,7 +39,7 @@ def test_a_confirmation_counts_until_the_next_boot(policy):
 
 
 @pytest.mark.parametrize(
-    ("phase", "presence"), [("asleep", Presence.OFF), ("waking", Presence.DORMANT)]
+    ("phase", "liveness"), [("asleep", NodeLiveness.OFF), ("waking", NodeLiveness.DORMANT)]
 )
-def test_a_node_sleeps_on_without_its_twin(phase, presence):
-    assert member(sleep=SleepStatus(phase, power="off", boot_id="first")).presence is presence
+def test_a_node_sleeps_on_without_its_twin(phase, liveness):
+    assert member(sleep=SleepStatus(phase, power="off", boot_id="first")).liveness is liveness

@@ -2,7 +2,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from joulie.api.twin import Scheduling, TwinSpec
-from joulie.control.rollout import Standing, Step, steps_towards
+from joulie.control.rollout import ObservedNode, Step, steps_towards
 
 PERFORMANCE = TwinSpec("n", "performance", scheduling=Scheduling(draining=False))
 DRAINING = TwinSpec("n", "eco", scheduling=Scheduling(draining=True))
@@ -18,7 +18,7 @@ def take(step, wanted, node):
 
 @given(st.lists(st.sampled_from([PERFORMANCE, DRAINING, ECO]), min_size=1), st.randoms())
 def test_a_capped_node_is_labelled_eco_however_plans_and_writes_interleave(plans, chance):
-    node = Standing(None, False, None, False, False)
+    node = ObservedNode(None, False, None, False, False)
     for wanted in plans:
         for _ in range(chance.randint(0, 2)):
             if steps := steps_towards(wanted, node):
@@ -32,4 +32,4 @@ def test_a_capped_node_is_labelled_eco_however_plans_and_writes_interleave(plans
 
 
 def test_lifting_a_cap_is_the_most_urgent_write():
-    assert steps_towards(DRAINING, Standing(ECO, True, "eco", True, False)) == [min(Step)]
+    assert steps_towards(DRAINING, ObservedNode(ECO, True, "eco", True, False)) == [min(Step)]

@@ -1,17 +1,17 @@
 import pytest
 
-from joulie.api.core import NodeInfo
+from joulie.api.core import NodeSystemInfo
 from joulie.api.hosts import Host, HostStatus, NodeCondition
 from joulie.api.times import format_time
 from joulie.api.twin import SleepStatus
-from joulie.control.sleep_record import handed_back, is_up, observed
+from joulie.control.sleep import handed_back, is_up, observed
 
 TIMEOUT = 900
 
 
 def host(boot="old", ready="True"):
     conditions = (NodeCondition("Ready", ready),)
-    return Host(status=HostStatus(node_info=NodeInfo(boot_id=boot), conditions=conditions))
+    return Host(status=HostStatus(node_info=NodeSystemInfo(boot_id=boot), conditions=conditions))
 
 
 def record(phase, power):

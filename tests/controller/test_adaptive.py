@@ -10,7 +10,7 @@ from joulie.api.labels import MANAGED, MAX_SLOWDOWN
 from joulie.config.settings import load
 from joulie.control.adaptive.caps import SETTLE_S
 from joulie.control.topology import Facility
-from joulie.controller.cluster import Cluster
+from joulie.controller.cluster import ClusterCache
 from joulie.controller.planner import NodeReading, Planner, PowerRound
 from joulie.controller.settings import Settings
 from joulie.service.lifecycle import in_background
@@ -107,7 +107,7 @@ async def test_a_cpu_cap_follows_a_settled_reading_and_outlives_the_leader(clust
         cluster.add_hardware(name, hardware(cpu=CPU | {"totalCores": 64}))
     cluster.add_pod("work", requests={"cpu": "60"}, nodeName="b")
     settings = load(Settings, ADAPTIVE | {"NODE_SELECTOR": MANAGED})
-    caches = Cluster(kube, settings)
+    caches = ClusterCache(kube, settings)
 
     def target(watts, later, settings=settings):
         now = time.time() + later

@@ -8,8 +8,8 @@ import pytest
 from joulie.config.settings import load
 from joulie.control.rollout import Step
 from joulie.control.status import heartbeat_times
-from joulie.controller.backlog import Backlog
-from joulie.controller.cluster import Cluster
+from joulie.controller.cluster import ClusterCache
+from joulie.controller.plan_diff import PlanDiff
 from joulie.controller.planner import Planner
 from joulie.controller.settings import Settings
 from joulie.controller.writer import Allowance
@@ -20,11 +20,13 @@ from tests.support.waiting import eventually_async
 
 async def test_a_cap_waits_for_its_label_to_settle_and_yields_to_a_late_pod(fleet, cluster, kube):
     settings = load(Settings, {"NODE_SELECTOR": "joulie.io/managed=true"})
-    caches = Cluster(kube, settings)
+    caches = ClusterCache(kube, settings)
     fleet.add("a", "b")
     async with in_background(*caches.watches()):
         await eventually_async(lambda: caches.can_plan(0))
-        backlog = Backlog(caches, settings, Planner(caches, settings).plan(None, None, time.time()))
+        backlog = PlanDiff(
+            caches, settings, Planner(caches, settings).plan(None, None, time.time())
+        )
 
         def owed():
             return {job.step: job for job in backlog.jobs() if job.name == "b"}

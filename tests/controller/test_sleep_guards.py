@@ -10,10 +10,10 @@ from joulie.api import labels
 from joulie.api.hosts import sleep_of
 from joulie.api.twin import SleepStatus
 from joulie.config.settings import load
-from joulie.controller.cluster import Cluster
+from joulie.controller.cluster import ClusterCache
 from joulie.controller.planner import Plan, Planner
 from joulie.controller.settings import Settings
-from joulie.controller.sleep.sleeper import Sleeper
+from joulie.controller.sleep.controller import NodePowerController
 from joulie.devices.redfish import Redfish
 from joulie.kube.events import EventRecorder
 from joulie.service.lifecycle import in_background
@@ -39,11 +39,13 @@ class Parts:
 
 @asynccontextmanager
 async def parts(kube):
-    caches, events = Cluster(kube, SETTINGS), EventRecorder(kube)
+    caches, events = ClusterCache(kube, SETTINGS), EventRecorder(kube)
     pod_watch = asyncio.create_task(caches.pods.informer.run())
     others = [each.run() for each in caches.informers if each is not caches.pods.informer]
     async with aiohttp.ClientSession() as session:
-        sleeper = Sleeper(kube, Redfish(session), caches, SETTINGS, events, lambda: True)
+        sleeper = NodePowerController(
+            kube, Redfish(session), caches, SETTINGS, events, lambda: True
+        )
         async with in_background(caches.release.run(), events.run(), sleeper.run(), *others):
             await eventually_async(caches.synced)
             yield Parts(caches, sleeper, pod_watch)

@@ -5,8 +5,8 @@ import pytest
 
 from joulie.api.times import format_time, parse_time
 from joulie.control.bursts import Forecast
+from joulie.extender.assumed_pods import HOLD_SECONDS, MAX_HOLDS, AssumedPods
 from joulie.extender.fleet import Fleet
-from joulie.extender.holds import HOLD_SECONDS, MAX_HOLDS, Holds
 from tests.support.cluster import PODS, TWINS
 from tests.support.extender import GPU_SERVER, Extender, asked_pod, twin_status
 from tests.support.waiting import eventually
@@ -97,7 +97,7 @@ def test_a_scored_pod_counts_on_our_favourite_until_its_binding_shows(cluster):
 
 def test_holds_count_once_when_confirmed_and_are_bounded_in_age_and_number():
     fleet = Fleet(staleness_threshold=300)
-    holds, one_watt = Holds(fleet.hold), Forecast(np.array([0]), np.array([1.0]))
+    holds, one_watt = AssumedPods(fleet.hold), Forecast(np.array([0]), np.array([1.0]))
     holds.place("early", one_watt, now=0)
     assert fleet.held_w[0] == 0
     holds.confirm("early")

@@ -14,7 +14,7 @@ POD = asked_pod(performance=True, requests={"cpu": "500m"})
 
 def parse(body):
     data = body if isinstance(body, bytes) else json.dumps(body).encode()
-    return wire.Parser(POWER_PROFILE).parse(data)
+    return wire.ArgsParser(POWER_PROFILE).parse(data)
 
 
 @pytest.mark.parametrize("case", [str, str.lower, str.upper, str.swapcase])

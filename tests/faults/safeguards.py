@@ -34,7 +34,7 @@ SAFEGUARDS = {
     "look-for-pods": Safeguard(
         "sleep",
         (
-            ("controller/sleep/checks.py", "if not pod.is_fixture:", "if False:"),
+            ("controller/sleep/checks.py", "if not pod.is_daemon_or_static:", "if False:"),
             (
                 "controller/adaptive/strategy.py",
                 "loads = [self._census.loads[name] for name in self._sheets]",

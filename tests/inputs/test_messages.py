@@ -93,7 +93,7 @@ def test_extender_requests():
     resources = {"requests": {"cpu": "500m", "nvidia.com/gpu": "1"}}
     pod = {"metadata": {"name": "p"}, "spec": {"containers": [{"resources": resources}]}}
     nodes = {"items": [{"metadata": {"name": "a", "labels": {POWER_PROFILE: "eco"}}}]}
-    parser, cores = wire.Parser(POWER_PROFILE), set()
+    parser, cores = wire.ArgsParser(POWER_PROFILE), set()
     for body in bodies({"Pod": pod, "Nodes": nodes}):
         with suppress(InputError):
             question = parser.parse(body)

@@ -9,7 +9,6 @@ from joulie.api.pods import Demand
 from joulie.api.units import WattRange
 from joulie.config.catalog import builtin_catalog
 from joulie.config.settings import load
-from joulie.control.adaptive.hardware import Build, Hardware
 from joulie.control.adaptive.placement import View, priorities
 from joulie.control.adaptive.plan import plan
 from joulie.control.adaptive.settings import AdaptiveSettings
@@ -17,6 +16,7 @@ from joulie.control.adaptive.snapshot import Nodes, Pods, Usage
 from joulie.control.adaptive.state import Phase, State
 from joulie.control.columns import NodeClass
 from joulie.control.facts import NodeFacts
+from joulie.control.power_model import Build, Hardware
 
 
 def cpu_node(model="AMD_EPYC_9655", cores=192, tdp_w=400):

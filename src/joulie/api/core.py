@@ -58,7 +58,7 @@ class NodeSpec(Model, frozen=True):
     taints: tuple[Taint, ...] = ()
 
 
-class NodeInfo(Model, frozen=True):
+class NodeSystemInfo(Model, frozen=True):
     boot_id: str = field(default="", name="bootID")
     system_uuid: str = field(default="", name="systemUUID")
 
@@ -66,7 +66,7 @@ class NodeInfo(Model, frozen=True):
 class NodeStatus(Model, frozen=True):
     capacity: ResourceList = {}
     allocatable: ResourceList = {}
-    node_info: NodeInfo = field(default_factory=NodeInfo)
+    node_info: NodeSystemInfo = field(default_factory=NodeSystemInfo)
 
 
 class Node(Object, frozen=True):

@@ -133,7 +133,7 @@ class DetailedPod(TimedPod, frozen=True):
     spec: _RuledSpec = field(default_factory=_RuledSpec)
 
     @property
-    def is_fixture(self) -> bool:
+    def is_daemon_or_static(self) -> bool:
         """A DaemonSet or static pod, which is there for the node's sake."""
         meta = self.metadata
         return _MIRROR in meta.annotations or has_daemon_set(meta.owner_references)
@@ -172,7 +172,7 @@ class Tenant(NamedTuple):
     @classmethod
     def of(cls, pod: DetailedPod, profile_label: str) -> "Tenant":
         demand = _shared(demand_of(pod, profile_label))
-        return cls(sys.intern(pod.spec.node_name), demand, pod.is_fixture)
+        return cls(sys.intern(pod.spec.node_name), demand, pod.is_daemon_or_static)
 
 
 @lru_cache(maxsize=4096)

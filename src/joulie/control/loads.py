@@ -14,9 +14,9 @@ from joulie.api.gpus import gpu_share
 from joulie.api.pod_details import Tenant
 from joulie.api.quantities import parse_quantity
 from joulie.api.units import GIB
-from joulie.control.adaptive.hardware import Build, Hardware
 from joulie.control.columns import Floats
 from joulie.control.facts import NodeFacts
+from joulie.control.power_model import Build, Hardware
 
 Amounts: TypeAlias = tuple[float, float, float]  # cores, GiB and GPUs
 _NOTHING: Amounts = (0.0, 0.0, 0.0)

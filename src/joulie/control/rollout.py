@@ -27,7 +27,7 @@ class Step(IntEnum):
     REPORT_READING = auto()
 
 
-class Standing(NamedTuple):
+class ObservedNode(NamedTuple):
     """A node as it is now."""
 
     spec: TwinSpec | None
@@ -37,16 +37,16 @@ class Standing(NamedTuple):
     clear_of_performance_pods: bool  # none is there, and none can still be on its way
 
 
-def steps_towards(wanted: TwinSpec, standing: Standing) -> list[Step]:
+def steps_towards(wanted: TwinSpec, observed: ObservedNode) -> list[Step]:
     """The spec and label writes that may go out now, in any order."""
-    capped = standing.spec is not None and class_of(standing.spec) is NodeClass.ECO
+    capped = observed.spec is not None and class_of(observed.spec) is NodeClass.ECO
     steps = []
-    if standing.spec != wanted or not standing.twin_is_ours:
+    if observed.spec != wanted or not observed.twin_is_ours:
         if class_of(wanted) is not NodeClass.ECO:
             steps.append(Step.LIFT_CAPS if capped else Step.SET_SPEC)
-        elif standing.clear_of_performance_pods:
+        elif observed.clear_of_performance_pods:
             steps.append(Step.SET_SPEC)
-    if standing.label != wanted.profile or not standing.label_is_ours:
+    if observed.label != wanted.profile or not observed.label_is_ours:
         if wanted.profile == "eco":
             steps.append(Step.LABEL_ECO)
         elif not capped:

@@ -21,7 +21,7 @@ from joulie.api.units import Seconds
 from joulie.control.conditions import AGENT_SILENCE
 from joulie.control.facts import NodeFacts
 from joulie.control.loads import allocatable
-from joulie.controller.mirror import Mirror
+from joulie.controller.assume_cache import AssumeCache
 from joulie.controller.pods import PodCensus
 from joulie.controller.settings import Settings
 from joulie.controller.sleep.bmcs import Bmcs
@@ -56,11 +56,11 @@ def last_gpu_result(twin: NodeTwin | None) -> str:
     return report.gpu.result if report and report.gpu else ""
 
 
-class Cluster:
+class ClusterCache:
     def __init__(self, client: KubeClient, settings: Settings) -> None:
         self.changed = asyncio.Event()
-        self.nodes = Mirror(client, HOSTS, self._kept, self._node_changed, _salvaged)
-        self.twins = Mirror(client, NODE_TWINS, whole, self._twin_changed)
+        self.nodes = AssumeCache(client, HOSTS, self._kept, self._node_changed, _salvaged)
+        self.twins = AssumeCache(client, NODE_TWINS, whole, self._twin_changed)
         self.hardware: Informer[NodeHardware, NodeHardware] = Informer(
             client, NODE_HARDWARES, _if_published, on_change=self._hardware_changed
         )

@@ -8,19 +8,19 @@ from collections.abc import Callable, Mapping
 
 import aiohttp
 
-from joulie.controller.budgets.keeper import Keeper, Surroundings, watch_budgets
+from joulie.controller.budgets.controller import BudgetController, Dependencies, watch_budgets
 from joulie.controller.budgets.metrics import Metrics as BudgetMetrics
-from joulie.controller.cluster import MANAGER, Cluster
+from joulie.controller.cluster import MANAGER, ClusterCache
 from joulie.controller.facility import FacilityMeter
 from joulie.controller.inputs import InputLog
-from joulie.controller.leader import Leader, Meters
 from joulie.controller.metrics import Metrics
 from joulie.controller.power import PowerMeter
 from joulie.controller.power_sources import choose_source
+from joulie.controller.reconciler import Meters, Reconciler
 from joulie.controller.settings import Settings
-from joulie.controller.sleep.sleeper import Sleeper
+from joulie.controller.sleep.controller import NodePowerController
 from joulie.controller.writer import Writer
-from joulie.controller.writes import Writes
+from joulie.controller.writes import WriteExecutor
 from joulie.devices.redfish import Redfish
 from joulie.kube.client import KubeClient
 from joulie.kube.credentials import find_credentials
@@ -47,23 +47,25 @@ async def serve(settings: Settings, environ: Mapping[str, str]) -> None:
         aiohttp.ClientSession() as session,
     ):
         meters = _meters(session, settings, metrics)
-        cluster = Cluster(client, settings)
+        cluster = ClusterCache(client, settings)
         budgets = watch_budgets(client)
-        around = Surroundings(settings, client, cluster, budgets, meters, BudgetMetrics(registry))
+        around = Dependencies(settings, client, cluster, budgets, meters, BudgetMetrics(registry))
         metrics.malformed = lambda: {i.resource.kind: i.malformed for i in cluster.informers}
 
         async def lead(still_leading: Callable[[], bool]) -> None:
             events = EventRecorder(event_client)
-            keeper = Keeper(around, events, still_leading)
+            keeper = BudgetController(around, events, still_leading)
 
             def may_write() -> bool:
                 return still_leading() and cluster.can_plan(time.monotonic())
 
-            writes = Writes(client, cluster, events, metrics, settings.profile_label)
+            writes = WriteExecutor(client, cluster, events, metrics, settings.profile_label)
             writer = Writer(cluster, writes, metrics, settings.rate_limit, may_write)
-            sleeper = Sleeper(sleep_client, Redfish(session), cluster, settings, events, may_write)
+            sleeper = NodePowerController(
+                sleep_client, Redfish(session), cluster, settings, events, may_write
+            )
             async with in_background(events.run(), keeper.run()):
-                await Leader(settings, cluster, meters, writer, sleeper, metrics).run()
+                await Reconciler(settings, cluster, meters, writer, sleeper, metrics).run()
 
         app = operations_app(registry, cluster.synced)
         async with (

@@ -36,7 +36,7 @@ from joulie.control.status import Figures, planned_status
 from joulie.control.topology import Facility
 from joulie.control.twin import Readings, predict
 from joulie.controller.adaptive.strategy import Strategy
-from joulie.controller.cluster import Cluster, last_gpu_result
+from joulie.controller.cluster import ClusterCache, last_gpu_result
 from joulie.controller.members import Member, Verdict
 from joulie.controller.settings import Settings
 
@@ -81,7 +81,7 @@ class Plan:
 
 
 class Planner:
-    def __init__(self, cluster: Cluster, settings: Settings) -> None:
+    def __init__(self, cluster: ClusterCache, settings: Settings) -> None:
         self._cluster = cluster
         self._settings = settings
         self._catalog = catalog_or_builtin(settings.catalog_path)

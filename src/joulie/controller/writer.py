@@ -13,11 +13,11 @@ from typing import NamedTuple
 from joulie.api.units import Seconds
 from joulie.control.rollout import Step
 from joulie.control.status import refreshes_per_second
-from joulie.controller.agenda import Agenda, Job
-from joulie.controller.backlog import Backlog
-from joulie.controller.cluster import Cluster
+from joulie.controller.cluster import ClusterCache
 from joulie.controller.metrics import Metrics
-from joulie.controller.writes import Writes
+from joulie.controller.plan_diff import PlanDiff
+from joulie.controller.work_queue import WorkItem, WorkQueue
+from joulie.controller.writes import WriteExecutor
 from joulie.kube.errors import Conflict, KubeError, NotFound
 from joulie.kube.throttle import RateLimit, TokenBucket
 from joulie.service.lifecycle import wait_for_event
@@ -57,8 +57,8 @@ class Allowance:
 class Writer:
     def __init__(
         self,
-        cluster: Cluster,
-        writes: Writes,
+        cluster: ClusterCache,
+        writes: WriteExecutor,
         metrics: Metrics,
         limit: RateLimit,
         may_write: Callable[[], bool],
@@ -69,15 +69,15 @@ class Writer:
         self._bucket = TokenBucket(limit)
         self._may_write = may_write
         self._allowance = Allowance()
-        self._agenda = Agenda()
-        self._backlog: Backlog | None = None
+        self._agenda = WorkQueue()
+        self._backlog: PlanDiff | None = None
         self._retries: dict[tuple[str, Step], _Retry] = {}
         self._stirred = asyncio.Event()
 
-    def follow(self, backlog: Backlog | None) -> None:
+    def follow(self, backlog: PlanDiff | None) -> None:
         """Work towards a new plan; `None` pauses."""
         self._backlog = backlog
-        self._agenda = Agenda()
+        self._agenda = WorkQueue()
         if backlog is None:
             return
         self._allowance.per_second = refreshes_per_second(len(backlog.plan.targets))
@@ -118,7 +118,7 @@ class Writer:
                 self._add(owed)
         self._stirred.set()
 
-    async def _next_job(self) -> tuple[Job, Backlog]:
+    async def _next_job(self) -> tuple[WorkItem, PlanDiff]:
         while True:
             now = time.monotonic()
             if self._backlog is None or not self._may_write():
@@ -135,7 +135,7 @@ class Writer:
             due = min(self._agenda.next_due(Step.REPORT_PLAN), refresh_due)
             await wait_for_event(self._stirred, min(due - now, _LONGEST_RETRY))
 
-    def _if_due(self, backlog: Backlog, reminder: Job, now: float) -> Job | None:
+    def _if_due(self, backlog: PlanDiff, reminder: WorkItem, now: float) -> WorkItem | None:
         if reminder.name in self._cluster.writing:  # one write at a time for each node
             self._add(reminder._replace(not_before=now + _FIRST_RETRY))
             return None
@@ -145,14 +145,14 @@ class Writer:
             return None
         return job
 
-    def _add(self, job: Job) -> None:
+    def _add(self, job: WorkItem) -> None:
         self._agenda.add(self._held_back(job))
 
-    def _held_back(self, job: Job) -> Job:
+    def _held_back(self, job: WorkItem) -> WorkItem:
         retry = self._retries.get((job.name, job.step))
         return job._replace(not_before=max(job.not_before, retry.at)) if retry else job
 
-    def _back_off(self, job: Job, failure: KubeError) -> None:
+    def _back_off(self, job: WorkItem, failure: KubeError) -> None:
         step = job.step.name.lower()
         earlier = self._retries.get((job.name, job.step))
         pause = min(2 * earlier.pause, _LONGEST_RETRY) if earlier else _FIRST_RETRY

@@ -13,10 +13,10 @@ from joulie.control.intent import class_of
 from joulie.control.presets import NOT_LISTED
 from joulie.control.rollout import Step
 from joulie.control.status import next_status
-from joulie.controller.agenda import Job
-from joulie.controller.cluster import MANAGED_BY, MANAGER, Cluster, object_names
+from joulie.controller.cluster import MANAGED_BY, MANAGER, ClusterCache, object_names
 from joulie.controller.metrics import Metrics
 from joulie.controller.planner import Plan, Target
+from joulie.controller.work_queue import WorkItem
 from joulie.kube.client import KubeClient
 from joulie.kube.errors import Conflict, NotFound
 from joulie.kube.events import EventRecorder
@@ -36,11 +36,11 @@ _TROUBLES = {
 }
 
 
-class Writes:
+class WriteExecutor:
     def __init__(
         self,
         client: KubeClient,
-        cluster: Cluster,
+        cluster: ClusterCache,
         events: EventRecorder,
         metrics: Metrics,
         profile_label: str,
@@ -51,7 +51,7 @@ class Writes:
         self._metrics = metrics
         self._profile_label = profile_label
 
-    async def carry_out(self, job: Job, plan: Plan) -> None:
+    async def carry_out(self, job: WorkItem, plan: Plan) -> None:
         """The job must be owed at the moment of the call. Raises `KubeError`."""
         twin = self._cluster.twin_of(job.name)
         match job.step:

@@ -8,7 +8,7 @@ from joulie.control.placement import NEUTRAL_SCORE, Scores, admits, cluster_load
 from joulie.extender.caches import Caches
 from joulie.extender.packing import Packing
 from joulie.extender.settings import Settings
-from joulie.extender.wire import Question
+from joulie.extender.wire import ExtenderArgs
 
 # kube-scheduler counts nodes by reason in the pod's event, so a reason names no node.
 _ECO = "node(s) run Joulie's eco profile"
@@ -20,7 +20,7 @@ class Advisor:
         self._caches = caches
         self._settings = settings
 
-    def refusals(self, question: Question) -> dict[str, str]:
+    def refusals(self, question: ExtenderArgs) -> dict[str, str]:
         """The nodes that may not take the pod, each with the reason."""
         if self._caches.released:
             return {}
@@ -38,7 +38,7 @@ class Advisor:
             )
         } | self._caches.tight_budgets.refusals(question)
 
-    def priorities(self, question: Question, now: float) -> list[int]:
+    def priorities(self, question: ExtenderArgs, now: float) -> list[int]:
         packing = self._caches.packing
         if packing and not self._caches.released:
             scores = self._by_marginal_energy(packing, question, now)
@@ -47,7 +47,7 @@ class Advisor:
         priorities: list[int] = scores.tolist()
         return priorities
 
-    def _by_marginal_energy(self, packing: Packing, question: Question, now: float) -> Ints:
+    def _by_marginal_energy(self, packing: Packing, question: ExtenderArgs, now: float) -> Ints:
         fleet, pod = self._caches.fleet, question.pod
         rows = fleet.rows_of(question.names)
         scores = packing.priorities(question.pod_key, pod, question.names, rows, now)
@@ -57,7 +57,7 @@ class Advisor:
         latest[rows] = 10 * scores
         return scores
 
-    def _by_headroom(self, question: Question, now: float) -> Ints:
+    def _by_headroom(self, question: ExtenderArgs, now: float) -> Ints:
         caches, settings, pod = self._caches, self._settings, question.pod
         fleet, holds = caches.fleet, caches.holds
         holds.expire(now)

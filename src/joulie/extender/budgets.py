@@ -1,4 +1,4 @@
-"""Holds new pods back from the nodes of a power budget that is too tight."""
+"""AssumedPods new pods back from the nodes of a power budget that is too tight."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -10,7 +10,7 @@ from joulie.api.budgets import PowerBudget
 from joulie.api.core import Model, Node
 from joulie.api.pod_details import Owner, has_daemon_set
 from joulie.api.selectors import Selector
-from joulie.extender.wire import Question
+from joulie.extender.wire import ExtenderArgs
 from joulie.kube.client import KubeClient
 from joulie.kube.informer import Informer
 from joulie.kube.resources import POWER_BUDGETS
@@ -40,7 +40,7 @@ class TightBudgets:
         self._nodes = nodes
         self._reasons: dict[str, str] = {}  # by node
 
-    def refusals(self, question: Question) -> dict[str, str]:
+    def refusals(self, question: ExtenderArgs) -> dict[str, str]:
         reasons = self._reasons
         if not reasons or _keeps_the_cluster_going(question.raw_pod):
             return {}

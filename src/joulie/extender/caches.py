@@ -14,9 +14,9 @@ from joulie.control.columns import NodeClass
 from joulie.control.facts import describe
 from joulie.control.marginal import rating
 from joulie.extender import records
+from joulie.extender.assumed_pods import AssumedPods
 from joulie.extender.budgets import TightBudgets
 from joulie.extender.fleet import Fleet, NodeState
-from joulie.extender.holds import Holds
 from joulie.extender.packing import Packing
 from joulie.extender.records import HardwareRecord, PodRecord, TwinRecord
 from joulie.extender.settings import Settings
@@ -36,7 +36,7 @@ _NO_NODE = Node()
 class Caches:
     def __init__(self, client: KubeClient, settings: Settings) -> None:
         self.fleet = Fleet(settings.staleness_threshold)
-        self.holds = Holds(self.fleet.hold)
+        self.holds = AssumedPods(self.fleet.hold)
         self._settings = settings
         self._catalog = catalog_or_builtin(settings.catalog_path)
         self._arrivals: dict[str, dict[str, Arrival]] = {}  # by node, then by pod

@@ -9,14 +9,14 @@ from joulie.api.catalog import Catalog
 from joulie.api.core import Node
 from joulie.api.pod_details import Tenant
 from joulie.api.pods import Demand
-from joulie.control.adaptive.hardware import Build
 from joulie.control.adaptive.placement import FAVOURITE, NEUTRAL, View, priorities
 from joulie.control.adaptive.settings import AdaptiveSettings
 from joulie.control.adaptive.snapshot import Usage
 from joulie.control.columns import Ints
 from joulie.control.loads import Amounts, Inventory, Loads, allocatable, build_of
+from joulie.control.power_model import Build
+from joulie.extender.assumed_pods import AssumedPods
 from joulie.extender.fleet import Fleet
-from joulie.extender.holds import Holds
 from joulie.extender.records import Outlook
 
 # While nodes keep joining, rebuilding the columns takes at most this share of the time.
@@ -27,7 +27,7 @@ class Packing:
     def __init__(
         self, fleet: Fleet, nodes: Mapping[str, Node], catalog: Catalog, settings: AdaptiveSettings
     ) -> None:
-        self.holds: Holds[Tenant] = Holds(self.count)
+        self.holds: AssumedPods[Tenant] = AssumedPods(self.count)
         self._fleet = fleet
         self._nodes = nodes
         self._settings = settings

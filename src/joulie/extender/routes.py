@@ -31,7 +31,7 @@ class Routes:
     def __init__(self, caches: Caches, settings: Settings) -> None:
         self._caches = caches
         self._settings = settings
-        self._parser = wire.Parser(settings.profile_label)
+        self._parser = wire.ArgsParser(settings.profile_label)
         self._advisor = Advisor(caches, settings)
         self._registry = new_registry()
         self._metrics = Metrics(self._registry)
@@ -54,19 +54,22 @@ class Routes:
         return self._caches.is_ready(time.monotonic())
 
     async def _filter(self, request: web.Request) -> web.Response:
-        def answer(question: wire.Question) -> bytes:
+        def answer(question: wire.ExtenderArgs) -> bytes:
             return wire.filter_answer(question, self._advisor.refusals(question))
 
         return await self._serve(request, answer, self._metrics.filter)
 
     async def _prioritize(self, request: web.Request) -> web.Response:
-        def answer(question: wire.Question) -> bytes:
+        def answer(question: wire.ExtenderArgs) -> bytes:
             return wire.priority_answer(question, self._advisor.priorities(question, time.time()))
 
         return await self._serve(request, answer, self._metrics.prioritize)
 
     async def _serve(
-        self, request: web.Request, answer: Callable[[wire.Question], bytes], metrics: VerbMetrics
+        self,
+        request: web.Request,
+        answer: Callable[[wire.ExtenderArgs], bytes],
+        metrics: VerbMetrics,
     ) -> web.Response:
         began = time.perf_counter()
         try:

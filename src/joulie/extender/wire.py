@@ -36,7 +36,7 @@ class WholeNodes:
 
 
 @dataclass(frozen=True, slots=True)
-class Question:
+class ExtenderArgs:
     pod_key: str
     pod: Demand
     names: list[str]
@@ -49,7 +49,7 @@ class _HostScore(msgspec.Struct, gc=False):
     score: int
 
 
-class Parser:
+class ArgsParser:
     def __init__(self, profile_label: str) -> None:
         self._profile_label = profile_label
         # Of a Node's many labels, decode only the one that matters.
@@ -59,7 +59,7 @@ class Parser:
         metadata = msgspec.defstruct("Metadata", [("name", str), ("labels", labels | None, None)])
         self._node = msgspec.json.Decoder(msgspec.defstruct("Node", [("metadata", metadata)]))
 
-    def parse(self, body: bytes) -> Question:
+    def parse(self, body: bytes) -> ExtenderArgs:
         """Raises `InputError`, which is `TooLarge` past a limit."""
         # Tiny values take far more memory than the bytes that spell them.
         if len(body) > MAX_VALUES and body.count(b",") > MAX_VALUES:
@@ -75,11 +75,11 @@ class Parser:
         if max(len(nodes), len(names or ())) > MAX_NODES:
             raise TooLarge(f"the request has more than {MAX_NODES:,} nodes; send fewer")
         if names is not None and not nodes:
-            return Question(pod_key, pod, names, None, raw_pod)
+            return ExtenderArgs(pod_key, pod, names, None, raw_pod)
         heads = [_decode(self._node, node, "Nodes.items").metadata for node in nodes]
         eco = [head.labels is not None and head.labels.profile == "eco" for head in heads]
         names = [head.name for head in heads]
-        return Question(pod_key, pod, names, WholeNodes(nodes, eco), raw_pod)
+        return ExtenderArgs(pod_key, pod, names, WholeNodes(nodes, eco), raw_pod)
 
     def _pod(self, raw: bytes | Raw) -> tuple[str, Demand]:
         if len(raw) > MAX_POD_BYTES:
@@ -93,7 +93,7 @@ class Parser:
             raise InputError(f"Pod: {exc}") from exc
 
 
-def filter_answer(question: Question, refusals: dict[str, str]) -> bytes:
+def filter_answer(question: ExtenderArgs, refusals: dict[str, str]) -> bytes:
     """In the form asked. A node passes only by being listed."""
     passes = [name not in refusals for name in question.names]
     survivors: dict[str, object]
@@ -107,7 +107,7 @@ def filter_answer(question: Question, refusals: dict[str, str]) -> bytes:
     return msgspec.json.encode(survivors | failures)
 
 
-def priority_answer(question: Question, priorities: list[int]) -> bytes:
+def priority_answer(question: ExtenderArgs, priorities: list[int]) -> bytes:
     return msgspec.json.encode(list(map(_HostScore, question.names, priorities)))
 
 

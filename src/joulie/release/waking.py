@@ -9,9 +9,9 @@ from joulie.api.hosts import Host, has_sleep_marks, owes_power, sleep_of
 from joulie.api.twin import NodeTwin
 from joulie.api.units import Seconds
 from joulie.control.adaptive.settings import SleepSettings
-from joulie.control.sleep_record import handed_back, observed
+from joulie.control.sleep import handed_back, observed
 from joulie.controller.sleep.bmcs import Bmcs
-from joulie.controller.sleep.switch import Switch
+from joulie.controller.sleep.power_switch import PowerSwitch
 from joulie.devices.faults import DeviceError
 from joulie.devices.redfish import Redfish
 from joulie.kube.client import KubeClient
@@ -29,7 +29,7 @@ def is_sleeper(node: Host, twin: NodeTwin | None) -> bool:
 class Waker:
     def __init__(self, client: KubeClient, redfish: Redfish, namespace: str) -> None:
         self.bmcs = Bmcs(client, namespace, lambda: None)
-        self._switch = Switch(client, redfish, self.bmcs)
+        self._switch = PowerSwitch(client, redfish, self.bmcs)
         self._timeout = SleepSettings().timeout
         self._poll_at: dict[str, float] = {}
         self._troubles: dict[str, str] = {}

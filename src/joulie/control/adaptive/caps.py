@@ -13,10 +13,10 @@ import numpy as np
 
 from joulie.api.catalog import Curves
 from joulie.api.units import Seconds, Watts
-from joulie.control.adaptive.hardware import CORES, USUAL_GPU_ACTIVITY, Model, even_steps
 from joulie.control.adaptive.snapshot import Nodes
 from joulie.control.adaptive.state import Limits
 from joulie.control.columns import Floats
+from joulie.control.power_model import CORES, USUAL_GPU_ACTIVITY, Model, even_steps
 
 # A reading is trusted this long after the node's last change, and a cap set from it for this long.
 SETTLE_S: Seconds = 120.0

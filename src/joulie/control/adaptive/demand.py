@@ -9,9 +9,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from joulie.control.adaptive.hardware import CORES, GPUS
 from joulie.control.adaptive.snapshot import Pods
 from joulie.control.columns import Flags, Floats, Ints
+from joulie.control.power_model import CORES, GPUS
 
 # These bound the time of a pass. The oldest waiting pods and the largest groups come first.
 _MOST_PENDING_REQUESTS = 128

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from joulie.api.pods import Demand
-from joulie.control.adaptive.hardware import CORES, CPU_WORK, GPU_WORK, GPUS
 from joulie.control.adaptive.settings import AdaptiveSettings
 from joulie.control.adaptive.snapshot import Usage
 from joulie.control.columns import Flags, Floats, Ints
+from joulie.control.power_model import CORES, CPU_WORK, GPU_WORK, GPUS
 
 # kube-scheduler adds ten times the weight for each point. The favourite leads by five points, so
 # by 500, and the default plugins spread by at most 350: 150 for resources and 200 for topology.

@@ -6,8 +6,8 @@ DaemonSet and static pods are left out of every count, except `strictest`.
 from dataclasses import dataclass
 
 from joulie.api.units import Seconds
-from joulie.control.adaptive.hardware import Hardware
 from joulie.control.columns import Flags, Floats, Ints
+from joulie.control.power_model import Hardware
 
 # A pod this young counts as `recent`. It is about the time that a node needs to boot.
 RECENT_S: Seconds = 300.0

@@ -1,5 +1,5 @@
 """Power budgets: ceilings for each node that keep the worst case of every budget within its limit.
 
-`members` describes a node, `books.Books` turns members into ceilings and follows their
+`members` describes a node, `books.BudgetAllocator` turns members into ceilings and follows their
 confirmations, and `allocation` is its arithmetic. On the node, `cards` divides a ceiling.
 """

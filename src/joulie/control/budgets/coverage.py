@@ -7,17 +7,17 @@ import numpy as np
 
 from joulie.api.budgets import BudgetSpec
 from joulie.api.selectors import Selector
-from joulie.control.budgets.filling import Links
-from joulie.control.budgets.members import Member
+from joulie.control.budgets.filling import Membership
+from joulie.control.budgets.ratings import BudgetedNode
 from joulie.control.columns import Floats
 
 
 @dataclass(frozen=True)
-class Table:
+class BudgetTable:
     specs: Sequence[BudgetSpec]
-    members: Sequence[Member]
-    links: Links
-    beside: Floats  # by link: what the node adds to that budget beside its processors
+    members: Sequence[BudgetedNode]
+    links: Membership
+    host_overhead_watts: Floats  # by link: what the node adds to that budget beside its processors
 
 
 class Coverage:
@@ -59,13 +59,17 @@ class Coverage:
 
 
 def tabulate(
-    specs: Sequence[BudgetSpec], members: Sequence[Member], covering: Mapping[str, Sequence[int]]
-) -> Table:
-    budgets, nodes, beside = [], [], []
+    specs: Sequence[BudgetSpec],
+    members: Sequence[BudgetedNode],
+    covering: Mapping[str, Sequence[int]],
+) -> BudgetTable:
+    budgets, nodes, host_overhead_watts = [], [], []
     for place, member in enumerate(members):
         for row in covering[member.name]:
             budgets.append(row)
             nodes.append(place)
-            beside.append(member.rating.beside(specs[row]))
-    links = Links(np.array(budgets, np.int64), np.array(nodes, np.int64), len(specs), len(members))
-    return Table(specs, members, links, np.array(beside, float))
+            host_overhead_watts.append(member.rating.host_overhead_watts(specs[row]))
+    links = Membership(
+        np.array(budgets, np.int64), np.array(nodes, np.int64), len(specs), len(members)
+    )
+    return BudgetTable(specs, members, links, np.array(host_overhead_watts, float))

@@ -10,7 +10,7 @@ _TIE = 1e-12
 
 
 @dataclass(frozen=True)
-class Links:
+class Membership:
     """Which budget covers which node: one entry for each pair, in the order of the nodes."""
 
     budget: Ints
@@ -30,7 +30,7 @@ class Links:
         return np.bincount(self.node, of_budgets[self.budget], self.nodes) > 0
 
 
-def fill(links: Links, asked: Floats, room: Floats) -> Floats:
+def fill(links: Membership, asked: Floats, room: Floats) -> Floats:
     """The share of what it asks that each node gets.
 
     All shares rise together, and a budget that runs out stops its nodes. Every budget that is the
@@ -52,7 +52,7 @@ def fill(links: Links, asked: Floats, room: Floats) -> Floats:
     return share
 
 
-def admit(links: Links, order: Ints, cost: Floats, room: Floats) -> tuple[Flags, Floats]:
+def admit(links: Membership, order: Ints, cost: Floats, room: Floats) -> tuple[Flags, Floats]:
     """Take the nodes in `order` whose cost, given by link, fits. Also gives the room then left."""
     taken = np.zeros(links.nodes, dtype=bool)
     taken[order] = True

@@ -16,17 +16,17 @@ _DAYS = get_args(Day)
 _CARBON_RELEASE = 0.95
 
 
-class Limit(NamedTuple):
+class LimitInForce(NamedTuple):
     watts: Watts
     source: str
 
 
-def limit_at(spec: BudgetSpec, now: float, carbon: float, ahead: Seconds = 0.0) -> Limit:
+def limit_at(spec: BudgetSpec, now: float, carbon: float, ahead: Seconds = 0.0) -> LimitInForce:
     """The lowest limit from `now` until `ahead` later. An unknown `carbon`, NaN, counts as high."""
     limits = _scheduled(spec, now, ahead)
     why = "is unknown" if math.isnan(carbon) else "is high"
     limits += (
-        Limit(step.limit_watts, f"carbon intensity {why}")
+        LimitInForce(step.limit_watts, f"carbon intensity {why}")
         for step in spec.carbon_steps
         if not carbon <= step.above_grams_per_kwh
     )
@@ -40,13 +40,13 @@ def steady_carbon(reading: float, before: float) -> float:
     return max(reading, min(before, reading / _CARBON_RELEASE))
 
 
-def _scheduled(spec: BudgetSpec, now: float, ahead: Seconds) -> list[Limit]:
-    usual = Limit(spec.limit_watts, "limitWatts")
+def _scheduled(spec: BudgetSpec, now: float, ahead: Seconds) -> list[LimitInForce]:
+    usual = LimitInForce(spec.limit_watts, "limitWatts")
     if (zone := _zone(spec.time_zone)) is None:
         # The API server may know a zone that we do not. Any window may then be open.
-        return [usual, *(Limit(w.limit_watts, "time zone is unknown") for w in spec.windows)]
+        return [usual, *(LimitInForce(w.limit_watts, "time zone is unknown") for w in spec.windows)]
     spans = [
-        (begins, ends, Limit(window.limit_watts, f"window {window.name or number}"))
+        (begins, ends, LimitInForce(window.limit_watts, f"window {window.name or number}"))
         for number, window in enumerate(spec.windows, start=1)
         for begins, ends in _spans(window, zone, now)
     ]

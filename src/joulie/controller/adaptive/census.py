@@ -15,8 +15,8 @@ from joulie.api.pod_details import DetailedPod, Rules, Tenant
 from joulie.api.pods import Demand
 from joulie.api.times import parse_time
 from joulie.control.adaptive.snapshot import RECENT_S, Pods
-from joulie.control.hosting import Hosting
 from joulie.control.loads import Amounts, Loads, table
+from joulie.control.matching import NodeMatcher
 
 # These bound a pass where every pod has rules of its own. The policy looks at far fewer.
 _MOST_WAITING_REQUESTS = 512
@@ -101,7 +101,7 @@ class Census:
         if not entry.running and not entry.waiting:
             del self._entries[request]
 
-    def pods(self, hosting: Hosting, now: float) -> Pods:
+    def pods(self, hosting: NodeMatcher, now: float) -> Pods:
         self._young = {k: s for k, s in self._young.items() if s.created_at > now - RECENT_S}
         recent = Counter(stay.request for stay in self._young.values())
         entries = self._entries

@@ -12,7 +12,6 @@ from joulie.api.hosts import has_sleep_taint, sleep_of
 from joulie.api.pods import Demand
 from joulie.api.twin import NodeTwin, SleepStatus
 from joulie.api.units import Seconds
-from joulie.control.adaptive.hardware import Build
 from joulie.control.adaptive.plan import hurries, plan, recheck_at
 from joulie.control.adaptive.snapshot import Nodes, Pods, Usage
 from joulie.control.adaptive.state import Phase, Reason, State
@@ -20,13 +19,14 @@ from joulie.control.adaptive_limits import Limit
 from joulie.control.caps import gpu_cap_holds
 from joulie.control.columns import Flags, Floats, NodeClass
 from joulie.control.conditions import AGENT_CURRENT, Finding, agent_reporting
-from joulie.control.hosting import Hosting, Traits
 from joulie.control.loads import Amounts, Inventory, allocatable, build_of, table
-from joulie.control.sleep_record import entering, is_down, is_up
+from joulie.control.matching import NodeMatcher, Traits
+from joulie.control.power_model import Build
+from joulie.control.sleep import entering, is_down, is_up
 from joulie.control.status import LONGEST_MEASURING_INTERVAL
 from joulie.controller.adaptive import memory
 from joulie.controller.adaptive.census import Census
-from joulie.controller.cluster import Cluster, last_gpu_result
+from joulie.controller.cluster import ClusterCache, last_gpu_result
 from joulie.controller.members import Member, Verdict
 from joulie.controller.settings import Settings
 from joulie.controller.sleep.checks import forbidding, own_node, sleep_allowed
@@ -52,13 +52,13 @@ class _Sheet(NamedTuple):
 
 
 class Strategy:
-    def __init__(self, cluster: Cluster, census: Census, settings: Settings, catalog: Catalog):
+    def __init__(self, cluster: ClusterCache, census: Census, settings: Settings, catalog: Catalog):
         self._cluster = cluster
         self._census = census
         self._settings = settings
         self._own_node = own_node(settings)
         self._inventory = Inventory(catalog)
-        self._hosting = Hosting([], settings.profile_label)
+        self._hosting = NodeMatcher([], settings.profile_label)
         self._sheets: dict[str, _Sheet] = {}
         self._no_clocks_until: dict[str, float] = {}
         self._rows: dict[str, int] = {}
@@ -187,7 +187,7 @@ class Strategy:
             return None
         traits = [sheet.traits for sheet in self._sheets.values()]
         if traits != self._hosting.nodes:
-            self._hosting = Hosting(traits, self._settings.profile_label)
+            self._hosting = NodeMatcher(traits, self._settings.profile_label)
         pods = self._census.pods(self._hosting, now)
         pods.hosts[:, out_of_reach] = False
         return pods

@@ -10,8 +10,8 @@ from msgspec.structs import replace
 from joulie.api.budgets import FEASIBLE, BudgetStatus, PowerBudget
 from joulie.api.times import format_time
 from joulie.api.units import Seconds
-from joulie.control.budgets.verdict import LOWERING
-from joulie.controller.mirror import Mirror
+from joulie.control.budgets.status import LOWERING
+from joulie.controller.assume_cache import AssumeCache
 from joulie.kube.client import KubeClient
 from joulie.kube.errors import KubeError
 from joulie.kube.events import EventRecorder
@@ -24,11 +24,11 @@ _BETWEEN_FIGURES: Seconds = 2.0
 _BETWEEN_WRITES: Seconds = 0.01
 
 
-class Reporter:
+class BudgetStatusWriter:
     def __init__(
         self,
         client: KubeClient,
-        budgets: Mirror[PowerBudget],
+        budgets: AssumeCache[PowerBudget],
         events: EventRecorder,
         may_write: Callable[[], bool],
     ) -> None:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from joulie.api.core import Pod
 from joulie.api.pod_details import UNFINISHED_PODS
 from joulie.api.pods import Demand, demand_of
-from joulie.control.budgets.members import Load
+from joulie.control.budgets.ratings import NodeLoad
 from joulie.kube.client import KubeClient, Scope
 from joulie.kube.informer import Informer
 from joulie.kube.resources import PODS
@@ -21,7 +21,7 @@ class _Bound(NamedTuple):
 
 class Requests:
     def __init__(self, client: KubeClient, profile_label: str) -> None:
-        self.loads: dict[str, Load] = {}
+        self.loads: dict[str, NodeLoad] = {}
         self.informer: Informer[Pod, _Bound] = Informer(
             client,
             PODS,
@@ -38,6 +38,6 @@ class Requests:
             self._on_node[new.node][key] = new.demand
         for node in {bound.node for bound in (old, new) if bound}:
             if pods := self._on_node[node]:
-                self.loads[node] = Load.of(pods.values())
+                self.loads[node] = NodeLoad.of(pods.values())
             else:
                 del self._on_node[node], self.loads[node]

@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping
 from joulie.api.hardware import Ceiling, NodeHardware
 from joulie.api.units import Seconds
 from joulie.controller.budgets.metrics import Metrics
-from joulie.controller.cluster import Cluster
+from joulie.controller.cluster import ClusterCache
 from joulie.kube.client import KubeClient
 from joulie.kube.errors import KubeError
 from joulie.kube.resources import NODE_HARDWARES
@@ -23,11 +23,11 @@ _IN_FLIGHT = 32
 _RETRY: Seconds = 1.0
 
 
-class Sender:
+class CeilingWriter:
     def __init__(
         self,
         client: KubeClient,
-        cluster: Cluster,
+        cluster: ClusterCache,
         qps: float,
         metrics: Metrics,
         may_write: Callable[[], bool],

@@ -13,13 +13,20 @@ from joulie.api.times import parse_time
 from joulie.api.twin import CapState, NodeTwin, SleepPhase
 from joulie.api.units import GIB
 from joulie.config.catalog import catalog_or_builtin
-from joulie.control.budgets.members import Load, Member, Presence, Rating, needs_of, rate
+from joulie.control.budgets.ratings import (
+    BudgetedNode,
+    NodeLiveness,
+    NodeLoad,
+    NodeRating,
+    needs_of,
+    rate,
+)
 from joulie.control.conditions import AGENT_SILENCE
 from joulie.control.facts import NodeFacts, describe
-from joulie.controller.cluster import Cluster
+from joulie.controller.cluster import ClusterCache
 from joulie.controller.settings import Settings
 
-_NO_PODS = Load()
+_NO_PODS = NodeLoad()
 
 
 class _Rated(NamedTuple):
@@ -27,28 +34,28 @@ class _Rated(NamedTuple):
     hardware: NodeHardware | None
     least_cap: float
     facts: NodeFacts
-    rating: Rating
+    rating: NodeRating
     silent_from: float
 
 
 class _Described(NamedTuple):
     rated: _Rated
     twin: NodeTwin | None
-    requested: Load
+    requested: NodeLoad
     live: bool
-    member: Member
+    member: BudgetedNode
 
 
 class Survey:
-    def __init__(self, cluster: Cluster, settings: Settings) -> None:
+    def __init__(self, cluster: ClusterCache, settings: Settings) -> None:
         self._cluster = cluster
         self._product_labels = settings.gpu_product_labels
         self._catalog = catalog_or_builtin(settings.catalog_path)
         self._known: dict[str, _Described] = {}
 
     def members(
-        self, specs: dict[str, Sequence[BudgetSpec]], loads: dict[str, Load], now: float
-    ) -> list[Member]:
+        self, specs: dict[str, Sequence[BudgetSpec]], loads: dict[str, NodeLoad], now: float
+    ) -> list[BudgetedNode]:
         """`specs` has the budgets of each node."""
         self._known = {
             name: self._describe(name, own, loads.get(name, _NO_PODS), now)
@@ -57,7 +64,7 @@ class Survey:
         return [described.member for described in self._known.values()]
 
     def _describe(
-        self, name: str, specs: Sequence[BudgetSpec], requested: Load, now: float
+        self, name: str, specs: Sequence[BudgetSpec], requested: NodeLoad, now: float
     ) -> _Described:
         cluster, known = self._cluster, self._known.get(name)
         node, hardware = cluster.nodes.items[name], cluster.hardware_of(name)
@@ -69,7 +76,7 @@ class Survey:
         live = now < rated.silent_from and not cluster.release.release_id
         if known and known[:4] == (rated, twin, requested, live):
             return known
-        member = Member(
+        member = BudgetedNode(
             name,
             _presence(sleep_of(node, twin).phase, live=live),
             rated.rating,
@@ -98,15 +105,15 @@ class Survey:
         return _Rated(node, hardware, least_cap, facts, rating, silent_from)
 
 
-def _presence(phase: SleepPhase, *, live: bool) -> Presence:
+def _presence(phase: SleepPhase, *, live: bool) -> NodeLiveness:
     if phase == "asleep":
-        return Presence.OFF
+        return NodeLiveness.OFF
     if phase in ("stopping", "waking"):
-        return Presence.DORMANT
-    return Presence.LIVE if live else Presence.NO_AGENT
+        return NodeLiveness.DORMANT
+    return NodeLiveness.LIVE if live else NodeLiveness.NO_AGENT
 
 
-def _with_plan(requested: Load, twin: NodeTwin | None) -> Load:
+def _with_plan(requested: NodeLoad, twin: NodeTwin | None) -> NodeLoad:
     if twin is None:
         return requested
     caps, power = twin.status.effective_cap_state or CapState(), twin.status.power_measurement

@@ -1,1 +1,1 @@
-"""Powers nodes off and on through their BMCs. `joulie release` uses the same `Switch`."""
+"""Powers nodes off and on through their BMCs. `joulie release` uses the same `PowerSwitch`."""

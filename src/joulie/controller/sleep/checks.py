@@ -11,10 +11,10 @@ from joulie.api.hosts import Host
 from joulie.api.pod_details import UNFINISHED_PODS
 from joulie.api.units import Seconds
 from joulie.control.conditions import SLEEP_ALLOWED, Finding
-from joulie.controller.cluster import Cluster
+from joulie.controller.cluster import ClusterCache
 from joulie.controller.settings import Settings
 from joulie.controller.sleep.bmcs import NoSecret
-from joulie.controller.sleep.switch import Switch
+from joulie.controller.sleep.power_switch import PowerSwitch
 from joulie.devices.faults import DeviceError
 from joulie.devices.redfish import Bmc, WrongSystem
 from joulie.kube.client import KubeClient, Scope
@@ -39,7 +39,7 @@ class _Probe(NamedTuple):
     at: float
 
 
-def forbidding(node: Host, cluster: Cluster, own_node: str) -> str:
+def forbidding(node: Host, cluster: ClusterCache, own_node: str) -> str:
     """The reason for which the node must be awake whatever its BMC says; empty if none."""
     tags = node.metadata.labels
     if tags.get(labels.SLEEP, "").lower() != "true":
@@ -51,7 +51,7 @@ def forbidding(node: Host, cluster: Cluster, own_node: str) -> str:
     return "LocalVolume" if cluster.volumes.on(node) else ""
 
 
-def sleep_allowed(node: Host, cluster: Cluster, own_node: str) -> Finding:
+def sleep_allowed(node: Host, cluster: ClusterCache, own_node: str) -> Finding:
     name = node.metadata.name
     if reason := forbidding(node, cluster, own_node):
         return Finding(SLEEP_ALLOWED, False, reason)
@@ -73,7 +73,7 @@ def own_node(settings: Settings) -> str:
 
 class Checks:
     def __init__(
-        self, client: KubeClient, switch: Switch, cluster: Cluster, settings: Settings
+        self, client: KubeClient, switch: PowerSwitch, cluster: ClusterCache, settings: Settings
     ) -> None:
         self._client = client
         self._switch = switch
@@ -90,7 +90,7 @@ class Checks:
             return "the cluster is released"
         scope = Scope(fields=f"spec.nodeName={name},{UNFINISHED_PODS}")
         for pod in await self._client.list_all(DETAILED_PODS, scope):
-            if not pod.is_fixture:
+            if not pod.is_daemon_or_static:
                 return f"the pod {pod.metadata.namespace}/{pod.metadata.name} is on it"
         return ""
 

@@ -8,9 +8,9 @@ from joulie.api.core import Node
 from joulie.api.hardware import CpuCapRange, CpuInfo, GpuCapRange, GpuInfo, HardwareStatus
 from joulie.api.units import Watts
 from joulie.config.catalog import builtin_catalog
-from joulie.control.adaptive.hardware import Build, Hardware
 from joulie.control.caps import Caps
 from joulie.control.facts import NodeFacts, describe
+from joulie.control.power_model import Build, Hardware
 from joulie.nodecontrol.limits import Refusal, cpu_limit, gpu_limit
 from joulie.sim.world.cpu import Socket
 from joulie.sim.world.machines import Machine

@@ -14,13 +14,13 @@ from joulie.api.hardware import Ceiling, HeldCeiling
 from joulie.api.pods import Demand
 from joulie.api.units import Seconds, Watts
 from joulie.config.catalog import builtin_catalog
-from joulie.control.budgets.books import Books, Outcome
-from joulie.control.budgets.coverage import Table, tabulate
-from joulie.control.budgets.members import Load, Member, Presence, needs_of, rate
+from joulie.control.budgets.allocator import BudgetAllocator, CeilingPlan
+from joulie.control.budgets.coverage import BudgetTable, tabulate
+from joulie.control.budgets.ratings import BudgetedNode, NodeLiveness, NodeLoad, needs_of, rate
 from joulie.control.columns import Flags
 from joulie.nodecontrol.gpu_shares import GpuCeilingDivider, GpuReading
 from joulie.sim.replay.agents import report
-from joulie.sim.replay.feeds import MINUTE, covering_of, limit_of
+from joulie.sim.replay.budget_meter import MINUTE, covering_of, limit_of
 from joulie.sim.replay.fleet import Fleet
 from joulie.sim.world.inputs.budgets import NamedBudget
 from joulie.sim.world.machines import Machine
@@ -61,23 +61,27 @@ class _Agent:
         fleet.bound(self.row, self.ceiling.cpu_watts_per_socket, list(limits.values()))
         self._held = HeldCeiling(self.ceiling.id, self._machine.sockets), gpus
 
-    def member(self, *, evenly: bool) -> Member:
+    def member(self, *, evenly: bool) -> BudgetedNode:
         fleet, facts, machine = self._fleet, self._facts, self._machine
         rating = rate(
             facts, machine.memory_gib, self._held, builtin_catalog(), self._least_cap, counted=True
         )
         if evenly:  # the best that a fixed split can do: a GPU node's watts go to its GPUs
-            load = Load(gpus=machine.gpu_count) if machine.gpu_count else Load(machine.cores)
+            load = (
+                NodeLoad(gpus=machine.gpu_count) if machine.gpu_count else NodeLoad(machine.cores)
+            )
         else:
             socket_w, gpu_w = fleet.planned[self.row]
-            load = Load.of(self.pods)._replace(
+            load = NodeLoad.of(self.pods)._replace(
                 cpu_cap=socket_w * facts.sockets / facts.cpu_tdp if socket_w else 1.0,
                 gpu_cap=gpu_w * facts.gpu_count / facts.gpu_tdp if gpu_w else 1.0,
             )
-        presence = Presence.LIVE
+        liveness = NodeLiveness.LIVE
         if not fleet.up[self.row]:
-            presence = Presence.OFF if fleet.off[self.row] else Presence.DORMANT
-        return Member(machine.name, presence, rating, needs_of(facts, rating, load), self.ceiling)
+            liveness = NodeLiveness.OFF if fleet.off[self.row] else NodeLiveness.DORMANT
+        return BudgetedNode(
+            machine.name, liveness, rating, needs_of(facts, rating, load), self.ceiling
+        )
 
 
 def floors_of(budgets: Sequence[NamedBudget], machines: Sequence[Machine]) -> list[Watts]:
@@ -85,7 +89,9 @@ def floors_of(budgets: Sequence[NamedBudget], machines: Sequence[Machine]) -> li
     fleet, covering = Fleet(machines, seed=0), covering_of(budgets, machines)
     members = [a.member(evenly=True) for a in _agents(budgets, machines, fleet).values()]
     table = tabulate(budgets, members, covering)
-    floors: list[Watts] = Books("").plan(table, [0.0] * len(budgets), 0).allocation.floor.tolist()
+    floors: list[Watts] = (
+        BudgetAllocator("").plan(table, [0.0] * len(budgets), 0).allocation.floor.tolist()
+    )
     return floors
 
 
@@ -119,7 +125,7 @@ class BudgetLoop:
         self._members = {name: agent.member(evenly=evenly) for name, agent in self._agents.items()}
         self._pods: dict[int, list[Demand]] = defaultdict(list)
         self._pods.update((agent.row, agent.pods) for agent in self._agents.values())
-        self._books = Books("replay")
+        self._allocator = BudgetAllocator("replay")
         self._timed = any(budget.windows for budget in budgets)
         self._limits: list[Watts] = []
         self._passed_s = -_PACE
@@ -153,7 +159,7 @@ class BudgetLoop:
         self._limits = limits
         while True:
             table = tabulate(self._budgets, list(self._members.values()), self._covering)
-            outcome = self._books.plan(table, limits, fleet.now)
+            outcome = self._allocator.plan(table, limits, fleet.now)
             for name, ceiling in outcome.unsent.items():
                 self._agents[name].ceiling = ceiling
             if not self._visit(list(outcome.unsent)):
@@ -170,7 +176,7 @@ class BudgetLoop:
         self._alarm_s = min(self._alarms.values(), default=math.inf)
         return changed
 
-    def _gate(self, table: Table, outcome: Outcome) -> list[int]:
+    def _gate(self, table: BudgetTable, outcome: CeilingPlan) -> list[int]:
         allocation, rows = outcome.allocation, list(self._by_row)
         self._fleet.unpowered[rows] = self._fleet.off[rows] & ~allocation.reserved
         was_open = self.open.copy()

@@ -12,8 +12,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from joulie.api.units import DAY, Seconds
+from joulie.sim.replay.budget_meter import BudgetMeter
 from joulie.sim.replay.budgets import BudgetLoop
-from joulie.sim.replay.feeds import Feeds
 from joulie.sim.replay.fleet import Fleet
 from joulie.sim.replay.ledger import power_series, series_interval
 from joulie.sim.replay.policies import CONTENDERS, EQUAL_SPLIT, set_up
@@ -98,7 +98,7 @@ class _Run:
         settings: ReplaySettings,
         budgets: Sequence[NamedBudget],
     ) -> None:
-        self.feeds = Feeds(budgets, machines) if budgets else None
+        self.feeds = BudgetMeter(budgets, machines) if budgets else None
         self.fleet = Fleet(machines, seed, self.feeds)
         self.row = np.full(len(jobs), -1)
         self.start_s, self.end_s, self.ideal_s = np.full((3, len(jobs)), np.nan)

@@ -7,9 +7,9 @@ from joulie.api.errors import InputError, suggestion
 from joulie.api.text import quoted
 from joulie.config.settings import declared
 from joulie.config.settings import load as load_settings
+from joulie.sim.replay.budget_meter import covering_of
 from joulie.sim.replay.budgets import floors_of
 from joulie.sim.replay.engine import POLICIES
-from joulie.sim.replay.feeds import covering_of
 from joulie.sim.replay.loading import LoadGoal, prepare, scaled_jobs
 from joulie.sim.replay.policies import (
     ABLATIONS,

@@ -8,10 +8,10 @@ from functools import cache
 from joulie.api.errors import InputError, suggestion
 from joulie.api.text import counted, printable, quoted
 from joulie.sim.replay import terminal
+from joulie.sim.replay.budget_meter import covering_of
 from joulie.sim.replay.budgets import floors_of
 from joulie.sim.replay.engine import simulate
 from joulie.sim.replay.experiment import Experiment
-from joulie.sim.replay.feeds import covering_of
 from joulie.sim.replay.loading import scaled_jobs
 from joulie.sim.replay.measures import Run, measure
 from joulie.sim.replay.policies import BUDGETS_ONLY

@@ -8,7 +8,7 @@ import numpy as np
 
 from joulie.api.units import Seconds, Watts
 from joulie.control.columns import Flags, Floats
-from joulie.sim.replay.feeds import Feeds
+from joulie.sim.replay.budget_meter import BudgetMeter
 from joulie.sim.replay.ledger import Steps
 from joulie.sim.world.jobs import Job
 from joulie.sim.world.machines import Machine
@@ -21,7 +21,9 @@ from joulie.sim.world.tasks import Task
 class Fleet:
     """A node's row is its place among the machines."""
 
-    def __init__(self, machines: Sequence[Machine], seed: int, feeds: Feeds | None = None) -> None:
+    def __init__(
+        self, machines: Sequence[Machine], seed: int, feeds: BudgetMeter | None = None
+    ) -> None:
         reference = Reference.of(machines)
         self.now: Seconds = 0.0
         self._nodes = [Node(machine, reference, seed) for machine in machines]

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from joulie.api.units import Joules, Seconds, Watts
-from joulie.sim.replay.feeds import FeedResult
+from joulie.sim.replay.budget_meter import BudgetResult
 from joulie.sim.replay.results import RunResult
 from joulie.sim.world.jobs import Job
 
@@ -56,7 +56,7 @@ class Run:
     it_power_w: NDArray[np.float64]
     facility_power_w: NDArray[np.float64]
     power_offs: int = 0
-    feeds: tuple[FeedResult, ...] = ()
+    feeds: tuple[BudgetResult, ...] = ()
     violation_s: Seconds = 0.0
     bound_j: Joules | None = None  # of the facility, for any schedule that ends when this run does
 

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from joulie.api.units import Joules, Seconds, Watts
-from joulie.sim.replay.feeds import FeedResult
+from joulie.sim.replay.budget_meter import BudgetResult
 
 BASELINE = "none"
 
@@ -38,5 +38,5 @@ class RunResult:
     facility_power_w: NDArray[np.float64]
 
     power_offs: int = 0
-    feeds: tuple[FeedResult, ...] = ()
+    feeds: tuple[BudgetResult, ...] = ()
     violation_s: Seconds = 0.0  # for which any budget was exceeded

@@ -7,8 +7,8 @@ import numpy as np
 
 from joulie.api.pods import Demand
 from joulie.api.units import DAY
-from joulie.control.adaptive.hardware import CORES, USUAL_CPU_LOAD, even_steps
 from joulie.control.columns import Flags, Floats, Ints
+from joulie.control.power_model import CORES, USUAL_CPU_LOAD, even_steps
 from joulie.sim.replay.adaptive import AdaptiveLoop
 from joulie.sim.replay.agents import hardware_of
 from joulie.sim.replay.fleet import Fleet

@@ -20,14 +20,14 @@ _CPU_IDLE_NEED = 0.35
 _ABOVE_MEASURED = 1.15
 
 
-class Presence(Enum):
+class NodeLiveness(Enum):
     LIVE = auto()
     NO_AGENT = auto()
     DORMANT = auto()  # shutting down or booting, without pods
     OFF = auto()
 
 
-class Side(NamedTuple):
+class PowerDomain(NamedTuple):
     """All CPUs of a node, or all of its GPUs. Each figure is a worst case."""
 
     rated: Watts = 0.0  # while no ceiling is confirmed
@@ -46,20 +46,20 @@ class Side(NamedTuple):
         return max(1, math.floor((watts - self.fixed) / self.multiple + 1e-6))
 
 
-class Rating(NamedTuple):
-    cpu: Side
-    gpu: Side
+class NodeRating(NamedTuple):
+    cpu: PowerDomain
+    gpu: PowerDomain
     host_watts: Watts  # the catalogue's
     host_known: bool
     processors_known: bool
     least_cap_known: bool
 
     @property
-    def sides(self) -> tuple[Side, Side]:
+    def domains(self) -> tuple[PowerDomain, PowerDomain]:
         return self.cpu, self.gpu
 
-    def beside(self, spec: BudgetSpec) -> Watts:
-        """What the node adds to this budget, beside its two sides."""
+    def host_overhead_watts(self, spec: BudgetSpec) -> Watts:
+        """What the node adds to this budget, beside its two domains."""
         if not self.processors_known and spec.unknown_node_watts:
             return max(0.0, spec.unknown_node_watts - self.cpu.rated - self.gpu.rated)
         return self.host_watts if spec.host_watts is None else spec.host_watts
@@ -74,7 +74,7 @@ class Rating(NamedTuple):
         return "" if self.least_cap_known else "minCpuCapWatts"
 
 
-class Load(NamedTuple):
+class NodeLoad(NamedTuple):
     """What a node's pods request, and what else is known of its work."""
 
     cores: float = 0.0
@@ -93,19 +93,19 @@ class Load(NamedTuple):
         return cls(cores, gpus, len(fast), sum(pod.gpus for pod in fast))
 
 
-class Need(NamedTuple):
-    """Watts of one side, in the order in which they are served."""
+class WattsNeeded(NamedTuple):
+    """Watts of one domain, in the order in which they are served."""
 
     urgent: Watts
     working: Watts
     requested: Watts
 
 
-class Member(NamedTuple):
+class BudgetedNode(NamedTuple):
     name: str
-    presence: Presence
-    rating: Rating
-    needs: tuple[Need, Need]
+    liveness: NodeLiveness
+    rating: NodeRating
+    needs: tuple[WattsNeeded, WattsNeeded]
     stored: Ceiling | None  # as the cluster last showed it
 
 
@@ -117,14 +117,14 @@ def rate(
     stated_least: Watts | None,
     *,
     counted: bool,
-) -> Rating:
+) -> NodeRating:
     """`counted` says whether the number of sockets is known and not just assumed."""
     cpu_entry = catalog.cpu(facts.cpu_model)
     least = stated_least or (cpu_entry.min_watts if cpu_entry else None)
-    cpu, gpu = _cpu_side(facts, held[0], least), _gpu_side(facts, held[1])
+    cpu, gpu = _cpu_domain(facts, held[0], least), _gpu_domain(facts, held[1])
     gpus_rated = facts.gpu_range or (held[1] and held[1].devices >= facts.gpu_domains)
     host = catalog.host
-    return Rating(
+    return NodeRating(
         cpu,
         gpu,
         host_watts=host.per_socket_w * facts.sockets
@@ -139,7 +139,9 @@ def rate(
     )
 
 
-def needs_of(facts: NodeFacts, rating: Rating, load: Load) -> tuple[Need, Need]:
+def needs_of(
+    facts: NodeFacts, rating: NodeRating, load: NodeLoad
+) -> tuple[WattsNeeded, WattsNeeded]:
     cpu, gpu = rating.cpu, rating.gpu
     busy_cores = min(1.0, load.cores / facts.cores) if facts.cores else 1.0
     asked = cpu.most * (_CPU_IDLE_NEED + (1 - _CPU_IDLE_NEED) * busy_cores)
@@ -153,29 +155,31 @@ def needs_of(facts: NodeFacts, rating: Rating, load: Load) -> tuple[Need, Need]:
     gpu_w = min((seen_w or gpu.least) + unseen_w, gpu.most * load.gpu_cap)
     working_w = min(seen_w or gpu_w, gpu_w)
     return (
-        Need(cpu_w if load.performance_pods else 0.0, cpu_w, cpu_w),
-        Need(gpu_w if load.performance_gpus else 0.0, working_w, gpu_w),
+        WattsNeeded(cpu_w if load.performance_pods else 0.0, cpu_w, cpu_w),
+        WattsNeeded(gpu_w if load.performance_gpus else 0.0, working_w, gpu_w),
     )
 
 
-def _cpu_side(facts: NodeFacts, held: HeldCeiling | None, least: Watts | None) -> Side:
+def _cpu_domain(facts: NodeFacts, held: HeldCeiling | None, least: Watts | None) -> PowerDomain:
     accepted, sockets = facts.socket_range, facts.sockets
     rated = accepted.most * sockets if accepted else WATTS_PER_UNKNOWN_CORE * facts.cores
     # Until the agent has answered, it is taken to be able, and counted as if it were not.
     if accepted is None or not facts.reported or (held and held.devices < sockets):
-        return Side(rated, rated, rated, held=held, multiple=sockets)
+        return PowerDomain(rated, rated, rated, held=held, multiple=sockets)
     most = math.floor(accepted.most)
     lowest = math.ceil(max(accepted.least, least or _UNKNOWN_LEAST_OF_TDP * most))
-    return Side(rated, min(lowest, most) * sockets, most * sockets, 0.0, sockets, held)
+    return PowerDomain(rated, min(lowest, most) * sockets, most * sockets, 0.0, sockets, held)
 
 
-def _gpu_side(facts: NodeFacts, held: HeldCeiling | None) -> Side:
+def _gpu_domain(facts: NodeFacts, held: HeldCeiling | None) -> PowerDomain:
     accepted, cards = facts.gpu_range, facts.gpu_domains
     each = accepted.most if accepted else _WATTS_PER_UNKNOWN_GPU
     if held and held.devices:
         fixed = each * max(0, cards - held.devices)
         least, most = fixed + (held.least_watts or 0.0), fixed + (held.most_watts or 0.0)
-        return Side(max(each * cards, most), least, most, fixed, held=held)
+        return PowerDomain(max(each * cards, most), least, most, fixed, held=held)
     rated = each * cards
     able = accepted and facts.gpu_controllable and not held
-    return Side(rated, accepted.least * cards if accepted and able else rated, rated, held=held)
+    return PowerDomain(
+        rated, accepted.least * cards if accepted and able else rated, rated, held=held
+    )

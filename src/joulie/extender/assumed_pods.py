@@ -21,7 +21,7 @@ class _Hold(Generic[T]):
     counted: bool = False
 
 
-class Holds(Generic[T]):
+class AssumedPods(Generic[T]):
     """A hold counts only once it is confirmed, so a made-up request moves no score."""
 
     def __init__(self, count: Callable[[T, int], None]) -> None:

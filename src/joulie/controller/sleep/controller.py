@@ -14,13 +14,13 @@ from joulie.api.hosts import AWAKE, Host, owes_power, sleep_of
 from joulie.api.twin import SleepStatus
 from joulie.api.units import Seconds
 from joulie.control.adaptive.sleep import RATE_WINDOW_S
-from joulie.control.sleep_record import entering, handed_back, observed
-from joulie.controller.cluster import Cluster
+from joulie.control.sleep import entering, handed_back, observed
+from joulie.controller.cluster import ClusterCache
 from joulie.controller.planner import Plan
 from joulie.controller.settings import Settings
 from joulie.controller.sleep.checks import Checks
 from joulie.controller.sleep.news import announce
-from joulie.controller.sleep.switch import Switch, shows
+from joulie.controller.sleep.power_switch import PowerSwitch, shows
 from joulie.devices.faults import Blocked, DeviceError
 from joulie.devices.redfish import Redfish, System
 from joulie.kube.client import KubeClient
@@ -47,17 +47,17 @@ class _Timing:
     pause: Seconds = _TICK
 
 
-class Sleeper:
+class NodePowerController:
     def __init__(
         self,
         client: KubeClient,
         redfish: Redfish,
-        cluster: Cluster,
+        cluster: ClusterCache,
         settings: Settings,
         events: EventRecorder,
         may_write: Callable[[], bool],
     ) -> None:
-        self._switch = Switch(client, redfish, cluster.bmcs, cluster.wrote)
+        self._switch = PowerSwitch(client, redfish, cluster.bmcs, cluster.wrote)
         self.checks = Checks(client, self._switch, cluster, settings)
         self._cluster = cluster
         self._settings = settings

@@ -4,7 +4,7 @@ import pytest
 from joulie.api.core import Node
 from joulie.api.labels import POWER_PROFILE, SLEEP_TAINT
 from joulie.api.pod_details import DetailedPod
-from joulie.control.hosting import Hosting, Traits
+from joulie.control.matching import NodeMatcher, Traits
 
 
 def node(name, labels, taints=(), **allocatable):
@@ -56,5 +56,5 @@ def asking(resource):
 )
 def test_the_nodes_that_could_take_a_pod_once_woken_or_promoted(spec, hosts):
     rules = msgspec.convert({"spec": spec}, DetailedPod).rules
-    (flags,) = Hosting(NODES, POWER_PROFILE).hosts([rules])
+    (flags,) = NodeMatcher(NODES, POWER_PROFILE).hosts([rules])
     assert [each.name for each, flag in zip(NODES, flags, strict=True) if flag] == hosts.split()

@@ -7,23 +7,23 @@ from typing import NamedTuple
 from joulie.control.rollout import Step
 
 
-class Job(NamedTuple):
+class WorkItem(NamedTuple):
     not_before: float  # monotonic
     rank: float  # among jobs of one step that are due; lower goes first
     name: str  # the twin's when removing one, else the node's
     step: Step
 
 
-class Agenda:
+class WorkQueue:
     """A job is a reminder: whoever takes it checks that it is still owed."""
 
     def __init__(self) -> None:
-        self._queues: dict[Step, list[Job]] = {step: [] for step in Step}
+        self._queues: dict[Step, list[WorkItem]] = {step: [] for step in Step}
 
-    def add(self, job: Job) -> None:
+    def add(self, job: WorkItem) -> None:
         heapq.heappush(self._queues[job.step], job)
 
-    def take(self, now: float, least_urgent: Step) -> Job | None:
+    def take(self, now: float, least_urgent: Step) -> WorkItem | None:
         for step, queue in self._queues.items():
             if step <= least_urgent and queue and queue[0].not_before <= now:
                 return heapq.heappop(queue)

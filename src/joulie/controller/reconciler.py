@@ -12,14 +12,14 @@ from joulie.api.units import Seconds
 from joulie.control.columns import NodeClass
 from joulie.control.status import LONGEST_MEASURING_INTERVAL
 from joulie.control.topology import Facility
-from joulie.controller.backlog import Backlog
-from joulie.controller.cluster import Cluster
+from joulie.controller.cluster import ClusterCache
 from joulie.controller.facility import FacilityMeter
 from joulie.controller.metrics import Metrics
+from joulie.controller.plan_diff import PlanDiff
 from joulie.controller.planner import Plan, Planner, PowerRound
 from joulie.controller.power import PowerMeter
 from joulie.controller.settings import Settings
-from joulie.controller.sleep.sleeper import Sleeper
+from joulie.controller.sleep.controller import NodePowerController
 from joulie.controller.writer import Writer
 from joulie.service.lifecycle import in_background, wait_for_event
 
@@ -34,16 +34,16 @@ class Meters:
     facility: FacilityMeter | None
 
 
-class Leader:
+class Reconciler:
     """One term of office. It starts from the caches and remembers nothing of an earlier one."""
 
     def __init__(
         self,
         settings: Settings,
-        cluster: Cluster,
+        cluster: ClusterCache,
         meters: Meters,
         writer: Writer,
-        sleeper: Sleeper,
+        sleeper: NodePowerController,
         metrics: Metrics,
     ) -> None:
         self._settings = settings
@@ -107,10 +107,10 @@ class Leader:
             self._writer.follow(None)
             self._sleeper.follow(None)
             return 0.0
-        cluster.nodes.drop_old_leads()
-        cluster.twins.drop_old_leads()
+        cluster.nodes.expire_assumed()
+        cluster.twins.expire_assumed()
         self._plan = self._planner.plan(self._power, self._facility, time.time())
-        backlog = Backlog(cluster, self._settings, self._plan)
+        backlog = PlanDiff(cluster, self._settings, self._plan)
         self._writer.follow(backlog)
         self._sleeper.follow(self._plan)
         self._metrics.show(self._plan, backlog.updated_at)

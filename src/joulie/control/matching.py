@@ -49,7 +49,7 @@ class Traits(NamedTuple):
         )
 
 
-class Hosting:
+class NodeMatcher:
     """Answers for one list of nodes. Rules about the profile label are left out."""
 
     def __init__(self, nodes: Sequence[Traits], profile_label: str) -> None:

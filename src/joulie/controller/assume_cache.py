@@ -19,10 +19,10 @@ from joulie.kube.resources import Resource
 T = TypeVar("T", bound=Object)
 
 # By then a watch has caught up or been restarted, so the server's word is the better one.
-_LONGEST_LEAD: Seconds = 120.0
+_LONGEST_ASSUMED: Seconds = 120.0
 
 
-class _Lead(NamedTuple):
+class _AssumedWrite(NamedTuple):
     """The watch is behind while it shows this object at an older version."""
 
     uid: str
@@ -30,7 +30,7 @@ class _Lead(NamedTuple):
     since: float
 
 
-class Mirror(Generic[T]):
+class AssumeCache(Generic[T]):
     def __init__(
         self,
         client: KubeClient,
@@ -44,7 +44,7 @@ class Mirror(Generic[T]):
             client, resource, keep, on_change=self._watched, salvage=salvage
         )
         self._on_change = on_change
-        self._leads: dict[str, _Lead] = {}
+        self._assumed: dict[str, _AssumedWrite] = {}
         self._last_watched = 0
 
     def wrote(self, obj: T) -> None:
@@ -54,25 +54,25 @@ class Mirror(Generic[T]):
         # The watch may have shown the write already, and even the object's deletion after it.
         seen = [_version(each) for each in (watched, self.items.get(name)) if each]
         if max([self._last_watched, *seen]) < _version(obj):
-            self._leads[name] = _Lead(obj.metadata.uid, _version(obj), time.monotonic())
+            self._assumed[name] = _AssumedWrite(obj.metadata.uid, _version(obj), time.monotonic())
             self._set(name, obj)
 
     def deleted(self, obj: T) -> None:
         name, uid = obj.metadata.name, obj.metadata.uid
         if name in self.items and self.items[name].metadata.uid == uid:
-            self._leads[name] = _Lead(uid, float("inf"), time.monotonic())
+            self._assumed[name] = _AssumedWrite(uid, float("inf"), time.monotonic())
             self._set(name, None)
 
-    def drop_old_leads(self) -> None:
-        cutoff = time.monotonic() - _LONGEST_LEAD
-        for name in [name for name, lead in self._leads.items() if lead.since < cutoff]:
-            del self._leads[name]
+    def expire_assumed(self) -> None:
+        cutoff = time.monotonic() - _LONGEST_ASSUMED
+        for name in [name for name, lead in self._assumed.items() if lead.since < cutoff]:
+            del self._assumed[name]
             self._set(name, self.informer.items.get(name))
 
     def _watched(self, name: str, old: T | None, new: T | None) -> None:
         if new:
             self._last_watched = _version(new)
-        if lead := self._leads.get(name):
+        if lead := self._assumed.get(name):
             if new is None:
                 behind = old is not None and old.metadata.uid != lead.uid
             elif lead.version == float("inf"):
@@ -81,7 +81,7 @@ class Mirror(Generic[T]):
                 behind = _version(new) < lead.version
             if behind:
                 return
-            del self._leads[name]
+            del self._assumed[name]
         self._set(name, new)
 
     def _set(self, name: str, new: T | None) -> None:

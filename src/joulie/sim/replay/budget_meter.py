@@ -23,7 +23,7 @@ _ROUNDING: Watts = 1e-3
 
 
 @dataclass(frozen=True)
-class FeedResult:
+class BudgetResult:
     name: str
     violation_s: Seconds
     peak_w: Watts
@@ -44,7 +44,7 @@ def covering_of(
     return Coverage().follow(budgets, {machine.name: machine.labels for machine in machines})
 
 
-class Feeds:
+class BudgetMeter:
     def __init__(self, budgets: Sequence[NamedBudget], machines: Sequence[Machine]) -> None:
         covering = covering_of(budgets, machines)
         self._budgets = budgets
@@ -55,7 +55,7 @@ class Feeds:
         for power in self._of_row[row]:
             power.add(now, change)
 
-    def results(self, horizon_s: Seconds) -> tuple[tuple[FeedResult, ...], Seconds]:
+    def results(self, horizon_s: Seconds) -> tuple[tuple[BudgetResult, ...], Seconds]:
         """Also gives the time for which any budget was exceeded."""
         results, spans = [], [np.empty((0, 2))]
         parts = np.linspace(0, horizon_s, _CHART_POINTS, endpoint=False)
@@ -68,7 +68,7 @@ class Feeds:
             spans.append(over := over[power_w > limit_w + _ROUNDING])
             starts = times.searchsorted(parts)
             results.append(
-                FeedResult(
+                BudgetResult(
                     budget.name,
                     _covered(over),
                     float(power_w.max()),

@@ -12,19 +12,19 @@ from msgspec.structs import replace
 from joulie.api.budgets import PowerBudget
 from joulie.api.hardware import Ceiling
 from joulie.api.units import Seconds
-from joulie.control.budgets.books import Books
+from joulie.control.budgets.allocator import BudgetAllocator
 from joulie.control.budgets.coverage import Coverage, tabulate
-from joulie.control.budgets.members import Presence
+from joulie.control.budgets.ratings import NodeLiveness
 from joulie.control.budgets.schedule import limit_at, steady_carbon
-from joulie.control.budgets.verdict import judge
+from joulie.control.budgets.status import budget_statuses
+from joulie.controller.assume_cache import AssumeCache
 from joulie.controller.budgets.metrics import Metrics
-from joulie.controller.budgets.reporter import Reporter
+from joulie.controller.budgets.reporter import BudgetStatusWriter
 from joulie.controller.budgets.requests import Requests
-from joulie.controller.budgets.sender import Sender
+from joulie.controller.budgets.sender import CeilingWriter
 from joulie.controller.budgets.survey import Survey
-from joulie.controller.cluster import Cluster
-from joulie.controller.leader import Meters
-from joulie.controller.mirror import Mirror
+from joulie.controller.cluster import ClusterCache
+from joulie.controller.reconciler import Meters
 from joulie.controller.settings import Settings
 from joulie.kube.client import KubeClient
 from joulie.kube.errors import Forbidden, NotFound
@@ -40,36 +40,36 @@ _LONGEST_WITHOUT_PASS: Seconds = 10.0
 _WAIT_FOR_INPUTS: Seconds = 3.0
 
 
-def watch_budgets(client: KubeClient) -> Mirror[PowerBudget]:
-    return Mirror(client, POWER_BUDGETS, whole, lambda *_: None)
+def watch_budgets(client: KubeClient) -> AssumeCache[PowerBudget]:
+    return AssumeCache(client, POWER_BUDGETS, whole, lambda *_: None)
 
 
 @dataclass(frozen=True)
-class Surroundings:
+class Dependencies:
     """What outlasts a term of office."""
 
     settings: Settings
     client: KubeClient
-    cluster: Cluster
-    budgets: Mirror[PowerBudget]
+    cluster: ClusterCache
+    budgets: AssumeCache[PowerBudget]
     meters: Meters
     metrics: Metrics
 
 
-class Keeper:
+class BudgetController:
     def __init__(
-        self, around: Surroundings, events: EventRecorder, leading: Callable[[], bool]
+        self, around: Dependencies, events: EventRecorder, leading: Callable[[], bool]
     ) -> None:
         settings, client, cluster = around.settings, around.client, around.cluster
         self._around = around
-        self._books = books = Books(secrets.token_hex(4))
+        self._allocator = books = BudgetAllocator(secrets.token_hex(4))
         self._coverage = Coverage()
         self._survey = Survey(cluster, settings)
         self._requests = Requests(client, settings.profile_label)
-        self._reporter = Reporter(
+        self._reporter = BudgetStatusWriter(
             client, around.budgets, events, lambda: leading() and self._sees()
         )
-        self._sender = Sender(
+        self._sender = CeilingWriter(
             client,
             cluster,
             settings.budgets.qps,
@@ -150,7 +150,7 @@ class Keeper:
     def _pass(self) -> None:
         around, now = self._around, time.time()
         cluster, lead = around.cluster, around.settings.budgets.lead
-        around.budgets.drop_old_leads()
+        around.budgets.expire_assumed()
         budgets = list(around.budgets.items.values())
         specs = [budget.spec for budget in budgets]
         labels = {name: node.metadata.labels for name, node in cluster.nodes.items.items()}
@@ -162,7 +162,7 @@ class Keeper:
         )
         table = tabulate(specs, members, covering)
         planned = [limit_at(spec, now, self._carbon, lead) for spec in specs]
-        outcome = self._books.plan(table, [limit.watts for limit in planned], time.monotonic())
+        outcome = self._allocator.plan(table, [limit.watts for limit in planned], time.monotonic())
         self._waiting = outcome.waiting
 
         released = bool(cluster.release.release_id)
@@ -170,14 +170,16 @@ class Keeper:
         unpowered = frozenset(
             member.name
             for member, reserved in zip(members, outcome.allocation.reserved.tolist(), strict=True)
-            if member.presence is Presence.OFF and not reserved
+            if member.liveness is NodeLiveness.OFF and not reserved
         )
         cluster.unpowered_is_stale = False
         if unpowered != cluster.unpowered:
             cluster.unpowered = unpowered
             cluster.changed.set()
         limits = [limit_at(spec, now, self._carbon) for spec in specs]
-        judged = judge(table, outcome, limits, planned, around.meters.power.latest, released)
+        judged = budget_statuses(
+            table, outcome, limits, planned, around.meters.power.latest, released
+        )
         around.metrics.statuses = statuses = {
             budget.metadata.name: replace(status, observed_generation=budget.metadata.generation)
             for budget, status in zip(budgets, judged, strict=True)
@@ -194,5 +196,5 @@ class Keeper:
             else:
                 bound = bool(status.cpu.ceiling or status.gpu.ceiling)
             if bound and node not in covering and node in cluster.nodes.items:
-                lifts[node] = self._books.lifting()
+                lifts[node] = self._allocator.lifting()
         return lifts

@@ -28,7 +28,7 @@ def shows(node: Host, sleep: SleepStatus) -> bool:
     return annotated and has_sleep_taint(node) == (record is not None)
 
 
-class Switch:
+class PowerSwitch:
     """Its methods raise `KubeError` and `DeviceError`."""
 
     def __init__(

@@ -2,7 +2,7 @@
 
 import pytest
 
-from joulie.controller.mirror import Mirror
+from joulie.controller.assume_cache import AssumeCache
 from joulie.kube.informer import whole
 from joulie.kube.resources import NODE_TWINS
 from joulie.service.lifecycle import in_background
@@ -14,7 +14,7 @@ async def mirrored(cluster, kube):
     """A mirror of one twin with its watch stopped, and the policy names that it has shown."""
     shown = []
     cluster.add_twin("a", {"policy": {"name": "0"}})
-    mirror = Mirror(
+    mirror = AssumeCache(
         kube, NODE_TWINS, whole, lambda _, new: shown.append(new and new.spec.policy.name)
     )
     async with in_background(mirror.informer.run()):

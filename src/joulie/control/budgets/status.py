@@ -10,45 +10,45 @@ import numpy as np
 from joulie.api.budgets import FEASIBLE, GUARANTEED, BudgetSpec, BudgetStatus
 from joulie.api.core import Condition
 from joulie.api.units import Watts
-from joulie.control.budgets.books import Outcome
-from joulie.control.budgets.coverage import Table
-from joulie.control.budgets.members import Presence
-from joulie.control.budgets.schedule import Limit
+from joulie.control.budgets.allocator import CeilingPlan
+from joulie.control.budgets.coverage import BudgetTable
+from joulie.control.budgets.ratings import NodeLiveness
+from joulie.control.budgets.schedule import LimitInForce
 
 LOWERING = "Lowering"
 _ROUNDING: Watts = 1e-3
 
 
 @dataclass
-class _Doubts:
+class _Unknowns:
     """Node names."""
 
     lacking: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
     without_agent: list[str] = field(default_factory=list)
 
 
-def judge(
-    table: Table,
-    outcome: Outcome,
-    limits: Sequence[Limit],
-    planned: Sequence[Limit],
+def budget_statuses(
+    table: BudgetTable,
+    outcome: CeilingPlan,
+    limits: Sequence[LimitInForce],
+    planned: Sequence[LimitInForce],
     measured: Mapping[str, Watts],
     released: bool,
 ) -> list[BudgetStatus]:
     """`planned` is lower than the limit in force where a window is about to open."""
     links, allocation = table.links, outcome.allocation
     readings = [
-        0.0 if member.presence is Presence.OFF else measured.get(member.name, math.nan)
+        0.0 if member.liveness is NodeLiveness.OFF else measured.get(member.name, math.nan)
         for member in table.members
     ]
     drawn = links.sum_of(np.array(readings, float)).tolist()
     sizes = links.sum_of(np.ones(links.nodes)).tolist()
     statuses = []
-    for row, doubts in enumerate(_doubts(table, outcome)):
+    for row, unknowns in enumerate(_unknowns(table, outcome)):
         floor, allocated = (
             math.ceil(each[row] - _ROUNDING) for each in (allocation.floor, allocation.allocated)
         )
-        feasible = _feasible(floor, planned[row], doubts)
+        feasible = _feasible(floor, planned[row], unknowns)
         if released:
             guaranteed = _no("Released", "The cluster is released; `joulie resume` ends that.")
             feasible = Condition(FEASIBLE, "Unknown", guaranteed.reason, guaranteed.message)
@@ -57,7 +57,7 @@ def judge(
         elif floor > math.ceil(limits[row].watts):
             guaranteed = _no(feasible.reason, feasible.message)
         else:
-            guaranteed = _guaranteed(table.specs[row], allocated, limits[row], doubts)
+            guaranteed = _guaranteed(table.specs[row], allocated, limits[row], unknowns)
         statuses.append(
             BudgetStatus(
                 nodes=round(sizes[row]),
@@ -72,18 +72,18 @@ def judge(
     return statuses
 
 
-def _doubts(table: Table, outcome: Outcome) -> list[_Doubts]:
-    doubts = [_Doubts() for _ in table.specs]
+def _unknowns(table: BudgetTable, outcome: CeilingPlan) -> list[_Unknowns]:
+    unknowns = [_Unknowns() for _ in table.specs]
     for row, place in zip(table.links.budget.tolist(), table.links.node.tolist(), strict=True):
         member = table.members[place]
         if lacks := member.rating.lacks(table.specs[row]):
-            doubts[row].lacking[lacks].append(member.name)
-        if member.presence is Presence.NO_AGENT or member.name in outcome.silent:
-            doubts[row].without_agent.append(member.name)
-    return doubts
+            unknowns[row].lacking[lacks].append(member.name)
+        if member.liveness is NodeLiveness.NO_AGENT or member.name in outcome.silent:
+            unknowns[row].without_agent.append(member.name)
+    return unknowns
 
 
-def _feasible(floor: Watts, limit: Limit, doubts: _Doubts) -> Condition:
+def _feasible(floor: Watts, limit: LimitInForce, unknowns: _Unknowns) -> Condition:
     if floor <= math.ceil(limit.watts):
         return Condition(FEASIBLE, "True", "AboveFloor", "The limit is above the nodes' floor.")
     message = (
@@ -91,12 +91,14 @@ def _feasible(floor: Watts, limit: Limit, doubts: _Doubts) -> Condition:
         f"draw {floor:,.0f} W, and the limit is {limit.watts:,.0f} W. New pods are held back. "
         "Raise the limit, or power nodes off and remove them from the budget."
     )
-    return Condition(FEASIBLE, "False", "BelowFloor", message + _at_rating(doubts))
+    return Condition(FEASIBLE, "False", "BelowFloor", message + _at_rating(unknowns))
 
 
-def _guaranteed(spec: BudgetSpec, allocated: Watts, limit: Limit, doubts: _Doubts) -> Condition:
-    if doubts.lacking:
-        asked = "; ".join(f"spec.{name} for {_some(n)}" for name, n in doubts.lacking.items())
+def _guaranteed(
+    spec: BudgetSpec, allocated: Watts, limit: LimitInForce, unknowns: _Unknowns
+) -> Condition:
+    if unknowns.lacking:
+        asked = "; ".join(f"spec.{name} for {_some(n)}" for name, n in unknowns.lacking.items())
         message = f"There is no guarantee, since the worst case is only estimated. Set {asked}."
         return _no("UnknownHardware", message)
     if allocated > math.ceil(limit.watts):
@@ -104,17 +106,17 @@ def _guaranteed(spec: BudgetSpec, allocated: Watts, limit: Limit, doubts: _Doubt
     message = "The worst case is within the limit."
     if spec.host_watts is None:
         message += " It assumes the catalogue's watts beside the processors; see spec.hostWatts."
-    return Condition(GUARANTEED, "True", "WithinLimit", message + _at_rating(doubts))
+    return Condition(GUARANTEED, "True", "WithinLimit", message + _at_rating(unknowns))
 
 
 def _no(reason: str, message: str) -> Condition:
     return Condition(GUARANTEED, "False", reason, message)
 
 
-def _at_rating(doubts: _Doubts) -> str:
-    if not doubts.without_agent:
+def _at_rating(unknowns: _Unknowns) -> str:
+    if not unknowns.without_agent:
         return ""
-    return f" Counted at full power, for want of a live agent: {_some(doubts.without_agent)}."
+    return f" Counted at full power, for want of a live agent: {_some(unknowns.without_agent)}."
 
 
 def _some(names: Sequence[str]) -> str:
