@@ -48,7 +48,7 @@ def allocation(board):
         began = time.process_time()
         table = tabulate(site.budgets, members, coverage.follow(site.budgets, labels))
         outcome = site.allocator.plan(table, [limit.watts for limit in limits], site.now)
-        budget_statuses(table, outcome, limits, limits, {}, released=False)
+        budget_statuses(table, outcome, limits, limits, lambda _: 0.0, released=False)
         seconds.append(time.process_time() - began)
         site.run(1)
     name = f"{NODES:,} nodes, {len(site.budgets)} budgets: allocation and statuses"

@@ -20,7 +20,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from benchmarks import fleet
 from benchmarks.report import Scoreboard
 from joulie.api.times import format_time, parse_time
-from joulie.control.settings import POLICY_TYPES
+from joulie.control.registry import DEFAULT_POLICY, POLICIES
 from joulie.kube.client import KubeClient
 from joulie.kube.credentials import from_kubeconfig
 from joulie.kube.informer import Informer
@@ -216,7 +216,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--nodes", type=int, default=5000)
     parser.add_argument("--minutes", type=int, default=4, help="length of each observation")
-    parser.add_argument("--policy", choices=POLICY_TYPES, default=POLICY_TYPES[0])
+    parser.add_argument("--policy", choices=list(POLICIES), default=DEFAULT_POLICY)
     options = parser.parse_args()
     nodes, seconds, policy = options.nodes, 60 * options.minutes, options.policy
     board = Scoreboard(f"Controller, {policy}, {nodes} nodes and {PODS_PER_NODE * nodes} pods")

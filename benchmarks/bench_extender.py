@@ -18,7 +18,7 @@ import numpy as np
 
 from benchmarks.fleet import control_plane, fill, for_each, node_name, twin_status
 from benchmarks.report import Scoreboard
-from joulie.control.settings import POLICY_TYPES
+from joulie.control.registry import DEFAULT_POLICY, POLICIES
 from joulie.kube.client import KubeClient, Scope
 from joulie.kube.credentials import from_kubeconfig
 from joulie.kube.informer import Informer
@@ -156,7 +156,7 @@ def peak_megabytes(extender):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--nodes", type=int, default=5000, help="the targets are for 5000")
-    parser.add_argument("--policy", choices=POLICY_TYPES, default=POLICY_TYPES[0])
+    parser.add_argument("--policy", choices=list(POLICIES), default=DEFAULT_POLICY)
     options = parser.parse_args()
     nodes, policy = options.nodes, options.policy
     tenth = nodes // 10

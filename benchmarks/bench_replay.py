@@ -8,7 +8,8 @@ import numpy as np
 
 from benchmarks.report import Scoreboard
 from joulie.api.units import DAY
-from joulie.sim.replay.engine import POLICIES, simulate
+from joulie.sim.replay.engine import simulate
+from joulie.sim.replay.policies import usual_policies
 from joulie.sim.world.workloads.scenario import load_scenario
 
 SEED = 1
@@ -46,7 +47,7 @@ def main():
 
     mixed = load_scenario("mixed")
     week = mixed.jobs(SEED)
-    for policy in POLICIES:
+    for policy in usual_policies():
         board.note(f"a week of mixed, {policy}", cpu_seconds(mixed.machines, week, policy), "s")
     # No two requests alike, which is the queue's worst case.
     flood = [

@@ -14,7 +14,6 @@ from tools.dashboard import overview
 
 ROOT = Path(__file__).parents[1]
 SERVICES = ("controller", "extender", "agent", "guard", "sim.simulator")
-MORE_METRICS = {"controller": ["controller.budgets.metrics"]}
 NOTICE = "Generated from the code by `make generate`."
 
 SETTINGS_INTRODUCTION = """\
@@ -53,8 +52,7 @@ def settings_table(settings):
 def declared_metrics(service):
     """The name, type, labels and meaning of each."""
     registry = CollectorRegistry(auto_describe=True)
-    for module in (f"{service}.metrics", *MORE_METRICS.get(service, ())):
-        import_module(f"joulie.{module}").Metrics(registry)
+    import_module(f"joulie.{service}.metrics").Metrics(registry)
     for collector in registry._collector_to_names:
         for family in getattr(collector, "describe", collector.collect)():
             labels = getattr(family, "_labelnames", None) or getattr(collector, "_labelnames", ())

@@ -1,4 +1,4 @@
-"""Nodes, their agents and the messages between them and the books, in virtual time."""
+"""Nodes, their agents and the messages between them and the allocator, in virtual time."""
 
 import heapq
 import itertools
@@ -72,7 +72,7 @@ class Server:
     def member(self, name):
         rating = rate(self.facts, 0, self.held, builtin_catalog(), 150, counted=True)
         needs = needs_of(self.facts, rating, self.load)
-        return BudgetedNode(name, self.liveness, rating, needs, self.stored)
+        return BudgetedNode(name, self.liveness, rating, *needs, self.stored)
 
 
 class Site:
@@ -117,11 +117,11 @@ class Site:
         heapq.heappush(self._messages, (self.now + server.delay(), next(self._order), arrive))
 
     def _store(self, server, ceiling):
-        generation, books = server.generation, self.allocator
+        generation, allocator = server.generation, self.allocator
 
         def arrive():
             # A deposed leader's requests have run out before the next one starts.
-            if server.generation == generation and books is self.allocator:
+            if server.generation == generation and allocator is self.allocator:
                 server.stored, server.generation = ceiling, generation + 1
                 self.writes += 1
 

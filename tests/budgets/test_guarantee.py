@@ -85,9 +85,7 @@ def test_the_guarantee_never_breaks():
 
 def test_it_breaks_if_watts_are_handed_on_before_they_are_confirmed(monkeypatch):
     def trusting(links, limits, host_overhead_watts, domains, off, reserved):
-        trusted = shares.DomainColumns(
-            domains.least, domains.most, domains.needs, domains.issued, domains.issued
-        )
+        trusted = domains._replace(committed=domains.issued)
         return shares.allocate(links, limits, host_overhead_watts, trusted, off, reserved)
 
     monkeypatch.setattr(allocator, "allocate", trusting)

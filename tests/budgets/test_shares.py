@@ -11,9 +11,10 @@ from msgspec.structs import replace
 
 from joulie.api.units import WattRange
 from joulie.config.catalog import builtin_catalog
-from joulie.control.budgets.filling import Membership, fill
+from joulie.control.budgets.coverage import Membership
 from joulie.control.budgets.ratings import NodeLiveness, NodeLoad, rate
 from joulie.control.budgets.schedule import LimitInForce
+from joulie.control.budgets.shares import fill
 from joulie.control.budgets.status import budget_statuses
 from joulie.control.facts import NodeFacts
 from tests.budgets.site import Server, Site, budget
@@ -34,7 +35,9 @@ def gpu_watts(site):
 
 def conditions(site):
     limits = [LimitInForce(spec.limit_watts, "") for spec in site.budgets]
-    (status,) = budget_statuses(site.table, site.outcome, limits, limits, {}, released=False)
+    (status,) = budget_statuses(
+        site.table, site.outcome, limits, limits, lambda _: math.nan, released=False
+    )
     return status.conditions
 
 

@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from joulie.config.settings import declared, load
-from joulie.control.adaptive.settings import AdaptiveSettings
+from joulie.control.settings import AdaptiveSettings
 from joulie.kube.release import MARKER_NAME
 from joulie.service.logs import LogSettings
 from joulie.sim.sandbox.roles import ROLES

@@ -5,9 +5,8 @@ import pytest
 from joulie.api.twin import GpuPowerCap
 from joulie.api.units import WattRange
 from joulie.config.settings import load
-from joulie.control.caps import Caps, budget, plan_caps
+from joulie.control.caps import Caps, CapSettings, capped_power, plan_caps
 from joulie.control.facts import NodeFacts
-from joulie.control.settings import CapSettings
 from joulie.nodecontrol.limits import Refusal, cpu_limit, fixed_throttle_pct, gpu_limit
 
 XEON = NodeFacts(True, "XEON", 2, 96, WattRange(90, 165), cpu_cap_per_socket=True)
@@ -30,6 +29,11 @@ def test_cpus_may_be_capped_where_the_gpus_cannot(gpu_node):
     assert plan_caps(uncappable, settings, eco=True).cpu_pct == 60
     assert plan_caps(gpu_node, settings, eco=True).cpu_pct is None
     assert plan_caps(replace(uncappable, reported=False), settings, eco=True).cpu_pct is None
+
+
+def capped_watts(*arguments):
+    capped = capped_power(*arguments)
+    return capped.cpu_watts + capped.gpu_watts
 
 
 @pytest.mark.parametrize(
@@ -72,24 +76,24 @@ def test_a_gpu_percentage_of_zero_plans_no_cap(gpu_node):
         (False, "applied", 1680),
     ],
 )
-def test_the_budget_counts_a_gpu_cap_only_if_it_holds(gpu_node, controllable, result, watts):
+def test_the_capped_power_counts_a_gpu_cap_only_if_it_holds(gpu_node, controllable, result, watts):
     facts = replace(gpu_node, gpu_controllable=controllable)
-    assert budget(facts, plan_caps(facts, CapSettings(), eco=True), result).watts == watts
+    assert capped_watts(facts, plan_caps(facts, CapSettings(), eco=True), result) == watts
 
 
-def test_the_budget_counts_cpu_caps_in_watts():
-    assert budget(XEON, Caps(cpu_watts=120)).watts == pytest.approx(240)
+def test_the_capped_power_counts_cpu_caps_in_watts():
+    assert capped_watts(XEON, Caps(cpu_watts=120)) == pytest.approx(240)
     whole_node = replace(XEON, cpu_cap_per_socket=False)
-    assert budget(whole_node, Caps(cpu_watts=200)).watts == pytest.approx(200)
+    assert capped_watts(whole_node, Caps(cpu_watts=200)) == pytest.approx(200)
 
 
-def test_the_budget_is_never_below_what_the_hardware_accepts(gpu_node):
-    assert budget(XEON, Caps(cpu_pct=10)).watts == 180
-    assert budget(gpu_node, Caps(gpu=GpuPowerCap(cap_pct_of_max=10))).gpu_watts == 800
+def test_the_capped_power_is_never_below_what_the_hardware_accepts(gpu_node):
+    assert capped_watts(XEON, Caps(cpu_pct=10)) == 180
+    assert capped_power(gpu_node, Caps(gpu=GpuPowerCap(cap_pct_of_max=10))).gpu_watts == 800
 
 
-def test_a_node_without_an_agent_has_no_budget(gpu_node):
-    assert budget(replace(gpu_node, reported=False), Caps(cpu_pct=60)).watts == 0
+def test_a_node_without_an_agent_has_no_capped_power(gpu_node):
+    assert capped_watts(replace(gpu_node, reported=False), Caps(cpu_pct=60)) == 0
 
 
 def test_cpu_limits():

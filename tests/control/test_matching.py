@@ -1,10 +1,13 @@
 import msgspec
 import pytest
 
-from joulie.api.core import Node
+from joulie.api.hosts import Host
 from joulie.api.labels import POWER_PROFILE, SLEEP_TAINT
 from joulie.api.pod_details import DetailedPod
-from joulie.control.matching import NodeMatcher, Traits
+from joulie.config.catalog import builtin_catalog
+from joulie.control.matching import NodeMatcher
+from joulie.control.settings import NodeSettings
+from joulie.control.state import ClusterState
 
 
 def node(name, labels, taints=(), **allocatable):
@@ -13,7 +16,8 @@ def node(name, labels, taints=(), **allocatable):
         "spec": {"taints": [{"key": key, "value": "x", "effect": "NoSchedule"} for key in taints]},
         "status": {"allocatable": allocatable},
     }
-    return Traits.of(msgspec.convert(manifest, Node), POWER_PROFILE)
+    state = ClusterState(NodeSettings(), builtin_catalog(), lambda _: True)
+    return state.set_node(name, msgspec.convert(manifest, Host)).new
 
 
 NODES = [
@@ -56,5 +60,5 @@ def asking(resource):
 )
 def test_the_nodes_that_could_take_a_pod_once_woken_or_promoted(spec, hosts):
     rules = msgspec.convert({"spec": spec}, DetailedPod).rules
-    (flags,) = NodeMatcher(NODES, POWER_PROFILE).hosts([rules])
+    flags = NodeMatcher(NODES, POWER_PROFILE).matching(rules)
     assert [each.name for each, flag in zip(NODES, flags, strict=True) if flag] == hosts.split()

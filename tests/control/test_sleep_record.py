@@ -1,10 +1,10 @@
 import pytest
 
 from joulie.api.core import NodeSystemInfo
-from joulie.api.hosts import Host, HostStatus, NodeCondition
+from joulie.api.hosts import Host, HostStatus, NodeCondition, is_up
 from joulie.api.times import format_time
 from joulie.api.twin import SleepStatus
-from joulie.control.sleep import handed_back, is_up, observed
+from joulie.control.sleep import handed_back, observed
 
 TIMEOUT = 900
 

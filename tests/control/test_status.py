@@ -11,34 +11,33 @@ from hypothesis import strategies as st
 from joulie.api.core import Condition
 from joulie.api.times import format_time
 from joulie.api.twin import TwinStatus
+from joulie.control.caps import CapSettings
 from joulie.control.columns import NodeClass
 from joulie.control.conditions import AGENT_CURRENT
-from joulie.control.facts import NodeFacts
-from joulie.control.intent import Situation, decide
-from joulie.control.partition import Reason
-from joulie.control.plausibility import most_believable
-from joulie.control.presets import Governors, GovernorSettings
-from joulie.control.settings import CapSettings
+from joulie.control.facts import NodeFacts, most_believable
+from joulie.control.figures import Figures
+from joulie.control.intent import IntentInputs
+from joulie.control.intent import intent_for as decide
+from joulie.control.policies.partition import Reason
+from joulie.control.presets import Governors
+from joulie.control.settings import PlanSettings
 from joulie.control.status import (
     MATERIAL,
     OLDEST_STATUS,
-    Figures,
     drift,
     heartbeat_times,
     next_status,
-    planned_status,
     refreshes_per_second,
     shows_plan,
 )
-from joulie.control.topology import Facility, Place, ambient_c, feed_w
 
 FIGURES = Figures("http", 500, 1160, 0, 30.952, 55.556, 60, 1.2444)
 
 
 def intent_for(facts, node_class=NodeClass.ECO, gpu_result="", **caps):
     reason = Reason.NoPerformanceSlot
-    situation = Situation(facts, Governors(), node_class, reason, AGENT_CURRENT, gpu_result, False)
-    return decide(situation, "test", CapSettings(**caps), GovernorSettings())
+    inputs = IntentInputs(facts, Governors(), node_class, reason, AGENT_CURRENT, gpu_result, False)
+    return decide("test", PlanSettings(caps=CapSettings(**caps)), inputs)
 
 
 @pytest.mark.parametrize(
@@ -77,12 +76,12 @@ def test_only_a_condition_that_changes_gets_a_new_time(gpu_node):
 
 def test_a_cpu_cap_in_watts_counts_in_the_budget(gpu_node):
     cpu_node = replace(gpu_node, gpu_count=0, gpu_domains=0)
-    status = planned_status(intent_for(cpu_node, cpu_absolute=True, cpu_eco_watts=180))
+    status = intent_for(cpu_node, cpu_absolute=True, cpu_eco_watts=180).status
     assert status.power_measurement.node_capped_power_w == 360
 
 
 def test_gpus_of_unknown_rating_leave_the_budget_unknown(gpu_node):
-    measurement = planned_status(intent_for(replace(gpu_node, gpu_range=None))).power_measurement
+    measurement = intent_for(replace(gpu_node, gpu_range=None)).status.power_measurement
     assert (measurement.cpu_tdp_w, measurement.node_capped_power_w) == (720, None)
 
 
@@ -101,7 +100,7 @@ def test_gpus_of_unknown_rating_leave_the_budget_unknown(gpu_node):
 def test_what_is_worth_a_write(gpu_node, change, material):
     intent = intent_for(gpu_node)
     stored = next_status(TwinStatus(), intent, FIGURES, 0)
-    assert shows_plan(stored, planned_status(intent))
+    assert shows_plan(stored, intent.status)
     assert (drift(stored, intent, FIGURES._replace(**change)) >= MATERIAL) == material
 
 
@@ -111,21 +110,6 @@ def test_heartbeats_are_in_time_and_within_the_allowance(cohorts, size):
     times = heartbeat_times(updated)
     assert (times <= updated + OLDEST_STATUS + 1e-6).all()
     assert (np.diff(np.sort(times)) >= 1 / refreshes_per_second(len(times))).all()
-
-
-def test_the_most_local_temperature_wins():
-    places = [Place("a", zone="z"), Place("b", zone="z"), Place("c", zone="unmetered")]
-    facility = Facility(outdoor_c=-3, zone_c={"z": 22}, inlet_c={"a": 0})
-    assert ambient_c(places, facility).tolist() == [0, 22, -3]
-    assert np.isnan(ambient_c(places, Facility())).all()
-
-
-def test_a_feed_is_metered_else_planned_else_unknown():
-    racks = ["metered", "planned", "planned", "partly-known", "partly-known", ""]
-    budgets = np.array([1, 200, 300, 400, math.nan, 600])
-    facility = Facility(it_w=9000, rack_w={"metered": 50})
-    feeds = feed_w([Place("", rack) for rack in racks], budgets, facility)
-    np.testing.assert_equal(feeds, [50, 500, 500, math.nan, math.nan, 9000])
 
 
 def test_only_a_known_rating_makes_the_limit_on_readings_tight(gpu_node):

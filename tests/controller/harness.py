@@ -6,9 +6,15 @@ from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import msgspec
+from prometheus_client import CollectorRegistry
 
 from joulie.api.labels import POWER_PROFILE
 from joulie.api.times import format_time
+from joulie.config.settings import load
+from joulie.controller.cache import ClusterCache
+from joulie.controller.dependencies import Dependencies
+from joulie.controller.metrics import Metrics
+from joulie.controller.settings import Settings
 from joulie.kube.client import EVERYTHING
 from joulie.sim.sandbox.processes import LOOPBACK
 from joulie.sim.sandbox.roles import ROLES
@@ -74,6 +80,13 @@ class Harness:
     def events(self, node):
         events = self.cluster.get(EVENTS)["items"]
         return [event["reason"] for event in events if event["involvedObject"]["name"] == node]
+
+
+def dependencies(client, clock, **environ):
+    """The shared parts of a controller that runs inside the test."""
+    settings = load(Settings, {"NODE_SELECTOR": "joulie.io/managed=true"} | environ)
+    cache = ClusterCache(client, settings, clock)
+    return Dependencies(settings, clock, cache, Metrics(CollectorRegistry(), clock))
 
 
 def after_passes(controller, count=3):

@@ -5,16 +5,15 @@ import time
 from dataclasses import replace
 
 import msgspec
+import numpy as np
 
-from joulie.api.labels import MANAGED, MAX_SLOWDOWN
-from joulie.config.settings import load
-from joulie.control.adaptive.caps import SETTLE_S
-from joulie.control.topology import Facility
-from joulie.controller.cluster import ClusterCache
-from joulie.controller.planner import NodeReading, Planner, PowerRound
-from joulie.controller.settings import Settings
+from joulie.api.labels import MAX_SLOWDOWN
+from joulie.control.planner import Planner
+from joulie.control.policies.adaptive.limits import SETTLE
+from joulie.control.readings import FacilityReadings, PowerHistory, Readings, SourceNames
+from joulie.service.clock import Clock
 from joulie.service.lifecycle import in_background
-from tests.controller.harness import CPU, GPU, after_passes, hardware
+from tests.controller.harness import CPU, GPU, after_passes, dependencies, hardware
 from tests.support.cluster import PODS, TWINS, pod_manifest
 from tests.support.waiting import eventually, eventually_async
 
@@ -106,27 +105,34 @@ async def test_a_cpu_cap_follows_a_settled_reading_and_outlives_the_leader(clust
     for name in "ab":
         cluster.add_hardware(name, hardware(cpu=CPU | {"totalCores": 64}))
     cluster.add_pod("work", requests={"cpu": "60"}, nodeName="b")
-    settings = load(Settings, ADAPTIVE | {"NODE_SELECTOR": MANAGED})
-    caches = ClusterCache(kube, settings)
+    deps = dependencies(kube, Clock(), **ADAPTIVE)
+    caches, settings = deps.cache, deps.settings
 
     def target(watts, later, settings=settings):
-        now = time.time() + later
-        power = PowerRound(now, {"b": NodeReading("http", watts)}, NodeReading("http"))
-        return Planner(caches, settings).plan(power, Facility(), now).targets["b"]
+        now, history = time.time() + later, PowerHistory(settings.power_source(SourceNames(*"abc")))
+        readings = Readings(
+            history.record({"b": 0}, np.array([watts]), now, now), FacilityReadings()
+        )
+        return (
+            Planner(caches.state, settings.planning, settings.policy).plan(readings, now).nodes["b"]
+        )
 
     async with in_background(*caches.watches()):
         await eventually_async(caches.synced)
-        assert target(math.nan, 2 * SETTLE_S).spec.cpu.package_power_cap_watts is None
+        assert target(math.nan, 2 * SETTLE).spec.cpu.package_power_cap_watts is None
         # A rate over five minutes still shows the node as it was before its pod.
         rated = replace(settings, node_power=replace(settings.node_power, source="prometheus"))
-        assert target(650, 2 * SETTLE_S, rated).spec.cpu.package_power_cap_watts is None
+        assert target(650, 2 * SETTLE, rated).spec.cpu.package_power_cap_watts is None
         assert target(650, 7 * 60, rated).spec.cpu.package_power_cap_watts
-        _, spec, status = target(650, 2 * SETTLE_S)
+        planned = target(650, 2 * SETTLE)
+        spec, status = planned.spec, planned.status
         per_socket = spec.cpu.package_power_cap_watts
         assert per_socket == math.ceil(status.adaptive.cpu_cap_watts / 2) < 650 / 2
         assert 0 < status.adaptive.predicted_slowdown_pct <= 10
 
         # A new leader must not take the capped draw for the node's demand, and cut it again.
         cluster.add_twin("b", msgspec.to_builtins(spec), msgspec.to_builtins(status))
-        await eventually_async(lambda: caches.twin_of("b") and caches.twin_of("b").status.adaptive)
-        assert target(2 * per_socket, 4 * SETTLE_S).spec == spec
+        await eventually_async(
+            lambda: (twin := caches.state.node("b").twin) and twin.status.adaptive
+        )
+        assert target(2 * per_socket, 4 * SETTLE).spec == spec

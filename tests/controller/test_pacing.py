@@ -1,64 +1,125 @@
-"""When writes fall due, read from the backlog instead of waited for."""
+"""When writes go out: the real writer, on a clock that the test supplies."""
 
-import time
+import asyncio
+import selectors
 
+import msgspec
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
-from joulie.config.settings import load
+from joulie.api import labels
+from joulie.api.core import ObjectMeta
+from joulie.api.hardware import NodeHardware
+from joulie.api.hosts import Host
+from joulie.api.times import parse_time
+from joulie.api.twin import NodeTwin, TwinStatus
+from joulie.control.planner import Planner
+from joulie.control.readings import FacilityReadings, PowerHistory, Readings, SourceNames
 from joulie.control.rollout import Step
-from joulie.control.status import heartbeat_times
-from joulie.controller.cluster import ClusterCache
+from joulie.control.status import next_status
+from joulie.controller.cache import MANAGED_BY, MANAGER
 from joulie.controller.plan_diff import PlanDiff
-from joulie.controller.planner import Planner
-from joulie.controller.settings import Settings
-from joulie.controller.writer import Allowance
+from joulie.controller.writer import Writer
+from joulie.service.clock import Clock
 from joulie.service.lifecycle import in_background
+from tests.controller.harness import CPU, dependencies
 from tests.support.cluster import NODES
+from tests.support.control import START
 from tests.support.waiting import eventually_async
 
 
+def planner_of(deps):
+    return Planner(deps.cache.state, deps.settings.planning, deps.settings.policy)
+
+
 async def test_a_cap_waits_for_its_label_to_settle_and_yields_to_a_late_pod(fleet, cluster, kube):
-    settings = load(Settings, {"NODE_SELECTOR": "joulie.io/managed=true"})
-    caches = ClusterCache(kube, settings)
+    deps = dependencies(kube, Clock(monotonic=lambda: 100.0))
+    diff = PlanDiff(deps)
     fleet.add("a", "b")
-    async with in_background(*caches.watches()):
-        await eventually_async(lambda: caches.can_plan(0))
-        backlog = PlanDiff(
-            caches, settings, Planner(caches, settings).plan(None, None, time.time())
-        )
+    async with in_background(*deps.cache.watches()):
+        await eventually_async(deps.cache.can_plan)
+        diff.plan = planner_of(deps).plan(Readings(), deps.clock.now())
 
         def owed():
-            return {job.step: job for job in backlog.jobs() if job.name == "b"}
+            return {item.step: item for item in diff.items_for("b")}
 
         assert owed().keys() == {Step.LABEL_ECO}
-        labelled_after = time.monotonic()
-        cluster.patch(f"{NODES}/b", {"metadata": {"labels": {"joulie.io/power-profile": "eco"}}})
+        cluster.patch(f"{NODES}/b", {"metadata": {"labels": {labels.POWER_PROFILE: "eco"}}})
         cap = await eventually_async(lambda: owed()[Step.SET_SPEC])
-        assert cap.not_before >= labelled_after + 2
+        assert cap.not_before == 102
 
         cluster.add_pod("placed-just-before", performance=True, nodeName="b")
-        await eventually_async(lambda: caches.pods.performance)
-        assert backlog.renewed(cap) is None
+        await eventually_async(lambda: deps.cache.state.pods.performance_pods)
+        assert diff.renewed(cap) is None
+
+
+class VirtualTimeLoop(asyncio.SelectorEventLoop):
+    """An event loop whose clock jumps to the next timer in place of waiting for it."""
+
+    def __init__(self):
+        self.elapsed = 0.0
+        selector = selectors.DefaultSelector()
+        selector.select = self._jump
+        super().__init__(selector)
+
+    def time(self):
+        return self.elapsed
+
+    def _jump(self, timeout):
+        self.elapsed += timeout and timeout + 1e-6
+        return []
+
+
+async def status_writes(nodes, restless, minutes):
+    """The times of the writes, and the greatest age that any status reached."""
+    loop = asyncio.get_running_loop()
+    deps = dependencies(None, Clock(lambda: START + loop.time(), loop.time), STATIC_HP_FRAC="1")
+    state, now, planner = deps.cache.state, deps.clock.now, planner_of(deps)
+    rows = {f"n{row:04}": row for row in range(nodes)}
+    tags = {labels.MANAGED: "true", labels.POWER_PROFILE: "performance"}
+    owned = {labels.OWNED_LABEL: labels.POWER_PROFILE}
+    for name in rows:
+        state.set_node(name, Host(ObjectMeta(name, labels=tags, annotations=owned)))
+        hardware = {"spec": {"nodeName": name}, "status": {"cpu": CPU}}
+        state.set_hardware(name, msgspec.convert(hardware, NodeHardware))
+    history = PowerHistory(deps.settings.power_source(SourceNames("http", "http", "http")))
+    written, ages = [], []
+
+    def measured_plan(minute):
+        watts = np.where(np.arange(nodes) < restless, 300.0 + 200 * (minute % 2), 300.0)
+        power = history.record(rows, watts, now(), loop.time())
+        return planner.plan(Readings(power, FacilityReadings()), now())
+
+    def store_status(twin, plan):
+        name = twin.spec.node_name
+        status = next_status(twin.status, plan.nodes[name].intent, plan.figures.of(name), now())
+        state.set_twin(name, replace(twin, status=status))
+
+    async def carry_out(item, plan):
+        twin = state.nodes[item.name].twin
+        written.append(loop.time())
+        ages.append(now() - parse_time(twin.status.last_updated))
+        store_status(twin, plan)
+
+    plan = measured_plan(0)
+    for name, planned in plan.nodes.items():
+        metadata = ObjectMeta(name, labels={MANAGED_BY: MANAGER})
+        store_status(NodeTwin(metadata, spec=planned.spec, status=TwinStatus()), plan)
+    writer = Writer(deps, carry_out, lambda: True)
+    async with in_background(writer.run()):
+        for minute in range(1, minutes):
+            await asyncio.sleep(60)
+            writer.resync(measured_plan(minute))
+        await asyncio.sleep(60)
+    ages += [now() - parse_time(info.twin.status.last_updated) for info in state.nodes.values()]
+    return np.array(written), max(ages)
 
 
 @pytest.mark.parametrize("restless", [0, 500, 5000])
 def test_no_status_goes_stale_within_2000_writes_a_minute(restless):
-    """Twenty minutes of 5,000 nodes, with the same ones always wanting every spare write."""
-    updated, allowance = np.zeros(5000), Allowance()
-    written, oldest = [], 0
-    for now in range(1200):
-        if now % 60 == 0:
-            measured_at, due = now, heartbeat_times(updated)
-        oldest = max(oldest, now - updated.min())
-        behind = updated < measured_at
-        heartbeats = np.flatnonzero(behind & (due <= now))
-        queue = [*heartbeats[np.argsort(due[heartbeats])], *np.flatnonzero(behind[:restless])[:99]]
-        written.append(0)
-        for node in dict.fromkeys(queue):
-            if allowance.is_open(now):
-                allowance.spend()
-                updated[node] = measured_at
-                written[-1] += 1
+    """Ten minutes of 5,000 nodes, with the same ones always wanting every spare write."""
+    with asyncio.Runner(loop_factory=VirtualTimeLoop) as runner:
+        written, oldest = runner.run(status_writes(5000, restless, minutes=10))
     assert oldest < 260
-    assert np.convolve(written, np.ones(61)).max() <= 2000
+    assert (written.searchsorted(written + 60) - np.arange(len(written))).max() <= 2000

@@ -138,7 +138,8 @@ def test_presets_follow_the_profile_and_the_pods(fleet, cluster):
     fleet.set_phase("absurd", "Running")
     eventually(lambda: fleet.classes()["gpu-2"] == "draining")
     assert governor("gpu-2", "gpu") is None
-    assert controller.metric("joulie_controller_malformed_objects_total", kind="Pod") == 1
+    malformed = controller.metric("joulie_controller_malformed_objects_total", kind="Pod")
+    assert malformed == 2  # once as pending, and once as running
     assert controller.log.count("does not list the preset performance") == 1
 
 

@@ -3,7 +3,6 @@
 import json
 import shutil
 import ssl
-from dataclasses import astuple
 
 import aiohttp
 import pytest
@@ -13,8 +12,7 @@ from prometheus_client import CollectorRegistry
 from joulie.api.errors import InputError
 from joulie.config.settings import load
 from joulie.controller.facility import FacilityMeter
-from joulie.controller.inputs import InputLog
-from joulie.controller.metrics import Metrics
+from joulie.controller.metrics import InputLog, Metrics
 from joulie.controller.power_sources import choose_source
 from joulie.controller.settings import Settings
 from joulie.telemetry.prometheus import Prometheus, PrometheusSettings
@@ -185,7 +183,8 @@ async def test_facility(session, configure, environ, expected):
     facility = await FacilityMeter(
         session, settings.facility, settings.prometheus, metrics
     ).measure()
-    assert list(astuple(facility)) == [pytest.approx(figure, nan_ok=True) for figure in expected]
+    read = facility.outdoor_c, facility.it_w, facility.zone_c, facility.rack_w, facility.inlet_c
+    assert list(read) == [pytest.approx(figure, nan_ok=True) for figure in expected]
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""The sleeper's last checks, with caches that are made to trail the API server."""
+"""The last checks before a node is switched, with caches that are made to trail the server."""
 
 import asyncio
 import time
@@ -6,49 +6,55 @@ from contextlib import asynccontextmanager
 
 import aiohttp
 
-from joulie.api import labels
-from joulie.api.hosts import sleep_of
 from joulie.api.twin import SleepStatus
-from joulie.config.settings import load
-from joulie.controller.cluster import ClusterCache
-from joulie.controller.planner import Plan, Planner
-from joulie.controller.settings import Settings
+from joulie.control.planner import Plan, Planner
+from joulie.control.readings import Readings
+from joulie.control.sleep import SleepTransition
 from joulie.controller.sleep.controller import NodePowerController
 from joulie.devices.redfish import Redfish
 from joulie.kube.events import EventRecorder
+from joulie.service.clock import Clock
 from joulie.service.lifecycle import in_background
+from tests.controller.harness import dependencies
 from tests.controller.machines import EAGER
 from tests.support.cluster import NODES
 from tests.support.waiting import eventually_async
 
-SETTINGS = load(Settings, EAGER | {"NODE_SELECTOR": labels.MANAGED})
-
 
 class Parts:
-    def __init__(self, caches, sleeper, pod_watch):
-        self.caches, self.sleeper, self.pod_watch = caches, sleeper, pod_watch
+    def __init__(self, deps, node_power, pod_watch):
+        self.cache, self.state, self.pod_watch = deps.cache, deps.cache.state, pod_watch
+        self.node_power, self._settings = node_power, deps.settings
 
     def record(self, name):
-        return sleep_of(self.caches.nodes.items[name], self.caches.twin_of(name))
+        return self.state.nodes[name].sleep
+
+    def plan(self):
+        self.cache.refresh()
+        planner = Planner(self.state, self._settings.planning, self._settings.policy)
+        return planner.plan(Readings(), time.time())
 
     async def move(self, name, phase, *, reaching):
-        moves = {name: (self.record(name), SleepStatus(phase))}
-        self.sleeper.follow(Plan(sleep_moves=moves))
+        after = SleepStatus(phase, power="shutdownRequested" if phase == "stopping" else None)
+        self.node_power.follow(Plan(transitions={name: SleepTransition(self.record(name), after)}))
         await eventually_async(lambda: self.record(name).phase == reaching)
+
+    async def follow_plans_until(self, condition):
+        await eventually_async(lambda: self.node_power.follow(self.plan()) or condition())
 
 
 @asynccontextmanager
-async def parts(kube):
-    caches, events = ClusterCache(kube, SETTINGS), EventRecorder(kube)
-    pod_watch = asyncio.create_task(caches.pods.informer.run())
-    others = [each.run() for each in caches.informers if each is not caches.pods.informer]
+async def parts(kube, has_watts_for=lambda _: True):
+    deps, events = dependencies(kube, Clock(), **EAGER), EventRecorder(kube)
+    cache = deps.cache
+    pod_watch = asyncio.create_task(cache.pods.run())
+    others = [each.run() for each in cache.informers if each is not cache.pods]
     async with aiohttp.ClientSession() as session:
-        sleeper = NodePowerController(
-            kube, Redfish(session), caches, SETTINGS, events, lambda: True
-        )
-        async with in_background(caches.release.run(), events.run(), sleeper.run(), *others):
-            await eventually_async(caches.synced)
-            yield Parts(caches, sleeper, pod_watch)
+        redfish = Redfish(session)
+        node_power = NodePowerController(deps, kube, redfish, events, lambda: True, has_watts_for)
+        async with in_background(cache.release.run(), events.run(), node_power.run(), *others):
+            await eventually_async(cache.synced)
+            yield Parts(deps, node_power, pod_watch)
     pod_watch.cancel()
 
 
@@ -59,7 +65,7 @@ async def test_a_pod_that_the_cache_has_missed_stops_the_shutdown(cluster, kube,
         controller.pod_watch.cancel()
         cluster.add_pod("late", nodeName="a")
         await controller.move("a", "stopping", reaching="awake")
-        assert not any(controller.caches.pods.census.loads["a"].pods)
+        assert not controller.state.pods.by_key
         await eventually_async(lambda: "SleepCancelled" in machines.events("a"))
     assert machines.powered() == {"a"}
     assert machines.is_unmarked("a")
@@ -70,24 +76,35 @@ async def test_a_node_without_watts_stays_off_until_a_release(cluster, kube, mac
         machines.rack(name)
         cluster.add_twin(name)
     async with parts(kube) as controller:
-        caches = controller.caches
+        cache = controller.cache
         for phase, reaching in ("closing", "closing"), ("stopping", "asleep"):
             for name in ("dry", "fed"):
                 await controller.move(name, phase, reaching=reaching)
         cluster.add_pod("waiting")
-        await eventually_async(lambda: caches.pods.informer.items)
+        await eventually_async(lambda: cache.pods.items)
         for unpowered, woken in ("dry", "fed"), ("fed", "dry"):
-            caches.unpowered = frozenset([unpowered])
-            assert list(Planner(caches, SETTINGS).plan(None, None, time.time()).sleep_moves) == [
-                woken
-            ]
+            cache.set_unpowered(frozenset([unpowered]))
+            assert list(controller.plan().transitions) == [woken]
 
-        caches.unpowered = frozenset(["dry"])
+        cache.set_unpowered(frozenset(["dry"]))
         for name in ("dry", "fed"):
             cluster.patch(f"{NODES}/{name}", {"spec": {"unschedulable": True}})
-        await eventually_async(lambda: machines.is_unmarked("fed"))
+        await controller.follow_plans_until(lambda: machines.is_unmarked("fed"))
         assert machines.powered() == {"fed"}
         assert controller.record("dry").phase == "asleep"
         cluster.set_release_marker()
-        await eventually_async(lambda: machines.is_unmarked("dry"))
+        await controller.follow_plans_until(lambda: machines.is_unmarked("dry"))
         assert machines.powered() == {"dry", "fed"}
+
+
+async def test_a_planned_wake_waits_while_the_budgets_are_unknown(cluster, kube, machines):
+    machines.rack("a")
+    asked = []
+    async with parts(kube, lambda name: asked.append(name)) as controller:
+        await controller.move("a", "closing", reaching="closing")
+        await controller.move("a", "stopping", reaching="asleep")
+        cluster.add_pod("waiting")
+        await controller.follow_plans_until(lambda: controller.plan().transitions)
+        asked.clear()
+        await controller.follow_plans_until(lambda: len(asked) > 3)
+        assert (controller.record("a").phase, machines.powered()) == ("asleep", set())

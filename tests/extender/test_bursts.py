@@ -1,13 +1,13 @@
 from collections import Counter
 
-import numpy as np
 import pytest
+from msgspec.structs import replace
 
+from joulie.api.pods import Demand
 from joulie.api.times import format_time, parse_time
-from joulie.control.bursts import Forecast
-from joulie.extender.assumed_pods import HOLD_SECONDS, MAX_HOLDS, AssumedPods
-from joulie.extender.fleet import Fleet
+from joulie.extender.assumed_pods import ASSUMED_FOR, MOST_ASSUMED, WIDEST_TIE, AssumedPods
 from tests.support.cluster import PODS, TWINS
+from tests.support.control import Cluster, cpu_node
 from tests.support.extender import GPU_SERVER, Extender, asked_pod, twin_status
 from tests.support.waiting import eventually
 
@@ -95,19 +95,31 @@ def test_a_scored_pod_counts_on_our_favourite_until_its_binding_shows(cluster):
     eventually(lambda: has_unseen(extender, best=0, next=THEIR_WATTS))
 
 
-def test_holds_count_once_when_confirmed_and_are_bounded_in_age_and_number():
-    fleet = Fleet(staleness_threshold=300)
-    holds, one_watt = AssumedPods(fleet.hold), Forecast(np.array([0]), np.array([1.0]))
-    holds.place("early", one_watt, now=0)
-    assert fleet.held_w[0] == 0
-    holds.confirm("early")
-    holds.confirm("early")
-    holds.expire(HOLD_SECONDS - 1)
-    assert fleet.held_w[0] == 1
-    holds.expire(HOLD_SECONDS)
-    assert fleet.held_w[0] == 0
+def test_assumed_pods_count_once_when_seen_pending_and_are_bounded_in_age_and_number():
+    cluster = Cluster([cpu_node(cores=100, tdp_w=500)] * 3, POLICY_TYPE="static_partition")
+    scorer, (a, _, c) = cluster.plugin.scorer, cluster.names
+    assumed, (early,) = AssumedPods(scorer), cluster.submit(Demand(cores=10))
+    assumed.assume(replace(early.new, key="made-up"), [a], now=0)
+    assert not scorer.unseen_watts().any()
+    assumed.assume(early.new, [a, c], now=0)
+    assumed.pod_changed(early.new.key, early.new)
+    assumed.expire(ASSUMED_FOR - 1)
+    assert scorer.unseen_watts().tolist() == pytest.approx([35, 0, 35])
+    assumed.expire(ASSUMED_FOR)
+    assert not scorer.unseen_watts().any()
 
-    for index in range(MAX_HOLDS + 5):
-        holds.place(f"p{index}", one_watt, now=100)
-        holds.confirm(f"p{index}")
-    assert fleet.held_w[0] == MAX_HOLDS
+    for change in cluster.submit(Demand(cores=10), MOST_ASSUMED + 5):
+        assumed.assume(change.new, [a], now=100)
+    assert scorer.unseen_watts()[0] == pytest.approx(70 * MOST_ASSUMED)
+
+
+def test_no_pod_is_assumed_where_no_node_stands_out(cluster):
+    add_server(cluster, "n1", 100, 720)
+    cluster.add_pod("p", requests=HALF_THE_CORES)
+    cluster.patch(f"{TWINS}/n1/status", {"status": twin_status("eco", 100, 720, age=3600)})
+    extender, pod = Extender.start(cluster), asked_pod("p", requests=HALF_THE_CORES)
+    others = [f"other-{number}" for number in range(WIDEST_TIE)]
+    extender.scores(["n1", *others[1:]], pod)
+    assert has_unseen(extender, n1=THEIR_WATTS / WIDEST_TIE)
+    extender.scores(["n1", *others], pod)
+    assert has_unseen(extender, n1=0)

@@ -2,11 +2,12 @@
 
 from collections import Counter
 
-from joulie.control.adaptive.placement import FAVOURITE, NEUTRAL, RECOMMENDED_WEIGHT
+from joulie.control.policies.adaptive.placement import RECOMMENDED_WEIGHT
 from tests.support.cluster import NODES, PODS, TWINS
 from tests.support.extender import GPU_SERVER, Extender, twin_status
 from tests.support.waiting import eventually
 
+FAVOURITE, NEUTRAL = 10, 2
 ADAPTIVE = {"POLICY_TYPE": "adaptive"}
 
 

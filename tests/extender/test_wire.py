@@ -25,8 +25,8 @@ def test_keys_match_in_any_case(case):
 
     for question in (by_name, whole):
         assert question.names == ["A", "b"]
-        assert question.pod_key == "default/asked"
-        assert (question.pod.performance, question.pod.cores) == (True, 0.5)
+        assert question.pod.key == "default/asked"
+        assert (question.pod.demand.performance, question.pod.demand.cores) == (True, 0.5)
     assert by_name.whole is None
     assert whole.whole.labelled_eco == [False, False]
 

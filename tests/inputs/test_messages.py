@@ -98,7 +98,7 @@ def test_extender_requests():
         with suppress(InputError):
             question = parser.parse(body)
             assert json.loads(wire.filter_answer(question, {}))["error"] == ""
-            cores.add(question.pod.cores)
+            cores.add(question.pod.demand.cores)
     assert 0.5 in cores
     assert all(0 <= each < math.inf for each in cores)
 

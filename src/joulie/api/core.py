@@ -30,6 +30,11 @@ class ObjectMeta(Model, frozen=True):
     creation_timestamp: str | None = None
     deletion_timestamp: str | None = None
 
+    @property
+    def key(self) -> str:
+        """The object's `namespace/name`, or only its name if it has no namespace."""
+        return f"{self.namespace}/{self.name}" if self.namespace else self.name
+
 
 class Object(Model, frozen=True):
     """Any stored object."""

@@ -71,6 +71,16 @@ def owes_power(sleep: SleepStatus) -> bool:
     return sleep.power in ("shutdownRequested", "off")
 
 
+def is_up(sleep: SleepStatus, node: Host) -> bool:
+    """Whether the machine runs and is Ready.
+
+    Ready outlives a shutdown by most of a minute, so after one it counts only from another boot,
+    or once it is clear that the machine has ignored the shutdown.
+    """
+    ignored_shutdown = sleep.phase == "failed" and sleep.power == "shutdownRequested"
+    return node.ready and (sleep.power is None or node.boot_id != sleep.boot_id or ignored_shutdown)
+
+
 def _copy_in(twin: NodeTwin | None, node: Host) -> SleepStatus:
     copy = twin.status.sleep if twin else None
     if copy is None or copy.phase == "awake":

@@ -3,6 +3,8 @@
 import hashlib
 import re
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
+from typing import Protocol, TypeVar
 
 MANAGED = "joulie.io/managed"
 RESERVED = "joulie.io/reserved"
@@ -64,6 +66,7 @@ def first_count(labels: Mapping[str, str], keys: Iterable[str]) -> int:
     return next((int(v) for v in values if re.fullmatch(r"0*[1-9][0-9]{0,5}", v)), 0)
 
 
+@lru_cache(maxsize=2**14)
 def object_names(node_name: str) -> tuple[str, str]:
     """The usual name of a node's NodeTwin and NodeHardware, and the name to use when it is taken.
 
@@ -73,3 +76,30 @@ def object_names(node_name: str) -> tuple[str, str]:
     usual = re.sub(r"[^a-z0-9-]", "-", node_name.lower()).strip("-")
     digest = hashlib.sha256(node_name.encode()).hexdigest()[:10]
     return usual, f"{usual[: _LONGEST_NAME - len(digest) - 1]}-{digest}"
+
+
+class _NodeSpec(Protocol):
+    """The spec of an object that there is one of for each node."""
+
+    @property
+    def node_name(self) -> str:
+        """The node that it is about."""
+
+
+class _PerNode(Protocol):
+    """A NodeTwin or a NodeHardware."""
+
+    @property
+    def spec(self) -> _NodeSpec:
+        """Its spec."""
+
+
+PerNode = TypeVar("PerNode", bound=_PerNode)
+
+
+def object_of(node_name: str, by_name: Mapping[str, PerNode]) -> PerNode | None:
+    """A node's NodeTwin or NodeHardware, among the objects of that kind."""
+    for name in object_names(node_name):
+        if (found := by_name.get(name)) and found.spec.node_name == node_name:
+            return found
+    return None

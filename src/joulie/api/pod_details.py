@@ -1,7 +1,5 @@
 """More of a pod than most readers decode: its times, its owner, and where it may run."""
 
-import sys
-from functools import lru_cache
 from typing import NamedTuple
 
 from msgspec import field
@@ -19,7 +17,7 @@ from joulie.api.core import (
     PodStatus,
     Taint,
 )
-from joulie.api.pods import Demand, demand_of
+from joulie.api.pods import requested
 from joulie.api.times import parse_time
 
 UNFINISHED_PODS = "status.phase!=Succeeded,status.phase!=Failed"  # a field selector
@@ -48,29 +46,19 @@ class _TimedStatus(PodStatus, frozen=True):
     container_statuses: tuple[_ContainerStatus, ...] = ()
 
 
-class TimedPod(Pod, frozen=True):
-    """A pod with the times at which it was bound and began to run."""
-
-    status: _TimedStatus = field(default_factory=_TimedStatus)
-
-    @property
-    def started_at(self) -> float:
-        """From the object, never from our clock, so that a restart finds the same."""
-        status = self.status
-        moments = [
-            self.metadata.creation_timestamp,
-            *(c.last_transition_time for c in status.conditions if c.type == "PodScheduled"),
-            *(c.state.running.started_at for c in status.container_statuses if c.state.running),
-        ]
-        return max(parse_time(moment) or 0.0 for moment in moments)
-
-
 class Owner(Model, frozen=True):
+    """An entry of `ownerReferences`: the workload that a pod belongs to."""
+
     kind: str = ""
+    name: str = ""
+    controller: bool = False
 
 
-def has_daemon_set(owners: tuple[Owner, ...]) -> bool:
-    return any(owner.kind == "DaemonSet" for owner in owners)
+class Device(NamedTuple):
+    """So many units of an extended resource, such as `nvidia.com/gpu`."""
+
+    resource: str
+    units: float
 
 
 class _OwnedMeta(ObjectMeta, frozen=True):
@@ -117,6 +105,7 @@ class _RuledSpec(PodSpec, frozen=True):
     affinity: _Affinity | None = None
     tolerations: tuple[Toleration, ...] = ()
     scheduling_gates: tuple[_Gate, ...] = ()
+    priority: int = 0
 
 
 class Rules(NamedTuple):
@@ -128,22 +117,58 @@ class Rules(NamedTuple):
     resources: frozenset[str] = frozenset()  # the extended ones that it asks for
 
 
-class DetailedPod(TimedPod, frozen=True):
+class DetailedPod(Pod, frozen=True):
+    """A pod with its owner, its times and its placement rules."""
+
     metadata: _OwnedMeta = field(default_factory=_OwnedMeta)
     spec: _RuledSpec = field(default_factory=_RuledSpec)
+    status: _TimedStatus = field(default_factory=_TimedStatus)
+
+    @property
+    def owner(self) -> Owner | None:
+        """The workload that controls it, or else its first owner."""
+        owners = self.metadata.owner_references
+        return max(owners, key=lambda owner: owner.controller, default=None)
 
     @property
     def is_daemon_or_static(self) -> bool:
-        """A DaemonSet or static pod, which is there for the node's sake."""
+        """Whether it is a DaemonSet or static pod, which is there for the node's sake."""
         meta = self.metadata
-        return _MIRROR in meta.annotations or has_daemon_set(meta.owner_references)
+        daemon = any(owner.kind == "DaemonSet" for owner in meta.owner_references)
+        return daemon or _MIRROR in meta.annotations
 
     @property
     def was_tried(self) -> bool:
+        """Whether kube-scheduler has looked for a node for it."""
         return any(condition.type == "PodScheduled" for condition in self.status.conditions)
 
     @property
+    def started_at(self) -> float:
+        """When it was bound or began to run, read from the object so that a restart agrees."""
+        status = self.status
+        moments = [
+            self.metadata.creation_timestamp,
+            *(c.last_transition_time for c in status.conditions if c.type == "PodScheduled"),
+            *(c.state.running.started_at for c in status.container_statuses if c.state.running),
+        ]
+        return max(parse_time(moment) or 0.0 for moment in moments)
+
+    @property
+    def devices(self) -> tuple[Device, ...]:
+        """The extended resources that its containers ask for, such as GPUs."""
+        spec = self.spec
+        names = {
+            name
+            for container in (*(spec.containers or ()), *spec.init_containers)
+            for name in container.resources.limits | container.resources.requests
+            if "/" in name
+        }
+        devices = (Device(name, requested(spec, name.__eq__)) for name in sorted(names))
+        return tuple(device for device in devices if device.units)
+
+    @property
     def rules(self) -> Rules:
+        """What a node must be like to take it."""
         spec = self.spec
         affinity = spec.affinity.node_affinity if spec.affinity else None
         required = affinity.required if affinity else None
@@ -151,30 +176,5 @@ class DetailedPod(TimedPod, frozen=True):
             selector=tuple(sorted(spec.node_selector.items())),
             terms=(required.node_selector_terms or ()) if required else (),
             tolerations=spec.tolerations,
-            resources=frozenset(
-                name
-                for container in (*(spec.containers or ()), *spec.init_containers)
-                for name, units in (
-                    container.resources.limits | container.resources.requests
-                ).items()
-                if "/" in name and units not in ("0", 0)
-            ),
+            resources=frozenset(device.resource for device in self.devices),
         )
-
-
-class Tenant(NamedTuple):
-    """A pod as a load on its node. One that is being deleted still holds its room."""
-
-    node: str  # empty while it waits for the scheduler
-    demand: Demand
-    fixture: bool = False
-
-    @classmethod
-    def of(cls, pod: DetailedPod, profile_label: str) -> "Tenant":
-        demand = _shared(demand_of(pod, profile_label))
-        return cls(sys.intern(pod.spec.node_name), demand, pod.is_daemon_or_static)
-
-
-@lru_cache(maxsize=4096)
-def _shared(demand: Demand) -> Demand:
-    return demand

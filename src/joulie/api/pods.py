@@ -78,17 +78,20 @@ def demand_of(pod: Pod, profile_label: str = labels.POWER_PROFILE) -> Demand:
     spec = pod.spec
     return Demand(
         performance=is_performance(pod, profile_label),
-        cores=_total(spec, lambda name: name == "cpu"),
-        memory_gib=_total(spec, lambda name: name == "memory") / GIB,
-        gpus=_total(spec, gpu_share),
-        gpu_units=_total(spec, lambda name: gpu_share(name) > 0),
-        amd_gpu=_total(spec, lambda name: name.startswith("amd.com/") and gpu_share(name)) > 0,
+        cores=requested(spec, lambda name: name == "cpu"),
+        memory_gib=requested(spec, lambda name: name == "memory") / GIB,
+        gpus=requested(spec, gpu_share),
+        gpu_units=requested(spec, lambda name: gpu_share(name) > 0),
+        amd_gpu=requested(spec, lambda name: name.startswith("amd.com/") and gpu_share(name)) > 0,
         max_slowdown=max_slowdown(pod),
     )
 
 
-def _total(spec: PodSpec, weight: Callable[[str], float]) -> float:
-    """Containers and sidecars run together; any other init container runs alone."""
+def requested(spec: PodSpec, weight: Callable[[str], float]) -> float:
+    """The pod's request, summed over the resources with the weight given to each name.
+
+    Containers and sidecars run together; any other init container runs alone.
+    """
 
     def asked(container: Container) -> float:
         amounts = container.resources.limits | container.resources.requests

@@ -1,16 +1,87 @@
-"""The caps that the controller plans for a node, and the power budget that they leave."""
+"""The caps that the controller plans for a node, and the power that they leave it."""
 
+import json
+from collections.abc import Mapping
 from dataclasses import dataclass
 
+import msgspec
+
+from joulie.api.core import Model
 from joulie.api.twin import GpuPowerCap
 from joulie.api.units import Percent, WattRange, Watts
+from joulie.config.settings import boolean, number, percentage, setting
 from joulie.control.facts import NodeFacts
-from joulie.control.settings import CapSettings
+
+
+class GpuModelCaps(Model, frozen=True):
+    """The range of limits that an operator states for a GPU product."""
+
+    max_cap_watts: float
+    min_cap_watts: float = 1.0
+
+
+def _model_caps(text: str) -> Mapping[str, GpuModelCaps]:
+    try:
+        return msgspec.convert(json.loads(text), dict[str, GpuModelCaps])
+    except (ValueError, RecursionError) as exc:
+        shape = '{"PRODUCT": {"minCapWatts": 200, "maxCapWatts": 400}}'
+        raise ValueError(f"{exc}; write it like {shape}") from exc
+
+
+@dataclass(frozen=True)
+class CapSettings:
+    """The caps of the two profiles."""
+
+    cpu_performance_pct: Percent = setting(
+        "CPU_PERFORMANCE_CAP_PCT_OF_MAX", "100", percentage, "CPU cap of performance nodes."
+    )
+    cpu_eco_pct: Percent = setting(
+        "CPU_ECO_CAP_PCT_OF_MAX", "60", percentage, "CPU cap of eco nodes without GPUs."
+    )
+    cpu_absolute: bool = setting(
+        "CPU_WRITE_ABSOLUTE_CAPS", "false", boolean, "Plan CPU caps in watts, not percent."
+    )
+    cpu_performance_watts: Watts = setting(
+        "PERFORMANCE_CAP_WATTS",
+        "5000",
+        number(low=1),
+        "CPU cap in watts of performance nodes, and of every GPU node.",
+    )
+    cpu_eco_watts: Watts = setting(
+        "ECO_CAP_WATTS", "120", number(low=1), "CPU cap in watts of eco nodes without GPUs."
+    )
+    cpu_eco_on_uncappable_gpu_nodes: bool = setting(
+        "CPU_ECO_CAP_ON_UNCAPPABLE_GPU_NODES",
+        "false",
+        boolean,
+        "Cap the CPUs of a node whose GPUs cannot be capped, as if it had none.",
+    )
+    gpu_performance_pct: Percent = setting(
+        "GPU_PERFORMANCE_CAP_PCT_OF_MAX",
+        "100",
+        number(high=100),
+        "GPU cap of performance nodes; 0 or less plans none.",
+    )
+    gpu_eco_pct: Percent = setting(
+        "GPU_ECO_CAP_PCT_OF_MAX",
+        "60",
+        number(high=100),
+        "GPU cap of eco nodes; 0 or less plans none.",
+    )
+    gpu_absolute: bool = setting(
+        "GPU_WRITE_ABSOLUTE_CAPS", "false", boolean, "Also plan GPU caps in watts."
+    )
+    gpu_model_caps: Mapping[str, GpuModelCaps] = setting(
+        "GPU_MODEL_CAPS_JSON",
+        "{}",
+        _model_caps,
+        "`minCapWatts` and `maxCapWatts` by product, for GPUs of no other known range.",
+    )
 
 
 @dataclass(frozen=True, slots=True)
 class Caps:
-    """Exactly one of the two CPU figures is set."""
+    """The caps planned for one node. Exactly one of the two CPU figures is set."""
 
     cpu_watts: Watts | None = None
     cpu_pct: Percent | None = None
@@ -18,19 +89,17 @@ class Caps:
 
 
 @dataclass(frozen=True, slots=True)
-class Budget:
+class CappedPower:
+    """The most that a node's processors can draw under its caps."""
+
     cpu_watts: Watts
     gpu_watts: Watts
     cpu_pct: Percent
     gpu_pct: Percent
 
-    @property
-    def watts(self) -> Watts:
-        return self.cpu_watts + self.gpu_watts
-
 
 def plan_caps(facts: NodeFacts, settings: CapSettings, *, eco: bool) -> Caps:
-    """`eco` is the profile in force, so it is false for a draining node."""
+    """The caps of the profile in force. `eco` is false for a draining node."""
     gpu = _gpu_cap(facts, settings, eco) if facts.gpu_count else None
     if not cpu_follows_profile(facts, settings):
         return Caps(cpu_watts=settings.cpu_performance_watts, gpu=gpu)
@@ -43,7 +112,7 @@ def plan_caps(facts: NodeFacts, settings: CapSettings, *, eco: bool) -> Caps:
 
 
 def cpu_follows_profile(facts: NodeFacts, settings: CapSettings) -> bool:
-    """A slow CPU starves GPUs that draw far more, so a GPU node's CPUs stay fast."""
+    """Whether eco caps the CPUs. On a GPU node it does not: slow CPUs starve the GPUs."""
     uncappable_gpus = facts.reported and not facts.gpu_controllable
     return not facts.gpu_count or (settings.cpu_eco_on_uncappable_gpu_nodes and uncappable_gpus)
 
@@ -55,7 +124,8 @@ def gpu_cap_holds(facts: NodeFacts, last_result: str) -> bool:
     return facts.gpu_controllable or last_result == "applied"
 
 
-def budget(facts: NodeFacts, caps: Caps, last_gpu_result: str = "") -> Budget:
+def capped_power(facts: NodeFacts, caps: Caps, last_gpu_result: str = "") -> CappedPower:
+    """What the caps allow. A GPU cap that the agent could not apply does not count."""
     cpu_tdp, gpu_tdp = facts.cpu_tdp, facts.gpu_tdp
     cpu_pct = caps.cpu_pct or 100.0
     if caps.cpu_watts is not None and cpu_tdp:
@@ -68,7 +138,7 @@ def budget(facts: NodeFacts, caps: Caps, last_gpu_result: str = "") -> Budget:
         gpu_pct = caps.gpu.cap_pct_of_max or 100.0
         gpu_floor = facts.gpu_range.least * facts.gpu_domains if facts.gpu_range else 0.0
 
-    return Budget(
+    return CappedPower(
         cpu_watts=min(cpu_tdp, max(cpu_tdp * cpu_pct / 100, cpu_floor)),
         gpu_watts=min(gpu_tdp, max(gpu_tdp * gpu_pct / 100, gpu_floor)),
         cpu_pct=cpu_pct,

@@ -1,4 +1,4 @@
-"""Types of fleet-wide snapshots: one array entry per node, and NaN where a figure is unknown."""
+"""Types for figures about a whole fleet: arrays with an entry for each node, NaN where unknown."""
 
 from enum import IntEnum
 from typing import TypeAlias
@@ -10,6 +10,10 @@ Floats: TypeAlias = NDArray[np.float64]
 Ints: TypeAlias = NDArray[np.int64]
 Flags: TypeAlias = NDArray[np.bool_]
 
+# An amount of each resource: cores, GiB of memory and whole GPUs.
+Amounts: TypeAlias = tuple[float, float, float]
+CORES, MEMORY, GPUS = range(3)
+
 
 class NodeClass(IntEnum):
     """A twin's `schedulableClass`, which is the name in lower case."""
@@ -18,3 +22,10 @@ class NodeClass(IntEnum):
     PERFORMANCE = 1
     ECO = 2
     DRAINING = 3
+
+
+def take_rows(columns: Floats, rows: Ints, fill: float) -> Floats:
+    """The entries of those rows, in their order, with `fill` for the row -1."""
+    padding = np.full((*columns.shape[:-1], 1), fill)
+    taken: Floats = np.concatenate([columns, padding], axis=-1).take(rows, axis=-1)
+    return taken

@@ -7,10 +7,9 @@ from typing import NamedTuple
 from joulie.api.core import Condition
 from joulie.api.times import format_time
 from joulie.api.units import Seconds
-from joulie.control.caps import Caps, cpu_follows_profile, gpu_cap_holds
+from joulie.control.caps import Caps, CapSettings, cpu_follows_profile, gpu_cap_holds
 from joulie.control.columns import NodeClass
 from joulie.control.facts import NodeFacts
-from joulie.control.settings import CapSettings
 
 AGENT_REPORTING = "AgentReporting"
 SLEEP_ALLOWED = "SleepAllowed"
@@ -33,16 +32,6 @@ _MESSAGES = {
         "The agent has been silent for over 15 minutes, so nothing enforces the plan. "
         "Check its pod on this node."
     ),
-    "PerformanceSlot": "The node holds one of its hardware family's performance slots.",
-    "PerformanceDemand": "Performance pods need this node.",
-    "NoPerformanceSlot": "Other nodes hold all of this hardware family's performance slots.",
-    "NoPerformanceDemand": "No performance pod needs this node.",
-    "PerformanceSpare": "The node holds spare room for performance pods yet to come.",
-    "PendingPerformancePod": "A performance pod waits for this node.",
-    "PerformanceHold": "Performance pods needed this node within ADAPTIVE_POOL_HOLD.",
-    "PerformanceDemandMet": "Other nodes are enough for the performance pods.",
-    "PerformanceNodesAtMax": "More performance nodes are needed, but QUEUE_HP_MAX is reached.",
-    "RuleSwapPhase": "Set by the current phase of rule_swap_v1.",
     "DrainingPerformancePods": "Keeps full power while a performance pod is, or may be, on it.",
     "PerformanceProfile": "The node runs at the performance profile.",
     "EcoProfile": "The node runs at the eco profile.",
@@ -96,7 +85,8 @@ class Finding(NamedTuple):
 
     @property
     def message(self) -> str:
-        return _MESSAGES[self.reason].format(self.subject)
+        """The condition's message. A policy's own reason has its whole message as the subject."""
+        return _MESSAGES.get(self.reason, "{}").format(self.subject)
 
 
 AGENT_CURRENT = Finding(AGENT_REPORTING, True, "NodeHardwareCurrent")
@@ -112,7 +102,10 @@ def agent_reporting(facts: NodeFacts, heard_at: float | None, now: float) -> Fin
 
 
 def eco_profile(node_class: NodeClass, reason: Enum) -> Finding:
-    return Finding("EcoProfile", node_class is NodeClass.ECO, reason.name)
+    """The condition `EcoProfile`, with the policy's reason unless the node is draining."""
+    if node_class is NodeClass.DRAINING:
+        return Finding("EcoProfile", False, CLASS_REASONS[node_class])
+    return Finding("EcoProfile", node_class is NodeClass.ECO, reason.name, reason.value)
 
 
 def cpu_eco_cap(facts: NodeFacts, node_class: NodeClass, settings: CapSettings) -> Finding:

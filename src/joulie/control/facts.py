@@ -13,6 +13,13 @@ from joulie.api.units import WattRange, Watts, clamp
 
 WATTS_PER_UNKNOWN_CORE = 5.0
 
+_TIMES_RATED = 2
+# Assumed, and generous: they stand in only where the rating is unknown.
+_LARGEST_SOCKET: Watts = 500.0
+_LARGEST_GPU: Watts = 1500.0
+_LARGEST_NODE: Watts = 25_000.0
+_REST_OF_HOST: Watts = 500.0
+
 
 @dataclass(frozen=True, slots=True)
 class NodeFacts:
@@ -88,6 +95,17 @@ def describe(
         or (_range(gpu_entry.min_watts, gpu_entry.max_watts) if gpu_entry else None),
         gpu_controllable=bool(gpu.control_available),
     )
+
+
+def most_believable(facts: NodeFacts, *, whole_host: bool) -> Watts:
+    """The most power that a node can be believed to draw. Exporters do report megawatts."""
+    if not facts.reported:
+        return _LARGEST_NODE
+    cpus = facts.cpu_tdp
+    if facts.socket_range is None:
+        cpus = max(cpus, _LARGEST_SOCKET * facts.sockets)
+    gpus = facts.gpu_tdp or _LARGEST_GPU * facts.gpu_domains
+    return _TIMES_RATED * (cpus + gpus) + _REST_OF_HOST * whole_host
 
 
 def _range(least: Watts | None, most: Watts | None) -> WattRange | None:

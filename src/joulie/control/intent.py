@@ -1,89 +1,188 @@
-"""All that is planned for one node once its class is known: caps, presets and the reasons."""
+"""Turns a decision about one node into its twin's terms: caps, presets and their reasons."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 from enum import Enum
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
-from joulie.api.twin import CpuIntent, GpuIntent, PolicyRef, Profile, Scheduling, TwinSpec
+from joulie.api.twin import (
+    CapState,
+    CpuIntent,
+    GpuGovernorIntent,
+    GpuIntent,
+    GpuPowerCap,
+    PolicyRef,
+    PowerMeasurement,
+    Profile,
+    SchedulableClass,
+    Scheduling,
+    TwinSpec,
+    TwinStatus,
+)
+from joulie.api.units import Percent, Watts
 from joulie.control import conditions
-from joulie.control.adaptive_limits import Limit, clock_ceiling, limit_findings, limited_caps
-from joulie.control.caps import Budget, budget, plan_caps
+from joulie.control.caps import CappedPower, Caps, capped_power, plan_caps
 from joulie.control.columns import NodeClass
 from joulie.control.conditions import Finding
 from joulie.control.facts import NodeFacts
-from joulie.control.presets import Governors, GovernorSettings, cpu_preset, gpu_preset
-from joulie.control.settings import CapSettings
+from joulie.control.presets import (
+    CPU_PRESET,
+    GPU_PRESET,
+    Governors,
+    GovernorSettings,
+    cpu_preset,
+    gpu_preset,
+)
+from joulie.control.settings import PlanSettings
+
+_CHOSEN = "WithinSlowdownLimit"
 
 
-class Situation(NamedTuple):
-    """Nameless, so that the thousands of nodes in one situation share one intent."""
+class Limit(NamedTuple):
+    """The limit that a policy has chosen for an eco node. 0 is no such limit."""
+
+    gpu_clock_pct: Percent = 0.0  # the ceiling of the `efficient` preset
+    gpu_cap_w: Watts = 0.0  # for each GPU
+    cpu_cap_w: Watts = 0.0  # for all packages together
+
+
+class IntentInputs(NamedTuple):
+    """All that a node's intent depends on. Thousands of like nodes share one, so it has no name."""
 
     facts: NodeFacts
     governors: Governors
     node_class: NodeClass
-    reason: Enum  # its name is the reason of the `EcoProfile` condition
+    reason: Enum  # of the `EcoProfile` condition
     agent: Finding | None  # None: NodeHardware cannot be read
-    last_gpu_result: str
-    multi_gpu_pod: bool
-    limit: Limit | None = None  # under the adaptive policy, in place of the eco caps and presets
+    last_gpu_result: str = ""
+    multi_gpu_pod: bool = False
+    limit: Limit | None = None  # in place of the settings' eco caps and presets
     sleep_allowed: Finding | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class Intent:
-    situation: Situation
+    """What the twin of any node with these inputs should say."""
+
+    inputs: IntentInputs
     policy: PolicyRef
     cpu: CpuIntent
     gpu: GpuIntent | None
-    budget: Budget
+    status: TwinStatus  # without measurements and conditions
     findings: tuple[Finding, ...]
 
     @property
     def node_class(self) -> NodeClass:
-        return self.situation.node_class
+        """The node's class."""
+        return self.inputs.node_class
 
     @property
     def profile(self) -> Profile:
+        """The node's profile label, which is eco for a draining node too."""
         return "performance" if self.node_class is NodeClass.PERFORMANCE else "eco"
 
     def spec(self, node: str) -> TwinSpec:
+        """The spec of that node's twin."""
         scheduling = Scheduling(draining=self.node_class is NodeClass.DRAINING)
         return TwinSpec(node, self.profile, self.cpu, self.gpu, self.policy, scheduling)
 
 
 def class_of(spec: TwinSpec) -> NodeClass:
+    """The class that a twin's spec was written for."""
     if spec.profile == "performance":
         return NodeClass.PERFORMANCE
     return NodeClass.DRAINING if spec.scheduling and spec.scheduling.draining else NodeClass.ECO
 
 
-def decide(
-    situation: Situation, policy: str, cap_settings: CapSettings, presets: GovernorSettings
-) -> Intent:
-    facts, governors, node_class, reason, agent, gpu_result, multi_gpu_pod, limit, sleep = situation
-    eco = node_class is NodeClass.ECO
+def intent_for(policy: str, settings: PlanSettings, inputs: IntentInputs) -> Intent:
+    """Work out a node's caps and presets. `policy` is the name to put in the twin."""
+    facts, governors, node_class, reason, agent, gpu_result, multi_gpu_pod, limit, sleep = inputs
+    eco, presets = node_class is NodeClass.ECO, settings.governors
     if eco and limit is not None:
-        caps = limited_caps(limit, facts, plan_caps(facts, cap_settings, eco=False))
-        cpu_governor, gpu_governor = None, clock_ceiling(limit)
-        findings = limit_findings(limit, facts, caps, gpu_result, presets)
+        caps = _limited_caps(limit, facts, plan_caps(facts, settings.caps, eco=False))
+        cpu_governor = gpu_governor = None
+        if limit.gpu_clock_pct:
+            gpu_governor = GpuGovernorIntent("efficient", limit.gpu_clock_pct)
+        findings = _limit_findings(limit, facts, caps, gpu_result, presets)
     else:
-        caps = plan_caps(facts, cap_settings, eco=eco)
+        caps = plan_caps(facts, settings.caps, eco=eco)
         cpu_governor, cpu_finding = cpu_preset(facts, governors, node_class, presets)
         gpu_governor, gpu_finding = gpu_preset(
             facts, governors, node_class, presets, multi_gpu_pod=multi_gpu_pod
         )
         findings = (
-            conditions.cpu_eco_cap(facts, node_class, cap_settings),
+            conditions.cpu_eco_cap(facts, node_class, settings.caps),
             conditions.gpu_eco_cap(facts, node_class, caps, gpu_result),
             cpu_finding,
             gpu_finding,
         )
     profile = conditions.eco_profile(node_class, reason)
     return Intent(
-        situation=situation,
+        inputs=inputs,
         policy=PolicyRef(policy),
         cpu=CpuIntent(caps.cpu_watts, caps.cpu_pct, cpu_governor),
         gpu=GpuIntent(caps.gpu, gpu_governor) if caps.gpu or gpu_governor else None,
-        budget=budget(facts, caps, gpu_result),
+        status=_planned_status(facts, node_class, capped_power(facts, caps, gpu_result)),
         findings=tuple(each for each in (agent, profile, *findings, sleep) if each),
+    )
+
+
+def rounded(value: float, digits: int = 2) -> float | None:
+    """A figure as a status holds it: rounded, and absent if unknown."""
+    return round(value, digits) if math.isfinite(value) else None
+
+
+def _planned_status(facts: NodeFacts, node_class: NodeClass, capped: CappedPower) -> TwinStatus:
+    cpu_tdp = facts.cpu_tdp or math.nan
+    gpu_tdp = 0.0 if facts.reported and not facts.gpu_count else facts.gpu_tdp or math.nan
+    cpu_w = math.nan if math.isnan(cpu_tdp) else capped.cpu_watts
+    gpu_w = math.nan if math.isnan(gpu_tdp) else capped.gpu_watts
+    return TwinStatus(
+        schedulable_class=cast(SchedulableClass, node_class.name.lower()),
+        effective_cap_state=CapState(rounded(capped.cpu_pct), rounded(capped.gpu_pct)),
+        power_measurement=PowerMeasurement(
+            cpu_capped_power_w=rounded(cpu_w),
+            gpu_capped_power_w=rounded(gpu_w),
+            node_capped_power_w=rounded(cpu_w + gpu_w),
+            cpu_tdp_w=rounded(cpu_tdp),
+            gpu_tdp_w=rounded(gpu_tdp),
+            node_tdp_w=rounded(cpu_tdp + gpu_tdp),
+        ),
+    )
+
+
+def _limited_caps(limit: Limit, facts: NodeFacts, unlimited: Caps) -> Caps:
+    if limit.cpu_cap_w:
+        shares = facts.sockets if facts.cpu_cap_per_socket else 1
+        return Caps(cpu_watts=float(math.ceil(limit.cpu_cap_w / shares)), gpu=unlimited.gpu)
+    if limit.gpu_cap_w and facts.gpu_range:
+        pct = min(100.0, round(100 * limit.gpu_cap_w / facts.gpu_range.most, 2))
+        return replace(unlimited, gpu=GpuPowerCap("perGpu", limit.gpu_cap_w, pct))
+    return unlimited
+
+
+def _limit_findings(
+    limit: Limit, facts: NodeFacts, caps: Caps, gpu_result: str, presets: GovernorSettings
+) -> tuple[Finding, ...]:
+    cpu_cap = "GPUNodeCPUUncapped" if facts.gpu_count else "AwaitingPowerReading"
+    cpu_preset = "SlowdownUnpredictable" if presets.control in ("cpu", "all") else ""
+    gpu_cap = gpu_preset = "NoLimitPlanned" if facts.gpu_count else "NoGPU"
+    if limit.cpu_cap_w:
+        cpu_cap = _CHOSEN
+    if limit.gpu_cap_w:
+        usual = conditions.gpu_eco_cap(facts, NodeClass.ECO, caps, gpu_result)
+        gpu_cap = _CHOSEN if usual.holds else usual.reason
+    if limit.gpu_clock_pct:
+        gpu_cap, gpu_preset = "ClockCeilingInstead", _CHOSEN
+    if presets.control not in ("gpu", "all"):
+        gpu_preset = ""
+    reasons = {
+        "CPUEcoCap": cpu_cap,
+        "GPUEcoCap": gpu_cap,
+        CPU_PRESET: cpu_preset,
+        GPU_PRESET: gpu_preset,
+    }
+    return tuple(
+        Finding(kind, reason == _CHOSEN, reason or "GovernorControlOff")
+        for kind, reason in reasons.items()
     )

@@ -1,70 +1,43 @@
 """Which nodes meet a pod's rules, as kube-scheduler would judge them once they are awake."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Mapping, Sequence
-from typing import NamedTuple, TypeVar
+from collections.abc import Hashable, Iterable, Sequence
+from typing import TypeVar
 
 import numpy as np
 
-from joulie.api import labels
-from joulie.api.core import Node, Taint
 from joulie.api.pod_details import Rules, Term
 from joulie.api.selectors import Requirement
 from joulie.control.columns import Flags
+from joulie.control.nodes import NodeInfo
 
 Key = TypeVar("Key", bound=Hashable)
 
 _NAME = "\0name"  # stands for `matchFields`; no label has this key
-# These go when the node is awake again.
-_PASSING_TAINTS = {
-    labels.SLEEP_TAINT,
-    "node.kubernetes.io/not-ready",
-    "node.kubernetes.io/unreachable",
-    "node.cloudprovider.kubernetes.io/shutdown",
-}
-# A network plugin sets these while it is down, as it is on a node that sleeps.
-_TAINTS_OF_SLEEP = {"node.kubernetes.io/network-unavailable", "node.cilium.io/agent-not-ready"}
-
-
-class Traits(NamedTuple):
-    name: str
-    labels: Mapping[str, str]
-    taints: tuple[Taint, ...]
-    resources: tuple[str, ...]
-
-    @classmethod
-    def of(cls, node: Node, profile_label: str) -> "Traits":
-        asleep = labels.SLEEP_RECORD in node.metadata.annotations
-        return cls(
-            node.metadata.name,
-            {key: value for key, value in node.metadata.labels.items() if key != profile_label},
-            tuple(
-                Taint(taint.key, taint.effect, taint.value)
-                for taint in node.spec.taints
-                if taint.effect != "PreferNoSchedule"
-                and taint.key not in _PASSING_TAINTS
-                and not (asleep and taint.key in _TAINTS_OF_SLEEP)
-            ),
-            tuple(node.status.allocatable),
-        )
+_MOST_ANSWERS = 1024
 
 
 class NodeMatcher:
-    """Answers for one list of nodes. Rules about the profile label are left out."""
+    """Matches placement rules against one list of nodes.
 
-    def __init__(self, nodes: Sequence[Traits], profile_label: str) -> None:
-        self.nodes = nodes
+    Rules about the profile label are left out, since a node's profile can be changed for a pod.
+    """
+
+    def __init__(self, nodes: Sequence[NodeInfo], profile_label: str) -> None:
+        self._nodes = nodes
         self._profile_label = profile_label
-        self._by_taint = _rows_by(node.taints for node in nodes)
-        self._by_resource = _rows_by(node.resources for node in nodes)
+        self._by_taint = _rows_by(info.traits.taints for info in nodes)
+        self._by_resource = _rows_by(info.node.status.allocatable for info in nodes)
         self._by_label: dict[str, dict[str | None, list[int]]] = {}
         self._answers: dict[Rules, Flags] = {}
 
-    def hosts(self, rules: Sequence[Rules]) -> Flags:
-        """Rules by nodes."""
-        known = self._answers
-        self._answers = {r: known[r] if r in known else self._meeting(r) for r in rules}
-        return np.array([self._answers[r] for r in rules], bool).reshape(-1, len(self.nodes))
+    def matching(self, rules: Rules) -> Flags:
+        """For each node, whether it meets the rules. The caller must not change the answer."""
+        if (answer := self._answers.get(rules)) is None:
+            if len(self._answers) >= _MOST_ANSWERS:
+                self._answers.clear()
+            answer = self._answers[rules] = self._meeting(rules)
+        return answer
 
     def _meeting(self, rules: Rules) -> Flags:
         hosts = self._all_of(Requirement(key, "In", (value,)) for key, value in rules.selector)
@@ -83,7 +56,7 @@ class NodeMatcher:
         return self._all_of(tests) & bool(tests)  # an empty term matches nothing
 
     def _all_of(self, tests: Iterable[Requirement]) -> Flags:
-        passing = np.ones(len(self.nodes), dtype=bool)
+        passing = np.ones(len(self._nodes), dtype=bool)
         for test in tests:
             if test.key != self._profile_label:
                 passing &= self._passing(test)
@@ -92,7 +65,10 @@ class NodeMatcher:
     def _passing(self, test: Requirement) -> Flags:
         key = test.key
         if key not in self._by_label:
-            values = (node.name if key == _NAME else node.labels.get(key) for node in self.nodes)
+            values = (
+                info.name if key == _NAME else info.node.metadata.labels.get(key)
+                for info in self._nodes
+            )
             self._by_label[key] = _rows_by([value] for value in values)
         rows = self._by_label[key]
         if test.operator in ("In", "NotIn"):
@@ -100,7 +76,7 @@ class NodeMatcher:
         return self._flags(rows[v] for v in rows if test.matches({} if v is None else {key: v}))
 
     def _flags(self, groups: Iterable[list[int]]) -> Flags:
-        flags = np.zeros(len(self.nodes), dtype=bool)
+        flags = np.zeros(len(self._nodes), dtype=bool)
         flags[[row for rows in groups for row in rows]] = True
         return flags
 

@@ -1,4 +1,4 @@
-"""Chooses a node's CPU and GPU governor presets. A preset that the node lacks gets no stand-in."""
+"""Chooses a node's CPU and GPU governor presets. Nothing replaces a preset that the node lacks."""
 
 import json
 import logging
@@ -117,6 +117,7 @@ class Governors:
     gpu_presets: frozenset[str] = frozenset()
     gpu_raw_model: str = ""
     gpu_discovery_gap: bool = False
+    gpu_writable: bool = True
 
 
 def governors_of(hardware: HardwareStatus | None) -> Governors:
@@ -130,6 +131,7 @@ def governors_of(hardware: HardwareStatus | None) -> Governors:
         gpu_presets=frozenset(entry.preset for entry in gpu.presets),
         gpu_raw_model=hardware.gpu.raw_model,
         gpu_discovery_gap=gpu.baseline is not None and not gpu.mechanism,
+        gpu_writable=gpu.writable is not False,
     )
 
 

@@ -1,36 +1,57 @@
-"""The knobs of the policies. Services and replay load the same classes."""
+"""The variables that change a decision. The services and replay load the same classes."""
 
-import json
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal, TypeAlias, get_args
+from pathlib import Path
 
-import msgspec
-
-from joulie.api.core import Model
-from joulie.api.units import Percent, Watts
+from joulie.api import labels
+from joulie.api.hosts import Host
+from joulie.api.pods import parse_slowdown
+from joulie.api.selectors import Selector, parse_selector
+from joulie.api.units import HOUR, Percent, Seconds, Watts
 from joulie.config.settings import (
     boolean,
+    comma_list,
+    duration,
     fraction,
+    group,
     integer,
+    interval,
+    label_key,
     number,
-    one_of,
+    optional,
     percentage,
     setting,
 )
+from joulie.control.caps import CapSettings
+from joulie.control.presets import GovernorSettings
 
-PolicyType: TypeAlias = Literal["static_partition", "queue_aware_v1", "rule_swap_v1", "adaptive"]
-POLICY_TYPES: tuple[PolicyType, ...] = get_args(PolicyType)
+
+@dataclass(frozen=True)
+class NodeSettings:
+    """How a node's labels and hardware are read."""
+
+    profile_label: str = setting(
+        "POWER_PROFILE_LABEL",
+        labels.POWER_PROFILE,
+        label_key,
+        "The label that shows a node's profile.",
+        fatal=True,
+    )
+    gpu_product_labels: tuple[str, ...] = setting(
+        "GPU_PRODUCT_LABEL_KEYS",
+        ",".join(labels.GPU_PRODUCT_KEYS),
+        comma_list,
+        "Labels that name a node's GPU; the first with a value counts.",
+    )
+    catalog_path: Path | None = setting(
+        "HARDWARE_CATALOG_PATH", "", optional(Path), "Replaces the built-in hardware catalogue."
+    )
 
 
 @dataclass(frozen=True)
 class PartitionSettings:
-    policy: PolicyType = setting(
-        "POLICY_TYPE",
-        "static_partition",
-        one_of(*POLICY_TYPES),
-        "How nodes are split: `static_partition`, `queue_aware_v1`, `rule_swap_v1` or `adaptive`.",
-    )
+    """The size of the performance pool under the policies with fixed caps."""
+
     static_share: float = setting(
         "STATIC_HP_FRAC", "0.5", fraction, "Share of performance nodes under `static_partition`."
     )
@@ -54,77 +75,148 @@ class PartitionSettings:
     )
 
 
-class GpuModelCaps(Model, frozen=True):
-    max_cap_watts: float
-    min_cap_watts: float = 1.0
+@dataclass(frozen=True)
+class SleepSettings:
+    """The timers and rates of sleep."""
 
-
-def _model_caps(text: str) -> Mapping[str, GpuModelCaps]:
-    try:
-        return msgspec.convert(json.loads(text), dict[str, GpuModelCaps])
-    except (ValueError, RecursionError) as exc:
-        shape = '{"PRODUCT": {"minCapWatts": 200, "maxCapWatts": 400}}'
-        raise ValueError(f"{exc}; write it like {shape}") from exc
+    enabled: bool = setting(
+        "ADAPTIVE_SLEEP", "false", boolean, "Power off empty nodes that have opted in."
+    )
+    after: Seconds = setting(
+        "SLEEP_AFTER", "10m", duration, "How long a node is empty and not needed before it sleeps."
+    )
+    recheck: Seconds = setting(
+        "SLEEP_RECHECK", "30s", interval, "Time between the taint and the last look for pods."
+    )
+    spare: float = setting(
+        "SLEEP_SPARE",
+        "1",
+        number(0, 100),
+        "Scales the room that is kept awake for pods yet to come; 0 keeps none.",
+    )
+    hold_per_pod: Seconds = setting(
+        "SLEEP_HOLD_PER_POD",
+        "2h",
+        duration,
+        "How long one more idle node is kept for each pod that waited for a boot, up to a day.",
+    )
+    timeout: Seconds = setting(
+        "SLEEP_TIMEOUT", "15m", interval, "Time to shut down or to boot before it has failed."
+    )
+    cycles_per_day: int = setting(
+        "SLEEP_MAX_CYCLES_PER_DAY", "6", integer(1), "Most power-offs of one node in 24 hours."
+    )
+    sleep_pct_per_minute: Percent = setting(
+        "SLEEP_MAX_PCT_PER_MINUTE", "5", percentage, "Most nodes that start to sleep in a minute."
+    )
+    wake_pct_per_minute: Percent = setting(
+        "WAKE_MAX_PCT_PER_MINUTE", "20", percentage, "Most nodes that are powered on in a minute."
+    )
 
 
 @dataclass(frozen=True)
-class CapSettings:
-    cpu_performance_pct: Percent = setting(
-        "CPU_PERFORMANCE_CAP_PCT_OF_MAX", "100", percentage, "CPU cap of performance nodes."
-    )
-    cpu_eco_pct: Percent = setting(
-        "CPU_ECO_CAP_PCT_OF_MAX", "60", percentage, "CPU cap of eco nodes without GPUs."
-    )
-    cpu_absolute: bool = setting(
-        "CPU_WRITE_ABSOLUTE_CAPS", "false", boolean, "Plan CPU caps in watts, not percent."
-    )
-    cpu_performance_watts: Watts = setting(
-        "PERFORMANCE_CAP_WATTS",
-        "5000",
-        number(low=1),
-        "CPU cap in watts of performance nodes, and of every GPU node.",
-    )
-    cpu_eco_watts: Watts = setting(
-        "ECO_CAP_WATTS", "120", number(low=1), "CPU cap in watts of eco nodes without GPUs."
-    )
-    cpu_eco_on_uncappable_gpu_nodes: bool = setting(
-        "CPU_ECO_CAP_ON_UNCAPPABLE_GPU_NODES",
-        "false",
+class AdaptiveSettings:
+    """The slowdown limit of the adaptive policy, and a switch for each of its four levers."""
+
+    pool: bool = setting(
+        "ADAPTIVE_POOL",
+        "true",
         boolean,
-        "Cap the CPUs of a node whose GPUs cannot be capped, as if it had none.",
+        "Size the performance pool by demand. Off, it is `STATIC_HP_FRAC` of the nodes.",
     )
-    gpu_performance_pct: Percent = setting(
-        "GPU_PERFORMANCE_CAP_PCT_OF_MAX",
-        "100",
-        number(high=100),
-        "GPU cap of performance nodes; 0 or less plans none.",
+    pool_hold: Seconds = setting(
+        "ADAPTIVE_POOL_HOLD", "5m", duration, "How long a node stays in the pool once not needed."
     )
-    gpu_eco_pct: Percent = setting(
-        "GPU_ECO_CAP_PCT_OF_MAX",
-        "60",
-        number(high=100),
-        "GPU cap of eco nodes; 0 or less plans none.",
+    caps: bool = setting(
+        "ADAPTIVE_CAPS", "true", boolean, "Limit eco nodes within the slowdown. Off, none is."
     )
-    gpu_absolute: bool = setting(
-        "GPU_WRITE_ABSOLUTE_CAPS", "false", boolean, "Also plan GPU caps in watts."
+    max_slowdown: float = setting(
+        "ADAPTIVE_MAX_SLOWDOWN",
+        "10%",
+        parse_slowdown,
+        "The predicted slowdown that standard work may suffer, like `10%` or `0.1`.",
     )
-    gpu_model_caps: Mapping[str, GpuModelCaps] = setting(
-        "GPU_MODEL_CAPS_JSON",
-        "{}",
-        _model_caps,
-        "`minCapWatts` and `maxCapWatts` by product, for GPUs of no other known range.",
+    placement: bool = setting(
+        "ADAPTIVE_PLACEMENT",
+        "true",
+        boolean,
+        "Score nodes by marginal energy. Off, the extender only filters.",
     )
+    sleep: SleepSettings = group(SleepSettings)
+
+
+def _budget_lead(text: str) -> Seconds:
+    if (seconds := duration(text)) > HOUR:
+        raise ValueError("a budget is lowered at most 1h ahead")
+    return seconds
 
 
 @dataclass(frozen=True)
-class TwinSettings:
+class PlanSettings:
+    """Everything that the planners decide by."""
+
+    interval: Seconds = setting(
+        "RECONCILE_INTERVAL",
+        "1m",
+        interval,
+        "Time between measurements of node power (a minute at most), and the length of a "
+        "`rule_swap_v1` phase. Changes in the cluster are acted on at once.",
+    )
+    node_selector: Selector = setting(
+        "NODE_SELECTOR",
+        "node-role.kubernetes.io/worker",
+        parse_selector,
+        "Label selector of the nodes to plan.",
+        fatal=True,
+    )
+    reserved_label: str = setting(
+        "RESERVED_LABEL_KEY",
+        labels.RESERVED,
+        label_key,
+        "A node with this label set to `true` is not planned.",
+        fatal=True,
+    )
+    nodes: NodeSettings = group(NodeSettings)
+    partition: PartitionSettings = group(PartitionSettings)
+    adaptive: AdaptiveSettings = group(AdaptiveSettings)
+    caps: CapSettings = group(CapSettings)
+    governors: GovernorSettings = group(GovernorSettings)
     rack_capacity_watts: Watts = setting(
         "RACK_CAPACITY_WATTS", "50000", number(above=0), "The power at which PSU stress is 100."
     )
+    budget_lead: Seconds = setting(
+        "BUDGET_LEAD", "1m", _budget_lead, "How long before a window its lower limit is applied."
+    )
+
+    def exclusion(self, node: Host) -> str:
+        """Why the controller does not manage this node; empty if it does."""
+        metadata = node.metadata
+        if not metadata.name or metadata.deletion_timestamp:
+            return "the node is deleted"
+        if not self.node_selector.matches(metadata.labels):
+            return "the node does not match NODE_SELECTOR"
+        if metadata.labels.get(self.reserved_label, "").lower() == "true":
+            return "the node is reserved"
+        return "the node is cordoned or malformed" if node.spec.unschedulable else ""
 
 
 @dataclass(frozen=True)
 class ScoreSettings:
+    """Everything that the scorers decide by."""
+
+    staleness_threshold: Seconds = setting(
+        "TWIN_STALENESS_THRESHOLD",
+        "5m",
+        interval,
+        "A node whose twin was last updated longer ago scores neutral.",
+    )
+    burst_window: Seconds = setting(
+        "BURST_WINDOW",
+        "5m",
+        duration,
+        "How long measured power takes to show a new pod in full; until then its expected watts "
+        "count against the node. Match the controller's `PROMETHEUS_RATE_WINDOW`. `0` is off.",
+    )
     cpu_coefficient: float = setting(
         "MARGINAL_CPU_UTIL_COEFF",
         "0.7",
@@ -143,3 +235,5 @@ class ScoreSettings:
         number(low=0),
         "The same for a performance pod's GPUs.",
     )
+    nodes: NodeSettings = group(NodeSettings)
+    adaptive: AdaptiveSettings = group(AdaptiveSettings)

@@ -1,20 +1,57 @@
-"""How a node's sleep record follows the machine, and how it ends where no policy wants sleep."""
+"""The sleep state machine: how a node is powered off while it is empty, and on when it is needed.
+
+    awake -> closing -> stopping -> asleep -> waking -> awake
+               |           |                    |
+               +-> awake   +----> failed <------+       failed -> awake, once it is Ready
+
+Design. A node's phase is its stored sleep record, and never something remembered here. The planner
+only proposes a transition from the record that it saw; a driver stores the new record, and only
+then acts on it. So a step that could not be stored is proposed again, a restart goes on from the
+records, and no machine is ever off without a record that says so.
+
+Three things move a record. `SleepPlanner` follows a policy's demand, within the timers and rates.
+`observed` follows the machine, whoever switched it. `handed_back` ends the sleep of a node that no
+policy looks after any more. Drivers add only I/O: the taint, a last look for pods, and the BMC.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Iterable
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from joulie.api.hosts import Host, owes_power
+from joulie.api.hosts import Host, has_sleep_taint, is_up, owes_power
 from joulie.api.times import format_time, parse_time
 from joulie.api.twin import SleepPhase, SleepStatus
-from joulie.api.units import Seconds
+from joulie.api.units import DAY, Percent, Seconds
+from joulie.control.changes import ChangeReader, Timers
+from joulie.control.nodes import NodeInfo
+from joulie.control.policy import AwakeDemand
+from joulie.control.settings import SleepSettings
+from joulie.control.state import ClusterState, NodeChange
+from joulie.control.table import PHASE_CODES, NodeTable
+
+RATE_WINDOW: Seconds = 60.0
+
+_NO_DEMAND = AwakeDemand(frozenset(), {})
+
+
+class SleepTransition(NamedTuple):
+    """A step for one node. It applies only while the stored record still equals `before`."""
+
+    before: SleepStatus
+    after: SleepStatus
 
 
 def entering(phase: SleepPhase, sleep: SleepStatus, now: float) -> SleepStatus:
+    """The record of a node that enters this phase now."""
     moved = replace(sleep, phase=phase, since=format_time(now))
     return replace(moved, power=None, boot_id="") if phase in ("awake", "closing") else moved
 
 
 def observed(sleep: SleepStatus, node: Host, off: bool | None, now: float) -> SleepStatus:
-    """`off` is the BMC's word, if there is one.
+    """The record once the Node and the BMC have been heard. `off` is `None` if it was not asked.
 
     Once the machine has been seen on again, whoever started it, we never power it on a second
     time: if it goes off after that, someone meant it to.
@@ -30,23 +67,275 @@ def observed(sleep: SleepStatus, node: Host, off: bool | None, now: float) -> Sl
     return sleep
 
 
-def is_up(sleep: SleepStatus, node: Host) -> bool:
-    """Ready outlives a shutdown, so it counts only from another boot or once none has come."""
-    ignored_shutdown = sleep.phase == "failed" and sleep.power == "shutdownRequested"
-    return node.ready and (sleep.power is None or node.boot_id != sleep.boot_id or ignored_shutdown)
-
-
-def is_down(sleep: SleepStatus, node: Host) -> bool:
-    return sleep.power == "off" and node.boot_id == sleep.boot_id
-
-
 def handed_back(sleep: SleepStatus, node: Host, timeout: Seconds, now: float) -> SleepStatus:
-    """The next step. The marks go once the power is on: Kubernetes itself waits for the boot."""
+    """The next record of a node that is to be awake for good.
+
+    The marks go once the power is on, since Kubernetes itself waits for the boot.
+    """
     if sleep.phase == "awake":
         return sleep
     if not owes_power(sleep) or is_up(sleep, node):
         return entering("awake", sleep, now)
     if sleep.phase == "asleep":
         return entering("waking", sleep, now)
-    overdue = now >= (parse_time(sleep.since) or 0.0) + timeout
+    overdue = now >= _since(sleep) + timeout
     return entering("failed", sleep, now) if overdue and sleep.phase != "failed" else sleep
+
+
+def calls_for_power_on(sleep: SleepStatus) -> bool:
+    """Whether the record asks for the machine to be on, while it is still off by our doing."""
+    return sleep.phase in ("waking", "failed") and sleep.power == "off"
+
+
+class SleepPlanner:
+    """Proposes the next step of each node, looking only at nodes where something has changed."""
+
+    def __init__(self, state: ClusterState, settings: SleepSettings) -> None:
+        # These two are stored in the twins, from which a new leader reads them back.
+        self.idle_since: dict[str, float] = {}  # of awake nodes that are empty and not needed
+        self.awake_until: dict[str, float] = {}  # a node that pods waited for is held until then
+        self.retimed: set[str] = set()  # the nodes for which the last pass changed either
+        self._state = state
+        self._settings = settings
+        self._changes = ChangeReader(state.node_changes, state.pod_changes)
+        self._table: NodeTable | None = None  # None: no policy looks after any node
+        self._families: dict[str, str] = {}  # of the nodes in that table
+        self._demand = _NO_DEMAND
+        self._pods_known = True
+        self._timers = Timers()
+        self._rechecks = Timers()  # these bring a pass of their own
+        self._to_close: set[str] = set()  # waiting for their turn under the rate limits
+        self._to_wake: set[str] = set()
+        self._handed_back_at: dict[str, float] = {}  # of those that were woken lately
+        self._transitions: dict[str, SleepTransition] = {}
+
+    @property
+    def recheck_at(self) -> float:
+        """When a step is due that should not wait for the next measurement."""
+        return self._rechecks.next_at
+
+    @property
+    def stable_until(self) -> float:
+        """Until when no step is due unless the cluster or the demand changes."""
+        if self._transitions or self._to_close or self._to_wake:
+            return -math.inf
+        return min(self._timers.next_at, self.recheck_at)
+
+    def needs_replan(self, change: NodeChange) -> bool:
+        """Whether this change to a node may call for a step at once."""
+        old, new = change
+        if _machine_state(old) == _machine_state(new):
+            return False
+        if new.name not in self._families:
+            return new.name in self._state.sleepers
+        phase, proposed = new.sleep.phase, self._transitions.get(new.name)
+        if proposed and old.sleep.phase != phase == proposed.after.phase:
+            return phase == "waking" and new.up  # our own step has been stored
+        if (old.sleep.phase, phase) == ("stopping", "asleep"):
+            return self._is_wanted(new)
+        # A machine that boots is news only once it is up.
+        return not (old.sleep.phase == phase == "waking" and not new.up)
+
+    def plan(self, demand: AwakeDemand | None, now: float) -> dict[str, SleepTransition]:
+        """The steps to take now. Without a `demand`, every node is handed back."""
+        state, due = self._state, self._changes.take()
+        self.retimed = set()
+        if (table := state.table if demand else None) is not self._table:
+            due |= self._follow(table)
+        if state.pods_known != self._pods_known:
+            self._pods_known = state.pods_known
+            due |= self._families.keys()
+        before, self._demand = self._demand, demand or _NO_DEMAND
+        due.update(before.spare ^ self._demand.spare, before.pending, self._demand.pending)
+        due.update(self._timers.take_due(now), self._rechecks.take_due(now), self._transitions)
+
+        self._transitions = {}
+        for name in due & self._families.keys():
+            self._step(state.nodes[name], now)
+        if table and self._to_close:
+            self._close_some(table, now)
+        if table and self._to_wake:
+            self._wake_some(table, now)
+        if not state.sleepers <= self._families.keys():
+            self._hand_back(sorted(state.sleepers - self._families.keys()), now)
+        return self._transitions
+
+    def _follow(self, table: NodeTable | None) -> set[str]:
+        """Forget the nodes that have left, and return those that have joined."""
+        families = {i.name: i.traits.model.family for i in table.nodes} if table else {}
+        for name in self._families.keys() - families.keys():
+            self.idle_since.pop(name, None)
+            self.awake_until.pop(name, None)
+            self._to_close.discard(name)
+            self._to_wake.discard(name)
+        joined = families.keys() - self._families.keys()
+        for name in joined:
+            twin = self._state.nodes[name].twin
+            if stored := twin and twin.status.adaptive:
+                self._set(self.idle_since, name, parse_time(stored.idle_since))
+                self._set(self.awake_until, name, parse_time(stored.awake_until))
+        self._table, self._families = table, families
+        return joined
+
+    def _is_wanted(self, info: NodeInfo) -> bool:
+        name, demand = info.name, self._demand
+        if name in demand.spare or name in demand.pending or self._state.pods.on(name).occupied:
+            return True
+        # While pods cannot be read, any node that is on may have one.
+        return not info.may_sleep or not (self._pods_known or info.down)
+
+    def _step(self, info: NodeInfo, now: float) -> None:
+        name, wanted = info.name, self._is_wanted(info)
+        self._to_close.discard(name)
+        self._to_wake.discard(name)
+        self._timers.set(name, math.inf)
+        if info.sleep.phase == "awake":
+            # A node that is down for another reason is for its operator to look at.
+            self._while_awake(info, now, idle=not wanted and info.up)
+            return
+        self._set(self.idle_since, name, None)
+        record = observed(info.sleep, info.node, None, now)
+        if record.phase == info.sleep.phase:  # else that is this pass's one step
+            record = self._after(info, record, now, wanted=wanted)
+        self._propose(info, record, now)
+
+    def _while_awake(self, info: NodeInfo, now: float, *, idle: bool) -> None:
+        name, record, settings = info.name, info.sleep, self._settings
+        self._set(self.idle_since, name, self.idle_since.get(name, now) if idle else None)
+        if not idle:
+            return
+        due = max(self.idle_since[name] + settings.after, self.awake_until.get(name, -math.inf))
+        if record.cycles >= settings.cycles_per_day:
+            due = max(due, _cycles_end(record))
+        if now >= due:
+            self._to_close.add(name)
+        else:
+            self._timers.set(name, due)
+
+    def _after(
+        self, info: NodeInfo, record: SleepStatus, now: float, *, wanted: bool
+    ) -> SleepStatus:
+        """The next record of a node that is not awake."""
+        name, node, settings = info.name, info.node, self._settings
+        up = is_up(record, node)
+        match record.phase:
+            case "closing" if wanted or not up:
+                return entering("awake", record, now)
+            case "closing" if now < (recheck := _since(record) + settings.recheck):
+                self._rechecks.set(name, recheck)
+            case "closing" if has_sleep_taint(node):
+                return _stopping(record, node, now)
+            case "asleep" | "waking" | "failed" if up:
+                return entering("awake", record, now)
+            case "stopping" if record.power == "off":
+                return entering("asleep", record, now)
+            case "stopping" | "waking" if now < (deadline := _since(record) + settings.timeout):
+                self._timers.set(name, deadline)
+            case "stopping" | "waking":
+                return entering("failed", record, now)
+            case "asleep" if wanted and not info.unpowered:
+                self._to_wake.add(name)
+        return record
+
+    def _propose(self, info: NodeInfo, record: SleepStatus, now: float) -> None:
+        name = info.name
+        if record != info.sleep:
+            self._transitions[name] = SleepTransition(info.sleep, record)
+        if record.phase == "waking" and (pods := self._demand.pending.get(name)):
+            # Spare room cannot foresee a batch, but a batch that came once tends to come again.
+            until = _since(record) + min(DAY, self._settings.hold_per_pod * pods)
+            self._set(self.awake_until, name, max(until, self.awake_until.get(name, until)))
+
+    def _close_some(self, table: NodeTable, now: float) -> None:
+        """Start the sleep of as many as the rate allows, highest idle draw first."""
+        nodes = self._state.nodes
+        if not (names := self._beyond_reserve(now)):
+            return
+        names.sort(key=lambda name: -nodes[name].traits.model.idle_w)
+        stopped = _entered_lately(table, now, "stopping", "asleep")
+        closing = int((table.phase == PHASE_CODES["closing"]).sum())
+        allowance = _allowance(table, self._settings.sleep_pct_per_minute, closing + stopped)
+        for name in names[:allowance]:
+            record = entering("closing", nodes[name].sleep, now)
+            self._propose(nodes[name], record, now)
+            self._rechecks.set(name, _since(record) + self._settings.recheck)
+
+    def _beyond_reserve(self, now: float) -> list[str]:
+        """A family keeps an idle node awake for each held one, which other work may have filled."""
+        family = self._families
+        surplus = Counter(map(family.get, self.idle_since))
+        surplus.subtract(family[name] for name, until in self.awake_until.items() if now < until)
+        names = []
+        for name in sorted(self._to_close):
+            surplus[family[name]] -= 1
+            if surplus[family[name]] >= 0:
+                names.append(name)
+        return names
+
+    def _wake_some(self, table: NodeTable, now: float) -> None:
+        """Wake as many as the rate allows, those that pods wait for first."""
+        names = sorted(self._to_wake, key=lambda name: (name not in self._demand.pending, name))
+        waking = _entered_lately(table, now, "waking")
+        for name in names[: _allowance(table, self._settings.wake_pct_per_minute, waking)]:
+            info = self._state.nodes[name]
+            self._propose(info, entering("waking", info.sleep, now), now)
+
+    def _hand_back(self, names: Iterable[str], now: float) -> None:
+        """A change of policy must not start every machine in the same second. A release may."""
+        state, settings = self._state, self._settings
+        woken = {n: at for n, at in self._handed_back_at.items() if now < at + RATE_WINDOW}
+        most = len(state.nodes) * settings.wake_pct_per_minute / 100
+        for name in names:
+            info = state.nodes[name]
+            record = observed(info.sleep, info.node, None, now)
+            if record == info.sleep:
+                record = handed_back(record, info.node, settings.timeout, now)
+            if record.phase != info.sleep.phase and calls_for_power_on(record):
+                if info.unpowered and not state.released:
+                    continue
+                if not (state.released or name in woken or len(woken) < most):
+                    self._rechecks.set(name, min(woken.values()) + RATE_WINDOW)
+                    continue
+                woken.setdefault(name, now)
+            if record != info.sleep:
+                self._transitions[name] = SleepTransition(info.sleep, record)
+            elif record.phase in ("stopping", "waking"):
+                self._rechecks.set(name, _since(record) + settings.timeout)
+        self._handed_back_at = woken
+
+    def _set(self, times: dict[str, float], name: str, at: float | None) -> None:
+        if times.get(name) != at:
+            self.retimed.add(name)
+            if at is None:
+                del times[name]
+            else:
+                times[name] = at
+
+
+def _stopping(record: SleepStatus, node: Host, now: float) -> SleepStatus:
+    """The record of a shutdown that is about to be asked for, counted against the day's cycles."""
+    if now >= _cycles_end(record):
+        record = replace(record, cycles=0, cycles_since=format_time(now))
+    record = replace(record, cycles=record.cycles + 1, power="shutdownRequested")
+    return entering("stopping", replace(record, boot_id=node.boot_id), now)
+
+
+def _since(record: SleepStatus) -> float:
+    return parse_time(record.since) or 0.0
+
+
+def _cycles_end(record: SleepStatus) -> float:
+    return (parse_time(record.cycles_since) or -math.inf) + DAY
+
+
+def _machine_state(info: NodeInfo) -> object:
+    return info.sleep, info.up, info.node.boot_id, has_sleep_taint(info.node)
+
+
+def _entered_lately(table: NodeTable, now: float, *phases: SleepPhase) -> int:
+    lately = table.phase[now < table.phase_since + RATE_WINDOW].tolist()
+    return sum(lately.count(PHASE_CODES[phase]) for phase in phases)
+
+
+def _allowance(table: NodeTable, pct: Percent, under_way: int) -> int:
+    return max(0, math.ceil(len(table.names) * pct / 100) - under_way)

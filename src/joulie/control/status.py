@@ -5,17 +5,17 @@ enough to change a score, or before the extender would call it stale.
 """
 
 import math
-from typing import NamedTuple, cast
 
 import numpy as np
 from msgspec.structs import replace
 
 from joulie.api.times import format_time
-from joulie.api.twin import AdaptiveStatus, CapState, PowerMeasurement, SchedulableClass, TwinStatus
-from joulie.api.units import Seconds, Watts
+from joulie.api.twin import AdaptiveStatus, PowerMeasurement, TwinStatus
+from joulie.api.units import Seconds
 from joulie.control.columns import Floats
 from joulie.control.conditions import conditions_agree, updated_conditions
-from joulie.control.intent import Intent
+from joulie.control.figures import Figures
+from joulie.control.intent import Intent, rounded
 
 # The extender distrusts a status at 300 s. The difference covers a change of leader.
 OLDEST_STATUS: Seconds = 250.0
@@ -29,46 +29,6 @@ _TREND_PER_POINT = 6.0  # W/min
 _NO_MEASUREMENT = PowerMeasurement()
 
 
-class Figures(NamedTuple):
-    """What was measured on a node and what follows from it. NaN is unknown."""
-
-    source: str
-    measured_at: float
-    power_w: Watts
-    trend_w_per_min: float
-    headroom: float
-    cooling_stress: float
-    psu_stress: float
-    pue: float
-    air_c: float = math.nan
-
-
-def ratings(intent: Intent) -> tuple[Watts, Watts]:
-    """The rated watts of a node's CPUs and of its GPUs; NaN where nothing tells them."""
-    facts = intent.situation.facts
-    no_gpus = facts.reported and not facts.gpu_count
-    return facts.cpu_tdp or math.nan, 0.0 if no_gpus else facts.gpu_tdp or math.nan
-
-
-def planned_status(intent: Intent) -> TwinStatus:
-    """The part of a status that follows from the plan alone."""
-    cpu_tdp, gpu_tdp = ratings(intent)
-    cpu_budget = math.nan if math.isnan(cpu_tdp) else intent.budget.cpu_watts
-    gpu_budget = math.nan if math.isnan(gpu_tdp) else intent.budget.gpu_watts
-    return TwinStatus(
-        schedulable_class=cast(SchedulableClass, intent.node_class.name.lower()),
-        effective_cap_state=CapState(_known(intent.budget.cpu_pct), _known(intent.budget.gpu_pct)),
-        power_measurement=PowerMeasurement(
-            cpu_capped_power_w=_known(cpu_budget),
-            gpu_capped_power_w=_known(gpu_budget),
-            node_capped_power_w=_known(cpu_budget + gpu_budget),
-            cpu_tdp_w=_known(cpu_tdp),
-            gpu_tdp_w=_known(gpu_tdp),
-            node_tdp_w=_known(cpu_tdp + gpu_tdp),
-        ),
-    )
-
-
 def next_status(
     stored: TwinStatus,
     intent: Intent,
@@ -76,24 +36,27 @@ def next_status(
     now: float,
     adaptive: AdaptiveStatus | None = None,
 ) -> TwinStatus:
-    """`lastUpdated` is when the power was measured: the extender weighs new pods against it."""
-    planned = planned_status(intent)
+    """The status to store for this intent and these figures.
+
+    `lastUpdated` is when the power was measured: the extender weighs new pods against it.
+    """
+    planned = intent.status
     return replace(
         planned,
-        predicted_power_headroom_score=_known(figures.headroom),
-        predicted_cooling_stress_score=_known(figures.cooling_stress),
-        predicted_psu_stress_score=_known(figures.psu_stress),
-        estimated_pue=_known(figures.pue, 3),
+        predicted_power_headroom_score=rounded(figures.headroom),
+        predicted_cooling_stress_score=rounded(figures.cooling_stress),
+        predicted_psu_stress_score=rounded(figures.psu_stress),
+        estimated_pue=rounded(figures.pue, 3),
         power_measurement=replace(
             planned.power_measurement or _NO_MEASUREMENT,
             source=figures.source,
-            measured_node_power_w=_known(figures.power_w),
-            power_trend_w_per_min=_known(figures.trend_w_per_min),
+            measured_node_power_w=rounded(figures.power_w),
+            power_trend_w_per_min=rounded(figures.trend_w_per_min),
         ),
         last_updated=format_time(figures.measured_at),
         conditions=updated_conditions(stored.conditions, intent.findings, now),
         control_status=stored.control_status,
-        air_temperature_c=_known(figures.air_c, 1),
+        air_temperature_c=rounded(figures.air_c, 1),
         adaptive=adaptive,
         sleep=stored.sleep,
     )
@@ -146,10 +109,6 @@ def heartbeat_times(last_updated: Floats) -> Floats:
 def refreshes_per_second(nodes: int) -> float:
     """The allowance for heartbeats and new readings; it grows only if heartbeats need more."""
     return max(_REFRESHES_PER_SECOND, 1.05 * nodes / _HEARTBEAT_SWEEP)
-
-
-def _known(value: float, digits: int = 2) -> float | None:
-    return round(value, digits) if math.isfinite(value) else None
 
 
 def _distance(stored: float | None, current: float) -> float:

@@ -4,7 +4,6 @@ The watch trails a write. Planning from the object as it was before would repeat
 undo it.
 """
 
-import time
 from collections.abc import Callable
 from typing import Generic, NamedTuple, TypeVar
 
@@ -15,6 +14,7 @@ from joulie.api.units import Seconds
 from joulie.kube.client import KubeClient
 from joulie.kube.informer import Informer
 from joulie.kube.resources import Resource
+from joulie.service.clock import Clock
 
 T = TypeVar("T", bound=Object)
 
@@ -23,7 +23,7 @@ _LONGEST_ASSUMED: Seconds = 120.0
 
 
 class _AssumedWrite(NamedTuple):
-    """The watch is behind while it shows this object at an older version."""
+    """A write that the watch has not shown yet, and will not while it shows an older version."""
 
     uid: str
     version: float
@@ -31,18 +31,22 @@ class _AssumedWrite(NamedTuple):
 
 
 class AssumeCache(Generic[T]):
+    """The objects of one kind, each at the newer of its watched and its written version."""
+
     def __init__(
         self,
         client: KubeClient,
         resource: Resource[T],
+        clock: Clock,
         keep: Callable[[T], T],
-        on_change: Callable[[T | None, T | None], None],
+        on_change: Callable[[str, T | None, T | None], None],
         salvage: Callable[[msgspec.Raw], T | None] = lambda _: None,
     ) -> None:
         self.items: dict[str, T] = {}
         self.informer: Informer[T, T] = Informer(
             client, resource, keep, on_change=self._watched, salvage=salvage
         )
+        self._clock = clock
         self._on_change = on_change
         self._assumed: dict[str, _AssumedWrite] = {}
         self._last_watched = 0
@@ -54,31 +58,35 @@ class AssumeCache(Generic[T]):
         # The watch may have shown the write already, and even the object's deletion after it.
         seen = [_version(each) for each in (watched, self.items.get(name)) if each]
         if max([self._last_watched, *seen]) < _version(obj):
-            self._assumed[name] = _AssumedWrite(obj.metadata.uid, _version(obj), time.monotonic())
+            self._assumed[name] = _AssumedWrite(
+                obj.metadata.uid, _version(obj), self._clock.monotonic()
+            )
             self._set(name, obj)
 
     def deleted(self, obj: T) -> None:
+        """Take in the news that the object is gone."""
         name, uid = obj.metadata.name, obj.metadata.uid
         if name in self.items and self.items[name].metadata.uid == uid:
-            self._assumed[name] = _AssumedWrite(uid, float("inf"), time.monotonic())
+            self._assumed[name] = _AssumedWrite(uid, float("inf"), self._clock.monotonic())
             self._set(name, None)
 
     def expire_assumed(self) -> None:
-        cutoff = time.monotonic() - _LONGEST_ASSUMED
-        for name in [name for name, lead in self._assumed.items() if lead.since < cutoff]:
+        """Go back to the watch's word on the writes that it should long have shown."""
+        cutoff = self._clock.monotonic() - _LONGEST_ASSUMED
+        for name in [name for name, write in self._assumed.items() if write.since < cutoff]:
             del self._assumed[name]
             self._set(name, self.informer.items.get(name))
 
     def _watched(self, name: str, old: T | None, new: T | None) -> None:
         if new:
             self._last_watched = _version(new)
-        if lead := self._assumed.get(name):
+        if write := self._assumed.get(name):
             if new is None:
-                behind = old is not None and old.metadata.uid != lead.uid
-            elif lead.version == float("inf"):
-                behind = new.metadata.uid == lead.uid
+                behind = old is not None and old.metadata.uid != write.uid
+            elif write.version == float("inf"):
+                behind = new.metadata.uid == write.uid
             else:
-                behind = _version(new) < lead.version
+                behind = _version(new) < write.version
             if behind:
                 return
             del self._assumed[name]
@@ -91,7 +99,7 @@ class AssumeCache(Generic[T]):
         else:
             self.items[name] = new
         if old != new:
-            self._on_change(old, new)
+            self._on_change(name, old, new)
 
 
 def _version(obj: Object) -> int:

@@ -8,10 +8,9 @@ from dataclasses import replace
 
 import aiohttp
 
-from joulie.control.topology import Facility
+from joulie.control.readings import FacilityReadings
 from joulie.controller.input_settings import FacilitySettings
-from joulie.controller.inputs import InputLog
-from joulie.controller.metrics import Metrics
+from joulie.controller.metrics import InputLog, Metrics
 from joulie.telemetry.prometheus import Answer, Prometheus, PrometheusSettings
 from joulie.telemetry.promql import FACILITY_INPUTS, facility_query
 
@@ -23,6 +22,8 @@ _AIR_CELSIUS = (-90.0, 100.0)
 
 
 class FacilityMeter:
+    """Reads the facility's inputs from Prometheus, and exports them as metrics."""
+
     def __init__(
         self,
         session: aiohttp.ClientSession,
@@ -35,7 +36,6 @@ class FacilityMeter:
         self._settings = settings
         self._metrics = metrics
         self._inputs = InputLog(metrics)
-        self.carbon: float | None = None  # g/kWh; NaN: unknown; None: not asked yet
         self._queries = {}
         for name in FACILITY_INPUTS:
             override = getattr(settings, name)
@@ -45,18 +45,20 @@ class FacilityMeter:
         if settings.preset == "legacy":
             log.warning("FACILITY_PRESET=legacy is deprecated; use otel or custom")
 
-    async def measure(self) -> Facility:
+    async def measure(self) -> FacilityReadings:
+        """Poll every input once."""
         values = await asyncio.gather(*map(self._read, self._queries))
         read = dict(zip(self._queries, values, strict=True))
         single = {name: found[""] for name, found in read.items() if "" in found}
         self.export(single)
-        self.carbon = single.get("carbon_intensity", math.nan) * self._settings.carbon_grams_per_kwh
+        carbon = single.get("carbon_intensity", math.nan) * self._settings.carbon_grams_per_kwh
         if single.get("it_power") and "cooling_power" in single:
             pue = 1 + single["cooling_power"] / single["it_power"]
             log.info("facility measured", extra={"pue": round(pue, 3)})
-        return Facility(
+        return FacilityReadings(
             outdoor_c=single.get("ambient_temp", math.nan),
             it_w=single.get("it_power", math.nan),
+            carbon_g_per_kwh=carbon,
             zone_c=read.get("zone_ambient_temp", {}),
             rack_w=read.get("rack_power", {}),
             inlet_c=read.get("node_inlet_temp", {}),

@@ -1,7 +1,7 @@
 """The controller's metrics. Series for nodes are made from the plan when scraped."""
 
+import logging
 import threading
-import time
 from collections import Counter as Tally
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple
@@ -13,17 +13,26 @@ from prometheus_client.registry import Collector
 from joulie.api.twin import UNMEASURED_SOURCES
 from joulie.control.columns import NodeClass
 from joulie.control.conditions import AGENT_ABSENT, AGENT_CURRENT, AGENT_STALE
-from joulie.controller.planner import Plan
+from joulie.control.nodes import NodeInfo
+from joulie.control.planner import Plan
+from joulie.controller.budgets.metrics import BudgetMetrics
+from joulie.service.clock import Clock
+from joulie.telemetry.prometheus import Answer
+
+log = logging.getLogger(__name__)
 
 _STATES = {
     NodeClass.PERFORMANCE: "ActivePerformance",
     NodeClass.DRAINING: "DrainingPerformance",
     NodeClass.ECO: "ActiveEco",
 }
+_SYSTEM_CLOCK = Clock()
 _SOURCES = sorted(UNMEASURED_SOURCES | {"prometheus", "http"})
 
 
 class _Transition(NamedTuple):
+    """The labels of one series of state transitions."""
+
     node: str
     from_state: str
     to_state: str
@@ -31,7 +40,9 @@ class _Transition(NamedTuple):
 
 
 class Metrics(Collector):
-    def __init__(self, registry: CollectorRegistry) -> None:
+    """Every series of the controller."""
+
+    def __init__(self, registry: CollectorRegistry, clock: Clock = _SYSTEM_CLOCK) -> None:
         def gauge(name: str, meaning: str, *labels: str) -> Gauge:
             return Gauge(name, meaning, labels, registry=registry)
 
@@ -80,45 +91,63 @@ class Metrics(Collector):
             ),
         }
         self.malformed: Callable[[], Mapping[str, int]] = dict
+        self.plan = Plan()  # may be replaced by one with the same nodes
         self._lock = threading.Lock()  # scrapes run in a thread
-        self._plan = Plan()
+        self._clock = clock
+        self._sleep_phases: dict[str, str] = {}  # of the nodes that are not awake
         self._written_at: dict[str, float] = {}
         self._transitions: Tally[_Transition] = Tally()
         registry.register(self)
+        self.budgets = BudgetMetrics(registry)
 
-    def show(self, plan: Plan, updated_at: Mapping[str, float]) -> None:
+    def show(
+        self, plan: Plan, updated_at: Mapping[str, float], sleepers: Mapping[str, NodeInfo]
+    ) -> None:
         """Follow a new plan, and drop the series of the nodes that have left it."""
-        now = time.time()
+        now = self._clock.now()
         with self._lock:
-            self._plan = plan
+            self.plan = plan
+            phases = {name: info.sleep.phase for name, info in sleepers.items()}
+            self._sleep_phases = {n: phase for n, phase in phases.items() if phase != "awake"}
             self._written_at = {
                 node: self._written_at.get(node) or updated_at.get(node) or now
-                for node in plan.targets
+                for node in plan.nodes
             }
-            for key in [key for key in self._transitions if key.node not in plan.targets]:
+            for key in [key for key in self._transitions if key.node not in plan.nodes]:
                 del self._transitions[key]
 
-    def status_written(self, node: str) -> None:
+    def note_sleep_phase(self, info: NodeInfo) -> None:
+        """Follow a node into its phase of sleep, or out of it."""
         with self._lock:
-            self._written_at[node] = time.time()
+            if info.exists and info.sleep.phase != "awake":
+                self._sleep_phases[info.name] = info.sleep.phase
+            else:
+                self._sleep_phases.pop(info.name, None)
+
+    def status_written(self, node: str) -> None:
+        """Note that the node's status has just been written."""
+        with self._lock:
+            self._written_at[node] = self._clock.now()
 
     def count_transition(self, node: str, old: NodeClass, new: NodeClass, result: str) -> None:
+        """Count a change of a node's class, or an interval for which it was put off."""
         with self._lock:
             self._transitions[_Transition(node, _STATES[old], _STATES[new], result)] += 1
 
     def collect(self) -> Iterator[Metric]:
+        """The series that are made from the plan."""
         with self._lock:
-            plan, written_at = self._plan, self._written_at.copy()
-            transitions = self._transitions.copy()
+            plan, written_at = self.plan, self._written_at.copy()
+            transitions, phases = self._transitions.copy(), self._sleep_phases.copy()
         yield from _node_series(plan, transitions)
-        yield from _fleet_series(plan)
+        yield from _fleet_series(plan, phases)
         yield _family(
             GaugeMetricFamily,
             "joulie_node_sleep_phase",
             "1 for the phase of a node that is not awake: `closing`, `stopping`, `asleep`, "
             "`waking` or `failed`.",
             ("node", "phase"),
-            ((pair, 1) for pair in plan.sleep_phases.items()),
+            ((pair, 1) for pair in phases.items()),
         )
         yield _family(
             GaugeMetricFamily,
@@ -136,15 +165,34 @@ class Metrics(Collector):
         )
 
 
+class InputLog:
+    """Keeps count of how each measured input answers, and logs when that changes."""
+
+    def __init__(self, metrics: Metrics) -> None:
+        self._metrics = metrics
+        self._last: dict[str, tuple[str, str]] = {}
+
+    def note(self, name: str, answer: Answer) -> None:
+        """Count one answer of the input with this name."""
+        self._metrics.queries.labels(name, answer.result).inc()
+        # An error's wording can change from one attempt to the next.
+        state = answer.result, "" if answer.result == "error" else answer.remark
+        if self._last.get(name, ("success", "")) != state:
+            level = logging.INFO if state == ("success", "") else logging.WARNING
+            detail = f": {answer.remark}" if answer.remark else ""
+            log.log(level, "input %s gave %s%s", name, answer.result, detail)
+        self._last[name] = state
+
+
 def _node_series(plan: Plan, transitions: Mapping[_Transition, int]) -> Iterator[Metric]:
     states = [
-        ((node, state), target.intent.node_class is node_class)
-        for node, target in plan.targets.items()
+        ((node, state), planned.intent.node_class is node_class)
+        for node, planned in plan.nodes.items()
         for node_class, state in _STATES.items()
     ]
     profiles = [
-        ((node, profile), target.spec.profile == profile)
-        for node, target in plan.targets.items()
+        ((node, profile), planned.intent.profile == profile)
+        for node, planned in plan.nodes.items()
         for profile in ("performance", "eco")
     ]
     for prefix, note in (("joulie_policy", ""), ("joulie_operator", " Deprecated name.")):
@@ -171,14 +219,13 @@ def _node_series(plan: Plan, transitions: Mapping[_Transition, int]) -> Iterator
         )
 
 
-def _fleet_series(plan: Plan) -> Iterator[Metric]:
-    situations = [target.intent.situation for target in plan.targets.values()]
-    families = Tally(situation.facts.family for situation in situations)
-    fast = Tally(s.facts.family for s in situations if s.node_class is NodeClass.PERFORMANCE)
-    agents = Tally(situation.agent for situation in situations)
-    sources = Tally(
-        figures.source for node, figures in plan.figures.items() if not plan.is_dark(node)
-    )
+def _fleet_series(plan: Plan, sleep_phases: Mapping[str, str]) -> Iterator[Metric]:
+    inputs = [planned.intent.inputs for planned in plan.nodes.values()]
+    families = Tally(each.facts.family for each in inputs)
+    fast = Tally(s.facts.family for s in inputs if s.node_class is NodeClass.PERFORMANCE)
+    agents = Tally(each.agent for each in inputs)
+    awake = (node for node in plan.nodes if sleep_phases.get(node, "closing") == "closing")
+    sources = Tally(map(plan.figures.power.source_of, awake) if plan.figures else ())
     yield _family(
         GaugeMetricFamily,
         "joulie_policy_family_nodes",

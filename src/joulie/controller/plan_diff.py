@@ -1,112 +1,140 @@
 """Compares the plan with the caches, to tell which writes are owed and when."""
 
-import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from joulie.api import labels
+from joulie.api.labels import object_names
 from joulie.api.times import parse_time
 from joulie.api.twin import NodeTwin
 from joulie.api.units import Seconds
 from joulie.control.columns import NodeClass
+from joulie.control.nodes import NodeInfo
+from joulie.control.planner import NodePlan, Plan
 from joulie.control.rollout import ObservedNode, Step, steps_towards
-from joulie.control.status import MATERIAL, drift, heartbeat_times, shows_plan
-from joulie.controller.cluster import ClusterCache, is_ours
-from joulie.controller.planner import Plan, Target
-from joulie.controller.settings import Settings
-from joulie.controller.work_queue import WorkItem
+from joulie.control.status import MATERIAL, OLDEST_STATUS, drift, heartbeat_times, shows_plan
+from joulie.controller.cache import is_ours
+from joulie.controller.dependencies import Dependencies
 
 # For the eco label to reach the scheduler, and a pod that it had already placed to reach us.
 _SETTLING: Seconds = 2.0
 
 
-class PlanDiff:
-    """Holds one plan, but reads the caches anew each time that it is asked."""
+class WorkItem(NamedTuple):
+    """One write that is owed."""
 
-    def __init__(self, cluster: ClusterCache, settings: Settings, plan: Plan) -> None:
-        self.plan = plan
-        self._cluster = cluster
-        self._profile_label = settings.profile_label
-        self._settling = min(_SETTLING, settings.interval / 2)  # within a phase of rule_swap_v1
+    not_before: float  # monotonic
+    rank: float  # among items of one step that are due; lower goes first
+    name: str  # the twin's when removing one, else the node's
+    step: Step
+
+
+class PlanDiff:
+    """The writes that would bring the cluster to `plan`, read from the caches at each call."""
+
+    def __init__(self, deps: Dependencies) -> None:
+        planning = deps.settings.planning
+        self.plan = Plan()
+        self.updated_at: dict[str, float] = {}  # of each status, when the heartbeats were timed
+        self._cache, self._clock = deps.cache, deps.clock
+        self._profile_label = planning.nodes.profile_label
+        self._settling = min(_SETTLING, planning.interval / 2)  # within a phase of a swap
+        self._heartbeats: dict[str, float] = {}
+
+    def all_items(self) -> Iterator[WorkItem]:
+        """Time the heartbeats anew, and give every write that is owed."""
+        state = self._cache.state
         self.updated_at = {
             name: parse_time(twin.status.last_updated) or 0.0
-            for name in plan.targets
-            if (twin := cluster.twin_of(name))
+            for name in self.plan.nodes
+            if (twin := state.node(name).twin)
         }
         due = heartbeat_times(np.array(list(self.updated_at.values())))
-        due += time.monotonic() - time.time()
+        due += self._clock.monotonic() - self._clock.now()
         self._heartbeats = dict(zip(self.updated_at, due.tolist(), strict=True))
+        for info in state.nodes.values():
+            yield from self._node_items(info)
+        yield from self._removals(self._cache.twins.items)
 
-    def jobs(self) -> Iterator[WorkItem]:
-        for name in self._cluster.nodes.items:
-            yield from self._node_jobs(name)
-        for twin in self._cluster.twins.items.values():
-            if self._is_left_over(twin):
-                yield WorkItem(0, 0, twin.metadata.name, Step.REMOVE_TWIN)
+    def items_for(self, node: str) -> list[WorkItem]:
+        """The writes that are owed for one node."""
+        removals = self._removals(object_names(node))
+        return [*self._node_items(self._cache.state.node(node)), *removals]
 
-    def renewed(self, job: WorkItem) -> WorkItem | None:
-        """The job as it stands now, if it is still owed."""
-        if job.step is Step.REMOVE_TWIN:
-            twin = self._cluster.twins.items.get(job.name)
-            return job if twin and self._is_left_over(twin) else None
-        return next((owed for owed in self._node_jobs(job.name) if owed.step is job.step), None)
+    def renewed(self, item: WorkItem) -> WorkItem | None:
+        """The item as it stands now, if it is still owed."""
+        if item.step is Step.REMOVE_TWIN:
+            return next(self._removals([item.name]), None)
+        owed = self._node_items(self._cache.state.node(item.name))
+        return next((each for each in owed if each.step is item.step), None)
 
-    def follow_ups(self, done: WorkItem) -> list[WorkItem]:
-        return [] if done.step is Step.REMOVE_TWIN else self._node_jobs(done.name)
+    def _removals(self, twin_names: Iterable[str]) -> Iterator[WorkItem]:
+        for name in twin_names:
+            if (twin := self._cache.twins.items.get(name)) and self._is_left_over(twin):
+                yield WorkItem(0, 0, name, Step.REMOVE_TWIN)
 
     def _is_left_over(self, twin: NodeTwin) -> bool:
-        node = twin.spec.node_name
+        state = self._cache.state
+        info = state.node(twin.spec.node_name)
         # That of a sleeping node has the copy of its record, so it stays until it wakes.
-        needed = node in self.plan.targets or node in self._cluster.sleepers
-        in_use = needed and self._cluster.twin_of(node) is twin
-        return is_ours(twin) and not in_use
+        needed = (
+            info.name in self.plan.nodes or self._is_managed(info) or info.name in state.sleepers
+        )
+        in_use = info.twin is not None and info.twin.metadata.name == twin.metadata.name
+        return is_ours(twin) and not (needed and in_use)
 
-    def _node_jobs(self, name: str) -> list[WorkItem]:
-        cluster = self._cluster
-        node, twin = cluster.nodes.items.get(name), cluster.twin_of(name)
-        if node is None:
+    def _is_managed(self, info: NodeInfo) -> bool:
+        return info.managed and not self._cache.state.released
+
+    def _node_items(self, info: NodeInfo) -> list[WorkItem]:
+        cache, name, twin = self._cache, info.name, info.twin
+        planned = self.plan.nodes.get(name)
+        # A node that has just joined or left waits for the next plan, which is on its way.
+        if not info.exists or self._is_managed(info) != (planned is not None):
             return []
-        owned_label = node.metadata.annotations.get(labels.OWNED_LABEL)
-        target = self.plan.targets.get(name)
-        if target is None:
+        metadata = info.node.metadata
+        owned_label = metadata.annotations.get(labels.OWNED_LABEL)
+        if planned is None:
             leaving = owned_label is not None and not (twin and is_ours(twin))
             return [WorkItem(0, 0, name, Step.REMOVE_LABEL)] if leaving else []
-        if cluster.exclusion(name):  # since the plan was made; the next one is on its way
-            return []
 
-        eco_since = cluster.eco_since.get(name)
+        eco_since, spec = cache.eco_since.get(name), planned.spec
         observed = ObservedNode(
             spec=twin.spec if twin else None,
             twin_is_ours=twin is not None and is_ours(twin),
-            label=node.metadata.labels.get(self._profile_label),
+            label=metadata.labels.get(self._profile_label),
             label_is_ours=owned_label == self._profile_label,
             clear_of_performance_pods=eco_since is not None
-            and cluster.pods.informer.current
-            and name not in cluster.pods.performance,
+            and cache.pods.current
+            and not cache.state.pods.on(name).performance_pods,
         )
-        jobs = []
-        for step in steps_towards(target.spec, observed):
-            caps = step is Step.SET_SPEC and target.intent.node_class is NodeClass.ECO
-            jobs.append(
-                WorkItem(eco_since + self._settling if caps and eco_since else 0, 0, name, step)
-            )
-        if twin and twin.spec == target.spec:
-            jobs += self._status_jobs(name, twin, target)
-        return jobs
+        items = []
+        for step in steps_towards(spec, observed):
+            caps = step is Step.SET_SPEC and planned.intent.node_class is NodeClass.ECO
+            not_before = eco_since + self._settling if caps and eco_since is not None else 0
+            items.append(WorkItem(not_before, 0, name, step))
+        if twin and twin.spec == spec:
+            items += self._status_items(twin, planned)
+        return items
 
-    def _status_jobs(self, name: str, twin: NodeTwin, target: Target) -> list[WorkItem]:
-        figures = self.plan.figures.get(name)
-        if figures is None:
+    def _status_items(self, twin: NodeTwin, planned: NodePlan) -> list[WorkItem]:
+        name = planned.name
+        if self.plan.figures is None:
             return []
-        if not shows_plan(twin.status, target.status):
+        if not shows_plan(twin.status, planned.status):
             return [WorkItem(0, 0, name, Step.REPORT_PLAN)]
-        jobs = []
+        items, figures = [], self.plan.figures.of(name)
         updated_at = parse_time(twin.status.last_updated) or 0.0
-        if updated_at > time.time() + 60:  # written by a leader whose clock ran ahead
-            jobs.append(WorkItem(0, 0, name, Step.HEARTBEAT))
-        elif updated_at == self.updated_at.get(name) and updated_at < int(figures.measured_at):
-            jobs.append(WorkItem(self._heartbeats[name], 0, name, Step.HEARTBEAT))
-        if (points := drift(twin.status, target.intent, figures)) >= MATERIAL:
-            jobs.append(WorkItem(0, -points, name, Step.REPORT_READING))
-        return jobs
+        age = self._clock.now() - updated_at
+        if age < -60:  # written by a leader whose clock ran ahead
+            items.append(WorkItem(0, 0, name, Step.HEARTBEAT))
+        elif updated_at < int(figures.measured_at):
+            if updated_at == self.updated_at.get(name):
+                items.append(WorkItem(self._heartbeats[name], 0, name, Step.HEARTBEAT))
+            elif age > OLDEST_STATUS:  # someone has set it back since the heartbeats were timed
+                items.append(WorkItem(0, 0, name, Step.HEARTBEAT))
+        if (points := drift(twin.status, planned.intent, figures)) >= MATERIAL:
+            items.append(WorkItem(0, -points, name, Step.REPORT_READING))
+        return items

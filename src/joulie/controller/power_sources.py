@@ -7,13 +7,14 @@ import random
 from collections.abc import Awaitable, Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple, Protocol, TypeAlias
+from typing import Protocol, TypeAlias
 
 import aiohttp
 
 from joulie.api.units import Seconds, Watts
+from joulie.control.readings import SourceNames
 from joulie.controller.input_settings import NodePowerSettings
-from joulie.controller.inputs import InputLog
+from joulie.controller.metrics import InputLog
 from joulie.telemetry import promql
 from joulie.telemetry.fetch import FetchError, fetch, url_for
 from joulie.telemetry.power_documents import HOST, PowerDocuments
@@ -28,14 +29,6 @@ _LONGEST_ROUND: Seconds = 30.0
 _REQUESTS_AT_ONCE = 64
 
 Fleet: TypeAlias = Mapping[str, int]  # for each node, the GPUs that a whole reading includes
-
-
-class SourceNames(NamedTuple):
-    """A node's `powerMeasurement.source`, by how its reading went."""
-
-    read: str
-    failed: str
-    not_yet_asked: str
 
 
 _STATIC = SourceNames("static", "static", "static")

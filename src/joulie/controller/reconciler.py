@@ -1,24 +1,21 @@
-"""What the leading replica does: measure, plan and write, each at its own pace.
+"""The leader's main loop. Measuring, planning and writing each go at their own pace.
 
-They are separate loops, so that neither a slow Prometheus nor a long queue of writes delays the
+They are separate tasks, so that neither a slow Prometheus nor a long queue of writes delays the
 plan that lifts a cap.
 """
 
 import asyncio
-import time
-from dataclasses import dataclass
+import math
 
 from joulie.api.units import Seconds
 from joulie.control.columns import NodeClass
+from joulie.control.facts import NodeFacts
+from joulie.control.planner import Plan, Planner
+from joulie.control.readings import Readings
+from joulie.control.state import Change, NodeChange
 from joulie.control.status import LONGEST_MEASURING_INTERVAL
-from joulie.control.topology import Facility
-from joulie.controller.cluster import ClusterCache
-from joulie.controller.facility import FacilityMeter
-from joulie.controller.metrics import Metrics
-from joulie.controller.plan_diff import PlanDiff
-from joulie.controller.planner import Plan, Planner, PowerRound
-from joulie.controller.power import PowerMeter
-from joulie.controller.settings import Settings
+from joulie.controller.dependencies import Dependencies
+from joulie.controller.measurements import Measurements
 from joulie.controller.sleep.controller import NodePowerController
 from joulie.controller.writer import Writer
 from joulie.service.lifecycle import in_background, wait_for_event
@@ -28,123 +25,121 @@ _LEAST_REST: Seconds = 0.05
 _REST_PER_SECOND_OF_WORK = 4  # so a storm of changes takes at most a fifth of a core to plan
 
 
-@dataclass(frozen=True)
-class Meters:
-    power: PowerMeter
-    facility: FacilityMeter | None
-
-
 class Reconciler:
-    """One term of office. It starts from the caches and remembers nothing of an earlier one."""
+    """Plans the fleet and writes the differences, for as long as this replica holds the Lease.
+
+    It starts from the caches, and remembers nothing of an earlier term.
+    """
 
     def __init__(
         self,
-        settings: Settings,
-        cluster: ClusterCache,
-        meters: Meters,
+        deps: Dependencies,
+        measurements: Measurements,
         writer: Writer,
-        sleeper: NodePowerController,
-        metrics: Metrics,
+        node_power: NodePowerController,
     ) -> None:
-        self._settings = settings
-        self._cluster = cluster
-        self._meters = meters
+        self.plan = Plan()
+        self._cache, self._clock, self._metrics = deps.cache, deps.clock, deps.metrics
+        self._measurements = measurements
         self._writer = writer
-        self._sleeper = sleeper
-        self._metrics = metrics
-        self._planner = Planner(cluster, settings)
-        self._plan = Plan()
+        self._node_power = node_power
+        self._planner = Planner(deps.cache.state, deps.settings.planning, deps.settings.policy)
+        self._replan = asyncio.Event()
         self._has_nodes = asyncio.Event()
-        # None until first measured: a new leader must not replace good figures with none.
-        self._power: PowerRound | None = None
-        self._facility = None if meters.facility else Facility()
+        self._recheck_at = math.inf
+        self._compared_for: tuple[Readings, object] | None = None  # as of the last full comparison
 
     async def run(self) -> None:
-        measuring = min(self._settings.interval, LONGEST_MEASURING_INTERVAL)
-        works = [self._writer.run(), self._sleeper.run(), self._measure_power_every(measuring)]
-        if self._meters.facility:
-            works.append(self._poll(self._meters.facility))
+        """Work until cancelled."""
+        measuring = self._measurements.run(self._nodes_to_measure, self._replan.set)
         self._metrics.leader.set(1)
         try:
-            async with in_background(*works):
-                await self._plan_on_change()
+            with self._cache.listened_to_by(self):
+                async with in_background(self._writer.run(), self._node_power.run(), measuring):
+                    await self._plan_on_change()
         finally:
             self._metrics.leader.set(0)
-            self._metrics.show(Plan(), {})
-            if self._meters.facility:
-                self._meters.facility.export({})
+            self._metrics.show(Plan(), {}, {})
+
+    def state_changed(self, change: Change) -> None:
+        """Plan again if the change calls for it. Otherwise only its node's writes are affected."""
+        if not self._replan.is_set() and self._planner.needs_replan(change):
+            self._replan.set()
+        if isinstance(change, NodeChange):
+            self._metrics.note_sleep_phase(change.new)
+            self._writer.recheck(change.new.name)
+        elif (pod := change.old) and pod.node and pod.demand.performance:
+            self._writer.recheck(pod.node)  # a cap may have been waiting for it to go
+
+    def release_changed(self) -> None:
+        """Plan again, since a release concerns every node."""
+        self._replan.set()
+
+    def reconcile(self) -> Seconds:
+        """Make one plan, and hand it to those who carry it out. Returns the CPU time it took."""
+        cache, began = self._cache, self._clock.cpu()
+        if not cache.can_plan():
+            self._writer.pause()
+            self._node_power.follow(None)
+            self._recheck_at, self._compared_for = math.inf, None
+            return 0.0
+        cache.refresh()
+        self._replan.clear()
+        readings, last = self._measurements.latest, self.plan
+        self.plan = plan = self._planner.plan(readings, self._clock.now())
+        self._recheck_at = plan.recheck_at
+        self._node_power.follow(plan)
+        # New readings may outdate any status. Between them, only what has changed needs a look.
+        basis = readings, self._circumstances()
+        if basis != self._compared_for or plan.nodes.keys() != last.nodes.keys():
+            self._compared_for = basis
+            self._writer.resync(plan)
+            sleepers = {name: cache.state.nodes[name] for name in cache.state.sleepers}
+            self._metrics.show(plan, self._writer.diff.updated_at, sleepers)
+        else:
+            self._writer.follow(plan)
+            self._metrics.plan = plan
+        if plan.nodes:
+            self._has_nodes.set()
+        else:
+            self._has_nodes.clear()
+        spent = self._clock.cpu() - began
+        self._metrics.passes.observe(spent)
+        return spent
 
     async def _plan_on_change(self) -> None:
         planned_for = None
         while True:
-            changed = await wait_for_event(self._cluster.changed, self._until_next_look())
+            wait = min(_HEALTH_POLL, self._recheck_at - self._clock.now())
+            asked = await wait_for_event(self._replan, wait)
             circumstances = self._circumstances()
-            if changed or circumstances != planned_for:
+            if asked or circumstances != planned_for or self._clock.now() >= self._recheck_at:
                 planned_for = circumstances
-                spent = self._pass()
+                spent = self.reconcile()
                 await asyncio.sleep(max(_LEAST_REST, _REST_PER_SECOND_OF_WORK * spent))
 
     def _circumstances(self) -> object:
-        """What can change the plan without any object changing."""
-        swaps = self._settings.partition.policy == "rule_swap_v1"
+        """What can change the plan without any node or pod changing."""
+        cache = self._cache
         return (
-            self._cluster.can_plan(time.monotonic()),
-            [informer.current for informer in self._cluster.informers],
-            self._cluster.unpowered,
-            time.time() >= self._plan.recheck_at and self._plan.recheck_at,
-            swaps and time.time() // self._settings.interval,
+            cache.can_plan(),
+            [informer.current for informer in cache.informers],
+            cache.volumes.version,
             # Measurements bring regular passes, but an empty fleet has none.
-            not self._plan.targets and time.time() // LONGEST_MEASURING_INTERVAL,
+            not self.plan.nodes and self._clock.now() // LONGEST_MEASURING_INTERVAL,
         )
 
-    def _until_next_look(self) -> Seconds:
-        interval = self._settings.interval
-        return min(_HEALTH_POLL, interval - time.time() % interval)
-
-    def _pass(self) -> Seconds:
-        cluster, began = self._cluster, time.thread_time()
-        if not cluster.can_plan(time.monotonic()):
-            self._writer.follow(None)
-            self._sleeper.follow(None)
-            return 0.0
-        cluster.nodes.expire_assumed()
-        cluster.twins.expire_assumed()
-        self._plan = self._planner.plan(self._power, self._facility, time.time())
-        backlog = PlanDiff(cluster, self._settings, self._plan)
-        self._writer.follow(backlog)
-        self._sleeper.follow(self._plan)
-        self._metrics.show(self._plan, backlog.updated_at)
-        if self._plan.targets:
-            self._has_nodes.set()
-        else:
-            self._has_nodes.clear()
-        spent = time.thread_time() - began
-        self._metrics.passes.observe(spent)
-        return spent
-
-    async def _measure_power_every(self, interval: Seconds) -> None:
-        while True:
-            if not self._has_nodes.is_set():
-                self._power = None
-                await self._has_nodes.wait()
-            began, targets = time.monotonic(), self._plan.targets
-            fleet = {
-                node: target.intent.situation.facts
-                for node, target in targets.items()
-                if self._plan.sleep_phases.get(node) != "asleep"
-            }
-            self._power = await self._meters.power.measure(fleet)
-            self._cluster.changed.set()
-            for node, target in targets.items():
-                if target.intent.node_class is NodeClass.DRAINING:
-                    self._metrics.count_transition(
-                        node, NodeClass.PERFORMANCE, NodeClass.ECO, "deferred"
-                    )
-            await asyncio.sleep(began + interval - time.monotonic())
-
-    async def _poll(self, facility: FacilityMeter) -> None:
-        while True:
-            began = time.monotonic()
-            self._facility = await facility.measure()
-            self._cluster.changed.set()
-            await asyncio.sleep(began + self._settings.facility.interval - time.monotonic())
+    async def _nodes_to_measure(self) -> dict[str, NodeFacts]:
+        """The planned nodes that are not asleep, once there are any. Called once an interval."""
+        if not self._has_nodes.is_set():
+            self._measurements.forget_power()
+            await self._has_nodes.wait()
+        nodes = {}
+        for name, planned in self.plan.nodes.items():
+            if planned.intent.node_class is NodeClass.DRAINING:
+                self._metrics.count_transition(
+                    name, NodeClass.PERFORMANCE, NodeClass.ECO, "deferred"
+                )
+            if self._cache.state.node(name).sleep.phase != "asleep":
+                nodes[name] = planned.intent.inputs.facts
+        return nodes

@@ -1,26 +1,14 @@
 """The controller's environment variables."""
 
+import socket
 from dataclasses import dataclass
-from pathlib import Path
 
-from joulie.api import labels
-from joulie.api.selectors import Selector, parse_selector
 from joulie.api.units import Seconds
-from joulie.config.settings import (
-    Address,
-    boolean,
-    comma_list,
-    group,
-    interval,
-    label_key,
-    listen_address,
-    optional,
-    setting,
-)
-from joulie.control.adaptive.settings import AdaptiveSettings
-from joulie.control.presets import GovernorSettings
-from joulie.control.settings import CapSettings, PartitionSettings, TwinSettings
-from joulie.controller.budgets.settings import BudgetSettings
+from joulie.config.settings import Address, boolean, group, listen_address, number, setting
+from joulie.control.readings import PowerSourceInfo, SourceNames
+from joulie.control.registry import DEFAULT_POLICY, POLICIES, PolicyEntry, parse_policy
+from joulie.control.settings import PlanSettings
+from joulie.control.status import LONGEST_MEASURING_INTERVAL
 from joulie.controller.input_settings import FacilitySettings, NodePowerSettings
 from joulie.kube.throttle import RateLimit
 from joulie.telemetry.prometheus import PrometheusSettings
@@ -28,13 +16,8 @@ from joulie.telemetry.prometheus import PrometheusSettings
 
 @dataclass(frozen=True)
 class Settings:
-    interval: Seconds = setting(
-        "RECONCILE_INTERVAL",
-        "1m",
-        interval,
-        "Time between measurements of node power (a minute at most), and the length of a "
-        "`rule_swap_v1` phase. Changes in the cluster are acted on at once.",
-    )
+    """Everything that the controller reads from its environment."""
+
     metrics_address: Address = setting(
         "METRICS_ADDR", ":8081", listen_address, "Where to serve metrics and probes."
     )
@@ -48,53 +31,41 @@ class Settings:
         "POD_NAMESPACE", "joulie-system", str, "The namespace of the Lease and the BMC Secrets."
     )
     own_node: str = setting(
-        "NODE_NAME", "", str, "The node that it runs on, which never sleeps. Unset: the host name."
-    )
-    node_selector: Selector = setting(
-        "NODE_SELECTOR",
-        "node-role.kubernetes.io/worker",
-        parse_selector,
-        "Label selector of the nodes to plan.",
-        fatal=True,
-    )
-    reserved_label: str = setting(
-        "RESERVED_LABEL_KEY",
-        labels.RESERVED,
-        label_key,
-        "A node with this label set to `true` is not planned.",
-        fatal=True,
-    )
-    profile_label: str = setting(
-        "POWER_PROFILE_LABEL",
-        labels.POWER_PROFILE,
-        label_key,
-        "The label that shows a node's profile.",
-        fatal=True,
-    )
-    gpu_product_labels: tuple[str, ...] = setting(
-        "GPU_PRODUCT_LABEL_KEYS",
-        ",".join(labels.GPU_PRODUCT_KEYS),
-        comma_list,
-        "Labels that name a node's GPU; the first with a value counts.",
-    )
-    catalog_path: Path | None = setting(
-        "HARDWARE_CATALOG_PATH", "", optional(Path), "Replaces the built-in hardware catalogue."
+        "NODE_NAME",
+        "",
+        lambda name: name or socket.gethostname().lower(),
+        "The node that it runs on, which never sleeps. Unset: the host name.",
     )
     rate_limit: RateLimit = group(RateLimit)
-    partition: PartitionSettings = group(PartitionSettings)
-    adaptive: AdaptiveSettings = group(AdaptiveSettings)
-    budgets: BudgetSettings = group(BudgetSettings)
-    caps: CapSettings = group(CapSettings)
-    governors: GovernorSettings = group(GovernorSettings)
-    twin: TwinSettings = group(TwinSettings)
+    budget_qps: float = setting(
+        "BUDGET_QPS",
+        "1000",
+        number(above=0),
+        "Ceilings written in a second, apart from `KUBE_CLIENT_QPS`.",
+    )
+    policy: PolicyEntry = setting(
+        "POLICY_TYPE",
+        DEFAULT_POLICY,
+        parse_policy,
+        f"How nodes are planned: {', '.join(f'`{name}`' for name in POLICIES)}.",
+    )
+    planning: PlanSettings = group(PlanSettings)
     prometheus: PrometheusSettings = group(PrometheusSettings)
     node_power: NodePowerSettings = group(NodePowerSettings)
     facility: FacilitySettings = group(FacilitySettings)
 
     @property
-    def is_adaptive(self) -> bool:
-        return self.partition.policy == "adaptive"
+    def sleeps(self) -> bool:
+        """Whether sleep is on, under a policy that has it."""
+        return self.policy.policy.sleeps and self.planning.adaptive.sleep.enabled
 
     @property
-    def sleeps(self) -> bool:
-        return self.is_adaptive and self.adaptive.sleep.enabled
+    def measuring_interval(self) -> Seconds:
+        """The time between two measurements of node power."""
+        return min(self.planning.interval, LONGEST_MEASURING_INTERVAL)
+
+    def power_source(self, names: SourceNames) -> PowerSourceInfo:
+        """What the readings of node power mean. Those from Prometheus are means over a window."""
+        rated = self.node_power.source == "prometheus"
+        lag_s = self.prometheus.window_seconds + self.measuring_interval if rated else 0.0
+        return PowerSourceInfo(names, self.node_power.scope == "host", lag_s)

@@ -1,55 +1,71 @@
 """Covers the gap between our answer about a pod and its binding showing in the watch.
 
 kube-scheduler asks about the next pod at once and binds in the background, seconds later when
-its client is throttled. Meanwhile the pod is counted on the nodes that we favoured.
+its client is throttled. It does not say which node it picks, so meanwhile the pod is assumed to
+be on the nodes that we favoured, in equal shares.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Generic, TypeVar
 
-T = TypeVar("T")
+from joulie.api.units import Seconds
+from joulie.control.pods import PodInfo
+from joulie.control.policy import Scorer
 
-HOLD_SECONDS = 30.0
-MAX_HOLDS = 2000
+ASSUMED_FOR: Seconds = 30.0
+MOST_ASSUMED = 2000
+# Among more equals than this no node stands out, and each one's share would be negligible.
+WIDEST_TIE = 100
 
 
 @dataclass(slots=True)
-class _Hold(Generic[T]):
-    forecast: T
-    placed_at: float
+class _Assumption:
+    """One pod, and the nodes that it is expected on."""
+
+    pod: PodInfo
+    favourites: list[str]
+    made_at: float
     counted: bool = False
 
 
-class AssumedPods(Generic[T]):
-    """A hold counts only once it is confirmed, so a made-up request moves no score."""
+class AssumedPods:
+    """Tells a scorer of pods on their way.
 
-    def __init__(self, count: Callable[[T, int], None]) -> None:
-        """`count` is called with 1 when a hold begins to count, and with -1 when it ends."""
-        self._count = count
-        self._holds: dict[str, _Hold[T]] = {}  # oldest first
+    A pod counts only once the watch shows it pending, so a made-up request moves no score.
+    """
 
-    def place(self, pod_key: str, forecast: T, now: float) -> None:
-        self.release(pod_key)
-        if len(self._holds) >= MAX_HOLDS:
-            self.release(next(iter(self._holds)))
-        self._holds[pod_key] = _Hold(forecast, now)
+    def __init__(self, scorer: Scorer) -> None:
+        self._scorer = scorer
+        self._assumptions: dict[str, _Assumption] = {}  # oldest first
 
-    def confirm(self, pod_key: str) -> None:
-        """The pod does exist, and waits for a node."""
-        hold = self._holds.get(pod_key)
-        if hold and not hold.counted:
-            hold.counted = True
-            self._count(hold.forecast, 1)
+    def assume(self, pod: PodInfo, favourites: list[str], now: float) -> None:
+        """Expect the pod on one of these nodes."""
+        self.forget(pod.key)
+        if len(self._assumptions) >= MOST_ASSUMED:
+            self.forget(next(iter(self._assumptions)))
+        self._assumptions[pod.key] = _Assumption(pod, favourites, now)
+        if watched := self._scorer.state.pods.by_key.get(pod.key):
+            self.pod_changed(pod.key, watched)
 
-    def release(self, pod_key: str) -> None:
-        hold = self._holds.pop(pod_key, None)
-        if hold and hold.counted:
-            self._count(hold.forecast, -1)
+    def pod_changed(self, key: str, pod: PodInfo | None) -> None:
+        """Take in the watch's word on a pod: it waits for a node, has one, or is gone."""
+        if pod is None or pod.node or pod.terminating:
+            self.forget(key)
+        elif (assumed := self._assumptions.get(key)) and not assumed.counted:
+            rows = self._scorer.state.table.rows_of(assumed.favourites)
+            if (rows >= 0).any():
+                assumed.counted = True
+                self._scorer.assume(assumed.pod, rows[rows >= 0], 1 / len(rows))
+
+    def forget(self, key: str) -> None:
+        """Stop expecting the pod anywhere."""
+        assumed = self._assumptions.pop(key, None)
+        if assumed and assumed.counted:
+            self._scorer.forget(key)
 
     def expire(self, now: float) -> None:
-        while self._holds:
-            pod_key, oldest = next(iter(self._holds.items()))
-            if abs(now - oldest.placed_at) < HOLD_SECONDS:
+        """Forget the pods whose binding should long have shown."""
+        while self._assumptions:
+            key, oldest = next(iter(self._assumptions.items()))
+            if abs(now - oldest.made_at) < ASSUMED_FOR:
                 return
-            self.release(pod_key)
+            self.forget(key)

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import time
 from collections.abc import Callable
 
 from aiohttp import web
@@ -10,11 +9,12 @@ from prometheus_client import generate_latest
 
 from joulie.api.errors import InputError
 from joulie.extender import wire
-from joulie.extender.advice import Advisor
-from joulie.extender.caches import Caches
+from joulie.extender.cache import ExtenderCache
 from joulie.extender.debug import scoring_report
-from joulie.extender.metrics import Metrics, VerbMetrics, node_gauges
+from joulie.extender.metrics import Metrics, NodeGauges, VerbMetrics
 from joulie.extender.settings import Settings
+from joulie.extender.verbs import Verbs
+from joulie.service.clock import Clock
 from joulie.service.http import METRICS_CONTENT_TYPE, new_registry, probe_routes
 
 log = logging.getLogger(__name__)
@@ -28,15 +28,19 @@ _NOT_SYNCED = "the caches have not synced with the API server yet; try again"
 
 
 class Routes:
-    def __init__(self, caches: Caches, settings: Settings) -> None:
-        self._caches = caches
-        self._settings = settings
-        self._parser = wire.ArgsParser(settings.profile_label)
-        self._advisor = Advisor(caches, settings)
+    """The handlers of both apps."""
+
+    def __init__(self, cache: ExtenderCache, settings: Settings, clock: Clock) -> None:
+        self._cache = cache
+        self._clock = clock
+        self._parser = wire.ArgsParser(settings.scoring.nodes.profile_label)
+        self._verbs = Verbs(cache, settings)
+        self._gauges = NodeGauges(cache.state, settings.scoring.staleness_threshold)
         self._registry = new_registry()
         self._metrics = Metrics(self._registry)
 
     def scheduler_app(self) -> web.Application:
+        """The app that kube-scheduler calls."""
         app = web.Application(client_max_size=wire.MAX_BODY_BYTES)
         app.router.add_post("/filter", self._filter)
         app.router.add_post("/prioritize", self._prioritize)
@@ -45,23 +49,26 @@ class Routes:
         return app
 
     def operations_app(self) -> web.Application:
+        """The app that serves metrics and probes."""
         app = web.Application()
         app.router.add_get("/metrics", self._scrape)
         app.add_routes(probe_routes(self._is_ready))
         return app
 
     def _is_ready(self) -> bool:
-        return self._caches.is_ready(time.monotonic())
+        return self._cache.is_ready(self._clock.monotonic())
 
     async def _filter(self, request: web.Request) -> web.Response:
-        def answer(question: wire.ExtenderArgs) -> bytes:
-            return wire.filter_answer(question, self._advisor.refusals(question))
+        def answer(args: wire.ExtenderArgs) -> bytes:
+            return wire.filter_answer(args, self._verbs.filter(args))
 
         return await self._serve(request, answer, self._metrics.filter)
 
     async def _prioritize(self, request: web.Request) -> web.Response:
-        def answer(question: wire.ExtenderArgs) -> bytes:
-            return wire.priority_answer(question, self._advisor.priorities(question, time.time()))
+        def answer(args: wire.ExtenderArgs) -> bytes:
+            scores = self._verbs.prioritize(args, self._clock.now())
+            self._gauges.note(args, scores)
+            return wire.priority_answer(args, scores.priorities.tolist())
 
         return await self._serve(request, answer, self._metrics.prioritize)
 
@@ -71,35 +78,35 @@ class Routes:
         answer: Callable[[wire.ExtenderArgs], bytes],
         metrics: VerbMetrics,
     ) -> web.Response:
-        began = time.perf_counter()
+        began = self._clock.monotonic()
         try:
-            question = self._parser.parse(await _body(request))
+            args = self._parser.parse(await _body(request))
         except TimeoutError:
             return self._refuse(408, f"the request did not arrive within {BODY_SECONDS:g} s")
         except InputError as exc:
             return self._refuse(413 if isinstance(exc, wire.TooLarge) else 400, str(exc))
-        if not self._caches.can_answer:
+        if not self._cache.can_answer:
             return self._refuse(503, _NOT_SYNCED)
-        body = answer(question)
-        metrics.observe(question.pod.performance, time.perf_counter() - began)
+        body = answer(args)
+        metrics.observe(args.pod.demand.performance, self._clock.monotonic() - began)
         return web.Response(body=body, content_type="application/json")
 
     async def _scoring(self, _: web.Request) -> web.Response:
-        caches, now = self._caches, time.time()
-        if not caches.can_answer:
+        cache, now = self._cache, self._clock.now()
+        if not cache.can_answer:
             return self._refuse(503, _NOT_SYNCED)
-        caches.holds.expire(now)
-        report = scoring_report(caches.fleet, self._settings.score, caches.released, now)
+        self._verbs.assumed.expire(now)
+        report = scoring_report(self._verbs.plugin.scorer, now)
         return web.Response(body=report, content_type="application/json")
 
     async def _scrape(self, _: web.Request) -> web.Response:
-        caches = self._caches
-        self._metrics.released.set(caches.released)
-        for informer in caches.informers:
+        cache = self._cache
+        self._metrics.released.set(cache.state.released)
+        for informer in cache.informers:
             self._metrics.note_cache(informer)
         body = generate_latest(self._registry)
-        if caches.can_answer:
-            body += await node_gauges(caches.fleet, time.time())
+        if cache.can_answer:
+            body += await self._gauges.text(self._clock.now())
         return web.Response(body=body, headers={"Content-Type": METRICS_CONTENT_TYPE})
 
     def _refuse(self, status: int, cause: str) -> web.Response:

@@ -3,27 +3,24 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from joulie.api import labels
 from joulie.api.errors import InputError
 from joulie.api.units import Seconds
 from joulie.config.settings import (
     Address,
-    comma_list,
     duration,
     group,
-    interval,
-    label_key,
     listen_address,
-    one_of,
     optional,
     setting,
 )
-from joulie.control.adaptive.settings import AdaptiveSettings
-from joulie.control.settings import POLICY_TYPES, PolicyType, ScoreSettings
+from joulie.control.registry import DEFAULT_POLICY, PolicyEntry, parse_policy
+from joulie.control.settings import ScoreSettings
 
 
 @dataclass(frozen=True)
 class Settings:
+    """Everything that the extender reads from its environment."""
+
     address: Address = setting(
         "EXTENDER_ADDR", ":9876", listen_address, "Where kube-scheduler calls.", fatal=True
     )
@@ -45,44 +42,13 @@ class Settings:
         duration,
         "How long `/readyz` stays 200 without the API server. It never delays a change.",
     )
-    staleness_threshold: Seconds = setting(
-        "TWIN_STALENESS_THRESHOLD",
-        "5m",
-        interval,
-        "A node whose twin was last updated longer ago scores neutral.",
-    )
-    burst_window: Seconds = setting(
-        "BURST_WINDOW",
-        "5m",
-        duration,
-        "How long measured power takes to show a new pod in full; until then its expected watts "
-        "count against the node. Match the controller's `PROMETHEUS_RATE_WINDOW`. `0` is off.",
-    )
-    policy: PolicyType = setting(
+    policy: PolicyEntry = setting(
         "POLICY_TYPE",
-        "static_partition",
-        one_of(*POLICY_TYPES),
-        "As in the controller. Under `adaptive` nodes are scored by marginal energy, under any "
-        "other by headroom.",
+        DEFAULT_POLICY,
+        parse_policy,
+        "As in the controller. It decides how nodes are scored.",
     )
-    score: ScoreSettings = group(ScoreSettings)
-    adaptive: AdaptiveSettings = group(AdaptiveSettings)
-    profile_label: str = setting(
-        "POWER_PROFILE_LABEL",
-        labels.POWER_PROFILE,
-        label_key,
-        "The node label that the controller writes.",
-        fatal=True,
-    )
-    gpu_product_keys: tuple[str, ...] = setting(
-        "GPU_PRODUCT_LABEL_KEYS",
-        ",".join(labels.GPU_PRODUCT_KEYS),
-        comma_list,
-        "As in the controller.",
-    )
-    catalog_path: Path | None = setting(
-        "HARDWARE_CATALOG_PATH", "", optional(Path), "As in the controller."
-    )
+    scoring: ScoreSettings = group(ScoreSettings)
 
     def __post_init__(self) -> None:
         if (self.tls_cert_file is None) != (self.tls_key_file is None):

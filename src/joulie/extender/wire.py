@@ -7,10 +7,9 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 
-from joulie.api.core import Pod
 from joulie.api.errors import InputError
-from joulie.api.pods import Demand, demand_of
-from joulie.kube.informer import key_of
+from joulie.api.pod_details import DetailedPod
+from joulie.control.pods import PodInfo
 
 MAX_BODY_BYTES = 64 * 2**20
 MAX_POD_BYTES = 3 * 2**20  # the API server accepts no larger object
@@ -20,7 +19,7 @@ MAX_NODES = 50_000
 _FIELDS = msgspec.json.Decoder(dict[str, Raw] | None)
 _NAMES = msgspec.json.Decoder(list[str] | None)
 _ITEMS = msgspec.json.Decoder(list[Raw] | None)
-_POD = msgspec.json.Decoder(Pod | None)
+_POD = msgspec.json.Decoder(DetailedPod | None)
 
 
 class TooLarge(InputError):
@@ -37,19 +36,23 @@ class WholeNodes:
 
 @dataclass(frozen=True, slots=True)
 class ExtenderArgs:
-    pod_key: str
-    pod: Demand
+    """One call from kube-scheduler: a pod, and the nodes that it could go to."""
+
+    pod: PodInfo
     names: list[str]
     whole: WholeNodes | None  # None: asked with names alone
-    raw_pod: bytes | Raw
 
 
 class _HostScore(msgspec.Struct, gc=False):
+    """One entry of the answer to `/prioritize`."""
+
     host: str
     score: int
 
 
 class ArgsParser:
+    """Reads the body of a call, in either of the forms that kube-scheduler sends."""
+
     def __init__(self, profile_label: str) -> None:
         self._profile_label = profile_label
         # Of a Node's many labels, decode only the one that matters.
@@ -60,13 +63,12 @@ class ArgsParser:
         self._node = msgspec.json.Decoder(msgspec.defstruct("Node", [("metadata", metadata)]))
 
     def parse(self, body: bytes) -> ExtenderArgs:
-        """Raises `InputError`, which is `TooLarge` past a limit."""
+        """Read one call. Raises `InputError`, which is `TooLarge` past a limit."""
         # Tiny values take far more memory than the bytes that spell them.
         if len(body) > MAX_VALUES and body.count(b",") > MAX_VALUES:
             raise TooLarge(f"the request has more than {MAX_VALUES:,} values; send node names")
         fields = _fields(body, "the request")
-        raw_pod = fields.get("pod", b"null")
-        pod_key, pod = self._pod(raw_pod)
+        pod = self._pod(fields.get("pod", b"null"))
         names = _decode(_NAMES, fields.get("nodenames", b"null"), "NodeNames")
         items = _fields(fields.get("nodes", b"null"), "Nodes").get("items")
         if items is None and names is None:
@@ -75,40 +77,41 @@ class ArgsParser:
         if max(len(nodes), len(names or ())) > MAX_NODES:
             raise TooLarge(f"the request has more than {MAX_NODES:,} nodes; send fewer")
         if names is not None and not nodes:
-            return ExtenderArgs(pod_key, pod, names, None, raw_pod)
+            return ExtenderArgs(pod, names, None)
         heads = [_decode(self._node, node, "Nodes.items").metadata for node in nodes]
         eco = [head.labels is not None and head.labels.profile == "eco" for head in heads]
         names = [head.name for head in heads]
-        return ExtenderArgs(pod_key, pod, names, WholeNodes(nodes, eco), raw_pod)
+        return ExtenderArgs(pod, names, WholeNodes(nodes, eco))
 
-    def _pod(self, raw: bytes | Raw) -> tuple[str, Demand]:
+    def _pod(self, raw: bytes | Raw) -> PodInfo:
         if len(raw) > MAX_POD_BYTES:
             raise TooLarge(f"the Pod is larger than {MAX_POD_BYTES >> 20} MiB; make it smaller")
         pod = _decode(_POD, raw, "Pod")
         if pod is None:
             raise InputError("the request has no Pod; give the pod to be scheduled")
         try:
-            return key_of(pod.metadata), demand_of(pod, self._profile_label)
+            return PodInfo.of(pod, self._profile_label)
         except ValueError as exc:
             raise InputError(f"Pod: {exc}") from exc
 
 
-def filter_answer(question: ExtenderArgs, refusals: dict[str, str]) -> bytes:
-    """In the form asked. A node passes only by being listed."""
-    passes = [name not in refusals for name in question.names]
+def filter_answer(args: ExtenderArgs, refusals: dict[str, str]) -> bytes:
+    """The body that answers `/filter`, in the form asked. A node passes only by being listed."""
+    passes = [name not in refusals for name in args.names]
     survivors: dict[str, object]
-    if question.whole:
-        survivors = {"nodes": {"items": list(compress(question.whole.items, passes))}}
+    if args.whole:
+        survivors = {"nodes": {"items": list(compress(args.whole.items, passes))}}
     else:
-        survivors = {"nodenames": list(compress(question.names, passes))}
+        survivors = {"nodenames": list(compress(args.names, passes))}
     failed = Raw(msgspec.json.encode(refusals))
     # Unresolvable: evicting pods would not change a node's profile, so preemption skips it.
     failures = {"failedNodes": failed, "failedAndUnresolvableNodes": failed, "error": ""}
     return msgspec.json.encode(survivors | failures)
 
 
-def priority_answer(question: ExtenderArgs, priorities: list[int]) -> bytes:
-    return msgspec.json.encode(list(map(_HostScore, question.names, priorities)))
+def priority_answer(args: ExtenderArgs, priorities: list[int]) -> bytes:
+    """The body that answers `/prioritize`."""
+    return msgspec.json.encode(list(map(_HostScore, args.names, priorities)))
 
 
 def _fields(raw: bytes | Raw, what: str) -> dict[str, Raw]:

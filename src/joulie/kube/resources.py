@@ -17,7 +17,10 @@ T = TypeVar("T", bound=Object)
 
 @dataclass(frozen=True)
 class Resource(Generic[T]):
-    """`model` decides which fields are decoded, so a reader may bring a smaller or larger one."""
+    """One kind of object.
+
+    `model` decides which fields are decoded, so a reader may bring a smaller or larger one.
+    """
 
     api_version: str
     kind: str

@@ -8,7 +8,7 @@ import time
 from joulie.api.hosts import Host, has_sleep_marks, owes_power, sleep_of
 from joulie.api.twin import NodeTwin
 from joulie.api.units import Seconds
-from joulie.control.adaptive.settings import SleepSettings
+from joulie.control.settings import SleepSettings
 from joulie.control.sleep import handed_back, observed
 from joulie.controller.sleep.bmcs import Bmcs
 from joulie.controller.sleep.power_switch import PowerSwitch
@@ -16,6 +16,7 @@ from joulie.devices.faults import DeviceError
 from joulie.devices.redfish import Redfish
 from joulie.kube.client import KubeClient
 from joulie.kube.errors import KubeError
+from joulie.service.clock import Clock
 
 _POLL: Seconds = 1.0
 # Seldom, because a BMC locks an account after a few wrong passwords.
@@ -28,8 +29,8 @@ def is_sleeper(node: Host, twin: NodeTwin | None) -> bool:
 
 class Waker:
     def __init__(self, client: KubeClient, redfish: Redfish, namespace: str) -> None:
-        self.bmcs = Bmcs(client, namespace, lambda: None)
-        self._switch = PowerSwitch(client, redfish, self.bmcs)
+        self.bmcs = Bmcs(client, namespace, lambda _: None)
+        self._switch = PowerSwitch(client, redfish, self.bmcs, Clock())
         self._timeout = SleepSettings().timeout
         self._poll_at: dict[str, float] = {}
         self._troubles: dict[str, str] = {}

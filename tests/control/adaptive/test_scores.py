@@ -1,7 +1,5 @@
-import math
-
-from joulie.control.adaptive.placement import RECOMMENDED_WEIGHT
-from tests.support.adaptive import Cluster, cpu_node, gpu_node, pod
+from joulie.control.policies.adaptive.placement import RECOMMENDED_WEIGHT
+from tests.support.control import Cluster, cpu_node, gpu_node, pod
 
 DENSE, FAST = cpu_node("AMD_EPYC_9965", 384, 500), cpu_node("AMD_EPYC_9375F", 64, 320)
 
@@ -28,7 +26,7 @@ def test_gpu_nodes_are_kept_for_gpu_work():
 
 def test_a_cool_zone_is_preferred_and_an_unknown_one_is_not_cool():
     cluster = Cluster([cpu_node()] * 3)
-    cluster.air_c[:] = math.nan, 30, 20
+    cluster.air_c = {1: 30, 2: 20}
     assert cluster.favourite(pod()) == 2
 
 

@@ -3,9 +3,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from joulie.sim.replay.bound import Terms, least_energy
-from joulie.sim.replay.engine import POLICIES, simulate
+from joulie.sim.replay.engine import simulate
 from joulie.sim.replay.limits import ClassLimits
 from joulie.sim.replay.measures import measure
+from joulie.sim.replay.policies import usual_policies
 from joulie.sim.world.facility import Climate
 from joulie.sim.world.jobs import Job, WorkProfile
 from joulie.sim.world.machines import Machine
@@ -33,7 +34,7 @@ def played(machines, jobs, policy="none", seed=1):
 
 
 @settings(max_examples=15)
-@given(workloads(), st.sampled_from(POLICIES), st.integers(0, 9))
+@given(workloads(), st.sampled_from(usual_policies()), st.integers(0, 9))
 def test_no_policy_undercuts_it(jobs, policy, seed):
     run = played(FLEET, jobs, policy, seed)
     assert 0 < bound_for(FLEET, jobs, run) <= run.facility_energy_j

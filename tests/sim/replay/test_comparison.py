@@ -8,10 +8,9 @@ import pytest
 from joulie.sim.replay.comparison import compare
 from joulie.sim.replay.experiment import Options, plan
 from joulie.sim.replay.intervals import estimate
-from joulie.sim.replay.measures import measure
+from joulie.sim.replay.measures import RunResult, measure
 from joulie.sim.replay.policies import WITHOUT
 from joulie.sim.replay.report import report_html
-from joulie.sim.replay.results import RunResult
 from joulie.sim.replay.summary import summary_json
 from joulie.sim.replay.terminal import print_comparison
 from joulie.sim.world.jobs import Job

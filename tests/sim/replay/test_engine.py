@@ -7,10 +7,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from joulie.config.settings import load
-from joulie.sim.replay.adaptive import AGENT_DELAY_S
-from joulie.sim.replay.engine import POLICIES, simulate
-from joulie.sim.replay.loop import Loop
+from joulie.sim.replay.cluster import AGENT_DELAY_S, REACTION_S, SimulatedCluster
+from joulie.sim.replay.engine import simulate
+from joulie.sim.replay.policies import usual_policies
 from joulie.sim.replay.settings import ReplaySettings
 from joulie.sim.world.facility import Climate
 from joulie.sim.world.jobs import Job, WorkProfile
@@ -30,7 +29,7 @@ def gpu_job(name, submit_s=0.0, seconds=600.0, gpus=4, **more):
 
 
 def variables(**values):
-    return load(ReplaySettings, {name: str(value) for name, value in values.items()})
+    return ReplaySettings({name: str(value) for name, value in values.items()})
 
 
 def slowdown(result):
@@ -66,7 +65,7 @@ def workloads(draw):
     return jobs
 
 
-@pytest.mark.parametrize("policy", POLICIES)
+@pytest.mark.parametrize("policy", usual_policies())
 @settings(max_examples=25)
 @given(jobs=workloads(), seed=st.integers(0, 9))
 def test_laws(policy, jobs, seed):
@@ -78,7 +77,7 @@ def test_laws(policy, jobs, seed):
     assert result.horizon_s == max(700, result.end_s.max()) == result.time_s[-1]
     assert (slowdown(result) > -1e-9).all()
     # A promoted node takes pods a moment before its agent lifts the limit.
-    grace_s = AGENT_DELAY_S if policy.startswith("adaptive") else 1e-6
+    grace_s = 1e-6 if policy == "none" else AGENT_DELAY_S
     lost_s = slowdown(result) * result.ideal_s
     assert (lost_s[performance | (policy == "none")] < grace_s).all()
 
@@ -117,13 +116,13 @@ def test_the_fleets_energy_is_the_sum_of_its_nodes_own_meters(jobs):
     assert result.it_energy_j == pytest.approx(sum(node.energy.wall for node in nodes))
 
 
-@pytest.mark.parametrize("policy", POLICIES[1:])
+@pytest.mark.parametrize("policy", usual_policies()[1:])
 @settings(max_examples=10)
 @given(jobs=workloads())
 def test_leaving_out_quiet_passes_changes_nothing(policy, jobs):
     jobs = [replace(job, submit_s=job.submit_s * 30) for job in jobs]
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Loop, "skip_quiet", lambda *_: None)
+        patch.setattr(SimulatedCluster, "_skip_quiet", lambda _, next_s, __: next_s)
         every_pass = simulate(FLEET, jobs, policy, 1)
     assert_same(simulate(FLEET, jobs, policy, 1), every_pass)
 
@@ -138,9 +137,9 @@ def test_the_reconcile_interval_is_no_step_size():
 
 
 def test_a_briefly_idle_fleet_draws_the_same_under_every_policy_and_more_in_the_heat():
-    results = [simulate(FLEET, [gpu_job("a", 500, 0)], policy, 1) for policy in POLICIES]
+    results = [simulate(FLEET, [gpu_job("a", 500, 0)], policy, 1) for policy in usual_policies()]
     assert [r.it_energy_j for r in results] == pytest.approx(
-        [results[0].it_energy_j] * len(POLICIES)
+        [results[0].it_energy_j] * len(usual_policies())
     )
     hot = simulate(FLEET, [], "none", 1, climate=Climate(mean_c=35), min_horizon_s=500)
     assert hot.it_energy_j == pytest.approx(results[0].it_energy_j)
@@ -180,8 +179,9 @@ def test_demand_promotes_a_node_which_drains_at_full_power_before_it_is_capped_a
     ]
     result = simulate(PAIR, jobs, "queue_aware_v1", 1, settings=chosen)
     assert result.node.tolist() == [0, 1, 0, 1, 1]
-    assert result.start_s[1] == 60
-    assert slowdown(result)[[1, 3]] == pytest.approx(0)
+    assert result.start_s[1] == 10 + REACTION_S
+    assert 0 < slowdown(result)[1] * result.ideal_s[1] < AGENT_DELAY_S
+    assert slowdown(result)[3] == pytest.approx(0)
     assert slowdown(result)[4] > 0.05
 
 
@@ -198,7 +198,7 @@ def test_a_gang_starts_when_its_last_member_is_bound():
     assert result.end_s.tolist() == [100, 700, 700]
 
 
-@pytest.mark.parametrize("policy", POLICIES)
+@pytest.mark.parametrize("policy", usual_policies())
 def test_deadlocked_gangs_end_the_run(policy):
     jobs = [gpu_job(f"{gang}{member}", gang=gang) for member in "01" for gang in "gh"]
     result = simulate(PAIR, jobs, policy, 1, min_horizon_s=50)

@@ -73,7 +73,8 @@ def test_a_load_that_the_jobs_cannot_give_is_refused_before_the_run():
 def test_settings_come_from_the_scenario_and_then_the_command_line():
     stated = {"controller.env.RECONCILE_INTERVAL": "5m", "EXTENDER_WEIGHT": "3", "replicas": "2"}
     experiment = plan(replace(CPU, variables=stated), Options(variables=["EXTENDER_WEIGHT=7"]))
-    assert (experiment.settings.reconcile_interval, experiment.settings.extender_weight) == (300, 7)
+    installed = experiment.installation("adaptive")
+    assert (installed.controller.planning.interval, installed.extender_weight) == (300, 7)
     assert str(experiment.scenario.notes[0]) == "Not used by replay: joulie.set.replicas"
 
 

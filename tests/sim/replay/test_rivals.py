@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from joulie.sim.replay.adaptive import REACTION_S
+from joulie.sim.replay.cluster import REACTION_S
 from joulie.sim.replay.engine import simulate
 from joulie.sim.replay.policies import WITHOUT
 from joulie.sim.world.sleep import ASLEEP_WATTS, BOOT_S

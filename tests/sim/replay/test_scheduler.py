@@ -17,10 +17,10 @@ class Favours:
     def __init__(self, *priorities):
         self._priorities = np.array(priorities)
 
-    def admits(self, rows, pod):
+    def filter(self, pod, rows):
         return np.ones(len(rows), dtype=bool)
 
-    def priorities(self, rows, pod):
+    def prioritize(self, pod, rows):
         return self._priorities[rows]
 
 
@@ -34,7 +34,7 @@ def scheduler_of(nodes, job=JOB, extender=None, weight=1, seed=1):
 
 
 def choice(scheduler, request):
-    return scheduler.choose(request, scheduler.feasible(request))
+    return scheduler.choose(request, None, scheduler.feasible(request))
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,5 @@
 """Power budgets: ceilings for each node that keep the worst case of every budget within its limit.
 
-`members` describes a node, `books.BudgetAllocator` turns members into ceilings and follows their
-confirmations, and `allocation` is its arithmetic. On the node, `cards` divides a ceiling.
+`planner` is the entry. It describes each node by `ratings`, has the `allocator` turn those into
+ceilings with the arithmetic of `shares`, and gives each budget its `status`.
 """

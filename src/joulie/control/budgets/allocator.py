@@ -1,9 +1,15 @@
-"""Turns allocations into ceilings, and keeps account of those that may be in force.
+"""Turns shares into ceilings, and keeps account of every ceiling that may be in force.
 
-A ceiling may take effect from the moment that it is decided, and the one before may hold until
-the agent names the new one's id. So a node counts at the highest since its last confirmation.
+Design. The guarantee is that a budget's nodes, each at the highest ceiling that it may be obeying,
+stay within the limit. A ceiling may take effect from the moment that it is decided, and the one
+before it may hold until the agent confirms the new one by its id. So a node is *committed* at the
+highest ceiling since its last confirmation, a lowering frees no watts until it is confirmed, and a
+rise is issued only from watts that are free.
+
 Messages may be late, lost or out of order, as long as the cluster never stores an earlier ceiling
-over a later one. New books know nothing of what is under way, and count it as no ceiling at all.
+over a later one. A node that does not confirm is first treated as fixed where it is, and later as
+if it had no ceiling. A new allocator knows nothing of what is under way, so it counts each node at
+its rating until the agent has confirmed.
 """
 
 from collections.abc import Sequence
@@ -15,8 +21,8 @@ import numpy as np
 from joulie.api.hardware import Ceiling
 from joulie.api.units import Seconds, Watts
 from joulie.control.budgets.coverage import BudgetTable
-from joulie.control.budgets.ratings import BudgetedNode, NodeLiveness
-from joulie.control.budgets.shares import Allocation, DomainColumns, allocate
+from joulie.control.budgets.ratings import BudgetedNode, NodeLiveness, PowerDomain, WattsNeeded
+from joulie.control.budgets.shares import Allocation, DomainColumns, DomainWatts, allocate
 
 # A node that has not answered by then counts as fixed, which leaves time to lower the others.
 CONFIRMATION_TIMEOUT: Seconds = 4.0
@@ -26,159 +32,189 @@ _AGENT_LOST_AFTER: Seconds = 30.0
 
 @dataclass(slots=True)
 class PendingLimit:
-    """One domain of one node."""
+    """The ceilings that have been sent for one power domain of one node."""
 
-    watts: Watts | None  # of the latest ceiling
-    peak: Watts | None = None  # the highest that may be in force; None where there may be none
-    unanswered: dict[str, float] = field(default_factory=dict)  # when each id was sent, in order
+    latest_watts: Watts | None
+    highest_watts: Watts | None = None  # that may be in force; None where there may be no ceiling
+    unconfirmed: dict[str, float] = field(default_factory=dict)  # when each id was sent, in order
 
-    def hear(self, answer: str, latest: str) -> None:
-        if answer == latest:
-            self.peak = self.watts
-            self.unanswered.clear()
-        while answer in self.unanswered:
-            del self.unanswered[next(iter(self.unanswered))]
+    def confirm(self, confirmed_id: str, latest_id: str) -> None:
+        """Take in the agent's answer, which also settles every ceiling before the one it names."""
+        if confirmed_id == latest_id:
+            self.highest_watts = self.latest_watts
+            self.unconfirmed.clear()
+        while confirmed_id in self.unconfirmed:
+            del self.unconfirmed[next(iter(self.unconfirmed))]
 
-    def expect(self, ceiling: str, now: float) -> None:
-        if self.watts is not None and ceiling not in self.unanswered and not self.overdue(now):
-            self.unanswered[ceiling] = now
+    def expect(self, ceiling_id: str, now: float) -> None:
+        """Start waiting for the confirmation of a ceiling."""
+        if self.latest_watts is not None and not self.is_overdue(now):
+            self.unconfirmed.setdefault(ceiling_id, now)
 
-    def overdue(self, now: float) -> bool:
-        return bool(self.unanswered) and self._waited(now) > CONFIRMATION_TIMEOUT
+    def is_overdue(self, now: float) -> bool:
+        """Whether the agent is so late that the others must make room."""
+        return bool(self.unconfirmed) and self._waited(now) > CONFIRMATION_TIMEOUT
 
-    def lost(self, now: float) -> bool:
-        return self.overdue(now) and (self.peak is None or self._waited(now) > _AGENT_LOST_AFTER)
+    def is_lost(self, now: float) -> bool:
+        """Whether the agent is so late that the domain counts at its rating."""
+        if not self.is_overdue(now):
+            return False
+        return self.highest_watts is None or self._waited(now) > _AGENT_LOST_AFTER
 
     def _waited(self, now: float) -> Seconds:
-        return now - next(iter(self.unanswered.values()))
+        return now - next(iter(self.unconfirmed.values()))
 
 
 class _NodeCeilings:
+    """What has been sent to one node."""
+
     def __init__(self, found: Ceiling | None) -> None:
-        self.adopted = self.ceiling = found
+        self.adopted = self.latest = found  # `adopted` is an earlier allocator's
         found = found or Ceiling("")
-        self.domains = PendingLimit(found.cpu_watts_per_socket), PendingLimit(found.gpu_watts)
-        self.reserved = False
+        self.cpu = PendingLimit(found.cpu_watts_per_socket)
+        self.gpu = PendingLimit(found.gpu_watts)
+        self.may_wake = False
 
 
 @dataclass(frozen=True)
 class CeilingPlan:
+    """The outcome of one allocation."""
+
     allocation: Allocation
     unsent: dict[str, Ceiling]  # by node, lowerings first
-    silent: set[str]  # nodes that count at their rating for an unanswered ceiling
+    silent: set[str]  # nodes that count at their rating for an unconfirmed ceiling
     waiting: bool  # for a confirmation that is not overdue yet
+    settled: bool  # every ceiling is stored and confirmed
 
 
 class BudgetAllocator:
+    """Shares each budget's watts among its nodes, most urgent demand first."""
+
     def __init__(self, term: str) -> None:
-        """`term` must differ from that of all earlier books."""
+        """`term` goes into the ids of the ceilings, and must differ from all earlier ones."""
         self._prefix = f"{term}-"
         self._numbers = count(1)
-        self._accounts: dict[str, _NodeCeilings] = {}
+        self._nodes: dict[str, _NodeCeilings] = {}
 
     def plan(self, table: BudgetTable, limits: Sequence[Watts], now: float) -> CeilingPlan:
-        members = table.members
-        self._accounts = {member.name: self._account(member, now) for member in members}
-        accounts = list(self._accounts.values())
-        silent = {
-            name
-            for name, account in self._accounts.items()
-            if account.domains[0].lost(now) or account.domains[1].lost(now)
-        }
-        rows = [
-            _row(member, index, pending, now)
-            for member, account in zip(members, accounts, strict=True)
-            for index, pending in enumerate(account.domains)
-        ]
-        columns = np.array(rows, dtype=float).reshape(len(members), 2, 7).transpose(2, 1, 0)
-        domains = DomainColumns(columns[0], columns[1], columns[4:], columns[2], columns[3])
-        off = np.array([member.liveness is NodeLiveness.OFF for member in members], dtype=bool)
-        reserved = np.array([account.reserved for account in accounts], dtype=bool)
+        """Decide the next ceilings for the table's budgets. `now` is on a steady clock."""
+        self._nodes = {node.name: self._with_answers(node, now) for node in table.nodes}
+        pairs = list(zip(table.nodes, self._nodes.values(), strict=True))
+        domains = DomainColumns.of(
+            cpus=[_watts(n.liveness, n.rating.cpu, n.cpu_needs, own.cpu, now) for n, own in pairs],
+            gpus=[_watts(n.liveness, n.rating.gpu, n.gpu_needs, own.gpu, now) for n, own in pairs],
+        )
+        limit_watts = np.array(limits, float)
         allocation = allocate(
-            table.links, np.array(limits, float), table.host_overhead_watts, domains, off, reserved
+            table.links,
+            limit_watts,
+            table.host_overhead_watts,
+            domains,
+            off=np.array([node.liveness is NodeLiveness.OFF for node, _ in pairs], dtype=bool),
+            reserved=np.array([own.may_wake for _, own in pairs], dtype=bool),
         )
 
+        lowered = ((domains.committed - allocation.issue).max(axis=0) > 1).tolist()
+        too_tight = table.links.any_of(allocation.floor > limit_watts + 1).tolist()
+        (cpu_watts, gpu_watts), may_wake = allocation.issue.tolist(), allocation.reserved.tolist()
         lowerings: dict[str, Ceiling] = {}
         others: dict[str, Ceiling] = {}
-        lowered = ((domains.committed - allocation.issue).max(axis=0) > 1).tolist()
-        squeezed = table.links.any_of(allocation.floor > np.array(limits, float) + 1).tolist()
-        decisions = allocation.issue.T.tolist(), allocation.reserved.tolist(), lowered, squeezed
-        for member, account, issue, may_wake, lower, to_floor in zip(
-            members, accounts, *decisions, strict=True
-        ):
-            account.reserved = may_wake
-            if member.liveness is not NodeLiveness.NO_AGENT:
-                self._issue(member, account, issue, now, to_floor=to_floor)
-            if account.ceiling and account.ceiling != member.stored:
-                (lowerings if lower else others)[member.name] = account.ceiling
-        awaited = (pending for account in accounts for pending in account.domains)
-        waiting = any(pending.unanswered and not pending.overdue(now) for pending in awaited)
-        return CeilingPlan(allocation, lowerings | others, silent, waiting)
+        for row, (node, own) in enumerate(pairs):
+            own.may_wake = may_wake[row]
+            if node.liveness is not NodeLiveness.NO_AGENT:
+                cpu = _issue(node.rating.cpu, own.cpu, cpu_watts[row], now, to_floor=too_tight[row])
+                gpu = _issue(node.rating.gpu, own.gpu, gpu_watts[row], now, to_floor=too_tight[row])
+                if cpu or gpu:
+                    own.latest = Ceiling(self._new_id(), own.cpu.latest_watts, own.gpu.latest_watts)
+            if own.latest and own.latest != node.stored:
+                (lowerings if lowered[row] else others)[node.name] = own.latest
+        awaited = [
+            (node.name, pending)
+            for node, own in pairs
+            for pending in (own.cpu, own.gpu)
+            if pending.unconfirmed
+        ]
+        return CeilingPlan(
+            allocation,
+            unsent=lowerings | others,
+            silent={name for name, pending in awaited if pending.is_lost(now)},
+            waiting=any(not pending.is_overdue(now) for _, pending in awaited),
+            settled=not (lowerings or others or awaited),
+        )
 
     def sent(self, node: str, ceiling: Ceiling, now: float) -> None:
-        """Call once a write has been tried, whatever came of it."""
-        if account := self._accounts.get(node):
-            for pending in account.domains:
-                pending.expect(ceiling.id, now)
+        """Note that a write has been tried, whatever came of it."""
+        if own := self._nodes.get(node):
+            own.cpu.expect(ceiling.id, now)
+            own.gpu.expect(ceiling.id, now)
 
     def lifting(self) -> Ceiling:
+        """A ceiling without watts, which is what lifts one."""
         return Ceiling(self._new_id())
 
     def _new_id(self) -> str:
         return f"{self._prefix}{next(self._numbers)}"
 
-    def _account(self, member: BudgetedNode, now: float) -> _NodeCeilings:
-        account, stored = self._accounts.get(member.name), member.stored
+    def _with_answers(self, node: BudgetedNode, now: float) -> _NodeCeilings:
+        """What has been sent to the node, brought up to date with what its agent has confirmed."""
+        own, stored = self._nodes.get(node.name), node.stored
         foreign = stored is not None and not stored.id.startswith(self._prefix)
-        if account is None or (foreign and stored != account.adopted):
-            account = _NodeCeilings(stored)
-        latest = account.ceiling
-        for domain, pending in zip(member.rating.domains, account.domains, strict=True):
-            if latest is None or member.liveness is not NodeLiveness.LIVE or not domain.rated:
-                pending.unanswered.clear()
+        if own is None or (foreign and stored != own.adopted):
+            own = _NodeCeilings(stored)
+        latest = own.latest
+        for domain, pending in ((node.rating.cpu, own.cpu), (node.rating.gpu, own.gpu)):
+            if latest is None or node.liveness is not NodeLiveness.LIVE or not domain.rated:
+                pending.unconfirmed.clear()
                 continue
             if stored == latest:
                 pending.expect(latest.id, now)
             if domain.held:
-                pending.hear(domain.held.id, latest.id)
-        return account
-
-    def _issue(
-        self,
-        member: BudgetedNode,
-        account: _NodeCeilings,
-        issue: list[Watts],
-        now: float,
-        *,
-        to_floor: bool,
-    ) -> None:
-        """With `to_floor` the others cannot make room, so even a late agent is asked to."""
-        changed = False
-        for domain, pending, watts in zip(
-            member.rating.domains, account.domains, issue, strict=True
-        ):
-            # One that cannot be capped keeps its ceiling, so that its agent goes on trying.
-            movable = domain.least < domain.most and (to_floor or not pending.overdue(now))
-            if domain.rated and (movable or pending.watts is None):
-                ceiling = domain.ceiling_for(domain.least if to_floor else min(watts, domain.most))
-                changed |= ceiling != pending.watts
-                pending.watts, pending.peak = ceiling, pending.peak and max(pending.peak, ceiling)
-        if changed:
-            account.ceiling = Ceiling(
-                self._new_id(), *(pending.watts for pending in account.domains)
-            )
+                pending.confirm(domain.held.id, latest.id)
+        return own
 
 
-def _row(member: BudgetedNode, index: int, pending: PendingLimit, now: float) -> tuple[Watts, ...]:
-    """Least, most, issued, committed and the needs of one domain."""
-    domain = member.rating.domains[index]
-    if member.liveness in (NodeLiveness.DORMANT, NodeLiveness.OFF):
-        return (domain.least,) * 7
-    if member.liveness is NodeLiveness.NO_AGENT or pending.lost(now):
-        return (domain.rated,) * 7
-    committed = domain.under(pending.peak) if domain.held else domain.rated
-    if pending.overdue(now):
-        return (committed,) * 7
+def _watts(
+    liveness: NodeLiveness,
+    domain: PowerDomain,
+    needs: WattsNeeded,
+    pending: PendingLimit,
+    now: float,
+) -> DomainWatts:
+    """How one domain of one node enters the allocation."""
+    if liveness is NodeLiveness.DORMANT or liveness is NodeLiveness.OFF:
+        return DomainWatts.fixed_at(domain.least)
+    if liveness is NodeLiveness.NO_AGENT or pending.is_lost(now):
+        return DomainWatts.fixed_at(domain.rated)
+    committed = domain.under(pending.highest_watts) if domain.held else domain.rated
+    if pending.is_overdue(now):
+        return DomainWatts.fixed_at(committed)
     # An agent may keep a ceiling that the cluster has lost, and it may be the lowest.
-    issued = domain.least if domain.held and pending.watts is None else domain.under(pending.watts)
-    return domain.least, domain.most, issued, committed, *member.needs[index]
+    forgotten = domain.held and pending.latest_watts is None
+    return DomainWatts(
+        least=domain.least,
+        most=domain.most,
+        issued=domain.least if forgotten else domain.under(pending.latest_watts),
+        committed=committed,
+        urgent=needs.urgent,
+        working=needs.working,
+        requested=needs.requested,
+    )
+
+
+def _issue(
+    domain: PowerDomain, pending: PendingLimit, watts: Watts, now: float, *, to_floor: bool
+) -> bool:
+    """Make `watts` the domain's latest ceiling, and say whether that is a change.
+
+    With `to_floor` the others cannot make room, so even a late agent is asked to come down.
+    """
+    # One that cannot be capped keeps its ceiling, so that its agent goes on trying.
+    movable = domain.least < domain.most and (to_floor or not pending.is_overdue(now))
+    if not domain.rated or not (movable or pending.latest_watts is None):
+        return False
+    before = pending.latest_watts
+    ceiling = pending.latest_watts = domain.ceiling_for(
+        domain.least if to_floor else min(watts, domain.most)
+    )
+    pending.highest_watts = pending.highest_watts and max(pending.highest_watts, ceiling)
+    return ceiling != before

@@ -7,21 +7,44 @@ import numpy as np
 
 from joulie.api.budgets import BudgetSpec
 from joulie.api.selectors import Selector
-from joulie.control.budgets.filling import Membership
 from joulie.control.budgets.ratings import BudgetedNode
-from joulie.control.columns import Floats
+from joulie.control.columns import Flags, Floats, Ints
+
+
+@dataclass(frozen=True)
+class Membership:
+    """Which budget covers which node: one entry for each pair, in the order of the nodes."""
+
+    budget: Ints
+    node: Ints
+    budgets: int
+    nodes: int
+
+    def total(self, of_links: Floats) -> Floats:
+        """For each budget, the sum of a figure that is given by pair."""
+        return np.bincount(self.budget, of_links, self.budgets).astype(float)
+
+    def sum_of(self, of_nodes: Floats) -> Floats:
+        """For each budget, the sum over its nodes."""
+        return self.total(of_nodes[self.node])
+
+    def any_of(self, of_budgets: Flags) -> Flags:
+        """For each node, whether this holds of any of its budgets."""
+        return np.bincount(self.node, of_budgets[self.budget], self.nodes) > 0
 
 
 @dataclass(frozen=True)
 class BudgetTable:
+    """The budgets and their nodes, as one allocation sees them."""
+
     specs: Sequence[BudgetSpec]
-    members: Sequence[BudgetedNode]
+    nodes: Sequence[BudgetedNode]
     links: Membership
-    host_overhead_watts: Floats  # by link: what the node adds to that budget beside its processors
+    host_overhead_watts: Floats  # by pair: what the node adds to that budget beside its processors
 
 
 class Coverage:
-    """Matches a selector against a node only when one of the two is new."""
+    """Matches budgets with nodes. A selector meets a node again only when one of them is new."""
 
     def __init__(self) -> None:
         self._selectors: list[Selector] = []
@@ -63,6 +86,7 @@ def tabulate(
     members: Sequence[BudgetedNode],
     covering: Mapping[str, Sequence[int]],
 ) -> BudgetTable:
+    """Join the budgets and their nodes, given the answer of `Coverage.follow`."""
     budgets, nodes, host_overhead_watts = [], [], []
     for place, member in enumerate(members):
         for row in covering[member.name]:

@@ -21,6 +21,8 @@ _ABOVE_MEASURED = 1.15
 
 
 class NodeLiveness(Enum):
+    """Whether a node's agent can be counted on to obey a ceiling."""
+
     LIVE = auto()
     NO_AGENT = auto()
     DORMANT = auto()  # shutting down or booting, without pods
@@ -38,25 +40,25 @@ class PowerDomain(NamedTuple):
     held: HeldCeiling | None = None
 
     def under(self, ceiling: Watts | None) -> Watts:
+        """The most that it can draw under this ceiling, or under none."""
         if ceiling is None:
             return self.rated
         return clamp(self.fixed + ceiling * self.multiple, self.least, self.most)
 
     def ceiling_for(self, watts: Watts) -> Watts:
+        """The highest ceiling under which it draws no more than this."""
         return max(1, math.floor((watts - self.fixed) / self.multiple + 1e-6))
 
 
 class NodeRating(NamedTuple):
+    """The worst case of a node's parts, and how much of that is known and not guessed."""
+
     cpu: PowerDomain
     gpu: PowerDomain
     host_watts: Watts  # the catalogue's
     host_known: bool
     processors_known: bool
     least_cap_known: bool
-
-    @property
-    def domains(self) -> tuple[PowerDomain, PowerDomain]:
-        return self.cpu, self.gpu
 
     def host_overhead_watts(self, spec: BudgetSpec) -> Watts:
         """What the node adds to this budget, beside its two domains."""
@@ -88,13 +90,14 @@ class NodeLoad(NamedTuple):
 
     @classmethod
     def of(cls, pods: Collection[Demand]) -> Self:
+        """The load of these pods."""
         fast = [pod for pod in pods if pod.performance]
         cores, gpus = sum(pod.cores for pod in pods), sum(pod.gpus for pod in pods)
         return cls(cores, gpus, len(fast), sum(pod.gpus for pod in fast))
 
 
 class WattsNeeded(NamedTuple):
-    """Watts of one domain, in the order in which they are served."""
+    """The watts that one domain has a use for, in the order in which they are served."""
 
     urgent: Watts
     working: Watts
@@ -102,10 +105,13 @@ class WattsNeeded(NamedTuple):
 
 
 class BudgetedNode(NamedTuple):
+    """A node that a budget covers, as the allocator sees it."""
+
     name: str
     liveness: NodeLiveness
     rating: NodeRating
-    needs: tuple[WattsNeeded, WattsNeeded]
+    cpu_needs: WattsNeeded
+    gpu_needs: WattsNeeded
     stored: Ceiling | None  # as the cluster last showed it
 
 
@@ -118,7 +124,10 @@ def rate(
     *,
     counted: bool,
 ) -> NodeRating:
-    """`counted` says whether the number of sockets is known and not just assumed."""
+    """Work out a node's worst case from its hardware and the ceilings that its agent holds.
+
+    `counted` says whether the number of sockets is known and not just assumed.
+    """
     cpu_entry = catalog.cpu(facts.cpu_model)
     least = stated_least or (cpu_entry.min_watts if cpu_entry else None)
     cpu, gpu = _cpu_domain(facts, held[0], least), _gpu_domain(facts, held[1])
@@ -142,6 +151,7 @@ def rate(
 def needs_of(
     facts: NodeFacts, rating: NodeRating, load: NodeLoad
 ) -> tuple[WattsNeeded, WattsNeeded]:
+    """The watts that a node's CPUs and its GPUs have a use for."""
     cpu, gpu = rating.cpu, rating.gpu
     busy_cores = min(1.0, load.cores / facts.cores) if facts.cores else 1.0
     asked = cpu.most * (_CPU_IDLE_NEED + (1 - _CPU_IDLE_NEED) * busy_cores)

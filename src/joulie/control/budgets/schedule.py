@@ -17,6 +17,8 @@ _CARBON_RELEASE = 0.95
 
 
 class LimitInForce(NamedTuple):
+    """One of a budget's limits, and the window or step that sets it."""
+
     watts: Watts
     source: str
 
@@ -34,7 +36,7 @@ def limit_at(spec: BudgetSpec, now: float, carbon: float, ahead: Seconds = 0.0) 
 
 
 def steady_carbon(reading: float, before: float) -> float:
-    """Follows a rise at once, and a fall only where it is a clear one."""
+    """The carbon intensity to go by, which follows a rise at once but only a clear fall."""
     if math.isnan(reading) or math.isnan(before):
         return reading
     return max(reading, min(before, reading / _CARBON_RELEASE))
@@ -66,7 +68,7 @@ def _zone(name: str) -> ZoneInfo | None:
 
 
 def _spans(window: Window, zone: ZoneInfo, now: float) -> Iterator[tuple[float, float]]:
-    """Those within a day of `now`."""
+    """The times at which the window opens and closes, within a day of `now`."""
     first, last = parse_time(window.not_before) or 0.0, parse_time(window.not_after) or math.inf
     if not (window.start and window.end):
         yield first, last

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -21,7 +21,7 @@ _ROUNDING: Watts = 1e-3
 
 @dataclass
 class _Unknowns:
-    """Node names."""
+    """The nodes of one budget whose worst case is guessed, or cannot be lowered."""
 
     lacking: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
     without_agent: list[str] = field(default_factory=list)
@@ -32,14 +32,17 @@ def budget_statuses(
     outcome: CeilingPlan,
     limits: Sequence[LimitInForce],
     planned: Sequence[LimitInForce],
-    measured: Mapping[str, Watts],
+    measured: Callable[[str], Watts],
     released: bool,
 ) -> list[BudgetStatus]:
-    """`planned` is lower than the limit in force where a window is about to open."""
+    """The status of each of the table's budgets.
+
+    `planned` is lower than the limit in force where a window is about to open, and `measured`
+    gives a node's watts, or NaN.
+    """
     links, allocation = table.links, outcome.allocation
     readings = [
-        0.0 if member.liveness is NodeLiveness.OFF else measured.get(member.name, math.nan)
-        for member in table.members
+        0.0 if node.liveness is NodeLiveness.OFF else measured(node.name) for node in table.nodes
     ]
     drawn = links.sum_of(np.array(readings, float)).tolist()
     sizes = links.sum_of(np.ones(links.nodes)).tolist()
@@ -75,11 +78,11 @@ def budget_statuses(
 def _unknowns(table: BudgetTable, outcome: CeilingPlan) -> list[_Unknowns]:
     unknowns = [_Unknowns() for _ in table.specs]
     for row, place in zip(table.links.budget.tolist(), table.links.node.tolist(), strict=True):
-        member = table.members[place]
-        if lacks := member.rating.lacks(table.specs[row]):
-            unknowns[row].lacking[lacks].append(member.name)
-        if member.liveness is NodeLiveness.NO_AGENT or member.name in outcome.silent:
-            unknowns[row].without_agent.append(member.name)
+        node = table.nodes[place]
+        if lacks := node.rating.lacks(table.specs[row]):
+            unknowns[row].lacking[lacks].append(node.name)
+        if node.liveness is NodeLiveness.NO_AGENT or node.name in outcome.silent:
+            unknowns[row].without_agent.append(node.name)
     return unknowns
 
 

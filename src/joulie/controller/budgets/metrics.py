@@ -21,7 +21,9 @@ _CONDITIONS = {
 }
 
 
-class Metrics(Collector):
+class BudgetMetrics(Collector):
+    """The series of each budget, made from its status when scraped."""
+
     def __init__(self, registry: CollectorRegistry) -> None:
         self.statuses: Mapping[str, BudgetStatus] = {}  # replaced whole: another thread reads it
         registry.register(self)
@@ -33,6 +35,7 @@ class Metrics(Collector):
         )
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
+        """The figures and conditions of every budget."""
         statuses = self.statuses.items()
         for figure, meaning in _FIGURES.items():
             family = GaugeMetricFamily(f"joulie_budget_{figure}", meaning, labels=["budget"])

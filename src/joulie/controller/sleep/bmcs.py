@@ -1,22 +1,29 @@
 """The BMCs, from labelled Secrets. Nothing that a node can write has a say in them."""
 
+import logging
 from collections.abc import Callable
 from typing import NamedTuple
 
 from joulie.api import labels
 from joulie.api.core import Object
 from joulie.devices.faults import Blocked, DeviceError
-from joulie.devices.redfish import Bmc
+from joulie.devices.redfish import Bmc, WrongSystem
 from joulie.kube.client import KubeClient, Scope
 from joulie.kube.informer import Informer
 from joulie.kube.resources import Resource
 
+log = logging.getLogger(__name__)
+
 
 class _Secret(Object, frozen=True):
+    """A Secret with its data decoded."""
+
     data: dict[str, bytes] | None = None
 
 
 class _Entry(NamedTuple):
+    """What one Secret says."""
+
     node: str
     bmc: Bmc | str  # or what is wrong with the Secret
 
@@ -26,7 +33,11 @@ class NoSecret(Blocked):
 
 
 class Bmcs:
-    def __init__(self, client: KubeClient, namespace: str, on_change: Callable[[], None]) -> None:
+    """Each node's BMC, and how the last call to it went. `on_change` is told the node."""
+
+    def __init__(
+        self, client: KubeClient, namespace: str, on_change: Callable[[str], None]
+    ) -> None:
         secrets = Resource("v1", "Secret", "secrets", _Secret)
         self.informer: Informer[_Secret, _Entry] = Informer(
             client, secrets, _entry, Scope(namespace, f"{labels.BMC}=true"), self._changed
@@ -34,9 +45,11 @@ class Bmcs:
         self._namespace = namespace
         self._on_change = on_change
         self._by_node: dict[str, dict[str, Bmc | str]] = {}
+        self._faults: dict[str, DeviceError] = {}
 
     @property
     def has_answered(self) -> bool:
+        """Whether the API server has listed the Secrets, or failed to."""
         return self.informer.synced.is_set() or self.informer.failure is not None
 
     def of(self, node: str) -> Bmc | DeviceError:
@@ -52,6 +65,23 @@ class Bmcs:
         ((key, bmc),) = found.items()
         return NoSecret(f"Secret {key}: {bmc}") if isinstance(bmc, str) else bmc
 
+    def fault_of(self, node: str) -> DeviceError | None:
+        """Why the node's BMC cannot be used: its Secret, or else the last call."""
+        bmc = self.of(node)
+        return bmc if isinstance(bmc, DeviceError) else self._faults.get(node)
+
+    def note(self, node: str, fault: DeviceError | None) -> bool:
+        """Keep the outcome of a call to the node's BMC, and say whether it is news."""
+        before = self._faults.pop(node, None)
+        if fault:
+            self._faults[node] = fault
+        if str(before) == str(fault):
+            return False
+        if fault:
+            log.warning("its BMC cannot be used: %s", fault, extra={"node": node})
+        self._on_change(node)
+        return True
+
     def _changed(self, key: str, old: _Entry | None, new: _Entry | None) -> None:
         if old:
             del self._by_node[old.node][key]
@@ -59,7 +89,14 @@ class Bmcs:
                 del self._by_node[old.node]
         if new:
             self._by_node.setdefault(new.node, {})[key] = new.bmc
-        self._on_change()
+        for node in {entry.node for entry in (old, new) if entry}:
+            self._on_change(node)
+
+
+def fault_reason(fault: DeviceError) -> str:
+    """The reason of the condition `SleepAllowed` for a BMC with this fault."""
+    reasons: dict[type, str] = {NoSecret: "NoBMCSecret", WrongSystem: "UUIDMismatch"}
+    return reasons.get(type(fault), "BMCFailed")
 
 
 def _entry(secret: _Secret) -> _Entry:

@@ -1,31 +1,31 @@
-"""Carries out the policy's decisions on sleep, and wakes every node that no policy looks after."""
+"""Carries out the plan's steps of sleep: it stores each record, and then calls the node's BMC."""
 
 import asyncio
 import logging
 import math
-import time
-from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from joulie.api.hosts import AWAKE, Host, owes_power, sleep_of
+from joulie.api.hosts import AWAKE, Host, owes_power
+from joulie.api.pod_details import UNFINISHED_PODS
 from joulie.api.twin import SleepStatus
 from joulie.api.units import Seconds
-from joulie.control.adaptive.sleep import RATE_WINDOW_S
-from joulie.control.sleep import entering, handed_back, observed
-from joulie.controller.cluster import ClusterCache
-from joulie.controller.planner import Plan
-from joulie.controller.settings import Settings
-from joulie.controller.sleep.checks import Checks
-from joulie.controller.sleep.news import announce
+from joulie.control.nodes import NodeInfo, sleep_allowed
+from joulie.control.planner import Plan
+from joulie.control.sleep import calls_for_power_on, entering, observed
+from joulie.controller.dependencies import Dependencies
 from joulie.controller.sleep.power_switch import PowerSwitch, shows
+from joulie.controller.sleep.prober import BmcProber
 from joulie.devices.faults import Blocked, DeviceError
 from joulie.devices.redfish import Redfish, System
-from joulie.kube.client import KubeClient
+from joulie.kube.client import KubeClient, Scope
 from joulie.kube.errors import Conflict, KubeError
 from joulie.kube.events import EventRecorder
+from joulie.kube.release import MARKER_NAME, MARKER_NAMESPACE
+from joulie.kube.resources import CONFIG_MAPS, DETAILED_PODS
+from joulie.service.backoff import Backoff
 from joulie.service.lifecycle import in_background, wait_for_event
 
 log = logging.getLogger(__name__)
@@ -37,186 +37,215 @@ _POLL_CHANGING: Seconds = 2.0
 _POLL_ASLEEP: Seconds = 60.0
 _LONGEST_RETRY: Seconds = 60.0
 
+_EVENTS = {
+    "closing": ("SleepPlanned", "It is empty and not needed, so it takes no more pods."),
+    "stopping": ("ShuttingDown", "It is still empty. Its BMC was asked for a graceful shutdown."),
+    "asleep": ("Asleep", "Its BMC says that it is off."),
+    "waking": ("Waking", "It is needed, or may no longer sleep, so it is powered on."),
+    "awake": ("Awake", "The sleep taint is removed."),
+}
+_STARTED_BY_OTHERS = "Waking", "Someone else has powered it on."
+_NOT_STOPPED = (
+    "ShutdownFailed",
+    "It was not off within SLEEP_TIMEOUT, and is never forced. Check its console.",
+)
+_NOT_WOKEN = (
+    "WakeFailed",
+    "It was not Ready within SLEEP_TIMEOUT, so other nodes take its place. Check its console.",
+)
+
 
 @dataclass
 class _Timing:
-    """On the monotonic clock."""
+    """When one node's BMC was last read, and when a step that failed is due again. Monotonic."""
 
     polled_at: float = -math.inf
     retry_at: float = -math.inf
-    pause: Seconds = _TICK
+    backoff: Backoff = field(default_factory=lambda: Backoff(_TICK, _LONGEST_RETRY))
 
 
 class NodePowerController:
+    """Does the I/O of sleep for one term as leader. `control.sleep` decides every step.
+
+    `has_watts_for` says whether the power budgets let a node be powered on just now.
+    """
+
     def __init__(
         self,
+        deps: Dependencies,
         client: KubeClient,
         redfish: Redfish,
-        cluster: ClusterCache,
-        settings: Settings,
         events: EventRecorder,
         may_write: Callable[[], bool],
+        has_watts_for: Callable[[str], bool],
     ) -> None:
-        self._switch = PowerSwitch(client, redfish, cluster.bmcs, cluster.wrote)
-        self.checks = Checks(client, self._switch, cluster, settings)
-        self._cluster = cluster
-        self._settings = settings
+        self._deps, self._cache, self._clock = deps, deps.cache, deps.clock
+        self._state = deps.cache.state
+        self._client = client
+        self._switch = PowerSwitch(client, redfish, deps.cache.bmcs, deps.clock, deps.cache.wrote)
         self._events = events
         self._may_write = may_write
+        self._has_watts_for = has_watts_for
         self._plan: Plan | None = None
-        self._stirred = asyncio.Event()
+        self._wakeup = asyncio.Event()
         self._busy: set[str] = set()
         self._timings: dict[str, _Timing] = {}
-        self._woken_at: deque[float] = deque()  # within the last minute
 
     def follow(self, plan: Plan | None) -> None:
-        """`None` pauses."""
-        self._plan = plan
-        self._stirred.set()
+        """Carry out this plan's transitions. `None` pauses."""
+        resumed, self._plan = self._plan is None, plan
+        if resumed or (plan and plan.transitions):
+            self._wakeup.set()
 
     async def run(self) -> None:
-        if self._settings.sleeps:
-            helper = self.checks.run()
+        """Work until cancelled."""
+        if self._deps.settings.sleeps:
+            helper = BmcProber(self._deps, self._switch).run()
         else:
             # The Secrets are read only if a node still sleeps from before.
-            while not self._cluster.sleepers:
-                await wait_for_event(self._stirred, _POLL_ASLEEP)
-            helper = self._cluster.bmcs.informer.run()
-        async with in_background(helper), asyncio.TaskGroup() as tending:
+            while not self._state.sleepers:
+                await wait_for_event(self._wakeup, _TICK)
+            helper = self._cache.bmcs.informer.run()
+        async with in_background(helper), asyncio.TaskGroup() as attempts:
             while True:
                 for name in self._due():
                     self._busy.add(name)
-                    tending.create_task(self._attempt(name))
-                rest = max(_TICK, len(self._cluster.sleepers) / _LOOKS_PER_SECOND)
-                await wait_for_event(self._stirred, rest)
+                    attempts.create_task(self._attempt(name))
+                rest = max(_TICK, len(self._state.sleepers) / _LOOKS_PER_SECOND)
+                await wait_for_event(self._wakeup, rest)
 
     def _due(self) -> list[str]:
         if self._plan is None or not self._may_write():
             return []
-        cluster, now = self._cluster, time.monotonic()
-        names = (cluster.sleepers | self._plan.sleep_moves.keys()) & cluster.nodes.items.keys()
+        state, now = self._state, self._clock.monotonic()
+        names = (state.sleepers | self._plan.transitions.keys()) & self._cache.nodes.items.keys()
         self._timings = {n: self._timings.get(n) or _Timing() for n in names | self._busy}
-        while self._woken_at and self._woken_at[0] < now - RATE_WINDOW_S:
-            self._woken_at.popleft()
         steps, polls = [], []
         for name in names - self._busy:
-            node, twin = cluster.nodes.items[name], cluster.twin_of(name)
-            sleep = sleep_of(node, twin)
+            info = state.nodes[name]
             if now < self._timings[name].retry_at:
                 continue
-            copied = twin is None or (twin.status.sleep or AWAKE) == sleep
-            if not (copied and shows(node, sleep)) or self._next(node, sleep) != sleep:
+            copied = info.twin is None or (info.twin.status.sleep or AWAKE) == info.sleep
+            if not (copied and shows(info.node, info.sleep)) or self._next(info) != info.sleep:
                 steps.append(name)
-            elif self._poll_is_due(name, sleep):
-                polls.append((sleep.phase == "asleep", self._timings[name].polled_at, name))
+            elif self._poll_is_due(name, info.sleep):
+                polls.append((info.sleep.phase == "asleep", self._timings[name].polled_at, name))
         # Silent BMCs of sleeping nodes must not take the turns of a node that a pod waits for.
         room = _NODES_AT_ONCE - len(self._busy)
         polled = [name for *_, name in sorted(polls)[: max(0, room - _NODES_AT_ONCE // 4)]]
         return (steps + polled)[:room]
 
     def _poll_is_due(self, name: str, sleep: SleepStatus) -> bool:
-        resting = sleep.phase in ("asleep", "failed") and not self._cluster.release.release_id
-        waited = time.monotonic() - self._timings[name].polled_at
+        resting = sleep.phase in ("asleep", "failed") and not self._state.released
+        waited = self._clock.monotonic() - self._timings[name].polled_at
         return owes_power(sleep) and waited >= (_POLL_ASLEEP if resting else _POLL_CHANGING)
 
-    def _next(self, node: Host, sleep: SleepStatus) -> SleepStatus:
-        name, now, plan = node.metadata.name, time.time(), self._plan
-        if (seen := observed(sleep, node, None, now)) != sleep or plan is None:
-            return seen
-        if self._settings.sleeps and not self._cluster.exclusion(name):
-            before, after = plan.sleep_moves.get(name, (sleep, sleep))
-            following = after if before == sleep else sleep
-        else:
-            following = handed_back(sleep, node, self._settings.adaptive.sleep.timeout, now)
-            if following.phase == "waking" != sleep.phase and not self._may_hand_back():
-                return sleep
-        unpowered = sleep.phase == "asleep" and not self._has_watts(name)
-        return sleep if unpowered and following.phase == "waking" else following
-
-    def _has_watts(self, name: str) -> bool:
-        cluster = self._cluster
-        unpowered = cluster.unpowered_is_stale or name in cluster.unpowered
-        return bool(cluster.release.release_id) or not unpowered
-
-    def _may_hand_back(self) -> bool:
-        """A change of policy must not start every machine in the same second."""
-        cluster = self._cluster
-        most = len(cluster.nodes.items) * self._settings.adaptive.sleep.wake_pct_per_minute / 100
-        return bool(cluster.release.release_id) or len(self._woken_at) < most
+    def _next(self, info: NodeInfo) -> SleepStatus:
+        """The plan's next record for the node, unless something has overtaken the plan."""
+        transition = self._plan.transitions.get(info.name) if self._plan else None
+        if transition is None or transition.before != info.sleep:
+            return info.sleep
+        after = transition.after
+        if after.phase in ("closing", "stopping") and self._cache.exclusion(info.name):
+            return info.sleep
+        wakes = info.sleep.phase == "asleep" and calls_for_power_on(after)
+        return info.sleep if wakes and not self._has_watts_for(info.name) else after
 
     async def _attempt(self, name: str) -> None:
         timing = self._timings[name]
         try:
-            await self._tend(name, timing)
+            await self._take_step(self._state.node(name), timing)
         except (KubeError, DeviceError) as exc:
-            timing.retry_at = time.monotonic() + timing.pause
-            timing.pause = min(2 * timing.pause, _LONGEST_RETRY)
+            timing.retry_at = self._clock.monotonic() + timing.backoff.failed()
             if isinstance(exc, DeviceError):
                 self._report(name, exc)
             else:
                 level = logging.DEBUG if isinstance(exc, Conflict) else logging.WARNING
                 log.log(level, "will retry: %s", exc, extra={"node": name, "step": "sleep"})
         else:
-            timing.pause = _TICK
+            timing.backoff.reset()
         finally:
             self._busy.discard(name)
 
     def _report(self, name: str, fault: DeviceError) -> None:
-        if self._cluster.bmcs.has_answered and self.checks.note(name, fault):
+        if self._cache.bmcs.has_answered and self._cache.bmcs.note(name, fault):
             self._events.record(name, "BMCFailed", f"Its BMC cannot be used: {fault}.", "Warning")
 
-    async def _tend(self, name: str, timing: _Timing) -> None:
-        if (node := self._cluster.nodes.items.get(name)) is None:
+    async def _take_step(self, info: NodeInfo, timing: _Timing) -> None:
+        if not info.exists:
             return
-        sleep = sleep_of(node, self._cluster.twin_of(name))
-        following = self._next(node, sleep)
+        name, node, sleep, following = info.name, info.node, info.sleep, self._next(info)
         if following.phase == "stopping" != sleep.phase:
-            await self._shut_down(node, sleep, following)
+            await self._shut_down(info, following)
             return
         if following.phase == "closing" and not shows(node, following):
-            following = entering("closing", following, time.time())  # the wait runs from the taint
-        if following.phase == "waking" != sleep.phase:
-            self._woken_at.append(time.monotonic())
+            # The wait for the recheck runs from the taint.
+            following = entering("closing", following, self._clock.now())
         await self._store(node, sleep, following)
         if following != sleep:
             timing.polled_at = -math.inf
         if self._poll_is_due(name, following):
-            timing.polled_at = time.monotonic()
+            timing.polled_at = self._clock.monotonic()
             await self._poll(name, following, await self._switch.system(node))
 
     async def _poll(self, name: str, sleep: SleepStatus, system: System) -> None:
-        node = self._cluster.nodes.items.get(name)
+        node = self._cache.nodes.items.get(name)
         if node is None or not shows(node, sleep) or not self._may_write():
             return
-        seen = observed(sleep, node, system.off, time.time())
+        seen = observed(sleep, node, system.off, self._clock.now())
         await self._store(node, sleep, seen)
-        if self._has_watts(name):
+        if self._has_watts_for(name):
             await self._switch.power_on(node, seen, system)
-        self.checks.note(name, None)
+        self._cache.bmcs.note(name, None)
 
-    async def _shut_down(self, node: Host, closing: SleepStatus, stopping: SleepStatus) -> None:
-        name = node.metadata.name
+    async def _shut_down(self, info: NodeInfo, stopping: SleepStatus) -> None:
+        name, node, closing = info.name, info.node, info.sleep
         system = await self._switch.system(node)
-        objection = "it is off already" if system.off else await self.checks.last_look(node)
+        objection = "it is off already" if system.off else await self._last_look(node)
         if objection:
             self._events.record(name, "SleepCancelled", f"It stays as it is: {objection}.")
-            await self._store(node, closing, entering("awake", closing, time.time()))
+            await self._store(node, closing, entering("awake", closing, self._clock.now()))
             return
-        if self._next(node, closing).phase != "stopping" or not self._may_write():
+        if self._next(info).phase != "stopping" or not self._may_write():
             return
-        stopping = entering("stopping", stopping, time.time())
-        stopping = replace(stopping, power="shutdownRequested", boot_id=node.boot_id)
+        stopping = replace(entering("stopping", stopping, self._clock.now()), boot_id=node.boot_id)
         # This fails if the Node is no longer as it was judged. The twin can follow later.
         await self._switch.store(node, None, stopping)
         try:
             await self._switch.shut_down(system)
         except Blocked:
-            if refused := self._cluster.nodes.items.get(name):
-                await self._store(refused, stopping, entering("awake", stopping, time.time()))
+            if refused := self._cache.nodes.items.get(name):
+                await self._store(refused, stopping, entering("awake", stopping, self._clock.now()))
             raise
-        announce(self._events, name, closing, stopping)
+        self._announce(name, closing, stopping)
+
+    async def _last_look(self, node: Host) -> str:
+        """Why not to power the node off after all. A cache may trail, so the server is asked."""
+        allowed = sleep_allowed(node, self._cache.sleep_checks(node))
+        if allowed and not allowed.holds:
+            return allowed.message.rstrip(".")
+        if await self._client.find(CONFIG_MAPS, MARKER_NAME, MARKER_NAMESPACE):
+            return "the cluster is released"
+        scope = Scope(fields=f"spec.nodeName={node.metadata.name},{UNFINISHED_PODS}")
+        for pod in await self._client.list_all(DETAILED_PODS, scope):
+            if not pod.is_daemon_or_static:
+                return f"the pod {pod.metadata.key} is on it"
+        return ""
 
     async def _store(self, node: Host, old: SleepStatus, new: SleepStatus) -> None:
         name = node.metadata.name
-        await self._switch.store(node, self._cluster.twin_of(name), new)
-        announce(self._events, name, old, new)
+        await self._switch.store(node, self._state.node(name).twin, new)
+        self._announce(name, old, new)
+
+    def _announce(self, node: str, old: SleepStatus, new: SleepStatus) -> None:
+        if new.phase == old.phase:
+            return
+        if new.phase == "failed":
+            reason, message = _NOT_STOPPED if old.phase == "stopping" else _NOT_WOKEN
+            log.warning("%s: %s", reason, message, extra={"node": node})
+            self._events.record(node, reason, message, "Warning")
+            return
+        by_others = new.phase == "waking" and new.power == "restored"
+        reason, message = _STARTED_BY_OTHERS if by_others else _EVENTS[new.phase]
+        log.info("%s: %s", reason, message, extra={"node": node})
+        self._events.record(node, reason, message)

@@ -1,6 +1,5 @@
 """The requests that move one node between awake and off. Each is recorded before it is made."""
 
-import time
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -9,6 +8,7 @@ from joulie.api.core import taints_patch
 from joulie.api.hosts import SLEEP_TAINT, Host, has_sleep_taint, sleep_annotation
 from joulie.api.twin import NodeTwin, SleepStatus
 from joulie.api.units import Seconds
+from joulie.control.sleep import calls_for_power_on
 from joulie.controller.sleep.bmcs import Bmcs
 from joulie.devices.faults import DeviceError
 from joulie.devices.redfish import Redfish, System
@@ -16,6 +16,7 @@ from joulie.kube.client import KubeClient
 from joulie.kube.errors import NotFound
 from joulie.kube.patches import merge_patch
 from joulie.kube.resources import HOSTS, NODE_TWINS
+from joulie.service.clock import Clock
 
 # A BMC may go on saying Off for a while after it has accepted a power-on.
 _POWER_ON_AGAIN: Seconds = 30.0
@@ -29,29 +30,32 @@ def shows(node: Host, sleep: SleepStatus) -> bool:
 
 
 class PowerSwitch:
-    """Its methods raise `KubeError` and `DeviceError`."""
+    """Stores a node's sleep record, and calls its BMC. Raises `KubeError` and `DeviceError`."""
 
     def __init__(
         self,
         client: KubeClient,
         redfish: Redfish,
         bmcs: Bmcs,
+        clock: Clock,
         wrote: Callable[[Host | NodeTwin], None] = lambda _: None,
     ) -> None:
         self._client = client
         self._redfish = redfish
         self._bmcs = bmcs
+        self._clock = clock
         self._wrote = wrote
         self._powered_on_at: dict[str, float] = {}
 
     async def system(self, node: Host) -> System:
+        """Read the node's system from its BMC, and check that it is this machine."""
         bmc = self._bmcs.of(node.metadata.name)
         if isinstance(bmc, DeviceError):
             raise bmc
         return await self._redfish.system(bmc, node.status.node_info.system_uuid)
 
     async def store(self, node: Host, twin: NodeTwin | None, sleep: SleepStatus) -> None:
-        """The twin first: it must not outlast the Node's record."""
+        """Store the record and its taint. The twin's copy goes first, so as not to outlast it."""
         if twin and twin.status.sleep != sleep:
             # Every field, since the twin may have changed since it was read.
             fields = dict.fromkeys(SleepStatus.__struct_encode_fields__) | merge_patch({}, sleep)
@@ -70,12 +74,13 @@ class PowerSwitch:
             self._powered_on_at.pop(node.metadata.name, None)
 
     async def shut_down(self, system: System) -> None:
+        """Ask for a graceful shutdown."""
         await self._redfish.reset(system, "GracefulShutdown")
 
     async def power_on(self, node: Host, sleep: SleepStatus, system: System) -> None:
-        """Only if the stored record calls for it, and the machine is off by our doing."""
-        name, now = node.metadata.name, time.monotonic()
-        called_for = sleep.phase in ("waking", "failed") and sleep.power == "off" and system.off
+        """Power the machine on, if the stored record calls for that and it is off."""
+        name, now = node.metadata.name, self._clock.monotonic()
+        called_for = calls_for_power_on(sleep) and system.off
         last = self._powered_on_at.get(name)
         if called_for and (last is None or now - last >= _POWER_ON_AGAIN):
             await self._redfish.reset(system, "On")

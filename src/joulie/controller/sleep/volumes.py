@@ -1,7 +1,6 @@
 """Which nodes hold a persistent volume that no other node can serve."""
 
 from collections import Counter
-from collections.abc import Callable
 from typing import NamedTuple
 
 from msgspec import field
@@ -17,24 +16,34 @@ _HOSTNAME = "kubernetes.io/hostname"
 
 
 class _Source(Model, frozen=True):
+    """A `local` or `hostPath` volume source."""
+
     path: str = ""
 
 
 class _Affinity(Model, frozen=True):
+    """A volume's node affinity."""
+
     required: Terms = field(default_factory=Terms)
 
 
 class _VolumeSpec(Model, frozen=True):
+    """The parts of a volume's spec that tie it to nodes."""
+
     local: _Source | None = None
     host_path: _Source | None = None
     node_affinity: _Affinity = field(default_factory=_Affinity)
 
 
 class _Volume(Object, frozen=True):
+    """A PersistentVolume."""
+
     spec: _VolumeSpec = field(default_factory=_VolumeSpec)
 
 
 class _Pins(NamedTuple):
+    """What ties one volume to nodes."""
+
     # All that its affinity asks for. A CSI driver of local disks names the node under its own key.
     values: frozenset[str]
     # The terms of a volume that is surely local, but names no host.
@@ -42,16 +51,19 @@ class _Pins(NamedTuple):
 
 
 class LocalVolumes:
-    def __init__(self, client: KubeClient, on_change: Callable[[], None]) -> None:
+    """Watches the PersistentVolumes for those that are tied to a node."""
+
+    def __init__(self, client: KubeClient) -> None:
         volumes = Resource("v1", "PersistentVolume", "persistentvolumes", _Volume)
         self.informer: Informer[_Volume, _Pins] = Informer(
             client, volumes, _pins, on_change=self._changed
         )
-        self._on_change = on_change
+        self.version = 0  # rises with every change
         self._values: Counter[str] = Counter()
         self._terms: Counter[tuple[Requirement, ...]] = Counter()
 
     def on(self, node: Node) -> bool:
+        """Whether the node holds such a volume."""
         tags = node.metadata.labels
         return (
             node.metadata.name in self._values
@@ -66,7 +78,7 @@ class LocalVolumes:
         if old:
             self._values -= Counter(old.values)
             self._terms -= Counter(old.terms)
-        self._on_change()
+        self.version += 1
 
 
 def _pins(volume: _Volume) -> _Pins | None:

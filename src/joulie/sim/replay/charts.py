@@ -15,8 +15,7 @@ from numpy.typing import NDArray
 from joulie.api.units import DAY, HOUR
 from joulie.sim.replay.comparison import Comparison
 from joulie.sim.replay.measures import CLASSES, PERCENTILES, ClassMeasures, Run
-from joulie.sim.replay.policies import ADAPTIVE, ADAPTIVE_AWAKE, BUDGETS_ONLY, EQUAL_SPLIT
-from joulie.sim.replay.results import BASELINE
+from joulie.sim.replay.policies import ADAPTIVE, ADAPTIVE_AWAKE, BASELINE, BUDGETS_ONLY, EQUAL_SPLIT
 from joulie.sim.replay.wording import JOULES_PER_KWH, tightest_budgets
 
 # Paul Tol's muted colours, which colour-blind readers can tell apart. A policy keeps its own.

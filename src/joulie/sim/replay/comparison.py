@@ -9,8 +9,7 @@ from joulie.sim.replay.experiment import Experiment
 from joulie.sim.replay.intervals import Estimate, estimate
 from joulie.sim.replay.limits import ClassLimits, class_limits
 from joulie.sim.replay.measures import CLASSES, Run
-from joulie.sim.replay.policies import ADAPTIVE, WITHOUT
-from joulie.sim.replay.results import BASELINE
+from joulie.sim.replay.policies import ADAPTIVE, BASELINE, WITHOUT
 from joulie.sim.replay.settings import ReplaySettings
 from joulie.sim.world.inputs.notes import Note
 from joulie.sim.world.workloads.generator import Recipe

@@ -10,14 +10,17 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 
 import numpy as np
+from msgspec.structs import replace
 
 from joulie.api.units import DAY, Seconds
-from joulie.sim.replay.budget_meter import BudgetMeter
-from joulie.sim.replay.budgets import BudgetLoop
+from joulie.control.pods import PodInfo
+from joulie.sim.replay.budget_meter import EPOCH, BudgetMeter
+from joulie.sim.replay.cluster import SimulatedCluster
 from joulie.sim.replay.fleet import Fleet
 from joulie.sim.replay.ledger import power_series, series_interval
-from joulie.sim.replay.policies import CONTENDERS, EQUAL_SPLIT, set_up
-from joulie.sim.replay.results import BASELINE, RunResult
+from joulie.sim.replay.measures import RunResult
+from joulie.sim.replay.objects import pod_of
+from joulie.sim.replay.policies import BASELINE, ReplayPolicy, replay_policy
 from joulie.sim.replay.scheduler import Request, Scheduler
 from joulie.sim.replay.settings import ReplaySettings
 from joulie.sim.replay.waiting import Waiting
@@ -27,12 +30,13 @@ from joulie.sim.world.jobs import Job
 from joulie.sim.world.machines import Machine
 from joulie.sim.world.tasks import Task
 
-POLICIES: tuple[str, ...] = (BASELINE, *CONTENDERS)
-
 _CLIMATE = Climate()
 _SETTINGS = ReplaySettings()
 _BACKOFF_S = 1.0
 _PROGRESS_REPORTS = 200
+# Jobs that still wait when nothing else is left get this long for a node to be opened to them.
+_PATIENCE_S = DAY
+_PATIENCE_UNDER_WINDOWS_S = 8 * DAY  # a window is over within a week
 
 
 def simulate(
@@ -47,15 +51,23 @@ def simulate(
     min_horizon_s: Seconds = 0.0,
     progress: Callable[[float], object] | None = None,
 ) -> RunResult:
-    """Always returns: a job that can never start has node -1, one that never ends a NaN end.
+    """Run the jobs on the machines under one policy.
 
+    It always returns: a job that can never start has node -1, one that never ends a NaN end.
     `progress` is told the share of the jobs that have ended.
     """
     # The controller and the scheduler both list nodes by name.
     by_name = sorted(range(len(machines)), key=lambda index: machines[index].name)
     by_turn = sorted(range(len(jobs)), key=lambda index: jobs[index].submit_s)
     run = _Run(
-        [machines[i] for i in by_name], [jobs[i] for i in by_turn], policy, seed, settings, budgets
+        [machines[i] for i in by_name],
+        [jobs[i] for i in by_turn],
+        replay_policy(policy, settings),
+        seed,
+        settings,
+        climate,
+        budgets,
+        keeps_budgets=policy != BASELINE,
     )
     run.play(min_horizon_s, progress)
 
@@ -64,7 +76,7 @@ def simulate(
     facility = Facility(climate, run.fleet.rated_watts)
     series = power_series(run.fleet.power, facility, horizon_s, series_interval(span_s, horizon_s))
     turn_of_job = np.argsort(by_turn)
-    feeds, violation_s = run.feeds.results(horizon_s) if run.feeds else ((), 0.0)
+    feeds, violation_s = run.meter.results(horizon_s) if run.meter else ((), 0.0)
     return RunResult(
         policy=policy,
         seed=seed,
@@ -87,55 +99,65 @@ def simulate(
 
 
 class _Run:
-    """A job's turn is its place among the jobs, which are in order of submission."""
+    """The event loop of one run. A job's turn is its place in the order of submission."""
 
     def __init__(
         self,
         machines: Sequence[Machine],
         jobs: Sequence[Job],
-        policy: str,
+        policy: ReplayPolicy,
         seed: int,
         settings: ReplaySettings,
+        climate: Climate,
         budgets: Sequence[NamedBudget],
+        *,
+        keeps_budgets: bool,
     ) -> None:
-        self.feeds = BudgetMeter(budgets, machines) if budgets else None
-        self.fleet = Fleet(machines, seed, self.feeds)
+        self.meter = BudgetMeter(budgets, machines) if budgets else None
+        self.fleet = Fleet(machines, seed, self.meter)
         self.row = np.full(len(jobs), -1)
         self.start_s, self.end_s, self.ideal_s = np.full((3, len(jobs)), np.nan)
 
-        self._control, weight, packing = set_up(policy, machines, jobs, self.fleet, settings)
+        kept, installation = budgets if keeps_budgets else (), policy.installation(settings)
+        self._joulie = None
+        if policy.manages_nodes or kept:
+            self._joulie = SimulatedCluster(
+                self.fleet, installation, climate, kept, policy.budget_planner
+            )
         self._chance = random.Random(seed)
         self._scheduler = Scheduler(
-            machines, jobs, self._chance, self._control, weight, packing=packing
+            machines,
+            jobs,
+            self._chance,
+            self._joulie,
+            installation.extender_weight,
+            packing=policy.packs,
         )
-        if self._control:
-            self._scheduler.untainted = self._control.untainted
-        self._budgets = None
-        if budgets and policy != BASELINE:
-            self._budgets = BudgetLoop(budgets, machines, self.fleet, evenly=policy == EQUAL_SPLIT)
-            self._scheduler.open = self._budgets.open
+        if self._joulie:
+            self._scheduler.untainted = self._joulie.untainted
         self._jobs = jobs
         self._submitted = self._ended = 0
         self._last_event_s: Seconds = 0.0
-        self._last_start_s: Seconds = jobs[-1].submit_s if jobs else 0.0
-        self._waiting = Waiting(self._scheduler)
+        has_windows = any(budget.windows for budget in kept)
+        self._patience_s = _PATIENCE_UNDER_WINDOWS_S if has_windows else _PATIENCE_S
+        self._unbound: dict[int, PodInfo] = {}
+        self._waiting = Waiting(self._scheduler, self._admits)
         self._backing_off: list[tuple[Seconds, int, Request]] = []
         self._bound: dict[Task, tuple[int, Request, int]] = {}
         self._gang_sizes = Counter(job.gang for job in jobs)
         self._gathering: defaultdict[str, list[Task]] = defaultdict(list)
 
     def play(self, until_s: Seconds, progress: Callable[[float], object] | None) -> None:
-        """To the last finish, or on to `until_s`: nodes still go to sleep when work is over."""
+        """Run to the last finish, or on to `until_s`: nodes still go to sleep when work is over."""
         reported = 0
         while self._ended < len(self._jobs) or self.fleet.now < until_s:
             if (now := self._next_event_s(until_s)) == math.inf:
                 break
             for task in self.fleet.advance(now):
                 self._end(task)
-            for loop in (self._control, self._budgets):
-                if loop and loop.next_pass_s <= now:
-                    for row in loop.reconcile():
-                        self._refill(row)
+            if self._joulie:
+                for row in self._joulie.step():
+                    self._refill(row)
             self._schedule_due(now)
             if progress and self._ended - reported > len(self._jobs) // _PROGRESS_REPORTS:
                 reported = self._ended
@@ -148,63 +170,60 @@ class _Run:
         next_s = self.fleet.next_change_s
         if self._submitted < len(self._jobs):
             next_s = min(next_s, self._jobs[self._submitted].submit_s)
-        if self.fleet.now < until_s:
-            next_s = min(next_s, until_s)
+        if self.fleet.now < until_s < next_s:
+            next_s = until_s
         if self._backing_off:
             next_s = min(next_s, self._backing_off[0][0])
-        # A window that keeps pods waiting is over within a week.
-        if self._budgets and (next_s < math.inf or self.fleet.now < self._last_start_s + 8 * DAY):
-            next_s = min(next_s, self._budgets.next_pass_s)
-        if (control := self._control) is None:
+        if self._joulie is None:
             return next_s
-        if next_s < math.inf:
-            control.skip_quiet(self._last_event_s, next_s)
-        elif control.next_pass_s > self._last_event_s + control.settling_s:
-            return math.inf  # the policy has had its time to open a node to what still waits
-        if next_s <= control.next_pass_s:
-            self._last_event_s = next_s
-        return min(next_s, control.next_pass_s)
+        if next_s == math.inf and self.fleet.now > self._last_event_s + self._patience_s:
+            return math.inf
+        return min(next_s, self._joulie.next_event_s(next_s))
 
     def _schedule_due(self, now: Seconds) -> None:
         while self._backing_off and self._backing_off[0][0] <= now:
             self._schedule(*heapq.heappop(self._backing_off)[1:])
         while self._submitted < len(self._jobs) and self._jobs[self._submitted].submit_s <= now:
-            request = self._scheduler.request(self._jobs[self._submitted])
-            if self._control:
-                self._control.pod_created(request)
-            self._schedule(self._submitted, request)
+            turn, job = self._submitted, self._jobs[self._submitted]
+            self._unbound[turn], self._last_event_s = pod_of(job, str(turn), EPOCH + now), now
+            self._schedule(turn, self._scheduler.request(job))
             self._submitted += 1
 
     def _refill(self, row: int) -> None:
         for turn, request in self._waiting.take_fitting(row):
             self._schedule(turn, request)
 
+    def _admits(self, turn: int, row: int) -> bool:
+        return len(self._scheduler.admitted(self._unbound[turn], np.array([row]))) > 0
+
     def _schedule(self, turn: int, request: Request) -> None:
-        feasible = self._scheduler.feasible(request)
-        if (row := self._scheduler.choose(request, feasible)) is not None:
+        """One scheduling cycle. It is quicker than a watch, so Joulie sees only its outcome."""
+        pod, feasible = self._unbound[turn], self._scheduler.feasible(request)
+        if (row := self._scheduler.choose(request, pod, feasible)) is not None:
             self._start(turn, request, row)
-        elif len(self._scheduler.admitted(feasible, request.demand)):
+            return
+        if len(self._scheduler.admitted(pod, feasible)):
             # Its sample missed the nodes that would take it. The jitter keeps two such jobs
             # from forever drawing the sample that the other needs.
             retry_s = self.fleet.now + _BACKOFF_S * (1 + self._chance.random())
             heapq.heappush(self._backing_off, (retry_s, turn, request))
         else:
             self._waiting.add(turn, request)
-            if self._control:
-                self._control.pod_refused()
+        if self._joulie and not pod.unschedulable:
+            self._unbound[turn] = pod = replace(pod, unschedulable=True)
+            self._joulie.set_pod(pod.key, pod)
 
     def _start(self, turn: int, request: Request, row: int) -> None:
-        job = self._jobs[turn]
+        job, pod, now = self._jobs[turn], self._unbound.pop(turn), self.fleet.now
         self._scheduler.bind(request, row)
-        if self._control:
-            self._control.pod_bound(request, row)
-        if self._budgets:
-            self._budgets.pod_bound(request.demand, row)
-            self._last_start_s = max(self._last_start_s, self.fleet.now)
+        if self._joulie:
+            node = self.fleet.machines[row].name
+            pod = replace(pod, node=node, started_at=EPOCH + now, running=True, unschedulable=False)
+            self._joulie.set_pod(pod.key, pod)
         task = self.fleet.add(row, job, paused=bool(job.gang))
         self._bound[task] = turn, request, row
-        self.row[turn], self.start_s[turn], self.ideal_s[turn] = row, self.fleet.now, task.ideal_s
-        self._last_event_s = self.fleet.now
+        self.row[turn], self.start_s[turn], self.ideal_s[turn] = row, now, task.ideal_s
+        self._last_event_s = now
         if job.gang:
             self._gather(task)
 
@@ -223,8 +242,7 @@ class _Run:
         self.end_s[turn] = task.end_s
         self._ended += 1
         self._scheduler.release(request, row)
-        if self._control:
-            self._control.pod_ended(request, row)
-        if self._budgets:
-            self._budgets.pod_ended(request.demand, row)
+        self._last_event_s = self.fleet.now
+        if self._joulie:
+            self._joulie.set_pod(str(turn), None)
         self._refill(row)

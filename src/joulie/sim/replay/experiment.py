@@ -5,29 +5,32 @@ from dataclasses import dataclass, replace
 
 from joulie.api.errors import InputError, suggestion
 from joulie.api.text import quoted
-from joulie.config.settings import declared
-from joulie.config.settings import load as load_settings
+from joulie.config.catalog import read_catalog
 from joulie.sim.replay.budget_meter import covering_of
-from joulie.sim.replay.budgets import floors_of
-from joulie.sim.replay.engine import POLICIES
+from joulie.sim.replay.cluster import budget_floors
 from joulie.sim.replay.loading import LoadGoal, prepare, scaled_jobs
 from joulie.sim.replay.policies import (
     ABLATIONS,
     ADAPTIVE,
     ADAPTIVE_AWAKE,
+    BASELINE,
     BUDGETS_ONLY,
     EQUAL_SPLIT,
+    replay_policy,
+    usual_policies,
 )
-from joulie.sim.replay.results import BASELINE
-from joulie.sim.replay.settings import ReplaySettings
+from joulie.sim.replay.settings import (
+    AGENT_INTERVAL,
+    Installation,
+    ReplaySettings,
+    replay_variables,
+)
 from joulie.sim.world.inputs.notes import Note
 from joulie.sim.world.inputs.trace import MAX_SPAN_DAYS
 from joulie.sim.world.jobs import Job
 from joulie.sim.world.workloads.scenario import Scenario
 from joulie.sim.world.workloads.schema import MAX_SEEDS
 
-# rule_swap_v1 is for debugging, and saves nothing that the other two partitions do not.
-_USUAL_POLICIES = tuple(policy for policy in POLICIES if policy != "rule_swap_v1")
 _USUAL_UNDER_BUDGETS = (EQUAL_SPLIT, BUDGETS_ONLY, ADAPTIVE)
 
 
@@ -54,6 +57,8 @@ class Options:
 
 @dataclass(frozen=True)
 class Experiment:
+    """The runs that one replay makes, with everything that they need."""
+
     scenario: Scenario
     policies: tuple[str, ...]  # the baseline first
     settings: ReplaySettings
@@ -62,16 +67,26 @@ class Experiment:
 
     @property
     def all_policies(self) -> tuple[str, ...]:
+        """The policies to compare, and those that only measure a lever."""
         return self.policies + self.ablations
 
+    def installation(self, policy: str) -> Installation | None:
+        """The services' settings under a policy; `None` for one that cannot be installed."""
+        chosen = replay_policy(policy, self.settings)
+        return chosen.installation(self.settings) if chosen.installable else None
+
     def jobs(self, seed: int, scale: float | None) -> list[Job]:
+        """One seed's jobs, with the amount of work multiplied by `scale`."""
         if scale is None:
             return self.scenario.jobs(seed)
         return scaled_jobs(self.scenario, scale, seed)
 
 
 def plan(scenario: Scenario, options: Options) -> Experiment:
-    asked = options.policies or (_USUAL_UNDER_BUDGETS if scenario.budgets else _USUAL_POLICIES)
+    """Check the options against the scenario. Raises `InputError`."""
+    # rule_swap_v1 is for debugging, and saves nothing that the other two partitions do not.
+    usual = [policy for policy in usual_policies() if policy != "rule_swap_v1"]
+    asked = options.policies or (_USUAL_UNDER_BUDGETS if scenario.budgets else usual)
     policies = _policies((*asked, ADAPTIVE_AWAKE, ADAPTIVE) if options.levers else asked, scenario)
     first = scenario.seeds.start if options.first_seed is None else options.first_seed
     variables, notes = _variables(scenario.variables, options.variables)
@@ -82,14 +97,16 @@ def plan(scenario: Scenario, options: Options) -> Experiment:
         notes=scenario.notes + notes,
     )
     scenario, goal = prepare(scenario, options.load, options.days)
-    scenario = replace(scenario, notes=scenario.notes + _budget_notes(scenario))
-    settings = load_settings(ReplaySettings, variables)
+    settings = ReplaySettings(variables)
+    scenario = replace(scenario, notes=scenario.notes + _budget_notes(scenario, settings))
     return Experiment(scenario, policies, settings, goal, ABLATIONS if options.levers else ())
 
 
-def _budget_notes(scenario: Scenario) -> tuple[Note, ...]:
+def _budget_notes(scenario: Scenario, settings: ReplaySettings) -> tuple[Note, ...]:
     covered = set().union(*covering_of(scenario.budgets, scenario.machines).values())
-    floors = floors_of(scenario.budgets, scenario.machines) if scenario.budgets else []
+    floors = (
+        budget_floors(scenario.budgets, scenario.machines, settings) if scenario.budgets else []
+    )
     notes = []
     for row, budget in enumerate(scenario.budgets):
         name = quoted(budget.name)
@@ -107,7 +124,7 @@ def _budget_notes(scenario: Scenario) -> tuple[Note, ...]:
 
 
 def _policies(asked: Sequence[str], scenario: Scenario) -> tuple[str, ...]:
-    known = (*POLICIES, EQUAL_SPLIT, BUDGETS_ONLY) if scenario.budgets else POLICIES
+    known = (*usual_policies(), *((EQUAL_SPLIT, BUDGETS_ONLY) if scenario.budgets else ()))
     by_spelling = {policy.replace("-", "_"): policy for policy in known}
     chosen = [BASELINE]
     for name in asked:
@@ -123,29 +140,40 @@ def _policies(asked: Sequence[str], scenario: Scenario) -> tuple[str, ...]:
 def _variables(
     from_scenario: Mapping[str, str], assignments: Sequence[str]
 ) -> tuple[dict[str, str], tuple[Note, ...]]:
-    """The settings that replay reads. A service would survive a bad value; here it is an error."""
-    known = {name: v for v in declared(ReplaySettings) for name in (v.name, *v.aliases)}
-    del known["POLICY_TYPE"]  # each run has its own
+    """The variables that replay reads. A service survives a bad value; here it is an error."""
+    known = replay_variables()
     stated, unused = [], []
     for key, value in from_scenario.items():
-        # A scenario may also address the chart, as in controllerManager.env.NAME.
-        if (name := key.rpartition(".env.")[2]) in known:
+        if name := _known_as(key):
             stated.append((f"joulie.set.{key}", name, value))
         else:
             unused.append(f"joulie.set.{key}")
     for assignment in assignments:
-        name, equals, value = (part.strip() for part in assignment.partition("="))
+        key, equals, value = (part.strip() for part in assignment.partition("="))
         if not equals:
             raise InputError(f"--set {quoted(assignment)}: write it as NAME=VALUE")
-        if name not in known:
-            raise InputError(f"--set: replay reads no {quoted(name)}; {suggestion(name, known)}")
-        stated.append((f"--set {name}", name, value))
+        if not (name := _known_as(key)):
+            raise InputError(f"--set: replay reads no {quoted(key)}; {suggestion(key, known)}")
+        stated.append((f"--set {key}", name, value))
     variables = {}
     for where, name, value in stated:
+        variables[name] = text = value.strip()
         try:
-            known[name].parse(value.strip())
+            parsed = known[name].parse(text)
+            if name in ("RECONCILE_INTERVAL", AGENT_INTERVAL) and parsed < 1:
+                raise ValueError(f"{text} must be at least 1s, or a replay would take days")
         except ValueError as exc:
             raise InputError(f"{where}: {exc}") from exc
-        variables[known[name].name] = value.strip()
+        if name == "HARDWARE_CATALOG_PATH" and parsed:
+            read_catalog(parsed)
     notes = (Note("keysUnused", f"Not used by replay: {', '.join(unused)}"),) if unused else ()
     return variables, notes
+
+
+def _known_as(key: str) -> str | None:
+    """The name that replay has for a variable, which may be given with its path in the chart."""
+    known, name = replay_variables(), key.rpartition(".env.")[2]
+    if key in known:
+        return key
+    aliases = {alias: each for each, variable in known.items() for alias in variable.aliases}
+    return name if name in known else aliases.get(name)

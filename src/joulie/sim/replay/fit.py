@@ -9,7 +9,7 @@ from joulie.api.errors import InputError, suggestion
 from joulie.api.text import counted, printable, quoted
 from joulie.sim.replay import terminal
 from joulie.sim.replay.budget_meter import covering_of
-from joulie.sim.replay.budgets import floors_of
+from joulie.sim.replay.cluster import budget_floors
 from joulie.sim.replay.engine import simulate
 from joulie.sim.replay.experiment import Experiment
 from joulie.sim.replay.loading import scaled_jobs
@@ -45,7 +45,7 @@ def print_fit(experiment: Experiment, name: str, *, as_asked: bool) -> None:
     caption = (
         f"Simulated on one seed under {policy}, with the work grown in step with the fleet. Limits "
         f"on p95 slowdown: performance {percent(_PERFORMANCE_P95)}, standard "
-        f"{percent(experiment.settings.adaptive.max_slowdown)} (ADAPTIVE_MAX_SLOWDOWN)."
+        f"{percent(experiment.settings.max_slowdown)} (ADAPTIVE_MAX_SLOWDOWN)."
     )
     title = printable(f"{answer} {growth.model.name} would fit under {name}")
     columns = ("Nodes", "Verdict", "Performance p95", "Standard p95")
@@ -92,7 +92,11 @@ class Growth:
 
     def _too_tight(self, added: int) -> str:
         budgets = self._experiment.scenario.budgets
-        floors = zip(budgets, floors_of(budgets, self._machines(added)), strict=True)
+        floors = zip(
+            budgets,
+            budget_floors(budgets, self._machines(added), self._experiment.settings),
+            strict=True,
+        )
         tight = [budget.name for budget, floor in floors if floor > budget.lowest_limit]
         return printable(f"{tight[0]} is below its floor") if tight else ""
 
@@ -118,7 +122,7 @@ class Growth:
         run = measure(result, jobs, scale)
         most = {
             "performance": _PERFORMANCE_P95,
-            "standard": experiment.settings.adaptive.max_slowdown,
+            "standard": experiment.settings.max_slowdown,
         }
         slow = [name for name, own in run.classes.items() if own.slowdown.p95 > most[name]]
         if run.violation_s or run.completed < run.submitted:

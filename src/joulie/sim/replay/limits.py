@@ -18,5 +18,5 @@ class ClassLimits(NamedTuple):
 def class_limits(name: str, settings: ReplaySettings) -> ClassLimits:
     if name == "performance":
         return ClassLimits(0.02, _WORST_SLOWDOWN, 60.0)
-    stated = settings.adaptive.max_slowdown
+    stated = settings.max_slowdown
     return ClassLimits(stated, max(_WORST_SLOWDOWN, _WORST_OVER_USUAL * stated), 300.0)

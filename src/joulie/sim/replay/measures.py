@@ -1,4 +1,4 @@
-"""Boils one run down to the figures that are compared, so that its jobs can be forgotten."""
+"""One run's result, and the figures that it boils down to once its jobs are forgotten."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -8,11 +8,42 @@ from numpy.typing import NDArray
 
 from joulie.api.units import Joules, Seconds, Watts
 from joulie.sim.replay.budget_meter import BudgetResult
-from joulie.sim.replay.results import RunResult
 from joulie.sim.world.jobs import Job
 
 CLASSES = ("performance", "standard")
 PERCENTILES = np.linspace(0, 100, 401)
+
+
+@dataclass(frozen=True)
+class RunResult:
+    """What one run measured: one policy on one seed's jobs.
+
+    Energy and load cover time 0 to `horizon_s`, idle nodes included. The horizon is the last
+    finish under the baseline, or this run's own if that is later.
+    """
+
+    policy: str
+    seed: int
+    horizon_s: Seconds
+    mean_load: float
+    it_energy_j: Joules
+    facility_energy_j: Joules
+    peak_power_w: Watts  # of the IT load, at any instant
+
+    # One entry per job, in the order given to the run.
+    node: NDArray[np.int64]  # index into the machines; -1 if the job never started
+    start_s: NDArray[np.float64]
+    end_s: NDArray[np.float64]  # NaN if the job never ended
+    ideal_s: NDArray[np.float64]  # its run time on that node, uncapped
+
+    # Mean power over the interval that ends at each time.
+    time_s: NDArray[np.float64]
+    it_power_w: NDArray[np.float64]
+    facility_power_w: NDArray[np.float64]
+
+    power_offs: int = 0
+    feeds: tuple[BudgetResult, ...] = ()
+    violation_s: Seconds = 0.0  # for which any budget was exceeded
 
 
 @dataclass(frozen=True)

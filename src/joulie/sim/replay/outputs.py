@@ -11,8 +11,7 @@ from pathlib import Path
 
 from joulie.api.errors import InputError, JoulieError
 from joulie.api.text import printable, spreadsheet_safe
-from joulie.sim.replay.measures import Run
-from joulie.sim.replay.results import RunResult
+from joulie.sim.replay.measures import Run, RunResult
 from joulie.sim.world.jobs import Job
 from joulie.sim.world.machines import Machine
 

@@ -1,27 +1,18 @@
-"""The policies that replay can run, and how each is set up."""
+"""The policies that replay can run: those of the registry, and others made of their settings."""
 
-from collections.abc import Sequence
-from dataclasses import replace
-from typing import NamedTuple
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 
-from joulie.config.settings import one_of
-from joulie.control.adaptive.placement import RECOMMENDED_WEIGHT
-from joulie.control.settings import POLICY_TYPES
-from joulie.sim.replay.adaptive import AdaptiveLoop
-from joulie.sim.replay.control import PartitionLoop
-from joulie.sim.replay.fleet import Fleet
-from joulie.sim.replay.loop import Loop
-from joulie.sim.replay.results import BASELINE
-from joulie.sim.replay.rivals import IdleTimeout, LeastWatts
-from joulie.sim.replay.scheduler import allowed_nodes
-from joulie.sim.replay.settings import ReplaySettings
-from joulie.sim.world.jobs import Job
-from joulie.sim.world.machines import Machine
+from joulie.control.budgets.planner import BudgetPlanner
+from joulie.control.policies.adaptive.placement import RECOMMENDED_WEIGHT
+from joulie.control.policy import Scorer
+from joulie.control.registry import DEFAULT_POLICY, POLICIES, PolicyEntry
+from joulie.sim.replay.rivals import EqualSplit, IdleTimeout, LeastWatts, Uncapped
+from joulie.sim.replay.settings import Installation, ReplaySettings
 
+BASELINE = "none"
 ADAPTIVE, ADAPTIVE_AWAKE = "adaptive", "adaptive-awake"
 RIVALS = ("binpack", "binpack-sleep", "wao", "clock80")
-_PARTITIONS = tuple(policy for policy in POLICY_TYPES if policy != ADAPTIVE)
-CONTENDERS: tuple[str, ...] = (*_PARTITIONS, *RIVALS, ADAPTIVE_AWAKE, ADAPTIVE)
 # Both leave placement to stock kube-scheduler, and set no caps but the budgets' ceilings.
 BUDGETS_ONLY, EQUAL_SPLIT = "budgets-only", "equal-split"
 # For each lever, the adaptive policy without it.
@@ -32,49 +23,89 @@ WITHOUT = {
     "sleep": ADAPTIVE_AWAKE,
 }
 # Run only to measure the levers, so the tables of policies leave them out.
-ABLATIONS = tuple(policy for policy in WITHOUT.values() if policy not in CONTENDERS)
+ABLATIONS = tuple(policy for policy in WITHOUT.values() if policy != ADAPTIVE_AWAKE)
 
-_EFFICIENT_CLOCK = 0.8
+_CLOCK_CONTROL = {"GOVERNOR_CONTROL": "gpu", "GOVERNOR_WRITES": "true"}
+_EVERY_LEVER = {"ADAPTIVE_SLEEP": "true", **_CLOCK_CONTROL}
+_NO_MANAGED_NODES = {"NODE_SELECTOR": "sim.joulie.io/no-such-label"}
+_FULL_POWER = {
+    "CPU_PERFORMANCE_CAP_PCT_OF_MAX": "100",
+    "GPU_PERFORMANCE_CAP_PCT_OF_MAX": "100",
+    "CPU_WRITE_ABSOLUTE_CAPS": "false",
+    "PERFORMANCE_CAP_WATTS": "5000",
+    "GOVERNOR_CONTROL": "off",
+}
 
 
-class Setup(NamedTuple):
-    loop: Loop | None = None
-    extender_weight: int = 1
-    packing: bool = False
+@dataclass(frozen=True)
+class ReplayPolicy:
+    """What one name of `--policies` runs."""
 
+    policy_type: str = DEFAULT_POLICY
+    preset: Mapping[str, str] = field(default_factory=dict)  # variables that `--set` may change
+    fixed: Mapping[str, str] = field(default_factory=dict)  # those that make it what it is
+    # The rest is for rivals, which cannot be installed.
+    entry: PolicyEntry | None = None
+    packs: bool = False  # kube-scheduler scores by MostAllocated
+    budget_planner: type[BudgetPlanner] = BudgetPlanner
 
-def set_up(
-    policy: str,
-    machines: Sequence[Machine],
-    jobs: Sequence[Job],
-    fleet: Fleet,
-    settings: ReplaySettings,
-) -> Setup:
-    if policy in (BASELINE, "binpack", BUDGETS_ONLY, EQUAL_SPLIT):
-        return Setup(packing=policy == "binpack")
-    if policy == "binpack-sleep":
-        loop = IdleTimeout(machines, allowed_nodes(machines, jobs), fleet, settings)
-        return Setup(loop, packing=True)
-    if policy == "wao":
-        return Setup(LeastWatts(machines), RECOMMENDED_WEIGHT)
-    if policy == ADAPTIVE or policy in WITHOUT.values():
-        chosen = settings.adaptive
-        chosen = replace(
-            chosen,
-            pool=chosen.pool and policy != WITHOUT["pool"],
-            caps=chosen.caps and policy != WITHOUT["caps"],
-            placement=chosen.placement and policy != WITHOUT["placement"],
-            sleep=replace(chosen.sleep, enabled=policy != WITHOUT["sleep"]),
+    @property
+    def manages_nodes(self) -> bool:
+        """Whether Joulie does anything under it beside keeping budgets."""
+        return self.fixed != _NO_MANAGED_NODES
+
+    @property
+    def installable(self) -> bool:
+        """Whether the chart can install it."""
+        return self.manages_nodes and self.entry is None
+
+    def installation(self, settings: ReplaySettings) -> Installation:
+        """The services' settings under this policy."""
+        variables = {"POLICY_TYPE": self.policy_type, **self.preset}
+        installation = Installation.of({**variables, **settings.variables, **self.fixed})
+        if self.entry is None:
+            return installation
+        return replace(
+            installation,
+            controller=replace(installation.controller, policy=self.entry),
+            extender=replace(installation.extender, policy=self.entry),
+            extender_weight=self.entry.extender_weight,
         )
-        settings = replace(settings, adaptive=chosen)
-        adaptive = AdaptiveLoop(machines, allowed_nodes(machines, jobs), fleet, settings)
-        return Setup(adaptive, settings.extender_weight or RECOMMENDED_WEIGHT)
 
-    clock = 1.0
-    if policy == "clock80":
-        # The ceiling takes the place of the GPU cap.
-        settings = replace(settings, caps=replace(settings.caps, gpu_eco_pct=100.0))
-        policy, clock = "static_partition", _EFFICIENT_CLOCK
-    partition = replace(settings.partition, policy=one_of(*POLICY_TYPES)(policy))
-    settings = replace(settings, partition=partition)
-    return Setup(PartitionLoop(machines, fleet, settings, clock), settings.extender_weight or 1)
+
+def usual_policies() -> tuple[str, ...]:
+    """The names that `--policies all` stands for, with the baseline first and the slowest last."""
+    others = (name for name in POLICIES if name != ADAPTIVE)
+    return (BASELINE, *others, *RIVALS, ADAPTIVE_AWAKE, ADAPTIVE)
+
+
+def replay_policy(name: str, settings: ReplaySettings) -> ReplayPolicy:
+    """What this name runs. Raises `KeyError` on one that is unknown."""
+    idle_timeout = {
+        "ADAPTIVE_SLEEP": "true",
+        "SLEEP_AFTER": f"{settings.scheduler.binpack_sleep_after:f}s",
+        "SLEEP_HOLD_PER_POD": "0s",
+    }
+    policies = {
+        **{policy_type: ReplayPolicy(policy_type) for policy_type in POLICIES},
+        ADAPTIVE: ReplayPolicy(ADAPTIVE, _EVERY_LEVER),
+        **{
+            without: ReplayPolicy(ADAPTIVE, _EVERY_LEVER, {f"ADAPTIVE_{lever.upper()}": "false"})
+            for lever, without in WITHOUT.items()
+        },
+        # The clock ceiling takes the place of the GPU cap.
+        "clock80": ReplayPolicy(preset=_CLOCK_CONTROL, fixed={"GPU_ECO_CAP_PCT_OF_MAX": "100"}),
+        BASELINE: ReplayPolicy(fixed=_NO_MANAGED_NODES),
+        BUDGETS_ONLY: ReplayPolicy(fixed=_NO_MANAGED_NODES),
+        EQUAL_SPLIT: ReplayPolicy(fixed=_NO_MANAGED_NODES, budget_planner=EqualSplit),
+        "binpack": ReplayPolicy(fixed=_NO_MANAGED_NODES, packs=True),
+        "binpack-sleep": ReplayPolicy(
+            fixed=_FULL_POWER | idle_timeout,
+            entry=PolicyEntry(name, IdleTimeout, Scorer),
+            packs=True,
+        ),
+        "wao": ReplayPolicy(
+            fixed=_FULL_POWER, entry=PolicyEntry(name, Uncapped, LeastWatts, RECOMMENDED_WEIGHT)
+        ),
+    }
+    return policies[name]

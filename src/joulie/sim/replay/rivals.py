@@ -1,84 +1,99 @@
-"""The two rivals that need a loop of their own. They know as much as the adaptive policy does."""
+"""Simple rivals, written against the same interfaces as Joulie's own policies."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+import math
+from enum import Enum
+from typing import ClassVar
 
 import numpy as np
 
-from joulie.api.pods import Demand
-from joulie.api.units import DAY
-from joulie.control.columns import Flags, Floats, Ints
-from joulie.control.power_model import CORES, USUAL_CPU_LOAD, even_steps
-from joulie.sim.replay.adaptive import AdaptiveLoop
-from joulie.sim.replay.agents import hardware_of
-from joulie.sim.replay.fleet import Fleet
-from joulie.sim.replay.loop import Loop
-from joulie.sim.replay.scheduler import Request
-from joulie.sim.replay.settings import ReplaySettings
-from joulie.sim.world.machines import Machine
+from joulie.control.budgets.planner import BudgetPlanner
+from joulie.control.budgets.ratings import NodeLoad
+from joulie.control.columns import CORES, Floats, Ints
+from joulie.control.nodes import NodeInfo
+from joulie.control.pods import PodInfo
+from joulie.control.policies.adaptive.placement import MarginalCost
+from joulie.control.policies.adaptive.scheduling import pending_batches, simulate_scheduling
+from joulie.control.policy import AwakeDemand, Decision, Policy, Scorer, Scores
+from joulie.control.power_model import USUAL_CPU_LOAD, even_steps
+from joulie.control.readings import PowerReadings, Readings
+from joulie.control.settings import PlanSettings, ScoreSettings
+from joulie.control.state import ClusterState, PodChange
 
 _CURVE_POINTS = 11
 
 
-class LeastWatts(Loop):
+class _RivalReason(Enum):
+    """Why a node has its class under a rival."""
+
+    NoEcoNodes = "This policy keeps every node at full power."
+
+
+class Uncapped(Policy):
+    """Keeps every node at full power. A replay's nodes never change, so neither does its pool."""
+
+    def __init__(self, state: ClusterState, settings: PlanSettings) -> None:
+        super().__init__(state, settings)
+        self._pool = dict.fromkeys(state.table.names, _RivalReason.NoEcoNodes)
+
+    def decide(self, readings: Readings, now: float) -> Decision:
+        """Put every node in the performance pool."""
+        return Decision(self._pool, _RivalReason.NoEcoNodes, stable_until=math.inf)
+
+
+class IdleTimeout(Uncapped):
+    """Sleep alone: no classes, limits, scores or spare room.
+
+    It shares the adaptive policy's safeguards, and its choice of the node to wake for a pod.
+    """
+
+    sleeps: ClassVar[bool] = True
+
+    def needs_replan(self, change: PodChange) -> bool:
+        """Whether a pod has found no node."""
+        return change.new is not None and change.new.unschedulable
+
+    def decide(self, readings: Readings, now: float) -> Decision:
+        """Keep awake only the nodes that pending pods need."""
+        decision, table = super().decide(readings, now), self.state.table
+        decision.awake = AwakeDemand(frozenset(), {})
+        if batches := pending_batches(self.state.pods):
+            nothing, limit = np.zeros(len(table.names)), self.settings.adaptive.max_slowdown
+            cost = MarginalCost(table, nothing, nothing, table.may_sleep, nothing, limit)
+            needed = simulate_scheduling(table, batches, cost, self._pool, now)
+            decision.awake, decision.stable_until = AwakeDemand(needed.spare, needed.pending), now
+        return decision
+
+
+class LeastWatts(Scorer):
     """Sends each pod where the power curves predict the least increase, as WAO does."""
 
-    def __init__(self, machines: Sequence[Machine]) -> None:
-        super().__init__(len(machines), DAY, 0.0)
-        self._hardware = hardware = hardware_of(machines)
-        loads = even_steps(_CURVE_POINTS).tolist()
-        curves = np.array([[model.cpu_watts(load) for load in loads] for model in hardware.models])
-        self._curves = curves[hardware.model_of]
-        self._cores = np.zeros(len(machines))
+    def __init__(self, state: ClusterState, settings: ScoreSettings) -> None:
+        super().__init__(state, settings)
+        models, loads = [info.traits.model for info in state.table.nodes], even_steps(_CURVE_POINTS)
+        curves = {model: list(map(model.cpu_watts, loads.tolist())) for model in set(models)}
+        self._curves = np.array([curves[model] for model in models])
 
-    def pod_bound(self, request: Request, row: int) -> None:
-        self._cores[row] += request.demand.cores
-
-    def pod_ended(self, request: Request, row: int) -> None:
-        self._cores[row] = max(0.0, self._cores[row] - request.demand.cores)
-
-    def priorities(self, rows: Ints, pod: Demand) -> Ints:
-        cores = self._cores[rows]
-        added = self._cpu_watts(rows, cores + pod.cores) - self._cpu_watts(rows, cores)
-        added += pod.gpus * self._hardware.gpu_w[rows]
-        return np.where(added <= added.min() + 1e-6, 10, 0)
+    def score(self, pod: PodInfo, rows: Ints, now: float) -> Scores:
+        """Give full marks to the nodes where the pod adds the fewest watts, and none to others."""
+        table, demand = self.state.table, pod.demand
+        cores = table.requested[CORES, rows]
+        added = self._cpu_watts(rows, cores + demand.cores) - self._cpu_watts(rows, cores)
+        added += demand.gpus * table.model.gpu_w[rows]
+        return Scores(np.where(added <= added.min() + 1e-6, 100.0, 0.0))
 
     def _cpu_watts(self, rows: Ints, cores: Floats) -> Floats:
-        place = cores * self._hardware.per_unit[CORES, rows] * USUAL_CPU_LOAD * (_CURVE_POINTS - 1)
+        load = cores * self.state.table.model.per_unit[CORES, rows] * USUAL_CPU_LOAD
+        place = load * (_CURVE_POINTS - 1)
         below = place.astype(int)
         low, high = self._curves[rows, below], self._curves[rows, below + 1]
         watts: Floats = low + (place - below) * (high - low)
         return watts
 
 
-class IdleTimeout(AdaptiveLoop):
-    """Sleep alone: no classes, limits, scores or spare room.
+class EqualSplit(BudgetPlanner):
+    """Gives every node the same share of a budget, whatever it runs."""
 
-    It shares the adaptive policy's safeguards, and its choice of the node to wake for a pod.
-    """
-
-    def __init__(
-        self, machines: Sequence[Machine], hosts: Flags, fleet: Fleet, settings: ReplaySettings
-    ) -> None:
-        plain = replace(settings.adaptive.sleep, spare=0.0, hold_per_pod=0.0)
-        sleep = replace(plain, enabled=True, after=settings.binpack_sleep_after)
-        chosen = replace(settings.adaptive, pool=True, caps=False, placement=False, sleep=sleep)
-        super().__init__(machines, hosts, fleet, replace(settings, adaptive=chosen))
-
-    def pod_created(self, request: Request) -> None:
-        super().pod_created(_classless(request))
-
-    def pod_bound(self, request: Request, row: int) -> None:
-        super().pod_bound(_classless(request), row)
-
-    def pod_ended(self, request: Request, row: int) -> None:
-        super().pod_ended(_classless(request), row)
-
-    def admits(self, rows: Ints, pod: Demand) -> Flags:
-        return np.ones(len(rows), dtype=bool)
-
-
-def _classless(request: Request) -> Request:
-    if not request.demand.performance:
-        return request
-    return request._replace(demand=replace(request.demand, performance=False))
+    def load_of(self, info: NodeInfo, power: PowerReadings | None) -> NodeLoad:
+        """The best that a fixed split can do: a GPU node's watts go to its GPUs."""
+        facts = info.traits.facts
+        return NodeLoad(gpus=facts.gpu_count) if facts.gpu_count else NodeLoad(facts.cores)

@@ -12,10 +12,9 @@ from joulie.sim.replay.bound import Terms, least_energy
 from joulie.sim.replay.engine import simulate
 from joulie.sim.replay.experiment import Experiment
 from joulie.sim.replay.limits import class_limits
-from joulie.sim.replay.measures import Run, measure
+from joulie.sim.replay.measures import Run, RunResult, measure
 from joulie.sim.replay.outputs import Staging
-from joulie.sim.replay.policies import ADAPTIVE
-from joulie.sim.replay.results import BASELINE, RunResult
+from joulie.sim.replay.policies import ADAPTIVE, BASELINE
 from joulie.sim.replay.workers import CONTEXT, worker_pool
 from joulie.sim.world.jobs import Job
 

@@ -6,8 +6,8 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from joulie.api.pods import Demand
 from joulie.control.columns import Flags, Ints
+from joulie.control.pods import PodInfo
 from joulie.sim.world.fitting import accepts_gpu, accepts_labels, requestable
 from joulie.sim.world.jobs import Job
 from joulie.sim.world.machines import Machine
@@ -29,17 +29,22 @@ class Request(NamedTuple):
     memory: int
     gpus: int
     rules: int  # its row of `Scheduler.allowed`
-    demand: Demand
+    performance: bool
 
     @property
     def nominal(self) -> tuple[int, int]:
+        """The CPU and memory that scoring counts, which are never zero."""
         return self.millicores or _NOMINAL_MILLICORES, self.memory or _NOMINAL_BYTES
 
 
 class Extender(Protocol):
-    def admits(self, rows: Ints, pod: Demand) -> Flags: ...
+    """A scheduler extender, which knows nodes by their rows."""
 
-    def priorities(self, rows: Ints, pod: Demand) -> Ints: ...
+    def filter(self, pod: PodInfo, rows: Ints) -> Flags:
+        """Whether each node may take the pod."""
+
+    def prioritize(self, pod: PodInfo, rows: Ints) -> Ints:
+        """Each node's score for the pod, from 0 to 10."""
 
 
 def sample_size(nodes: int) -> int:
@@ -64,7 +69,7 @@ def rules_of(jobs: Sequence[Job]) -> list[int]:
 
 
 class Scheduler:
-    """Its profile is the default one, or with `packing` that of a bin-packing cluster."""
+    """Places jobs with kube-scheduler's default profile, or with `packing` a bin-packing one."""
 
     def __init__(
         self,
@@ -83,7 +88,6 @@ class Scheduler:
         self._gpus = np.array([machine.gpu_count for machine in machines])
         self.free_gpus = self._gpus.copy()
         self.untainted: Flags = np.ones(len(machines), dtype=bool)
-        self.open: Flags | None = None  # where no budget is too tight
         self.free_pods = np.full(len(machines), MAX_PODS_PER_NODE)
         self._nominal_free_cpu, self._nominal_free_memory = self._cpu.copy(), self._memory.copy()
         self._sample_size = sample_size(len(machines))
@@ -93,11 +97,8 @@ class Scheduler:
         self.allowed = allowed_nodes(machines, jobs)
 
     def request(self, job: Job) -> Request:
-        amd = job.gpu_vendor == "amd"
-        demand = Demand(
-            job.performance, job.cores, job.memory_gib, job.gpus, job.gpus, amd, job.max_slowdown
-        )
-        return Request(*requestable(job), job.gpus, self._rules[_rules(job)], demand)
+        """The job as the scheduler sees it."""
+        return Request(*requestable(job), job.gpus, self._rules[_rules(job)], job.performance)
 
     def feasible(self, request: Request) -> Ints:
         """The rows that pass the scheduler's own filters."""
@@ -108,19 +109,18 @@ class Scheduler:
             passed &= self.free_gpus >= request.gpus
         return passed.nonzero()[0]
 
-    def admitted(self, rows: Ints, pod: Demand) -> Ints:
-        if self.open is not None:
-            rows = rows[self.open[rows]]
-        return rows[self._extender.admits(rows, pod)] if self._extender else rows
+    def admitted(self, pod: PodInfo, rows: Ints) -> Ints:
+        """Those of the rows that pass the extender's filter."""
+        return rows[self._extender.filter(pod, rows)] if self._extender else rows
 
-    def choose(self, request: Request, feasible: Ints) -> int | None:
+    def choose(self, request: Request, pod: PodInfo, feasible: Ints) -> int | None:
         """One scheduling cycle. `None` if the extender refuses every node of the sample."""
-        rows = self.admitted(self._sample(feasible), request.demand)
+        rows = self.admitted(pod, self._sample(feasible))
         if len(rows) <= 1:
             return int(rows[0]) if len(rows) else None
         scores = self._own_scores(request, rows)
         if self._extender:
-            priorities = self._extender.priorities(rows, request.demand)
+            priorities = self._extender.prioritize(pod, rows)
             scores += priorities * (self._weight * _EXTENDER_SCALE)
         best = rows[scores == scores.max()]
         return int(best[self._chance.randrange(len(best))])
@@ -152,9 +152,11 @@ class Scheduler:
         return scores // (2 + _PACKING_GPU_WEIGHT)
 
     def bind(self, request: Request, row: int) -> None:
+        """Take the room that a job requests on a node."""
         self._count(request, row, -1)
 
     def release(self, request: Request, row: int) -> None:
+        """Give that room back."""
         self._count(request, row, 1)
 
     def _count(self, request: Request, row: int, sign: int) -> None:

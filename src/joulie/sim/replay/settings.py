@@ -1,38 +1,131 @@
-"""What a scenario may set in a replay, under the names of the services' variables."""
+"""The variables of a replay, which are the services' own, and the Helm values that set them."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cache
 
+from joulie.agent.settings import Settings as AgentSettings
 from joulie.api.units import Seconds
-from joulie.config.settings import duration, group, integer, interval, optional, setting
-from joulie.control.adaptive.placement import RECOMMENDED_WEIGHT
-from joulie.control.adaptive.settings import AdaptiveSettings
-from joulie.control.settings import CapSettings, PartitionSettings, ScoreSettings, TwinSettings
+from joulie.config.settings import Variable, declared, duration, integer, load, optional, setting
+from joulie.control.settings import AdaptiveSettings, PlanSettings, ScoreSettings
+from joulie.controller.settings import Settings as ControllerSettings
+from joulie.extender.settings import Settings as ExtenderSettings
+from joulie.nodecontrol.dvfs import DvfsSettings
+
+# The controller and the agent both have a RECONCILE_INTERVAL. The bare name is the controller's.
+AGENT_INTERVAL = "agent.env.RECONCILE_INTERVAL"
+# Where the chart's defaults differ from those of the variables.
+CHART_DEFAULTS = {"NODE_SELECTOR": "joulie.io/managed=true", "NODE_POWER_SOURCE": "prometheus"}
 
 
-def _a_second_or_more(text: str) -> Seconds:
-    if (seconds := interval(text)) < 1:
-        raise ValueError(f"{text} must be at least 1s, or a replay would take days")
-    return seconds
+def _names(*settings: type) -> set[str]:
+    return {variable.name for each in settings for variable in declared(each)}
+
+
+# The variables that change a decision, by the key of their service in the chart.
+DECIDING = {
+    "controllerManager": _names(PlanSettings)
+    | {"NODE_NAME", "NODE_POWER_SOURCE", "NODE_POWER_SCOPE", "PROMETHEUS_RATE_WINDOW"}
+    | {"ENABLE_FACILITY_METRICS", "FACILITY_POLL_INTERVAL"},
+    "schedulerExtender": _names(ScoreSettings),
+    "agent": {AGENT_INTERVAL, "SIMULATE_ONLY", "GOVERNOR_WRITES", "TELEMETRY_GPU_CONTROL"}
+    | {"TELEMETRY_CPU_CONTROL", "TELEMETRY_CPU_CONTROL_MODE", "TELEMETRY_CPU_SOURCE"}
+    | _names(DvfsSettings) - {"DVFS_MIN_FREQ_KHZ"},
+}
 
 
 @dataclass(frozen=True)
-class ReplaySettings:
-    """The policy of a run replaces `partition.policy`, and says whether nodes sleep."""
+class SchedulerSettings:
+    """What a replay may set outside Joulie's services."""
 
-    partition: PartitionSettings = group(PartitionSettings)
-    caps: CapSettings = group(CapSettings)
-    twin: TwinSettings = group(TwinSettings)
-    score: ScoreSettings = group(ScoreSettings)
-    adaptive: AdaptiveSettings = group(AdaptiveSettings)
-    reconcile_interval: Seconds = setting(
-        "RECONCILE_INTERVAL", "1m", _a_second_or_more, "Time between the controller's passes."
-    )
     extender_weight: int | None = setting(
         "EXTENDER_WEIGHT",
         "",
         optional(integer(1, 1000)),
-        f"The extender's `weight` in kube-scheduler: 1, or {RECOMMENDED_WEIGHT} under `adaptive`.",
+        "The extender's `weight` in kube-scheduler. Unset: the one that the policy is made for.",
     )
     binpack_sleep_after: Seconds = setting(
         "BINPACK_SLEEP_AFTER", "10m", duration, "The idle timeout of `binpack-sleep`."
     )
+
+
+@dataclass(frozen=True)
+class Installation:
+    """The settings that each service would load, installed with these variables."""
+
+    variables: Mapping[str, str]  # those that differ from the chart's defaults
+    controller: ControllerSettings
+    extender: ExtenderSettings
+    agent: AgentSettings
+    extender_weight: int
+
+    @classmethod
+    def of(cls, variables: Mapping[str, str]) -> "Installation":
+        """Load every service's settings as it would load them itself."""
+        # No simulated node runs the controller, unless the variables say that one does.
+        environ = {"NODE_NAME": "(none)", **CHART_DEFAULTS, **variables}
+        controller = load(ControllerSettings, environ)
+        own = {name: value for name, value in variables.items() if name in DECIDING["agent"]}
+        own |= {"NODE_NAME": "any", "RECONCILE_INTERVAL": variables.get(AGENT_INTERVAL, "")}
+        weight = load(SchedulerSettings, variables).extender_weight
+        return cls(
+            variables,
+            controller,
+            load(ExtenderSettings, environ),
+            load(AgentSettings, own),
+            weight or controller.policy.extender_weight,
+        )
+
+    def helm_values(self) -> dict[str, dict[str, object]]:
+        """The values of the `joulie` chart that give the services these settings."""
+        # The chart sets these itself, from its own keys or from the pod.
+        by_chart = {"POLICY_TYPE", "ADAPTIVE_SLEEP", "NODE_NAME", "HARDWARE_CATALOG_PATH"}
+        left = {name: text for name, text in sorted(self.variables.items()) if name not in by_chart}
+        policy = {
+            "type": self.variables["POLICY_TYPE"],
+            "sleep": {"enabled": self.controller.sleeps},
+        }
+        values: dict[str, dict[str, object]] = {"policy": {**policy}}
+        for service, names in DECIDING.items():
+            # The chart hands the extender whatever it shares with the controller.
+            env = {name.rpartition(".")[2]: left.pop(name) for name in list(left) if name in names}
+            if env:
+                values[service] = {"env": env}
+        values["schedulerExtender"] = {"enabled": True, **values.get("schedulerExtender", {})}
+        if "HARDWARE_CATALOG_PATH" in self.variables:
+            values["hardwareCatalog"] = {"enabled": True}
+        return values
+
+
+@dataclass(frozen=True)
+class ReplaySettings:
+    """The variables that a scenario and `--set` state. They hold under every policy."""
+
+    variables: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def max_slowdown(self) -> float:
+        """The slowdown that standard work may suffer."""
+        return load(AdaptiveSettings, self.variables).max_slowdown
+
+    @property
+    def scheduler(self) -> SchedulerSettings:
+        """Those that no service reads."""
+        return load(SchedulerSettings, self.variables)
+
+
+@cache
+def replay_variables() -> dict[str, Variable]:
+    """The variables that replay reads, under the names that it knows them by."""
+    services = {
+        "controllerManager": ControllerSettings,
+        "schedulerExtender": ExtenderSettings,
+        "agent": AgentSettings,
+    }
+    known = {variable.name: variable for variable in declared(SchedulerSettings)}
+    for service, settings in services.items():
+        for variable in declared(settings):
+            for name in (variable.name, f"{service}.env.{variable.name}"):
+                if name in DECIDING[service]:
+                    known[name] = variable
+    return known

@@ -5,22 +5,24 @@ equal requests share one entry, which keeps that look short however long the que
 """
 
 import heapq
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from joulie.api.pods import Demand
 from joulie.control.columns import Ints
 from joulie.sim.replay.scheduler import Request, Scheduler
 
 _VACANT = np.iinfo(np.int64).max
-_PERFORMANCE_POD = Demand(performance=True)
 
 
 class Waiting:
-    """Jobs are known by their turn: their place in the order of submission."""
+    """The queue of unschedulable jobs, each known by its place in the order of submission.
 
-    def __init__(self, scheduler: Scheduler) -> None:
+    `admits` says whether the extender would let the job of that turn onto the node of that row.
+    """
+
+    def __init__(self, scheduler: Scheduler, admits: Callable[[int, int], bool]) -> None:
+        self._admits = admits
         self._scheduler = scheduler
         self._slots: dict[Request, int] = {}
         self._entries: list[tuple[Request, list[int]]] = []
@@ -29,6 +31,7 @@ class Waiting:
         self._table: Ints = np.empty((6, 16), dtype=np.int64)
 
     def add(self, turn: int, request: Request) -> None:
+        """Let a job wait."""
         if (slot := self._slots.get(request)) is None:
             slot = self._slots[request] = self._take_slot(request)
         turns = self._entries[slot][1]
@@ -38,18 +41,22 @@ class Waiting:
     def take_fitting(self, row: int) -> Iterator[tuple[int, Request]]:
         """Remove and yield jobs while any fits that node. The caller binds each in between."""
         scheduler = self._scheduler
-        if scheduler.open is not None and not scheduler.open[row]:
-            return
         while self._slots and scheduler.free_pods[row] and scheduler.untainted[row]:
             cpu, memory, gpus, rules, performance, oldest = self._table[:, : len(self._entries)]
             fitting = (cpu <= scheduler.free_cpu[row]) & (gpus <= scheduler.free_gpus[row])
             slots = (fitting & (memory <= scheduler.free_memory[row])).nonzero()[0]
             slots = slots[scheduler.allowed[rules[slots], row]]
-            if len(slots) and not len(scheduler.admitted(np.array([row]), _PERFORMANCE_POD)):
-                slots = slots[performance[slots] == 0]
-            if not len(slots):
+            while len(slots):
+                slot = int(slots[oldest[slots].argmin()])
+                if self._admits(int(oldest[slot]), row):
+                    break
+                # The extender's answer holds for every pod of that class with those rules.
+                slots = slots[
+                    (rules[slots] != rules[slot]) | (performance[slots] != performance[slot])
+                ]
+            else:
                 return
-            yield self._pop(int(slots[oldest[slots].argmin()]))
+            yield self._pop(slot)
 
     def _take_slot(self, request: Request) -> int:
         if self._vacant:
@@ -61,7 +68,7 @@ class Waiting:
             if slot == self._table.shape[1]:
                 self._table = np.hstack([self._table, self._table])
         needs = request.millicores, request.memory, request.gpus, request.rules
-        self._table[:-1, slot] = *needs, request.demand.performance
+        self._table[:-1, slot] = *needs, request.performance
         return slot
 
     def _pop(self, slot: int) -> tuple[int, Request]:

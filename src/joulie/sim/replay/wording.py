@@ -11,8 +11,7 @@ from joulie.sim.replay.comparison import Comparison, Outcome
 from joulie.sim.replay.experiment import Experiment
 from joulie.sim.replay.intervals import Estimate
 from joulie.sim.replay.measures import CLASSES
-from joulie.sim.replay.policies import ADAPTIVE
-from joulie.sim.replay.results import BASELINE
+from joulie.sim.replay.policies import ADAPTIVE, BASELINE
 
 JOULES_PER_KWH = 3.6e6
 _CHARTED = 3

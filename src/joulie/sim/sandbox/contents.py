@@ -12,7 +12,7 @@ from joulie.api.errors import InputError
 from joulie.api.selectors import is_node_name
 from joulie.api.text import quoted
 from joulie.config.settings import boolean
-from joulie.control.adaptive.placement import RECOMMENDED_WEIGHT
+from joulie.control.policies.adaptive.placement import RECOMMENDED_WEIGHT
 from joulie.kube.resources import NODE_TWINS, NODES
 from joulie.sim.sandbox.bmcs import add_bmcs, opted_in
 from joulie.sim.sandbox.control_plane import ControlPlane

@@ -12,12 +12,12 @@ from joulie.sim.world.models import gpu_vendor
 READY = {"type": "Ready", "status": "True", "reason": "Simulated"}
 REDFISH_SYSTEMS = "/redfish/v1/Systems"
 _PODS_PER_NODE = 110
-_GPU_RESOURCES = {"nvidia": "nvidia.com/gpu", "amd": "amd.com/gpu", "intel": "gpu.intel.com/i915"}
+GPU_RESOURCES = {"nvidia": "nvidia.com/gpu", "amd": "amd.com/gpu", "intel": "gpu.intel.com/i915"}
 
 
 def gpu_resource(machine: Machine) -> str:
     """The resource that pods request its GPUs by; empty without GPUs."""
-    return _GPU_RESOURCES[gpu_vendor(machine)] if machine.gpu_count else ""
+    return GPU_RESOURCES[gpu_vendor(machine)] if machine.gpu_count else ""
 
 
 def system_uuid(node: str) -> str:

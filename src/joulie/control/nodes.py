@@ -1,0 +1,212 @@
+"""A node as the control core knows it: its three objects, and what follows from them."""
+
+import math
+from collections.abc import Mapping
+from functools import lru_cache, partial
+from typing import NamedTuple
+
+import msgspec
+
+from joulie.api import labels
+from joulie.api.catalog import Catalog
+from joulie.api.core import Node, Taint
+from joulie.api.gpus import gpu_count, gpu_share
+from joulie.api.hardware import NodeHardware
+from joulie.api.hosts import AWAKE, Host, is_up
+from joulie.api.quantities import parse_quantity
+from joulie.api.twin import ControlStatus, NodeTwin, SleepStatus
+from joulie.api.units import GIB
+from joulie.control.columns import Amounts
+from joulie.control.conditions import SLEEP_ALLOWED, Finding
+from joulie.control.facts import NodeFacts, describe
+from joulie.control.power_model import PowerModel, power_model
+from joulie.control.presets import Governors, governors_of
+from joulie.control.settings import NodeSettings
+
+_CONTROL_PLANE_ROLES = [f"node-role.kubernetes.io/{r}" for r in ("control-plane", "master", "etcd")]
+# These go when the node is awake again.
+_PASSING_TAINTS = {
+    labels.SLEEP_TAINT,
+    "node.kubernetes.io/not-ready",
+    "node.kubernetes.io/unreachable",
+    "node.cloudprovider.kubernetes.io/shutdown",
+}
+# A network plugin sets these while it is down, as it is on a node that sleeps.
+_TAINTS_OF_SLEEP = {"node.kubernetes.io/network-unavailable", "node.cilium.io/agent-not-ready"}
+_CLOCK_REFUSALS = ("disabled", "blocked", "unsupported", "refused", "contended")
+_OPTED_IN = Finding(SLEEP_ALLOWED, True, "OptedIn")
+_NO_REPORT = ControlStatus()
+
+
+class NodeTraits(NamedTuple):
+    """The lasting properties of a node, which change only when someone changes the node."""
+
+    facts: NodeFacts
+    governors: Governors
+    model: PowerModel
+    allocatable: Amounts
+    taints: tuple[Taint, ...]  # those that keep pods off it even while it is awake
+
+
+class AgentReport(NamedTuple):
+    """What a twin's `controlStatus` says that bears on the plan."""
+
+    gpu_cap_result: str = ""
+    refuses_clock_ceiling: bool = False
+
+    @classmethod
+    def of(cls, twin: NodeTwin | None) -> "AgentReport":
+        """Read the report from a node's twin."""
+        if twin is None:
+            return cls()
+        report = twin.status.control_status or _NO_REPORT
+        asked, answer = twin.spec.gpu and twin.spec.gpu.governor, report.gpu_governor
+        refuses = asked and asked.preset == "efficient" and answer
+        return cls(
+            report.gpu.result if report.gpu else "",
+            bool(refuses and refuses.result in _CLOCK_REFUSALS),
+        )
+
+
+class SleepChecks(NamedTuple):
+    """What a driver has found out about powering a node off, beyond the Node itself."""
+
+    runs_controller: bool = False
+    local_volume: bool = False
+    volumes_known: bool = True
+    bmc_reason: str = ""  # for the condition `SleepAllowed`; empty while the BMC can be used
+    bmc_problem: str = ""
+
+
+class NodeInfo(msgspec.Struct, frozen=True, gc=False):
+    """One node. `ClusterState` replaces it whenever anything about it changes."""
+
+    name: str
+    traits: NodeTraits
+    node: Host = Host()
+    exists: bool = False  # a twin or NodeHardware can be there before its Node, and after it
+    hardware: NodeHardware | None = None
+    twin: NodeTwin | None = None
+    managed: bool = False
+    labelled_eco: bool = False
+    heard_at: float | None = None  # the agent's last heartbeat
+    agent: AgentReport = AgentReport()
+    sleep: SleepStatus = AWAKE
+    sleep_checks: SleepChecks | None = None  # None: sleep is off
+    sleep_allowed: Finding | None = None
+    unpowered: bool = False  # it is off, and no power budget has the watts to wake it
+
+    @property
+    def up(self) -> bool:
+        """Whether it is Ready, and that is not left over from before a shutdown."""
+        return is_up(self.sleep, self.node)
+
+    @property
+    def down(self) -> bool:
+        """Whether Joulie has shut it down, so that its agent and exporters are silent."""
+        return self.sleep.phase not in ("awake", "closing")
+
+    @property
+    def may_sleep(self) -> bool:
+        """Whether it may be powered off or, if it is down already, stay so."""
+        if self.sleep_allowed is None or self.sleep_checks is None:
+            return False
+        if not self.down or self.sleep_allowed.holds:
+            return self.sleep_allowed.holds
+        # Trouble with a BMC or a watch is no reason to wake a node.
+        return self.unpowered or not must_stay_awake(self.node, self.sleep_checks)
+
+    @property
+    def takes_pods(self) -> bool:
+        """Whether pods could start on it, now or once it has been woken."""
+        if not self.down:
+            return self.up
+        bmc_failed = self.sleep_checks is not None and bool(self.sleep_checks.bmc_reason)
+        return not (self.sleep.phase == "failed" or self.unpowered or bmc_failed)
+
+
+class TraitsReader:
+    """Works out a node's traits from its objects and the hardware catalogue."""
+
+    def __init__(self, settings: NodeSettings, catalog: Catalog) -> None:
+        self._settings = settings
+        self._catalog = catalog
+        self._power_model = lru_cache(maxsize=4096)(partial(power_model, catalog))
+
+    def read(self, node: Node, hardware: NodeHardware | None) -> NodeTraits:
+        """The traits of a node that has passed `check_quantities`."""
+        status = hardware.status if hardware else None
+        facts = describe(node, status, self._catalog, self._settings.gpu_product_labels)
+        cores, memory_gib, gpus = _allocatable(node)
+        # A device plugin stops before its node does, and the kubelet's last word is then no GPUs.
+        gpus = gpus or facts.gpu_count
+        # Rounded, since like machines differ by kilobytes, and each distinct one is modelled.
+        model = self._power_model(facts, (max(1, math.ceil(cores)), math.ceil(memory_gib), gpus))
+        room = cores, memory_gib, gpus
+        return NodeTraits(facts, governors_of(status), model, room, _lasting_taints(node))
+
+    def still_hold(self, traits: NodeTraits, old: Node, new: Node) -> bool:
+        """Whether two versions of a Node differ only in what Joulie and its sleep change."""
+        return (
+            old.status.allocatable == new.status.allocatable
+            and old.status.capacity == new.status.capacity
+            and traits.taints == _lasting_taints(new)
+            and self._own_labels(old) == self._own_labels(new)
+        )
+
+    def _own_labels(self, node: Node) -> Mapping[str, str]:
+        return node.metadata.labels | {self._settings.profile_label: ""}
+
+
+def check_quantities(node: Node) -> None:
+    """Raise `ValueError` on the quantities that planning would trip over."""
+    gpu_count(node)
+    parse_quantity(node.status.capacity.get("cpu", 0))
+    _allocatable(node)
+
+
+def must_stay_awake(node: Node, checks: SleepChecks) -> str:
+    """The reason for which the node must be awake whatever its BMC says; empty if none."""
+    tags = node.metadata.labels
+    if tags.get(labels.SLEEP, "").lower() != "true":
+        return "NotOptedIn"
+    if any(role in tags for role in _CONTROL_PLANE_ROLES):
+        return "ControlPlaneNode"
+    if checks.runs_controller:
+        return "ControllerNode"
+    return "LocalVolume" if checks.local_volume else ""
+
+
+def sleep_allowed(node: Host, checks: SleepChecks | None) -> Finding | None:
+    """The condition `SleepAllowed`, or `None` while sleep is off."""
+    if checks is None:
+        return None
+    if reason := must_stay_awake(node, checks):
+        return Finding(SLEEP_ALLOWED, False, reason)
+    if not checks.volumes_known:
+        return Finding(SLEEP_ALLOWED, False, "VolumesUnknown")
+    if not node.boot_id:
+        return Finding(SLEEP_ALLOWED, False, "NoBootID")
+    if checks.bmc_reason:
+        return Finding(SLEEP_ALLOWED, False, checks.bmc_reason, checks.bmc_problem)
+    return _OPTED_IN
+
+
+def _allocatable(node: Node) -> Amounts:
+    offered = node.status.allocatable
+    gpus = sum(
+        share * parse_quantity(n) for name, n in offered.items() if (share := gpu_share(name))
+    )
+    memory_gib = parse_quantity(offered.get("memory", 0)) / GIB
+    return parse_quantity(offered.get("cpu", 0)), memory_gib, gpus
+
+
+def _lasting_taints(node: Node) -> tuple[Taint, ...]:
+    asleep = labels.SLEEP_RECORD in node.metadata.annotations
+    return tuple(
+        Taint(taint.key, taint.effect, taint.value)
+        for taint in node.spec.taints
+        if taint.effect != "PreferNoSchedule"
+        and taint.key not in _PASSING_TAINTS
+        and not (asleep and taint.key in _TAINTS_OF_SLEEP)
+    )

@@ -1,0 +1,281 @@
+"""One pass of the controller: from the cluster's state and its readings to a plan for each node."""
+
+import math
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from enum import Enum
+from functools import lru_cache, partial
+from typing import NamedTuple
+
+import numpy as np
+from msgspec.structs import replace
+
+from joulie.api.times import format_time, parse_time
+from joulie.api.twin import AdaptiveStatus, PowerMeasurement, TwinSpec, TwinStatus
+from joulie.control.caps import gpu_cap_holds
+from joulie.control.changes import ChangeReader, Timers
+from joulie.control.columns import Floats, NodeClass, take_rows
+from joulie.control.conditions import (
+    AGENT_ASLEEP,
+    AGENT_CURRENT,
+    AGENT_SILENCE,
+    Finding,
+    agent_reporting,
+)
+from joulie.control.figures import FleetFigures
+from joulie.control.intent import Intent, IntentInputs, intent_for
+from joulie.control.nodes import NodeInfo
+from joulie.control.pods import PodInfo
+from joulie.control.policy import Decision, NodeDecision
+from joulie.control.readings import Readings
+from joulie.control.registry import PolicyEntry
+from joulie.control.settings import PlanSettings
+from joulie.control.sleep import SleepPlanner, SleepTransition
+from joulie.control.state import Change, ClusterState, NodeChange, PodChange
+from joulie.control.table import NodeTable
+
+_NO_DECISION = NodeDecision()
+
+
+class NodePlan(NamedTuple):
+    """What one node's twin should say, apart from what is measured."""
+
+    name: str
+    intent: Intent
+    adaptive: AdaptiveStatus | None = None
+
+    @property
+    def spec(self) -> TwinSpec:
+        """The twin's spec."""
+        return self.intent.spec(self.name)
+
+    @property
+    def status(self) -> TwinStatus:
+        """The twin's status, without measurements and conditions."""
+        return replace(self.intent.status, adaptive=self.adaptive)
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    """What every managed node should do. It is the only way from a decision to a node.
+
+    A plan never changes once it is made, so metrics may read it from another thread.
+    """
+
+    nodes: Mapping[str, NodePlan] = field(default_factory=dict)
+    changed: Collection[str] = ()  # the nodes that differ from the last plan, or have left it
+    transitions: Mapping[str, SleepTransition] = field(default_factory=dict)
+    figures: FleetFigures | None = None  # None until power and facility have been measured
+    recheck_at: float = math.inf  # when to plan again without waiting for the next measurement
+    stable_until: float = math.inf  # until then, only a change or a new reading alters the plan
+
+
+class Planner:
+    """Runs a policy, and turns its decisions into caps, presets and steps of sleep.
+
+    Plan after each measurement, at `Plan.recheck_at`, and whenever `needs_replan` says so.
+    """
+
+    def __init__(self, state: ClusterState, settings: PlanSettings, entry: PolicyEntry) -> None:
+        self._state = state
+        self._settings = settings
+        self._entry = entry
+        self._intent_for = lru_cache(maxsize=4096)(partial(intent_for, entry.twin_name, settings))
+        self._sleep = SleepPlanner(state, settings.adaptive.sleep)
+        self._sleeps = entry.policy.sleeps and settings.adaptive.sleep.enabled
+        self._changes = ChangeReader(state.node_changes)
+        self._pod_changes = ChangeReader(state.pod_changes)
+        self._silences = Timers()  # when each agent will count as silent
+        self._plan = Plan()
+        self._start_afresh()
+
+    def needs_replan(self, change: Change) -> bool:
+        """Whether this change cannot wait for the pass after the next measurement."""
+        if isinstance(change, NodeChange):
+            return self._node_needs_replan(change) or self._sleep.needs_replan(change)
+        return self._table is not None and self._pod_needs_replan(change)
+
+    def plan(self, readings: Readings, now: float) -> Plan:
+        """Make the next plan."""
+        state, sleep = self._state, self._sleep
+        if state.released or not state.table.names:
+            left = list(self._plan.nodes)
+            if left:
+                self._start_afresh()
+            self._plan = Plan({}, left, sleep.plan(None, now), None, sleep.recheck_at)
+            return self._plan
+
+        table, decision = state.table, self._policy.decide(readings, now)
+        transitions = sleep.plan(decision.awake if self._sleeps else None, now)
+        left, due = self._follow(table), self._due(table, decision, now)
+        changed = {}
+        for name in due & table.rows.keys():
+            if (planned := self._plan_node(name, decision, now)) != self._plan.nodes.get(name):
+                changed[name] = planned
+        nodes, figures = self._with(table, changed, left), None
+        if readings.power and readings.facility:
+            capacity, has_air = self._settings.rack_capacity_watts, bool(self._decisions)
+            figures = FleetFigures(
+                table, readings.power, readings.facility, self._ratings, capacity, has_air
+            )
+        self._plan = Plan(
+            nodes,
+            [*sorted(changed), *left],
+            transitions,
+            figures,
+            min(decision.recheck_at, sleep.recheck_at),
+            min(decision.stable_until, sleep.stable_until, self._silences.next_at),
+        )
+        return self._plan
+
+    def _start_afresh(self) -> None:
+        """Forget every node, as when none has been planned yet."""
+        self._policy = self._entry.policy(self._state, self._settings)
+        self._table: NodeTable | None = None
+        self._ratings: Floats = np.zeros((2, 0))  # for `FleetFigures`
+        self._pool: Mapping[str, Enum] = {}
+        self._decisions: dict[str, NodeDecision] = {}
+        self._common: object = None  # what bears on every node's plan
+
+    def _node_needs_replan(self, change: NodeChange) -> bool:
+        old, new = change
+        if not (old.managed or new.managed):
+            return False
+        if old.traits is not new.traits or _circumstances(old) != _circumstances(new):
+            return True
+        planned = self._plan.nodes.get(new.name)
+        silent = planned and planned.intent.inputs.agent not in (AGENT_CURRENT, AGENT_ASLEEP)
+        return bool(silent) and old.heard_at != new.heard_at
+
+    def _pod_needs_replan(self, change: PodChange) -> bool:
+        for pod in change:
+            if pod and pod.node and self._is_outdated_by(pod):
+                return True
+        return self._policy.needs_replan(change)
+
+    def _is_outdated_by(self, pod: PodInfo) -> bool:
+        """Whether the plan of the pod's node no longer suits the pods that are there."""
+        if (planned := self._plan.nodes.get(pod.node)) is None:
+            return False
+        inputs = planned.intent.inputs
+        if pod.demand.performance and inputs.node_class is not self._class_of(pod.node):
+            return True
+        if pod.demand.gpu_units >= 2 and inputs.multi_gpu_pod != self._has_multi_gpu_pod(pod.node):
+            return True
+        return pod.node in self._state.sleepers and not pod.daemon_or_static
+
+    def _follow(self, table: NodeTable) -> list[str]:
+        """Move to a new table, and return the nodes that have left."""
+        if table is self._table:
+            return []
+        former = self._table.rows_of(table.names) if self._table else np.full(len(table.names), -1)
+        self._table, self._ratings = table, take_rows(self._ratings, former, np.nan)
+        left = sorted(self._plan.nodes.keys() - table.rows.keys())
+        for name in left:
+            self._decisions.pop(name, None)
+        return left
+
+    def _due(self, table: NodeTable, decision: Decision, now: float) -> set[str]:
+        """The nodes whose plan may have changed."""
+        state, pool, planned = self._state, decision.pool, self._plan.nodes
+        due = self._changes.take()
+        due.update(decision.nodes, self._sleep.retimed, self._silences.take_due(now))
+        self._decisions.update(decision.nodes)
+        if pool is not self._pool and pool != self._pool:
+            due.update(pool.keys() ^ self._pool.keys())
+            due.update(name for name, why in self._pool.items() if pool.get(name) is not why)
+        self._pool = pool
+        for name in self._pod_changes.take() & planned.keys():
+            inputs = planned[name].intent.inputs
+            node_class, multi_gpu_pod = self._class_of(name), self._has_multi_gpu_pod(name)
+            if inputs.node_class is not node_class or inputs.multi_gpu_pod != multi_gpu_pod:
+                due.add(name)
+        common = decision.eco_reason, state.pods_known, state.hardware_known
+        if common != self._common:
+            self._common = common
+            due.update(table.names)
+        return due
+
+    def _class_of(self, name: str) -> NodeClass:
+        if name in self._pool:
+            return NodeClass.PERFORMANCE
+        # Where pods cannot be read, any node may be running one that must stay fast.
+        draining = self._state.pods.on(name).performance_pods or not self._state.pods_known
+        return NodeClass.DRAINING if draining else NodeClass.ECO
+
+    def _has_multi_gpu_pod(self, name: str) -> bool:
+        matters = self._settings.governors.sustained_only_multi_gpu
+        return matters and self._state.pods.on(name).has_multi_gpu_pod
+
+    def _plan_node(self, name: str, decision: Decision, now: float) -> NodePlan:
+        info, chosen = self._state.nodes[name], self._decisions.get(name)
+        agent = self._agent_reporting(info, now)
+        inputs = IntentInputs(
+            info.traits.facts,
+            info.traits.governors,
+            self._class_of(name),
+            decision.pool.get(name, decision.eco_reason),
+            agent if self._state.hardware_known else None,
+            info.agent.gpu_cap_result,
+            self._has_multi_gpu_pod(name),
+            chosen.limit if chosen else None,
+            info.sleep_allowed,
+        )
+        adaptive = None
+        if chosen or self._sleeps:
+            enforced = inputs.node_class is NodeClass.ECO and agent in (AGENT_CURRENT, AGENT_ASLEEP)
+            adaptive = self._adaptive_status(info, chosen or _NO_DECISION, enforced=enforced)
+        return NodePlan(name, self._intent_for(inputs), adaptive)
+
+    def _agent_reporting(self, info: NodeInfo, now: float) -> Finding:
+        if info.down:
+            return AGENT_ASLEEP
+        heard_at = info.heard_at
+        if heard_at and info.sleep.cycles:  # silence counts from the moment that the node woke
+            heard_at = max(heard_at, parse_time(info.sleep.since) or 0.0)
+        finding = agent_reporting(info.traits.facts, heard_at, now)
+        if heard_at and finding is AGENT_CURRENT:
+            self._silences.set(info.name, heard_at + AGENT_SILENCE + 1)
+        return finding
+
+    def _adaptive_status(
+        self, info: NodeInfo, chosen: NodeDecision, *, enforced: bool
+    ) -> AdaptiveStatus:
+        """A limit that nothing enforces is predicted to do nothing."""
+        if chosen.limit.gpu_cap_w:
+            enforced &= gpu_cap_holds(info.traits.facts, info.agent.gpu_cap_result)
+        return AdaptiveStatus(
+            predicted_slowdown_pct=round(100 * chosen.slowdown, 2) if enforced else 0.0,
+            predicted_saving_pct=round(100 * chosen.saving, 2) if enforced else 0.0,
+            may_sleep=info.may_sleep,
+            cpu_cap_watts=chosen.limit.cpu_cap_w or None,
+            cpu_cap_changed_at=_stamp(chosen.cpu_cap_changed_at),
+            surplus_since=_stamp(chosen.surplus_since),
+            idle_since=_stamp(self._sleep.idle_since.get(info.name)),
+            awake_until=_stamp(self._sleep.awake_until.get(info.name)),
+        )
+
+    def _with(
+        self, table: NodeTable, changed: Mapping[str, NodePlan], left: Collection[str]
+    ) -> Mapping[str, NodePlan]:
+        """The last plan's nodes with these changes. That plan's own are left as they were."""
+        if not (changed or left):
+            return self._plan.nodes
+        nodes, self._ratings = {**self._plan.nodes, **changed}, self._ratings.copy()
+        for name in left:
+            del nodes[name]
+        for name, planned in changed.items():
+            rated = planned.intent.status.power_measurement or PowerMeasurement()
+            self._ratings[:, table.rows[name]] = rated.node_capped_power_w, rated.node_tdp_w
+        return nodes
+
+
+def _circumstances(info: NodeInfo) -> object:
+    """What bears on a node's plan, beside its traits, its pods and its own sleep."""
+    ready = info.down or info.sleep.phase == "closing" or info.up
+    return info.managed, ready, info.agent, info.sleep_allowed, info.unpowered
+
+
+@lru_cache(maxsize=2**14)
+def _stamp(at: float | None) -> str | None:
+    return None if at is None else format_time(at)

@@ -1,0 +1,1 @@
+"""The built-in policies and their scorers. `joulie.control.registry` names them."""

@@ -1,0 +1,163 @@
+"""The adaptive policy's pass: which nodes pods need, which run at full power, and the limits."""
+
+import math
+from collections.abc import Mapping
+from enum import Enum
+from typing import ClassVar
+
+import numpy as np
+
+from joulie.control.changes import ChangeReader
+from joulie.control.columns import Floats, take_rows
+from joulie.control.pods import PodInfo, PodKind
+from joulie.control.policies.adaptive.limits import LimitChooser
+from joulie.control.policies.adaptive.placement import MarginalCost
+from joulie.control.policies.adaptive.pool import DemandPool
+from joulie.control.policies.adaptive.scheduling import (
+    NeededNodes,
+    has_room,
+    pending_batches,
+    placeholder_batches,
+    simulate_scheduling,
+)
+from joulie.control.policies.partition import Reason, SlotPool
+from joulie.control.policy import AwakeDemand, Decision, Policy
+from joulie.control.readings import FacilityReadings, Readings
+from joulie.control.settings import PlanSettings
+from joulie.control.state import ClusterState, PodChange
+from joulie.control.table import NodeTable
+
+_NO_FACILITY = FacilityReadings()
+
+
+class AdaptivePolicy(Policy):
+    """Looks for the least energy within the slowdown that standard work can afford.
+
+    While pods cannot be read, the pool stays as it is and no node is limited.
+    """
+
+    sleeps: ClassVar[bool] = True
+
+    def __init__(self, state: ClusterState, settings: PlanSettings) -> None:
+        super().__init__(state, settings)
+        self._pool = DemandPool(state, settings.adaptive.pool_hold)
+        self._slots = SlotPool(state, settings.nodes.profile_label)
+        self._limits = LimitChooser(state, settings)
+        self._node_changes = ChangeReader(state.node_changes)
+        self._table: NodeTable | None = None
+        self._predictions: Floats = np.zeros((2, 0))  # the slowdown and the saving of each row
+        self._facility = _NO_FACILITY
+        self._cost: MarginalCost | None = None  # None: it is out of date
+        self._needed = NeededNodes()
+        self._simulated_for: object = None
+        self._simulation_holds_until = -math.inf
+
+    def needs_replan(self, change: PodChange) -> bool:
+        """Whether a pod needs a node promoted or woken, or a looser limit on the one it has."""
+        old, new = change
+        if new is None:
+            # The room that a pod leaves outside the pool may be what a performance pod waits for.
+            outside = old is not None and old.node != "" and old.node not in self._pool.members
+            return outside and any(kind.performance for kind, _ in self.state.pods.pending)
+        if not new.node:
+            return new.rules is not None and (new.unschedulable or self._lacks_pool_room(new))
+        if old and (old.node, old.demand) == (new.node, new.demand):
+            return False
+        chosen = self._limits.chosen.get(new.node)
+        # A CPU cap was set for the draw that there was before this pod.
+        return chosen is not None and (
+            chosen.slowdown > new.demand.max_slowdown or chosen.limit.cpu_cap_w > 0
+        )
+
+    def decide(self, readings: Readings, now: float) -> Decision:
+        """Simulate the scheduling of waiting and coming pods, then size the pool and set limits."""
+        table, pool, limits = self.state.table, self._pool, self._limits
+        held_before = pool.surplus_since
+        changed = self._follow_table(table)
+        eco_reason = self._size_pool(table, readings.facility or _NO_FACILITY, now)
+        needed = self._needed
+        for name in limits.choose(pool.members.keys() | needed.contended, readings.power, now):
+            changed.add(name)
+            self._predict(table, name)
+        held = pool.surplus_since
+        changed.update(name for name, _ in held.items() ^ held_before.items() if name in table.rows)
+        settled = self._simulated_for == self._simulation_inputs()
+        return Decision(
+            pool.members,
+            eco_reason,
+            {name: limits.chosen[name]._replace(surplus_since=held.get(name)) for name in changed},
+            AwakeDemand(needed.spare, needed.pending),
+            stable_until=min(
+                self._simulation_holds_until if settled else now,
+                pool.stable_until,
+                limits.stable_until,
+            ),
+        )
+
+    def _lacks_pool_room(self, pod: PodInfo) -> bool:
+        if not (pod.demand.performance and pod.rules):
+            return False
+        kind = PodKind(pod.rules, True, pod.demand.gpus > 0)
+        return not has_room(self.state.table, kind, pod.requests, self._pool.members)
+
+    def _follow_table(self, table: NodeTable) -> set[str]:
+        """Move to a new table, and return the nodes that have joined."""
+        if (last := self._table) is table:
+            return set()
+        known = last.rows.keys() if last else set[str]()
+        joined = table.rows.keys() - known
+        self._pool.follow_table(joined)
+        self._limits.follow_table(joined, known - table.rows.keys())
+        former = last.rows_of(table.names) if last else np.full(len(table.names), -1)
+        self._table, self._predictions = table, take_rows(self._predictions, former, 0.0)
+        self._cost = None
+        for name in joined:
+            self._predict(table, name)
+        return joined
+
+    def _predict(self, table: NodeTable, name: str) -> None:
+        chosen = self._limits.chosen[name]
+        self._predictions[:, table.rows[name]] = chosen.slowdown, chosen.saving
+        self._cost = None
+
+    def _size_pool(self, table: NodeTable, facility: FacilityReadings, now: float) -> Enum:
+        """Choose the pool's members, and return the reason of the other nodes."""
+        pool, chosen = self._pool, self._limits.chosen
+        if not self.state.pods_known:
+            self._needed, self._simulated_for = NeededNodes(), None
+            pool.freeze(self._last_members(table))
+        elif self.settings.adaptive.pool:
+            self._simulate(table, facility, now)
+            pool.follow_demand(self._needed, lambda name: chosen[name].saving > 0, now)
+            return Reason.NoPerformanceDemand
+        else:
+            pool.freeze(self._slots.of_share(self.settings.partition.static_share))
+            self._simulate(table, facility, now)
+        return Reason.NoPerformanceSlot
+
+    def _last_members(self, table: NodeTable) -> Mapping[str, Enum]:
+        """The pool as it was, and every node that has never been planned."""
+        unplanned = (info.name for info in table.nodes if info.twin is None)
+        return dict.fromkeys([*self._pool.members, *unplanned], Reason.PerformanceSlot)
+
+    def _simulation_inputs(self) -> object:
+        return self._cost, self._pool.members, self.state.pods.version
+
+    def _simulate(self, table: NodeTable, facility: FacilityReadings, now: float) -> None:
+        """Find the needed nodes anew, unless nothing has changed that they depend on."""
+        pods, adaptive = self.state.pods, self.settings.adaptive
+        if self._node_changes.take() or facility is not self._facility or self._cost is None:
+            self._facility, (slowdown, saving) = facility, self._predictions
+            air_c, limit = facility.air_c(table), adaptive.max_slowdown
+            self._cost = MarginalCost(table, slowdown, saving, table.may_sleep, air_c, limit)
+        inputs = self._simulation_inputs()
+        if inputs == self._simulated_for and now < self._simulation_holds_until:
+            return
+        waiting = pending_batches(pods)
+        placeholders, until = placeholder_batches(pods, adaptive.sleep.spare, now)
+        members = self._pool.members
+        self._needed = simulate_scheduling(
+            table, waiting + placeholders, self._cost, members, now, can_promote=adaptive.pool
+        )
+        # What a pending pod is offered changes as it waits.
+        self._simulated_for, self._simulation_holds_until = inputs, now if waiting else until

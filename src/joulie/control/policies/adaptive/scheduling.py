@@ -1,0 +1,239 @@
+"""A simulation of scheduling, with every node on offer, to learn which of them are needed.
+
+It places the pending pods first, and then placeholders for pods yet to come. Joulie keeps room
+for about √n more pods of a kind where n are running, and for more after a burst, so that most new
+pods need not wait for a boot.
+"""
+
+import heapq
+import math
+from collections.abc import Container, Iterable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from joulie.api.units import Seconds
+from joulie.control.columns import Amounts, Flags, Floats, Ints
+from joulie.control.pods import PodIndex, PodKind
+from joulie.control.policies.adaptive.placement import MarginalCost, best_first, pod_terms
+from joulie.control.table import PHASE_CODES, NodeTable
+
+# A pod this young is part of a burst. It is about the time that a node needs to boot.
+RECENT: Seconds = 300.0
+# A pod that has waited this long beside room that seems to suit it has a rule that we cannot see.
+PATIENCE: Seconds = 60.0
+
+# These bound the time of a pass. The oldest waiting pods and the largest groups come first.
+_MOST_PENDING_REQUESTS = 128
+_MOST_GROUPS = 64
+# Random arrivals move a count of n pods by about its root, and a burst shows in the recent ones.
+_SPARE_PER_ROOT = 0.5
+_SPARE_PER_RECENT = 0.5
+_LARGE_QUANTILE = 0.9
+_NODES_PER_QUEUED_POD = 4
+_SLACK = 1e-6
+
+
+def _by_phase(otherwise: float, **values: float) -> Floats:
+    return np.array([values.get(phase, otherwise) for phase in PHASE_CODES])
+
+
+# A pending pod takes the node that is ready soonest, whatever it costs.
+_READINESS = _by_phase(0, waking=1, asleep=2, stopping=3)
+# For spare room, a sleeping node must be this much cheaper than an awake one to be woken.
+_WAKING_MARKUP = _by_phase(1.0, stopping=1.2, asleep=1.2)
+
+
+class Batch(NamedTuple):
+    """Some equal pods to find room for."""
+
+    kind: PodKind
+    requests: Amounts
+    pods: int
+    pending_since: float | None = None  # of the oldest; None for placeholders
+
+
+@dataclass(slots=True)
+class NeededNodes:
+    """The nodes that a scheduling simulation has used."""
+
+    pending: dict[str, int] = field(default_factory=dict)  # with the pending pods placed on each
+    spare: set[str] = field(default_factory=set)  # they hold placeholders
+    pending_performance: set[str] = field(default_factory=set)  # such a pod waits or queues here
+    spare_performance: set[str] = field(default_factory=set)
+    contended: set[str] = field(default_factory=set)  # pods queue for them, so none may be slowed
+
+
+def pending_batches(pods: PodIndex) -> list[Batch]:
+    """The pods that wait for a node, the oldest first."""
+    batches = [
+        Batch(kind, requests, len(waiting), min(waiting.values()))
+        for (kind, requests), waiting in pods.pending.items()
+    ]
+    return sorted(batches, key=lambda batch: batch.pending_since or 0.0)[:_MOST_PENDING_REQUESTS]
+
+
+def placeholder_batches(pods: PodIndex, spare: float, now: float) -> tuple[list[Batch], float]:
+    """For each kind of pod a large placeholder, then typical ones; and until when they hold."""
+    large, typical, until = [], [], math.inf
+    groups = pods.groups.items() if spare else ()
+    for kind, group in heapq.nlargest(_MOST_GROUPS, groups, key=lambda entry: len(entry[1])):
+        size, recent = len(group), group.created_after(now - RECENT)
+        large.append(Batch(kind, group.request_at(_LARGE_QUANTILE), 1))
+        room = spare * (_SPARE_PER_ROOT * math.sqrt(size) + _SPARE_PER_RECENT * len(recent))
+        if room >= 2:
+            cores, memory, gpus = group.total
+            typical.append(Batch(kind, (cores / size, memory / size, gpus / size), int(room) - 1))
+        if recent:
+            until = min(until, recent[0] + RECENT)
+    return large + typical, until
+
+
+def simulate_scheduling(
+    table: NodeTable,
+    batches: list[Batch],
+    cost: MarginalCost,
+    pool: Container[str],
+    now: float,
+    *,
+    can_promote: bool = True,
+) -> NeededNodes:
+    """Place the batches in turn, each on the nodes where it costs least.
+
+    `pool` is the performance pool. Without `can_promote`, performance pods get no other node.
+    """
+    simulation = _Simulation(table, pool, now)
+    if batches:
+        simulation.run(batches, cost, can_promote=can_promote)
+    return simulation.needed
+
+
+def has_room(table: NodeTable, kind: PodKind, requests: Amounts, nodes: Iterable[str]) -> bool:
+    """Whether one of these nodes could take such a pod right now."""
+    suited = table.matcher.matching(kind.rules)
+    cores, memory, gpus = (amount - _SLACK for amount in requests)
+    for name in nodes:
+        if (row := table.rows.get(name)) is not None and suited[row] and not table.phase[row]:
+            free = table.free[:, row].tolist()
+            if cores <= free[0] and memory <= free[1] and gpus <= free[2]:
+                return True
+    return False
+
+
+class _Simulation:
+    """One run, with the room that its earlier batches have taken."""
+
+    def __init__(self, table: NodeTable, pool: Container[str], now: float) -> None:
+        self.needed = NeededNodes()
+        self._table = table
+        self._pool = pool
+        self._now = now
+        self._free = table.free + _SLACK
+        self._left: dict[int, list[float]] = {}  # on the rows that have been looked at
+
+    def run(self, batches: list[Batch], cost: MarginalCost, *, can_promote: bool) -> None:
+        """Place every batch, and note the nodes that it needs."""
+        table, prices = self._table, cost.time_prices()
+        pods = np.array(
+            [
+                pod_terms(requests, 0.0 if kind.performance else 1.0, prices[kind.performance])
+                for kind, requests, _, _ in batches
+            ]
+        )
+        requests = np.array([batch.requests for batch in batches])[:, :, None]
+        suited = np.array([table.matcher.matching(batch.kind.rules) for batch in batches])
+        suited &= table.takes_pods > 0
+        if not can_promote:
+            fast = [batch.kind.performance for batch in batches]
+            suited[fast] &= [name in self._pool for name in table.names]
+
+        # Costs are needed only for the pairs of a batch and a node with room for one of its pods.
+        owners, rows = (suited & np.logical_and.reduce(requests <= self._free, axis=1)).nonzero()
+        ends = owners.searchsorted(np.arange(len(batches) + 1)).tolist()
+        costs = cost.of(pods.T.take(owners, axis=1), rows)
+        phases = table.phase[rows].astype(np.int64)
+        for_spare, has_gpus = costs * _WAKING_MARKUP[phases], table.model.has_gpus[rows]
+        queued = {}
+        for index, batch in enumerate(batches):
+            own = slice(ends[index], ends[index + 1])
+            if batch.pending_since is None:
+                last_resort = None if batch.kind.has_gpus else has_gpus[own]
+                order = best_first(for_spare[own], last_resort)
+                self._keep_room(batch, map(rows[own].item, order))
+            elif own.start == own.stop:
+                queued[index] = batch.pods
+            else:
+                last_resort = has_gpus[own] & (not batch.kind.has_gpus)
+                in_turn = rows[own][np.lexsort((costs[own], last_resort, _READINESS[phases[own]]))]
+                if left := self._place_pending(batch, in_turn):
+                    queued[index] = left
+        if queued:
+            places = list(queued)
+            nearest = self._nearest(requests[places], suited[places])
+            for (index, count), in_order in zip(queued.items(), nearest, strict=True):
+                self._queue(batches[index], in_order[: _NODES_PER_QUEUED_POD * count])
+
+    def _keep_room(self, batch: Batch, rows: Iterable[int]) -> None:
+        used = self._fill(batch, rows)
+        self.needed.spare.update(used)
+        if batch.kind.performance:
+            self.needed.spare_performance.update(used)
+
+    def _place_pending(self, batch: Batch, rows: Ints) -> int:
+        """Return how many of its pods have to queue."""
+        needed, unexplained = self.needed, self._is_unexplained(batch, rows)
+        if unexplained:
+            # Anti-affinity, a host port or a spread constraint each asks for a node of its own.
+            rows = rows[self._table.occupied[rows] == 0]
+        used = self._fill(batch, rows.tolist(), most_on_a_node=1 if unexplained else batch.pods)
+        for name, pods in used.items():
+            needed.pending[name] = needed.pending.get(name, 0) + pods
+        if batch.kind.performance:
+            needed.pending_performance.update(used)
+        return 0 if unexplained else batch.pods - sum(used.values())
+
+    def _is_unexplained(self, batch: Batch, rows: Ints) -> bool:
+        """Whether kube-scheduler has long refused the pods a used node that seems to suit them."""
+        table, since = self._table, self._now - PATIENCE
+        if (batch.pending_since or 0.0) > since:
+            return False
+        # Where pods have just been bound, the scheduler may only be working through its queue.
+        settled = np.maximum(table.phase_since[rows], table.bound_at[rows]) <= since
+        refused = rows[settled & (table.occupied[rows] > 0) & (table.phase[rows] == 0)].tolist()
+        return any(not batch.kind.performance or table.names[row] in self._pool for row in refused)
+
+    def _fill(self, batch: Batch, rows: Iterable[int], most_on_a_node: int = 0) -> dict[str, int]:
+        """Take room on those nodes in turn. Returns the pods placed on each node that is used."""
+        (cores, memory, gpus), count, used = batch.requests, batch.pods, {}
+        for row in rows:
+            free = self._left.get(row) or self._free[:, row].tolist()
+            if cores <= free[0] and memory <= free[1] and gpus <= free[2]:
+                pods = min(count, most_on_a_node or count)
+                if pods > 1:
+                    fitting = [f / n for f, n in zip(free, batch.requests, strict=True) if n]
+                    pods = int(min([pods, *fitting]))
+                self._left[row] = [
+                    free[0] - pods * cores,
+                    free[1] - pods * memory,
+                    free[2] - pods * gpus,
+                ]
+                used[self._table.names[row]] = pods
+                if not (count := count - pods):
+                    break
+        return used
+
+    def _nearest(self, requests: Floats, suited: Flags) -> list[Ints]:
+        """For pods that fit nowhere, the nodes that could hold them, least lacking first."""
+        table = self._table
+        possible = suited & np.logical_and.reduce(requests <= table.capacity + _SLACK, axis=1)
+        lacking = np.maximum.reduce((requests - self._free) * table.model.per_unit, axis=1)
+        orders = np.where(possible, lacking, np.inf).argsort(axis=1, kind="stable")
+        counts = np.add.reduce(possible, axis=1).tolist()
+        return [order[:count] for order, count in zip(orders, counts, strict=True)]
+
+    def _queue(self, batch: Batch, rows: Ints) -> None:
+        names = [self._table.names[row] for row in rows.tolist()]
+        self.needed.contended.update(names)
+        if batch.kind.performance:
+            self.needed.pending_performance.update(names)

@@ -1,0 +1,154 @@
+"""What is measured: the power of each node, and the air and the feeds of the building."""
+
+import math
+from collections import deque
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import repeat
+from typing import NamedTuple
+
+import numpy as np
+
+from joulie.api import labels
+from joulie.api.units import Celsius, Seconds, Watts
+from joulie.control.columns import Floats, take_rows
+from joulie.control.table import NodeTable
+
+TREND_WINDOW: Seconds = 300.0
+_SHORTEST_TREND: Seconds = 6.0
+
+
+class SourceNames(NamedTuple):
+    """A node's `powerMeasurement.source`, by how its reading went."""
+
+    read: str
+    failed: str
+    not_yet_asked: str
+
+
+class PowerSourceInfo(NamedTuple):
+    """What the readings of one source mean."""
+
+    names: SourceNames
+    whole_host: bool = False  # else they cover the CPU packages and the GPUs
+    lag_s: Seconds = 0.0  # a change on a node shows in full in the latest reading after this long
+
+
+class _Sample(NamedTuple):
+    """The watts of some nodes at one time."""
+
+    at: float
+    rows: Mapping[str, int]
+    watts: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class PowerReadings:
+    """One measurement of the fleet's power. NaN is a node without a figure."""
+
+    source: PowerSourceInfo
+    taken_at: float
+    failed: Collection[str]  # the nodes that were asked and did not answer
+    samples: tuple[_Sample, ...]  # within the trend's window; the last is this measurement
+
+    def watts_of(self, node: str) -> Watts:
+        """One node's reading."""
+        _, rows, watts = self.samples[-1]
+        return math.nan if (row := rows.get(node)) is None else watts.item(row)
+
+    def source_of(self, node: str) -> str:
+        """What to put in the node's `powerMeasurement.source`."""
+        names = self.source.names
+        if node not in self.samples[-1].rows:
+            return names.not_yet_asked
+        return names.failed if node in self.failed else names.read
+
+    def columns(self, rows: Mapping[str, int]) -> Floats:
+        """The watts and the trend of these nodes, which are in the order of their rows."""
+        latest = self.samples[-1]
+        return _aligned(np.array([latest.watts, self._trend_w_per_min]), latest.rows, rows)
+
+    @cached_property
+    def _trend_w_per_min(self) -> Floats:
+        """From each node's oldest reading to this one."""
+        now, rows, watts = self.samples[-1]
+        trend = np.where(np.isnan(watts), np.nan, 0.0)
+        for then, former_rows, earlier in reversed(self.samples):
+            if now - then >= _SHORTEST_TREND:
+                slope = (watts - _aligned(earlier, former_rows, rows)) * (60 / (now - then))
+                np.copyto(trend, slope, where=~np.isnan(slope))
+        return trend
+
+
+class PowerHistory:
+    """Keeps the recent measurements of one source, from which the trends follow."""
+
+    def __init__(self, source: PowerSourceInfo) -> None:
+        self._source = source
+        self._samples: deque[_Sample] = deque()
+
+    def record(
+        self,
+        rows: Mapping[str, int],
+        watts: Floats,
+        taken_at: float,
+        monotonic: float,
+        failed: Collection[str] = (),
+    ) -> PowerReadings:
+        """Add a measurement of these nodes, with its time on the wall and on a steady clock."""
+        samples = self._samples
+        while samples and samples[0].at < monotonic - TREND_WINDOW:
+            samples.popleft()
+        samples.append(_Sample(monotonic, rows, watts))
+        return PowerReadings(self._source, taken_at, failed, tuple(samples))
+
+
+@dataclass(frozen=True, eq=False)
+class FacilityReadings:
+    """One poll of the building's meters. What it did not read is NaN or absent."""
+
+    outdoor_c: Celsius = math.nan
+    it_w: Watts = math.nan
+    carbon_g_per_kwh: float = math.nan
+    zone_c: Mapping[str, Celsius] = field(default_factory=dict)
+    rack_w: Mapping[str, Watts] = field(default_factory=dict)
+    inlet_c: Mapping[str, Celsius] = field(default_factory=dict)
+
+    def air_c(self, table: NodeTable) -> Floats:
+        """The most local temperature known for each node: its inlet, its zone, or outdoors."""
+        inlets, zones, outdoor = self.inlet_c, self.zone_c, self.outdoor_c
+        if not (inlets or zones):
+            return np.full(len(table.names), outdoor, dtype=float)
+        in_zones = (zones.get(zone, outdoor) for zone in _label(table, labels.COOLING_ZONE))
+        return np.array(list(map(inlets.get, table.names, in_zones)), dtype=float)
+
+    def feed_w(self, table: NodeTable, capped_w: Floats) -> Floats:
+        """The load on each node's feed: its rack's meter, else the sum of its rack's caps.
+
+        Without a rack it is the facility's IT load. One unknown cap makes the sum unknown, since
+        a part would pass for a lightly loaded rack.
+        """
+        racks, planned = _label(table, labels.RACK), dict[str, Watts]()
+        for rack, watts in zip(racks, capped_w.tolist(), strict=True):
+            planned[rack] = planned.get(rack, 0.0) + watts
+        feeds = {**planned, **self.rack_w, "": self.it_w}
+        return np.array([feeds[rack] for rack in racks], dtype=float)
+
+
+class Readings(NamedTuple):
+    """The latest measurements. Each is `None` until it has first been taken."""
+
+    power: PowerReadings | None = None
+    facility: FacilityReadings | None = None
+
+
+def _label(table: NodeTable, key: str) -> list[str]:
+    return [info.node.metadata.labels.get(key, "") for info in table.nodes]
+
+
+def _aligned(columns: Floats, have: Mapping[str, int], want: Mapping[str, int]) -> Floats:
+    if have is want:
+        return columns
+    rows = np.fromiter(map(have.get, want, repeat(-1)), np.int64, len(want))
+    return take_rows(columns, rows, np.nan)

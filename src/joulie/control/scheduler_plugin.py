@@ -1,0 +1,82 @@
+"""Joulie's part in scheduling a pod. The extender serves it over HTTP, and replay calls it."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from joulie.api.selectors import Selector
+from joulie.control.changes import ChangeReader
+from joulie.control.columns import Flags, Ints
+from joulie.control.pods import PodInfo
+from joulie.control.policy import NEUTRAL_SCORE, Scorer, Scores
+from joulie.control.state import ClusterState
+
+
+class SchedulerPlugin:
+    """Wraps a policy's scorer in what holds under every policy.
+
+    That is a release, budgets that are too tight, and nodes whose twin is missing or stale. Nodes
+    are given by their rows in `state.table`, with -1 for one that is not managed.
+    """
+
+    def __init__(self, state: ClusterState, scorer: Scorer) -> None:
+        self.scorer = scorer
+        self._state = state
+        self._changes = ChangeReader(state.node_changes)
+        self._budgets_version = 0
+        self._tight: dict[str, Selector] = {}
+        self._held_back: dict[str, str] = {}
+
+    def filter(self, pod: PodInfo, names: Sequence[str], rows: Ints) -> Flags:
+        """Whether each node may take the pod."""
+        passed = np.ones(len(rows), dtype=bool)
+        if self._state.released:
+            return passed
+        managed = rows >= 0
+        passed[managed] = self.scorer.filter(pod, rows[managed])
+        if held_back := self.held_back(pod):
+            passed &= [name not in held_back for name in names]
+        return passed
+
+    def held_back(self, pod: PodInfo) -> dict[str, str]:
+        """The nodes that are closed to the pod by a budget that is too tight, with its name.
+
+        Critical pods pass, since a budget could never recover without its agents and controller.
+        """
+        state = self._state
+        changed = self._changes.take() if self._tight else set()
+        if state.budgets_version != self._budgets_version:
+            self._budgets_version = state.budgets_version
+            budgets = state.budgets.items()
+            tight = {n: b.spec.node_selector.compiled() for n, b in budgets if b.too_tight}
+            if tight != self._tight:
+                self._tight, self._held_back = tight, {}
+                changed = set(state.nodes) if tight else set()
+        for name in changed:
+            self._match(name)
+        return {} if pod.critical else self._held_back
+
+    def score(self, pod: PodInfo, rows: Ints, now: float) -> Scores:
+        """Score each node from 0 to 100."""
+        state, scorer = self._state, self.scorer
+        if state.released or not state.table.names:
+            return Scores(np.full(len(rows), NEUTRAL_SCORE if state.released else scorer.neutral))
+        fresh = state.table.twins.fresh(rows, now, scorer.settings.staleness_threshold)
+        fresh &= rows >= 0
+        known = rows[fresh]
+        if len(known) == len(rows) > 0:
+            return scorer.score(pod, rows, now)
+        score, headroom = np.full(len(rows), scorer.neutral), np.full(len(rows), np.nan)
+        if len(known):
+            given = scorer.score(pod, known, now)
+            score[fresh], headroom[fresh] = given.score, given.headroom  # None becomes NaN
+        return Scores(score, headroom)
+
+    def _match(self, name: str) -> None:
+        info = self._state.node(name)
+        tags = info.node.metadata.labels
+        budget = next((n for n, selector in self._tight.items() if selector.matches(tags)), None)
+        if budget and info.exists:
+            self._held_back[name] = budget
+        else:
+            self._held_back.pop(name, None)

@@ -1,0 +1,183 @@
+"""The cluster as the control core knows it. Informers and replay keep it up to date alike."""
+
+from collections.abc import Callable, Collection
+from typing import NamedTuple, TypeAlias
+
+from msgspec.structs import replace
+
+from joulie.api.budgets import PowerBudget
+from joulie.api.catalog import Catalog
+from joulie.api.hardware import NodeHardware
+from joulie.api.hosts import Host, has_sleep_marks, sleep_of
+from joulie.api.times import parse_time
+from joulie.api.twin import NodeTwin
+from joulie.control.changes import ChangeLog
+from joulie.control.nodes import AgentReport, NodeInfo, SleepChecks, TraitsReader, sleep_allowed
+from joulie.control.pods import PodIndex, PodInfo
+from joulie.control.settings import NodeSettings
+from joulie.control.table import NodeTable
+
+_NO_NODE = Host()
+
+
+class NodeChange(NamedTuple):
+    """A node before and after a change. A node that is new or gone has `exists` false there."""
+
+    old: NodeInfo
+    new: NodeInfo
+
+
+class PodChange(NamedTuple):
+    """A pod before and after a change; `None` before it was created or after it has finished."""
+
+    old: PodInfo | None
+    new: PodInfo | None
+
+
+Change: TypeAlias = NodeChange | PodChange
+
+
+class ClusterState:
+    """The nodes, pods and power budgets of one cluster, updated in place as each changes.
+
+    `manages` says which nodes belong in `table`. Readers follow the change logs, so that they need
+    look only at the nodes that have changed.
+    """
+
+    def __init__(
+        self, settings: NodeSettings, catalog: Catalog, manages: Callable[[NodeInfo], bool]
+    ) -> None:
+        self.catalog = catalog
+        self.nodes: dict[str, NodeInfo] = {}
+        self.pods = PodIndex()
+        self.budgets: dict[str, PowerBudget] = {}
+        self.sleepers: set[str] = set()  # nodes that are not awake, or are still marked so
+        self.released = False
+        # False while that kind cannot be read, so that what is known of it may be out of date.
+        self.pods_known = self.hardware_known = True
+
+        self.node_changes = ChangeLog()  # of anything but a twin's plan and figures
+        self.twin_changes = ChangeLog()  # of a twin or a profile label
+        self.pod_changes = ChangeLog()  # of the pods on a node
+        self.budgets_version = 0
+
+        self._profile_label = settings.profile_label
+        self._manages = manages
+        self._traits = TraitsReader(settings, catalog)
+        self._unknown_traits = self._traits.read(_NO_NODE, None)
+        self._unpowered: Collection[str] = ()
+        self._table = NodeTable([], self.pods, self._profile_label)
+        self._table_is_outdated = False
+
+    @property
+    def table(self) -> NodeTable:
+        """The managed nodes in columns."""
+        if self._table_is_outdated:
+            managed = [info for _, info in sorted(self.nodes.items()) if info.managed]
+            self._table = NodeTable(managed, self.pods, self._profile_label, self._table)
+            self._table_is_outdated = False
+        return self._table
+
+    def node(self, name: str) -> NodeInfo:
+        """What is known of a node, which is nothing for a name that no object has."""
+        return self.nodes.get(name) or NodeInfo(name, self._unknown_traits)
+
+    def set_node(self, name: str, node: Host | None) -> NodeChange:
+        """Take in a Node that has passed `check_quantities`, or its deletion."""
+        old, exists, node = self.node(name), node is not None, node or _NO_NODE
+        traits = old.traits
+        if not self._traits.still_hold(traits, old.node, node):
+            traits = self._traits.read(node, old.hardware)
+        new = replace(
+            old,
+            node=node,
+            exists=exists,
+            traits=traits,
+            labelled_eco=node.metadata.labels.get(self._profile_label) == "eco",
+            sleep=sleep_of(node, old.twin),
+            sleep_allowed=sleep_allowed(node, old.sleep_checks),
+        )
+        return self._store(old, new)
+
+    def set_hardware(self, name: str, hardware: NodeHardware | None) -> NodeChange:
+        """Take in a node's NodeHardware, or its deletion."""
+        old = self.node(name)
+        traits = self._traits.read(old.node, hardware)
+        heard_at = parse_time(hardware.status.updated_at) if hardware else None
+        traits = old.traits if traits == old.traits else traits
+        return self._store(old, replace(old, hardware=hardware, traits=traits, heard_at=heard_at))
+
+    def set_twin(self, name: str, twin: NodeTwin | None) -> NodeChange:
+        """Take in a node's twin, or its deletion."""
+        old = self.node(name)
+        new = replace(old, twin=twin, agent=AgentReport.of(twin), sleep=sleep_of(old.node, twin))
+        if not (twin and old.twin and new.agent == old.agent and new.sleep == old.sleep):
+            return self._store(old, new)
+        self.nodes[name] = new
+        self.twin_changes.add(name)
+        if (row := self._table.rows.get(name)) is not None:
+            self._table.nodes[row] = new
+            self._table.twins.write(row, new)
+        return NodeChange(old, new)
+
+    def set_sleep_checks(self, name: str, checks: SleepChecks) -> NodeChange:
+        """Take in what the driver has found out about powering a node off."""
+        old = self.node(name)
+        if checks == old.sleep_checks:
+            return NodeChange(old, old)
+        allowed = sleep_allowed(old.node, checks)
+        return self._store(old, replace(old, sleep_checks=checks, sleep_allowed=allowed))
+
+    def set_unpowered(self, names: frozenset[str]) -> list[NodeChange]:
+        """Take in the sleeping nodes that the power budgets have no watts for."""
+        changed = map(self.node, sorted(names.symmetric_difference(self._unpowered)))
+        self._unpowered = names
+        return [self._store(old, replace(old, unpowered=old.name in names)) for old in changed]
+
+    def set_pod(self, key: str, pod: PodInfo | None) -> PodChange:
+        """Take in an unfinished pod, or its end."""
+        old = self.pods.by_key.get(key)
+        self.pods.replace(old, pod)
+        for name in {old and old.node, pod and pod.node}:
+            if not name:
+                continue
+            if name in self.nodes:
+                self.pod_changes.add(name)
+            if (row := self._table.rows.get(name)) is not None:
+                self._table.write_usage(row, self.pods.on(name))
+        return PodChange(old, pod)
+
+    def set_budget(self, name: str, budget: PowerBudget | None) -> None:
+        """Take in a PowerBudget, or its deletion."""
+        if budget is None:
+            self.budgets.pop(name, None)
+        else:
+            self.budgets[name] = budget
+        self.budgets_version += 1
+
+    def _store(self, old: NodeInfo, new: NodeInfo) -> NodeChange:
+        name, table = new.name, self._table
+        if (managed := self._manages(new)) != new.managed:
+            new = replace(new, managed=managed)
+        if new.exists and (new.sleep.phase != "awake" or has_sleep_marks(new.node)):
+            self.sleepers.add(name)
+        else:
+            self.sleepers.discard(name)
+        if new.exists or new.hardware or new.twin:
+            self.nodes[name] = new
+            self.node_changes.add(name)
+            self.twin_changes.add(name)
+        else:
+            self.nodes.pop(name, None)
+            for log in (self.node_changes, self.twin_changes, self.pod_changes):
+                log.remove(name)
+        retraited = new.traits is not old.traits
+        self._table_is_outdated |= managed != old.managed or (managed and retraited)
+        # An outdated table is kept current too, since the next one copies its rows.
+        if (row := table.rows.get(name)) is not None:
+            table.nodes[row] = new
+            table.write_node(row, new)
+            table.twins.write(row, new)
+            if retraited:
+                table.write_usage(row, self.pods.on(name))
+        return NodeChange(old, new)

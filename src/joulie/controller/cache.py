@@ -1,0 +1,267 @@
+"""The controller's watches, which keep its `ClusterState` up to date."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, Protocol
+
+import msgspec
+from msgspec.structs import replace
+
+from joulie.api.budgets import PowerBudget
+from joulie.api.core import Model, ObjectMeta
+from joulie.api.hardware import HardwareStatus, NodeHardware
+from joulie.api.hosts import Host, HostStatus, has_sleep_marks
+from joulie.api.labels import object_of
+from joulie.api.pod_details import UNFINISHED_PODS, DetailedPod
+from joulie.api.pods import Demand
+from joulie.api.twin import NodeTwin
+from joulie.api.units import Seconds
+from joulie.config.catalog import catalog_or_builtin
+from joulie.control.nodes import SleepChecks, check_quantities
+from joulie.control.pods import PodInfo
+from joulie.control.state import Change, ClusterState
+from joulie.controller.assume_cache import AssumeCache
+from joulie.controller.settings import Settings
+from joulie.controller.sleep.bmcs import Bmcs, fault_reason
+from joulie.controller.sleep.volumes import LocalVolumes
+from joulie.kube.client import KubeClient, Scope, decode
+from joulie.kube.errors import Forbidden, NotFound
+from joulie.kube.informer import Informer, whole
+from joulie.kube.release import ReleaseWatch
+from joulie.kube.resources import DETAILED_PODS, HOSTS, NODE_HARDWARES, NODE_TWINS, POWER_BUDGETS
+from joulie.service.clock import Clock
+from joulie.service.lifecycle import Work
+
+log = logging.getLogger(__name__)
+
+MANAGER = "joulie-controller-manager"
+# On each twin that the controller planned. It deletes no other.
+MANAGED_BY = "app.kubernetes.io/managed-by"
+
+# After an outage the watches return one by one. Planning without the pods lifts every cap.
+_PATIENCE: Seconds = 30.0
+
+
+def is_ours(twin: NodeTwin) -> bool:
+    """Whether the controller planned this twin, and so may delete it."""
+    return twin.metadata.labels.get(MANAGED_BY) == MANAGER
+
+
+class CacheListener(Protocol):
+    """Whoever acts on the cache while this replica leads."""
+
+    def state_changed(self, change: Change) -> None:
+        """A node or a pod has changed."""
+
+    def release_changed(self) -> None:
+        """The release marker has been set or removed."""
+
+
+class ClusterCache:
+    """Watches the cluster, and carries each change into `state` as it arrives."""
+
+    def __init__(self, client: KubeClient, settings: Settings, clock: Clock) -> None:
+        planning = settings.planning
+        catalog = catalog_or_builtin(planning.nodes.catalog_path)
+        self.state = ClusterState(
+            planning.nodes, catalog, lambda info: not planning.exclusion(info.node)
+        )
+        self.nodes = AssumeCache(client, HOSTS, clock, _kept, self._node_changed, _salvaged)
+        self.twins = AssumeCache(client, NODE_TWINS, clock, whole, self._twin_changed)
+        self.budgets = AssumeCache(client, POWER_BUDGETS, clock, whole, self._budget_changed)
+        self.hardware: Informer[NodeHardware, NodeHardware] = Informer(
+            client, NODE_HARDWARES, _if_published, on_change=self._hardware_changed
+        )
+        self.pods: Informer[DetailedPod, PodInfo] = Informer(
+            client,
+            DETAILED_PODS,
+            partial(PodInfo.of, profile_label=planning.nodes.profile_label),
+            Scope(fields=UNFINISHED_PODS),
+            lambda key, _, pod: self._tell(self.state.set_pod(key, pod)),
+            _assume_performance,
+        )
+        self.release = ReleaseWatch(client, self._release_changed)
+        self.bmcs = Bmcs(client, settings.namespace, self._check_sleep)
+        self.volumes = LocalVolumes(client)
+        self.eco_since: dict[str, float] = {}  # when each eco label was first seen; monotonic
+        self._settings = settings
+        self._clock = clock
+        self._listener: CacheListener | None = None
+        self._waiting_since: float | None = None
+        self._sleep_checked_for: object = None
+
+    @property
+    def informers(self) -> list[Informer[Any, Any]]:
+        """The watches that the plan of the nodes depends on."""
+        return [self.nodes.informer, self.twins.informer, *self._dispensable]
+
+    @property
+    def _dispensable(self) -> list[Informer[Any, Any]]:
+        for_sleep: list[Informer[Any, Any]] = [self.bmcs.informer, self.volumes.informer]
+        return [self.hardware, self.pods, *(for_sleep if self._settings.sleeps else ())]
+
+    def watches(self) -> list[Work]:
+        """The work that keeps the cache filled."""
+        informers = (*self.informers, self.budgets.informer)
+        return [self.release.run(), *(informer.run() for informer in informers)]
+
+    @contextmanager
+    def listened_to_by(self, listener: CacheListener) -> Iterator[None]:
+        """Tell the listener of every change within the block."""
+        self._listener = listener
+        try:
+            yield
+        finally:
+            self._listener = None
+
+    def synced(self) -> bool:
+        """Whether every kind has been listed once."""
+        return self.release.known and all(i.synced.is_set() for i in self.informers)
+
+    def can_plan(self) -> bool:
+        """Whether enough is known to plan: nodes and twins, and for a while the rest."""
+        if not (self.release.known and self.nodes.informer.current and self.twins.informer.current):
+            self._waiting_since = None
+            return False
+        missing = [i for i in self._dispensable if not i.current]
+        # A restarting API server forbids everything for a moment, so only a first refusal is final.
+        if all(
+            isinstance(i.failure, Forbidden | NotFound) and not i.synced.is_set() for i in missing
+        ):
+            self._waiting_since = None
+            return True
+        now = self._clock.monotonic()
+        if self._waiting_since is None:
+            self._waiting_since = now
+        return now - self._waiting_since > _PATIENCE and all(i.failure for i in missing)
+
+    def refresh(self) -> None:
+        """Carry into the state what no single object's change announces."""
+        self.nodes.expire_assumed()
+        self.twins.expire_assumed()
+        self.state.pods_known, self.state.hardware_known = self.pods.current, self.hardware.current
+        secrets, volumes = self.bmcs.informer, self.volumes
+        of_secrets = secrets.synced.is_set() or str(secrets.failure)
+        if (
+            basis := (of_secrets, volumes.informer.current, volumes.version)
+        ) != self._sleep_checked_for:
+            self._sleep_checked_for = basis
+            for name in self.nodes.items:
+                self._check_sleep(name)
+
+    def exclusion(self, name: str) -> str:
+        """Why the node is not planned; empty if it is."""
+        if self.state.released:
+            return "the cluster is released"
+        return self._settings.planning.exclusion(self.state.node(name).node)
+
+    def sleep_checks(self, node: Host) -> SleepChecks:
+        """What the volumes and the BMCs have to say on powering the node off."""
+        name, volumes = node.metadata.name, self.volumes
+        fault = self.bmcs.fault_of(name)
+        return SleepChecks(
+            runs_controller=name == self._settings.own_node,
+            local_volume=volumes.on(node),
+            volumes_known=volumes.informer.current,
+            bmc_reason=fault_reason(fault) if fault else "",
+            bmc_problem=str(fault or ""),
+        )
+
+    def set_unpowered(self, names: frozenset[str]) -> None:
+        """Take in the sleeping nodes that the power budgets have no watts for."""
+        for change in self.state.set_unpowered(names):
+            self._tell(change)
+
+    def wrote(self, obj: Host | NodeTwin) -> None:
+        """Take in the API server's answer to a write of ours, ahead of the watch."""
+        if isinstance(obj, NodeTwin):
+            self.twins.wrote(obj)
+            return
+        try:
+            node = _kept(obj)
+        except ValueError:
+            node = _as_cordoned(obj)
+        self.nodes.wrote(node)
+
+    def _tell(self, change: Change) -> None:
+        if self._listener:
+            self._listener.state_changed(change)
+
+    def _check_sleep(self, name: str) -> None:
+        if self._settings.sleeps and (node := self.nodes.items.get(name)):
+            change = self.state.set_sleep_checks(name, self.sleep_checks(node))
+            if change.new is not change.old:
+                self._tell(change)
+
+    def _node_changed(self, name: str, old: Host | None, new: Host | None) -> None:
+        change = self.state.set_node(name, new)
+        if change.new.labelled_eco:
+            self.eco_since.setdefault(name, self._clock.monotonic())
+        else:
+            self.eco_since.pop(name, None)
+        if old and not new:
+            self.bmcs.note(name, None)
+            if has_sleep_marks(old):
+                log.warning("deleted while not awake, so it is left as it is", extra={"node": name})
+        self._tell(change)
+        self._check_sleep(name)
+
+    def _twin_changed(self, _: str, old: NodeTwin | None, new: NodeTwin | None) -> None:
+        for node in {twin.spec.node_name for twin in (old, new) if twin}:
+            self._tell(self.state.set_twin(node, object_of(node, self.twins.items)))
+
+    def _hardware_changed(self, _: str, old: NodeHardware | None, new: NodeHardware | None) -> None:
+        for node in {hardware.spec.node_name for hardware in (old, new) if hardware}:
+            self._tell(self.state.set_hardware(node, object_of(node, self.hardware.items)))
+
+    def _budget_changed(self, name: str, _: PowerBudget | None, new: PowerBudget | None) -> None:
+        self.state.set_budget(name, new)
+
+    def _release_changed(self) -> None:
+        self.state.released = self.release.release_id is not None
+        if self._listener:
+            self._listener.release_changed()
+
+
+class _Binding(Model, frozen=True):
+    """The one field of a pod's spec that is needed of a malformed pod."""
+
+    node_name: str = ""
+
+
+class _BoundPod(Model, frozen=True):
+    """A pod that is otherwise malformed."""
+
+    metadata: ObjectMeta = msgspec.field(default_factory=ObjectMeta)
+    spec: _Binding = msgspec.field(default_factory=_Binding)
+
+
+def _assume_performance(raw: msgspec.Raw) -> PodInfo:
+    """A pod that cannot be read may be one that must stay fast."""
+    pod = decode(raw, _BoundPod)
+    return PodInfo(pod.metadata.key, Demand(performance=True), pod.spec.node_name)
+
+
+def _kept(node: Host) -> Host:
+    """The Node with only its Ready condition. Raises `ValueError` on a malformed quantity."""
+    check_quantities(node)
+    ready = tuple(condition for condition in node.status.conditions if condition.type == "Ready")
+    return replace(node, status=replace(node.status, conditions=ready))
+
+
+def _salvaged(raw: msgspec.Raw) -> Host:
+    return _as_cordoned(decode(raw, Host))
+
+
+def _as_cordoned(node: Host) -> Host:
+    """A node that cannot be read is not planned, but our marks must still be taken off."""
+    status = HostStatus(conditions=node.status.conditions, node_info=node.status.node_info)
+    return Host(node.metadata, replace(node.spec, unschedulable=True), status)
+
+
+def _if_published(hardware: NodeHardware) -> NodeHardware | None:
+    """An agent creates the object first and fills in its status next."""
+    inventory = replace(hardware.status, journal=None, release=None)
+    return None if inventory == HardwareStatus() else replace(hardware, status=inventory)
