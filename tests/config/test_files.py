@@ -12,9 +12,27 @@ def test_text_reads_alike_however_it_was_saved(tmp_path, encoding, newline):
     assert read_text(tmp_path / "f", 100) == "né\nb"
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"])
+@pytest.mark.parametrize("text", ["a", "é", "€", "nÄ", "café", '<?xml encoding="koi8-r"?>é'])
+def test_short_text_and_a_lone_accent_are_never_misread(tmp_path, encoding, text):
+    (tmp_path / "f").write_bytes(text.encode(encoding))
+    assert read_text(tmp_path / "f", 200) == text
+
+
+def test_an_empty_file_is_empty_text_without_a_warning(tmp_path, caplog):
+    (tmp_path / "f").touch()
+    assert (read_text(tmp_path / "f", 100), caplog.text) == ("", "")
+
+
 @pytest.mark.parametrize(
     ("content", "message"),
-    [(None, "No such file"), (b"\x1f\x8b\x08\0", "not a text file"), (b"x" * 11, "limit")],
+    [
+        (None, "No such file"),
+        (b"\x1f\x8b\x08\0", "not a text file"),
+        ("日本語、です".encode("shift_jis")[:10], "not a text file"),
+        ("a: 1".encode("utf-16")[:-1], "not a text file"),
+        (b"x" * 11, "limit"),
+    ],
 )
 def test_an_unusable_file_is_named(tmp_path, content, message):
     if content:

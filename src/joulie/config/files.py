@@ -1,6 +1,6 @@
 """Reads the files that users write, however their editor saved them, within stated limits."""
 
-import codecs
+import logging
 import re
 from pathlib import Path
 from typing import Any
@@ -11,12 +11,11 @@ from joulie.config.yaml_loader import load_documents
 MIB = 2**20
 MAX_YAML_BYTES = 8 * MIB
 
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+# Tried in order, after the encoding of a byte-order mark. Any bytes are Latin-1, so the decoder
+# never gets as far as guessing, and a file that needs it is in none of the supported encodings.
+_UNSUPPORTED = "latin-1"
+_ENCODINGS = ("utf-8", "windows-1252", _UNSUPPORTED)
+logging.getLogger("bs4.dammit").setLevel(logging.ERROR)  # it warns of an empty file
 # What comes along, unseen, with text that is copied from a web page or joined from several files.
 _LOOK_ALIKES = {"\r\n": "\n", "\r": "\n", "\xa0": " ", "\u202f": " ", "\u200b": "", "\ufeff": ""}
 _CODE_FENCE = re.compile(r"^```\w* *$", re.MULTILINE)
@@ -24,6 +23,8 @@ _CODE_FENCE = re.compile(r"^```\w* *$", re.MULTILINE)
 
 def read_text(path: Path, max_bytes: int) -> str:
     """The file's text as it looks: UTF-8, UTF-16 or -32 with a mark, or Windows-1252."""
+    from bs4.dammit import UnicodeDammit  # imported late: an agent in a pod reads no such file
+
     try:
         with path.open("rb") as file:
             too_big = path.stat().st_size > max_bytes
@@ -34,14 +35,10 @@ def read_text(path: Path, max_bytes: int) -> str:
         raise InputError(f"{path}: no file can have this name; correct the path") from exc
     if too_big or len(data) > max_bytes:
         raise InputError(f"{path}: larger than the limit of {max_bytes / MIB:g} MiB; trim it")
-    encoding = next((name for mark, name in _BYTE_ORDER_MARKS if data.startswith(mark)), None)
-    for candidate in [encoding] if encoding else ["utf-8-sig", "cp1252"]:
-        try:
-            text = data.decode(candidate)
-        except UnicodeDecodeError:
-            continue
-        if "\0" not in text:
-            return _as_it_looks(text)
+    decoded = UnicodeDammit(data, user_encodings=_ENCODINGS)
+    text = decoded.unicode_markup or ""
+    if decoded.original_encoding != _UNSUPPORTED and "\0" not in text:
+        return _as_it_looks(text)
     if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         raise InputError(f"{path}: a workbook or an archive; save it as CSV, or unpack it")
     raise InputError(f"{path}: not a text file; unpack it, or save it as UTF-8 text")
