@@ -1,16 +1,21 @@
 """Finds the API server and proves who we are: a kubeconfig, else the pod's service account."""
 
 import asyncio
+import base64
 import ssl
+import tempfile
 import time
 from collections.abc import Awaitable, Callable, Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, TypeAlias
 
 from joulie.api.errors import InputError
 from joulie.kube.errors import Unavailable
-from joulie.kube.kubeconfig import NO_OVERRIDES, Kubeconfig, Overrides, Selection
-from joulie.kube.plain_kubeconfig import read_plain_kubeconfig
+from joulie.kube.kubeconfig import NO_OVERRIDES, Kubeconfig, Overrides, Selection, kubeconfig_paths
+
+Authorization: TypeAlias = Callable[[], Awaitable[str | None]]  # gives the header's current value
 
 SERVICE_ACCOUNT_DIR = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 _TOKEN_REREAD_SECONDS = 60.0
@@ -21,17 +26,16 @@ _TOKEN_RENEWAL_SECONDS = 10.0  # before an exec plugin's token expires
 class Credentials:
     server: str
     tls: ssl.SSLContext
-    authorization: Callable[[], Awaitable[str | None]]  # the header's current value
+    authorization: Authorization
     tls_server_name: str | None = None
     proxy: str | None = None
 
 
 async def find_credentials(environ: Mapping[str, str], kubeconfig: str = "") -> Credentials:
     """In order: the given file, `KUBECONFIG`, the service account, `~/.kube/config`."""
-    kubeconfig = kubeconfig or environ.get("KUBECONFIG", "")
-    if not kubeconfig and environ.get("KUBERNETES_SERVICE_HOST"):
+    if not (kubeconfig or environ.get("KUBECONFIG")) and environ.get("KUBERNETES_SERVICE_HOST"):
         return from_service_account(environ, SERVICE_ACCOUNT_DIR)
-    return await from_kubeconfig(kubeconfig or str(Path.home() / ".kube" / "config"))
+    return await from_kubeconfig(kubeconfig_paths(environ, kubeconfig))
 
 
 def from_service_account(environ: Mapping[str, str], directory: Path) -> Credentials:
@@ -71,43 +75,99 @@ class _RotatingToken:
 async def from_kubeconfig(paths: str, flags: Overrides = NO_OVERRIDES) -> Credentials:
     """`paths` is one file or several, separated as in `KUBECONFIG`."""
     selection = Kubeconfig(paths).select(flags)
-    if plain := read_plain_kubeconfig(selection):
-        return Credentials(plain.server, plain.tls, plain.authorization)
     try:
-        return await _load_in_full(selection)
-    except Exception as exc:  # the loader lets out whatever a malformed file causes
+        return await _from_selection(selection)
+    except Exception as exc:  # a value may be of any type, and a login plugin may fail in any way
         raise InputError(f"{paths}: {exc}; check it with `kubectl config view`") from exc
 
 
-async def _load_in_full(selection: Selection) -> Credentials:
-    # Imported late: it is large, and a pod never needs it.
+async def _from_selection(selection: Selection) -> Credentials:
+    cluster, user = selection
+    server = cluster["server"]
+    if "exec" in user or "auth-provider" in user:
+        authorization, user = await _log_in(server, user)
+    else:
+        authorization = _stored_authorization(user)
+    tls = _tls(cluster, user) if server.lower().startswith("https") else _tls({}, {})
+    return Credentials(
+        server, tls, authorization, cluster.get("tls-server-name"), cluster.get("proxy-url")
+    )
+
+
+def _stored_authorization(user: Mapping[str, Any]) -> Authorization:
+    """The header for the token, token file or password that a user's section holds."""
+    header = None
+    if "token" in user:
+        header = f"Bearer {user['token']}"
+    elif "tokenFile" in user:
+        return _RotatingToken(Path(user["tokenFile"])).authorization
+    elif "username" in user and "password" in user:
+        account = f"{user['username']}:{user['password']}"
+        header = f"Basic {base64.b64encode(account.encode()).decode()}"
+
+    async def authorization() -> str | None:
+        return header
+
+    return authorization
+
+
+def _tls(cluster: Mapping[str, Any], user: Mapping[str, Any]) -> ssl.SSLContext:
+    """A context that trusts the cluster's authority and presents the user's certificate."""
+    if authority := cluster.get("certificate-authority-data"):
+        pem = base64.b64decode(authority).decode("ascii", "ignore")  # comments may be any text
+        tls = ssl.create_default_context(cadata=pem)
+    else:
+        tls = ssl.create_default_context(cafile=_existing(cluster.get("certificate-authority")))
+    if cluster.get("insecure-skip-tls-verify"):
+        tls.check_hostname = False
+        tls.verify_mode = ssl.CERT_NONE
+    with ExitStack() as cleanup:
+        if certificate := _pem_file(user, "client-certificate", cleanup):
+            tls.load_cert_chain(certificate, _pem_file(user, "client-key", cleanup))
+    return tls
+
+
+def _pem_file(user: Mapping[str, Any], key: str, cleanup: ExitStack) -> str | None:
+    """The file that a key names, or a temporary one for its `-data`: `ssl` takes only files."""
+    if data := user.get(f"{key}-data"):
+        file = cleanup.enter_context(tempfile.NamedTemporaryFile())  # noqa: SIM115
+        file.write(base64.b64decode(data))
+        file.flush()
+        return file.name
+    return _existing(user.get(key))
+
+
+def _existing(path: str | None) -> str | None:
+    """Check that a named file is there, since the errors of `ssl` do not say which is missing."""
+    if path and not Path(path).is_file():
+        raise ValueError(f"{path} does not exist")
+    return path
+
+
+async def _log_in(server: str, user: dict[str, Any]) -> tuple[Authorization, dict[str, Any]]:
+    """Run a user's exec plugin or auth provider; return its header and its client certificate."""
+    # Imported late: it costs 40 MB, and only these logins need it.
     from kubernetes_asyncio.client import Configuration
     from kubernetes_asyncio.config import load_kube_config_from_dict
 
     document = {
         "contexts": [{"name": "it", "context": {"cluster": "it", "user": "it"}}],
-        "clusters": [{"name": "it", "cluster": selection.cluster}],
-        "users": [{"name": "it", "user": selection.user}],
+        "clusters": [{"name": "it", "cluster": {"server": server}}],
+        "users": [{"name": "it", "user": user}],
     }
     config = Configuration()
-    loader = await load_kube_config_from_dict(document, "it", config)
-    tls = ssl.create_default_context(cafile=config.ssl_ca_cert)
-    if config.cert_file:
-        tls.load_cert_chain(config.cert_file, config.key_file)
-    if not config.verify_ssl:
-        tls.check_hostname = False
-        tls.verify_mode = ssl.CERT_NONE
-    one_login = asyncio.Lock()
+    login = await load_kube_config_from_dict(document, "it", config)
+    one_renewal = asyncio.Lock()
 
     async def authorization() -> str | None:
-        async with one_login:
-            expiry = getattr(loader, "exec_plugin_expiry", None)
+        async with one_renewal:
+            expiry = getattr(login, "exec_plugin_expiry", None)
             if expiry and expiry.timestamp() - time.time() < _TOKEN_RENEWAL_SECONDS:
                 try:
-                    await loader.load_from_exec_plugin()
+                    await login.load_from_exec_plugin()
                 except Exception as exc:
                     raise Unavailable(f"cannot renew the kubeconfig's token: {exc}") from exc
-        header: str | None = getattr(loader, "token", None)
+        header: str | None = getattr(login, "token", None)
         return header
 
-    return Credentials(config.host, tls, authorization, config.tls_server_name, config.proxy)
+    return authorization, {"client-certificate": config.cert_file, "client-key": config.key_file}

@@ -1,6 +1,7 @@
 """Picks a cluster and a user from kubeconfig files and connection flags, by kubectl's rules."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -37,6 +38,11 @@ class Selection(NamedTuple):
 
     cluster: dict[str, Any]
     user: dict[str, Any]
+
+
+def kubeconfig_paths(environ: Mapping[str, str], given: str) -> str:
+    """The files to read: the given ones, else those of `KUBECONFIG`, else `~/.kube/config`."""
+    return given or environ.get("KUBECONFIG") or str(Path.home() / ".kube" / "config")
 
 
 class Kubeconfig:

@@ -2,13 +2,14 @@
 
 import asyncio
 import logging
+import os
 
 from joulie.api.core import Object
 from joulie.api.errors import JoulieError
 from joulie.kube.client import EVERYTHING
-from joulie.kube.kubeconfig import Kubeconfig, Overrides
+from joulie.kube.kubeconfig import Kubeconfig, Overrides, kubeconfig_paths
 from joulie.kube.resources import Resource
-from joulie.plugin.source import connect, fetch, kubeconfig_paths
+from joulie.plugin.source import connect, fetch
 
 _PATIENCE_SECONDS = 5
 _IN_CLUSTER: dict[str, Resource[Object]] = {
@@ -24,7 +25,7 @@ def names(kind: str, kubeconfig: str, flags: Overrides) -> list[str]:
         if kind in _IN_CLUSTER:
             found = asyncio.run(_list(_IN_CLUSTER[kind], kubeconfig, flags))
         else:
-            found = list(Kubeconfig(kubeconfig_paths(kubeconfig)).entries[kind])
+            found = list(Kubeconfig(kubeconfig_paths(os.environ, kubeconfig)).entries[kind])
     except (JoulieError, TimeoutError):
         return []
     return sorted(filter(str.isprintable, found))

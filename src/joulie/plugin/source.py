@@ -16,7 +16,7 @@ from joulie.kube.client import KubeClient, Page, Scope, decode
 from joulie.kube.credentials import find_credentials, from_kubeconfig
 from joulie.kube.errors import Forbidden, KubeError, Malformed, NotFound
 from joulie.kube.informer import Informer, whole
-from joulie.kube.kubeconfig import NO_OVERRIDES, Overrides
+from joulie.kube.kubeconfig import NO_OVERRIDES, Overrides, kubeconfig_paths
 from joulie.kube.resources import NODE_TWINS, PODS, Resource
 from joulie.plugin.rows import measured_watts
 
@@ -48,14 +48,10 @@ class Objects:
         return self.items.get(resource, [])
 
 
-def kubeconfig_paths(flag: str) -> str:
-    return flag or os.environ.get("KUBECONFIG") or str(Path.home() / ".kube" / "config")
-
-
 @asynccontextmanager
 async def connect(kubeconfig: str, flags: Overrides) -> AsyncIterator[KubeClient]:
     """As for kubectl, a pod's service account comes last, after `~/.kube/config`."""
-    paths = kubeconfig_paths(kubeconfig)
+    paths = kubeconfig_paths(os.environ, kubeconfig)
     if kubeconfig or flags != NO_OVERRIDES or Path(paths).exists():
         credentials = await from_kubeconfig(paths, flags)
     else:
