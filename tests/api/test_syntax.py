@@ -1,5 +1,8 @@
+import math
+import re
+
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from joulie.api.labels import object_names
@@ -47,13 +50,22 @@ def test_a_bad_quantity_shows_a_good_one(text):
 
 
 @given(st.text("0123456789.+-eEimsnhK ,()!=<a/", max_size=12))
-def test_parsers_fail_only_with_a_value_error(text):
-    for parse in (parse_duration, parse_quantity, parse_selector):
+@example("1e999")
+@example("1.2.3s")
+@example("a in (")
+def test_parsers_give_a_usable_value_or_their_own_message(text):
+    for parse, is_usable in (
+        (parse_duration, math.isfinite),
+        (parse_quantity, math.isfinite),
+        (parse_selector, lambda selector: isinstance(selector.matches({"a": "1"}), bool)),
+    ):
         try:
-            outcome = parse(text)
+            value = parse(text)
         except ValueError as exc:
-            outcome = str(exc)
-        assert outcome is not None
+            message = str(exc)
+            assert re.match(r"'.*' is not a .*; write", message)
+        else:
+            assert is_usable(value)
 
 
 async def test_selectors_agree_with_the_api_server(cluster, kube):

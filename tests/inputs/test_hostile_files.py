@@ -9,6 +9,7 @@ import pytest
 import yaml
 
 from joulie.api.errors import InputError
+from joulie.config.yaml_loader import load_documents
 from tests.inputs.mutations import bodies, mutations
 from tests.inputs.samples import SAMPLES
 
@@ -32,16 +33,20 @@ BOMBS = {
 }
 
 
-def odd_files(name, text):
+def clean_and_odd_files(name, text):
+    """The sample written again unchanged, and in the same way with one odd value each."""
     if name.endswith(".yaml"):
-        documents = list(yaml.load_all(text, yaml.CSafeLoader))
+        documents = load_documents(text, name)  # plain YAML 1.1 would turn 17:00 into 1020
         lists = [each for each in mutations(documents) if isinstance(each, list)]
-        return [yaml.dump_all(each, Dumper=yaml.CSafeDumper).encode() for each in some(lists)]
+        cases = [documents, *some(lists)]
+        return [yaml.dump_all(each, Dumper=yaml.CSafeDumper).encode() for each in cases]
     if name.endswith(".csv"):
-        tables = some(list(mutations(dict(enumerate(text.replace("\n", ",\n").split(","))))))
+        clean = dict(enumerate(text.replace("\n", ",\n").split(",")))
+        tables = [clean, *some(list(mutations(clean)))]
         cells = (table.values() for table in tables if isinstance(table, dict))
         return [",".join(map(str, each)).replace(",\n", "\n").encode() for each in cells]
-    return some(list(bodies(json.JSONDecoder().raw_decode(text)[0])))
+    document = json.JSONDecoder().raw_decode(text)[0]
+    return [json.dumps(document).encode(), *some(list(bodies(document)))]
 
 
 def some(cases):
@@ -51,13 +56,15 @@ def some(cases):
 @pytest.mark.parametrize("name", SAMPLES)
 def test_an_odd_value_anywhere_gives_a_result_or_a_message(tmp_path, name):
     path, sample = tmp_path / name, SAMPLES[name]
-    files, accepted = odd_files(name, sample.text), 0
+    (clean, *files), accepted = clean_and_odd_files(name, sample.text), 0
+    path.write_bytes(clean)
+    assert sample.read(path)  # so a refusal below is due to the odd value
     for content in files:
         path.write_bytes(content)
         with suppress(InputError):
             assert "=nan" not in repr(sample.read(path)), content
             accepted += 1
-    assert accepted < len(files)
+    assert 0 < accepted < len(files)
 
 
 @pytest.mark.parametrize("name", YAML_FILES)
