@@ -3,9 +3,9 @@
 import msgspec
 from prometheus_client import CollectorRegistry
 
-from joulie.agent.controls import Outfitter
-from joulie.agent.host import Host
-from joulie.agent.inventory import summarised
+from joulie.agent.controls import ControlFactory
+from joulie.agent.host import HostDevices
+from joulie.agent.inventory import with_summary
 from joulie.agent.journal import Journal, JournalFile
 from joulie.agent.metrics import Metrics
 from joulie.agent.settings import Settings
@@ -14,7 +14,7 @@ from joulie.api.hardware import HardwareStatus
 from joulie.api.twin import TwinSpec
 from joulie.config.catalog import builtin_catalog
 from joulie.config.settings import load
-from joulie.nodecontrol.orders import Orders
+from joulie.nodecontrol.desired_state import DesiredState
 
 
 def cpu_watts(watts):
@@ -41,14 +41,14 @@ class Rig:
         settings = load(Settings, machine.environ | defaults | (environ or {}))
         self.node = Node(ObjectMeta("n1", labels=labels or {}))
         self.published = published
-        self.host = Host(settings, machine.environ["PATH"])
+        self.host = HostDevices(settings, machine.environ["PATH"])
         self.journal = Journal("node", JournalFile(machine.state, "n1"), lambda: self.publish())
         self.journal.recover(published)
         self._registry = CollectorRegistry()
         metrics = Metrics(self._registry)
         metrics.meters.show("n1", [self.host.cpu_meter, self.host.gpu_meter])
-        outfitter = Outfitter(settings, builtin_catalog(), transport, self.host)
-        controls = outfitter.controls("n1", self.journal, metrics.of("n1"))
+        factory = ControlFactory(settings, builtin_catalog(), transport, self.host)
+        controls = factory.controls("n1", self.journal, metrics.of("n1"))
         self.controls = {control.name: control for control in controls}
 
     async def publish(self):
@@ -58,8 +58,8 @@ class Rig:
         """One pass of one control; `None` gives back."""
         head = {"nodeName": "n1", "profile": "eco"}
         twin = None if spec is None else msgspec.convert(head | spec, TwinSpec)
-        await self.controls[name].survey(self.node)
-        return await self.controls[name].enforce(Orders(twin, ceiling=ceiling))
+        await self.controls[name].discover(self.node)
+        return await self.controls[name].enforce(DesiredState(twin, ceiling=ceiling))
 
     async def cpu(self, spec, ceiling=None):
         return await self.run("cpu", spec, ceiling)
@@ -72,7 +72,7 @@ class Rig:
         status = HardwareStatus()
         for control in self.controls.values():
             status = control.describe(status)
-        return summarised(status)
+        return with_summary(status)
 
     def metric(self, name, **labels):
         return self._registry.get_sample_value(name, {"node": "n1", **labels})

@@ -4,7 +4,7 @@ import aiohttp
 import pytest
 
 from joulie.api.hardware import Ceiling
-from joulie.devices.remote import Transport
+from joulie.devices.remote import HttpTransport
 from tests.agent.rig import Rig, cpu_pct, gpu_pct
 from tests.agent.test_nvidia import limits, on_setting
 from tests.agent.test_over_http import BLOCKED, GPU, KNOWN, LIMIT
@@ -102,7 +102,7 @@ async def test_the_watts_of_a_card_that_stops_answering_wait_for_a_new_ceiling(m
 async def test_a_ceiling_goes_through_a_control_endpoint(machine, endpoint):
     ceiling, state = Ceiling("a", 250, 1000), endpoint.state["n1"]
     async with aiohttp.ClientSession() as session:
-        rig = Rig(machine, endpoint.environ, KNOWN, transport=Transport(session, 30))
+        rig = Rig(machine, endpoint.environ, KNOWN, transport=HttpTransport(session, 30))
 
         async def held():
             await rig.cpu(None, ceiling)

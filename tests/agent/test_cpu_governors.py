@@ -3,7 +3,7 @@ import shutil
 import pytest
 from prometheus_client import CollectorRegistry
 
-from joulie.agent.controls import Outfitter
+from joulie.agent.controls import ControlFactory
 from joulie.agent.metrics import Metrics
 from joulie.agent.settings import Settings
 from joulie.config.catalog import builtin_catalog
@@ -294,8 +294,8 @@ async def test_some_settings_only_discover(machine, environ, backend, result):
 
 async def test_a_pool_says_unsupported(machine):
     rig = GovernorRig(machine)
-    outfitter = Outfitter(load(Settings, {"AGENT_MODE": "pool"}), builtin_catalog(), None, None)
-    controls = outfitter.controls("n1", rig.journal, Metrics(CollectorRegistry()).of("n1"))
+    factory = ControlFactory(load(Settings, {"AGENT_MODE": "pool"}), builtin_catalog(), None, None)
+    controls = factory.controls("n1", rig.journal, Metrics(CollectorRegistry()).of("n1"))
     rig.controls = {control.name: control for control in controls}
     assert (await rig.cpu(EFFICIENCY)).result == "unsupported"
     assert await rig.gpu(EFFICIENCY) is None

@@ -2,7 +2,7 @@
 
 import pytest
 
-from joulie.agent.host import Host
+from joulie.agent.host import HostDevices
 from joulie.devices import sysfs
 from tests.agent.rig import Rig, cpu_pct, cpu_watts
 from tests.support.machine import MICRO, number, put, refuse
@@ -23,7 +23,7 @@ def power(monkeypatch):
     async def read(_):
         return power["watts"]
 
-    monkeypatch.setattr(Host, "cpu_watts", read)
+    monkeypatch.setattr(HostDevices, "cpu_watts", read)
     return power
 
 

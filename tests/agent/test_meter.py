@@ -10,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
 
-from joulie.agent.meter import Meter, as_otlp
-from joulie.nodecontrol.metering import Tally, count_energy, count_power
+from joulie.agent.meter import EnergyMeter, as_otlp
+from joulie.nodecontrol.metering import EnergyCounter, count_energy, count_power
 from joulie.telemetry.otlp import MetricsRequest
 from joulie.telemetry.prometheus import PrometheusSettings
 from joulie.telemetry.promql import otel_power
@@ -29,8 +29,8 @@ class Clocked:
     def __init__(self, machine):
         self.now = 1000.0
         self.rig = Rig(machine)
-        self.cpu = self.rig.host.cpu_meter = Meter("cpu", lambda: self.now)
-        self.gpu = self.rig.host.gpu_meter = Meter("gpu", lambda: self.now)
+        self.cpu = self.rig.host.cpu_meter = EnergyMeter("cpu", lambda: self.now)
+        self.gpu = self.rig.host.gpu_meter = EnergyMeter("gpu", lambda: self.now)
 
     async def sample(self):
         self.now += 10
@@ -56,22 +56,22 @@ class Clocked:
     ],
 )
 def test_only_believable_steps_count(before, after, seconds, joules):
-    first = count_energy(Tally(), before, 100, RANGE, ceiling=400)
+    first = count_energy(EnergyCounter(), before, 100, RANGE, max_watts=400)
     assert (first.joules, first.watts) == (0, None)
-    second = count_energy(first, after, 100 + seconds, RANGE, ceiling=400)
+    second = count_energy(first, after, 100 + seconds, RANGE, max_watts=400)
     assert second.joules == pytest.approx(joules or 0)
     assert second.watts == (joules and pytest.approx(joules / seconds))
 
 
 def test_a_small_range_allows_only_a_short_gap():
-    first = count_energy(Tally(), 0, 100, 65_532, ceiling=800)
-    assert count_energy(first, 9000, 130, 65_532, ceiling=800).watts == 300
-    assert count_energy(first, 9000, 200, 65_532, ceiling=800).watts is None
+    first = count_energy(EnergyCounter(), 0, 100, 65_532, max_watts=800)
+    assert count_energy(first, 9000, 130, 65_532, max_watts=800).watts == 300
+    assert count_energy(first, 9000, 200, 65_532, max_watts=800).watts is None
 
 
 @given(st.lists(st.tuples(st.floats(0, 1e20), st.floats(0, 1000))), st.sampled_from([RANGE, None]))
 def test_no_readings_make_a_counter_fall_or_leap(readings, wraps_at):
-    counted, integrated, now = Tally(), Tally(), 0.0
+    counted, integrated, now = EnergyCounter(), EnergyCounter(), 0.0
     for reading, pause in readings:
         before, now = now, now + pause
         pairs = (

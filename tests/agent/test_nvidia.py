@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from joulie.devices.faults import DeviceError
-from joulie.devices.tool import Tool
+from joulie.devices.tool import VendorTool
 from tests.agent.rig import Rig, gpu_pct, gpu_watts
 from tests.support.machine import put
 
@@ -179,7 +179,7 @@ def test_a_tool_that_cannot_be_killed_is_abandoned_and_not_run_again(machine, mo
         subprocess, "Popen", lambda *a, **k: started.append(real(*a, **k)) or started[-1]
     )
     monkeypatch.setattr("os.killpg", lambda *_: None)
-    tool = Tool("nvidia-smi", str(machine.bin), timeout=0.1)
+    tool = VendorTool("nvidia-smi", str(machine.bin), timeout=0.1)
     try:
         with pytest.raises(DeviceError, match="no answer"):
             tool.run("-L")
@@ -194,4 +194,4 @@ def test_a_tool_that_cannot_be_killed_is_abandoned_and_not_run_again(machine, mo
 def test_endless_output_is_cut_off(machine):
     machine.tool("#!/bin/sh\nPATH=/usr/bin:/bin exec yes")
     with pytest.raises(DeviceError, match="without end"):
-        Tool("nvidia-smi", str(machine.bin), timeout=60).run()
+        VendorTool("nvidia-smi", str(machine.bin), timeout=60).run()

@@ -3,7 +3,7 @@
 import aiohttp
 import pytest
 
-from joulie.devices.remote import Transport
+from joulie.devices.remote import HttpTransport
 from tests.agent.endpoint import AT_REST
 from tests.agent.rig import Rig, cpu_pct, cpu_watts, gpu_pct, gpu_watts
 
@@ -26,7 +26,7 @@ QUICK = {"DVFS_COOLDOWN": "0", "DVFS_TRIP_COUNT": "1"}
 async def connect(machine, endpoint):
     async with aiohttp.ClientSession() as session:
         yield lambda labels=KNOWN, **environ: Rig(
-            machine, endpoint.environ | environ, labels, transport=Transport(session, 30)
+            machine, endpoint.environ | environ, labels, transport=HttpTransport(session, 30)
         )
 
 

@@ -6,9 +6,9 @@ from msgspec.structs import replace
 from prometheus_client import CollectorRegistry
 
 from joulie.agent.metrics import Metrics
-from joulie.agent.node import NodeAgent, Shared
-from joulie.agent.reports import HEARTBEAT_SECONDS, Reports
+from joulie.agent.node import AgentContext, NodeAgent
 from joulie.agent.settings import Settings
+from joulie.agent.status import HEARTBEAT_SECONDS, StatusWriter
 from joulie.agent.view import ClusterView
 from joulie.api.hardware import CpuInfo, GpuInfo, HardwareStatus
 from joulie.api.times import format_time
@@ -25,7 +25,7 @@ async def test_only_changes_and_heartbeats_are_written(cluster, kube):
     cluster.add_twin("n1", status={"schedulableClass": "eco"})
     cluster.add_twin("n2")
     view, now = ClusterView(kube, "n1", 300, lambda _: None), 1_800_000_000
-    reports = Reports(kube, view, "n1", lambda: now)
+    reports = StatusWriter(kube, view, "n1", lambda: now)
 
     async def report(sockets, message, expected_time):
         await reports.hardware(lambda: HardwareStatus(cpu=CpuInfo(sockets=sockets)))
@@ -58,10 +58,10 @@ class SlowGpu:
     def __init__(self):
         self.may_finish, self.watts = asyncio.Event(), 350
 
-    async def survey(self, node):
+    async def discover(self, node):
         pass
 
-    async def enforce(self, orders):
+    async def enforce(self, desired):
         await self.may_finish.wait()
         self.watts = 240
         return ControlResult("host-nvidia", "applied")
@@ -83,8 +83,10 @@ async def test_a_result_never_runs_ahead_of_node_hardware(cluster, kube, monkeyp
         return await patch(resource, *args, **options)
 
     monkeypatch.setattr(kube, "patch", patch_while_the_pass_ends)
-    view = ClusterView(kube, "n1", 300, lambda _: agent.notice())
-    shared = Shared(load(Settings, {"NODE_NAME": "n1"}), kube, view, Metrics(CollectorRegistry()))
+    view = ClusterView(kube, "n1", 300, lambda _: agent.handle_change())
+    shared = AgentContext(
+        load(Settings, {"NODE_NAME": "n1"}), kube, view, Metrics(CollectorRegistry())
+    )
     agent = NodeAgent("n1", shared, "node", None, lambda *_: [gpu])
     async with in_background(view.run(), agent.run()):
         await eventually_async(lambda: reported(cluster, "n1", "gpu")["result"] == "applied")

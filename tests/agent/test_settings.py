@@ -3,7 +3,7 @@ import pytest
 from joulie.agent.settings import Settings
 from joulie.api.errors import InputError
 from joulie.config.settings import load
-from joulie.nodecontrol.orders import shard_of
+from joulie.nodecontrol.desired_state import shard_of
 
 POOL = {"AGENT_MODE": "pool"}
 

@@ -2,12 +2,12 @@ import threading
 
 import pytest
 
-from joulie.agent.worker import Worker
+from joulie.agent.worker import DriverWorker
 from joulie.devices.faults import DeviceError
 
 
 async def test_a_call_that_hangs_is_an_error_and_is_never_overtaken():
-    worker, stuck, calls = Worker("GPU", timeout=0.05), threading.Event(), []
+    worker, stuck, calls = DriverWorker("GPU", timeout=0.05), threading.Event(), []
     for work in (stuck.wait, lambda: calls.append("too early")):
         with pytest.raises(DeviceError, match="has not answered"):
             await worker.call(work)
@@ -16,7 +16,7 @@ async def test_a_call_that_hangs_is_an_error_and_is_never_overtaken():
 
 
 async def test_a_bug_in_a_driver_is_one_more_fault():
-    worker = Worker("GPU", timeout=60)
+    worker = DriverWorker("GPU", timeout=60)
     with pytest.raises(DeviceError, match="ZeroDivisionError"):
         await worker.call(lambda: 1 / 0)
     assert await worker.call(lambda: 7) == 7

@@ -5,9 +5,9 @@ import sys
 import pytest
 
 from joulie.devices.roots import HostRoots
-from joulie.devices.tool import Tool
+from joulie.devices.tool import VendorTool
 from joulie.doctor.examine import examine
-from joulie.doctor.sampling import Sampler
+from joulie.doctor.sampling import PowerSampler
 from tests.support.machine import ENERGY_RANGE, MICRO, Machine, put, refuse
 
 
@@ -27,8 +27,10 @@ def findings(machine, meanwhile=lambda: None):
         now[0] += seconds
         meanwhile()
 
-    tool = Tool("nvidia-smi", str(machine.bin), timeout=30)
-    return examine(HostRoots(machine.sys, machine.proc), tool, Sampler(2, lambda: now[0], sleep))
+    tool = VendorTool("nvidia-smi", str(machine.bin), timeout=30)
+    return examine(
+        HostRoots(machine.sys, machine.proc), tool, PowerSampler(2, lambda: now[0], sleep)
+    )
 
 
 def causes(found):

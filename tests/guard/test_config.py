@@ -7,7 +7,7 @@ import pytest
 
 from joulie.api.core import Taint
 from joulie.api.errors import InputError
-from joulie.guard.config import Config, read_config
+from joulie.guard.config import GuardConfig, read_config
 
 DETHROTTLER = """\
 nodeName: ""
@@ -35,7 +35,7 @@ def read(tmp_path):
 
 def test_the_defaults_are_those_of_kube_dethrottler(read):
     taint = Taint("kube-dethrottler/high-load", "NoSchedule", "high-load")
-    assert read(LOAD) == Config("n1", 10, 300, taint, {"load1m": 2}, 0, False, "")
+    assert read(LOAD) == GuardConfig("n1", 10, 300, taint, {"load1m": 2}, 0, False, "")
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

@@ -25,7 +25,7 @@ from joulie.devices.load import Unreadable, load_per_cpu
 from joulie.devices.nvidia import NvidiaGpus
 from joulie.devices.nvidia_clocks import NvidiaClocks
 from joulie.devices.pressure import read_pressure
-from joulie.devices.tool import Answer
+from joulie.devices.tool import ToolOutput
 from joulie.devices.topology import cpu_list
 from joulie.telemetry.fetch import url_for
 from joulie.telemetry.promql import for_node
@@ -98,12 +98,12 @@ def test_long_text_is_refused_without_backtracking(unit):
 
 @given(damaged(SMI_ROW), st.sampled_from([0, 2, 15]))
 def test_damaged_nvidia_smi_output_gives_sane_limits_or_a_fault(text, status):
-    tool = Mock(**{"run.return_value": Answer(status, text)})
+    tool = Mock(**{"run.return_value": ToolOutput(status, text)})
     with suppress(DeviceError):
-        NvidiaClocks(tool).survey([])
+        NvidiaClocks(tool).discover([])
         NvidiaClocks(tool).sample()
     with suppress(DeviceError):
-        for gpu in NvidiaGpus(tool).survey().gpus:
+        for gpu in NvidiaGpus(tool).discover().gpus:
             assert gpu.fault or 0 <= gpu.limit.least <= gpu.limit.most < 10**6
 
 

@@ -6,7 +6,7 @@ import pytest
 from joulie.api.errors import InputError
 from joulie.api.times import format_time
 from joulie.kube.credentials import from_kubeconfig
-from joulie.kube.kubeconfig import Kubeconfig, Overrides
+from joulie.kube.kubeconfig import ConfigOverrides, Kubeconfig
 
 
 def write(directory, name, user):
@@ -41,14 +41,14 @@ def two_files(tmp_path):
 )
 async def test_flags_override_the_first_files_context(two_files, tmp_path, flags, server, header):
     (tmp_path / "b" / "secret").write_text("B")
-    credentials = await from_kubeconfig(two_files, Overrides(**flags))
+    credentials = await from_kubeconfig(two_files, ConfigOverrides(**flags))
     assert (credentials.server, await credentials.authorization()) == (server, header)
 
 
 @pytest.mark.parametrize("kind", ["context", "cluster", "user"])
 def test_an_unknown_name_gets_a_suggestion(two_files, kind):
     with pytest.raises(InputError, match=f"no {kind} 'betta'; did you mean 'beta'"):
-        Kubeconfig(two_files).select(Overrides(**{kind: "betta"}))
+        Kubeconfig(two_files).select(ConfigOverrides(**{kind: "betta"}))
 
 
 @pytest.mark.parametrize(("expiry", "renewed"), [(0, True), (2**32, False)])

@@ -7,8 +7,8 @@ from joulie.api.twin import NodeTwin, PowerMeasurement, TwinSpec, TwinStatus
 from joulie.kube.resources import NODE_TWINS, PODS
 from joulie.plugin.layout import to_text
 from joulie.plugin.overview import overview
-from joulie.plugin.source import Objects
-from joulie.plugin.survey import Survey
+from joulie.plugin.snapshot import ClusterSnapshot
+from joulie.plugin.source import ListedObjects
 
 
 def lines(width, name="worker-1", reason="NodeHardwareStale"):
@@ -18,8 +18,8 @@ def lines(width, name="worker-1", reason="NodeHardwareStale"):
         conditions=(Condition("AgentReporting", "False", reason),),
     )
     twin = NodeTwin(spec=TwinSpec(name, "performance"), status=status)
-    survey = Survey(Objects({NODE_TWINS: [twin], PODS: []}), 0)
-    page = overview(survey, survey.node_rows, width)
+    snapshot = ClusterSnapshot(ListedObjects({NODE_TWINS: [twin], PODS: []}), 0)
+    page = overview(snapshot, snapshot.node_rows, width)
     return to_text(page.head + page.body, colour=False).split("\n")[:-1]
 
 

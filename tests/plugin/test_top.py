@@ -1,9 +1,9 @@
 from contextlib import asynccontextmanager
 
 from joulie.kube.kubeconfig import NO_OVERRIDES
-from joulie.plugin.commands import Request, wanted_for
+from joulie.plugin.commands import ViewOptions, scopes_for
 from joulie.plugin.layout import to_text
-from joulie.plugin.source import Watches, connect
+from joulie.plugin.source import WatchCache, connect
 from joulie.plugin.top import Top
 from tests.support.cluster import TWINS
 from tests.support.waiting import eventually_async
@@ -12,9 +12,9 @@ from tests.support.waiting import eventually_async
 @asynccontextmanager
 async def running(fleet, size, namespace=""):
     view = "pods" if namespace else "status"
-    request = Request(view, "", namespace, as_json=False, live=True, interval=3600, colour=True)
+    request = ViewOptions(view, "", namespace, as_json=False, live=True, interval=3600, colour=True)
     async with connect(str(fleet.kubeconfig), NO_OVERRIDES) as client:
-        watches = Watches(client, wanted_for(request))
+        watches = WatchCache(client, scopes_for(request))
         async with watches.running():
             app = Top(watches, view, "", request.interval, request.colour)
             async with app.run_test(size=size) as pilot:

@@ -8,7 +8,7 @@ from typing import Protocol
 
 from msgspec.structs import replace
 
-from joulie.agent.inventory import FoundCpus, cpu_info
+from joulie.agent.inventory import CpuInventory, cpu_info
 from joulie.agent.metrics import CPU_BACKENDS, NodeMetrics
 from joulie.api.catalog import Catalog
 from joulie.api.core import Node
@@ -18,12 +18,12 @@ from joulie.api.twin import ControlResult, CpuIntent
 from joulie.api.units import Percent, Watts
 from joulie.devices.faults import Blocked, DeviceError, combined
 from joulie.nodecontrol import dvfs
+from joulie.nodecontrol.desired_state import DesiredState
 from joulie.nodecontrol.dvfs import DvfsSettings
 from joulie.nodecontrol.limits import fixed_throttle_pct
-from joulie.nodecontrol.orders import Orders
 
 # No socket draws this much: such a cap is the controller's way of asking for full speed.
-UNBINDING_WATTS = 4000.0
+UNLIMITED_WATTS = 4000.0
 
 
 @dataclass(frozen=True)
@@ -36,12 +36,12 @@ class CpuCap:
 
 
 @dataclass(frozen=True)
-class PowerSource:
+class CpuPowerSource:
     watts: Callable[[], Awaitable[Watts | None]]  # of all packages together
     on_host: bool
 
 
-class NoLimit(Blocked):
+class PowerLimitUnavailable(Blocked):
     """A limit in watts is not to be had here, so the clocks have to do."""
 
 
@@ -55,14 +55,14 @@ class CpuBackend(Protocol):
     def can_throttle(self) -> bool: ...
 
     @property
-    def sockets_within(self) -> int:
+    def sockets_within_ceiling(self) -> int:
         """Those that the last call of `limit` has read back within the ceiling."""
 
-    def describe(self, cpu: CpuInfo, found: FoundCpus) -> CpuInfo:
+    def describe(self, cpu: CpuInfo, found: CpuInventory) -> CpuInfo:
         """Take in a survey, and add what this backend can do."""
 
     async def limit(self, cap: CpuCap) -> tuple[Watts, str]:
-        """Gives the limit and a message. Raises `NoLimit` to ask for the fallback."""
+        """Gives the limit and a message. Raises `PowerLimitUnavailable` to ask for the fallback."""
 
     def loop_target(self, cap: CpuCap) -> Watts | None:
         """The cap for all packages together, or `None` for a fixed throttle."""
@@ -82,9 +82,9 @@ class CpuControl:
 
     def __init__(
         self,
-        find: Callable[[], Awaitable[FoundCpus]],
+        find: Callable[[], Awaitable[CpuInventory]],
         backend: CpuBackend | ControlResult,
-        power: PowerSource | None,
+        power: CpuPowerSource | None,
         catalog: Catalog,
         settings: DvfsSettings,
         metrics: NodeMetrics,
@@ -105,7 +105,7 @@ class CpuControl:
         self._loop_target: Watts | None = None
         self._throttled_for: CpuCap | None = None
 
-    async def survey(self, node: Node) -> None:
+    async def discover(self, node: Node) -> None:
         found = await self._find()
         self._twin_name = object_names(node.metadata.name)[0]
         self._boot_id = node.status.node_info.boot_id
@@ -121,21 +121,23 @@ class CpuControl:
     def describe(self, status: HardwareStatus) -> HardwareStatus:
         return replace(status, cpu=replace(self._info, ceiling=self._held))
 
-    async def enforce(self, orders: Orders) -> ControlResult:
+    async def enforce(self, desired: DesiredState) -> ControlResult:
         held = None
         try:
-            result = await self._enforce(orders)
-            if (ceiling := orders.ceiling) and ceiling.cpu_watts_per_socket:
+            result = await self._enforce(desired)
+            if (ceiling := desired.ceiling) and ceiling.cpu_watts_per_socket:
                 backend = self._backend
-                sockets = 0 if isinstance(backend, ControlResult) else backend.sockets_within
+                sockets = (
+                    0 if isinstance(backend, ControlResult) else backend.sockets_within_ceiling
+                )
                 held = HeldCeiling(ceiling.id, sockets, node_boot_id=self._boot_id)
             return result
         finally:
             self._held = held
 
-    async def _enforce(self, orders: Orders) -> ControlResult:
-        cap, watts = _cap_in(orders), None
-        result = ControlResult("none", "none", orders.reason or "the twin has no CPU cap")
+    async def _enforce(self, desired: DesiredState) -> ControlResult:
+        cap, watts = _cap_in(desired), None
+        result = ControlResult("none", "none", desired.reason or "the twin has no CPU cap")
         try:
             if isinstance(self._backend, ControlResult):
                 result = self._backend if cap else result
@@ -147,7 +149,7 @@ class CpuControl:
         except DeviceError as exc:
             result = ControlResult(self._mechanism, exc.result, str(exc))
         metrics = self._metrics
-        metrics.choose(metrics.all.backend_mode, result.backend, CPU_BACKENDS)
+        metrics.set_state(metrics.all.backend_mode, result.backend, CPU_BACKENDS)
         metrics.set(metrics.all.cap_watts, watts, self._twin_name)
         return result
 
@@ -167,7 +169,7 @@ class CpuControl:
         self._mechanism = backend.limiter
         try:
             applied = await backend.limit(cap)
-        except NoLimit as refusal:
+        except PowerLimitUnavailable as refusal:
             return await self._fall_back(backend, cap, refusal)
         except DeviceError:
             if cap != self._throttled_for:
@@ -178,7 +180,7 @@ class CpuControl:
         return applied
 
     async def _fall_back(
-        self, backend: CpuBackend, cap: CpuCap, refusal: NoLimit
+        self, backend: CpuBackend, cap: CpuCap, refusal: PowerLimitUnavailable
     ) -> tuple[Watts | None, str]:
         if not backend.can_throttle:
             self._mechanism = "none"
@@ -186,17 +188,17 @@ class CpuControl:
         self._mechanism, self._throttled_for = "dvfs", cap
         target = backend.loop_target(cap)
         try:
-            if target is not None and (cap.watts or 0) < UNBINDING_WATTS and cap.pct != 100:
-                pct = await self._steer(backend, target)
+            if target is not None and (cap.watts or 0) < UNLIMITED_WATTS and cap.pct != 100:
+                pct = await self._dvfs_step(backend, target)
             else:
                 self._loop, pct = None, fixed_throttle_pct(cap.pct or 100)
                 await backend.throttle(pct, None)
-                self._show_loop(dvfs.DvfsState(pct), None)
+                self._export_dvfs(dvfs.DvfsState(pct), None)
         except DeviceError as exc:
             raise combined([exc, refusal]) from exc
         return target, f"{pct} % of the CPUs throttled, since {refusal.cause}"
 
-    async def _steer(self, backend: CpuBackend, target: Watts) -> int:
+    async def _dvfs_step(self, backend: CpuBackend, target: Watts) -> int:
         """One step of the DVFS loop."""
         if self._loop is None:
             self._loop = dvfs.DvfsState(await backend.throttle_in_force())
@@ -209,7 +211,7 @@ class CpuControl:
         if loop.throttle_pct != before:
             action = "throttle_up" if loop.throttle_pct > before else "throttle_down"
             self._metrics.count(self._metrics.all.actions, action)
-        self._show_loop(loop, watts)
+        self._export_dvfs(loop, watts)
         await backend.throttle(loop.throttle_pct, target)
         if fault:
             raise fault
@@ -236,9 +238,9 @@ class CpuControl:
     async def _end_throttle(self, backend: CpuBackend) -> None:
         self._loop = self._throttled_for = None
         await backend.lift_throttle()
-        self._show_loop(dvfs.DvfsState(), None)
+        self._export_dvfs(dvfs.DvfsState(), None)
 
-    def _show_loop(self, loop: dvfs.DvfsState, watts: Watts | None) -> None:
+    def _export_dvfs(self, loop: dvfs.DvfsState, watts: Watts | None) -> None:
         metrics, series = self._metrics, self._metrics.all
         metrics.set(series.throttle, loop.throttle_pct)
         metrics.set(series.observed, watts)
@@ -247,9 +249,9 @@ class CpuControl:
         metrics.set(series.below, loop.samples_below if self._loop else None)
 
 
-def _cap_in(orders: Orders) -> CpuCap | None:
-    cpu = (orders.spec and orders.spec.cpu) or CpuIntent()
-    ceiling = orders.ceiling.cpu_watts_per_socket if orders.ceiling else None
+def _cap_in(desired: DesiredState) -> CpuCap | None:
+    cpu = (desired.spec and desired.spec.cpu) or CpuIntent()
+    ceiling = desired.ceiling.cpu_watts_per_socket if desired.ceiling else None
     if cpu.package_power_cap_watts:
         return CpuCap(cpu.package_power_cap_watts, None, ceiling)
     pct = cpu.package_power_cap_pct_of_max

@@ -8,8 +8,14 @@ from typing import get_args
 
 from msgspec.structs import replace
 
-from joulie.agent.host import Host
-from joulie.agent.mechanism import Baseline, Component, common, differences, write_through
+from joulie.agent.governor_backend import (
+    GovernorBaseline,
+    GovernorComponent,
+    common_value,
+    differences,
+    write_settings,
+)
+from joulie.agent.host import HostDevices
 from joulie.api.core import Node
 from joulie.api.hardware import (
     Boost,
@@ -21,39 +27,39 @@ from joulie.api.hardware import (
     PresetSupport,
 )
 from joulie.api.twin import CpuGovernorIntent, CpuPreset, Switch
-from joulie.devices.cpu_governors import ALL, CpuGovernors, survey_governors
-from joulie.devices.dials import Unsupported
+from joulie.devices.cpu_governors import ALL, CpuGovernors, discover_governors
+from joulie.devices.enum_settings import Unsupported
 from joulie.devices.faults import DeviceError, combined
 from joulie.nodecontrol.cpu_presets import CpuNative, cpu_native
-from joulie.nodecontrol.governing import Look, Plan, Sight
+from joulie.nodecontrol.governor_state import CheckStatus, PresetCheck, PresetPlan
 
-CPUS: Component[CpuGovernorIntent] = Component(
+CPUS: GovernorComponent[CpuGovernorIntent] = GovernorComponent(
     "cpu", get_args(CpuPreset), lambda spec: spec.cpu.governor if spec.cpu else None
 )
 _BOOST, _NO_TURBO = f"node_boost/{ALL}", f"node_no_turbo/{ALL}"
 
 
-class CpuMechanism:
-    def __init__(self, host: Host) -> None:
+class CpuGovernorBackend:
+    def __init__(self, host: HostDevices) -> None:
         self._host = host
         self._cpufreq = CpuGovernors()
         self.found: dict[str, str] = {}
         self._info: CpuGovernorInfo | None = None
-        self._baseline: Baseline | None = None
+        self._baseline: GovernorBaseline | None = None
         self._shown_baseline: CpuGovernorBaseline | None = None
 
     @property
-    def backend(self) -> str:
+    def name(self) -> str:
         return "cpufreq" if self._info else "none"
 
     @property
     def faults(self) -> Sequence[DeviceError]:
         return self._cpufreq.faults
 
-    async def survey(self, node: Node, held: Mapping[str, str]) -> None:
+    async def discover(self, node: Node, held: Mapping[str, str]) -> None:
         await self._read()
 
-    def plan(self, intent: CpuGovernorIntent, held: Mapping[str, str]) -> Plan:
+    def plan(self, intent: CpuGovernorIntent, held: Mapping[str, str]) -> PresetPlan:
         if not self.found:
             raise combined(self.faults) if self.faults else Unsupported("there is no cpufreq")
         if (native := self._native(intent.preset)) is None:
@@ -61,32 +67,32 @@ class CpuMechanism:
             raise Unsupported(offered, "load the schedutil or conservative governor")
         wanted = dict.fromkeys(self._keys("scaling"), native.governor)
         wanted |= dict.fromkeys(self._keys("epp") if native.epp else (), native.epp)
-        carried, text = self._keys("epp") if native.pins_epp else [], _text(native)
+        side_effects, text = self._keys("epp") if native.pins_epp else [], _text(native)
         if intent.boost:
             switches, shown = self._boost(intent.boost)
             wanted, text = wanted | switches, f"{text} {shown}"
-            carried += self._keys("boost")  # the node's switch sets each policy's
-        return Plan(wanted, text, native.equivalent, frozenset(carried))
+            side_effects += self._keys("boost")  # the node's switch sets each policy's
+        return PresetPlan(wanted, text, native.equivalent, frozenset(side_effects))
 
     def assumed_originals(self, applied: str) -> dict[str, str]:
         return {}  # nodes have no usual governor, so the one found has to do
 
-    async def look(self, plan: Plan) -> Look:
+    async def check(self, plan: PresetPlan) -> PresetCheck:
         detail = next(iter(differences(plan, self.found).values()), "")
-        return Look(Sight.CHANGED if detail else Sight.AS_SET, detail)
+        return PresetCheck(CheckStatus.CHANGED if detail else CheckStatus.IN_SYNC, detail)
 
     async def write(self, values: Mapping[str, str]) -> dict[str, DeviceError]:
-        faults = await write_through(self._host.cpu_worker, self._cpufreq.dials, values)
+        faults = await write_settings(self._host.cpu_worker, self._cpufreq.settings, values)
         await self._read()
         return faults
 
     def describe(
-        self, status: HardwareStatus, baseline: Baseline, *, refused: bool
+        self, status: HardwareStatus, baseline: GovernorBaseline, *, refused: bool
     ) -> HardwareStatus:
         if self._info is None:
             return status
         if baseline is not self._baseline:
-            self._baseline, self._shown_baseline = baseline, _grouped(baseline)
+            self._baseline, self._shown_baseline = baseline, _group_baseline(baseline)
         writable = self._cpufreq.writable and not refused
         info = replace(self._info, baseline=self._shown_baseline, writable=writable)
         return replace(status, cpu=replace(status.cpu, governor=info))
@@ -94,22 +100,24 @@ class CpuMechanism:
     async def _read(self) -> None:
         host = self._host
         try:
-            cpufreq = await host.cpu_worker.call(partial(survey_governors, host.roots.sys))
+            cpufreq = await host.cpu_worker.call(partial(discover_governors, host.roots.sys))
         except DeviceError as exc:
             cpufreq = CpuGovernors(faults=(exc,))
         self._cpufreq = cpufreq
-        self.found = {dial.key: dial.value for dial in cpufreq.dials if dial.value}
+        self.found = {setting.key: setting.value for setting in cpufreq.settings if setting.value}
         if self.found or not cpufreq.faults:
-            self._info = self._discovered() if self.found else None
+            self._info = self._governor_info() if self.found else None
 
-    def _discovered(self) -> CpuGovernorInfo:
+    def _governor_info(self) -> CpuGovernorInfo:
         cpufreq, found, scope = self._cpufreq, self.found, self._boost_scope()
-        epp = common(found[key] for key in self._keys("epp"))
-        boost = common(_boost_state(found, key.partition("/")[2]) for key in self._keys("scaling"))
+        epp = common_value(found[key] for key in self._keys("epp"))
+        boost = common_value(
+            _boost_state(found, key.partition("/")[2]) for key in self._keys("scaling")
+        )
         return CpuGovernorInfo(
             driver=cpufreq.driver,
             driver_mode=cpufreq.mode,
-            current=common(found[key] for key in self._keys("scaling")),
+            current=common_value(found[key] for key in self._keys("scaling")),
             available=cpufreq.governors,
             epp=Epp(epp, cpufreq.preferences) if epp else None,
             boost=Boost(boost, scope) if scope else None,
@@ -146,7 +154,7 @@ class CpuMechanism:
         return dict.fromkeys(keys, f"{on:d}"), f"boost={on:d}"
 
     def _keys(self, attribute: str) -> list[str]:
-        return [dial.key for dial in self._cpufreq.dials if dial.attribute == attribute]
+        return [setting.key for setting in self._cpufreq.settings if setting.attribute == attribute]
 
 
 def _text(native: CpuNative) -> str:
@@ -160,18 +168,20 @@ def _boost_state(values: Mapping[str, str], policy: str) -> str:
     return "" if not switches else "off" if "0" in switches else "on"
 
 
-def _grouped(baseline: Baseline) -> CpuGovernorBaseline:
+def _group_baseline(baseline: GovernorBaseline) -> CpuGovernorBaseline:
     values = baseline.values
     alike: dict[tuple[str, str, str], list[int]] = defaultdict(list)
     for key, governor in values.items():
         if (policy := key.removeprefix("scaling/")).isdecimal():
             settings = governor, values.get(f"epp/{policy}", ""), _boost_state(values, policy)
             alike[settings].append(int(policy[:9]))
-    groups = (CpuBaselineGroup(_listed(policies), *each) for each, policies in alike.items())
+    groups = (
+        CpuBaselineGroup(_format_cpu_list(policies), *each) for each, policies in alike.items()
+    )
     return CpuGovernorBaseline(tuple(groups), baseline.recorded_at)
 
 
-def _listed(numbers: list[int]) -> str:
+def _format_cpu_list(numbers: list[int]) -> str:
     """Like `0-3,8`."""
     runs = groupby(enumerate(sorted(numbers)), lambda pair: pair[1] - pair[0])
     spans = ([number for _, number in run] for _, run in runs)

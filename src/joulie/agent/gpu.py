@@ -12,8 +12,8 @@ from joulie.api.hardware import GpuInfo, HardwareStatus, HeldCeiling
 from joulie.api.twin import ControlResult, GpuPowerCap
 from joulie.api.units import Watts
 from joulie.devices.faults import DeviceError
-from joulie.devices.gpus import Gpus
-from joulie.nodecontrol.orders import Orders
+from joulie.devices.gpus import GpuInventory
+from joulie.nodecontrol.desired_state import DesiredState
 
 FULL_POWER = GpuPowerCap(cap_pct_of_max=100)
 
@@ -29,10 +29,10 @@ class GpuBackend(Protocol):
         """Limits read since the survey, by journal key."""
 
     @property
-    def holding(self) -> HeldCeiling | None:
+    def held_ceiling(self) -> HeldCeiling | None:
         """What the last call of `limit` made of the ceiling; `None` if it is exceeded."""
 
-    def take(self, found: Gpus) -> None: ...
+    def set_inventory(self, found: GpuInventory) -> None: ...
 
     def describe(self, gpu: GpuInfo) -> GpuInfo:
         """Add what this backend can do."""
@@ -48,7 +48,7 @@ class GpuControl:
 
     def __init__(
         self,
-        find: Callable[[str], Awaitable[Gpus]],
+        find: Callable[[str], Awaitable[GpuInventory]],
         backend: GpuBackend | ControlResult,
         catalog: Catalog,
     ) -> None:
@@ -57,33 +57,35 @@ class GpuControl:
         self._backend = backend
         self._catalog = catalog
         self._node = Node()
-        self._found = Gpus()
+        self._found = GpuInventory()
         self._held: HeldCeiling | None = None
 
-    async def survey(self, node: Node) -> None:
+    async def discover(self, node: Node) -> None:
         self._node = node
         self._found = await self._find(labelled_gpu_vendor(node))
         if not isinstance(self._backend, ControlResult):
-            self._backend.take(self._found)
+            self._backend.set_inventory(self._found)
 
     def describe(self, status: HardwareStatus) -> HardwareStatus:
         return replace(status, gpu=replace(self._info(), ceiling=self._held))
 
-    async def enforce(self, orders: Orders) -> ControlResult:
-        held, ceiling, backend = None, orders.ceiling, self._backend
+    async def enforce(self, desired: DesiredState) -> ControlResult:
+        held, ceiling, backend = None, desired.ceiling, self._backend
         try:
-            result = await self._enforce(orders, ceiling.gpu_watts if ceiling else None)
+            result = await self._enforce(desired, ceiling.gpu_watts if ceiling else None)
             if ceiling and ceiling.gpu_watts:
-                held = HeldCeiling("") if isinstance(backend, ControlResult) else backend.holding
+                held = (
+                    HeldCeiling("") if isinstance(backend, ControlResult) else backend.held_ceiling
+                )
                 boot_id = self._node.status.node_info.boot_id
                 held = held and replace(held, id=ceiling.id, node_boot_id=boot_id)
             return result
         finally:
             self._held = held
 
-    async def _enforce(self, orders: Orders, ceiling: Watts | None) -> ControlResult:
-        backend, cap = self._backend, _cap_in(orders) or (FULL_POWER if ceiling else None)
-        idle = ControlResult("none", "none", orders.reason or "the twin has no GPU cap")
+    async def _enforce(self, desired: DesiredState, ceiling: Watts | None) -> ControlResult:
+        backend, cap = self._backend, _cap_in(desired) or (FULL_POWER if ceiling else None)
+        idle = ControlResult("none", "none", desired.reason or "the twin has no GPU cap")
         if isinstance(backend, ControlResult):
             return backend if cap else idle
         try:
@@ -107,6 +109,6 @@ class GpuControl:
         return backend.describe(info) if backend else info
 
 
-def _cap_in(orders: Orders) -> GpuPowerCap | None:
-    cap = orders.spec.gpu.power_cap if orders.spec and orders.spec.gpu else None
+def _cap_in(desired: DesiredState) -> GpuPowerCap | None:
+    cap = desired.spec.gpu.power_cap if desired.spec and desired.spec.gpu else None
     return cap if cap and (cap.cap_watts_per_gpu or cap.cap_pct_of_max) else None

@@ -7,37 +7,40 @@ from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
-from joulie.agent.holder import Holder
-from joulie.agent.worker import Worker
+from joulie.agent.limit_writer import LimitWriter
+from joulie.agent.worker import DriverWorker
 from joulie.api.hardware import HeldCeiling
 from joulie.api.units import Seconds, Watts
 from joulie.devices.faults import DeviceError
-from joulie.devices.parts import MICRO, Gpu, PowerLimit, Sensor
+from joulie.devices.model import MICRO, GpuDevice, PowerLimit, Sensor
 from joulie.nodecontrol.gpu_shares import GpuCeilingDivider, GpuReading
 
 
-class Outcome(NamedTuple):
+class GpuCeilingResult(NamedTuple):
     wanted: dict[str, int]
     faults: dict[str, DeviceError]
     held: HeldCeiling | None  # None: a card has newly failed, and the sum is too high
 
 
-class GpuCeiling:
+class GpuCeilingEnforcer:
     def __init__(
-        self, holder: Holder, worker: Worker, clock: Callable[[], Seconds] = time.monotonic
+        self,
+        writer: LimitWriter,
+        worker: DriverWorker,
+        clock: Callable[[], Seconds] = time.monotonic,
     ) -> None:
-        self._holder = holder
+        self._writer = writer
         self._worker = worker
         self._clock = clock
         self._divider = GpuCeilingDivider()
         self._stuck: set[str] = set()  # would not come down, and so count at their highest
 
-    async def hold(
-        self, gpus: Sequence[Gpu], planned: Mapping[str, int], ceiling: Watts
-    ) -> Outcome:
+    async def enforce(
+        self, gpus: Sequence[GpuDevice], planned: Mapping[str, int], ceiling: Watts
+    ) -> GpuCeilingResult:
         """`planned` has the twin's limit for each card that takes one, in µW."""
         limits = {
-            g.limit.knob.key: g.limit for g in gpus if g.limit and g.limit.knob.key in planned
+            g.limit.setting.key: g.limit for g in gpus if g.limit and g.limit.setting.key in planned
         }
         draws = await self._draws(gpus)
         cards = {
@@ -50,27 +53,31 @@ class GpuCeiling:
             for key, share in shares.items()
         }
 
-        rising = {key for key, limit in limits.items() if 0 < (limit.knob.value or 0) < wanted[key]}
-        faults = await self._holder.hold_limits([limits[k] for k in limits.keys() - rising], wanted)
+        rising = {
+            key for key, limit in limits.items() if 0 < (limit.setting.value or 0) < wanted[key]
+        }
+        faults = await self._writer.apply_limits(
+            [limits[k] for k in limits.keys() - rising], wanted
+        )
         # A write that reads back proves little of a card that loses its limit between passes.
         unproven = {k for k in self._stuck & wanted.keys() if not _is_within(limits[k], wanted[k])}
         newly_stuck, self._stuck = faults.keys() - self._stuck, faults.keys() | unproven
         if newly_stuck:
-            return Outcome(wanted, faults, None)
-        faults |= await self._holder.hold_limits([limits[key] for key in sorted(rising)], wanted)
-        return Outcome(wanted, faults, held)
+            return GpuCeilingResult(wanted, faults, None)
+        faults |= await self._writer.apply_limits([limits[key] for key in sorted(rising)], wanted)
+        return GpuCeilingResult(wanted, faults, held)
 
     def _reading(self, limit: PowerLimit, draw: Watts | None, planned: Watts) -> GpuReading:
         most = least = math.ceil(limit.most or 0)
-        if limit.knob.key not in self._stuck:
+        if limit.setting.key not in self._stuck:
             # No limit goes above the administrator's, so watts beyond that would be wasted.
-            most = min(most, math.ceil((self._holder.original(limit.knob) or 0) / MICRO) or most)
+            most = min(most, math.ceil((self._writer.original(limit.setting) or 0) / MICRO) or most)
             least = min(max(1, math.ceil(limit.least)), most)
-        return GpuReading(least, most, (limit.knob.value or 0) / MICRO or most, draw, planned)
+        return GpuReading(least, most, (limit.setting.value or 0) / MICRO or most, draw, planned)
 
-    async def _draws(self, gpus: Sequence[Gpu]) -> dict[str, Watts]:
+    async def _draws(self, gpus: Sequence[GpuDevice]) -> dict[str, Watts]:
         """Without those that cannot tell their power of the moment."""
-        sensors = {g.limit.knob.key: g.sensor for g in gpus if g.limit and g.sensor}
+        sensors = {g.limit.setting.key: g.sensor for g in gpus if g.limit and g.sensor}
         try:
             return await self._worker.call(partial(_read, sensors))
         except DeviceError:
@@ -78,7 +85,7 @@ class GpuCeiling:
 
 
 def _is_within(limit: PowerLimit, microwatts: int) -> bool:
-    return 0 < (limit.knob.value or 0) <= microwatts
+    return 0 < (limit.setting.value or 0) <= microwatts
 
 
 def _read(sensors: Mapping[str, Sensor]) -> dict[str, Watts]:

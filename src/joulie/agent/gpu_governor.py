@@ -7,9 +7,16 @@ from typing import get_args
 
 from msgspec.structs import replace
 
-from joulie.agent.host import Host
+from joulie.agent.governor_backend import (
+    UNKNOWN,
+    GovernorBaseline,
+    GovernorComponent,
+    common_value,
+    differences,
+    write_settings,
+)
+from joulie.agent.host import HostDevices
 from joulie.agent.inventory import labelled_gpu_vendor
-from joulie.agent.mechanism import UNKNOWN, Baseline, Component, common, differences, write_through
 from joulie.api.core import Node
 from joulie.api.hardware import (
     ClockRange,
@@ -23,45 +30,45 @@ from joulie.api.hardware import (
 from joulie.api.twin import GpuGovernorIntent, GpuPreset
 from joulie.api.units import Percent
 from joulie.devices.amd_levels import EDITABLE_LEVELS, AmdCard
-from joulie.devices.dials import Dial, Unsupported
+from joulie.devices.enum_settings import EnumSetting, Unsupported
 from joulie.devices.faults import DeviceError, combined
-from joulie.devices.gpu_clocks import Cards, ClockFinder
+from joulie.devices.gpu_clocks import GpuClockFinder, GpuClockInventory
 from joulie.devices.nvidia import BUS_ID
 from joulie.devices.nvidia_clocks import LOCK_FLAGS, NvidiaCard, NvidiaClocks
 from joulie.nodecontrol import gpu_presets
-from joulie.nodecontrol.governing import Look, Plan, Sight
+from joulie.nodecontrol.governor_state import CheckStatus, PresetCheck, PresetPlan
 
-GPUS: Component[GpuGovernorIntent] = Component(
+GPUS: GovernorComponent[GpuGovernorIntent] = GovernorComponent(
     "gpu", get_args(GpuPreset), lambda spec: spec.gpu.governor if spec.gpu else None
 )
 _UNLOCKED = "unlocked"
 
 
-class GpuMechanism:
-    def __init__(self, host: Host) -> None:
+class GpuGovernorBackend:
+    def __init__(self, host: HostDevices) -> None:
         self._worker = host.gpu_worker
         self._nvidia = NvidiaClocks(host.nvidia_smi)
-        self._finder = ClockFinder(host.roots.sys, self._nvidia)
+        self._finder = GpuClockFinder(host.roots.sys, self._nvidia)
         self._node = Node()
         self._held: Mapping[str, str] = {}
-        self._cards = Cards()
+        self._cards = GpuClockInventory()
         self._locks: dict[str, str] = {}  # as this process last set them
         self._info: GpuGovernorInfo | None = None
         self.found: dict[str, str] = {}
 
     @property
-    def backend(self) -> str:
+    def name(self) -> str:
         return self._cards.mechanism or "none"
 
     @property
     def faults(self) -> Sequence[DeviceError]:
         return self._cards.faults
 
-    async def survey(self, node: Node, held: Mapping[str, str]) -> None:
+    async def discover(self, node: Node, held: Mapping[str, str]) -> None:
         self._node, self._held = node, held
         await self._read()
 
-    def plan(self, intent: GpuGovernorIntent, held: Mapping[str, str]) -> Plan:
+    def plan(self, intent: GpuGovernorIntent, held: Mapping[str, str]) -> PresetPlan:
         cards, preset = self._cards, intent.preset
         if not (cards.nvidia or cards.amd):
             none = Unsupported("there is no NVIDIA or AMD GPU with clock controls")
@@ -69,12 +76,12 @@ class GpuMechanism:
         pct = intent.compute_clock_ceiling_pct_of_max or gpu_presets.DEFAULT_CEILING_PCT
         plans = [self._nvidia_plan(card, preset, pct, held) for card in cards.nvidia]
         plans += [_amd_plan(card, preset, pct, held) for card in cards.amd]
-        return Plan(
+        return PresetPlan(
             {key: value for plan in plans for key, value in plan.wanted.items()},
             "; ".join(dict.fromkeys(plan.native for plan in plans)),
             all(plan.equivalent for plan in plans),
-            frozenset(key for plan in plans for key in plan.carried),
-            any(plan.blind for plan in plans),
+            frozenset(key for plan in plans for key in plan.side_effects),
+            any(plan.write_only for plan in plans),
         )
 
     def assumed_originals(self, applied: str) -> dict[str, str]:
@@ -82,30 +89,40 @@ class GpuMechanism:
         locks = {f"{d}/{card.bus_id}": UNKNOWN for card in self._cards.nvidia for d in locked}
         return locks | {card.level.key: "auto" for card in self._cards.amd}
 
-    async def look(self, plan: Plan) -> Look:
+    async def check(self, plan: PresetPlan) -> PresetCheck:
         if changed := differences(plan, self.found):
             levels = {self.found[f"level/{key.partition('/')[2]}"] for key in changed}
-            return Look(Sight.RESET if levels == {"auto"} else Sight.CHANGED, min(changed.values()))
-        return await self._look_at_clocks(plan) if plan.blind else Look(Sight.AS_SET)
+            return PresetCheck(
+                CheckStatus.RESET if levels == {"auto"} else CheckStatus.CHANGED,
+                min(changed.values()),
+            )
+        return (
+            await self._check_clocks(plan) if plan.write_only else PresetCheck(CheckStatus.IN_SYNC)
+        )
 
     async def write(self, values: Mapping[str, str]) -> dict[str, DeviceError]:
         amd = self._cards.amd
         for card in amd:
-            if card.ceiling and values.get(card.level.key, card.level.value) not in EDITABLE_LEVELS:
-                values = {key: value for key, value in values.items() if key != card.ceiling.key}
-        locks = self._lock_dials(values)
-        dials = [*locks, *(card.level for card in amd), *(c.ceiling for c in amd if c.ceiling)]
-        faults = await write_through(self._worker, dials, values)
-        self._locks |= {dial.key: values[dial.key] for dial in locks if dial.key not in faults}
+            if (
+                card.sclk_max
+                and values.get(card.level.key, card.level.value) not in EDITABLE_LEVELS
+            ):
+                values = {key: value for key, value in values.items() if key != card.sclk_max.key}
+        locks = self._lock_settings(values)
+        settings = [*locks, *(card.level for card in amd), *(c.sclk_max for c in amd if c.sclk_max)]
+        faults = await write_settings(self._worker, settings, values)
+        self._locks |= {
+            setting.key: values[setting.key] for setting in locks if setting.key not in faults
+        }
         if any(fault.result == "error" for fault in faults.values()):
-            self._finder.doubt()
+            self._finder.invalidate()
         if amd:
             self._held = {**self.found, **self._held}
             await self._read()
         return faults
 
     def describe(
-        self, status: HardwareStatus, baseline: Baseline, *, refused: bool
+        self, status: HardwareStatus, baseline: GovernorBaseline, *, refused: bool
     ) -> HardwareStatus:
         warnings = (*status.gpu.warnings, *(f"clock query: {each.cause}" for each in self.faults))
         info = None
@@ -116,7 +133,7 @@ class GpuMechanism:
                 if not k.startswith("sclk_max/")
             }
             devices = tuple(GpuBaselineDevice(*each) for each in sorted(levels.items()))
-            current = common(
+            current = common_value(
                 [self._own_locks(card) for card in self._cards.nvidia]
                 + [card.level.value or UNKNOWN for card in self._cards.amd]
             )
@@ -132,18 +149,22 @@ class GpuMechanism:
     async def _read(self) -> None:
         labelled = labelled_gpu_vendor(self._node) == "nvidia"
         try:
-            cards = await self._worker.call(partial(self._finder.survey, nvidia_expected=labelled))
+            cards = await self._worker.call(
+                partial(self._finder.discover, nvidia_expected=labelled)
+            )
         except DeviceError as exc:
-            cards = Cards(self._cards.mechanism, faults=(exc,))
+            cards = GpuClockInventory(self._cards.mechanism, faults=(exc,))
         self._cards = cards
-        dials = [dial for card in cards.amd for dial in (card.level, card.ceiling) if dial]
-        self.found = {dial.key: dial.value or UNKNOWN for dial in dials}
+        settings = [
+            setting for card in cards.amd for setting in (card.level, card.sclk_max) if setting
+        ]
+        self.found = {setting.key: setting.value or UNKNOWN for setting in settings}
         self.found |= {f"{d}/{card.bus_id}": UNKNOWN for card in cards.nvidia for d in LOCK_FLAGS}
         # Through a gap the last block stays, or the controller would withdraw the preset.
         if self.found or not cards.faults:
-            self._info = self._discovered() if self.found else None
+            self._info = self._governor_info() if self.found else None
 
-    def _discovered(self) -> GpuGovernorInfo:
+    def _governor_info(self) -> GpuGovernorInfo:
         presets = []
         for preset in get_args(GpuPreset):
             with suppress(Unsupported):
@@ -164,7 +185,7 @@ class GpuMechanism:
 
     def _nvidia_plan(
         self, card: NvidiaCard, preset: GpuPreset, pct: Percent, held: Mapping[str, str]
-    ) -> Plan:
+    ) -> PresetPlan:
         architecture = gpu_presets.nvidia_architecture(self._node.metadata.labels, card.name)
         if not (architecture and card.graphics):
             cause = "has no list of clocks" if architecture else "is not known as Ampere or later"
@@ -172,42 +193,48 @@ class GpuMechanism:
         locks = gpu_presets.nvidia_locks(preset, pct, architecture, card.graphics, card.memory)
         wanted = {f"{d}/{card.bus_id}": f"{low},{high}" for d, (low, high) in locks.items()}
         if wanted:
-            return Plan(wanted, _lock_arguments(card, wanted), blind=True)
+            return PresetPlan(wanted, _lock_arguments(card, wanted), write_only=True)
         keys = [f"{domain}/{card.bus_id}" for domain in LOCK_FLAGS]
         ours = any(key in held or key in self._locks for key in keys)
-        return Plan({}, _UNLOCKED if ours else UNKNOWN, equivalent=preset != "auto" or not ours)
+        return PresetPlan(
+            {}, _UNLOCKED if ours else UNKNOWN, equivalent=preset != "auto" or not ours
+        )
 
     def _own_locks(self, card: NvidiaCard) -> str:
         touched = any(f"{domain}/{card.bus_id}" in self._locks for domain in LOCK_FLAGS)
         return _lock_arguments(card, self._locks) or (_UNLOCKED if touched else UNKNOWN)
 
-    def _lock_dials(self, values: Mapping[str, str]) -> list[Dial]:
+    def _lock_settings(self, values: Mapping[str, str]) -> list[EnumSetting]:
         """From the keys alone: a lock has to be undone even while the GPUs cannot be listed."""
         parts = (key.partition("/") for key in sorted(values))
         return [
-            self._nvidia.dial(domain, bus_id)
+            self._nvidia.setting(domain, bus_id)
             for domain, _, bus_id in parts
             if domain in LOCK_FLAGS and BUS_ID.fullmatch(bus_id)
         ]
 
-    async def _look_at_clocks(self, plan: Plan) -> Look:
+    async def _check_clocks(self, plan: PresetPlan) -> PresetCheck:
         try:
             samples = await self._worker.call(self._nvidia.sample)
         except DeviceError:
             if not self.faults:
-                self._finder.doubt()
-            return Look()
+                self._finder.invalidate()
+            return PresetCheck()
         inside = False
         for bus_id, sample in samples.items():
             for domain, clock in sample.clocks.items():
                 if lock := plan.wanted.get(f"{domain}/{bus_id}"):
                     low, high = map(int, lock.split(","))
                     obeys = gpu_presets.obeys_lock(clock, (low, high))
-                    if obeys is False and not sample.forgetful:
-                        return Look(Sight.CHANGED, f"GPU {bus_id} runs above its {domain} lock")
+                    if obeys is False and not sample.volatile:
+                        return PresetCheck(
+                            CheckStatus.CHANGED, f"GPU {bus_id} runs above its {domain} lock"
+                        )
                     inside |= bool(obeys)
-        fleeting = any(sample.forgetful for sample in samples.values())
-        return Look(Sight.AS_SET if inside else Sight.NOTHING, fleeting=fleeting)
+        volatile = any(sample.volatile for sample in samples.values())
+        return PresetCheck(
+            CheckStatus.IN_SYNC if inside else CheckStatus.UNKNOWN, volatile=volatile
+        )
 
 
 def _lock_arguments(card: NvidiaCard, locks: Mapping[str, str]) -> str:
@@ -215,28 +242,30 @@ def _lock_arguments(card: NvidiaCard, locks: Mapping[str, str]) -> str:
     return " ".join(f"{flag} {span}" for flag, span in spans.items() if span != UNKNOWN)
 
 
-def _amd_plan(card: AmdCard, preset: GpuPreset, pct: Percent, held: Mapping[str, str]) -> Plan:
-    level, ceiling = gpu_presets.amd_level(preset, card.device_id), card.ceiling
+def _amd_plan(
+    card: AmdCard, preset: GpuPreset, pct: Percent, held: Mapping[str, str]
+) -> PresetPlan:
+    level, sclk_max = gpu_presets.amd_level(preset, card.device_id), card.sclk_max
     if level is None:
         raise Unsupported(f"GPU {card.bus_id} (device {card.device_id}) has no {preset} preset")
     if level != gpu_presets.CEILING_LEVEL:
-        carried = frozenset([ceiling.key] if ceiling else [])
-        return Plan({card.level.key: level}, level, carried=carried)
-    if not (ceiling and "graphics" in card.ranges):
+        side_effects = frozenset([sclk_max.key] if sclk_max else [])
+        return PresetPlan({card.level.key: level}, level, side_effects=side_effects)
+    if not (sclk_max and "graphics" in card.ranges):
         raise Unsupported(f"GPU {card.bus_id} shows no pp_od_clk_voltage or no pp_dpm_sclk")
     mhz = gpu_presets.amd_ceiling(pct, *_amd_ranges(card, held)["graphics"])
-    mhz = min(mhz, _first_ceiling(card, held) or mhz)  # never above the administrator's
-    return Plan({card.level.key: level, ceiling.key: str(mhz)}, f"{level} sclk_max={mhz}")
+    mhz = min(mhz, _original_clock_ceiling(card, held) or mhz)  # never above the administrator's
+    return PresetPlan({card.level.key: level, sclk_max.key: str(mhz)}, f"{level} sclk_max={mhz}")
 
 
 def _amd_ranges(card: AmdCard, held: Mapping[str, str]) -> dict[str, tuple[int, int]]:
     """Without our own ceiling, or each pass would take its share of the one before."""
     ranges = dict(card.ranges)
     if graphics := ranges.get("graphics"):
-        ranges["graphics"] = graphics[0], max(graphics[1], _first_ceiling(card, held))
+        ranges["graphics"] = graphics[0], max(graphics[1], _original_clock_ceiling(card, held))
     return ranges
 
 
-def _first_ceiling(card: AmdCard, held: Mapping[str, str]) -> int:
-    text = (card.ceiling and (held.get(card.ceiling.key) or card.ceiling.value)) or ""
+def _original_clock_ceiling(card: AmdCard, held: Mapping[str, str]) -> int:
+    text = (card.sclk_max and (held.get(card.sclk_max.key) or card.sclk_max.value)) or ""
     return int(text[:9]) if text.isdecimal() else 0

@@ -2,16 +2,16 @@
 
 import time
 
-from joulie.agent.inventory import FoundCpus
-from joulie.agent.meter import Meter, Source
+from joulie.agent.inventory import CpuInventory
+from joulie.agent.meter import EnergyMeter, MeteredDevice
 from joulie.agent.settings import Settings
-from joulie.agent.worker import Worker
+from joulie.agent.worker import DriverWorker
 from joulie.api.units import Watts
 from joulie.devices.cpufreq import read_clocks
-from joulie.devices.cpus import Cpus, survey_cpus
+from joulie.devices.cpus import CpuPackages, discover_cpus
 from joulie.devices.faults import DeviceError
-from joulie.devices.gpus import GpuFinder, Gpus
-from joulie.devices.tool import Tool
+from joulie.devices.gpus import GpuFinder, GpuInventory
+from joulie.devices.tool import VendorTool
 from joulie.devices.topology import read_boot_id, read_topology
 
 _DRIVER_SECONDS = 10.0
@@ -20,42 +20,46 @@ _TOOL_CALLS_ALLOWED_FOR = 4
 _TOPOLOGY_SECONDS = 300.0
 
 
-class Host:
+class HostDevices:
     """Only reads. The workers and the tool are shared with whatever writes to the same devices."""
 
     def __init__(self, settings: Settings, search_path: str) -> None:
         tool_timeout = settings.tools.timeout
         self.roots = settings.roots
         self.boot_id = read_boot_id(self.roots.proc)
-        self.nvidia_smi = Tool("nvidia-smi", search_path, tool_timeout)
-        self.cpu_worker = Worker("CPU", _DRIVER_SECONDS)
-        self.gpu_worker = Worker("GPU", _DRIVER_SECONDS + _TOOL_CALLS_ALLOWED_FOR * tool_timeout)
-        self.cpu_meter, self.gpu_meter = Meter("cpu"), Meter("gpu")
+        self.nvidia_smi = VendorTool("nvidia-smi", search_path, tool_timeout)
+        self.cpu_worker = DriverWorker("CPU", _DRIVER_SECONDS)
+        self.gpu_worker = DriverWorker(
+            "GPU", _DRIVER_SECONDS + _TOOL_CALLS_ALLOWED_FOR * tool_timeout
+        )
+        self.cpu_meter, self.gpu_meter = EnergyMeter("cpu"), EnergyMeter("gpu")
         self._gpu_finder = GpuFinder(self.roots.sys, self.nvidia_smi)
         self._gpu_ids: dict[str, str] = {}
-        self._found = FoundCpus()
+        self._found = CpuInventory()
         self._topology_due = 0.0
 
-    async def find_cpus(self) -> FoundCpus:
+    async def find_cpus(self) -> CpuInventory:
         try:
-            found = self._found = await self.cpu_worker.call(self._survey_cpus)
+            found = self._found = await self.cpu_worker.call(self._discover_cpus)
         except DeviceError as exc:
-            found = FoundCpus(self._found.topology, self._found.clocks, Cpus(faults=(exc,)))
+            found = CpuInventory(
+                self._found.topology, self._found.clocks, CpuPackages(faults=(exc,))
+            )
         sources = _cpu_sources(found.cpus)
         self.cpu_meter.connect(sources, max(0, (found.topology.sockets or 0) - len(sources)))
         return found
 
-    async def find_gpus(self, labelled_vendor: str) -> Gpus:
+    async def find_gpus(self, labelled_vendor: str) -> GpuInventory:
         try:
-            found = await self.gpu_worker.call(lambda: self._gpu_finder.survey(labelled_vendor))
+            found = await self.gpu_worker.call(lambda: self._gpu_finder.discover(labelled_vendor))
         except DeviceError as exc:
             fault = DeviceError(f"gpu inventory failed: {exc.cause}", exc.remedy)
-            found = Gpus(labelled_vendor, faults=(fault,))
+            found = GpuInventory(labelled_vendor, faults=(fault,))
         # A GPU keeps its number while others come and go, and so does its counter.
         for gpu in found.gpus:
             self._gpu_ids.setdefault(gpu.bus_id, f"gpu{len(self._gpu_ids)}")
         sources = [
-            Source(
+            MeteredDevice(
                 self._gpu_ids[gpu.bus_id],
                 gpu.name,
                 {gpu.bus_id: gpu.sensor} if gpu.sensor else {},
@@ -74,21 +78,21 @@ class Host:
     async def cpu_watts(self) -> Watts | None:
         return self.cpu_meter.latest().watts
 
-    def _survey_cpus(self) -> FoundCpus:
+    def _discover_cpus(self) -> CpuInventory:
         topology, clocks = self._found.topology, self._found.clocks
         if due := time.monotonic() >= self._topology_due:
             topology = read_topology(self.roots.sys, self.roots.proc)
             self._topology_due = time.monotonic() + _TOPOLOGY_SECONDS
         if due or clocks is None:
             clocks = read_clocks(self.roots.sys)
-        cpus = survey_cpus(self.roots.sys, topology.vendor)
-        return FoundCpus(topology, clocks, cpus, cpus.sensor_faults())
+        cpus = discover_cpus(self.roots.sys, topology.vendor)
+        return CpuInventory(topology, clocks, cpus, cpus.sensor_faults())
 
 
-def _cpu_sources(cpus: Cpus) -> list[Source]:
+def _cpu_sources(cpus: CpuPackages) -> list[MeteredDevice]:
     zones = iter(cpus.rapl.zones)
     return [
-        Source(
+        MeteredDevice(
             f"cpu{package.index}",
             f"package-{package.index}",
             {

@@ -6,32 +6,34 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from joulie.agent.cpu import UNBINDING_WATTS, CpuCap, NoLimit
-from joulie.agent.holder import Holder
-from joulie.agent.host import Host
-from joulie.agent.inventory import FoundCpus
+from joulie.agent.cpu import UNLIMITED_WATTS, CpuCap, PowerLimitUnavailable
+from joulie.agent.host import HostDevices
+from joulie.agent.inventory import CpuInventory
 from joulie.agent.journal import Journal
+from joulie.agent.limit_writer import LimitWriter
 from joulie.agent.metrics import NodeMetrics
 from joulie.api.hardware import CpuInfo
 from joulie.api.units import WattRange, Watts
-from joulie.devices.cpufreq import Policy, survey_policies
+from joulie.devices.cpufreq import CpufreqPolicy, discover_policies
 from joulie.devices.faults import Blocked, combined
-from joulie.devices.parts import MICRO, Package, PowerLimit, knobs_of
+from joulie.devices.model import MICRO, CpuPackage, PowerLimit, settings_of
 from joulie.nodecontrol.dvfs import throttled_count
 from joulie.nodecontrol.limits import cpu_limit
 
 _LEAST_WATTS = 1.0
 
 
-class HostCpus:
-    def __init__(self, host: Host, journal: Journal, low_khz: int, metrics: NodeMetrics) -> None:
+class HostCpuBackend:
+    def __init__(
+        self, host: HostDevices, journal: Journal, low_khz: int, metrics: NodeMetrics
+    ) -> None:
         self._host = host
         self._low_khz = low_khz
         self._metrics = metrics
-        self._limits = Holder("cpu/limit/", journal, host.cpu_worker, host.boot_id)
-        self._clocks = Holder("cpu/clock/", journal, host.cpu_worker, host.boot_id)
-        self._found = FoundCpus()
-        self.sockets_within = 0
+        self._limits = LimitWriter("cpu/limit/", journal, host.cpu_worker, host.boot_id)
+        self._clocks = LimitWriter("cpu/clock/", journal, host.cpu_worker, host.boot_id)
+        self._found = CpuInventory()
+        self.sockets_within_ceiling = 0
 
     @property
     def limiter(self) -> str:
@@ -41,33 +43,38 @@ class HostCpus:
     def can_throttle(self) -> bool:
         return self._found.clocks is not None
 
-    def describe(self, cpu: CpuInfo, found: FoundCpus) -> CpuInfo:
+    def describe(self, cpu: CpuInfo, found: CpuInventory) -> CpuInfo:
         self._found = found
         available = bool(found.cpus.limiter or found.clocks)
         return replace(cpu, cap_scope="package", control_available=available)
 
     async def limit(self, cap: CpuCap) -> tuple[Watts, str]:
-        cpus, self.sockets_within = self._found.cpus, 0
+        cpus, self.sockets_within_ceiling = self._found.cpus, 0
         if not cpus.limiter:
             fault = combined(cpus.faults)
-            raise NoLimit(fault.cause, fault.remedy) if isinstance(fault, Blocked) else fault
+            raise (
+                PowerLimitUnavailable(fault.cause, fault.remedy)
+                if isinstance(fault, Blocked)
+                else fault
+            )
         wanted, faults = {}, list(cpus.faults)
         for package in cpus.packages:
             for limit in package.limits:
                 if (watts := _watts_for(cap, package, limit)) is not None:
-                    wanted[limit.knob.key] = round(watts * MICRO)
+                    wanted[limit.setting.key] = round(watts * MICRO)
                 elif cap.pct != 100:
-                    unknown = f"the TDP of {limit.knob.label} is unknown"
+                    unknown = f"the TDP of {limit.setting.label} is unknown"
                     faults.append(Blocked(unknown, "plan the cap in watts"))
-        failed = await self._limits.hold_limits(cpus.limits, wanted)
-        self.sockets_within = sum(
-            bool(package.limits) and all(limit.knob.key not in failed for limit in package.limits)
+        failed = await self._limits.apply_limits(cpus.limits, wanted)
+        self.sockets_within_ceiling = sum(
+            bool(package.limits)
+            and all(limit.setting.key not in failed for limit in package.limits)
             for package in cpus.packages
         )
         if failed or faults:
             fault = combined([*failed.values(), *faults])
             all_refused = isinstance(fault, Blocked) and wanted and wanted.keys() <= failed.keys()
-            raise NoLimit(fault.cause, fault.remedy) if all_refused else fault
+            raise PowerLimitUnavailable(fault.cause, fault.remedy) if all_refused else fault
         return self._summary(cpus.packages, wanted)
 
     def loop_target(self, cap: CpuCap) -> Watts | None:
@@ -77,48 +84,48 @@ class HostCpus:
     async def throttle(self, pct: int, target: Watts | None) -> None:
         policies = await self._policies()
         online = [policy for policy in policies if not policy.offline]
-        held, faults, wanted = self._clocks.held, [], {}
+        held, faults, wanted = self._clocks.journalled, [], {}
         for policy in _first_share(online, pct):
-            if policy.held_down and policy.ceiling.key not in held:
+            if policy.held_down and policy.max_freq.key not in held:
                 faults.append(policy.held_down)
             else:
-                wanted[policy.ceiling.key] = max(self._low_khz, policy.floor)
-        failed = await self._clocks.hold([policy.ceiling for policy in online], wanted)
-        self._show(online)
+                wanted[policy.max_freq.key] = max(self._low_khz, policy.floor)
+        failed = await self._clocks.apply([policy.max_freq for policy in online], wanted)
+        self._export_clocks(online)
         if failed or faults:
             raise combined([*failed.values(), *faults])
         if pct and all(policy.highest and policy.floor >= policy.highest for policy in online):
             raise Blocked("no CPU clock can go lower", "lower scaling_min_freq")
 
     async def throttle_in_force(self) -> int:
-        if not (held := self._clocks.held):
+        if not (held := self._clocks.journalled):
             return 0
         policies = await self._policies()
-        throttled = sum(len(policy.cpus) for policy in policies if policy.ceiling.key in held)
+        throttled = sum(len(policy.cpus) for policy in policies if policy.max_freq.key in held)
         return 100 * throttled // max(1, sum(len(policy.cpus) for policy in policies))
 
     async def lift_limit(self) -> None:
         limits = self._found.cpus.limits
-        failed = await self._limits.hold_limits(limits, {})
-        if faults := [*failed.values(), *self._limits.absent(knobs_of(limits))]:
+        failed = await self._limits.apply_limits(limits, {})
+        if faults := [*failed.values(), *self._limits.absent(settings_of(limits))]:
             raise combined(faults)
 
     async def lift_throttle(self) -> None:
         series = self._metrics.all
         self._metrics.clear(series.clock, series.clock_ceiling)
-        if self._clocks.held:
-            ceilings = [policy.ceiling for policy in await self._policies()]
-            failed = await self._clocks.hold(ceilings, {})
-            if faults := [*failed.values(), *self._clocks.absent(ceilings)]:
+        if self._clocks.journalled:
+            max_freqs = [policy.max_freq for policy in await self._policies()]
+            failed = await self._clocks.apply(max_freqs, {})
+            if faults := [*failed.values(), *self._clocks.absent(max_freqs)]:
                 raise combined(faults)
 
-    async def _policies(self) -> list[Policy]:
-        return await self._host.cpu_worker.call(partial(survey_policies, self._host.roots.sys))
+    async def _policies(self) -> list[CpufreqPolicy]:
+        return await self._host.cpu_worker.call(partial(discover_policies, self._host.roots.sys))
 
-    def _summary(self, packages: Sequence[Package], wanted: dict[str, int]) -> tuple[Watts, str]:
+    def _summary(self, packages: Sequence[CpuPackage], wanted: dict[str, int]) -> tuple[Watts, str]:
         in_force = self._limits.in_force
         watts = [
-            sum(in_force.get(limit.knob.key, 0) for limit in package.limits) / MICRO
+            sum(in_force.get(limit.setting.key, 0) for limit in package.limits) / MICRO
             for package in packages
         ]
         notes = [", ".join(f"{each:g} W" for each in dict.fromkeys(watts)) + " per package"]
@@ -126,10 +133,10 @@ class HostCpus:
             notes.append("a limit that was already lower is kept")
         return max(watts), "; ".join([*notes, *self._found.cpus.rapl.notes])
 
-    def _show(self, policies: Sequence[Policy]) -> None:
+    def _export_clocks(self, policies: Sequence[CpufreqPolicy]) -> None:
         metrics = self._metrics
         for policy in policies:
-            ceiling = self._clocks.in_force.get(policy.ceiling.key)
+            ceiling = self._clocks.in_force.get(policy.max_freq.key)
             if ceiling and policy.highest:
                 ceiling = min(ceiling, policy.highest)
             for cpu in map(str, policy.cpus):
@@ -137,7 +144,7 @@ class HostCpus:
                 metrics.set(metrics.all.clock_ceiling, ceiling, cpu)
 
 
-def _watts_for(cap: CpuCap, package: Package, limit: PowerLimit) -> Watts | None:
+def _watts_for(cap: CpuCap, package: CpuPackage, limit: PowerLimit) -> Watts | None:
     share = cap.watts and cap.watts / len(package.limits)
     accepted = WattRange(min(limit.least, limit.most), limit.most) if limit.most else None
     watts = cpu_limit(share, cap.pct, accepted)
@@ -145,10 +152,10 @@ def _watts_for(cap: CpuCap, package: Package, limit: PowerLimit) -> Watts | None
         most = cpu_limit(cap.ceiling / len(package.limits), None, accepted)
         watts = min(watts or math.inf, most or math.inf)
     # The register keeps only 15 bits, unchecked: 4100 W would become 4 W.
-    return watts and min(max(watts, _LEAST_WATTS), UNBINDING_WATTS)
+    return watts and min(max(watts, _LEAST_WATTS), UNLIMITED_WATTS)
 
 
-def _first_share(policies: Sequence[Policy], pct: int) -> list[Policy]:
+def _first_share(policies: Sequence[CpufreqPolicy], pct: int) -> list[CpufreqPolicy]:
     """The policies that hold the first `pct` percent of the CPUs."""
     cpus = sorted(cpu for policy in policies for cpu in policy.cpus)
     chosen = set(cpus[: throttled_count(len(cpus), pct)])

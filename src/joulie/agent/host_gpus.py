@@ -7,27 +7,27 @@ from collections.abc import Mapping
 from msgspec.structs import replace
 
 from joulie.agent.gpu import FULL_POWER
-from joulie.agent.gpu_ceiling import GpuCeiling
-from joulie.agent.holder import Holder
-from joulie.agent.host import Host
+from joulie.agent.gpu_ceiling import GpuCeilingEnforcer
+from joulie.agent.host import HostDevices
 from joulie.agent.journal import Journal
+from joulie.agent.limit_writer import LimitWriter
 from joulie.api.hardware import GpuInfo, HeldCeiling
 from joulie.api.twin import GpuPowerCap
 from joulie.api.units import WattRange, Watts
 from joulie.devices.faults import Blocked, DeviceError, combined
-from joulie.devices.gpus import Gpus
-from joulie.devices.parts import MICRO, Gpu, PowerLimit, knobs_of
+from joulie.devices.gpus import GpuInventory
+from joulie.devices.model import MICRO, GpuDevice, PowerLimit, settings_of
 from joulie.nodecontrol.limits import Refusal, gpu_floor_notes, gpu_limit
 
 _VENDOR_NAMES = {"nvidia": "NVIDIA", "amd": "AMD", "intel": "Intel"}
 
 
-class HostGpus:
-    def __init__(self, host: Host, journal: Journal) -> None:
-        self._holder = Holder("gpu/limit/", journal, host.gpu_worker, host.boot_id)
-        self._found = Gpus()
-        self._ceiling = GpuCeiling(self._holder, host.gpu_worker)
-        self.holding: HeldCeiling | None = None
+class HostGpuBackend:
+    def __init__(self, host: HostDevices, journal: Journal) -> None:
+        self._writer = LimitWriter("gpu/limit/", journal, host.gpu_worker, host.boot_id)
+        self._found = GpuInventory()
+        self._ceiling = GpuCeilingEnforcer(self._writer, host.gpu_worker)
+        self.held_ceiling: HeldCeiling | None = None
 
     @property
     def name(self) -> str:
@@ -35,27 +35,27 @@ class HostGpus:
 
     @property
     def in_force(self) -> Mapping[str, int]:
-        return self._holder.in_force
+        return self._writer.in_force
 
-    def take(self, found: Gpus) -> None:
+    def set_inventory(self, found: GpuInventory) -> None:
         self._found = found
-        self._holder.in_force.clear()
+        self._writer.in_force.clear()
 
     def describe(self, gpu: GpuInfo) -> GpuInfo:
         return replace(gpu, control_available=gpu.cap_range_per_gpu is not None)
 
     async def limit(self, cap: GpuPowerCap, gpu: GpuInfo, ceiling: Watts | None) -> str:
-        found, self.holding = self._found, HeldCeiling("")
+        found, self.held_ceiling = self._found, HeldCeiling("")
         if not found.gpus:
             raise combined(found.faults or [Blocked("no supported GPU backend detected")])
         ranges = {
-            limit.knob.key: WattRange(min(limit.least, limit.most), limit.most)
+            limit.setting.key: WattRange(min(limit.least, limit.most), limit.most)
             for limit in self._limits
             if limit.most
         }
-        obstacles = [fault for each in found.gpus if (fault := _obstacle(each))]
+        uncappable = [fault for each in found.gpus if (fault := _cannot_cap(each))]
         if not ranges:
-            raise combined([*found.faults, *obstacles] or [Blocked("no GPU has a power limit")])
+            raise combined([*found.faults, *uncappable] or [Blocked("no GPU has a power limit")])
         wanted = _wanted(cap, ranges)
         if isinstance(wanted, Refusal):
             if ceiling:
@@ -64,20 +64,22 @@ class HostGpus:
                 await self.lift()  # asked for more: the cap before must not outlive its plan
             raise Blocked(wanted.reason)
         if ceiling:
-            wanted, failed, self.holding = await self._ceiling.hold(found.gpus, wanted, ceiling)
+            wanted, failed, self.held_ceiling = await self._ceiling.enforce(
+                found.gpus, wanted, ceiling
+            )
         else:
-            failed = await self._holder.hold_limits(self._limits, wanted)
+            failed = await self._writer.apply_limits(self._limits, wanted)
         # A GPU that never takes a limit is only a warning; one that has stopped answering is not.
-        broken = [fault for fault in obstacles if not isinstance(fault, Blocked)]
-        gone = self._holder.absent(knobs_of(self._limits))
+        broken = [fault for fault in uncappable if not isinstance(fault, Blocked)]
+        gone = self._writer.absent(settings_of(self._limits))
         if faults := [*([*found.faults, *broken] or gone), *map(_as_reported, failed.values())]:
             raise combined(faults)
         notes = [*self._summary(wanted), *gpu_floor_notes(cap, ranges.values())]
-        return "; ".join([*notes, *(fault.cause for fault in obstacles)])
+        return "; ".join([*notes, *(fault.cause for fault in uncappable)])
 
     async def lift(self) -> None:
-        failed = await self._holder.hold_limits(self._limits, {})
-        if faults := [*failed.values(), *self._holder.absent(knobs_of(self._limits))]:
+        failed = await self._writer.apply_limits(self._limits, {})
+        if faults := [*failed.values(), *self._writer.absent(settings_of(self._limits))]:
             raise combined([*faults, *self._found.faults])
 
     @property
@@ -102,12 +104,12 @@ def _wanted(cap: GpuPowerCap, ranges: Mapping[str, WattRange]) -> dict[str, int]
     return {key: max(watts, math.ceil(accepted.least)) * MICRO for key, accepted in ranges.items()}
 
 
-def _obstacle(gpu: Gpu) -> DeviceError | None:
+def _cannot_cap(gpu: GpuDevice) -> DeviceError | None:
     if fault := gpu.fault:
         return type(fault)(f"GPU {gpu.bus_id} cannot be capped: {fault.cause}", fault.remedy)
     if gpu.limit and not gpu.limit.most:
         unknown = f"the power limit range of the {_VENDOR_NAMES[gpu.vendor]} GPUs is unknown"
-        return gpu.limit.knob.fault if gpu.limit.knob.value is None else Blocked(unknown)
+        return gpu.limit.setting.fault if gpu.limit.setting.value is None else Blocked(unknown)
     return None
 
 

@@ -23,12 +23,12 @@ from joulie.api.hardware import (
     Quality,
 )
 from joulie.api.quantities import parse_quantity
-from joulie.devices.cpufreq import Clocks
-from joulie.devices.cpus import Cpus
+from joulie.devices.cpufreq import CpufreqInfo
+from joulie.devices.cpus import CpuPackages
 from joulie.devices.faults import DeviceError
-from joulie.devices.gpus import Gpus
-from joulie.devices.parts import MICRO, Gpu
-from joulie.devices.topology import Topology
+from joulie.devices.gpus import GpuInventory
+from joulie.devices.model import MICRO, GpuDevice
+from joulie.devices.topology import CpuTopology
 
 _CPU_VENDORS = {"intel": "GenuineIntel", "amd": "AuthenticAMD"}
 _CPU_VENDOR_KEYS = (keys.NFD + "cpu-vendor", keys.NFD + "cpu-model.vendor_id")
@@ -40,16 +40,16 @@ _GPU_DOMAINS = {"nvidia.com/": "nvidia", "amd.com/": "amd", "gpu.intel.com/": "i
 
 
 @dataclass(frozen=True)
-class FoundCpus:
+class CpuInventory:
     """Empty for a node that the agent does not run on."""
 
-    topology: Topology = field(default_factory=Topology)
-    clocks: Clocks | None = None
-    cpus: Cpus = field(default_factory=Cpus)
+    topology: CpuTopology = field(default_factory=CpuTopology)
+    clocks: CpufreqInfo | None = None
+    cpus: CpuPackages = field(default_factory=CpuPackages)
     unmeasurable: tuple[DeviceError, ...] = ()
 
 
-def cpu_info(node: Node, catalog: Catalog, found: FoundCpus) -> CpuInfo:
+def cpu_info(node: Node, catalog: Catalog, found: CpuInventory) -> CpuInfo:
     labels, topology, clocks = node.metadata.labels, found.topology, found.clocks
     # An instance type names no CPU, so what the CPU says of itself comes before that.
     name = (
@@ -90,7 +90,9 @@ def with_catalog_range(cpu: CpuInfo, catalog: Catalog) -> CpuInfo:
     return replace(cpu, cap_range=CpuCapRange("package", entry.min_watts, entry.max_watts))
 
 
-def gpu_info(node: Node, catalog: Catalog, found: Gpus, limits: Mapping[str, int]) -> GpuInfo:
+def gpu_info(
+    node: Node, catalog: Catalog, found: GpuInventory, limits: Mapping[str, int]
+) -> GpuInfo:
     """`limits` has later readings than the survey's, by journal key."""
     gpus = found.gpus
     product = gpu_product(node.metadata.labels, (keys.GPU_MODEL, *keys.GPU_PRODUCT_KEYS))
@@ -134,7 +136,7 @@ def labelled_gpu_vendor(node: Node) -> str:
     return next(found, "")
 
 
-def summarised(status: HardwareStatus) -> HardwareStatus:
+def with_summary(status: HardwareStatus) -> HardwareStatus:
     """Fill in the fields that follow from `cpu` and `gpu`."""
     cpu, gpu = status.cpu, status.gpu
     if cpu.model and (gpu.model or not gpu.count):
@@ -160,12 +162,12 @@ def _exactness(info: CpuInfo | GpuInfo) -> str:
     return "exact" if info.model else "proxy" if info.raw_model else "generic"
 
 
-def _landmarks(clocks: Clocks) -> CpuLandmarks:
+def _landmarks(clocks: CpufreqInfo) -> CpuLandmarks:
     in_khz = (clocks.lowest, clocks.nominal, clocks.highest)
     return CpuLandmarks(*(khz / 1000 if khz else None for khz in in_khz))
 
 
-def _socket_range(cpus: Cpus) -> CpuCapRange | None:
+def _socket_range(cpus: CpuPackages) -> CpuCapRange | None:
     rated = [package for package in cpus.packages if package.tdp]
     if not rated:
         return None
@@ -173,13 +175,15 @@ def _socket_range(cpus: Cpus) -> CpuCapRange | None:
     return CpuCapRange("package", least, min(package.tdp or 0.0 for package in rated))
 
 
-def _with_first_limit(info: GpuInfo, gpus: tuple[Gpu, ...], limits: Mapping[str, int]) -> GpuInfo:
+def _with_first_limit(
+    info: GpuInfo, gpus: tuple[GpuDevice, ...], limits: Mapping[str, int]
+) -> GpuInfo:
     limit = next((gpu.limit for gpu in gpus if gpu.limit and gpu.limit.most), None)
     if limit is None or limit.most is None:
         return info
     # amdgpu takes its default from whatever limit was in force when the driver started.
-    default = (limit.knob.default or 0) / MICRO if info.vendor == "nvidia" else 0
-    current = limits.get(limit.knob.key, limit.knob.value)
+    default = (limit.setting.default or 0) / MICRO if info.vendor == "nvidia" else 0
+    current = limits.get(limit.setting.key, limit.setting.value)
     return replace(
         info,
         present=True,

@@ -29,7 +29,7 @@ _LONGEST_STEM = 200
 
 
 @dataclass(frozen=True)
-class Entry:
+class SavedSetting:
     original: str
     written: tuple[str, ...] = ()
     boot_id: str = ""
@@ -95,8 +95,8 @@ class Journal:
         self._keeper = keeper
         self._file = file
         self._publish = publish
-        self._entries: dict[str, Entry] = {}
-        self._in_both: dict[str, Entry] = {}
+        self._entries: dict[str, SavedSetting] = {}
+        self._in_both: dict[str, SavedSetting] = {}
         self._managed_twin = ""
         self._ceiling: Ceiling | None = None
         self._revision = 0
@@ -115,16 +115,16 @@ class Journal:
             self._ceiling = record.ceiling
             self._in_both = {}
             self._entries = {
-                key: Entry(entry.original, entry.written, entry.boot_id)
+                key: SavedSetting(entry.original, entry.written, entry.boot_id)
                 for entry in record.entries
                 for key in entry.keys
             }
 
-    def entries(self, prefix: str = "") -> dict[str, Entry]:
+    def entries(self, prefix: str = "") -> dict[str, SavedSetting]:
         return {key: entry for key, entry in self._entries.items() if key.startswith(prefix)}
 
     def snapshot(self) -> JournalRecord:
-        alike: dict[Entry, list[str]] = defaultdict(list)
+        alike: dict[SavedSetting, list[str]] = defaultdict(list)
         for key, entry in self._entries.items():
             alike[entry].append(key)
         entries = tuple(
@@ -135,7 +135,7 @@ class Journal:
             VERSION, self._revision, self._keeper, self._managed_twin, entries, self._ceiling
         )
 
-    async def record(self, entries: Mapping[str, Entry]) -> None:
+    async def record(self, entries: Mapping[str, SavedSetting]) -> None:
         """Call before a write. If it raises `DeviceError`, the write must not be made."""
         if all(self._in_both.get(key) == entry for key, entry in entries.items()):
             return
@@ -151,7 +151,7 @@ class Journal:
             raise
         self._in_both.update(entries)
 
-    def amend(self, entries: Mapping[str, Entry]) -> None:
+    def amend(self, entries: Mapping[str, SavedSetting]) -> None:
         """Note what a write came to. NodeHardware follows with the next report."""
         if self._change(entries):
             self._in_both.update({key: e for key, e in entries.items() if key in self._in_both})
@@ -195,7 +195,7 @@ class Journal:
         else:
             self._save_failed = False
 
-    def _change(self, entries: Mapping[str, Entry | None]) -> bool:
+    def _change(self, entries: Mapping[str, SavedSetting | None]) -> bool:
         changed = {key: entry for key, entry in entries.items() if self._entries.get(key) != entry}
         for key, entry in changed.items():
             if entry is None:

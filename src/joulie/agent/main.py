@@ -9,21 +9,21 @@ from functools import partial
 
 import aiohttp
 
-from joulie.agent.controls import Outfitter
-from joulie.agent.host import Host
+from joulie.agent.controls import ControlFactory
+from joulie.agent.host import HostDevices
 from joulie.agent.journal import JournalFile
 from joulie.agent.meter import as_otlp
 from joulie.agent.metrics import Metrics
-from joulie.agent.node import NodeAgent, Shared
-from joulie.agent.pool import Pool
+from joulie.agent.node import AgentContext, NodeAgent
+from joulie.agent.pool import AgentPool
 from joulie.agent.settings import Settings
 from joulie.agent.view import ClusterView
 from joulie.api.units import clamp
 from joulie.config.catalog import catalog_or_builtin
-from joulie.devices.remote import Transport
+from joulie.devices.remote import HttpTransport
 from joulie.kube.client import KubeClient
 from joulie.kube.credentials import find_credentials
-from joulie.nodecontrol.orders import shard_of
+from joulie.nodecontrol.desired_state import shard_of
 from joulie.service.http import listening, new_registry, operations_app
 from joulie.service.lifecycle import Work, in_background
 from joulie.telemetry.otlp import NODE_NAME
@@ -41,14 +41,14 @@ async def serve(settings: Settings, environ: Mapping[str, str]) -> None:
     metrics = Metrics(registry)
     catalog = catalog_or_builtin(settings.catalog_path)
     credentials = await find_credentials(environ)
-    agent: NodeAgent | Pool | None = None
+    agent: NodeAgent | AgentPool | None = None
 
-    def notice(node: str | None) -> None:
-        if isinstance(agent, Pool):
-            agent.notice(node)
+    def handle_change(node: str | None) -> None:
+        if isinstance(agent, AgentPool):
+            agent.handle_change(node)
         elif agent:
-            outfitter.lost_journal.look(view, settings.node_name, _journal_file(settings))
-            agent.notice()
+            factory.lost_journal.check(view, settings.node_name, _journal_file(settings))
+            agent.handle_change()
 
     def in_shard(node: str) -> bool:
         return shard_of(node, settings.pool.shards) == settings.pool.shard
@@ -59,15 +59,15 @@ async def serve(settings: Settings, environ: Mapping[str, str]) -> None:
     ):
         pooled = settings.mode == "pool"
         nodes = in_shard if pooled else settings.node_name
-        view = ClusterView(client, nodes, settings.spec_read_timeout, notice)
-        shared = Shared(settings, client, view, metrics)
-        host = None if pooled else Host(settings, environ.get("PATH", os.defpath))
-        transport = Transport(session, settings.backends.http_timeout)
-        outfitter = Outfitter(settings, catalog, transport, host)
+        view = ClusterView(client, nodes, settings.spec_read_timeout, handle_change)
+        context = AgentContext(settings, client, view, metrics)
+        host = None if pooled else HostDevices(settings, environ.get("PATH", os.defpath))
+        transport = HttpTransport(session, settings.backends.http_timeout)
+        factory = ControlFactory(settings, catalog, transport, host)
         app = operations_app(registry, lambda: view.known)
         async with listening(app, settings.metrics_address, "METRICS_ADDR"):
-            agent = await _own_node(shared, outfitter) if host else Pool(shared, outfitter)
-            metering = _metering(host, shared, session) if host else []
+            agent = await _own_node(context, factory) if host else AgentPool(context, factory)
+            metering = _metering(host, context, session) if host else []
             async with in_background(view.run(), *metering):
                 await _run_and_give_back(agent)
 
@@ -76,31 +76,33 @@ def _journal_file(settings: Settings) -> JournalFile:
     return JournalFile(settings.state_dir, settings.node_name)
 
 
-async def _own_node(shared: Shared, outfitter: Outfitter) -> NodeAgent:
-    node = shared.settings.node_name
-    file = _journal_file(shared.settings)
+async def _own_node(context: AgentContext, factory: ControlFactory) -> NodeAgent:
+    node = context.settings.node_name
+    file = _journal_file(context.settings)
     if not file.claim():
         log.warning("another agent holds this node's journal; waiting for it to exit")
         while not file.claim():  # noqa: ASYNC110
             await asyncio.sleep(0.2)
-    return NodeAgent(node, shared, "node", file, partial(outfitter.controls, node))
+    return NodeAgent(node, context, "node", file, partial(factory.controls, node))
 
 
-def _metering(host: Host, shared: Shared, session: aiohttp.ClientSession) -> list[Work]:
-    settings, node = shared.settings, shared.settings.node_name
+def _metering(
+    host: HostDevices, context: AgentContext, session: aiohttp.ClientSession
+) -> list[Work]:
+    settings, node = context.settings, context.settings.node_name
     meters = [host.cpu_meter] * (settings.backends.cpu_source == "host") + [host.gpu_meter]
-    shared.metrics.meters.show(node, meters)
+    context.metrics.meters.attach(node, meters)
     identity = {NODE_NAME: node, "host.name": node, "service.instance.id": node}
     resource, started = settings.push.resource("joulie-agent", identity), time.time()
     pushing = Pusher(session, settings.push).run(
         lambda: as_otlp(meters, resource, started, time.time()),
-        lambda result: shared.metrics.pushes.labels(node, result).inc(),
+        lambda result: context.metrics.pushes.labels(node, result).inc(),
     )
     period = clamp(settings.reconcile_interval, *_SAMPLE_SECONDS)
     return [pushing, *(meter.run(period) for meter in meters)]
 
 
-async def _run_and_give_back(agent: NodeAgent | Pool) -> None:
+async def _run_and_give_back(agent: NodeAgent | AgentPool) -> None:
     """A signal cancels this, but not the agent, whose pass must not be cut short."""
     running = asyncio.create_task(agent.run())
     try:

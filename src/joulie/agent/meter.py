@@ -7,11 +7,17 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal
 
-from joulie.agent.worker import Worker
+from joulie.agent.worker import DriverWorker
 from joulie.api.units import Joules, Seconds, Watts
 from joulie.devices.faults import DeviceError
-from joulie.devices.parts import Sensor
-from joulie.nodecontrol.metering import Tally, believable_watts, count_energy, count_power, missed
+from joulie.devices.model import Sensor
+from joulie.nodecontrol.metering import (
+    EnergyCounter,
+    count_energy,
+    count_power,
+    max_plausible_watts,
+    missed,
+)
 from joulie.telemetry import otlp
 
 # Samples are at most 5 s apart, so an older one means that the reads hang.
@@ -20,7 +26,7 @@ _READ_SECONDS = 10.0
 
 
 @dataclass(frozen=True)
-class Source:
+class MeteredDevice:
     """One component. Its sensors are keyed by something that outlasts a driver reload."""
 
     id: str
@@ -30,7 +36,7 @@ class Source:
 
 
 @dataclass(frozen=True)
-class Part:
+class DeviceEnergy:
     id: str
     name: str
     joules: Joules
@@ -38,10 +44,10 @@ class Part:
 
 
 @dataclass(frozen=True)
-class Sample:
-    parts: tuple[Part, ...] = ()
+class MeterSample:
+    parts: tuple[DeviceEnergy, ...] = ()
     unmeasured: int = 0
-    zones: tuple[tuple[str, Tally], ...] = ()  # the RAPL zones behind the parts
+    zones: tuple[tuple[str, EnergyCounter], ...] = ()  # the RAPL zones behind the parts
     taken_at: Seconds = 0.0
 
     @property
@@ -52,7 +58,7 @@ class Sample:
         )
 
 
-class Meter:
+class EnergyMeter:
     """A component without a believable sample is left out: a flat counter would read as 0 W."""
 
     def __init__(
@@ -60,14 +66,14 @@ class Meter:
     ) -> None:
         self.kind = kind
         self._clock = clock
-        self._worker = Worker(kind.upper(), _READ_SECONDS)
-        self._sources: Sequence[Source] = ()
+        self._worker = DriverWorker(kind.upper(), _READ_SECONDS)
+        self._sources: Sequence[MeteredDevice] = ()
         self._lost = 0
         self._connected = asyncio.Event()
-        self._tallies: dict[str, Tally] = {}
-        self._sample = Sample()
+        self._counters: dict[str, EnergyCounter] = {}
+        self._sample = MeterSample()
 
-    def connect(self, sources: Sequence[Source], lost: int = 0) -> None:
+    def connect(self, sources: Sequence[MeteredDevice], lost: int = 0) -> None:
         """Take the sensors of a new survey. `lost` counts the devices that it could not list."""
         self._sources, self._lost = sources, lost
         self._connected.set()
@@ -79,9 +85,9 @@ class Meter:
                 await self._worker.call(self.sample)
             await asyncio.sleep(period)
 
-    def latest(self) -> Sample:
+    def latest(self) -> MeterSample:
         if self._clock() - self._sample.taken_at > _STALE_SECONDS:
-            return Sample(unmeasured=len(self._sources) + self._lost)
+            return MeterSample(unmeasured=len(self._sources) + self._lost)
         return self._sample
 
     def sample(self) -> None:
@@ -89,32 +95,32 @@ class Meter:
         sources, lost = self._sources, self._lost
         parts, zones = [], []
         for source in sources:
-            tallies = {key: self._read(key, s, source.rated) for key, s in source.sensors.items()}
-            zones += [item for item in tallies.items() if item[0].startswith("intel-rapl")]
-            watts = [tally.watts for tally in tallies.values() if tally.watts is not None]
-            if watts and len(watts) == len(tallies):
-                joules = sum(tally.joules for tally in tallies.values())
-                parts.append(Part(source.id, source.name, joules, sum(watts)))
+            counters = {key: self._read(key, s, source.rated) for key, s in source.sensors.items()}
+            zones += [item for item in counters.items() if item[0].startswith("intel-rapl")]
+            watts = [energy.watts for energy in counters.values() if energy.watts is not None]
+            if watts and len(watts) == len(counters):
+                joules = sum(energy.joules for energy in counters.values())
+                parts.append(DeviceEnergy(source.id, source.name, joules, sum(watts)))
         unmeasured = lost + len(sources) - len(parts)
-        self._sample = Sample(tuple(parts), unmeasured, tuple(zones), self._clock())
+        self._sample = MeterSample(tuple(parts), unmeasured, tuple(zones), self._clock())
 
-    def _read(self, key: str, sensor: Sensor, rated: Watts | None) -> Tally:
-        tally, ceiling = self._tallies.get(key, Tally()), believable_watts(rated)
+    def _read(self, key: str, sensor: Sensor, rated: Watts | None) -> EnergyCounter:
+        energy, max_watts = self._counters.get(key, EnergyCounter()), max_plausible_watts(rated)
         try:
             reading = sensor.read()
         except DeviceError:
-            tally = missed(tally)
+            energy = missed(energy)
         else:
             if sensor.counter:
-                tally = count_energy(tally, reading, self._clock(), sensor.wraps_at, ceiling)
+                energy = count_energy(energy, reading, self._clock(), sensor.wraps_at, max_watts)
             else:
-                tally = count_power(tally, reading, self._clock(), ceiling)
-        self._tallies[key] = tally
-        return tally
+                energy = count_power(energy, reading, self._clock(), max_watts)
+        self._counters[key] = energy
+        return energy
 
 
 def as_otlp(
-    meters: Sequence[Meter], resource: Mapping[str, str], since: float, now: float
+    meters: Sequence[EnergyMeter], resource: Mapping[str, str], since: float, now: float
 ) -> list[otlp.ResourceMetrics]:
     """Empty while nothing is measured. Times are Unix seconds."""
     parts = [

@@ -7,7 +7,7 @@ from prometheus_client import CollectorRegistry, Counter, Gauge
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from joulie.agent.meter import Meter
+from joulie.agent.meter import EnergyMeter
 
 CPU_BACKENDS = ("none", "rapl", "hsmp", "dvfs")
 CAP_RESULTS = ("applied", "blocked", "error", "none")
@@ -84,7 +84,7 @@ class NodeMetrics:
             gauge.remove(self._node, *labels)
             series.remove(labels)
 
-    def choose(self, gauge: Gauge, chosen: str, among: Iterable[str], *labels: str) -> None:
+    def set_state(self, gauge: Gauge, chosen: str, among: Iterable[str], *labels: str) -> None:
         for word in among:
             self.set(gauge, word == chosen, *labels, word)
 
@@ -105,9 +105,9 @@ class MeterCollector(Collector):
 
     def __init__(self) -> None:
         self._node = ""
-        self._meters: Sequence[Meter] = ()
+        self._meters: Sequence[EnergyMeter] = ()
 
-    def show(self, node: str, meters: Sequence[Meter]) -> None:
+    def attach(self, node: str, meters: Sequence[EnergyMeter]) -> None:
         self._node, self._meters = node, meters
 
     def collect(self) -> Iterator[Metric]:
@@ -139,9 +139,9 @@ class MeterCollector(Collector):
                 labels = (node, node, part.id, meter.kind, part.name)
                 energy.add_metric(labels, part.joules)
                 power.add_metric(labels, part.watts)
-            for zone, tally in sample.zones:
-                if tally.reading is not None:
-                    raw.add_metric((node, zone), round(tally.reading * 1e6))
-                if tally.watts is not None:
-                    zone_power.add_metric((node, zone), tally.watts)
+            for zone, counter in sample.zones:
+                if counter.reading is not None:
+                    raw.add_metric((node, zone), round(counter.reading * 1e6))
+                if counter.watts is not None:
+                    zone_power.add_metric((node, zone), counter.watts)
         yield from (energy, power, unread, raw, zone_power, total)

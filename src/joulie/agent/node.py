@@ -12,11 +12,11 @@ from typing import Protocol
 
 from msgspec.structs import replace
 
-from joulie.agent.inventory import summarised
+from joulie.agent.inventory import with_summary
 from joulie.agent.journal import Journal, JournalFile
 from joulie.agent.metrics import CAP_RESULTS, Metrics, NodeMetrics
-from joulie.agent.reports import HEARTBEAT_SECONDS, Reports
 from joulie.agent.settings import Settings
+from joulie.agent.status import HEARTBEAT_SECONDS, StatusWriter
 from joulie.agent.view import ClusterView
 from joulie.api.core import Node, ObjectMeta
 from joulie.api.hardware import HardwareStatus, ReleaseReport
@@ -24,35 +24,35 @@ from joulie.api.twin import ControlResult
 from joulie.devices.faults import DeviceError
 from joulie.kube.client import KubeClient
 from joulie.kube.errors import KubeError
-from joulie.nodecontrol.orders import (
-    Orders,
-    Situation,
+from joulie.nodecontrol.desired_state import (
+    AgentInputs,
+    DesiredState,
     ceiling_to_keep,
+    desired_state_for,
     has_managed_label,
-    orders_for,
 )
 from joulie.service.lifecycle import in_background, wait_for_event
 
 log = logging.getLogger(__name__)
 
-_FIRST_SURVEY_SECONDS = 2.0
+_FIRST_DISCOVERY_SECONDS = 2.0
 _BETWEEN_REPORTS_SECONDS = 0.2
 _RETRY_SECONDS = 5.0
-_TROUBLES = {"blocked", "error", "refused", "contended", "not-applied", "unsupported"}
-_PATIENCE_UNDER_A_CEILING_SECONDS = 1.0
+_FAILED_RESULTS = {"blocked", "error", "refused", "contended", "not-applied", "unsupported"}
+_JOURNAL_TIMEOUT_UNDER_CEILING_SECONDS = 1.0
 
 
-class Control(Protocol):
+class HardwareControl(Protocol):
     """One thing that the agent enforces. It journals each change before making it."""
 
     @property
     def name(self) -> str:
         """Its field in `ControlStatus`."""
 
-    async def survey(self, node: Node) -> None:
+    async def discover(self, node: Node) -> None:
         """Read the devices, and change nothing."""
 
-    async def enforce(self, orders: Orders) -> ControlResult | None:
+    async def enforce(self, desired: DesiredState) -> ControlResult | None:
         """Follow the spec, and give back whatever it does not ask for."""
 
     def describe(self, status: HardwareStatus) -> HardwareStatus:
@@ -60,7 +60,7 @@ class Control(Protocol):
 
 
 @dataclass(frozen=True)
-class Shared:
+class AgentContext:
     """What all nodes of one process have in common."""
 
     settings: Settings
@@ -70,52 +70,54 @@ class Shared:
 
 
 @dataclass
-class _Lane:
-    control: Control
+class _ControlLoop:
+    control: HardwareControl
     wake: asyncio.Event = field(default_factory=asyncio.Event)
-    surveyed: asyncio.Event = field(default_factory=asyncio.Event)
-    obeyed: Orders | None = None  # those of its last finished pass
+    discovery_done: asyncio.Event = field(default_factory=asyncio.Event)
+    enforced: DesiredState | None = None  # those of its last finished pass
     result: ControlResult | None = None
 
 
-def _is_trouble(result: ControlResult | None) -> bool:
-    return result is not None and result.result in _TROUBLES
+def _is_failure(result: ControlResult | None) -> bool:
+    return result is not None and result.result in _FAILED_RESULTS
 
 
 class NodeAgent:
     def __init__(
         self,
         name: str,
-        shared: Shared,
+        context: AgentContext,
         keeper: str,
         file: JournalFile | None,
-        controls: Callable[[Journal, NodeMetrics], Sequence[Control]],
+        controls: Callable[[Journal, NodeMetrics], Sequence[HardwareControl]],
     ) -> None:
         self._name = name
-        self._settings, self._view = shared.settings, shared.view
-        self._metrics = shared.metrics.of(name)
-        self._reports = Reports(shared.client, shared.view, name)
+        self._settings, self._view = context.settings, context.view
+        self._metrics = context.metrics.of(name)
+        self._status = StatusWriter(context.client, context.view, name)
         self._journal = Journal(keeper, file, self._publish_journal)
         self._has_file = file is not None
-        self._lanes = [_Lane(control) for control in controls(self._journal, self._metrics)]
+        self._loops = [_ControlLoop(control) for control in controls(self._journal, self._metrics)]
         self._report_due = asyncio.Event()
         self._recovered = False
         self._stopping = False
-        self._orders: Orders | None = None
+        self._desired: DesiredState | None = None
         self._node = Node(ObjectMeta(name))
         self._failing_writes: set[str] = set()
-        self._journalling: set[asyncio.Timeout] = set()
+        self._journal_writes: set[asyncio.Timeout] = set()
         self._metrics.count(self._metrics.all.pass_errors, amount=0)
 
     async def run(self) -> None:
         """Returns after `stop`, once the node has been given back as far as that is possible."""
         try:
-            async with in_background(self._keep_reporting()):
-                await asyncio.gather(*map(self._keep_passing, self._lanes))
+            async with in_background(self._run_reporter()):
+                await asyncio.gather(*map(self._run_loop, self._loops))
             if self._journal.ceiling:
-                log.info("leaving the power budgets' ceiling in force", extra=self._about())
+                log.info("leaving the power budgets' ceiling in force", extra=self._log_fields())
             elif held := self._journal.entries():
-                log.warning("leaving with settings not given back", extra=self._about(keys=[*held]))
+                log.warning(
+                    "leaving with settings not given back", extra=self._log_fields(keys=[*held])
+                )
             if self._view.node(self._name) or self._view.hardware(self._name):
                 await self._report()
         finally:
@@ -123,23 +125,23 @@ class NodeAgent:
 
     def stop(self) -> None:
         self._stopping = True
-        self.notice()
+        self.handle_change()
 
-    def notice(self) -> None:
+    def handle_change(self) -> None:
         """Take in the cluster's state, and wake whatever it concerns."""
         view, journal = self._view, self._journal
         hardware = view.hardware(self._name)
         if view.known and not self._recovered:
             journal.recover(hardware.status.journal if hardware else None)
             self._recovered = True
-            self._orders = None  # a release seen before now was obeyed without these entries
+            self._desired = None  # a release seen before now was obeyed without these entries
         if view.known:
             given = hardware.spec.ceiling if hardware else None
             journal.note_ceiling(ceiling_to_keep(journal.ceiling, given, bool(view.release_id)))
         node, twin = view.node(self._name) or Node(ObjectMeta(self._name)), view.twin(self._name)
         if view.known and twin and has_managed_label(node.metadata.labels):
             journal.note_managed_twin(twin.uid)
-        situation = Situation(
+        inputs = AgentInputs(
             known=view.known,
             timed_out=view.timed_out,
             stopping=self._stopping,
@@ -150,61 +152,61 @@ class NodeAgent:
             ceiling=journal.ceiling,
             slow_start=view.slow_start,
         )
-        orders = orders_for(situation, self._settings.reserved_label)
-        if (orders, node) != (self._orders, self._node):
-            self._orders, self._node = orders, node
-            for lane in self._lanes:
-                lane.wake.set()
-            self._abandon_journalling_if_moot()
+        desired = desired_state_for(inputs, self._settings.reserved_label)
+        if (desired, node) != (self._desired, self._node):
+            self._desired, self._node = desired, node
+            for loop in self._loops:
+                loop.wake.set()
+            self._cancel_unneeded_journal_writes()
         self._report_due.set()
 
-    async def _keep_passing(self, lane: _Lane) -> None:
+    async def _run_loop(self, loop: _ControlLoop) -> None:
         while True:
-            await self._pass(lane)
-            if lane.obeyed and lane.obeyed.stopping:
+            await self._reconcile(loop)
+            if loop.enforced and loop.enforced.stopping:
                 return
             self._report_due.set()
-            await wait_for_event(lane.wake, self._settings.reconcile_interval)
+            await wait_for_event(loop.wake, self._settings.reconcile_interval)
 
-    async def _pass(self, lane: _Lane) -> None:
-        orders, node = self._orders, self._node
+    async def _reconcile(self, loop: _ControlLoop) -> None:
+        desired, node = self._desired, self._node
         try:
-            await lane.control.survey(node)
-            if self._orders is None or node != self._node:
-                return  # `notice` wakes the lane for another
-            await self._wait_for_first_surveys(lane)
-            if (orders := self._orders) is None:
+            await loop.control.discover(node)
+            if self._desired is None or node != self._node:
+                return  # `handle_change` wakes the lane for another
+            await self._wait_for_first_discovery(loop)
+            if (desired := self._desired) is None:
                 return
-            result = await lane.control.enforce(orders)
+            result = await loop.control.enforce(desired)
         except Exception as exc:
-            log.exception("the %s pass failed", lane.control.name, extra=self._about())
-            lane.surveyed.set()
+            log.exception("the %s pass failed", loop.control.name, extra=self._log_fields())
+            loop.discovery_done.set()
             result = ControlResult("none", "error", f"internal error: {exc!r}")
-        if result and result != lane.result:
-            level = logging.WARNING if result.result in _TROUBLES else logging.INFO
-            about = self._about(backend=result.backend, detail=result.message)
-            log.log(level, "%s: %s", lane.control.name, result.result, extra=about)
-        if orders and orders.ceiling and _is_trouble(result) and not _is_trouble(lane.result):
-            lane.wake.set()  # the other devices must make up for this one at once
-        lane.obeyed, lane.result = orders, result
+        if result and result != loop.result:
+            level = logging.WARNING if result.result in _FAILED_RESULTS else logging.INFO
+            about = self._log_fields(backend=result.backend, detail=result.message)
+            log.log(level, "%s: %s", loop.control.name, result.result, extra=about)
+        if desired and desired.ceiling and _is_failure(result) and not _is_failure(loop.result):
+            loop.wake.set()  # the other devices must make up for this one at once
+        loop.enforced, loop.result = desired, result
         metrics = self._metrics
         if result and result.result == "error":
             metrics.count(metrics.all.pass_errors)
-        if result and lane.control.name in ("cpu", "gpu"):
-            metrics.choose(metrics.all.cap_result, result.result, CAP_RESULTS, lane.control.name)
+        if result and loop.control.name in ("cpu", "gpu"):
+            metrics.set_state(metrics.all.cap_result, result.result, CAP_RESULTS, loop.control.name)
 
-    async def _wait_for_first_surveys(self, lane: _Lane) -> None:
+    async def _wait_for_first_discovery(self, loop: _ControlLoop) -> None:
         """Briefly, so that the first NodeHardware does not lack the slower devices."""
-        if not lane.surveyed.is_set():
-            lane.surveyed.set()
+        if not loop.discovery_done.is_set():
+            loop.discovery_done.set()
             with suppress(TimeoutError):
-                async with asyncio.timeout(_FIRST_SURVEY_SECONDS):
-                    for other in self._lanes:
-                        await other.surveyed.wait()
+                async with asyncio.timeout(_FIRST_DISCOVERY_SECONDS):
+                    for other in self._loops:
+                        await other.discovery_done.wait()
 
-    async def _keep_reporting(self) -> None:
-        for lane in self._lanes:
-            await lane.surveyed.wait()
+    async def _run_reporter(self) -> None:
+        for loop in self._loops:
+            await loop.discovery_done.wait()
         while True:
             pause = _RETRY_SECONDS if self._failing_writes else HEARTBEAT_SECONDS / 10
             await wait_for_event(self._report_due, pause)
@@ -218,10 +220,10 @@ class NodeAgent:
         if not self._recovered:
             return
         # Taken first, so that NodeHardware already shows what a result on the twin speaks of.
-        results = {lane.control.name: lane.result for lane in self._lanes if lane.obeyed}
+        results = {loop.control.name: loop.result for loop in self._loops if loop.enforced}
         writes: dict[str, Callable[[], Awaitable[object]]] = {
-            "NodeHardware": lambda: self._reports.hardware(self._hardware_status),
-            "NodeTwin": lambda: self._reports.results(results),
+            "NodeHardware": lambda: self._status.hardware(self._hardware_status),
+            "NodeTwin": lambda: self._status.results(results),
         }
         for kind, write in writes.items():
             try:
@@ -236,19 +238,19 @@ class NodeAgent:
         elif self._recovered:
             # A ceiling must hold without the API server, so for now the file alone will do.
             with suppress(DeviceError, TimeoutError):
-                async with asyncio.timeout(_PATIENCE_UNDER_A_CEILING_SECONDS):
+                async with asyncio.timeout(_JOURNAL_TIMEOUT_UNDER_CEILING_SECONDS):
                     await self._store_journal()
 
     async def _store_journal(self) -> None:
         cause = "the original settings cannot be stored in NodeHardware, so nothing is changed"
         try:
-            async with asyncio.timeout(None) as patience:
-                self._journalling.add(patience)
-                self._abandon_journalling_if_moot()
+            async with asyncio.timeout(None) as timeout:
+                self._journal_writes.add(timeout)
+                self._cancel_unneeded_journal_writes()
                 try:
-                    stored = await self._reports.hardware(self._hardware_status)
+                    stored = await self._status.hardware(self._hardware_status)
                 finally:
-                    self._journalling.discard(patience)
+                    self._journal_writes.discard(timeout)
         except TimeoutError as exc:
             raise DeviceError("the plan was withdrawn before it was carried out") from exc
         except KubeError as exc:
@@ -257,32 +259,32 @@ class NodeAgent:
         if stored.journal is None:
             raise DeviceError(cause, "its CRD is too old: apply the CRDs of this version")
 
-    def _abandon_journalling_if_moot(self) -> None:
+    def _cancel_unneeded_journal_writes(self) -> None:
         """Giving back must not wait behind a request to an API server that hangs."""
-        orders = self._orders
-        while self._journalling and orders and not (orders.spec or orders.ceiling):
-            self._journalling.pop().reschedule(0)
+        desired = self._desired
+        while self._journal_writes and desired and not (desired.spec or desired.ceiling):
+            self._journal_writes.pop().reschedule(0)
 
     def _hardware_status(self) -> HardwareStatus:
         status = HardwareStatus()
-        for lane in self._lanes:
-            status = lane.control.describe(status)
+        for loop in self._loops:
+            status = loop.control.describe(status)
         return replace(
-            summarised(status),
+            with_summary(status),
             journal=self._journal.snapshot(),
             release=self._release_report(),
-            stopped=all(lane.obeyed and lane.obeyed.stopping for lane in self._lanes),
+            stopped=all(loop.enforced and loop.enforced.stopping for loop in self._loops),
         )
 
     def _release_report(self) -> ReleaseReport | None:
         release_id = self._view.release_id
-        obeyed = {lane.obeyed.release_id if lane.obeyed else None for lane in self._lanes}
-        if release_id is None or obeyed != {release_id}:
+        enforced = {loop.enforced.release_id if loop.enforced else None for loop in self._loops}
+        if release_id is None or enforced != {release_id}:
             return None
         if not (held := self._journal.entries()):
             return ReleaseReport(release_id, confirmed=True)
-        results = (lane.result for lane in self._lanes)
-        causes = [each.message for each in results if each and each.result in _TROUBLES]
+        results = (loop.result for loop in self._loops)
+        causes = [each.message for each in results if each and each.result in _FAILED_RESULTS]
         message = "; ".join(causes) or (
             f"an earlier run changed {min(held)}, which this agent is set not to write; "
             "run it with that run's settings"
@@ -292,8 +294,8 @@ class NodeAgent:
     def _note_failed_write(self, kind: str, failure: KubeError) -> None:
         self._metrics.count(self._metrics.all.write_errors, kind)
         if kind not in self._failing_writes:
-            log.warning("cannot write the %s: %s", kind, failure, extra=self._about())
+            log.warning("cannot write the %s: %s", kind, failure, extra=self._log_fields())
         self._failing_writes.add(kind)
 
-    def _about(self, **fields: object) -> dict[str, object]:
+    def _log_fields(self, **fields: object) -> dict[str, object]:
         return {"node": self._name, **fields}

@@ -11,16 +11,16 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from joulie.agent.cpu import CpuCap, NoLimit
+from joulie.agent.cpu import CpuCap, PowerLimitUnavailable
 from joulie.agent.gpu import FULL_POWER
-from joulie.agent.inventory import FoundCpus, with_catalog_gpu_range, with_catalog_range
-from joulie.agent.journal import Entry, Journal
+from joulie.agent.inventory import CpuInventory, with_catalog_gpu_range, with_catalog_range
+from joulie.agent.journal import Journal, SavedSetting
 from joulie.api.catalog import Catalog
 from joulie.api.hardware import CpuInfo, GpuInfo, HeldCeiling
 from joulie.api.twin import GpuPowerCap
 from joulie.api.units import WattRange, Watts
 from joulie.devices.faults import Blocked, DeviceError
-from joulie.devices.gpus import Gpus
+from joulie.devices.gpus import GpuInventory
 from joulie.devices.remote import Declined, RemoteControl
 from joulie.nodecontrol.limits import Refusal, cpu_limit, gpu_floor_notes, gpu_limit
 
@@ -38,7 +38,7 @@ class _RemoteSetting:
         self._journal = journal
 
     async def set(self, send: Callable[[], Awaitable[T]], resting: int, *, at_rest: bool) -> T:
-        entry = self._journal.entries(self._key).get(self._key) or Entry(str(resting))
+        entry = self._journal.entries(self._key).get(self._key) or SavedSetting(str(resting))
         if not at_rest:
             try:
                 await self._journal.record({self._key: entry})
@@ -48,7 +48,7 @@ class _RemoteSetting:
         if at_rest:
             self._journal.forget([self._key])
         else:
-            self._journal.amend({self._key: Entry(entry.original, _ACCEPTED)})
+            self._journal.amend({self._key: SavedSetting(entry.original, _ACCEPTED)})
         return answer
 
     async def lift(self, send: Callable[[int], Awaitable[object]]) -> None:
@@ -63,7 +63,7 @@ class _RemoteSetting:
         self._journal.forget([self._key])
 
 
-class HttpCpus:
+class HttpCpuBackend:
     limiter = "rapl"
     can_throttle = True
 
@@ -77,9 +77,9 @@ class HttpCpus:
         self._throttle = _RemoteSetting("http/cpu/throttle", journal)
         self._accepted: WattRange | None = None
         self._sockets = 0
-        self.sockets_within = 0
+        self.sockets_within_ceiling = 0
 
-    def describe(self, cpu: CpuInfo, found: FoundCpus) -> CpuInfo:
+    def describe(self, cpu: CpuInfo, found: CpuInventory) -> CpuInfo:
         cpu = with_catalog_range(cpu, self._catalog)
         self._accepted, self._sockets = None, cpu.sockets
         if (socket := cpu.cap_range) and socket.max_watts_per_socket:
@@ -88,19 +88,21 @@ class HttpCpus:
         return replace(cpu, cap_scope="node", control_available=True)
 
     async def limit(self, cap: CpuCap) -> tuple[Watts, str]:
-        watts, self.sockets_within = self._watts(cap), 0
+        watts, self.sockets_within_ceiling = self._watts(cap), 0
         if ceiling := (cap.ceiling or 0) * self._sockets:
             watts = min(watts or ceiling, ceiling)
         if self._dvfs_only or watts is None:
             await self.lift_limit()
             mode = "TELEMETRY_CPU_CONTROL_MODE is dvfs"
-            raise NoLimit(mode if self._dvfs_only else "the CPU's maximum power is unknown")
+            raise PowerLimitUnavailable(
+                mode if self._dvfs_only else "the CPU's maximum power is unknown"
+            )
         send = partial(self._control.limit_cpus, watts)
         try:
             found = await self._limit.set(send, _NO_LIMIT_WATTS, at_rest=watts >= _NO_LIMIT_WATTS)
         except (Blocked, Declined) as exc:
-            raise NoLimit(exc.cause) from exc
-        self.sockets_within = self._sockets if found <= ceiling else 0
+            raise PowerLimitUnavailable(exc.cause) from exc
+        self.sockets_within_ceiling = self._sockets if found <= ceiling else 0
         return found, f"{found:g} W for all sockets together"
 
     def loop_target(self, cap: CpuCap) -> Watts | None:
@@ -124,7 +126,7 @@ class HttpCpus:
         return watts and round(watts, 3)
 
 
-class HttpGpus:
+class HttpGpuBackend:
     name = "http"
 
     def __init__(self, control: RemoteControl, journal: Journal, catalog: Catalog) -> None:
@@ -133,9 +135,9 @@ class HttpGpus:
         self._catalog = catalog
         self._limit = _RemoteSetting("http/gpu/limit", journal)
         self._current: Watts | None = None
-        self.holding: HeldCeiling | None = None
+        self.held_ceiling: HeldCeiling | None = None
 
-    def take(self, found: Gpus) -> None:
+    def set_inventory(self, found: GpuInventory) -> None:
         """The endpoint, not the survey, decides what can be capped."""
 
     def describe(self, gpu: GpuInfo) -> GpuInfo:
@@ -143,7 +145,7 @@ class HttpGpus:
         return replace(gpu, control_available=gpu.count > 0, current_cap_watts=self._current)
 
     async def limit(self, cap: GpuPowerCap, gpu: GpuInfo, ceiling: Watts | None) -> str:
-        rated, self.holding = gpu.cap_range_per_gpu, HeldCeiling("")
+        rated, self.held_ceiling = gpu.cap_range_per_gpu, HeldCeiling("")
         most = rated.max_watts if rated else None
         accepted = [WattRange(rated.min_watts or 0.0, most)] if rated and most else []
         watts = gpu_limit(cap, accepted)
@@ -161,7 +163,7 @@ class HttpGpus:
         self._current = await self._limit.set(send, resting, at_rest=watts >= resting)
         if part and self._current <= part:
             together = accepted[0].times(gpu.count)
-            self.holding = HeldCeiling("", gpu.count, together.least, together.most)
+            self.held_ceiling = HeldCeiling("", gpu.count, together.least, together.most)
         return "; ".join([f"{self._current:g} W per GPU", *gpu_floor_notes(cap, accepted)])
 
     async def lift(self) -> None:

@@ -4,19 +4,19 @@ import asyncio
 import logging
 from functools import partial
 
-from joulie.agent.controls import Outfitter
-from joulie.agent.node import NodeAgent, Shared
+from joulie.agent.controls import ControlFactory
+from joulie.agent.node import AgentContext, NodeAgent
 from joulie.api.errors import JoulieError
 from joulie.service.lifecycle import wait_for_event
 
 log = logging.getLogger(__name__)
 
 
-class Pool:
-    def __init__(self, shared: Shared, outfitter: Outfitter) -> None:
-        self._shared = shared
-        self._outfitter = outfitter
-        self._selector = shared.settings.pool.selector
+class AgentPool:
+    def __init__(self, context: AgentContext, factory: ControlFactory) -> None:
+        self._context = context
+        self._factory = factory
+        self._selector = context.settings.pool.selector
         # Neither a node's own agent nor a pool of other nodes is ours to undo.
         self._keeper = f"pool:{self._selector.text}"
         self._agents: dict[str, tuple[NodeAgent, asyncio.Task[None]]] = {}
@@ -26,9 +26,9 @@ class Pool:
     async def run(self) -> None:
         """Returns after `stop`, once every node has been given back."""
         while not self._stopping:
-            for name in self._shared.view.node_names:
-                self._collect_leftovers(name)
-            await wait_for_event(self._sweep_due, self._shared.settings.reconcile_interval)
+            for name in self._context.view.node_names:
+                self._resume_unfinished(name)
+            await wait_for_event(self._sweep_due, self._context.settings.reconcile_interval)
         await asyncio.gather(*(task for _, task in self._agents.values()), return_exceptions=True)
 
     def stop(self) -> None:
@@ -37,8 +37,8 @@ class Pool:
         for agent, _ in self._agents.values():
             agent.stop()
 
-    def notice(self, name: str | None = None) -> None:
-        view = self._shared.view
+    def handle_change(self, name: str | None = None) -> None:
+        view = self._context.view
         if not view.known or self._stopping:
             return
         if name is None:
@@ -48,17 +48,17 @@ class Pool:
                 if self._is_member(each):
                     self._start(each)
             elif self._is_member(each):
-                self._agents[each][0].notice()
+                self._agents[each][0].handle_change()
             else:
                 self._agents[each][0].stop()
 
     def _is_member(self, name: str) -> bool:
-        node = self._shared.view.node(name)
+        node = self._context.view.node(name)
         return node is not None and self._selector.matches(node.metadata.labels)
 
-    def _collect_leftovers(self, name: str) -> None:
+    def _resume_unfinished(self, name: str) -> None:
         """Finish with a node that left while this agent was down, or its endpoint was."""
-        view = self._shared.view
+        view = self._context.view
         if not view.known or name in self._agents:
             return
         if self._is_member(name):
@@ -69,10 +69,10 @@ class Pool:
                 self._start(name)
 
     def _start(self, name: str) -> None:
-        controls = partial(self._outfitter.controls, name)
-        agent = NodeAgent(name, self._shared, self._keeper, None, controls)
+        controls = partial(self._factory.controls, name)
+        agent = NodeAgent(name, self._context, self._keeper, None, controls)
         try:
-            agent.notice() if self._is_member(name) else agent.stop()
+            agent.handle_change() if self._is_member(name) else agent.stop()
         except JoulieError as exc:
             log.warning("leaving a node alone: %s", exc, extra={"node": name})
         else:
@@ -86,4 +86,4 @@ class Pool:
             del self._agents[name]
         else:
             del self._agents[name]
-            self.notice(name)  # it may have come back meanwhile
+            self.handle_change(name)  # it may have come back meanwhile

@@ -24,7 +24,7 @@ _SLOW_START_SECONDS = 2.0
 
 
 @dataclass(frozen=True)
-class Twin:
+class TwinView:
     """The parts that concern the agent, so that the controller's status writes wake nothing."""
 
     name: str
@@ -94,7 +94,7 @@ class ClusterView:
     def node(self, name: str) -> Node | None:
         return self._nodes.items.get(name)
 
-    def twin(self, node: str) -> Twin | None:
+    def twin(self, node: str) -> TwinView | None:
         twins = (each.items.get(name) for name in object_names(node) for each in self._twins)
         return next((twin for twin in twins if twin and twin.spec.node_name == node), None)
 
@@ -110,15 +110,15 @@ class ClusterView:
         )
         return Node(ObjectMeta(node.metadata.name, labels=node.metadata.labels), status=status)
 
-    def _keep_twin(self, twin: NodeTwin) -> Twin | None:
+    def _keep_twin(self, twin: NodeTwin) -> TwinView | None:
         if not self._owns(twin.spec.node_name) or twin.metadata.deletion_timestamp:
             return None
         reported = twin.status.control_status or ControlStatus()
-        return Twin(twin.metadata.name, twin.metadata.uid, twin.spec, reported)
+        return TwinView(twin.metadata.name, twin.metadata.uid, twin.spec, reported)
 
     def _keep_hardware(self, hardware: NodeHardware) -> NodeHardware | None:
         return hardware if self._owns(hardware.spec.node_name) else None
 
-    def _object_changed(self, _: str, *versions: Twin | NodeHardware | None) -> None:
+    def _object_changed(self, _: str, *versions: TwinView | NodeHardware | None) -> None:
         for node in {version.spec.node_name for version in versions if version}:
             self._on_change(node)

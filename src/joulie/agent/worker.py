@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 
-class Worker:
+class DriverWorker:
     """Runs one call at a time, so a late write can never overtake the one that undoes it.
 
     The threads are daemons: unlike an executor's, one stuck in a driver does not bar the exit.
@@ -25,11 +25,11 @@ class Worker:
         self._devices = devices
         self._timeout = timeout
         self._running: asyncio.Future[Any] | None = None
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
 
     async def call(self, work: Callable[[], T]) -> T:
         """Every failure is a `DeviceError`."""
-        async with self._turn:
+        async with self._lock:
             if self._running is None or await self._finished(self._running):
                 outcome: Future[T] = Future()
                 running: asyncio.Future[T] = asyncio.wrap_future(outcome)

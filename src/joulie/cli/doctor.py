@@ -29,10 +29,10 @@ def doctor(
     from joulie.config.settings import interval, load
     from joulie.devices.roots import HostRoots
     from joulie.devices.settings import ToolSettings
-    from joulie.devices.tool import Tool
+    from joulie.devices.tool import VendorTool
     from joulie.doctor.examine import examine
     from joulie.doctor.prose import describe
-    from joulie.doctor.sampling import Sampler
+    from joulie.doctor.sampling import PowerSampler
 
     try:
         seconds = interval(sample)
@@ -41,8 +41,8 @@ def doctor(
     if seconds > _LONGEST_SAMPLE_SECONDS:
         raise InputError(f"--sample: at most {_LONGEST_SAMPLE_SECONDS}s")
     timeout = load(ToolSettings, os.environ).timeout
-    nvidia_smi = Tool("nvidia-smi", os.environ.get("PATH", os.defpath), timeout)
-    findings = examine(load(HostRoots, os.environ), nvidia_smi, Sampler(seconds))
+    nvidia_smi = VendorTool("nvidia-smi", os.environ.get("PATH", os.defpath), timeout)
+    findings = examine(load(HostRoots, os.environ), nvidia_smi, PowerSampler(seconds))
     if output is Output.JSON:
         typer.echo(msgspec.json.format(msgspec.json.encode(findings)))
     else:

@@ -17,7 +17,7 @@ from joulie.api.text import printable, quoted
 from joulie.cli.options import Output, OutputOption
 
 if TYPE_CHECKING:
-    from joulie.kube.kubeconfig import Overrides
+    from joulie.kube.kubeconfig import ConfigOverrides
 
 _COMMANDS = {
     "status": "Power, classes and the node table",
@@ -39,15 +39,17 @@ _COMPLETE_VARIABLE = "_KUBECTL_JOULIE_COMPLETE"
 app = typer.Typer(pretty_exceptions_enable=False, rich_markup_mode=None)
 
 
-def _overrides(params: dict[str, Any]) -> "Overrides":
-    from joulie.kube.kubeconfig import Overrides
+def _overrides(params: dict[str, Any]) -> "ConfigOverrides":
+    from joulie.kube.kubeconfig import ConfigOverrides
 
-    return Overrides(**{f.name: params[f.name] for f in fields(Overrides) if params.get(f.name)})
+    return ConfigOverrides(
+        **{f.name: params[f.name] for f in fields(ConfigOverrides) if params.get(f.name)}
+    )
 
 
 def _names_of(kind: str) -> Callable[[typer.Context], list[str]]:
     def complete(ctx: typer.Context) -> list[str]:
-        from joulie.plugin.names import names
+        from joulie.plugin.completion import names
 
         if kind == "node" and ctx.params.get("command") != "node":
             return []
@@ -125,10 +127,10 @@ def plugin(
         return
     if kubeconfig and not Path(kubeconfig).expanduser().exists():
         raise InputError(f"--kubeconfig: {kubeconfig} does not exist")
-    from joulie.plugin.commands import Request, run
+    from joulie.plugin.commands import ViewOptions, run
 
     plain = no_color or os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb"
-    request = Request(
+    options = ViewOptions(
         view="status" if command == "top" else command,
         node=name.removeprefix("node/"),
         namespace=namespace,
@@ -137,7 +139,7 @@ def plugin(
         interval=_seconds(interval),
         colour=sys.stdout.isatty() and not plain,
     )
-    run(request, kubeconfig, _overrides(ctx.params))
+    run(options, kubeconfig, _overrides(ctx.params))
 
 
 def _check_words(command: str, name: str, namespace: str) -> None:

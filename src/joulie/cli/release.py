@@ -38,7 +38,7 @@ def release(
 
     from joulie.config.settings import duration
     from joulie.devices.redfish import Redfish
-    from joulie.release.handback import Handback, Outcome
+    from joulie.release.handback import ClusterRelease, ReleaseResult
     from joulie.release.waking import Waker
 
     try:
@@ -53,25 +53,25 @@ def release(
             typer.echo(f"Waiting up to {seconds:g} s for {_nodes(waiting)} to confirm.", err=True)
         announced = True
 
-    async def hand_back(client: "KubeClient") -> Outcome:
+    async def run_release(client: "KubeClient") -> ReleaseResult:
         async with aiohttp.ClientSession() as session:
             waker = Waker(client, Redfish(session), namespace)
-            return await Handback(client, waker).run(seconds, announce)
+            return await ClusterRelease(client, waker).run(seconds, announce)
 
-    outcome = _connected(kubeconfig, hand_back)
+    result = _connected(kubeconfig, run_release)
     typer.echo(
-        f"Hardware confirmed as found on {_nodes(outcome.confirmed)}; "
-        f"profile label removed from {_nodes(outcome.unlabelled)}."
+        f"Hardware confirmed as found on {_nodes(result.confirmed)}; "
+        f"profile label removed from {_nodes(result.unlabelled)}."
     )
-    if outcome.woken:
-        typer.echo(f"Sleep ended on {_nodes(outcome.woken)}; a boot may take some minutes more.")
-    for node in outcome.vanished:
+    if result.woken:
+        typer.echo(f"Sleep ended on {_nodes(result.woken)}; a boot may take some minutes more.")
+    for node in result.vanished:
         typer.echo(printable(f"{node} left the cluster while capped; a reboot resets its limits."))
-    for node, reason in outcome.unconfirmed.items():
+    for node, reason in result.unconfirmed.items():
         typer.echo(printable(f"{node} did not confirm: {reason}"))
-    if outcome.unconfirmed:
+    if result.unconfirmed:
         raise JoulieError(
-            f"{_nodes(len(outcome.unconfirmed))} did not confirm. The release stays in force; "
+            f"{_nodes(len(result.unconfirmed))} did not confirm. The release stays in force; "
             "run this again to check on them."
         )
     typer.echo("Released. Nothing is capped until `joulie resume`.")

@@ -78,7 +78,7 @@ class _GpuModel(Model, frozen=True):
     efficiency: GpuEfficiency | None = None
 
 
-class _File(Model, frozen=True):
+class _CatalogFile(Model, frozen=True):
     catalog_version: Literal["v1"]
     cpu_models: dict[str, Any] | None = None
     gpu_models: dict[str, Any] | None = None
@@ -89,7 +89,7 @@ class _File(Model, frozen=True):
 def _build(document: object, source: str) -> Catalog:
     cpus: dict[str, CpuEntry] = {}
     gpus: dict[str, GpuEntry] = {}
-    file = _convert(document, _File, source)
+    file = _convert(document, _CatalogFile, source)
     for key, body in (file.cpu_models or {}).items():
         cpu = _convert(body, _CpuModel, f"{source}, cpuModels.{key}")
         cpus |= dict.fromkeys(map(normalise_model, (key, *cpu.aliases)), _cpu_entry(key, cpu))

@@ -38,13 +38,13 @@ def read_text(path: Path, max_bytes: int) -> str:
     decoded = UnicodeDammit(data, user_encodings=_ENCODINGS)
     text = decoded.unicode_markup or ""
     if decoded.original_encoding != _UNSUPPORTED and "\0" not in text:
-        return _as_it_looks(text)
+        return _normalise(text)
     if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         raise InputError(f"{path}: a workbook or an archive; save it as CSV, or unpack it")
     raise InputError(f"{path}: not a text file; unpack it, or save it as UTF-8 text")
 
 
-def _as_it_looks(text: str) -> str:
+def _normalise(text: str) -> str:
     for hidden, plain in _LOOK_ALIKES.items():
         text = text.replace(hidden, plain)
     return (_CODE_FENCE.sub("", text) if "```" in text else text).removesuffix("\x1a")

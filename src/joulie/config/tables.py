@@ -66,14 +66,14 @@ class Row:
 
 
 @dataclass(frozen=True)
-class Table:
+class CsvTable:
     """`layout` is the index of the set of columns that was found. `rows` can be read once."""
 
     layout: int
     rows: Iterator[Row]
 
 
-def parse_table(text: str, source: str, layouts: Sequence[Collection[str]]) -> Table:
+def parse_table(text: str, source: str, layouts: Sequence[Collection[str]]) -> CsvTable:
     """Find the header that has all columns of one layout, under any title rows and delimiter."""
     nearest: tuple[int, list[str]] = (0, [])
     for delimiter in _DELIMITERS:
@@ -84,7 +84,7 @@ def parse_table(text: str, source: str, layouts: Sequence[Collection[str]]) -> T
                 missing = [column for column in columns if column not in header]
                 if not missing:
                     marks = _decimal_marks(text, delimiter)
-                    return Table(index, _rows(records, header, source, line, marks))
+                    return CsvTable(index, _rows(records, header, source, line, marks))
                 nearest = max(nearest, (len(columns) - len(missing), missing))
     found, missing = nearest
     problem = f"the header lacks {', '.join(missing)}" if found else "no header row found"

@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from joulie.devices import sysfs
-from joulie.devices.dials import Dial, file_dial, write_word
+from joulie.devices.enum_settings import EnumSetting, read_enum_setting, write_word
 from joulie.devices.faults import DeviceError
 from joulie.devices.pci import PciGpu
 
@@ -31,27 +31,30 @@ _POLL_SECONDS = 0.02
 class AmdCard:
     bus_id: str
     device_id: str
-    level: Dial
-    ceiling: Dial | None
+    level: EnumSetting
+    sclk_max: EnumSetting | None
     # On Instinct cards the graphics range shrinks to whatever ceiling is in force.
     ranges: Mapping[str, tuple[int, int]]
     writable: bool
 
 
-def survey_card(device: PciGpu) -> AmdCard | None:
+def discover_card(device: PciGpu) -> AmdCard | None:
     """`None` for an APU, and without levels. Raises `DeviceError`."""
     hwmon, level_file = device.hwmon("amdgpu"), device.path / _LEVEL_FILE
     if not (hwmon and sysfs.present(hwmon / "power1_cap") and sysfs.present(level_file)):
         return None
-    level, ceiling = file_dial("level", device.bus_id, level_file), None
+    level, sclk_max = read_enum_setting("level", device.bus_id, level_file), None
     table = device.path / "pp_od_clk_voltage"
     with suppress(DeviceError):
-        read, steps = partial(_ceiling, table), (partial(_stage, table), partial(_commit, table))
-        ceiling = Dial("sclk_max", device.bus_id, read(), read, steps)
+        read, steps = (
+            partial(_read_sclk_max, table),
+            (partial(_stage, table), partial(_commit, table)),
+        )
+        sclk_max = EnumSetting("sclk_max", device.bus_id, read(), read, steps)
     rows = {name: _clocks(sysfs.text_or_empty(device.path / f)) for name, f in _TABLES.items()}
     ranges = {name: (min(clocks), max(clocks)) for name, clocks in rows.items() if clocks}
-    writable = sysfs.write_barrier(level_file) is None
-    return AmdCard(device.bus_id, device.device_id, level, ceiling, ranges, writable)
+    writable = sysfs.check_writable(level_file) is None
+    return AmdCard(device.bus_id, device.device_id, level, sclk_max, ranges, writable)
 
 
 def _stage(table: Path, mhz: str) -> None:
@@ -59,11 +62,11 @@ def _stage(table: Path, mhz: str) -> None:
 
 
 def _commit(table: Path, _mhz: str) -> None:
-    _ceiling(table)
+    _read_sclk_max(table)
     write_word(table, "c")
 
 
-def _ceiling(table: Path) -> str:
+def _read_sclk_max(table: Path) -> str:
     # An emulated file shows our command until the emulator has taken it.
     deadline = time.monotonic() + _TABLE_SECONDS
     while _COMMAND.fullmatch(text := sysfs.read(table)) and time.monotonic() < deadline:

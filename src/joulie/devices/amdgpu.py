@@ -6,7 +6,15 @@ from pathlib import Path
 
 from joulie.devices import sysfs
 from joulie.devices.faults import DeviceError
-from joulie.devices.parts import Gpu, PowerLimit, Sensor, file_knob, gpu_key, rating, read_micro
+from joulie.devices.model import (
+    GpuDevice,
+    PowerLimit,
+    Sensor,
+    gpu_key,
+    read_int_setting,
+    read_micro,
+    read_rating,
+)
 from joulie.devices.pci import PciGpu
 
 # Many cards give a minimum of 0, under which they would crawl.
@@ -24,9 +32,9 @@ class AmdGpus:
     """Reading a suspended card would wake it, so it is reported as it was last seen."""
 
     def __init__(self) -> None:
-        self._last_seen: dict[str, Gpu] = {}
+        self._last_seen: dict[str, GpuDevice] = {}
 
-    def survey(self, device: PciGpu, hwmon: Path) -> Gpu | None:
+    def discover(self, device: PciGpu, hwmon: Path) -> GpuDevice | None:
         """`None` for an APU, which shares the CPU's limit."""
         if (known := self._last_seen.pop(device.bus_id, None)) and device.suspended:
             gpu = known
@@ -34,31 +42,31 @@ class AmdGpus:
             gpu = self._read(device, hwmon)
         else:
             return None
-        if not (gpu.limit and gpu.limit.knob.fault):
+        if not (gpu.limit and gpu.limit.setting.fault):
             self._last_seen[device.bus_id] = gpu
         return gpu
 
-    def _read(self, device: PciGpu, hwmon: Path) -> Gpu:
+    def _read(self, device: PciGpu, hwmon: Path) -> GpuDevice:
         bus_id = device.bus_id
         name = sysfs.text_or_empty(device.path / "product_name") or _NAMES.get(device.device_id, "")
-        knob = file_knob(
+        setting = read_int_setting(
             gpu_key(bus_id),
             f"GPU {bus_id}",
             hwmon / "power1_cap",
             "µW",
             default=sysfs.number_or_none(hwmon / "power1_cap_default"),
         )
-        if knob.value == 0:
-            return Gpu("amd", bus_id, name, secondary=True)
+        if setting.value == 0:
+            return GpuDevice("amd", bus_id, name, secondary=True)
 
         def write(microwatts: int) -> None:
             self._last_seen.pop(bus_id, None)
-            knob.write(microwatts)
+            setting.write(microwatts)
 
-        most = rating(hwmon / "power1_cap_max")
-        least = rating(hwmon / "power1_cap_min") or round(_FLOOR_OF_MAXIMUM * (most or 0))
-        limit = PowerLimit(replace(knob, write=write), least, most)
-        return Gpu("amd", bus_id, name, limit, Sensor(partial(_watts, device, hwmon)))
+        most = read_rating(hwmon / "power1_cap_max")
+        least = read_rating(hwmon / "power1_cap_min") or round(_FLOOR_OF_MAXIMUM * (most or 0))
+        limit = PowerLimit(replace(setting, write=write), least, most)
+        return GpuDevice("amd", bus_id, name, limit, Sensor(partial(_watts, device, hwmon)))
 
 
 def _watts(device: PciGpu, hwmon: Path) -> float:

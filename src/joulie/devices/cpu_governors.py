@@ -7,7 +7,7 @@ from pathlib import Path
 
 from joulie.devices import sysfs
 from joulie.devices.cpufreq import policy_directories, policy_index
-from joulie.devices.dials import Dial, file_dial
+from joulie.devices.enum_settings import EnumSetting, read_enum_setting
 from joulie.devices.faults import DeviceError
 
 ALL = "all"  # the device of a switch for the whole node
@@ -23,15 +23,15 @@ class CpuGovernors:
     mode: str = ""
     governors: tuple[str, ...] = ()
     preferences: tuple[str, ...] = ()
-    dials: tuple[Dial, ...] = ()  # in the order in which they have to be written
+    settings: tuple[EnumSetting, ...] = ()  # in the order in which they have to be written
     faults: tuple[DeviceError, ...] = ()
     writable: bool = False
 
 
-def survey_governors(sys_root: Path) -> CpuGovernors:
+def discover_governors(sys_root: Path) -> CpuGovernors:
     """A policy whose CPUs are all offline is left out."""
     cpus = sys_root / "devices/system/cpu"
-    dials: dict[str, list[Dial]] = {name: [] for name in ("scaling", "epp", ALL, "boost")}
+    settings: dict[str, list[EnumSetting]] = {name: [] for name in ("scaling", "epp", ALL, "boost")}
     online, faults = [], []
     directories = policy_directories(sys_root)
     # One driver serves all policies, so the first tells which files there are.
@@ -39,18 +39,21 @@ def survey_governors(sys_root: Path) -> CpuGovernors:
     for directory in directories if "scaling" in files else ():
         device = str(policy_index(directory))
         try:
-            own = [file_dial(attribute, device, directory / f) for attribute, f in files.items()]
+            own = [
+                read_enum_setting(attribute, device, directory / f)
+                for attribute, f in files.items()
+            ]
         except DeviceError as exc:
             faults += [] if exc.code == errno.EBUSY else [exc]
             continue
         online.append(directory)
-        for dial in own:
-            dials[dial.attribute].append(dial)
+        for setting in own:
+            settings[setting.attribute].append(setting)
     if not online:
         return CpuGovernors(faults=tuple(faults))
     for attribute, file in (("boost", "cpufreq/boost"), ("no_turbo", "intel_pstate/no_turbo")):
         with suppress(DeviceError):
-            dials[ALL].append(file_dial(f"node_{attribute}", ALL, cpus / file))
+            settings[ALL].append(read_enum_setting(f"node_{attribute}", ALL, cpus / file))
 
     def words(name: str) -> tuple[str, ...]:
         return tuple(sysfs.text_or_empty(online[0] / name).split()[:32])
@@ -64,8 +67,8 @@ def survey_governors(sys_root: Path) -> CpuGovernors:
         driver,
         next((mode for mode in modes if mode in ("active", "passive", "guided")), ""),
         words("scaling_available_governors"),
-        preferences if dials["epp"] else (),
-        tuple(dial for alike in dials.values() for dial in alike),
+        preferences if settings["epp"] else (),
+        tuple(setting for alike in settings.values() for setting in alike),
         tuple(faults),
-        writable=sysfs.write_barrier(online[0] / _FILES["scaling"]) is None,
+        writable=sysfs.check_writable(online[0] / _FILES["scaling"]) is None,
     )

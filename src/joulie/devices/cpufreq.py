@@ -7,15 +7,15 @@ from pathlib import Path
 
 from joulie.devices import sysfs
 from joulie.devices.faults import DeviceError
-from joulie.devices.parts import Knob, file_knob
+from joulie.devices.model import IntSetting, read_int_setting
 from joulie.devices.topology import cpu_list
 
-_NO_CEILING = 2**31 - 1  # what the kernel starts with
+_NO_MAX_FREQ = 2**31 - 1  # what the kernel starts with
 _CPU_COOLER = re.compile(r"Processor|(thermal-)?cpufreq-.*")
 
 
 @dataclass(frozen=True)
-class Clocks:
+class CpufreqInfo:
     """What all policies have in common. Frequencies are in kHz."""
 
     driver: str = ""
@@ -25,11 +25,11 @@ class Clocks:
 
 
 @dataclass(frozen=True)
-class Policy:
+class CpufreqPolicy:
     """CPUs that share a clock. Frequencies are in kHz."""
 
     cpus: tuple[int, ...]
-    ceiling: Knob
+    max_freq: IntSetting
     floor: int  # a ceiling below this would drag the minimum down with it
     highest: int | None
     current: int | None
@@ -52,7 +52,7 @@ def policy_index(directory: Path) -> int:
     return int(owner.name.removeprefix("policy").removeprefix("cpu"))
 
 
-def read_clocks(sys_root: Path) -> Clocks | None:
+def read_clocks(sys_root: Path) -> CpufreqInfo | None:
     """`None` without cpufreq."""
     directories = policy_directories(sys_root)
     if not directories:
@@ -62,7 +62,7 @@ def read_clocks(sys_root: Path) -> Clocks | None:
         return [khz for path in directories if (khz := sysfs.number_or_none(path / name))]
 
     drivers = (sysfs.text_or_empty(path / "scaling_driver") for path in directories)
-    return Clocks(
+    return CpufreqInfo(
         driver=next(filter(None, drivers), ""),
         lowest=min(across("cpuinfo_min_freq"), default=None),
         nominal=max(across("base_frequency"), default=None),
@@ -70,7 +70,7 @@ def read_clocks(sys_root: Path) -> Clocks | None:
     )
 
 
-def survey_policies(sys_root: Path) -> list[Policy]:
+def discover_policies(sys_root: Path) -> list[CpufreqPolicy]:
     cooling = any(
         _CPU_COOLER.fullmatch(sysfs.text_or_empty(cooler / "type"))
         and sysfs.number_or_none(cooler / "cur_state")
@@ -93,7 +93,7 @@ def _switched_off(policy: Path) -> bool:
     return sysfs.number_or_none(policy / "boost") == 0
 
 
-def _policy(directory: Path, cooling: bool, unboosted: bool) -> Policy:
+def _policy(directory: Path, cooling: bool, unboosted: bool) -> CpufreqPolicy:
     # Joined as text: with hundreds of CPUs, pathlib would cost more than the reads.
     prefix = f"{directory}/"
 
@@ -101,29 +101,29 @@ def _policy(directory: Path, cooling: bool, unboosted: bool) -> Policy:
         return sysfs.number_or_none(prefix + name)
 
     index = policy_index(directory)
-    ceiling = file_knob(
+    max_freq = read_int_setting(
         f"cpu/clock/{index}", f"policy{index}", directory / "scaling_max_freq", "kHz"
     )
     lowest, highest = khz("cpuinfo_min_freq") or 0, khz("cpuinfo_max_freq")
-    if ceiling.value is not None and ceiling.value < max(lowest, 1):
+    if max_freq.value is not None and max_freq.value < max(lowest, 1):
         impossible = DeviceError(f"{directory} has a ceiling below its lowest clock")
-        ceiling = replace(ceiling, value=None, fault=impossible)
+        max_freq = replace(max_freq, value=None, fault=impossible)
     held_down = None
-    found = ceiling.value
+    found = max_freq.value
     if found and found < (highest or 0) and (cooling or found == khz("bios_limit")):
         held_down = DeviceError(
-            f"cooling or firmware holds {ceiling.label} down",
+            f"cooling or firmware holds {max_freq.label} down",
             "it will be throttled once its own ceiling can be read",
         )
     elif found and unboosted and found in (highest, khz("base_frequency")):
         # That is the switch's doing. Written back, it would still bind once boost is on again.
-        ceiling = replace(ceiling, value=_NO_CEILING)
-    return Policy(
+        max_freq = replace(max_freq, value=_NO_MAX_FREQ)
+    return CpufreqPolicy(
         cpus=tuple(cpu_list(sysfs.text_or_empty(prefix + "affected_cpus"))) or (index,),
-        ceiling=ceiling,
+        max_freq=max_freq,
         floor=max(lowest, khz("scaling_min_freq") or 0),
         highest=highest,
         current=khz("scaling_cur_freq"),
-        offline=ceiling.fault is not None and ceiling.fault.code == errno.EBUSY,
+        offline=max_freq.fault is not None and max_freq.fault.code == errno.EBUSY,
         held_down=held_down,
     )

@@ -5,18 +5,18 @@ from pathlib import Path
 from typing import Literal
 
 from joulie.devices.faults import Blocked, DeviceError
-from joulie.devices.hsmp import survey_hsmp
-from joulie.devices.parts import Package, PowerLimit
-from joulie.devices.rapl import Rapl, survey_rapl
+from joulie.devices.hsmp import discover_hsmp
+from joulie.devices.model import CpuPackage, PowerLimit
+from joulie.devices.rapl import RaplInventory, discover_rapl
 
 
 @dataclass(frozen=True)
-class Cpus:
-    packages: tuple[Package, ...] = ()
+class CpuPackages:
+    packages: tuple[CpuPackage, ...] = ()
     limiter: Literal["rapl", "hsmp"] | None = None
     # Why there is no limiter, or why it may miss a package.
     faults: tuple[DeviceError, ...] = ()
-    rapl: Rapl = Rapl()  # noqa: RUF009
+    rapl: RaplInventory = RaplInventory()  # noqa: RUF009
 
     def sensor_faults(self) -> tuple[DeviceError, ...]:
         """Try each sensor, and say why any cannot be read."""
@@ -33,26 +33,26 @@ class Cpus:
         return [limit for package in self.packages for limit in package.limits]
 
 
-def survey_cpus(sys_root: Path, vendor: str) -> Cpus:
+def discover_cpus(sys_root: Path, vendor: str) -> CpuPackages:
     """`vendor` is that of the topology."""
-    rapl = survey_rapl(sys_root, vendor)
+    rapl = discover_rapl(sys_root, vendor)
     if any(package.limits for package in rapl.packages):
         bare = [
             Blocked(f"package-{package.index} has no long_term constraint")
             for package in rapl.packages
             if not package.limits
         ]
-        return Cpus(rapl.packages, "rapl", (*rapl.faults, *bare), rapl)
-    if sockets := survey_hsmp(sys_root):
+        return CpuPackages(rapl.packages, "rapl", (*rapl.faults, *bare), rapl)
+    if sockets := discover_hsmp(sys_root):
         # A counter misses nothing between two readings, so RAPL measures where it can.
         if len(sockets) == len(rapl.packages):
             pairs = zip(sockets, rapl.packages, strict=True)
             sockets = tuple(replace(socket, sensors=zone.sensors) for socket, zone in pairs)
-        return Cpus(sockets, "hsmp", (), rapl)
+        return CpuPackages(sockets, "hsmp", (), rapl)
     if not rapl.packages:
-        return Cpus(faults=rapl.faults, rapl=rapl)
+        return CpuPackages(faults=rapl.faults, rapl=rapl)
     unlimited = Blocked(
         "the RAPL zones measure but have no limit, and there is no amd_hsmp hwmon device",
         "on EPYC, enable HSMP in the BIOS and run a kernel whose amd_hsmp driver has hwmon",
     )
-    return Cpus(rapl.packages, None, (*rapl.faults, unlimited), rapl)
+    return CpuPackages(rapl.packages, None, (*rapl.faults, unlimited), rapl)

@@ -4,7 +4,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from joulie.devices.amd_levels import AmdCard, survey_card
+from joulie.devices.amd_levels import AmdCard, discover_card
 from joulie.devices.faults import DeviceError
 from joulie.devices.nvidia_clocks import NvidiaCard, NvidiaClocks
 from joulie.devices.pci import PciBus, PciGpu
@@ -15,7 +15,7 @@ _PARTIAL_TABLE_SECONDS = 60.0
 
 
 @dataclass(frozen=True)
-class Cards:
+class GpuClockInventory:
     mechanism: str = ""
     nvidia: tuple[NvidiaCard, ...] = ()
     amd: tuple[AmdCard, ...] = ()
@@ -26,7 +26,7 @@ class Cards:
         return bool(self.nvidia or self.amd) and all(card.writable for card in self.amd)
 
 
-class ClockFinder:
+class GpuClockFinder:
     """NVIDIA's tables are kept, so that a changed preset does not wait for the tool."""
 
     def __init__(self, sys_root: Path, nvidia: NvidiaClocks) -> None:
@@ -38,43 +38,43 @@ class ClockFinder:
         self._tables_due = 0.0
         self._amd: dict[str, AmdCard] = {}
 
-    def doubt(self) -> None:
+    def invalidate(self) -> None:
         """The tool has failed, so ask it again."""
         self._tables_due = 0.0
 
-    def survey(self, *, nvidia_expected: bool) -> Cards:
+    def discover(self, *, nvidia_expected: bool) -> GpuClockInventory:
         devices = self._bus.gpus()
         on_bus = [device.bus_id for device in devices if device.vendor == "nvidia"]
         if not (on_bus or nvidia_expected):
             self._nvidia, self._nvidia_faults = [], []
         elif on_bus != self._on_bus or time.monotonic() >= self._tables_due:
-            self._survey_nvidia(on_bus)
+            self._discover_nvidia(on_bus)
         self._on_bus, nvidia_faults = on_bus, self._nvidia_faults
-        amd_faults = self._survey_amd([device for device in devices if device.vendor == "amd"])
+        amd_faults = self._discover_amd([device for device in devices if device.vendor == "amd"])
         mechanism = "amdgpu-sysfs" if self._amd or amd_faults else ""
-        return Cards(
+        return GpuClockInventory(
             "nvidia-smi" if self._nvidia or nvidia_faults else mechanism,
             tuple(self._nvidia),
             tuple(self._amd.values()),
             (*nvidia_faults, *amd_faults),
         )
 
-    def _survey_nvidia(self, on_bus: list[str]) -> None:
+    def _discover_nvidia(self, on_bus: list[str]) -> None:
         try:
-            self._nvidia, faults = self._tool.survey(on_bus)
+            self._nvidia, faults = self._tool.discover(on_bus)
         except DeviceError as exc:
             self._nvidia, faults = [], [exc]
         self._nvidia_faults = faults
         keep = _PARTIAL_TABLE_SECONDS if faults else _TABLE_SECONDS
         self._tables_due = time.monotonic() + keep if self._nvidia else 0.0
 
-    def _survey_amd(self, devices: list[PciGpu]) -> list[DeviceError]:
+    def _discover_amd(self, devices: list[PciGpu]) -> list[DeviceError]:
         known, self._amd, faults = self._amd, {}, []
         for device in devices:
             try:
                 # Reading a suspended card would wake it.
                 asleep = known.get(device.bus_id) if device.suspended else None
-                if card := asleep or survey_card(device):
+                if card := asleep or discover_card(device):
                     self._amd[device.bus_id] = card
             except DeviceError as exc:
                 faults.append(exc)

@@ -5,11 +5,11 @@ from pathlib import Path
 
 from joulie.devices.amdgpu import AmdGpus
 from joulie.devices.faults import DeviceError
-from joulie.devices.intel_gpu import survey_intel
+from joulie.devices.intel_gpu import discover_intel
+from joulie.devices.model import GpuDevice
 from joulie.devices.nvidia import NvidiaGpus
-from joulie.devices.parts import Gpu
 from joulie.devices.pci import PciBus, PciGpu
-from joulie.devices.tool import NOT_INSTALLED, Tool
+from joulie.devices.tool import NOT_INSTALLED, VendorTool
 
 # Exit statuses of an nvidia-smi that is installed on a node with nothing for it to do.
 _NO_NVIDIA_GPU = (6, 9, 12, NOT_INSTALLED)
@@ -20,9 +20,9 @@ _MISSING_DRIVER = {
 
 
 @dataclass(frozen=True)
-class Gpus:
+class GpuInventory:
     vendor: str = ""  # of the first GPU, or of those that could not be listed
-    gpus: tuple[Gpu, ...] = ()
+    gpus: tuple[GpuDevice, ...] = ()
     lost: int = 0  # GPUs that are there but missing from `gpus`, so that any total is partial
     faults: tuple[DeviceError, ...] = ()  # why the list is or may be incomplete
 
@@ -30,25 +30,25 @@ class Gpus:
 class GpuFinder:
     """Keep one for the life of the process: GPUs that it has seen and lost are an error."""
 
-    def __init__(self, sys_root: Path, nvidia_smi: Tool) -> None:
+    def __init__(self, sys_root: Path, nvidia_smi: VendorTool) -> None:
         self._bus = PciBus(sys_root)
         self._nvidia = NvidiaGpus(nvidia_smi)
         self._amd = AmdGpus()
         self._seen: dict[str, str] = {}  # vendors, by bus id
 
-    def survey(self, labelled_vendor: str = "") -> Gpus:
+    def discover(self, labelled_vendor: str = "") -> GpuInventory:
         """Blocks while a tool runs. `labelled_vendor` is a vendor whose GPUs should be there."""
         devices = self._bus.gpus()
         expected = {labelled_vendor, *self._seen.values()}
         nvidia_devices = sum(device.vendor == "nvidia" for device in devices)
-        nvidia = self._survey_nvidia(nvidia_devices, "nvidia" in expected)
-        gpus = (*nvidia.gpus, *filter(None, map(self._survey_hwmon, devices)))
+        nvidia = self._discover_nvidia(nvidia_devices, "nvidia" in expected)
+        gpus = (*nvidia.gpus, *filter(None, map(self._discover_hwmon, devices)))
         self._seen |= {gpu.bus_id: gpu.vendor for gpu in gpus}
         if gpus or nvidia.faults:
             unexplained = [d for d in devices if not (nvidia.faults and d.vendor == "nvidia")]
             silent = self._silent(unexplained, {gpu.bus_id for gpu in gpus})
             vendor = nvidia.vendor or gpus[0].vendor
-            return Gpus(vendor, gpus, nvidia.lost + len(silent), (*nvidia.faults, *silent))
+            return GpuInventory(vendor, gpus, nvidia.lost + len(silent), (*nvidia.faults, *silent))
 
         # Integrated GPUs are no fault: Intel's have no hwmon, and AMD's no limit in theirs.
         if any(device.vendor == "amd" and not device.hwmon("amdgpu") for device in devices):
@@ -58,8 +58,8 @@ class GpuFinder:
         for vendor, (cause, remedy) in _MISSING_DRIVER.items():
             if vendor in expected:
                 fault = DeviceError(f"gpu inventory failed: {cause} under bus/pci/devices", remedy)
-                return Gpus(vendor, faults=(fault,))
-        return Gpus()
+                return GpuInventory(vendor, faults=(fault,))
+        return GpuInventory()
 
     def _silent(self, devices: list[PciGpu], listed: set[str]) -> list[DeviceError]:
         """Cards that are on the bus and unlisted, though they, or others like them, have worked."""
@@ -72,19 +72,19 @@ class GpuFinder:
             and (device.bus_id in self._seen or device.device_id in working)
         ]
 
-    def _survey_nvidia(self, on_bus: int, expected: bool) -> Gpus:
+    def _discover_nvidia(self, on_bus: int, expected: bool) -> GpuInventory:
         try:
-            listing = self._nvidia.survey()
+            listing = self._nvidia.discover()
         except DeviceError as exc:
             if exc.code in _NO_NVIDIA_GPU and not (on_bus or expected):
-                return Gpus()
+                return GpuInventory()
             fault = DeviceError(f"gpu inventory failed: {exc.cause}", exc.remedy, exc.code)
-            return Gpus("nvidia", lost=on_bus, faults=(fault,))
-        return Gpus("nvidia", listing.gpus, len(listing.lost), listing.lost)
+            return GpuInventory("nvidia", lost=on_bus, faults=(fault,))
+        return GpuInventory("nvidia", listing.gpus, len(listing.lost), listing.lost)
 
-    def _survey_hwmon(self, device: PciGpu) -> Gpu | None:
+    def _discover_hwmon(self, device: PciGpu) -> GpuDevice | None:
         if device.vendor == "amd" and (hwmon := device.hwmon("amdgpu")):
-            return self._amd.survey(device, hwmon)
+            return self._amd.discover(device, hwmon)
         if device.vendor == "intel" and (hwmon := device.hwmon("i915", "xe")):
-            return survey_intel(device, hwmon)
+            return discover_intel(device, hwmon)
         return None

@@ -4,12 +4,19 @@ from functools import partial
 from pathlib import Path
 
 from joulie.devices import sysfs
-from joulie.devices.parts import Package, PowerLimit, Sensor, file_knob, rating, read_micro
+from joulie.devices.model import (
+    CpuPackage,
+    PowerLimit,
+    Sensor,
+    read_int_setting,
+    read_micro,
+    read_rating,
+)
 
 _HWMON = r"hwmon[0-9]+"
 
 
-def survey_hsmp(sys_root: Path) -> tuple[Package, ...]:
+def discover_hsmp(sys_root: Path) -> tuple[CpuPackage, ...]:
     return tuple(_package(socket, hwmon) for socket, hwmon in enumerate(_hwmons(sys_root)))
 
 
@@ -24,7 +31,9 @@ def _hwmons(sys_root: Path) -> list[Path]:
     ]
 
 
-def _package(socket: int, hwmon: Path) -> Package:
-    knob = file_knob(f"cpu/limit/hsmp/{socket}", f"package-{socket}", hwmon / "power1_cap", "µW")
-    limit = PowerLimit(knob, most=rating(hwmon / "power1_cap_max"))
-    return Package(socket, (limit,), (Sensor(partial(read_micro, hwmon / "power1_input")),))
+def _package(socket: int, hwmon: Path) -> CpuPackage:
+    setting = read_int_setting(
+        f"cpu/limit/hsmp/{socket}", f"package-{socket}", hwmon / "power1_cap", "µW"
+    )
+    limit = PowerLimit(setting, most=read_rating(hwmon / "power1_cap_max"))
+    return CpuPackage(socket, (limit,), (Sensor(partial(read_micro, hwmon / "power1_input")),))

@@ -5,7 +5,15 @@ from pathlib import Path
 
 from joulie.devices import sysfs
 from joulie.devices.faults import Blocked
-from joulie.devices.parts import Gpu, PowerLimit, Sensor, file_knob, gpu_key, rating, read_micro
+from joulie.devices.model import (
+    GpuDevice,
+    PowerLimit,
+    Sensor,
+    gpu_key,
+    read_int_setting,
+    read_micro,
+    read_rating,
+)
 from joulie.devices.pci import PciGpu
 
 # On xe, channel 1 is the card and channel 2 the package; a card may have either.
@@ -19,7 +27,7 @@ _MODELS = {
 }
 
 
-def survey_intel(device: PciGpu, hwmon: Path) -> Gpu:
+def discover_intel(device: PciGpu, hwmon: Path) -> GpuDevice:
     bus_id = device.bus_id
     model = _MODELS.get(device.device_id)
     name = f"Intel Data Center GPU {model}" if model else f"Intel GPU {device.device_id}"
@@ -27,13 +35,13 @@ def survey_intel(device: PciGpu, hwmon: Path) -> Gpu:
     sensor = Sensor(partial(read_micro, energy), counter=True) if energy else None
     if (limit_file := _first(hwmon, _LIMIT_FILES)) is None:
         fault = Blocked("its driver shows no power limit", "a newer kernel may have one")
-        return Gpu("intel", bus_id, name, sensor=sensor, fault=fault)
+        return GpuDevice("intel", bus_id, name, sensor=sensor, fault=fault)
     channel = limit_file.name.partition("_")[0]
     limit = PowerLimit(
-        file_knob(gpu_key(bus_id), f"GPU {bus_id}", limit_file, "µW"),
-        most=rating(hwmon / f"{channel}_rated_max"),
+        read_int_setting(gpu_key(bus_id), f"GPU {bus_id}", limit_file, "µW"),
+        most=read_rating(hwmon / f"{channel}_rated_max"),
     )
-    return Gpu("intel", bus_id, name, limit, sensor)
+    return GpuDevice("intel", bus_id, name, limit, sensor)
 
 
 def _first(hwmon: Path, names: tuple[str, ...]) -> Path | None:

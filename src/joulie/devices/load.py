@@ -15,20 +15,20 @@ class Unreadable(JoulieError):
     """The kernel gave no usable reading: treat it as unknown, never as zero."""
 
 
-class Load(NamedTuple):
+class LoadAverages(NamedTuple):
     load1m: float
     load5m: float
     load15m: float
 
 
-def load_per_cpu(proc_root: Path, sys_root: Path) -> Load:
+def load_per_cpu(proc_root: Path, sys_root: Path) -> LoadAverages:
     """The averages cover the whole host even in a container, so no quota or affinity counts."""
     path = proc_root / "loadavg"
     text = read_kernel_file(path)
     if not (averages := _LOAD_AVERAGES.match(text)):
         raise Unreadable(f"{path}: {quoted(text)} does not start with three load averages")
     cpus = _count_online_cpus(sys_root)
-    return Load(*(float(average) / cpus for average in averages.groups()))
+    return LoadAverages(*(float(average) / cpus for average in averages.groups()))
 
 
 def read_kernel_file(path: Path) -> str:

@@ -7,8 +7,16 @@ from functools import partial
 from joulie.api.text import printable
 from joulie.api.units import Watts
 from joulie.devices.faults import Blocked, DeviceError
-from joulie.devices.parts import MICRO, POWER_SLACK, Gpu, Knob, PowerLimit, Sensor, gpu_key
-from joulie.devices.tool import Answer, Tool
+from joulie.devices.model import (
+    MICRO,
+    POWER_SLACK,
+    GpuDevice,
+    IntSetting,
+    PowerLimit,
+    Sensor,
+    gpu_key,
+)
+from joulie.devices.tool import ToolOutput, VendorTool
 
 # All that a wrapper standing in for the tool has to answer.
 _BASIC_FIELDS = (
@@ -39,12 +47,12 @@ _REMEDIES = {
 
 
 @dataclass(frozen=True)
-class Listing:
-    gpus: tuple[Gpu, ...]
+class NvidiaListing:
+    gpus: tuple[GpuDevice, ...]
     lost: tuple[DeviceError, ...]  # one for each GPU that is there but does not answer
 
 
-def failure(answer: Answer) -> DeviceError:
+def failure(answer: ToolOutput) -> DeviceError:
     """What an exit status means."""
     said = printable(answer.text.strip().partition("\n")[0][:160])
     kind = Blocked if answer.status in (3, 4) else DeviceError
@@ -52,7 +60,9 @@ def failure(answer: Answer) -> DeviceError:
     return kind(cause, _REMEDIES.get(answer.status, ""), answer.status)
 
 
-def query(tool: Tool, fields: tuple[str, ...], *only: str) -> tuple[Answer, list[dict[str, str]]]:
+def query(
+    tool: VendorTool, fields: tuple[str, ...], *only: str
+) -> tuple[ToolOutput, list[dict[str, str]]]:
     """`fields` start with `index` and include `name`."""
     answer = tool.run(*only, f"--query-gpu={','.join(fields)}", "--format=csv,noheader,nounits")
     rows = (_row(line, fields) for line in answer.text.splitlines())
@@ -60,12 +70,12 @@ def query(tool: Tool, fields: tuple[str, ...], *only: str) -> tuple[Answer, list
 
 
 class NvidiaGpus:
-    def __init__(self, tool: Tool) -> None:
+    def __init__(self, tool: VendorTool) -> None:
         self._tool = tool
         # Settled by the first answer, since the fields decide how a GPU is named in the journal.
         self._choices: list[tuple[str, ...]] = [_FIELDS, _BASIC_FIELDS]
 
-    def survey(self) -> Listing:
+    def discover(self) -> NvidiaListing:
         """Raises `DeviceError` where no GPU can be read."""
         for fields in self._choices:
             answer, rows = query(self._tool, fields)
@@ -81,7 +91,7 @@ class NvidiaGpus:
         if not rows:
             raise failure(answer) if answer.status else DeviceError("nvidia-smi lists no GPU")
         self._choices = [fields]
-        return Listing(tuple(self._gpu(row, fields) for row in rows), tuple(lost))
+        return NvidiaListing(tuple(self._gpu(row, fields) for row in rows), tuple(lost))
 
     def _query_each(
         self, fields: tuple[str, ...], uuids: list[str], lost: list[DeviceError]
@@ -94,7 +104,7 @@ class NvidiaGpus:
                 lost.append(DeviceError(f"{uuid}: {failure(answer).cause}", _RESET))
         return rows
 
-    def _gpu(self, row: dict[str, str], fields: tuple[str, ...]) -> Gpu:
+    def _gpu(self, row: dict[str, str], fields: tuple[str, ...]) -> GpuDevice:
         # Indices change across boots and when a GPU is lost, so they are the last resort.
         address = BUS_ID.fullmatch(row.get("pci.bus_id", ""))
         uuid = row["uuid"] if row.get("uuid", "").startswith("GPU-") else ""
@@ -112,8 +122,8 @@ class NvidiaGpus:
             cells = ", ".join(printable(row[field][:30]) for field in _BASIC_FIELDS[1:4])
             kind = DeviceError if "error" in cells.lower() or "reset" in cells.lower() else Blocked
             fault = kind(f"nvidia-smi gives its minimum, maximum and limit as {cells}")
-            return Gpu("nvidia", bus_id, row["name"], sensor=sensor, fault=fault)
-        knob = Knob(
+            return GpuDevice("nvidia", bus_id, row["name"], sensor=sensor, fault=fault)
+        setting = IntSetting(
             gpu_key(bus_id),
             f"GPU {bus_id}",
             round(limit * MICRO),
@@ -123,11 +133,11 @@ class NvidiaGpus:
             default=round(default * MICRO) if default else None,
             unit="µW",
         )
-        return Gpu(
+        return GpuDevice(
             "nvidia",
             bus_id,
             row["name"],
-            PowerLimit(knob, least, most),
+            PowerLimit(setting, least, most),
             sensor,
             enforced_watts=enforced if enforced and enforced < limit else None,
         )
@@ -163,5 +173,5 @@ def _watts(cell: str) -> Watts | None:
     return float(cell) if _WATTS.fullmatch(cell) else None
 
 
-def _lost_in(answer: Answer) -> list[DeviceError]:
+def _lost_in(answer: ToolOutput) -> list[DeviceError]:
     return [DeviceError(printable(line[:160]), _RESET) for line in _LOST.findall(answer.text)]

@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from joulie.devices.dials import Dial, Refused, Unsupported
+from joulie.devices.enum_settings import EnumSetting, Unsupported, WriteRefused
 from joulie.devices.faults import DeviceError
 from joulie.devices.nvidia import BUS_ID, failure, query
-from joulie.devices.tool import Tool
+from joulie.devices.tool import VendorTool
 
 LOCK_FLAGS = {"graphics": "-lgc", "memory": "-lmc"}
 _RESET_FLAGS = {"graphics": "-rgc", "memory": "-rmc"}
@@ -16,7 +16,12 @@ _CLOCK_FIELDS = {"graphics": "clocks.sm", "memory": "clocks.mem"}
 # Newer drivers have renamed it.
 _REASON_FIELDS = ("clocks_throttle_reasons.active", "clocks_event_reasons.active")
 _BAD_ARGUMENT, _GPU_LOST = 2, 15
-_KINDS: dict[int, type[DeviceError]] = {2: Unsupported, 3: Unsupported, 13: Unsupported, 4: Refused}
+_KINDS: dict[int, type[DeviceError]] = {
+    2: Unsupported,
+    3: Unsupported,
+    13: Unsupported,
+    4: WriteRefused,
+}
 _IDLE = 0x1
 _SECTION = re.compile(rf"^GPU {BUS_ID.pattern}\s*$", re.IGNORECASE | re.MULTILINE)
 _LOCK = re.compile(r"[0-9]+,[0-9]+")
@@ -33,15 +38,15 @@ class NvidiaCard:
 @dataclass(frozen=True)
 class ClockSample:
     clocks: Mapping[str, int]  # by domain; none while the GPU is idle
-    forgetful: bool  # without persistence mode, the locks go whenever the GPU is unused
+    volatile: bool  # without persistence mode, the locks go whenever the GPU is unused
 
 
 class NvidiaClocks:
-    def __init__(self, tool: Tool) -> None:
+    def __init__(self, tool: VendorTool) -> None:
         self._tool = tool
         self._reason_fields: Sequence[str] = _REASON_FIELDS
 
-    def survey(self, on_bus: Sequence[str]) -> tuple[list[NvidiaCard], list[DeviceError]]:
+    def discover(self, on_bus: Sequence[str]) -> tuple[list[NvidiaCard], list[DeviceError]]:
         """Raises `DeviceError` if the tool does not run."""
         cards, fault = self._cards()
         if fault is None:
@@ -64,9 +69,9 @@ class NvidiaClocks:
         self._reason_fields = (reasons,)
         return {_bus_id(row): _sample(row, row[reasons]) for row in rows}
 
-    def dial(self, domain: str, bus_id: str) -> Dial:
+    def setting(self, domain: str, bus_id: str) -> EnumSetting:
         """It takes `MIN,MAX`. Anything else undoes the lock."""
-        return Dial(domain, bus_id, None, None, (partial(self._write, domain, bus_id),))
+        return EnumSetting(domain, bus_id, None, None, (partial(self._write, domain, bus_id),))
 
     def _cards(self, *only: str) -> tuple[list[NvidiaCard], DeviceError | None]:
         answer, rows = query(self._tool, ("index", "name", "pci.bus_id"), *only)

@@ -55,16 +55,16 @@ class Bmc:
         return cls(address, f"Basic {base64.b64encode(account.encode()).decode()}", ca)
 
 
-class _Action(msgspec.Struct):
+class _ResetAction(msgspec.Struct):
     target: str = ""
     kinds: list[str] | None = msgspec.field(default=None, name="ResetType@Redfish.AllowableValues")
 
 
 class _Actions(msgspec.Struct):
-    reset: _Action = msgspec.field(default_factory=_Action, name="#ComputerSystem.Reset")
+    reset: _ResetAction = msgspec.field(default_factory=_ResetAction, name="#ComputerSystem.Reset")
 
 
-class _Document(msgspec.Struct, rename="pascal"):
+class _SystemResponse(msgspec.Struct, rename="pascal"):
     power_state: str
     uuid: str | None = msgspec.field(default=None, name="UUID")
     actions: _Actions = msgspec.field(default_factory=_Actions)
@@ -91,7 +91,7 @@ class Redfish:
         """Raises `DeviceError`."""
         body = await self._call(bmc, "GET", bmc.address)
         try:
-            document = msgspec.json.decode(body, type=_Document)
+            document = msgspec.json.decode(body, type=_SystemResponse)
             action = document.actions.reset
             target = bmc.address.join(URL(action.target))
         except (ValueError, RecursionError) as exc:

@@ -23,21 +23,21 @@ class Declined(DeviceError):
     """The endpoint understood the request and would not carry it out."""
 
 
-class _State(Model, frozen=True):
+class _ControlState(Model, frozen=True):
     cap_watts: float | None = None
     throttle_pct: float | None = None
     target_throttle_pct: float | None = None
     gpu_cap_watts_per_gpu_target: float | None = None
 
 
-class _Answer(Model, frozen=True):
+class _ControlResponse(Model, frozen=True):
     ok: bool | None = None
     result: str = ""
     message: str | None = None
-    state: _State | None = None
+    state: _ControlState | None = None
 
 
-class Transport:
+class HttpTransport:
     """Shared by all nodes of a pool. Time spent queueing does not count against the timeout."""
 
     def __init__(self, session: aiohttp.ClientSession, timeout: Seconds) -> None:
@@ -54,7 +54,7 @@ class Transport:
 
 
 class RemotePower:
-    def __init__(self, transport: Transport, endpoint: str, node: str) -> None:
+    def __init__(self, transport: HttpTransport, endpoint: str, node: str) -> None:
         self._transport = transport
         self._url = url_for(endpoint, node)
         self._documents = PowerDocuments(node, ("cpu",))
@@ -71,7 +71,7 @@ class RemotePower:
 class RemoteControl:
     """Each call checks the state in the answer, where the endpoint gives one."""
 
-    def __init__(self, transport: Transport, endpoint: str, node: str) -> None:
+    def __init__(self, transport: HttpTransport, endpoint: str, node: str) -> None:
         self._transport = transport
         self._url = url_for(endpoint, node)
         self._node = node
@@ -93,18 +93,18 @@ class RemoteControl:
         if found is not None and round(found) != pct:
             raise DeviceError(f"a throttle of {pct} % reads back as {found:g} %")
 
-    async def _post(self, action: str, **values: float) -> _State:
+    async def _post(self, action: str, **values: float) -> _ControlState:
         request = {"node": self._node, "action": action, "ts": format_time(time.time()), **values}
         body = await self._transport.exchange("control", "POST", self._url, json=request)
         try:
-            answer = msgspec.json.decode(body.strip() or b"{}", type=_Answer)
+            answer = msgspec.json.decode(body.strip() or b"{}", type=_ControlResponse)
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as exc:
             raise DeviceError(f"control endpoint: not a control answer: {exc}") from exc
         if answer.ok is False or answer.result not in ("", "applied"):
             kind = Blocked if answer.result == "blocked" else Declined
             reason = (answer.message or "no reason given")[:_CITED_CHARACTERS]
             raise kind(f"the control endpoint refused {action}: {reason}")
-        return answer.state or _State()
+        return answer.state or _ControlState()
 
 
 def _in_force(asked: Watts, found: Watts | None) -> Watts:

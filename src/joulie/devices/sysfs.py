@@ -73,7 +73,7 @@ def write(path: Path, value: int | str) -> None:
         raise _fault("write", path, exc, _WRITE_REMEDIES) from exc
 
 
-def write_barrier(path: Path) -> Blocked | None:
+def check_writable(path: Path) -> Blocked | None:
     """What is known to bar a write without trying one. A firmware lock shows only in the trying."""
     if os.access(path, os.W_OK):
         return None

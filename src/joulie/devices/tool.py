@@ -20,24 +20,24 @@ _HANG_REMEDY = "look for a failed GPU in the kernel log, or raise GPU_TOOL_TIMEO
 
 
 @dataclass(frozen=True)
-class Answer:
+class ToolOutput:
     status: int
     text: str  # both streams, since errors go to either
 
 
-class Tool:
+class VendorTool:
     """One call is in flight at a time, across threads, and an abandoned one still counts."""
 
     def __init__(self, name: str, search_path: str, timeout: Seconds) -> None:
         self._name = name
         self._search_path = search_path
         self._timeout = timeout
-        self._turn = threading.Lock()
+        self._lock = threading.Lock()
         self._abandoned: subprocess.Popen[bytes] | None = None
 
-    def run(self, *arguments: str) -> Answer:
+    def run(self, *arguments: str) -> ToolOutput:
         """Blocks. Raises `DeviceError` unless the tool ran to its end."""
-        with self._turn:
+        with self._lock:
             if self._abandoned and self._abandoned.poll() is None:
                 raise DeviceError(f"an earlier {self._name} still hangs", _HANG_REMEDY)
             process = self._start(arguments)
@@ -66,7 +66,7 @@ class Tool:
         except OSError as exc:
             raise DeviceError(f"cannot run {program}: {exc.strerror}", remedy) from exc
 
-    def _collect(self, process: subprocess.Popen[bytes]) -> Answer:
+    def _collect(self, process: subprocess.Popen[bytes]) -> ToolOutput:
         assert process.stdout is not None
         deadline = time.monotonic() + self._timeout
         output = bytearray()
@@ -75,7 +75,7 @@ class Tool:
             while (left := deadline - time.monotonic()) > 0 and selector.select(left):
                 if not (chunk := os.read(pipe.fileno(), 65536)):
                     with suppress(subprocess.TimeoutExpired):
-                        return Answer(process.wait(left), output.decode(errors="replace"))
+                        return ToolOutput(process.wait(left), output.decode(errors="replace"))
                 output += chunk
                 if len(output) > _LONGEST_OUTPUT:
                     raise DeviceError(f"{self._name} prints without end")

@@ -13,7 +13,7 @@ _ARM_IMPLEMENTERS = {"0x41": "ARM", "0x46": "Fujitsu", "0x48": "HiSilicon", "0xc
 
 
 @dataclass(frozen=True)
-class Topology:
+class CpuTopology:
     """Empty or `None` is unknown."""
 
     model: str = ""
@@ -23,7 +23,7 @@ class Topology:
     flags: frozenset[str] = frozenset()
 
 
-def read_topology(sys_root: Path, proc_root: Path) -> Topology:
+def read_topology(sys_root: Path, proc_root: Path) -> CpuTopology:
     cpuinfo = _read_cpuinfo(proc_root / "cpuinfo")
     first = {key: next(iter(values), "") for key, values in cpuinfo.items()}
     cpus = sys_root / "devices/system/cpu"
@@ -33,7 +33,7 @@ def read_topology(sys_root: Path, proc_root: Path) -> Topology:
         sysfs.number_or_none(cpu / "topology/physical_package_id")
         for cpu in sysfs.children(cpus, r"cpu[0-9]+")
     }
-    return Topology(
+    return CpuTopology(
         model=first["model name"],
         vendor=first["vendor_id"] or _ARM_IMPLEMENTERS.get(first["CPU implementer"], ""),
         sockets=len(packages - {None}) or len(cpuinfo["physical id"]) or None,

@@ -4,25 +4,25 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from joulie.api.units import Watts
-from joulie.devices.cpufreq import read_clocks, survey_policies
-from joulie.devices.cpus import Cpus, survey_cpus
+from joulie.devices.cpufreq import discover_policies, read_clocks
+from joulie.devices.cpus import CpuPackages, discover_cpus
 from joulie.devices.faults import DeviceError, combined
 from joulie.devices.gpus import GpuFinder
 from joulie.devices.load import Unreadable, load_per_cpu
-from joulie.devices.parts import MICRO, Gpu, Sensor, knobs_of
+from joulie.devices.model import MICRO, GpuDevice, Sensor, settings_of
 from joulie.devices.roots import HostRoots
-from joulie.devices.tool import Tool
+from joulie.devices.tool import VendorTool
 from joulie.devices.topology import read_topology
 from joulie.doctor.findings import VERSION, CpuFinding, Findings, GpuFinding, LoadFinding, Problem
-from joulie.doctor.sampling import Sampler, Samples
+from joulie.doctor.sampling import PowerSampler, Samples
 
 _LOOK_AT_THE_DRIVER = "check the driver's messages in the kernel log"
 
 
-def examine(roots: HostRoots, nvidia_smi: Tool, sampler: Sampler) -> Findings:
+def examine(roots: HostRoots, nvidia_smi: VendorTool, sampler: PowerSampler) -> Findings:
     topology = read_topology(roots.sys, roots.proc)
-    cpus = survey_cpus(roots.sys, topology.vendor)
-    gpus = GpuFinder(roots.sys, nvidia_smi).survey()
+    cpus = discover_cpus(roots.sys, topology.vendor)
+    gpus = GpuFinder(roots.sys, nvidia_smi).discover()
     sensors = {sensor: package.tdp for package in cpus.packages for sensor in package.sensors}
     sensors |= {
         gpu.sensor: gpu.limit.most if gpu.limit else None for gpu in gpus.gpus if gpu.sensor
@@ -50,7 +50,7 @@ def examine(roots: HostRoots, nvidia_smi: Tool, sampler: Sampler) -> Findings:
 
 
 def _cpu_power(
-    cpus: Cpus, sockets: int | None, samples: Samples, problems: list[Problem]
+    cpus: CpuPackages, sockets: int | None, samples: Samples, problems: list[Problem]
 ) -> Watts | None:
     sensors = [sensor for package in cpus.packages for sensor in package.sensors]
     measured = sum(bool(package.sensors) for package in cpus.packages)
@@ -64,7 +64,7 @@ def _cpu_power(
     return outcome
 
 
-def _cpu_mechanism(cpus: Cpus, sys_root: Path, problems: list[Problem]) -> str | None:
+def _cpu_mechanism(cpus: CpuPackages, sys_root: Path, problems: list[Problem]) -> str | None:
     faults = [*cpus.faults, *_limit_faults(cpus)]
     if faults:
         problems.append(Problem.of("CPU power limit", combined(faults), _LOOK_AT_THE_DRIVER))
@@ -72,11 +72,11 @@ def _cpu_mechanism(cpus: Cpus, sys_root: Path, problems: list[Problem]) -> str |
         Problem("CPU power limit", note, "raise it in the firmware or the thermal daemon")
         for note in cpus.rapl.notes
     ]
-    if cpus.limiter and not any(knob.fault for knob in knobs_of(cpus.limits)):
+    if cpus.limiter and not any(setting.fault for setting in settings_of(cpus.limits)):
         return cpus.limiter
 
-    policies = [policy for policy in survey_policies(sys_root) if not policy.offline]
-    faults = [policy.ceiling.fault for policy in policies if policy.ceiling.fault]
+    policies = [policy for policy in discover_policies(sys_root) if not policy.offline]
+    faults = [policy.max_freq.fault for policy in policies if policy.max_freq.fault]
     if len(faults) < len(policies):
         return "dvfs"
     absent = DeviceError(
@@ -87,25 +87,26 @@ def _cpu_mechanism(cpus: Cpus, sys_root: Path, problems: list[Problem]) -> str |
     return None
 
 
-def _limit_faults(cpus: Cpus) -> Iterator[DeviceError]:
-    yield from (knob.fault for knob in knobs_of(cpus.limits) if knob.fault)
+def _limit_faults(cpus: CpuPackages) -> Iterator[DeviceError]:
+    yield from (setting.fault for setting in settings_of(cpus.limits) if setting.fault)
     for limit in cpus.limits:
         if limit.most is None:
             yield DeviceError(
-                f"{limit.knob.label} does not tell its TDP, so a cap in percent cannot use it",
+                f"{limit.setting.label} does not tell its TDP, so a cap in percent cannot use it",
                 "set CPU_WRITE_ABSOLUTE_CAPS on the controller",
             )
         if limit.switch and limit.switch.value == 0:
             yield DeviceError(
-                f"the limit of {limit.knob.label} is switched off, and the BIOS may have locked it",
+                f"the limit of {limit.setting.label} is switched off, "
+                "and the BIOS may have locked it",
                 "if the agent reports it blocked, unlock power limits in the BIOS",
             )
 
 
-def _gpu(gpu: Gpu, samples: Samples, problems: list[Problem]) -> GpuFinding:
+def _gpu(gpu: GpuDevice, samples: Samples, problems: list[Problem]) -> GpuFinding:
     subject, limit = f"GPU {gpu.bus_id}", gpu.limit
     power = _total([gpu.sensor], samples) if gpu.sensor else DeviceError("it reports no power")
-    fault = limit.knob.fault if limit else gpu.fault or DeviceError("it has no power limit")
+    fault = limit.setting.fault if limit else gpu.fault or DeviceError("it has no power limit")
     if limit and not fault and limit.most is None:
         fault = DeviceError("its range of limits is unknown", "update the driver")
     if gpu.secondary:
@@ -125,7 +126,7 @@ def _gpu(gpu: Gpu, samples: Samples, problems: list[Problem]) -> GpuFinding:
         vendor=gpu.vendor,
         name=gpu.name,
         power_watts=None if isinstance(power, DeviceError) else power,
-        limit_watts=limit.knob.value / MICRO if limit and limit.knob.value else None,
+        limit_watts=limit.setting.value / MICRO if limit and limit.setting.value else None,
         min_watts=limit.least if limit else None,
         max_watts=limit.most if limit else None,
         cappable=fault is None,

@@ -6,8 +6,13 @@ from dataclasses import dataclass
 
 from joulie.api.units import Seconds, Watts
 from joulie.devices.faults import DeviceError
-from joulie.devices.parts import Sensor
-from joulie.nodecontrol.metering import Tally, believable_watts, count_energy, count_power
+from joulie.devices.model import Sensor
+from joulie.nodecontrol.metering import (
+    EnergyCounter,
+    count_energy,
+    count_power,
+    max_plausible_watts,
+)
 
 # Sensors, each with the rated watts of its device.
 Sensors = Mapping[Sensor, Watts | None]
@@ -15,37 +20,43 @@ Samples = Mapping[Sensor, Watts | DeviceError]
 
 
 @dataclass(frozen=True)
-class Sampler:
+class PowerSampler:
     seconds: Seconds
     clock: Callable[[], Seconds] = time.monotonic
     sleep: Callable[[Seconds], None] = time.sleep
 
     def measure(self, sensors: Sensors) -> Samples:
-        first = {sensor: self._read(sensor, rated, Tally()) for sensor, rated in sensors.items()}
-        if any(sensor.counter and isinstance(tally, Tally) for sensor, tally in first.items()):
+        first = {
+            sensor: self._read(sensor, rated, EnergyCounter()) for sensor, rated in sensors.items()
+        }
+        if any(
+            sensor.counter and isinstance(energy, EnergyCounter) for sensor, energy in first.items()
+        ):
             self.sleep(self.seconds)
         samples: dict[Sensor, Watts | DeviceError] = {}
-        for sensor, tally in first.items():
-            if sensor.counter and isinstance(tally, Tally):
-                tally = self._read(sensor, sensors[sensor], tally)
-            samples[sensor] = tally if isinstance(tally, DeviceError) else _watts(sensor, tally)
+        for sensor, energy in first.items():
+            if sensor.counter and isinstance(energy, EnergyCounter):
+                energy = self._read(sensor, sensors[sensor], energy)
+            samples[sensor] = energy if isinstance(energy, DeviceError) else _watts(sensor, energy)
         return samples
 
-    def _read(self, sensor: Sensor, rated: Watts | None, tally: Tally) -> Tally | DeviceError:
+    def _read(
+        self, sensor: Sensor, rated: Watts | None, energy: EnergyCounter
+    ) -> EnergyCounter | DeviceError:
         try:
             reading = sensor.read()
         except DeviceError as exc:
             return exc
         if sensor.counter:
             return count_energy(
-                tally, reading, self.clock(), sensor.wraps_at, believable_watts(rated)
+                energy, reading, self.clock(), sensor.wraps_at, max_plausible_watts(rated)
             )
-        return count_power(tally, reading, self.clock(), believable_watts(rated))
+        return count_power(energy, reading, self.clock(), max_plausible_watts(rated))
 
 
-def _watts(sensor: Sensor, tally: Tally) -> Watts | DeviceError:
-    if tally.watts is None:
+def _watts(sensor: Sensor, energy: EnergyCounter) -> Watts | DeviceError:
+    if energy.watts is None:
         return DeviceError("the reading is impossible for this device, or its counter was reset")
-    if sensor.counter and not tally.watts:
+    if sensor.counter and not energy.watts:
         return DeviceError("the energy counter stands still", "try a longer --sample")
-    return tally.watts
+    return energy.watts

@@ -15,7 +15,7 @@ from joulie.api.text import quoted
 from joulie.api.units import HOUR, Seconds
 from joulie.config.files import read_yaml
 from joulie.config.settings import boolean, duration, integer, label_key, number, one_of
-from joulie.devices.load import Load
+from joulie.devices.load import LoadAverages
 from joulie.devices.pressure import KINDS, RESOURCES, WINDOWS
 
 log = logging.getLogger(__name__)
@@ -26,7 +26,7 @@ _MOST_PROBLEMS = 10
 
 
 @dataclass(frozen=True)
-class Config:
+class GuardConfig:
     node_name: str
     poll_interval: Seconds
     cooldown_period: Seconds
@@ -60,18 +60,18 @@ _KEYS: dict[str, tuple[str, Callable[[str], Any]]] = {
     "maxTaintedNodes": ("0", integer(0, _MOST_TAINTED_NODES)),
     "dryRun": ("false", boolean),
     "kubeconfigPath": ("", str),
-    **{f"thresholds.{name}": ("0", number(0)) for name in Load._fields},
+    **{f"thresholds.{name}": ("0", number(0)) for name in LoadAverages._fields},
     **{f"thresholds.{name}": ("0", number(0, 100)) for name in _PRESSURES},
 }
 
 
-def read_config(path: Path, default_node_name: str) -> Config:
+def read_config(path: Path, default_node_name: str) -> GuardConfig:
     values = {key: parse(default) for key, (default, parse) in _KEYS.items()}
     if problems := list(islice(_read_section(read_yaml(path), "", values), _MOST_PROBLEMS)):
         raise InputError("\n".join(f"{path}: {problem}" for problem in problems))
     thresholds = {
         name: limit
-        for name in (*Load._fields, *_PRESSURES)
+        for name in (*LoadAverages._fields, *_PRESSURES)
         if (limit := values[f"thresholds.{name}"])
     }
     if not thresholds:
@@ -82,7 +82,7 @@ def read_config(path: Path, default_node_name: str) -> Config:
         log.warning(
             "thresholds.cpu.full: Linux reports 0 for a whole host; use thresholds.cpu.some"
         )
-    return Config(
+    return GuardConfig(
         node_name=node,
         poll_interval=values["pollInterval"],
         cooldown_period=values["cooldownPeriod"],

@@ -6,18 +6,25 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 
 from joulie.api.errors import JoulieError
-from joulie.guard.ceiling import Ceiling
-from joulie.guard.config import Config
+from joulie.guard.config import GuardConfig
 from joulie.guard.metrics import Metrics
-from joulie.guard.reports import Cause, Reporter, explain
-from joulie.guard.sensors import Sensors
+from joulie.guard.quota import TaintQuota
+from joulie.guard.reports import GuardReporter, RemovalCause, explain
+from joulie.guard.sensors import LoadReader
 from joulie.guard.settings import Settings
 from joulie.guard.tainter import Tainter
 from joulie.kube.client import KubeClient
 from joulie.kube.errors import Conflict, KubeError, NotFound, Unavailable
 from joulie.kube.events import EventRecorder
 from joulie.kube.release import ReleaseWatch
-from joulie.nodecontrol.overload import Assessment, Cooldown, Wish, assess, cool, decide
+from joulie.nodecontrol.overload import (
+    Assessment,
+    Cooldown,
+    TaintAction,
+    advance_cooldown,
+    assess,
+    decide,
+)
 from joulie.service.lifecycle import in_background, wait_for_event
 
 log = logging.getLogger(__name__)
@@ -25,15 +32,15 @@ log = logging.getLogger(__name__)
 # Between passes, so that a writer who fights over the taint cannot make us spin.
 _SHORTEST_PAUSE_SECONDS = 0.5
 # With the flush of Events, within a pod's default grace period of 30 s.
-_WITHDRAWAL_SECONDS = 20.0
-_IDLE_WITHDRAWAL_SECONDS = 3.0
+_UNTAINT_SECONDS = 20.0
+_IDLE_UNTAINT_SECONDS = 3.0
 
 
 class Guard:
     def __init__(
         self,
         client: KubeClient,
-        config: Config,
+        config: GuardConfig,
         settings: Settings,
         metrics: Metrics,
         clock: Callable[[], float],
@@ -41,14 +48,16 @@ class Guard:
         self._config = config
         self._clock = clock
         self._changed = asyncio.Event()
-        self._sensors = Sensors(config.thresholds, settings.roots)
+        self._load = LoadReader(config.thresholds, settings.roots)
         self._events = EventRecorder(client)
-        self._report = Reporter(config, self._events, metrics)
+        self._report = GuardReporter(config, self._events, metrics)
         self._release = ReleaseWatch(client, self._changed.set)
-        self._ceiling = None
+        self._quota = None
         if config.max_tainted_nodes and not config.dry_run:
-            self._ceiling = Ceiling(client, config, settings.namespace, clock, self._report.cleared)
-        self._tainter = Tainter(client, config, self._ceiling, self._changed.set)
+            self._quota = TaintQuota(
+                client, config, settings.namespace, clock, self._report.cleared
+            )
+        self._tainter = Tainter(client, config, self._quota, self._changed.set)
         self._cooldown = Cooldown()
 
     def is_ready(self) -> bool:
@@ -72,42 +81,45 @@ class Guard:
                     rest = self._config.poll_interval - pause if self._release.known else 0
                     await wait_for_event(self._changed, rest)
             finally:
-                await self._withdraw()
+                await self._untaint_on_exit()
 
     async def step(self) -> None:
         config, assessment = self._config, self._assess()
         # The cooldown belongs to a taint, so one that we come to adopt gets all of it.
         cooldown = self._cooldown if self._report.tainted else Cooldown()
-        self._cooldown = cool(cooldown, assessment, self._clock(), config.poll_interval)
+        self._cooldown = advance_cooldown(cooldown, assessment, self._clock(), config.poll_interval)
         if not self._release.known:
             return
-        wish, cause = decide(assessment, self._cooldown, config.cooldown_period), Cause.COOLDOWN
+        action, cause = (
+            decide(assessment, self._cooldown, config.cooldown_period),
+            RemovalCause.COOLDOWN,
+        )
         if self._release.release_id:
-            wish, cause = Wish.CLEAR, Cause.RELEASE
+            action, cause = TaintAction.CLEAR, RemovalCause.RELEASE
         try:
-            await self._act(wish, assessment, cause)
+            await self._act(action, assessment, cause)
         except KubeError as exc:
             self._report.api_result(exc)
         else:
             self._report.api_result(None)
 
     def _assess(self) -> Assessment:
-        assessment = assess(self._sensors.read(), self._config.thresholds)
+        assessment = assess(self._load.read(), self._config.thresholds)
         self._report.readings(assessment)
         return assessment
 
-    async def _act(self, wish: Wish, assessment: Assessment, cause: Cause) -> None:
-        outcome = await self._tainter.converge(wish, explain(assessment))
-        self._report.outcome(outcome, assessment, cause)
-        if self._ceiling and not outcome.tainted and not outcome.held_back:
-            await self._ceiling.give_back()
+    async def _act(self, action: TaintAction, assessment: Assessment, cause: RemovalCause) -> None:
+        result = await self._tainter.converge(action, explain(assessment))
+        self._report.result(result, assessment, cause)
+        if self._quota and not result.tainted and not result.held_back:
+            await self._quota.give_back()
 
-    async def _withdraw(self) -> None:
+    async def _untaint_on_exit(self) -> None:
         assessment = self._assess()
         urgent = self._report.tainted or assessment.overloaded
         try:
-            async with asyncio.timeout(_WITHDRAWAL_SECONDS if urgent else _IDLE_WITHDRAWAL_SECONDS):
-                await self._insist_on_clearing(assessment)
+            async with asyncio.timeout(_UNTAINT_SECONDS if urgent else _IDLE_UNTAINT_SECONDS):
+                await self._untaint_with_retries(assessment)
         except NotFound:
             log.info("the node is gone")
         except (KubeError, TimeoutError) as exc:
@@ -120,8 +132,8 @@ class Guard:
                 ) from exc
             log.warning("could not tidy up before stopping: %s", failure)
 
-    async def _insist_on_clearing(self, assessment: Assessment) -> None:
+    async def _untaint_with_retries(self, assessment: Assessment) -> None:
         while True:
             with suppress(Unavailable, Conflict):
-                return await self._act(Wish.CLEAR, assessment, Cause.SHUTDOWN)
+                return await self._act(TaintAction.CLEAR, assessment, RemovalCause.SHUTDOWN)
             await asyncio.sleep(_SHORTEST_PAUSE_SECONDS)

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from contextlib import AsyncExitStack
 
 from joulie.api.errors import JoulieError
-from joulie.guard.config import Config
+from joulie.guard.config import GuardConfig
 from joulie.guard.loop import Guard
 from joulie.guard.metrics import Metrics
 from joulie.guard.settings import Settings
@@ -17,7 +17,7 @@ from joulie.service.http import listening, new_registry, operations_app
 log = logging.getLogger(__name__)
 
 
-async def serve(config: Config, settings: Settings, environ: Mapping[str, str]) -> None:
+async def serve(config: GuardConfig, settings: Settings, environ: Mapping[str, str]) -> None:
     log.info("configured", extra=vars(config))
     credentials = await find_credentials(environ, config.kubeconfig_path)
     registry = new_registry()

@@ -29,7 +29,7 @@ _ATTEMPTS = 12
 _PAUSE_SECONDS = 0.02
 
 
-class _Record(msgspec.Struct):
+class _TaintRecord(msgspec.Struct):
     version: Literal[1]
     key: str
     effect: str
@@ -48,7 +48,7 @@ def owned_taints(node: Node, taint: Taint) -> list[Taint]:
     """The configured taint and the recorded one, as far as the node has them."""
     try:
         text = node.metadata.annotations.get(RECORD_ANNOTATION, "")
-        record = msgspec.json.decode(text, type=_Record)
+        record = msgspec.json.decode(text, type=_TaintRecord)
         recorded = Taint(record.key, record.effect)
     except (msgspec.DecodeError, RecursionError):
         recorded = taint
@@ -67,7 +67,7 @@ def summary(node: Node) -> tuple[object, ...]:
     return node.spec.taints, annotations.get(GUARD_ANNOTATION), annotations.get(RECORD_ANNOTATION)
 
 
-async def announce(client: KubeClient, node: Node, taint: Taint) -> Node:
+async def ensure_record(client: KubeClient, node: Node, taint: Taint) -> Node:
     """Make sure that the node has a record, before `mark` adds the taint."""
     if RECORD_ANNOTATION in node.metadata.annotations:
         return node
@@ -103,7 +103,7 @@ async def remove_recorded(client: KubeClient, node: Node) -> None:
         await unmark(client, node, _NO_TAINT)
 
 
-async def retrying(attempt: Callable[[], Awaitable[T]]) -> T:
+async def retry_on_conflict(attempt: Callable[[], Awaitable[T]]) -> T:
     """Repeat an attempt, which reads afresh, for as long as other writers come first."""
     for count in range(1, _ATTEMPTS):
         try:
@@ -114,7 +114,7 @@ async def retrying(attempt: Callable[[], Awaitable[T]]) -> T:
 
 
 def _record(taint: Taint) -> str:
-    return msgspec.json.encode(_Record(1, taint.key, taint.effect)).decode()
+    return msgspec.json.encode(_TaintRecord(1, taint.key, taint.effect)).decode()
 
 
 async def _write(

@@ -10,33 +10,35 @@ from joulie.api.core import Node, Taint
 from joulie.api.labels import GUARD_ANNOTATION
 from joulie.api.times import format_time
 from joulie.guard import marks
-from joulie.guard.config import Config
+from joulie.guard.config import GuardConfig
 from joulie.guard.metrics import Metrics
-from joulie.guard.tainter import Outcome
+from joulie.guard.tainter import TaintResult
 from joulie.kube.events import EventRecorder
-from joulie.nodecontrol.overload import Assessment, Check
+from joulie.nodecontrol.overload import Assessment, ThresholdCheck
 
 log = logging.getLogger(__name__)
 
 
-class Cause(StrEnum):
+class RemovalCause(StrEnum):
     COOLDOWN = "cooldown"
     SHUTDOWN = "shutdown"
     RELEASE = "release"
-    CEILING = "ceiling"
+    QUOTA = "ceiling"
     RECONFIGURED = "reconfigured"
     EXTERNAL = "external"
     SILENT_GUARD = "silent_guard"
 
 
 _BECAUSE = {
-    Cause.COOLDOWN: "the node stayed calm for the cooldown period",
-    Cause.SHUTDOWN: "the guard is stopping",
-    Cause.RELEASE: "Joulie is released",
-    Cause.CEILING: "maxTaintedNodes leaves no room for it",
-    Cause.RECONFIGURED: "taintKey or taintEffect has changed",
-    Cause.EXTERNAL: "another writer took it off",
-    Cause.SILENT_GUARD: "its guard fell silent and another node needs its share of maxTaintedNodes",
+    RemovalCause.COOLDOWN: "the node stayed calm for the cooldown period",
+    RemovalCause.SHUTDOWN: "the guard is stopping",
+    RemovalCause.RELEASE: "Joulie is released",
+    RemovalCause.QUOTA: "maxTaintedNodes leaves no room for it",
+    RemovalCause.RECONFIGURED: "taintKey or taintEffect has changed",
+    RemovalCause.EXTERNAL: "another writer took it off",
+    RemovalCause.SILENT_GUARD: (
+        "its guard fell silent and another node needs its share of maxTaintedNodes"
+    ),
 }
 
 
@@ -51,70 +53,70 @@ def _describe(assessment: Assessment) -> str:
     return "; ".join(map(_describe_check, exceeded or assessment.checks))
 
 
-def _describe_check(check: Check) -> str:
+def _describe_check(check: ThresholdCheck) -> str:
     unit = " per CPU" if check.name.startswith("load") else "%"
     value = "unknown" if check.value is None else f"{check.value:.2f}{unit}"
     relation = "above the threshold of" if check.exceeded else "with a threshold of"
     return f"{check.name} is {value}, {relation} {check.threshold:g}"
 
 
-def _spelled(taint: Taint) -> str:
+def _format_taint(taint: Taint) -> str:
     return f"{taint.key}:{taint.effect}"
 
 
-class Reporter:
-    def __init__(self, config: Config, events: EventRecorder, metrics: Metrics) -> None:
+class GuardReporter:
+    def __init__(self, config: GuardConfig, events: EventRecorder, metrics: Metrics) -> None:
         self.tainted = False  # as last reported
         self._config = config
         self._events = events
         self._metrics = metrics
         self._dry_run = str(config.dry_run).lower()
         self._held_back = False
-        self._trigger: Check | None = None
+        self._trigger: ThresholdCheck | None = None
         self._failure: type[Exception] | None = None
         metrics.tainted.labels(self._dry_run)
         for name, threshold in config.thresholds.items():
             metrics.threshold.labels(name).set(threshold)
             # From zero, or `increase()` would miss the first.
             metrics.taints.labels(name, f"{threshold:g}", self._dry_run)
-            metrics.removals.labels(name, f"{threshold:g}", Cause.COOLDOWN, self._dry_run)
+            metrics.removals.labels(name, f"{threshold:g}", RemovalCause.COOLDOWN, self._dry_run)
 
     def readings(self, assessment: Assessment) -> None:
         for check in assessment.checks:
             value = math.nan if check.value is None else check.value
             self._metrics.reading.labels(check.name).set(value)
 
-    def outcome(self, outcome: Outcome, assessment: Assessment, cause: Cause) -> None:
+    def result(self, result: TaintResult, assessment: Assessment, cause: RemovalCause) -> None:
         """`cause` is why the taint went, if this guard wished it gone."""
         node, taint = self._config.node_name, self._config.taint
         readings, worst = _describe(assessment), assessment.checks[0]
         trigger = self._trigger or worst
-        for outdated in outcome.outdated:
-            self._removed(node, outdated, Cause.RECONFIGURED, readings, trigger)
-        if self.tainted and not outcome.was_tainted:
-            self._removed(node, taint, Cause.EXTERNAL, readings, trigger)
-        if outcome.was_tainted and not outcome.tainted:
-            cause = Cause.CEILING if outcome.held_back else cause
+        for outdated in result.outdated:
+            self._removed(node, outdated, RemovalCause.RECONFIGURED, readings, trigger)
+        if self.tainted and not result.was_tainted:
+            self._removed(node, taint, RemovalCause.EXTERNAL, readings, trigger)
+        if result.was_tainted and not result.tainted:
+            cause = RemovalCause.QUOTA if result.held_back else cause
             self._removed(node, taint, cause, readings, trigger)
-        elif outcome.tainted and not outcome.was_tainted:
+        elif result.tainted and not result.was_tainted:
             self._trigger = worst
             self._metrics.taints.labels(worst.name, f"{worst.threshold:g}", self._dry_run).inc()
-            self._tell(node, "TaintAdded", f"Added {_spelled(taint)}: {readings}", "Warning")
-        elif outcome.tainted and not self.tainted:
+            self._emit(node, "TaintAdded", f"Added {_format_taint(taint)}: {readings}", "Warning")
+        elif result.tainted and not self.tainted:
             self._trigger = worst
-            self._tell(node, "TaintAdopted", f"Found {_spelled(taint)} in place: {readings}")
-        if outcome.held_back and not self._held_back:
+            self._emit(node, "TaintAdopted", f"Found {_format_taint(taint)} in place: {readings}")
+        if result.held_back and not self._held_back:
             message = f"No room under maxTaintedNodes ({self._config.max_tainted_nodes})"
-            self._tell(node, "TaintHeldBack", f"{message}: {readings}", "Warning")
-        self.tainted, self._held_back = outcome.tainted, outcome.held_back
-        self._metrics.tainted.labels(self._dry_run).set(outcome.tainted)
-        self._metrics.held_back.set(outcome.held_back)
+            self._emit(node, "TaintHeldBack", f"{message}: {readings}", "Warning")
+        self.tainted, self._held_back = result.tainted, result.held_back
+        self._metrics.tainted.labels(self._dry_run).set(result.tainted)
+        self._metrics.held_back.set(result.held_back)
 
     def cleared(self, node: Node) -> None:
         """Another guard's node, whose readings are known only from its annotation."""
         why = node.metadata.annotations.get(GUARD_ANNOTATION, "No reason was recorded")
         for taint in marks.owned_taints(node, self._config.taint):
-            self._removed(node.metadata.name, taint, Cause.SILENT_GUARD, why, None)
+            self._removed(node.metadata.name, taint, RemovalCause.SILENT_GUARD, why, None)
 
     def api_result(self, failure: Exception | None) -> None:
         """Each kind of failure is logged once, however long it lasts."""
@@ -127,14 +129,19 @@ class Reporter:
         self._failure = type(failure) if failure else None
 
     def _removed(
-        self, node: str, taint: Taint, cause: Cause, readings: str, trigger: Check | None
+        self,
+        node: str,
+        taint: Taint,
+        cause: RemovalCause,
+        readings: str,
+        trigger: ThresholdCheck | None,
     ) -> None:
         labels = (trigger.name, f"{trigger.threshold:g}") if trigger else ("", "")
         self._metrics.removals.labels(*labels, cause, self._dry_run).inc()
-        message = f"Removed {_spelled(taint)} because {_BECAUSE[cause]}: {readings}"
-        self._tell(node, "TaintRemoved", message)
+        message = f"Removed {_format_taint(taint)} because {_BECAUSE[cause]}: {readings}"
+        self._emit(node, "TaintRemoved", message)
 
-    def _tell(
+    def _emit(
         self, node: str, reason: str, message: str, kind: Literal["Normal", "Warning"] = "Normal"
     ) -> None:
         if self._config.dry_run:

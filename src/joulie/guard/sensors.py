@@ -3,16 +3,18 @@
 import logging
 from collections.abc import Iterable
 
-from joulie.devices.load import Load, Unreadable, load_per_cpu
+from joulie.devices.load import LoadAverages, Unreadable, load_per_cpu
 from joulie.devices.pressure import read_pressure
 from joulie.devices.roots import HostRoots
 
 log = logging.getLogger(__name__)
 
 
-class Sensors:
+class LoadReader:
     def __init__(self, names: Iterable[str], roots: HostRoots) -> None:
-        self._sources = {"load" if n in Load._fields else n.partition(".")[0] for n in names}
+        self._sources = {
+            "load" if n in LoadAverages._fields else n.partition(".")[0] for n in names
+        }
         self._roots = roots
         self._failing: set[str] = set()
 

@@ -6,19 +6,19 @@ from dataclasses import dataclass
 
 from joulie.api.core import Node, Taint
 from joulie.guard import marks
-from joulie.guard.ceiling import Ceiling
-from joulie.guard.config import Config
+from joulie.guard.config import GuardConfig
+from joulie.guard.quota import TaintQuota
 from joulie.kube.client import KubeClient, Scope
 from joulie.kube.errors import Forbidden, NotFound
 from joulie.kube.informer import Informer
 from joulie.kube.resources import NODES
-from joulie.nodecontrol.overload import Wish
+from joulie.nodecontrol.overload import TaintAction
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Outcome:
+class TaintResult:
     was_tainted: bool
     tainted: bool
     held_back: bool = False  # the taint was wanted, but the ceiling had no room
@@ -31,8 +31,8 @@ class Tainter:
     def __init__(
         self,
         client: KubeClient,
-        config: Config,
-        ceiling: Ceiling | None,
+        config: GuardConfig,
+        quota: TaintQuota | None,
         on_change: Callable[[], None],
     ) -> None:
         self.watch: Informer[Node, tuple[object, ...]] = Informer(
@@ -40,18 +40,21 @@ class Tainter:
         )
         self._client = client
         self._config = config
-        self._ceiling = ceiling
+        self._quota = quota
         self._node: Node | None = None  # as last read or written, which the watch may trail
-        self._pretended = False
+        self._dry_run_tainted = False
         self._refusal = ""
 
-    async def converge(self, wish: Wish, why: str) -> Outcome:
+    async def converge(self, action: TaintAction, why: str) -> TaintResult:
         if self._config.dry_run:
-            was_tainted, self._pretended = self._pretended, wish.wants_taint(self._pretended)
-            return Outcome(was_tainted, self._pretended)
-        return await marks.retrying(lambda: self._attempt(wish, why))
+            was_tainted, self._dry_run_tainted = (
+                self._dry_run_tainted,
+                action.wants_taint(self._dry_run_tainted),
+            )
+            return TaintResult(was_tainted, self._dry_run_tainted)
+        return await marks.retry_on_conflict(lambda: self._attempt(action, why))
 
-    async def _attempt(self, wish: Wish, why: str) -> Outcome:
+    async def _attempt(self, action: TaintAction, why: str) -> TaintResult:
         client, name, taint = self._client, self._config.node_name, self._config.taint
         # Forgotten until the attempt ends well, so that whatever goes wrong leads to a fresh read.
         node, self._node = self._node, None
@@ -59,25 +62,25 @@ class Tainter:
             node = await client.get(NODES, name)
         was_tainted = marks.has_taint(node, taint)
         outdated = [t for t in marks.owned_taints(node, taint) if not marks.same_taint(t, taint)]
-        wanted = wish.wants_taint(was_tainted)
+        wanted = action.wants_taint(was_tainted)
         granted = wanted and await self._has_room()
         if granted and not was_tainted:
-            node = await marks.announce(client, node, taint)
-            if self._ceiling:
-                await self._ceiling.renew()
+            node = await marks.ensure_record(client, node, taint)
+            if self._quota:
+                await self._quota.renew()
         if granted:
             self._node = await marks.mark(client, node, taint, why)
         else:
             self._node = await marks.unmark(client, node, taint)
-        return Outcome(was_tainted, granted, wanted and not granted, tuple(outdated))
+        return TaintResult(was_tainted, granted, wanted and not granted, tuple(outdated))
 
     async def _has_room(self) -> bool:
-        if self._ceiling is None:
+        if self._quota is None:
             return True
         try:
-            has_room = await self._ceiling.hold()
+            has_room = await self._quota.hold()
         except (Forbidden, NotFound) as exc:
-            if self._ceiling.held:
+            if self._quota.held:
                 raise
             if str(exc) != self._refusal:
                 log.warning(

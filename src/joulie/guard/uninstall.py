@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 
 _DAEMON_SETS = Resource("apps/v1", "DaemonSet", "daemonsets", Object)
 # Well over a pod's grace period, and within the five minutes that Helm gives a hook.
-_PATIENCE_SECONDS = 120.0
+_TIMEOUT_SECONDS = 120.0
 _CHECK_SECONDS = 0.5
 
 
@@ -23,7 +23,7 @@ async def stop_guards(namespace: str, name: str) -> None:
     async with KubeClient(await find_credentials(os.environ), "joulie-guard") as client:
         # In the foreground, the DaemonSet stays until its last pod has gone.
         await client.delete(_DAEMON_SETS, name, namespace, {"propagationPolicy": "Foreground"})
-        deadline = time.monotonic() + _PATIENCE_SECONDS
+        deadline = time.monotonic() + _TIMEOUT_SECONDS
         while await client.find(_DAEMON_SETS, name, namespace):
             if time.monotonic() > deadline:
                 # A pod on a dead node never goes, and must not make the chart permanent.

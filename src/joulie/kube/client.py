@@ -53,7 +53,7 @@ class ListMeta(Model, frozen=True):
     continue_token: str = msgspec.field(default="", name="continue")
 
 
-class Page(msgspec.Struct):
+class ListPage(msgspec.Struct):
     """Items stay undecoded, so that one malformed object does not spoil the rest."""
 
     metadata: ListMeta
@@ -65,7 +65,7 @@ class WatchEvent(msgspec.Struct):
     object: msgspec.Raw
 
 
-class _Status(msgspec.Struct):
+class _ApiStatus(msgspec.Struct):
     code: int = 500
     message: str = ""
 
@@ -158,17 +158,17 @@ class KubeClient:
         with suppress(NotFound):
             await self.request("DELETE", resource.path(namespace, name), options)
 
-    async def pages(self, resource: Resource[T], scope: Scope) -> AsyncIterator[Page]:
+    async def pages(self, resource: Resource[T], scope: Scope) -> AsyncIterator[ListPage]:
         query = scope.query | {"limit": str(_PAGE_SIZE)}
         while True:
             body = await self.request("GET", resource.path(scope.namespace), query=query)
-            page = decode(body, Page)
+            page = decode(body, ListPage)
             yield page
             if not page.metadata.continue_token:
                 return
             query["continue"] = page.metadata.continue_token
 
-    async def cached_list(self, resource: Resource[T], scope: Scope) -> Page:
+    async def cached_list(self, resource: Resource[T], scope: Scope) -> ListPage:
         """Whole from the server's cache, at half the cost of pages. It may be a little behind."""
         if self._bucket:
             await self._bucket.wait()
@@ -177,7 +177,7 @@ class KubeClient:
         async with self._open("GET", path, query, _REQUEST_TIMEOUT) as answer:
             async for chunk in answer.content.iter_any():
                 body += chunk
-        return decode(body, Page)
+        return decode(body, ListPage)
 
     @asynccontextmanager
     async def watch(
@@ -248,7 +248,7 @@ class KubeClient:
 
 def _explanation(body: bytes) -> str:
     try:
-        return decode(body, _Status).message
+        return decode(body, _ApiStatus).message
     except Malformed:
         return body[:200].decode(errors="replace").strip()
 
@@ -261,6 +261,6 @@ async def _events(response: aiohttp.ClientResponse) -> AsyncIterator[WatchEvent]
         for line in lines:
             event = decode(line, WatchEvent)
             if event.type == "ERROR":
-                status = decode(event.object, _Status)
+                status = decode(event.object, _ApiStatus)
                 raise error_for(status.code, status.message)
             yield event

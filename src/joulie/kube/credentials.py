@@ -13,7 +13,13 @@ from typing import Any, TypeAlias
 
 from joulie.api.errors import InputError
 from joulie.kube.errors import Unavailable
-from joulie.kube.kubeconfig import NO_OVERRIDES, Kubeconfig, Overrides, Selection, kubeconfig_paths
+from joulie.kube.kubeconfig import (
+    NO_OVERRIDES,
+    ConfigOverrides,
+    Kubeconfig,
+    KubeContext,
+    kubeconfig_paths,
+)
 
 Authorization: TypeAlias = Callable[[], Awaitable[str | None]]  # gives the header's current value
 
@@ -72,17 +78,17 @@ class _RotatingToken:
         return f"Bearer {self._token}"
 
 
-async def from_kubeconfig(paths: str, flags: Overrides = NO_OVERRIDES) -> Credentials:
+async def from_kubeconfig(paths: str, flags: ConfigOverrides = NO_OVERRIDES) -> Credentials:
     """`paths` is one file or several, separated as in `KUBECONFIG`."""
-    selection = Kubeconfig(paths).select(flags)
+    context = Kubeconfig(paths).select(flags)
     try:
-        return await _from_selection(selection)
+        return await _from_context(context)
     except Exception as exc:  # a value may be of any type, and a login plugin may fail in any way
         raise InputError(f"{paths}: {exc}; check it with `kubectl config view`") from exc
 
 
-async def _from_selection(selection: Selection) -> Credentials:
-    cluster, user = selection
+async def _from_context(context: KubeContext) -> Credentials:
+    cluster, user = context
     server = cluster["server"]
     if "exec" in user or "auth-provider" in user:
         authorization, user = await _log_in(server, user)

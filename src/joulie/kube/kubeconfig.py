@@ -18,7 +18,7 @@ _BEARER_KEYS = ("tokenFile", "exec", "auth-provider", "username", "password")
 
 
 @dataclass(frozen=True, repr=False)
-class Overrides:
+class ConfigOverrides:
     """kubectl's flags of the same names."""
 
     context: str = ""
@@ -30,10 +30,10 @@ class Overrides:
     insecure_skip_tls_verify: bool = False
 
 
-NO_OVERRIDES = Overrides()
+NO_OVERRIDES = ConfigOverrides()
 
 
-class Selection(NamedTuple):
+class KubeContext(NamedTuple):
     """Two sections of a kubeconfig, with absolute paths."""
 
     cluster: dict[str, Any]
@@ -75,7 +75,7 @@ class Kubeconfig:
                     section["exec"] = section["exec"] | {"command": str(directory / command)}
                 known.setdefault(str(entry["name"]), section)
 
-    def select(self, flags: Overrides = NO_OVERRIDES) -> Selection:
+    def select(self, flags: ConfigOverrides = NO_OVERRIDES) -> KubeContext:
         if not self._files and not flags.server:
             raise InputError(
                 f"{self._paths}: no such kubeconfig; point KUBECONFIG at your cluster's"
@@ -102,7 +102,7 @@ class Kubeconfig:
             cluster = _without(cluster, _TRUST_KEYS) | {_INSECURE: True}
         if flags.token:
             user = _without(user, _BEARER_KEYS) | {"token": flags.token}
-        return Selection(cluster, user)
+        return KubeContext(cluster, user)
 
     def _entry(self, kind: str, name: str) -> dict[str, Any]:
         known = self.entries[kind]

@@ -4,53 +4,55 @@ from dataclasses import dataclass, replace
 
 from joulie.api.units import Joules, Seconds, Watts
 
-_UNRATED_CEILING_WATTS = 1500.0
+_UNRATED_MAX_WATTS = 1500.0
 _BURST_WATTS = 150.0
 _LONGEST_GAP = 300.0
 
 
 @dataclass(frozen=True, slots=True)
-class Tally:
+class EnergyCounter:
     joules: Joules = 0.0
     watts: Watts | None = None  # over the last interval; `None` if that gave no sample
     reading: float | None = None
     read_at: Seconds = 0.0
 
 
-def believable_watts(rated: Watts | None) -> Watts:
+def max_plausible_watts(rated: Watts | None) -> Watts:
     """Turbo takes a small part far above its rating, and a large one never to double."""
-    return max(2 * rated, rated + _BURST_WATTS) if rated else _UNRATED_CEILING_WATTS
+    return max(2 * rated, rated + _BURST_WATTS) if rated else _UNRATED_MAX_WATTS
 
 
 def count_energy(
-    tally: Tally, reading: Joules, now: Seconds, wraps_at: Joules | None, ceiling: Watts
-) -> Tally:
+    energy: EnergyCounter, reading: Joules, now: Seconds, wraps_at: Joules | None, max_watts: Watts
+) -> EnergyCounter:
     """A first read, a reset, a gap that could hide a wrap or an impossible step adds nothing."""
-    skipped = Tally(tally.joules, None, reading, now)
-    elapsed = now - tally.read_at
-    if tally.reading is None or not 0 < elapsed <= _LONGEST_GAP:
+    skipped = EnergyCounter(energy.joules, None, reading, now)
+    elapsed = now - energy.read_at
+    if energy.reading is None or not 0 < elapsed <= _LONGEST_GAP:
         return skipped
-    step = reading - tally.reading
+    step = reading - energy.reading
     if wraps_at:
-        if elapsed * ceiling >= wraps_at or max(reading, tally.reading) > wraps_at:
+        if elapsed * max_watts >= wraps_at or max(reading, energy.reading) > wraps_at:
             return skipped
         step %= wraps_at
-    if not 0 <= step <= elapsed * ceiling:
+    if not 0 <= step <= elapsed * max_watts:
         return skipped
-    return Tally(tally.joules + step, step / elapsed, reading, now)
+    return EnergyCounter(energy.joules + step, step / elapsed, reading, now)
 
 
-def count_power(tally: Tally, watts: Watts, now: Seconds, ceiling: Watts) -> Tally:
+def count_power(
+    energy: EnergyCounter, watts: Watts, now: Seconds, max_watts: Watts
+) -> EnergyCounter:
     """Integrate a device that only gives watts."""
-    if not 0 <= watts <= ceiling:
-        return missed(tally)
-    elapsed = now - tally.read_at
+    if not 0 <= watts <= max_watts:
+        return missed(energy)
+    elapsed = now - energy.read_at
     added = 0.0
-    if tally.watts is not None and 0 < elapsed <= _LONGEST_GAP:
-        added = (tally.watts + watts) / 2 * elapsed
-    return Tally(tally.joules + added, watts, None, now)
+    if energy.watts is not None and 0 < elapsed <= _LONGEST_GAP:
+        added = (energy.watts + watts) / 2 * elapsed
+    return EnergyCounter(energy.joules + added, watts, None, now)
 
 
-def missed(tally: Tally) -> Tally:
+def missed(energy: EnergyCounter) -> EnergyCounter:
     """No reading. A counter's last one is kept: the next may still bridge the gap."""
-    return replace(tally, watts=None)
+    return replace(energy, watts=None)

@@ -8,7 +8,7 @@ from joulie.api.units import Seconds
 
 
 @dataclass(frozen=True, slots=True)
-class Check:
+class ThresholdCheck:
     """One reading beside its threshold, which is above zero."""
 
     name: str
@@ -22,7 +22,9 @@ class Check:
 
 @dataclass(frozen=True, slots=True)
 class Assessment:
-    checks: tuple[Check, ...]  # the nearest to its threshold, or furthest above it, comes first
+    checks: tuple[
+        ThresholdCheck, ...
+    ]  # the nearest to its threshold, or furthest above it, comes first
 
     @property
     def overloaded(self) -> bool:
@@ -34,7 +36,7 @@ class Assessment:
 
 
 def assess(readings: Mapping[str, float], thresholds: Mapping[str, float]) -> Assessment:
-    checks = (Check(name, readings.get(name), limit) for name, limit in thresholds.items())
+    checks = (ThresholdCheck(name, readings.get(name), limit) for name, limit in thresholds.items())
     return Assessment(tuple(sorted(checks, key=lambda c: -(c.value or 0) / c.threshold)))
 
 
@@ -46,7 +48,9 @@ class Cooldown:
     calm_at: float | None = None  # when the last sample was taken, if that was calm
 
 
-def cool(cooldown: Cooldown, assessment: Assessment, now: float, poll: Seconds) -> Cooldown:
+def advance_cooldown(
+    cooldown: Cooldown, assessment: Assessment, now: float, poll: Seconds
+) -> Cooldown:
     """Only time between two calm samples counts, and little of a gap in which none was taken."""
     if assessment.overloaded:
         return Cooldown()
@@ -56,16 +60,18 @@ def cool(cooldown: Cooldown, assessment: Assessment, now: float, poll: Seconds) 
     return Cooldown(cooldown.elapsed + watched, now)
 
 
-class Wish(Enum):
+class TaintAction(Enum):
     TAINT = auto()
     LEAVE = auto()  # keep the taint if it is there, and add none
     CLEAR = auto()
 
     def wants_taint(self, tainted: bool) -> bool:
-        return self is Wish.TAINT or (self is Wish.LEAVE and tainted)
+        return self is TaintAction.TAINT or (self is TaintAction.LEAVE and tainted)
 
 
-def decide(assessment: Assessment, cooldown: Cooldown, period: Seconds) -> Wish:
+def decide(assessment: Assessment, cooldown: Cooldown, period: Seconds) -> TaintAction:
     if assessment.overloaded:
-        return Wish.TAINT
-    return Wish.CLEAR if assessment.calm and cooldown.elapsed >= period else Wish.LEAVE
+        return TaintAction.TAINT
+    return (
+        TaintAction.CLEAR if assessment.calm and cooldown.elapsed >= period else TaintAction.LEAVE
+    )

@@ -37,7 +37,7 @@ def age(seconds: float) -> str:
     return f"{max(0, seconds):.0f} s"
 
 
-def several(count: int | None, model: str) -> str:
+def count_and_model(count: int | None, model: str) -> str:
     return f"{count or 1}\N{MULTIPLICATION SIGN} {model.replace('_', ' ') or 'unknown model'}"
 
 
@@ -45,7 +45,7 @@ def class_name(name: str) -> Line:
     return span(name, CLASS_STYLES.get(name, ""))
 
 
-def strain(used_pct: float | None, calm: str = "") -> str:
+def usage_style(used_pct: float | None, calm: str = "") -> str:
     """The style of a figure that has used so much of its room."""
     if used_pct is None:
         return "dim"
@@ -56,7 +56,7 @@ def bar(part: float | None, whole: float | None, width: int) -> Line:
     if part is None or not whole:
         return span(" " * width)
     filled = round(width * clamp(part / whole, 0, 1))
-    return span("━" * filled, strain(100 * part / whole, "cyan")) + span(
+    return span("━" * filled, usage_style(100 * part / whole, "cyan")) + span(
         "┄" * (width - filled), "dim"
     )
 

@@ -13,11 +13,11 @@ from joulie.api.twin import ControlResult, ControlStatus, CpuIntent, GpuIntent, 
 from joulie.kube.resources import CONFIG_MAPS, POWER_BUDGETS
 from joulie.plugin import cells
 from joulie.plugin.cells import percent, watts
-from joulie.plugin.layout import Line, Page, fact, flowed, span, table
+from joulie.plugin.layout import Line, Page, fact, span, table, wrap_parts
 from joulie.plugin.listings import POD_COLUMNS, budget_table
-from joulie.plugin.overview import RELEASED, gaps
+from joulie.plugin.overview import RELEASED, missing_data_notes
 from joulie.plugin.rows import NodeRow
-from joulie.plugin.survey import Survey, is_guards, taint_text
+from joulie.plugin.snapshot import ClusterSnapshot, is_guard_taint, taint_text
 
 _RESULT_STYLES = {"blocked": "yellow", "error": "red"}
 _SLEEP = {
@@ -35,26 +35,26 @@ class _Fact(NamedTuple):
     style: str = ""
 
 
-def node_page(survey: Survey, name: str, width: int) -> Page:
-    row, twin = survey.node_row(name), survey.twins.get(name)
-    node, hardware = survey.nodes.get(name), survey.hardware.get(name)
+def node_page(snapshot: ClusterSnapshot, name: str, width: int) -> Page:
+    row, twin = snapshot.node_row(name), snapshot.twins.get(name)
+    node, hardware = snapshot.nodes.get(name), snapshot.hardware.get(name)
 
     def section(title: str, facts: Iterator[_Fact], *tables: Line) -> list[Line]:
         lines = [line for f in facts for line in fact(f.label, f.text, width, f.style)]
         lines += [span("  ") + line for line in tables]
         return [[], span(title, "bold"), *lines] if lines else []
 
-    budgets = survey.budgets_of(node) if node else []
-    pods = sorted(survey.pods_on(name), key=lambda pod: (pod.namespace, pod.name))
+    budgets = snapshot.budgets_of(node) if node else []
+    pods = sorted(snapshot.pods_on(name), key=lambda pod: (pod.namespace, pod.name))
     pod_columns = [column for column in POD_COLUMNS if column.title != "NODE"]
     body = [
-        *section("Why", _why(survey, row, twin, node)),
+        *section("Why", _why(snapshot, row, twin, node)),
         *section("Hardware", _hardware(hardware)),
-        *section("Power", _power(row, twin, survey.now)),
+        *section("Power", _power(row, twin, snapshot.now)),
         *section("Caps and presets", _controls(twin)),
         *section(
             "Budgets",
-            _ceiling(survey, hardware, bool(budgets)),
+            _ceiling(snapshot, hardware, bool(budgets)),
             *(budget_table(budgets, width - 2) if budgets else ()),
         ),
         *section("Pods", _requests(row), *(table(pod_columns, pods, width - 2) if pods else ())),
@@ -66,16 +66,18 @@ def node_page(survey: Survey, name: str, width: int) -> Page:
         span(row.sleep, "blue") if row.dormant else [],
         span(f"policy {policy}") if policy else [],
     ]
-    return Page([*flowed(title, width), *gaps(survey, width)], body)
+    return Page([*wrap_parts(title, width), *missing_data_notes(snapshot, width)], body)
 
 
-def _why(survey: Survey, row: NodeRow, twin: NodeTwin | None, node: Node | None) -> Iterator[_Fact]:
-    yield _release(survey, row.name)
-    if not twin and not survey.release:
+def _why(
+    snapshot: ClusterSnapshot, row: NodeRow, twin: NodeTwin | None, node: Node | None
+) -> Iterator[_Fact]:
+    yield _release(snapshot, row.name)
+    if not twin and not snapshot.release:
         yield _Fact("Not planned", _why_unplanned(node), "yellow")
     if twin and twin.status.sleep and row.sleep:
         since = parse_time(twin.status.sleep.since)
-        began = "" if since is None else f" That was {cells.age(survey.now - since)} ago."
+        began = "" if since is None else f" That was {cells.age(snapshot.now - since)} ago."
         yield _Fact("Sleep", _SLEEP[row.sleep] + began, "red" if row.sleep == "failed" else "blue")
     if row.stale:
         yield _Fact("Stale", "The status is old. Check that the controller runs.", "yellow")
@@ -90,13 +92,13 @@ def _why(survey: Survey, row: NodeRow, twin: NodeTwin | None, node: Node | None)
             yield _Fact(condition.type, f"{answer}{reason}. {condition.message}", style)
 
 
-def _release(survey: Survey, name: str) -> _Fact:
-    if CONFIG_MAPS not in survey.objects.items:
+def _release(snapshot: ClusterSnapshot, name: str) -> _Fact:
+    if CONFIG_MAPS not in snapshot.objects.items:
         return _Fact("Released", "Unknown: cannot read the ConfigMap joulie-release.", "dim")
-    if not survey.release:
+    if not snapshot.release:
         return _Fact("Released", "No.")
-    report = survey.hardware[name].status.release if name in survey.hardware else None
-    if report is None or report.id != survey.release.metadata.uid:
+    report = snapshot.hardware[name].status.release if name in snapshot.hardware else None
+    if report is None or report.id != snapshot.release.metadata.uid:
         answer = "No agent has confirmed that for this node."
     elif report.confirmed:
         answer = "This node is as it was found."
@@ -120,7 +122,7 @@ def _why_unplanned(node: Node | None) -> str:
 def _taints(node: Node) -> Iterator[_Fact]:
     why = node.metadata.annotations.get(GUARD_ANNOTATION, "The guard recorded no reason.")
     for taint in node.spec.taints:
-        if is_guards(taint):
+        if is_guard_taint(taint):
             yield _Fact("Guard taint", taint_text(taint), "yellow")
             yield _Fact("", why, "yellow")
         else:
@@ -131,14 +133,14 @@ def _hardware(hardware: NodeHardware | None) -> Iterator[_Fact]:
     if hardware is None:
         return
     cpu, gpu = hardware.status.cpu, hardware.status.gpu
-    parts = [cells.several(cpu.sockets, cpu.model or cpu.raw_model)]
+    parts = [cells.count_and_model(cpu.sockets, cpu.model or cpu.raw_model)]
     parts += [counted(cpu.total_cores, "core")] * bool(cpu.total_cores)
     if cpus := cpu.cap_range:
         parts += _cap_range(cpus.min_watts_per_socket, cpus.max_watts_per_socket)
     parts += ["cannot be capped"] * (cpu.control_available is False)
     yield _Fact("CPU", ", ".join(parts))
     if gpu.count:
-        parts = [cells.several(gpu.count, gpu.model or gpu.raw_model)]
+        parts = [cells.count_and_model(gpu.count, gpu.model or gpu.raw_model)]
         if gpus := gpu.cap_range_per_gpu:
             parts += _cap_range(gpus.min_watts, gpus.max_watts)
         parts += ["cannot be capped"] * (gpu.control_available is False)
@@ -215,7 +217,9 @@ def _control(label: str, planned: str, report: ControlResult | None) -> Iterator
         yield _Fact("", text, _RESULT_STYLES.get(report.result, ""))
 
 
-def _ceiling(survey: Survey, hardware: NodeHardware | None, selected: bool) -> Iterator[_Fact]:
+def _ceiling(
+    snapshot: ClusterSnapshot, hardware: NodeHardware | None, selected: bool
+) -> Iterator[_Fact]:
     facts: list[_Fact] = []
     if hardware and (ceiling := hardware.spec.ceiling):
         for share, part, held in (
@@ -232,7 +236,7 @@ def _ceiling(survey: Survey, hardware: NodeHardware | None, selected: bool) -> I
     yield from facts
     if selected and not facts:
         yield _Fact("Ceiling", "none" if hardware else "unknown")
-    if facts and POWER_BUDGETS not in survey.objects.items:
+    if facts and POWER_BUDGETS not in snapshot.objects.items:
         yield _Fact("Selected by", "unknown: the budgets cannot be read")
 
 

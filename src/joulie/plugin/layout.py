@@ -109,7 +109,7 @@ def fact(label: str, text: str, width: int, style: str = "") -> list[Line]:
     return labelled(f"  {label}", paragraph(text, width - indent, style), indent)
 
 
-def flowed(parts: Iterable[Line], width: int) -> list[Line]:
+def wrap_parts(parts: Iterable[Line], width: int) -> list[Line]:
     """As many parts on each line as fit."""
     lines: list[Line] = []
     for part in filter(None, parts):

@@ -6,10 +6,10 @@ from joulie.api.budgets import FEASIBLE, GUARANTEED
 from joulie.api.text import counted
 from joulie.plugin import cells
 from joulie.plugin.cells import UNKNOWN, watts
-from joulie.plugin.layout import Column, Line, Page, flowed, paragraph, span, table
-from joulie.plugin.overview import gaps
+from joulie.plugin.layout import Column, Line, Page, paragraph, span, table, wrap_parts
+from joulie.plugin.overview import missing_data_notes
 from joulie.plugin.rows import BudgetRow, PodRow
-from joulie.plugin.survey import Survey
+from joulie.plugin.snapshot import ClusterSnapshot
 
 POD_COLUMNS: list[Column[PodRow]] = [
     Column("NAMESPACE", lambda pod: span(pod.namespace), least=11),
@@ -25,9 +25,9 @@ POD_COLUMNS: list[Column[PodRow]] = [
 ]
 
 
-def pods_page(survey: Survey, width: int) -> Page:
-    notes, rows = gaps(survey, width), survey.pod_rows
-    if not survey.pods_known:
+def pods_page(snapshot: ClusterSnapshot, width: int) -> Page:
+    notes, rows = missing_data_notes(snapshot, width), snapshot.pod_rows
+    if not snapshot.pods_known:
         return Page(notes, [])
     if not rows:
         return Page([span("No pods on managed nodes."), *notes], [])
@@ -38,11 +38,11 @@ def pods_page(survey: Survey, width: int) -> Page:
         span(f"{misplaced:,} misplaced", "red" if misplaced else ""),
     ]
     titles, *body = table(POD_COLUMNS, rows, width)
-    return Page([*flowed(counts, width), *notes, [], titles], body)
+    return Page([*wrap_parts(counts, width), *notes, [], titles], body)
 
 
-def budgets_page(survey: Survey, width: int) -> Page:
-    notes, rows = gaps(survey, width), survey.budget_rows
+def budgets_page(snapshot: ClusterSnapshot, width: int) -> Page:
+    notes, rows = missing_data_notes(snapshot, width), snapshot.budget_rows
     if not rows:
         return Page([span("No power budgets."), *notes], [])
     titles, *body = budget_table(rows, width)

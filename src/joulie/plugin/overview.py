@@ -11,10 +11,10 @@ from joulie.kube.errors import NotFound
 from joulie.kube.resources import CONFIG_MAPS, POWER_BUDGETS
 from joulie.plugin import cells
 from joulie.plugin.cells import UNKNOWN, percent, watts
-from joulie.plugin.layout import Column, Line, Page, flowed, labelled, paragraph, span, table
+from joulie.plugin.layout import Column, Line, Page, labelled, paragraph, span, table, wrap_parts
 from joulie.plugin.rows import NodeRow
+from joulie.plugin.snapshot import STALE_AFTER, ClusterSnapshot, total
 from joulie.plugin.source import HISTORY_POINTS, explain
-from joulie.plugin.survey import STALE_AFTER, Survey, total
 
 History: TypeAlias = Mapping[str, Sequence[float | None]]
 
@@ -27,20 +27,22 @@ _NAMES_IN_A_NOTE = 3
 
 
 def overview(
-    survey: Survey, rows: Sequence[NodeRow], width: int, history: History | None = None
+    snapshot: ClusterSnapshot, rows: Sequence[NodeRow], width: int, history: History | None = None
 ) -> Page:
     if not rows:
         hint = "No node is managed. Label some joulie.io/managed=true, and check the controller."
-        text = RELEASED if survey.release else hint
-        return Page([*paragraph(text, width), *gaps(survey, width)], [])
+        text = RELEASED if snapshot.release else hint
+        return Page([*paragraph(text, width), *missing_data_notes(snapshot, width)], [])
     titles, *body = table(_columns(rows, width, history), rows, width, DROP_ORDER)
-    notes = [line for note in _notes(survey) for line in paragraph(f"! {note}", width, "yellow")]
-    return Page([*_summary(survey, width), *notes, *gaps(survey, width), [], titles], body)
+    notes = [line for note in _notes(snapshot) for line in paragraph(f"! {note}", width, "yellow")]
+    return Page(
+        [*_summary(snapshot, width), *notes, *missing_data_notes(snapshot, width), [], titles], body
+    )
 
 
-def gaps(survey: Survey, width: int) -> list[Line]:
+def missing_data_notes(snapshot: ClusterSnapshot, width: int) -> list[Line]:
     """What could not be read, so that no blank is taken for a zero."""
-    objects, notes = survey.objects, {}
+    objects, notes = snapshot.objects, {}
     for resource, failure in objects.failures.items():
         if resource is CONFIG_MAPS or (resource is POWER_BUDGETS and isinstance(failure, NotFound)):
             continue  # both are common, and only `node` mentions them
@@ -53,8 +55,8 @@ def gaps(survey: Survey, width: int) -> list[Line]:
     return [line for note in notes.values() for line in paragraph(f"! {note}", width, "yellow")]
 
 
-def _summary(survey: Survey, width: int) -> list[Line]:
-    summary, rows = survey.summary, survey.node_rows
+def _summary(snapshot: ClusterSnapshot, width: int) -> list[Line]:
+    summary, rows = snapshot.summary, snapshot.node_rows
     measured = [row for row in rows if row.measured_power_w is not None]
     drawn = span(f"{watts(summary.measured_power_w)} measured", "bold")
     if any(row.measured_power_w is None and not row.dormant for row in rows):
@@ -82,8 +84,8 @@ def _summary(survey: Survey, width: int) -> list[Line]:
         fleet.append(span(f"predicted slowdown up to {max(slowdowns):.1f}%"))
     lines = []
     for label, parts in (("Power", power), ("Mean", map(span, means)), ("Nodes", fleet)):
-        lines += labelled(label, flowed(parts, width - _INDENT), _INDENT)
-    return lines + _by_class(rows, survey.pods_known)
+        lines += labelled(label, wrap_parts(parts, width - _INDENT), _INDENT)
+    return lines + _by_class(rows, snapshot.pods_known)
 
 
 def _by_class(rows: Sequence[NodeRow], pods_known: bool) -> list[Line]:
@@ -105,12 +107,12 @@ def _by_class(rows: Sequence[NodeRow], pods_known: bool) -> list[Line]:
     return lines
 
 
-def _notes(survey: Survey) -> Iterator[str]:
-    if survey.release:
+def _notes(snapshot: ClusterSnapshot) -> Iterator[str]:
+    if snapshot.release:
         yield RELEASED
-    if misplaced := survey.summary.misplaced_pods:
+    if misplaced := snapshot.summary.misplaced_pods:
         yield f"{counted(misplaced, 'performance pod')} on eco nodes; see `kubectl joulie pods`."
-    rows = survey.node_rows
+    rows = snapshot.node_rows
     for text, names in (
         ("No agent enforces the plan", [r.name for r in rows if r.agent_reporting is False]),
         (
@@ -175,7 +177,7 @@ def _hardware(row: NodeRow) -> Line:
     count, model = (row.gpus, row.gpu_model) if row.gpu_model else (row.sockets, row.cpu_model)
     if not model:
         return span("-", "dim")
-    text = cells.several(count, model)
+    text = cells.count_and_model(count, model)
     return span(text if len(text) <= _LONGEST_HARDWARE else text[: _LONGEST_HARDWARE - 1] + "…")
 
 
@@ -195,7 +197,7 @@ def _slowdown(row: NodeRow) -> Line:
 def _share(row: NodeRow, value: float | None, used: float | None = None) -> Line:
     if row.dormant:
         return span("-", "dim")
-    return span(percent(value), cells.strain(value if used is None else used))
+    return span(percent(value), cells.usage_style(value if used is None else used))
 
 
 def _headroom(row: NodeRow) -> Line:

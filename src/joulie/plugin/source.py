@@ -12,32 +12,32 @@ from typing import Any, TypeAlias, TypeVar
 from joulie.api.core import Model, Object
 from joulie.api.errors import JoulieError
 from joulie.api.twin import NodeTwin
-from joulie.kube.client import KubeClient, Page, Scope, decode
+from joulie.kube.client import KubeClient, ListPage, Scope, decode
 from joulie.kube.credentials import find_credentials, from_kubeconfig
 from joulie.kube.errors import Forbidden, KubeError, Malformed, NotFound
 from joulie.kube.informer import Informer, whole
-from joulie.kube.kubeconfig import NO_OVERRIDES, Overrides, kubeconfig_paths
+from joulie.kube.kubeconfig import NO_OVERRIDES, ConfigOverrides, kubeconfig_paths
 from joulie.kube.resources import NODE_TWINS, PODS, Resource
 from joulie.plugin.rows import measured_watts
 
 T = TypeVar("T", bound=Object)
 # The first kind is the one that a command cannot do without.
-Wanted: TypeAlias = Mapping[Resource[Any], Scope]
+ResourceScopes: TypeAlias = Mapping[Resource[Any], Scope]
 
 HISTORY_POINTS = 12
 MOST_PODS_AT_ONCE = 25_000
 
 
-class _Count(Model, frozen=True):
+class _ListCount(Model, frozen=True):
     remaining_item_count: int = 0
 
 
-class _Sample(Model, frozen=True):
-    metadata: _Count
+class _ListHead(Model, frozen=True):
+    metadata: _ListCount
 
 
 @dataclass
-class Objects:
+class ListedObjects:
     """A kind that could not be listed is absent from `items`, and has its cause in `failures`."""
 
     items: dict[Resource[Any], list[Any]] = field(default_factory=dict)
@@ -49,7 +49,7 @@ class Objects:
 
 
 @asynccontextmanager
-async def connect(kubeconfig: str, flags: Overrides) -> AsyncIterator[KubeClient]:
+async def connect(kubeconfig: str, flags: ConfigOverrides) -> AsyncIterator[KubeClient]:
     """As for kubectl, a pod's service account comes last, after `~/.kube/config`."""
     paths = kubeconfig_paths(os.environ, kubeconfig)
     if kubeconfig or flags != NO_OVERRIDES or Path(paths).exists():
@@ -70,13 +70,13 @@ def explain(resource: Resource[Any], failure: KubeError) -> str:
     return f"you may not list {resource.plural}; ask the cluster's administrator for that right"
 
 
-async def fetch(client: KubeClient, wanted: Wanted) -> Objects:
-    objects = Objects()
+async def fetch(client: KubeClient, scopes: ResourceScopes) -> ListedObjects:
+    objects = ListedObjects()
 
     async def read(resource: Resource[Any]) -> None:
         found = []
         try:
-            async for page in _pages(client, resource, wanted[resource]):
+            async for page in _pages(client, resource, scopes[resource]):
                 for item in page.items or ():
                     try:
                         found.append(decode(item, resource.model))
@@ -86,15 +86,17 @@ async def fetch(client: KubeClient, wanted: Wanted) -> Objects:
         except KubeError as exc:
             objects.failures[resource] = exc
 
-    await asyncio.gather(*map(read, wanted))
-    _require_first(wanted, objects)
+    await asyncio.gather(*map(read, scopes))
+    _require_first(scopes, objects)
     return objects
 
 
-async def _pages(client: KubeClient, resource: Resource[Any], scope: Scope) -> AsyncIterator[Page]:
+async def _pages(
+    client: KubeClient, resource: Resource[Any], scope: Scope
+) -> AsyncIterator[ListPage]:
     if resource is PODS:  # only they can be too many for one answer
         path = resource.path(scope.namespace)
-        first = decode(await client.request("GET", path, query={"limit": "1"}), _Sample)
+        first = decode(await client.request("GET", path, query={"limit": "1"}), _ListHead)
         if first.metadata.remaining_item_count > MOST_PODS_AT_ONCE:
             async for page in client.pages(resource, scope):
                 yield page
@@ -102,25 +104,25 @@ async def _pages(client: KubeClient, resource: Resource[Any], scope: Scope) -> A
     yield await client.cached_list(resource, scope)
 
 
-def _require_first(wanted: Iterable[Resource[Any]], objects: Objects) -> None:
-    first = next(iter(wanted))
+def _require_first(scopes: Iterable[Resource[Any]], objects: ListedObjects) -> None:
+    first = next(iter(scopes))
     if first not in objects.items:
         raise JoulieError(explain(first, objects.failures[first]))
 
 
-class Watches:
+class WatchCache:
     """Keeps the objects current, and each node's power at its last few measurements."""
 
-    def __init__(self, client: KubeClient, wanted: Wanted) -> None:
+    def __init__(self, client: KubeClient, scopes: ResourceScopes) -> None:
         self.history: dict[str, deque[float | None]] = defaultdict(
             lambda: deque(maxlen=HISTORY_POINTS)
         )
-        self.namespace = wanted[PODS].namespace
+        self.namespace = scopes[PODS].namespace
         self._informers = {
             resource: Informer(
                 client, resource, whole, scope, self._record if resource is NODE_TWINS else None
             )
-            for resource, scope in wanted.items()
+            for resource, scope in scopes.items()
         }
 
     @asynccontextmanager
@@ -141,8 +143,8 @@ class Watches:
                 task.cancel()
             await asyncio.wait(tasks)
 
-    def objects(self) -> Objects:
-        objects = Objects()
+    def objects(self) -> ListedObjects:
+        objects = ListedObjects()
         for resource, informer in self._informers.items():
             if informer.synced.is_set():
                 objects.items[resource] = list(informer.items.values())

@@ -17,8 +17,8 @@ from joulie.plugin.layout import Line, Page, span
 from joulie.plugin.listings import budgets_page, pods_page
 from joulie.plugin.overview import overview
 from joulie.plugin.rows import NodeRow
-from joulie.plugin.source import Watches
-from joulie.plugin.survey import Survey
+from joulie.plugin.snapshot import ClusterSnapshot
+from joulie.plugin.source import WatchCache
 
 # A node whose figure is unknown comes last.
 _ORDERS: dict[str, Callable[[NodeRow], float | str]] = {
@@ -58,12 +58,12 @@ class Top(App[None]):
         Binding("b", "toggle_view('budgets')"),
         Binding("escape", "toggle_view('status')"),
         Binding("s", "sort"),
-        Binding("r", "survey"),
+        Binding("r", "reload"),
         Binding("q,ctrl+c", "quit", priority=True),
     ]
 
     def __init__(
-        self, watches: Watches, view: str, node: str, interval: float, colour: bool
+        self, watches: WatchCache, view: str, node: str, interval: float, colour: bool
     ) -> None:
         super().__init__(ansi_color=True)
         self.theme = "ansi-dark"
@@ -79,14 +79,14 @@ class Top(App[None]):
         yield self.pane
 
     def on_mount(self) -> None:
-        self.action_survey()
-        self.set_interval(self._interval, self.action_survey)
+        self.action_reload()
+        self.set_interval(self._interval, self.action_reload)
 
     def on_resize(self) -> None:
-        self.call_after_refresh(self.action_survey)
+        self.call_after_refresh(self.action_reload)
 
-    def action_survey(self) -> None:
-        self._survey = Survey(self._watches.objects(), time.time())
+    def action_reload(self) -> None:
+        self._snapshot = ClusterSnapshot(self._watches.objects(), time.time())
         self._lay_out()
 
     def action_sort(self) -> None:
@@ -115,19 +115,19 @@ class Top(App[None]):
         self._draw()
 
     def _lay_out(self) -> None:
-        survey, width = self._survey, self.size.width
+        snapshot, width = self._snapshot, self.size.width
         if self._view == "node":
-            self._page = node_page(survey, self._selected, width)
+            self._page = node_page(snapshot, self._selected, width)
         elif self._view == "pods":
-            self._page = pods_page(survey, width)
+            self._page = pods_page(snapshot, width)
         elif self._view == "budgets":
-            self._page = budgets_page(survey, width)
+            self._page = budgets_page(snapshot, width)
         else:
-            rows = sorted(survey.node_rows, key=_ORDERS[self._order])
+            rows = sorted(snapshot.node_rows, key=_ORDERS[self._order])
             self._names = [row.name for row in rows]
-            if self._selected not in survey.twins:
+            if self._selected not in snapshot.twins:
                 self._selected = self._names[0] if rows else ""
-            self._page = overview(survey, rows, width, self._watches.history)
+            self._page = overview(snapshot, rows, width, self._watches.history)
         head, spare = self._page.head, max(1, self.size.height - 1 - _FEWEST_ROWS)
         if len(head) > spare:  # the titles are the last line
             self._page = Page([*head[: spare - 1], head[-1]], self._page.body)
@@ -161,7 +161,7 @@ class Top(App[None]):
             keys = {"enter": "node", "p": "pods", "b": "budgets", "s": f"sort:{self._order}"}
         keys |= {"r": "refresh", "q": "quit"}
         footer = [s for key, does in keys.items() for s in span(key, "bold") + span(f" {does}  ")]
-        clock = time.strftime("%H:%M:%S", time.localtime(self._survey.now))
+        clock = time.strftime("%H:%M:%S", time.localtime(self._snapshot.now))
         spare = self.size.width - Segment.get_line_length(footer)
         both = f"{position}  {clock}"
         return footer + span((both if len(both) <= spare else position).rjust(spare), "dim")

@@ -8,7 +8,7 @@ _SILENT = (
 )
 
 
-def agent_objection(
+def unconfirmed_reason(
     release_id: str, hardware: HardwareStatus | None, reported: ControlStatus | None
 ) -> str | None:
     """Why the node's hardware may not be as it was found; `None` if it is."""

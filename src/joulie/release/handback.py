@@ -22,7 +22,7 @@ from joulie.kube.client import KubeClient
 from joulie.kube.errors import Forbidden, KubeError, NotFound
 from joulie.kube.informer import Informer, whole
 from joulie.kube.resources import HOSTS, NODE_HARDWARES, NODE_TWINS, NODES
-from joulie.release.confirmation import agent_objection
+from joulie.release.confirmation import unconfirmed_reason
 from joulie.release.marker import marker_uid, set_marker
 from joulie.release.waking import Waker, is_sleeper
 from joulie.service.lifecycle import in_background
@@ -35,7 +35,7 @@ _TAINTED = "it still has the guard's taint; start the guard there, or remove it 
 
 
 @dataclass(frozen=True)
-class Outcome:
+class ReleaseResult:
     confirmed: int
     unlabelled: int
     woken: int
@@ -48,7 +48,7 @@ def _trimmed(node: Host) -> Host:
     return Host(replace(node.metadata, labels={}), node.spec, status)
 
 
-class Handback:
+class ClusterRelease:
     def __init__(self, client: KubeClient, waker: Waker) -> None:
         self._client = client
         self._waker = waker
@@ -60,7 +60,7 @@ class Handback:
         self._woken: set[str] = set()
         self._refusals: dict[str, KubeError] = {}
 
-    async def run(self, timeout: Seconds, on_waiting: Callable[[int], None]) -> Outcome:
+    async def run(self, timeout: Seconds, on_waiting: Callable[[int], None]) -> ReleaseResult:
         """`on_waiting` hears how many nodes have yet to confirm. The marker stays in any case."""
         release_id = await set_marker(self._client)
         deadline = time.monotonic() + timeout
@@ -68,14 +68,14 @@ class Handback:
             while True:
                 await self._until_current(max(deadline, time.monotonic() + _FIRST_LIST_SECONDS))
                 await self._remove_marks()
-                outcome = self._outcome(release_id)
-                if not outcome.unconfirmed or time.monotonic() >= deadline:
+                result = self._result(release_id)
+                if not result.unconfirmed or time.monotonic() >= deadline:
                     break
-                on_waiting(len(outcome.unconfirmed))
+                on_waiting(len(result.unconfirmed))
                 await asyncio.sleep(_CHECK_SECONDS)
         if await marker_uid(self._client) != release_id:
             raise JoulieError("someone ran `joulie resume` meanwhile; run `joulie release` again")
-        return outcome
+        return result
 
     async def _until_current(self, deadline: float) -> None:
         while behind := [
@@ -113,7 +113,7 @@ class Handback:
             *(remove(node) for node in self._nodes.items.values() if _marked(node))
         )
 
-    def _sleepers(self) -> list[tuple[Host, NodeTwin | None]]:
+    def _sleeping_nodes(self) -> list[tuple[Host, NodeTwin | None]]:
         twins = {twin.spec.node_name: twin for twin in self._twins.items.values()}
         pairs = ((node, twins.get(name)) for name, node in self._nodes.items.items())
         return [pair for pair in pairs if is_sleeper(*pair)]
@@ -134,7 +134,7 @@ class Handback:
 
         async with asyncio.TaskGroup() as waking:
             while True:
-                for node, _ in self._sleepers():
+                for node, _ in self._sleeping_nodes():
                     if not self._woken:  # the Secrets are read only if they are needed
                         waking.create_task(self._waker.bmcs.informer.run())
                     if node.metadata.name not in self._woken:
@@ -142,15 +142,15 @@ class Handback:
                         waking.create_task(wake(node.metadata.name))
                 await asyncio.sleep(_CHECK_SECONDS)
 
-    def _outcome(self, release_id: str) -> Outcome:
+    def _result(self, release_id: str) -> ReleaseResult:
         nodes = self._nodes.items
         hardware = {each.spec.node_name: each.status for each in self._hardware.items.values()}
         reports = {t.spec.node_name: t.status.control_status for t in self._twins.items.values()}
         reasons: dict[str, list[str]] = defaultdict(list)
-        for node, twin in (sleepers := self._sleepers()):
+        for node, twin in (sleeping := self._sleeping_nodes()):
             reasons[node.metadata.name].append(self._waker.objection(node, twin))
         for name, node in nodes.items():
-            if objection := agent_objection(release_id, hardware.get(name), reports.get(name)):
+            if objection := unconfirmed_reason(release_id, hardware.get(name), reports.get(name)):
                 reasons[name].append(objection)
             if GUARD_ANNOTATION in node.metadata.annotations:
                 reasons[name].append(_TAINTED)
@@ -158,10 +158,10 @@ class Handback:
                 reasons[name].append(
                     f"its label or taint cannot be removed: {self._refusals[name]}"
                 )
-        return Outcome(
+        return ReleaseResult(
             confirmed=len(hardware.keys() & nodes.keys() - reasons.keys()),
             unlabelled=len(self._unlabelled),
-            woken=len(self._woken - {node.metadata.name for node, _ in sleepers}),
+            woken=len(self._woken - {node.metadata.name for node, _ in sleeping}),
             unconfirmed={name: "; ".join(reasons[name]) for name in sorted(reasons)},
             vanished=sorted(
                 name

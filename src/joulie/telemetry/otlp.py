@@ -56,12 +56,12 @@ class ScopeMetrics(Model, frozen=True):
     metrics: Sequence[Metric] = ()
 
 
-class Resource(Model, frozen=True):
+class OtlpResource(Model, frozen=True):
     attributes: Sequence[Attribute] = ()
 
 
 class ResourceMetrics(Model, frozen=True):
-    resource: Resource = field(default_factory=Resource)
+    resource: OtlpResource = field(default_factory=OtlpResource)
     scope_metrics: Sequence[ScopeMetrics] = ()
     schema_url: str = ""
 
@@ -92,7 +92,7 @@ def counter(name: str, unit: str, points: Sequence[DataPoint]) -> Metric:
 
 def resource_metrics(attributes: Mapping[str, str], metrics: Sequence[Metric]) -> ResourceMetrics:
     scope = ScopeMetrics(InstrumentationScope("joulie"), metrics)
-    return ResourceMetrics(Resource(_attributes(attributes)), [scope])
+    return ResourceMetrics(OtlpResource(_attributes(attributes)), [scope])
 
 
 def _attributes(values: Mapping[str, str]) -> list[Attribute]:

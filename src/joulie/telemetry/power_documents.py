@@ -26,7 +26,7 @@ class _LegacyCpu(Model, frozen=True):
     package_power_watts: float | None = None
 
 
-class _Document(Model, frozen=True):
+class _PowerDocument(Model, frozen=True):
     resource_metrics: Sequence[otlp.ResourceMetrics] | None = None
     package_power_watts: float | None = None
     cpu: _LegacyCpu | None = None
@@ -34,7 +34,7 @@ class _Document(Model, frozen=True):
 
 
 @dataclass(frozen=True, slots=True)
-class _Energy:
+class _EnergyPoint:
     joules: Joules
     since: Seconds | None
     at: Seconds
@@ -54,7 +54,7 @@ class PowerDocuments:
         self._types = types
         self._longest_gap = longest_gap
         self._clock = clock
-        self._counters: dict[_Component, _Energy] = {}
+        self._counters: dict[_Component, _EnergyPoint] = {}
         self._stamp: object = None
         self._stamp_seen_at = 0.0
         self._warned_of_legacy = False
@@ -65,14 +65,14 @@ class PowerDocuments:
         Raises `ValueError` on a bad document.
         """
         try:
-            document = msgspec.json.decode(body, type=_Document)
+            document = msgspec.json.decode(body, type=_PowerDocument)
         except (msgspec.DecodeError, RecursionError) as exc:
             raise ValueError(f"not a telemetry document: {exc}") from exc
         if document.resource_metrics is None:
             return self._legacy_watts(document)
         return self._otlp_watts(document.resource_metrics, has_gpus and "gpu" in self._types)
 
-    def _legacy_watts(self, document: _Document) -> Watts | None:
+    def _legacy_watts(self, document: _PowerDocument) -> Watts | None:
         if not self._warned_of_legacy:
             log.warning("%s: packagePowerWatts JSON is deprecated; serve OTLP JSON", self._node)
             self._warned_of_legacy = True
@@ -87,7 +87,7 @@ class PowerDocuments:
         components: set[_Component] = set()
         gauges: dict[_Component, Watts] = {}
         rates: dict[_Component, Watts] = {}
-        counters: dict[_Component, _Energy] = {}
+        counters: dict[_Component, _EnergyPoint] = {}
         times: list[Seconds] = []
         for component, metric, point in self._points(resources):
             components.add(component)
@@ -105,7 +105,7 @@ class PowerDocuments:
                 if since is not None and at > since:
                     rates[component] = max(value / (at - since), rates.get(component, 0.0))
             elif component not in counters or value > counters[component].joules:
-                counters[component] = _Energy(value, since, at)
+                counters[component] = _EnergyPoint(value, since, at)
 
         known = gauges | rates | dict(self._counter_rates(counters))
         self._counters = counters
@@ -122,7 +122,7 @@ class PowerDocuments:
         return self._clock() - self._stamp_seen_at > _STALE_SECONDS
 
     def _counter_rates(
-        self, counters: dict[_Component, _Energy]
+        self, counters: dict[_Component, _EnergyPoint]
     ) -> Iterator[tuple[_Component, Watts]]:
         for component, new in counters.items():
             old = self._counters.get(component)

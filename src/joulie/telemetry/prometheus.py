@@ -88,18 +88,18 @@ class Answer:
     not_finite: bool = False  # a series was NaN or infinite
 
 
-class _Series(Model, frozen=True):
+class _VectorSample(Model, frozen=True):
     value: tuple[float, str] = (0, "NaN")  # absent from a native histogram
     metric: dict[str, str] = msgspec.field(default_factory=dict)
 
 
-class _Data(Model, frozen=True):
+class _QueryData(Model, frozen=True):
     result_type: str
     result: msgspec.Raw
 
 
-class _Response(Model, frozen=True):
-    data: _Data
+class _QueryResponse(Model, frozen=True):
+    data: _QueryData
     warnings: tuple[str, ...] = ()
 
 
@@ -138,7 +138,7 @@ class Prometheus:
             ssl=self._tls,
         )
         try:
-            response = msgspec.json.decode(body, type=_Response)
+            response = msgspec.json.decode(body, type=_QueryResponse)
             return _samples(response.data), "; ".join(response.warnings)
         except (msgspec.DecodeError, ValueError, RecursionError) as exc:
             raise FetchError(f"not an answer to an instant query: {exc}") from exc
@@ -153,12 +153,12 @@ class Prometheus:
         return {"Authorization": f"Bearer {token}"}
 
 
-def _samples(data: _Data) -> list[Sample]:
+def _samples(data: _QueryData) -> list[Sample]:
     if data.result_type == "scalar":
         return [Sample({}, float(msgspec.json.decode(data.result, type=tuple[float, str])[1]))]
     if data.result_type != "vector":
         raise ValueError(f"it is a {quoted(data.result_type)}; wrap a range in rate() or the like")
-    vector = msgspec.json.decode(data.result, type=list[_Series])
+    vector = msgspec.json.decode(data.result, type=list[_VectorSample])
     return [Sample(series.metric, float(series.value[1])) for series in vector]
 
 

@@ -29,14 +29,14 @@ _ATTEMPTS = 5
 _ANSWER_BYTES_READ = 4096
 
 
-class _Rejections(Model, frozen=True):
+class _PartialSuccess(Model, frozen=True):
     rejected_data_points: int | str = 0
     rejected_log_records: int | str = 0
     error_message: str = ""
 
 
-class _Receipt(Model, frozen=True):
-    partial_success: _Rejections | None = None
+class _ExportResponse(Model, frozen=True):
+    partial_success: _PartialSuccess | None = None
 
 
 class Pusher:
@@ -115,7 +115,7 @@ class Pusher:
 
 def _rejections(answer: bytes) -> tuple[int, str]:
     with suppress(msgspec.DecodeError, RecursionError, ValueError):
-        if partial := msgspec.json.decode(answer, type=_Receipt).partial_success:
+        if partial := msgspec.json.decode(answer, type=_ExportResponse).partial_success:
             count = int(partial.rejected_data_points) + int(partial.rejected_log_records)
             return max(0, count), partial.error_message
     return 0, ""

@@ -5,31 +5,31 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Generic, Protocol, TypeVar
 
-from joulie.agent.worker import Worker
+from joulie.agent.worker import DriverWorker
 from joulie.api.core import Node
 from joulie.api.hardware import HardwareStatus
 from joulie.api.twin import CpuGovernorIntent, GpuGovernorIntent, TwinSpec
-from joulie.devices.dials import Dial, turn
+from joulie.devices.enum_settings import EnumSetting, apply
 from joulie.devices.faults import DeviceError
-from joulie.nodecontrol.governing import Look, Plan
+from joulie.nodecontrol.governor_state import PresetCheck, PresetPlan
 
-Intent = TypeVar("Intent", CpuGovernorIntent, GpuGovernorIntent)
-_Asked = TypeVar("_Asked", contravariant=True)
+GovernorIntent = TypeVar("GovernorIntent", CpuGovernorIntent, GpuGovernorIntent)
+_IntentIn = TypeVar("_IntentIn", contravariant=True)
 
 UNKNOWN = "unknown"  # the original of a setting that cannot be read
 
 
 @dataclass(frozen=True)
-class Baseline:
+class GovernorBaseline:
     values: Mapping[str, str]
     recorded_at: str
 
 
-class Mechanism(Protocol[_Asked]):
+class GovernorBackend(Protocol[_IntentIn]):
     """A node's governor settings, keyed `attribute/device`. `held` has the journalled originals."""
 
     @property
-    def backend(self) -> str: ...
+    def name(self) -> str: ...
 
     @property
     def found(self) -> Mapping[str, str]:
@@ -39,33 +39,33 @@ class Mechanism(Protocol[_Asked]):
     def faults(self) -> Sequence[DeviceError]:
         """Why it may have missed some."""
 
-    async def survey(self, node: Node, held: Mapping[str, str]) -> None: ...
+    async def discover(self, node: Node, held: Mapping[str, str]) -> None: ...
 
-    def plan(self, intent: _Asked, held: Mapping[str, str]) -> Plan:
+    def plan(self, intent: _IntentIn, held: Mapping[str, str]) -> PresetPlan:
         """Raises `Unsupported`, or `DeviceError` while the devices are not known."""
 
     def assumed_originals(self, applied: str) -> dict[str, str]:
         """The best guess at what a preset with this native text replaced."""
 
-    async def look(self, plan: Plan) -> Look:
+    async def check(self, plan: PresetPlan) -> PresetCheck:
         """Whether the plan is still in force."""
 
     async def write(self, values: Mapping[str, str]) -> dict[str, DeviceError]:
         """Writes what differs, and gives the failures. `found` follows."""
 
     def describe(
-        self, status: HardwareStatus, baseline: Baseline, *, refused: bool
+        self, status: HardwareStatus, baseline: GovernorBaseline, *, refused: bool
     ) -> HardwareStatus: ...
 
 
 @dataclass(frozen=True)
-class Component(Generic[Intent]):
+class GovernorComponent(Generic[GovernorIntent]):
     name: str
     presets: tuple[str, ...]
-    intent_in: Callable[[TwinSpec], Intent | None]
+    intent_in: Callable[[TwinSpec], GovernorIntent | None]
 
 
-def differences(plan: Plan, found: Mapping[str, str]) -> dict[str, str]:
+def differences(plan: PresetPlan, found: Mapping[str, str]) -> dict[str, str]:
     """A description of each readable setting that is not as planned."""
     return {
         key: f"{key} reads {found[key]}, not {value}"
@@ -74,19 +74,19 @@ def differences(plan: Plan, found: Mapping[str, str]) -> dict[str, str]:
     }
 
 
-async def write_through(
-    worker: Worker, dials: Sequence[Dial], values: Mapping[str, str]
+async def write_settings(
+    worker: DriverWorker, settings: Sequence[EnumSetting], values: Mapping[str, str]
 ) -> dict[str, DeviceError]:
     """Gives the failures, among them each setting that has no dial."""
     remedy = "it is given back when it returns, and a reboot resets it"
-    absent = sorted(values.keys() - {dial.key for dial in dials})
+    absent = sorted(values.keys() - {setting.key for setting in settings})
     try:
-        faults = await worker.call(partial(turn, dials, values))
+        faults = await worker.call(partial(apply, settings, values))
     except DeviceError as exc:
         return dict.fromkeys(values, exc)
     return faults | {key: DeviceError(f"{key} cannot be reached", remedy) for key in absent}
 
 
-def common(words: Iterable[str]) -> str:
+def common_value(words: Iterable[str]) -> str:
     distinct = set(words)
     return "mixed" if len(distinct) > 1 else "".join(distinct)

@@ -2,20 +2,22 @@
 
 from collections.abc import Iterable, Mapping
 
-from joulie.agent.journal import Entry, Journal
-from joulie.agent.lost_journal import LostJournal
+from joulie.agent.journal import Journal, SavedSetting
+from joulie.agent.lost_journal import LostJournalDetector
 from joulie.api.twin import ControlResult
-from joulie.nodecontrol.holding import same_boot
+from joulie.nodecontrol.limit_updates import same_boot
 
 
-class Originals:
+class GovernorJournal:
     """What was written is not recorded, so a changed preset need not wait for the API server."""
 
-    def __init__(self, component: str, journal: Journal, lost: LostJournal, boot_id: str) -> None:
+    def __init__(
+        self, component: str, journal: Journal, lost: LostJournalDetector, boot_id: str
+    ) -> None:
         self._component = component
         self._prefix = f"{component}/governor/"
         self._journal = journal
-        self._lost: LostJournal | None = lost
+        self._lost: LostJournalDetector | None = lost
         self._boot_id = boot_id
 
     def held(self) -> dict[str, str]:
@@ -44,5 +46,7 @@ class Originals:
             self._lost = None
         return result
 
-    def _entries(self, originals: Mapping[str, str]) -> dict[str, Entry]:
-        return {self._prefix + key: Entry(v, (), self._boot_id) for key, v in originals.items()}
+    def _entries(self, originals: Mapping[str, str]) -> dict[str, SavedSetting]:
+        return {
+            self._prefix + key: SavedSetting(v, (), self._boot_id) for key, v in originals.items()
+        }

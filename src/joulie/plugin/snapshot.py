@@ -27,7 +27,7 @@ from joulie.kube.resources import (
     POWER_BUDGETS,
 )
 from joulie.plugin.rows import DORMANT_PHASES, BudgetRow, NodeRow, PodRow, Summary, measured_watts
-from joulie.plugin.source import Objects, explain
+from joulie.plugin.source import ListedObjects, explain
 
 STALE_AFTER: Seconds = 300.0  # where the extender, by default, stops trusting a status
 UNMANAGED = "unmanaged"
@@ -46,10 +46,10 @@ class _Requests:
     gpus: float = 0.0
 
 
-class Survey:
+class ClusterSnapshot:
     """The cluster at one moment. Each part is worked out when it is first asked for."""
 
-    def __init__(self, objects: Objects, now: float) -> None:
+    def __init__(self, objects: ListedObjects, now: float) -> None:
         self.objects, self.now = objects, now
         self.twins = {twin.spec.node_name: twin for twin in objects.of(NODE_TWINS)}
         self.nodes = {node.metadata.name: node for node in objects.of(NODES)}
@@ -171,7 +171,7 @@ class Survey:
             agent_reporting={"True": True, "False": False}.get(agent.status) if agent else None,
             agent_reason=agent.reason if agent else "",
             stale=not dormant and updated is not None and self.now - updated > STALE_AFTER,
-            guard_taint=", ".join(taint_text(t) for t in node.spec.taints if is_guards(t)),
+            guard_taint=", ".join(taint_text(t) for t in node.spec.taints if is_guard_taint(t)),
             sleep="" if sleep == "awake" else sleep,
             predicted_slowdown_pct=adaptive.predicted_slowdown_pct if adaptive else None,
         )
@@ -211,7 +211,7 @@ class Survey:
         return self._demands[key]
 
 
-def is_guards(taint: Taint) -> bool:
+def is_guard_taint(taint: Taint) -> bool:
     return taint.value == labels.GUARD_TAINT_VALUE
 
 

@@ -7,18 +7,18 @@ import os
 from joulie.api.core import Object
 from joulie.api.errors import JoulieError
 from joulie.kube.client import EVERYTHING
-from joulie.kube.kubeconfig import Kubeconfig, Overrides, kubeconfig_paths
+from joulie.kube.kubeconfig import ConfigOverrides, Kubeconfig, kubeconfig_paths
 from joulie.kube.resources import Resource
 from joulie.plugin.source import connect, fetch
 
-_PATIENCE_SECONDS = 5
+_TIMEOUT_SECONDS = 5
 _IN_CLUSTER: dict[str, Resource[Object]] = {
     "node": Resource("v1", "Node", "nodes", Object),
     "namespace": Resource("v1", "Namespace", "namespaces", Object),
 }
 
 
-def names(kind: str, kubeconfig: str, flags: Overrides) -> list[str]:
+def names(kind: str, kubeconfig: str, flags: ConfigOverrides) -> list[str]:
     """`kind` is node, namespace, context, cluster or user."""
     logging.disable()
     try:
@@ -31,7 +31,7 @@ def names(kind: str, kubeconfig: str, flags: Overrides) -> list[str]:
     return sorted(filter(str.isprintable, found))
 
 
-async def _list(resource: Resource[Object], kubeconfig: str, flags: Overrides) -> list[str]:
-    async with asyncio.timeout(_PATIENCE_SECONDS), connect(kubeconfig, flags) as client:
+async def _list(resource: Resource[Object], kubeconfig: str, flags: ConfigOverrides) -> list[str]:
+    async with asyncio.timeout(_TIMEOUT_SECONDS), connect(kubeconfig, flags) as client:
         objects = await fetch(client, {resource: EVERYTHING})
     return [item.metadata.name for item in objects.of(resource)]

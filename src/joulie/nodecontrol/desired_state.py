@@ -12,7 +12,7 @@ _FNV_PRIME = 0x01000193
 
 
 @dataclass(frozen=True, slots=True)
-class Orders:
+class DesiredState:
     """Without a spec, everything goes back as it was found, for the reason given.
 
     The ceiling is the exception: it holds with or without a spec.
@@ -26,7 +26,7 @@ class Orders:
 
 
 @dataclass(frozen=True, slots=True)
-class Situation:
+class AgentInputs:
     known: bool  # the caches have been filled
     timed_out: bool  # they have been out of date for longer than allowed
     stopping: bool
@@ -38,7 +38,7 @@ class Situation:
     slow_start: bool = False  # the caches are taking their time to fill
 
 
-def orders_for(now: Situation, reserved_label: str) -> Orders | None:
+def desired_state_for(now: AgentInputs, reserved_label: str) -> DesiredState | None:
     """`None` means touch nothing: a restart must not flap the limits while the caches fill."""
     if now.stopping:
         reason = "the agent has left this node"
@@ -58,8 +58,8 @@ def orders_for(now: Situation, reserved_label: str) -> Orders | None:
     elif now.twin_was_managed and not has_managed_label(now.labels):
         reason = f"the node has lost {keys.MANAGED}; label it again, or delete this NodeTwin"
     else:
-        return Orders(now.twin, ceiling=now.ceiling)
-    return Orders(None, reason, now.release_id, now.stopping, now.ceiling)
+        return DesiredState(now.twin, ceiling=now.ceiling)
+    return DesiredState(None, reason, now.release_id, now.stopping, now.ceiling)
 
 
 def ceiling_to_keep(kept: Ceiling | None, given: Ceiling | None, released: bool) -> Ceiling | None:

@@ -21,7 +21,7 @@ class Unsupported(DeviceError):
     result = "unsupported"
 
 
-class Refused(DeviceError):
+class WriteRefused(DeviceError):
     """We may not write, so nothing has changed."""
 
     result = "refused"
@@ -33,12 +33,12 @@ class NotApplied(DeviceError):
 
 _BY_ERRNO: dict[int | None, type[DeviceError]] = {
     **dict.fromkeys((errno.EINVAL, errno.EOPNOTSUPP, errno.EBUSY), Unsupported),
-    **dict.fromkeys((errno.EACCES, errno.EPERM, errno.EROFS), Refused),
+    **dict.fromkeys((errno.EACCES, errno.EPERM, errno.EROFS), WriteRefused),
 }
 
 
 @dataclass(frozen=True, slots=True)
-class Dial:
+class EnumSetting:
     attribute: str
     device: str
     value: str | None  # as the survey found it; `None` for one that can never be read
@@ -51,10 +51,10 @@ class Dial:
         return f"{self.attribute}/{self.device}"
 
 
-def file_dial(attribute: str, device: str, path: Path) -> Dial:
+def read_enum_setting(attribute: str, device: str, path: Path) -> EnumSetting:
     """Raises `DeviceError` if it cannot be read."""
     read = partial(_read_word, path)
-    return Dial(attribute, device, read(), read, (partial(write_word, path),))
+    return EnumSetting(attribute, device, read(), read, (partial(write_word, path),))
 
 
 def write_word(path: Path, word: str) -> None:
@@ -66,39 +66,41 @@ def write_word(path: Path, word: str) -> None:
         raise kind(exc.cause, remedy, exc.code) from exc
 
 
-def turn(dials: Iterable[Dial], values: Mapping[str, str]) -> dict[str, DeviceError]:
+def apply(settings: Iterable[EnumSetting], values: Mapping[str, str]) -> dict[str, DeviceError]:
     """Write what differs, one attribute after the other, and read it back. Gives the failures.
 
     One attribute may change the next, so each is read anew.
     """
     faults: dict[str, DeviceError] = {}
 
-    def attempt(dial: Dial, action: Callable[[Dial], bool]) -> bool:
+    def attempt(setting: EnumSetting, action: Callable[[EnumSetting], bool]) -> bool:
         try:
-            return action(dial)
+            return action(setting)
         except DeviceError as exc:
-            faults[dial.key] = exc
+            faults[setting.key] = exc
             return False
 
-    def differs(dial: Dial) -> bool:
-        return dial.read is None or dial.read() != values[dial.key]
+    def differs(setting: EnumSetting) -> bool:
+        return setting.read is None or setting.read() != values[setting.key]
 
-    def step(index: int, dial: Dial) -> bool:
-        dial.steps[index](values[dial.key])
+    def step(index: int, setting: EnumSetting) -> bool:
+        setting.steps[index](values[setting.key])
         return True
 
-    def verify(dial: Dial) -> bool:
-        if dial.read and (found := dial.read()) != values[dial.key]:
-            raise NotApplied(f"{dial.key} reads back {found} after a write of {values[dial.key]}")
+    def verify(setting: EnumSetting) -> bool:
+        if setting.read and (found := setting.read()) != values[setting.key]:
+            raise NotApplied(
+                f"{setting.key} reads back {found} after a write of {values[setting.key]}"
+            )
         return True
 
-    chosen = (dial for dial in dials if dial.key in values)
-    for _, alike in groupby(chosen, lambda dial: dial.attribute):
-        due = [dial for dial in alike if attempt(dial, differs)]
+    chosen = (setting for setting in settings if setting.key in values)
+    for _, alike in groupby(chosen, lambda setting: setting.attribute):
+        due = [setting for setting in alike if attempt(setting, differs)]
         for index in range(len(due[0].steps) if due else 0):
-            due = [dial for dial in due if attempt(dial, partial(step, index))]
-        for dial in due:
-            attempt(dial, verify)
+            due = [setting for setting in due if attempt(setting, partial(step, index))]
+        for setting in due:
+            attempt(setting, verify)
     return faults
 
 

@@ -18,7 +18,7 @@ from dataclasses import dataclass
 
 from joulie.api.core import Node
 from joulie.guard import marks
-from joulie.guard.config import Config
+from joulie.guard.config import GuardConfig
 from joulie.kube.client import KubeClient, Scope
 from joulie.kube.errors import Conflict, KubeError, NotFound
 from joulie.kube.lease import LEASES, Lease, lease_time, patch_lease
@@ -31,18 +31,18 @@ _RENEWALS_PER_LIFETIME = 3
 
 
 @dataclass(frozen=True)
-class _Held:
+class _HeldLease:
     slot: Lease
     renewed_at: float
 
 
-class Ceiling:
+class TaintQuota:
     """`on_cleared` is given another guard's node as it was just before its taint was removed."""
 
     def __init__(
         self,
         client: KubeClient,
-        config: Config,
+        config: GuardConfig,
         namespace: str,
         clock: Callable[[], float],
         on_cleared: Callable[[Node], None],
@@ -56,7 +56,7 @@ class Ceiling:
         self._lifetime = math.ceil(
             max(_POLLS_PER_LIFETIME * config.poll_interval, _SHORTEST_LIFETIME_SECONDS)
         )
-        self._held: _Held | None = None
+        self._held: _HeldLease | None = None
         self._may_hold = True  # an earlier run, or a write that got no answer, may have left one
         self._first_seen: dict[str, float] = {}  # by a Lease's resource version
 
@@ -84,7 +84,7 @@ class Ceiling:
     async def give_back(self) -> None:
         self._held = None
         if self._may_hold:
-            await marks.retrying(self._give_back)
+            await marks.retry_on_conflict(self._give_back)
             self._may_hold = False
 
     async def _give_back(self) -> None:
@@ -140,10 +140,12 @@ class Ceiling:
 
     async def _create(self, name: str) -> None:
         body = {"metadata": {"name": name, "labels": {_LABEL: "v1"}}, "spec": self._claim()}
-        self._held = _Held(await self._client.create(LEASES, body, self._namespace), self._clock())
+        self._held = _HeldLease(
+            await self._client.create(LEASES, body, self._namespace), self._clock()
+        )
 
     async def _take(self, slot: Lease) -> None:
-        self._held = _Held(await patch_lease(self._client, slot, self._claim()), self._clock())
+        self._held = _HeldLease(await patch_lease(self._client, slot, self._claim()), self._clock())
 
     def _claim(self) -> dict[str, object]:
         return {

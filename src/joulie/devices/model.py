@@ -19,7 +19,7 @@ POWER_SLACK = MICRO - 1
 
 
 @dataclass(frozen=True, eq=False)
-class Knob:
+class IntSetting:
     """One whole-number setting, as the survey found it. Power is in µW; 0 means no limit."""
 
     key: str  # names it in the journal, so it must outlast reboots and releases
@@ -39,10 +39,10 @@ class Knob:
 
 @dataclass(frozen=True)
 class PowerLimit:
-    knob: Knob
+    setting: IntSetting
     least: Watts = 0.0
     most: Watts | None = None
-    switch: Knob | None = None  # must be 1 for the limit to count
+    switch: IntSetting | None = None  # must be 1 for the limit to count
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ class Sensor:
 
 
 @dataclass(frozen=True)
-class Package:
+class CpuPackage:
     """One CPU socket. Where its dies are separate zones, each has a limit and a sensor."""
 
     index: int
@@ -69,7 +69,7 @@ class Package:
 
 
 @dataclass(frozen=True)
-class Gpu:
+class GpuDevice:
     """One physical card, or one die of a two-die package."""
 
     vendor: Literal["nvidia", "amd", "intel"]
@@ -82,28 +82,28 @@ class Gpu:
     enforced_watts: Watts | None = None
 
 
-def knobs_of(limits: Iterable[PowerLimit]) -> list[Knob]:
-    return [knob for limit in limits for knob in (limit.knob, limit.switch) if knob]
+def settings_of(limits: Iterable[PowerLimit]) -> list[IntSetting]:
+    return [setting for limit in limits for setting in (limit.setting, limit.switch) if setting]
 
 
 def gpu_key(bus_id: str) -> str:
     return f"gpu/limit/{bus_id}"
 
 
-def file_knob(
+def read_int_setting(
     key: str,
     label: str,
     path: Path,
     unit: Literal["µW", "kHz", ""] = "",
     default: int | None = None,
-) -> Knob:
+) -> IntSetting:
     value: int | None
     fault: DeviceError | None
     try:
-        value, fault = sysfs.read_number(path), sysfs.write_barrier(path)
+        value, fault = sysfs.read_number(path), sysfs.check_writable(path)
     except DeviceError as exc:
         value, fault = None, exc
-    return Knob(
+    return IntSetting(
         key,
         label,
         value,
@@ -122,6 +122,6 @@ def read_micro(path: Path) -> float:
     return sysfs.read_number(path) / MICRO
 
 
-def rating(path: Path) -> float | None:
+def read_rating(path: Path) -> float | None:
     """The same for a bound, where both 0 and a failure mean unknown."""
     return (sysfs.number_or_none(path) or 0) / MICRO or None

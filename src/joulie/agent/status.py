@@ -20,7 +20,7 @@ from joulie.kube.resources import NODE_HARDWARES, NODE_TWINS
 HEARTBEAT_SECONDS = 300.0
 
 
-class Reports:
+class StatusWriter:
     """Failures are `KubeError`s."""
 
     def __init__(
@@ -34,13 +34,13 @@ class Reports:
         self._view = view
         self._node = node
         self._clock = clock
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
         self._sent: HardwareStatus | None = None
         self._stored: NodeHardware | None = None
 
     async def hardware(self, describe: Callable[[], HardwareStatus]) -> HardwareStatus:
         """Gives what the server now holds. Writers take turns, so no old status lands last."""
-        async with self._turn:
+        async with self._lock:
             status, cached, stored = describe(), self._view.hardware(self._node), self._stored
             if stored and cached and status == self._sent:
                 intact = cached.status == stored.status
