@@ -4,10 +4,9 @@ import sys
 
 import pytest
 
-from joulie.devices.roots import HostRoots
+from joulie.devices.settings import HostRoots
 from joulie.devices.tool import VendorTool
-from joulie.doctor.examine import examine
-from joulie.doctor.sampling import PowerSampler
+from joulie.doctor.examine import PowerSampler, examine
 from tests.support.machine import ENERGY_RANGE, MICRO, Machine, put, refuse
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from prometheus_client import CollectorRegistry
 
 from joulie.api.labels import GUARD_ANNOTATION
-from joulie.devices.roots import HostRoots
+from joulie.devices.settings import HostRoots
 from joulie.guard.config import read_config
 from joulie.guard.loop import Guard
 from joulie.guard.metrics import Metrics

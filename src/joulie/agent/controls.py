@@ -7,7 +7,7 @@ from joulie.agent.cpu import CpuBackend, CpuControl, CpuPowerSource
 from joulie.agent.cpu_governor import CPUS, CpuGovernorBackend
 from joulie.agent.governor import GovernorControl, NullGovernorControl
 from joulie.agent.governor_backend import GovernorBackend, GovernorComponent, GovernorIntent
-from joulie.agent.governor_journal import GovernorJournal
+from joulie.agent.governor_journal import GovernorJournal, LostJournalDetector
 from joulie.agent.gpu import GpuBackend, GpuControl
 from joulie.agent.gpu_governor import GPUS, GpuGovernorBackend
 from joulie.agent.host import HostDevices
@@ -15,7 +15,6 @@ from joulie.agent.host_cpus import HostCpuBackend
 from joulie.agent.host_gpus import HostGpuBackend
 from joulie.agent.inventory import CpuInventory
 from joulie.agent.journal import Journal
-from joulie.agent.lost_journal import LostJournalDetector
 from joulie.agent.metrics import NodeMetrics
 from joulie.agent.node import HardwareControl
 from joulie.agent.over_http import HttpCpuBackend, HttpGpuBackend

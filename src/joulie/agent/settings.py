@@ -24,8 +24,7 @@ from joulie.config.settings import (
     optional,
     setting,
 )
-from joulie.devices.roots import HostRoots
-from joulie.devices.settings import ToolSettings
+from joulie.devices.settings import HostRoots, ToolSettings
 from joulie.kube.throttle import RateLimit
 from joulie.nodecontrol.dvfs import DvfsSettings
 from joulie.telemetry.push_settings import PushSettings

@@ -27,12 +27,10 @@ def doctor(
     import msgspec
 
     from joulie.config.settings import interval, load
-    from joulie.devices.roots import HostRoots
-    from joulie.devices.settings import ToolSettings
+    from joulie.devices.settings import HostRoots, ToolSettings
     from joulie.devices.tool import VendorTool
-    from joulie.doctor.examine import examine
-    from joulie.doctor.prose import describe
-    from joulie.doctor.sampling import PowerSampler
+    from joulie.doctor.examine import PowerSampler, examine
+    from joulie.doctor.report import describe
 
     try:
         seconds = interval(sample)

@@ -80,7 +80,7 @@ def release(
 @app.command()
 def resume(kubeconfig: _Kubeconfig = "") -> None:
     """End a release, so that the nodes follow their plans again."""
-    from joulie.release.marker import clear_marker
+    from joulie.kube.release import clear_marker
 
     was_released = _connected(kubeconfig, clear_marker)
     typer.echo("Resumed." if was_released else "The cluster was not released; nothing to do.")

@@ -1,9 +1,27 @@
 """The drivers' variables, which the agent and `joulie doctor` share."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 from joulie.api.units import Seconds
 from joulie.config.settings import interval, setting
+
+_HOST_MOUNT = Path("/host-sys")
+
+
+def _sys_root(text: str) -> Path:
+    return Path(text) if text else _HOST_MOUNT if _HOST_MOUNT.is_dir() else Path("/sys")
+
+
+@dataclass(frozen=True)
+class HostRoots:
+    sys: Path = setting(
+        "HOST_SYS_ROOT",
+        "",
+        _sys_root,
+        "The host's whole `/sys`. Unset: `/host-sys` if it exists, else `/sys`.",
+    )
+    proc: Path = setting("HOST_PROC_ROOT", "/proc", Path, "The host's `/proc`.")
 
 
 @dataclass(frozen=True)

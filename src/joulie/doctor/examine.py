@@ -1,22 +1,76 @@
 """Surveys the node with the agent's own drivers. It writes nothing."""
 
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
-from joulie.api.units import Watts
+from joulie.api.units import Seconds, Watts
 from joulie.devices.cpufreq import discover_policies, read_clocks
 from joulie.devices.cpus import CpuPackages, discover_cpus
 from joulie.devices.faults import DeviceError, combined
 from joulie.devices.gpus import GpuFinder
 from joulie.devices.load import Unreadable, load_per_cpu
 from joulie.devices.model import MICRO, GpuDevice, Sensor, settings_of
-from joulie.devices.roots import HostRoots
+from joulie.devices.settings import HostRoots
 from joulie.devices.tool import VendorTool
 from joulie.devices.topology import read_topology
-from joulie.doctor.findings import VERSION, CpuFinding, Findings, GpuFinding, LoadFinding, Problem
-from joulie.doctor.sampling import PowerSampler, Samples
+from joulie.doctor.report import VERSION, CpuFinding, Findings, GpuFinding, LoadFinding, Problem
+from joulie.nodecontrol.metering import (
+    EnergyCounter,
+    count_energy,
+    count_power,
+    max_plausible_watts,
+)
 
 _LOOK_AT_THE_DRIVER = "check the driver's messages in the kernel log"
+
+# Sensors, each with the rated watts of its device.
+Sensors = Mapping[Sensor, Watts | None]
+Samples = Mapping[Sensor, Watts | DeviceError]
+
+
+@dataclass(frozen=True)
+class PowerSampler:
+    seconds: Seconds
+    clock: Callable[[], Seconds] = time.monotonic
+    sleep: Callable[[Seconds], None] = time.sleep
+
+    def measure(self, sensors: Sensors) -> Samples:
+        first = {
+            sensor: self._read(sensor, rated, EnergyCounter()) for sensor, rated in sensors.items()
+        }
+        if any(
+            sensor.counter and isinstance(energy, EnergyCounter) for sensor, energy in first.items()
+        ):
+            self.sleep(self.seconds)
+        samples: dict[Sensor, Watts | DeviceError] = {}
+        for sensor, energy in first.items():
+            if sensor.counter and isinstance(energy, EnergyCounter):
+                energy = self._read(sensor, sensors[sensor], energy)
+            samples[sensor] = energy if isinstance(energy, DeviceError) else _watts(sensor, energy)
+        return samples
+
+    def _read(
+        self, sensor: Sensor, rated: Watts | None, energy: EnergyCounter
+    ) -> EnergyCounter | DeviceError:
+        try:
+            reading = sensor.read()
+        except DeviceError as exc:
+            return exc
+        if sensor.counter:
+            return count_energy(
+                energy, reading, self.clock(), sensor.wraps_at, max_plausible_watts(rated)
+            )
+        return count_power(energy, reading, self.clock(), max_plausible_watts(rated))
+
+
+def _watts(sensor: Sensor, energy: EnergyCounter) -> Watts | DeviceError:
+    if energy.watts is None:
+        return DeviceError("the reading is impossible for this device, or its counter was reset")
+    if sensor.counter and not energy.watts:
+        return DeviceError("the energy counter stands still", "try a longer --sample")
+    return energy.watts
 
 
 def examine(roots: HostRoots, nvidia_smi: VendorTool, sampler: PowerSampler) -> Findings:

@@ -2,15 +2,17 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager, suppress
 
 from joulie.api.errors import JoulieError
+from joulie.devices.load import LoadAverages, Unreadable, load_per_cpu
+from joulie.devices.pressure import read_pressure
+from joulie.devices.settings import HostRoots
 from joulie.guard.config import GuardConfig
 from joulie.guard.metrics import Metrics
 from joulie.guard.quota import TaintQuota
 from joulie.guard.reports import GuardReporter, RemovalCause, explain
-from joulie.guard.sensors import LoadReader
 from joulie.guard.settings import Settings
 from joulie.guard.tainter import Tainter
 from joulie.kube.client import KubeClient
@@ -34,6 +36,36 @@ _SHORTEST_PAUSE_SECONDS = 0.5
 # With the flush of Events, within a pod's default grace period of 30 s.
 _UNTAINT_SECONDS = 20.0
 _IDLE_UNTAINT_SECONDS = 3.0
+
+
+class LoadReader:
+    def __init__(self, names: Iterable[str], roots: HostRoots) -> None:
+        self._sources = {
+            "load" if n in LoadAverages._fields else n.partition(".")[0] for n in names
+        }
+        self._roots = roots
+        self._failing: set[str] = set()
+
+    def read(self) -> dict[str, float]:
+        """What cannot be read is left out."""
+        readings: dict[str, float] = {}
+        for source in self._sources:
+            try:
+                readings |= self._read(source)
+            except Unreadable as exc:
+                if source not in self._failing:
+                    log.warning("%s; until it can be read, a taint's cooldown stands still", exc)
+                self._failing.add(source)
+            else:
+                if source in self._failing:
+                    log.info("readable again", extra={"source": source})
+                self._failing.discard(source)
+        return readings
+
+    def _read(self, source: str) -> dict[str, float]:
+        if source == "load":
+            return load_per_cpu(self._roots.proc, self._roots.sys)._asdict()
+        return read_pressure(self._roots.proc, source)
 
 
 class Guard:

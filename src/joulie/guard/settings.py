@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from joulie.config.settings import Address, group, listen_address, setting
-from joulie.devices.roots import HostRoots
+from joulie.devices.settings import HostRoots
 from joulie.guard.config import node_name
 
 

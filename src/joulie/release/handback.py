@@ -13,17 +13,17 @@ from typing import Any
 from msgspec.structs import replace
 
 from joulie.api.errors import JoulieError
+from joulie.api.hardware import HardwareStatus
 from joulie.api.hosts import Host, HostStatus
 from joulie.api.labels import GUARD_ANNOTATION, OWNED_LABEL, object_names
-from joulie.api.twin import NodeTwin
+from joulie.api.twin import ControlStatus, NodeTwin
 from joulie.api.units import Seconds
 from joulie.guard.marks import has_guard_marks, remove_recorded
 from joulie.kube.client import KubeClient
 from joulie.kube.errors import Forbidden, KubeError, NotFound
 from joulie.kube.informer import Informer, whole
+from joulie.kube.release import marker_uid, set_marker
 from joulie.kube.resources import HOSTS, NODE_HARDWARES, NODE_TWINS, NODES
-from joulie.release.confirmation import unconfirmed_reason
-from joulie.release.marker import marker_uid, set_marker
 from joulie.release.waking import Waker, is_sleeper
 from joulie.service.lifecycle import in_background
 
@@ -32,6 +32,10 @@ _FIRST_LIST_SECONDS = 30.0
 _PATCHES_AT_ONCE = 16
 _BMCS_AT_ONCE = 64
 _TAINTED = "it still has the guard's taint; start the guard there, or remove it by hand"
+
+_SILENT = (
+    "its agent has not answered; start it, or delete the NodeHardware and NodeTwin if it is gone"
+)
 
 
 @dataclass(frozen=True)
@@ -173,3 +177,24 @@ class ClusterRelease:
 
 def _marked(node: Host) -> bool:
     return OWNED_LABEL in node.metadata.annotations or has_guard_marks(node)
+
+
+def unconfirmed_reason(
+    release_id: str, hardware: HardwareStatus | None, reported: ControlStatus | None
+) -> str | None:
+    """Why the node's hardware may not be as it was found; `None` if it is."""
+    if hardware is None:
+        return _SILENT if reported and _shows_writes(reported) else None
+    if (report := hardware.release) and report.id == release_id:
+        if report.confirmed:
+            return None
+        return report.message or "its agent could not give everything back"
+    if not hardware.stopped:
+        return _SILENT
+    if hardware.journal and hardware.journal.entries:
+        return "its agent stopped before it had given everything back; start it again"
+    return None
+
+
+def _shows_writes(reported: ControlStatus) -> bool:
+    return any(result.backend not in ("", "none") for result in reported.results)
