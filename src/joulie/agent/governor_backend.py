@@ -10,7 +10,7 @@ from joulie.api.core import Node
 from joulie.api.hardware import HardwareStatus
 from joulie.api.twin import CpuGovernorIntent, GpuGovernorIntent, TwinSpec
 from joulie.devices.enum_settings import EnumSetting, apply
-from joulie.devices.faults import DeviceError
+from joulie.devices.faults import DeviceError, unreachable
 from joulie.nodecontrol.governor_state import PresetCheck, PresetPlan
 
 GovernorIntent = TypeVar("GovernorIntent", CpuGovernorIntent, GpuGovernorIntent)
@@ -78,13 +78,12 @@ async def write_settings(
     worker: DriverWorker, settings: Sequence[EnumSetting], values: Mapping[str, str]
 ) -> dict[str, DeviceError]:
     """Gives the failures, among them each setting that has no dial."""
-    remedy = "it is given back when it returns, and a reboot resets it"
     absent = sorted(values.keys() - {setting.key for setting in settings})
     try:
         faults = await worker.call(partial(apply, settings, values))
     except DeviceError as exc:
         return dict.fromkeys(values, exc)
-    return faults | {key: DeviceError(f"{key} cannot be reached", remedy) for key in absent}
+    return faults | {key: unreachable(key) for key in absent}
 
 
 def common_value(words: Iterable[str]) -> str:

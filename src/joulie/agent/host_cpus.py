@@ -13,7 +13,7 @@ from joulie.agent.journal import Journal
 from joulie.agent.limit_writer import LimitWriter
 from joulie.agent.metrics import NodeMetrics
 from joulie.api.hardware import CpuInfo
-from joulie.api.units import WattRange, Watts
+from joulie.api.units import Watts
 from joulie.devices.cpufreq import CpufreqPolicy, discover_policies
 from joulie.devices.faults import Blocked, combined
 from joulie.devices.model import MICRO, CpuPackage, PowerLimit, settings_of
@@ -129,8 +129,7 @@ class HostCpuBackend:
             for package in packages
         ]
         notes = [", ".join(f"{each:g} W" for each in dict.fromkeys(watts)) + " per package"]
-        if any(in_force[key] <= value - MICRO for key, value in wanted.items()):
-            notes.append("a limit that was already lower is kept")
+        notes += self._limits.notes(wanted)
         return max(watts), "; ".join([*notes, *self._found.cpus.rapl.notes])
 
     def _export_clocks(self, policies: Sequence[CpufreqPolicy]) -> None:
@@ -146,10 +145,9 @@ class HostCpuBackend:
 
 def _watts_for(cap: CpuCap, package: CpuPackage, limit: PowerLimit) -> Watts | None:
     share = cap.watts and cap.watts / len(package.limits)
-    accepted = WattRange(min(limit.least, limit.most), limit.most) if limit.most else None
-    watts = cpu_limit(share, cap.pct, accepted)
+    watts = cpu_limit(share, cap.pct, limit.accepted)
     if cap.ceiling:
-        most = cpu_limit(cap.ceiling / len(package.limits), None, accepted)
+        most = cpu_limit(cap.ceiling / len(package.limits), None, limit.accepted)
         watts = min(watts or math.inf, most or math.inf)
     # The register keeps only 15 bits, unchecked: 4100 W would become 4 W.
     return watts and min(max(watts, _LEAST_WATTS), UNLIMITED_WATTS)

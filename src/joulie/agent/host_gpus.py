@@ -48,11 +48,7 @@ class HostGpuBackend:
         found, self.held_ceiling = self._found, HeldCeiling("")
         if not found.gpus:
             raise combined(found.faults or [Blocked("no supported GPU backend detected")])
-        ranges = {
-            limit.setting.key: WattRange(min(limit.least, limit.most), limit.most)
-            for limit in self._limits
-            if limit.most
-        }
+        ranges = {limit.setting.key: limit.accepted for limit in self._limits if limit.accepted}
         uncappable = [fault for each in found.gpus if (fault := _cannot_cap(each))]
         if not ranges:
             raise combined([*found.faults, *uncappable] or [Blocked("no GPU has a power limit")])
@@ -89,9 +85,7 @@ class HostGpuBackend:
     def _summary(self, wanted: Mapping[str, int]) -> list[str]:
         watts = dict.fromkeys(f"{self.in_force[key] / MICRO:g} W" for key in wanted)
         notes = [f"{', '.join(watts)} on {len(wanted)} GPU{'s' * (len(wanted) > 1)}"]
-        if any(self.in_force[key] <= value - MICRO for key, value in wanted.items()):
-            notes.append("a limit that was already lower is kept")
-        return notes
+        return notes + self._writer.notes(wanted)
 
 
 def _wanted(cap: GpuPowerCap, ranges: Mapping[str, WattRange]) -> dict[str, int] | Refusal:

@@ -9,8 +9,8 @@ from functools import partial
 
 from joulie.agent.journal import Journal, SavedSetting
 from joulie.agent.worker import DriverWorker
-from joulie.devices.faults import Blocked, DeviceError
-from joulie.devices.model import IntSetting, PowerLimit
+from joulie.devices.faults import Blocked, DeviceError, unreachable
+from joulie.devices.model import MICRO, IntSetting, PowerLimit
 from joulie.nodecontrol.limit_updates import (
     LimitRecord,
     LimitUpdate,
@@ -106,14 +106,18 @@ class LimitWriter:
         self._update_journal(done)
         return faults | self._undone_faults(done)
 
+    def notes(self, wanted: Mapping[str, int]) -> list[str]:
+        """A note for the status if any limit stands a watt or more below what was wanted."""
+        lower = any(self.in_force[key] <= value - MICRO for key, value in wanted.items())
+        return ["a limit that was already lower is kept"] if lower else []
+
     def absent(self, settings: Sequence[IntSetting]) -> list[DeviceError]:
         """A fault for each entry whose device is not there. Those of an earlier boot just go."""
         entries = self._journal.entries(self._prefix)
         missing = entries.keys() - {setting.key for setting in settings}
         over = {key for key in missing if not same_boot(entries[key].boot_id, self._boot_id)}
         self._journal.forget(over)
-        remedy = "it is given back when it returns, and a reboot resets it"
-        return [DeviceError(f"{key} cannot be reached", remedy) for key in sorted(missing - over)]
+        return [unreachable(key) for key in sorted(missing - over)]
 
     async def _write(self, writes: Mapping[IntSetting, int]) -> dict[str, int | DeviceError]:
         if not writes:

@@ -13,9 +13,7 @@ from joulie.devices.faults import DeviceError
 from joulie.devices.model import Sensor
 from joulie.nodecontrol.metering import (
     EnergyCounter,
-    count_energy,
-    count_power,
-    max_plausible_watts,
+    count_reading,
     missed,
 )
 from joulie.telemetry import otlp
@@ -105,16 +103,11 @@ class EnergyMeter:
         self._sample = MeterSample(tuple(parts), unmeasured, tuple(zones), self._clock())
 
     def _read(self, key: str, sensor: Sensor, rated: Watts | None) -> EnergyCounter:
-        energy, max_watts = self._counters.get(key, EnergyCounter()), max_plausible_watts(rated)
+        energy = self._counters.get(key, EnergyCounter())
         try:
-            reading = sensor.read()
+            energy = count_reading(energy, sensor, sensor.read(), self._clock(), rated)
         except DeviceError:
             energy = missed(energy)
-        else:
-            if sensor.counter:
-                energy = count_energy(energy, reading, self._clock(), sensor.wraps_at, max_watts)
-            else:
-                energy = count_power(energy, reading, self._clock(), max_watts)
         self._counters[key] = energy
         return energy
 

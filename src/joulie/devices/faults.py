@@ -23,6 +23,12 @@ class Blocked(DeviceError):
     result = "blocked"
 
 
+def unreachable(key: str) -> DeviceError:
+    """The fault for a journalled setting whose device is not there."""
+    remedy = "it is given back when it returns, and a reboot resets it"
+    return DeviceError(f"{key} cannot be reached", remedy)
+
+
 def combined(faults: Sequence[DeviceError]) -> DeviceError:
     """One fault for several, short enough for a status. It is `Blocked` only if all of them are."""
     causes = list(dict.fromkeys(fault.cause for fault in faults))

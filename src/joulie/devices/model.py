@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Literal
 
-from joulie.api.units import Joules, Watts
+from joulie.api.units import Joules, WattRange, Watts
 from joulie.devices import sysfs
 from joulie.devices.faults import DeviceError
 
@@ -43,6 +43,11 @@ class PowerLimit:
     least: Watts = 0.0
     most: Watts | None = None
     switch: IntSetting | None = None  # must be 1 for the limit to count
+
+    @property
+    def accepted(self) -> WattRange | None:
+        """The range of limits that the device takes, or `None` if its maximum is unknown."""
+        return WattRange(min(self.least, self.most), self.most) if self.most else None
 
 
 @dataclass(frozen=True)

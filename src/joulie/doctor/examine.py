@@ -18,9 +18,7 @@ from joulie.devices.topology import read_topology
 from joulie.doctor.report import VERSION, CpuFinding, Findings, GpuFinding, LoadFinding, Problem
 from joulie.nodecontrol.metering import (
     EnergyCounter,
-    count_energy,
-    count_power,
-    max_plausible_watts,
+    count_reading,
 )
 
 _LOOK_AT_THE_DRIVER = "check the driver's messages in the kernel log"
@@ -55,14 +53,9 @@ class PowerSampler:
         self, sensor: Sensor, rated: Watts | None, energy: EnergyCounter
     ) -> EnergyCounter | DeviceError:
         try:
-            reading = sensor.read()
+            return count_reading(energy, sensor, sensor.read(), self.clock(), rated)
         except DeviceError as exc:
             return exc
-        if sensor.counter:
-            return count_energy(
-                energy, reading, self.clock(), sensor.wraps_at, max_plausible_watts(rated)
-            )
-        return count_power(energy, reading, self.clock(), max_plausible_watts(rated))
 
 
 def _watts(sensor: Sensor, energy: EnergyCounter) -> Watts | DeviceError:

@@ -1,6 +1,7 @@
 """Turns a device's raw readings into an energy counter that only counts what can be believed."""
 
 from dataclasses import dataclass, replace
+from typing import Protocol
 
 from joulie.api.units import Joules, Seconds, Watts
 
@@ -17,9 +18,31 @@ class EnergyCounter:
     read_at: Seconds = 0.0
 
 
+class SensorKind(Protocol):
+    """How a sensor's readings are to be understood."""
+
+    @property
+    def counter(self) -> bool:
+        """Whether it gives joules since some start, and not watts."""
+
+    @property
+    def wraps_at(self) -> Joules | None:
+        """The value at which a counter returns to zero."""
+
+
 def max_plausible_watts(rated: Watts | None) -> Watts:
     """Turbo takes a small part far above its rating, and a large one never to double."""
     return max(2 * rated, rated + _BURST_WATTS) if rated else _UNRATED_MAX_WATTS
+
+
+def count_reading(
+    energy: EnergyCounter, sensor: SensorKind, reading: float, now: Seconds, rated: Watts | None
+) -> EnergyCounter:
+    """Add one reading of either kind of sensor, on a device with the given rating."""
+    max_watts = max_plausible_watts(rated)
+    if sensor.counter:
+        return count_energy(energy, reading, now, sensor.wraps_at, max_watts)
+    return count_power(energy, reading, now, max_watts)
 
 
 def count_energy(
