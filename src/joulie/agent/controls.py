@@ -29,7 +29,10 @@ _SIMULATING = "SIMULATE_ONLY is set, so nothing is written"
 
 @dataclass(frozen=True)
 class ControlFactory:
-    """A pool has no `host`, and so no way to read or write the machine that it runs on."""
+    """Builds a node's controls, each with the backend that the settings choose.
+
+    A pool agent has no `host`, and so no way to read or write the machine that it runs on.
+    """
 
     settings: Settings
     catalog: Catalog
@@ -38,6 +41,7 @@ class ControlFactory:
     lost_journal: LostJournalDetector = field(default_factory=LostJournalDetector)
 
     def controls(self, node: str, journal: Journal, metrics: NodeMetrics) -> list[HardwareControl]:
+        """Build the node's four controls: the CPU and GPU caps, and the CPU and GPU governors."""
         host = self.host
         cpu = CpuControl(
             host.find_cpus if host else _no_cpus,

@@ -1,4 +1,4 @@
-"""The CPU cap: a power limit where the node has one, and else a throttle on its clocks."""
+"""Enforces the CPU cap: with a power limit where the node has one, else by lowering clocks."""
 
 import time
 from collections.abc import Awaitable, Callable
@@ -28,7 +28,10 @@ UNLIMITED_WATTS = 4000.0
 
 @dataclass(frozen=True)
 class CpuCap:
-    """Exactly one of the first two is set. Only a limit keeps to the ceiling, never a throttle."""
+    """The CPU cap to enforce, in watts or in percent; exactly one of the two is set.
+
+    Only a power limit keeps to the budgets' ceiling. A clock throttle never does.
+    """
 
     watts: Watts | None
     pct: Percent | None
@@ -37,47 +40,59 @@ class CpuCap:
 
 @dataclass(frozen=True)
 class CpuPowerSource:
+    """Where the DVFS loop reads the CPUs' power."""
+
     watts: Callable[[], Awaitable[Watts | None]]  # of all packages together
     on_host: bool
 
 
 class PowerLimitUnavailable(Blocked):
-    """A limit in watts is not to be had here, so the clocks have to do."""
+    """The CPUs take no limit in watts here, so the caller should throttle their clocks."""
 
 
 class CpuBackend(Protocol):
-    """Failures are `DeviceError`s."""
+    """A way to cap a node's CPUs, on the host or over HTTP. Failures are `DeviceError`s."""
 
     @property
-    def limiter(self) -> str: ...
+    def limiter(self) -> str:
+        """The name of the power limit's mechanism, such as `rapl`."""
 
     @property
-    def can_throttle(self) -> bool: ...
+    def can_throttle(self) -> bool:
+        """Whether clocks can be lowered in place of a power limit."""
 
     @property
     def sockets_within_ceiling(self) -> int:
-        """Those that the last call of `limit` has read back within the ceiling."""
+        """How many sockets the last call of `limit` read back within the ceiling."""
 
     def describe(self, cpu: CpuInfo, found: CpuInventory) -> CpuInfo:
-        """Take in a survey, and add what this backend can do."""
+        """Take in what was discovered, and add to `cpu` what this backend can do."""
 
     async def limit(self, cap: CpuCap) -> tuple[Watts, str]:
-        """Gives the limit and a message. Raises `PowerLimitUnavailable` to ask for the fallback."""
+        """Set the power limit, and return it with a message for the status.
+
+        Raises `PowerLimitUnavailable` to ask for a throttle instead.
+        """
 
     def loop_target(self, cap: CpuCap) -> Watts | None:
-        """The cap for all packages together, or `None` for a fixed throttle."""
+        """The watts that the DVFS loop holds all packages to; `None` for a fixed throttle."""
 
-    async def throttle(self, pct: int, target: Watts | None) -> None: ...
+    async def throttle(self, pct: int, target: Watts | None) -> None:
+        """Hold `pct` percent of the CPUs at the low clock, on the way to `target` watts."""
 
     async def throttle_in_force(self) -> int:
-        """What an earlier run has left."""
+        """The percentage of the CPUs that an earlier run has left throttled."""
 
-    async def lift_limit(self) -> None: ...
+    async def lift_limit(self) -> None:
+        """Give the power limits back."""
 
-    async def lift_throttle(self) -> None: ...
+    async def lift_throttle(self) -> None:
+        """Give the clocks back."""
 
 
 class CpuControl:
+    """Enforces the twin's CPU cap and the budgets' ceiling, and reports the CPUs."""
+
     name = "cpu"
 
     def __init__(
@@ -89,7 +104,7 @@ class CpuControl:
         settings: DvfsSettings,
         metrics: NodeMetrics,
     ) -> None:
-        """In place of a backend, `backend` may be the result to give without writing."""
+        """Where nothing may be written, `backend` is the result to report instead."""
         self._find = find
         self._backend = backend
         self._power = power
@@ -106,6 +121,7 @@ class CpuControl:
         self._throttled_for: CpuCap | None = None
 
     async def discover(self, node: Node) -> None:
+        """Read the CPUs, and work out their part of NodeHardware."""
         found = await self._find()
         self._twin_name = object_names(node.metadata.name)[0]
         self._boot_id = node.status.node_info.boot_id
@@ -119,9 +135,11 @@ class CpuControl:
             self._info = self._backend.describe(self._info, found)
 
     def describe(self, status: HardwareStatus) -> HardwareStatus:
+        """Add the CPUs to the status, with the ceiling that they were read back within."""
         return replace(status, cpu=replace(self._info, ceiling=self._held))
 
     async def enforce(self, desired: DesiredState) -> ControlResult:
+        """Set the desired cap, or give the CPUs back if there is none."""
         held = None
         try:
             result = await self._enforce(desired)
@@ -199,7 +217,7 @@ class CpuControl:
         return target, f"{pct} % of the CPUs throttled, since {refusal.cause}"
 
     async def _dvfs_step(self, backend: CpuBackend, target: Watts) -> int:
-        """One step of the DVFS loop."""
+        """Take one step of the DVFS loop, and return the percentage of CPUs throttled."""
         if self._loop is None:
             self._loop = dvfs.DvfsState(await backend.throttle_in_force())
         elif target > (self._loop_target or target):

@@ -1,4 +1,4 @@
-"""CPU presets on the host, through cpufreq."""
+"""Applies CPU presets on the host, through cpufreq."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -40,6 +40,8 @@ _BOOST, _NO_TURBO = f"node_boost/{ALL}", f"node_no_turbo/{ALL}"
 
 
 class CpuGovernorBackend:
+    """The `GovernorBackend` for cpufreq's governor, energy preference and boost switches."""
+
     def __init__(self, host: HostDevices) -> None:
         self._host = host
         self._cpufreq = CpuGovernors()
@@ -50,16 +52,20 @@ class CpuGovernorBackend:
 
     @property
     def name(self) -> str:
+        """`cpufreq`, or `none` on a node without it."""
         return "cpufreq" if self._info else "none"
 
     @property
     def faults(self) -> Sequence[DeviceError]:
+        """Why the last discovery may have missed some CPUs."""
         return self._cpufreq.faults
 
     async def discover(self, node: Node, held: Mapping[str, str]) -> None:
+        """Read the settings of every cpufreq policy."""
         await self._read()
 
     def plan(self, intent: CpuGovernorIntent, held: Mapping[str, str]) -> PresetPlan:
+        """Translate a preset into the values that this node's driver takes."""
         if not self.found:
             raise combined(self.faults) if self.faults else Unsupported("there is no cpufreq")
         if (native := self._native(intent.preset)) is None:
@@ -75,13 +81,16 @@ class CpuGovernorBackend:
         return PresetPlan(wanted, text, native.equivalent, frozenset(side_effects))
 
     def assumed_originals(self, applied: str) -> dict[str, str]:
+        """Guess nothing: nodes have no usual governor, so the one found has to do."""
         return {}  # nodes have no usual governor, so the one found has to do
 
     async def check(self, plan: PresetPlan) -> PresetCheck:
+        """Compare the settings last read with the plan."""
         detail = next(iter(differences(plan, self.found).values()), "")
         return PresetCheck(CheckStatus.CHANGED if detail else CheckStatus.IN_SYNC, detail)
 
     async def write(self, values: Mapping[str, str]) -> dict[str, DeviceError]:
+        """Write the values that differ, read everything again, and return the failures."""
         faults = await write_settings(self._host.cpu_worker, self._cpufreq.settings, values)
         await self._read()
         return faults
@@ -89,6 +98,7 @@ class CpuGovernorBackend:
     def describe(
         self, status: HardwareStatus, baseline: GovernorBaseline, *, refused: bool
     ) -> HardwareStatus:
+        """Add the CPU governor's state and baseline to the status."""
         if self._info is None:
             return status
         if baseline is not self._baseline:
@@ -182,7 +192,7 @@ def _group_baseline(baseline: GovernorBaseline) -> CpuGovernorBaseline:
 
 
 def _format_cpu_list(numbers: list[int]) -> str:
-    """Like `0-3,8`."""
+    """Write numbers as the kernel lists CPUs, like `0-3,8`."""
     runs = groupby(enumerate(sorted(numbers)), lambda pair: pair[1] - pair[0])
     spans = ([number for _, number in run] for _, run in runs)
     return ",".join(f"{span[0]}-{span[-1]}" if span[1:] else str(span[0]) for span in spans)

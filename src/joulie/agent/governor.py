@@ -1,4 +1,4 @@
-"""A governor preset, of the CPUs or of the GPUs: journal the baseline, write, watch, restore."""
+"""Enforces a governor preset: journals the baseline, writes, watches for drift and restores."""
 
 import logging
 import time
@@ -34,6 +34,8 @@ _WORST_FIRST = (WriteRefused, DeviceError, Unsupported, NotApplied)
 
 
 class GovernorControl(Generic[GovernorIntent]):
+    """Keeps the twin's preset in force on the CPUs or on the GPUs, and reports its result."""
+
     def __init__(
         self,
         component: GovernorComponent[GovernorIntent],
@@ -44,7 +46,7 @@ class GovernorControl(Generic[GovernorIntent]):
         metrics: NodeMetrics,
         clock: Callable[[], Seconds] = time.monotonic,
     ) -> None:
-        """With a `fixed_result` it only discovers, and gives that result for any preset."""
+        """With a `fixed_result` it only discovers, and reports that result for any preset."""
         self.name = f"{component.name}_governor"
         self._component: GovernorComponent[GovernorIntent] = component
         self._backend: GovernorBackend[GovernorIntent] = backend
@@ -61,14 +63,17 @@ class GovernorControl(Generic[GovernorIntent]):
         self._baseline = GovernorBaseline({}, "")
 
     async def discover(self, node: Node) -> None:
+        """Read the governor settings of the devices."""
         await self._backend.discover(node, self._journal.held())
 
     def describe(self, status: HardwareStatus) -> HardwareStatus:
+        """Add the governor's state to the status, with the baseline that a restore would set."""
         if (values := {**self._backend.found, **self._journal.held()}) != self._baseline.values:
             self._baseline = GovernorBaseline(values, format_time(time.time()))
         return self._backend.describe(status, self._baseline, refused=self._refusal is not None)
 
     async def enforce(self, desired: DesiredState) -> ControlResult | None:
+        """Apply the desired preset or restore the baseline; `None` means nothing to report."""
         if desired.stopping and not (self._settings.restore_on_exit or desired.release_id):
             return self._result
         intent = self._component.intent_in(desired.spec) if desired.spec else None
@@ -157,7 +162,7 @@ class GovernorControl(Generic[GovernorIntent]):
         return observed
 
     async def _roll_back(self, faults: Mapping[str, DeviceError], fresh: set[str]) -> None:
-        """A device that turns down one part of a preset does not keep the others."""
+        """Restore each device that turned down one part of a preset, so that none keeps half."""
         denied = {
             key for key, fault in faults.items() if isinstance(fault, WriteRefused | Unsupported)
         }
@@ -177,7 +182,7 @@ class GovernorControl(Generic[GovernorIntent]):
             raise DeviceError(f"not given back yet: {fault.cause}", fault.remedy)
 
     async def _undo_unrecorded(self) -> None:
-        """Without this, an earlier run's preset would pass for the baseline."""
+        """Undo the preset of a run whose journal is lost, or it would pass for the baseline."""
         if not (self._backend.found and (last := self._journal.take_unrecorded())):
             return
         if last.result in (*governor_state.IN_FORCE, "drift"):
@@ -193,7 +198,7 @@ class GovernorControl(Generic[GovernorIntent]):
 
 
 class NullGovernorControl(Generic[GovernorIntent]):
-    """For a node that the agent does not run on."""
+    """The governor control of a node that the agent does not run on. It changes nothing."""
 
     def __init__(self, component: GovernorComponent[GovernorIntent], result: ControlResult) -> None:
         self.name = f"{component.name}_governor"
@@ -201,12 +206,15 @@ class NullGovernorControl(Generic[GovernorIntent]):
         self._result = result
 
     async def discover(self, node: Node) -> None:
+        """Do nothing: the devices are out of reach."""
         return
 
     def describe(self, status: HardwareStatus) -> HardwareStatus:
+        """Leave the status as it is."""
         return status
 
     async def enforce(self, desired: DesiredState) -> ControlResult | None:
+        """Give the fixed result if the twin has a preset, and else `None`."""
         return self._result if desired.spec and self._component.intent_in(desired.spec) else None
 
 

@@ -1,4 +1,4 @@
-"""What a governor control needs of the hardware, and what both kinds of hardware share."""
+"""The interface between a governor control and the hardware, and what its two backends share."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -21,52 +21,65 @@ UNKNOWN = "unknown"  # the original of a setting that cannot be read
 
 @dataclass(frozen=True)
 class GovernorBaseline:
+    """The governor settings as they were before any preset, and when they were recorded."""
+
     values: Mapping[str, str]
     recorded_at: str
 
 
 class GovernorBackend(Protocol[_IntentIn]):
-    """A node's governor settings, keyed `attribute/device`. `held` has the journalled originals."""
+    """Reads and writes a node's governor settings, which are keyed `attribute/device`.
+
+    In each method, `held` has the original values from the journal.
+    """
 
     @property
-    def name(self) -> str: ...
+    def name(self) -> str:
+        """The mechanism, as the twin's status names it."""
 
     @property
     def found(self) -> Mapping[str, str]:
-        """What the last survey found; `UNKNOWN` for a setting that can never be read."""
+        """The values last discovered; `UNKNOWN` for a setting that can never be read."""
 
     @property
     def faults(self) -> Sequence[DeviceError]:
-        """Why it may have missed some."""
+        """Why the last discovery may have missed some settings."""
 
-    async def discover(self, node: Node, held: Mapping[str, str]) -> None: ...
+    async def discover(self, node: Node, held: Mapping[str, str]) -> None:
+        """Read the devices, and change nothing."""
 
     def plan(self, intent: _IntentIn, held: Mapping[str, str]) -> PresetPlan:
-        """Raises `Unsupported`, or `DeviceError` while the devices are not known."""
+        """Translate a preset into the values to write on this node.
+
+        Raises `Unsupported`, or `DeviceError` while the devices are not known.
+        """
 
     def assumed_originals(self, applied: str) -> dict[str, str]:
-        """The best guess at what a preset with this native text replaced."""
+        """Guess the values that a preset replaced, from the `applied` text of its result."""
 
     async def check(self, plan: PresetPlan) -> PresetCheck:
-        """Whether the plan is still in force."""
+        """Find out whether the plan is still in force."""
 
     async def write(self, values: Mapping[str, str]) -> dict[str, DeviceError]:
-        """Writes what differs, and gives the failures. `found` follows."""
+        """Write the values that differ, bring `found` up to date, and return the failures."""
 
     def describe(
         self, status: HardwareStatus, baseline: GovernorBaseline, *, refused: bool
-    ) -> HardwareStatus: ...
+    ) -> HardwareStatus:
+        """Add the governor's state to the status. `refused` says that a write was not permitted."""
 
 
 @dataclass(frozen=True)
 class GovernorComponent(Generic[GovernorIntent]):
+    """The CPUs or the GPUs: their name, their presets, and where a twin asks for one."""
+
     name: str
     presets: tuple[str, ...]
     intent_in: Callable[[TwinSpec], GovernorIntent | None]
 
 
 def differences(plan: PresetPlan, found: Mapping[str, str]) -> dict[str, str]:
-    """A description of each readable setting that is not as planned."""
+    """Describe each readable setting that is not as planned."""
     return {
         key: f"{key} reads {found[key]}, not {value}"
         for key, value in plan.wanted.items()
@@ -77,7 +90,10 @@ def differences(plan: PresetPlan, found: Mapping[str, str]) -> dict[str, str]:
 async def write_settings(
     worker: DriverWorker, settings: Sequence[EnumSetting], values: Mapping[str, str]
 ) -> dict[str, DeviceError]:
-    """Gives the failures, among them each setting that has no dial."""
+    """Write values on the worker's thread, and return the failures by key.
+
+    A value whose setting is not among `settings` fails as unreachable.
+    """
     absent = sorted(values.keys() - {setting.key for setting in settings})
     try:
         faults = await worker.call(partial(apply, settings, values))
@@ -87,5 +103,6 @@ async def write_settings(
 
 
 def common_value(words: Iterable[str]) -> str:
+    """The word that all devices share, `mixed` if they differ, or nothing if there are none."""
     distinct = set(words)
     return "mixed" if len(distinct) > 1 else "".join(distinct)

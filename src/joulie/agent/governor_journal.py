@@ -1,4 +1,4 @@
-"""One governor's part of the journal: the baseline that a restore puts back."""
+"""Keeps a governor's baseline in the journal, and copes with a journal that is lost."""
 
 from collections.abc import Iterable, Mapping
 
@@ -9,14 +9,17 @@ from joulie.nodecontrol.limit_updates import same_boot
 
 
 class LostJournalDetector:
-    """The twin's last results are then the only trace of what an earlier run changed."""
+    """Notices, once at the start, that both copies of the journal are gone.
+
+    The twin's last results are then the only trace of what an earlier run changed.
+    """
 
     def __init__(self) -> None:
         self._checked = False
         self._last = ControlStatus()
 
     def check(self, view: ClusterView, node: str, file: JournalFile) -> None:
-        """Call before the node's agent hears of the cluster, as it then writes both anew."""
+        """Look for the two copies. Call it before the node's agent starts writing them anew."""
         if self._checked or not view.known:
             return
         self._checked = True
@@ -25,12 +28,16 @@ class LostJournalDetector:
             self._last = twin.reported
 
     def last_result(self, control: str) -> ControlResult | None:
+        """What the earlier run last reported for a control, if its journal is lost."""
         result: ControlResult | None = getattr(self._last, control)
         return result
 
 
 class GovernorJournal:
-    """What was written is not recorded, so a changed preset need not wait for the API server."""
+    """One governor's part of the journal: the original values that a restore puts back.
+
+    What was written is not recorded, so a changed preset need not wait for the API server.
+    """
 
     def __init__(
         self, component: str, journal: Journal, lost: LostJournalDetector, boot_id: str
@@ -42,26 +49,29 @@ class GovernorJournal:
         self._boot_id = boot_id
 
     def held(self) -> dict[str, str]:
+        """The original value of each setting that the agent has changed."""
         entries = self._journal.entries(self._prefix)
         return {key.removeprefix(self._prefix): entry.original for key, entry in entries.items()}
 
     async def record(self, originals: Mapping[str, str]) -> None:
-        """Call before a write. If it raises `DeviceError`, the write must not be made."""
+        """Store originals before a write. If this raises `DeviceError`, do not write."""
         await self._journal.record(self._entries(originals))
 
     def assume(self, originals: Mapping[str, str]) -> None:
+        """Store guessed originals, without waiting for the API server."""
         self._journal.amend(self._entries(originals))
 
     def forget(self, keys: Iterable[str]) -> None:
+        """Drop the entries of settings that are back as they were found."""
         self._journal.forget(self._prefix + key for key in keys)
 
     def forget_earlier_boots(self) -> None:
-        """A reboot resets every governor, and what the node then set is the new baseline."""
+        """Drop the entries from before a reboot, which resets every governor."""
         entries = self._journal.entries(self._prefix).items()
         self._journal.forget(k for k, e in entries if not same_boot(e.boot_id, self._boot_id))
 
     def take_unrecorded(self) -> ControlResult | None:
-        """Once: the last result of an earlier run whose journal is lost."""
+        """Return, once only, the last result of an earlier run whose journal is lost."""
         result = self._lost.last_result(f"{self._component}_governor") if self._lost else None
         if result:
             self._lost = None

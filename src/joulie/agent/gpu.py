@@ -1,4 +1,4 @@
-"""The GPU cap: one limit for each physical card, whoever shares it."""
+"""Enforces the GPU cap: one limit for each physical card, whoever shares it."""
 
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Protocol
@@ -19,31 +19,36 @@ FULL_POWER = GpuPowerCap(cap_pct_of_max=100)
 
 
 class GpuBackend(Protocol):
-    """Failures are `DeviceError`s."""
+    """A way to cap a node's GPUs, on the host or over HTTP. Failures are `DeviceError`s."""
 
     @property
-    def name(self) -> str: ...
+    def name(self) -> str:
+        """The backend, as the twin's status names it."""
 
     @property
     def in_force(self) -> Mapping[str, int]:
-        """Limits read since the survey, by journal key."""
+        """The limits read back since the last discovery, in µW by journal key."""
 
     @property
     def held_ceiling(self) -> HeldCeiling | None:
-        """What the last call of `limit` made of the ceiling; `None` if it is exceeded."""
+        """How far the last call of `limit` kept the ceiling; `None` if it is exceeded."""
 
-    def set_inventory(self, found: GpuInventory) -> None: ...
+    def set_inventory(self, found: GpuInventory) -> None:
+        """Take in the GPUs that were just discovered."""
 
     def describe(self, gpu: GpuInfo) -> GpuInfo:
-        """Add what this backend can do."""
+        """Add to `gpu` what this backend can do."""
 
     async def limit(self, cap: GpuPowerCap, gpu: GpuInfo, ceiling: Watts | None) -> str:
-        """Gives a message. The ceiling is for all GPUs together."""
+        """Set the cap within a ceiling for all GPUs together, and return a status message."""
 
-    async def lift(self) -> None: ...
+    async def lift(self) -> None:
+        """Give the limits back."""
 
 
 class GpuControl:
+    """Enforces the twin's GPU cap and the budgets' ceiling, and reports the GPUs."""
+
     name = "gpu"
 
     def __init__(
@@ -52,7 +57,7 @@ class GpuControl:
         backend: GpuBackend | ControlResult,
         catalog: Catalog,
     ) -> None:
-        """In place of a backend, `backend` may be the result to give without writing."""
+        """Where nothing may be written, `backend` is the result to report instead."""
         self._find = find
         self._backend = backend
         self._catalog = catalog
@@ -61,15 +66,18 @@ class GpuControl:
         self._held: HeldCeiling | None = None
 
     async def discover(self, node: Node) -> None:
+        """Read the GPUs, and pass them on to the backend."""
         self._node = node
         self._found = await self._find(labelled_gpu_vendor(node))
         if not isinstance(self._backend, ControlResult):
             self._backend.set_inventory(self._found)
 
     def describe(self, status: HardwareStatus) -> HardwareStatus:
+        """Add the GPUs to the status, with the ceiling that they were read back within."""
         return replace(status, gpu=replace(self._info(), ceiling=self._held))
 
     async def enforce(self, desired: DesiredState) -> ControlResult:
+        """Set the desired cap, or give the GPUs back if there is none."""
         held, ceiling, backend = None, desired.ceiling, self._backend
         try:
             result = await self._enforce(desired, ceiling.gpu_watts if ceiling else None)

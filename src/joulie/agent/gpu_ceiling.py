@@ -17,12 +17,16 @@ from joulie.nodecontrol.gpu_shares import GpuCeilingDivider, GpuReading
 
 
 class GpuCeilingResult(NamedTuple):
+    """The limit that each card was to get, the writes that failed, and what to report."""
+
     wanted: dict[str, int]
     faults: dict[str, DeviceError]
     held: HeldCeiling | None  # None: a card has newly failed, and the sum is too high
 
 
 class GpuCeilingEnforcer:
+    """Writes each card's share of the ceiling, lowering limits before it raises any."""
+
     def __init__(
         self,
         writer: LimitWriter,
@@ -38,7 +42,10 @@ class GpuCeilingEnforcer:
     async def enforce(
         self, gpus: Sequence[GpuDevice], planned: Mapping[str, int], ceiling: Watts
     ) -> GpuCeilingResult:
-        """`planned` has the twin's limit for each card that takes one, in µW."""
+        """Divide the ceiling and write the shares.
+
+        `planned` has the twin's limit for each card that takes one, in µW.
+        """
         limits = {
             g.limit.setting.key: g.limit for g in gpus if g.limit and g.limit.setting.key in planned
         }
@@ -76,7 +83,7 @@ class GpuCeilingEnforcer:
         return GpuReading(least, most, (limit.setting.value or 0) / MICRO or most, draw, planned)
 
     async def _draws(self, gpus: Sequence[GpuDevice]) -> dict[str, Watts]:
-        """Without those that cannot tell their power of the moment."""
+        """Read each card's power, leaving out those that cannot tell it at this moment."""
         sensors = {g.limit.setting.key: g.sensor for g in gpus if g.limit and g.sensor}
         try:
             return await self._worker.call(partial(_read, sensors))

@@ -1,4 +1,4 @@
-"""GPU presets on the host: clock locks on NVIDIA cards, performance levels on AMD's."""
+"""Applies GPU presets on the host: clock locks on NVIDIA cards, performance levels on AMD's."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -45,6 +45,8 @@ _UNLOCKED = "unlocked"
 
 
 class GpuGovernorBackend:
+    """The `GovernorBackend` for NVIDIA's clock locks and AMD's performance levels."""
+
     def __init__(self, host: HostDevices) -> None:
         self._worker = host.gpu_worker
         self._nvidia = NvidiaClocks(host.nvidia_smi)
@@ -58,17 +60,21 @@ class GpuGovernorBackend:
 
     @property
     def name(self) -> str:
+        """`nvidia-smi`, `amdgpu-sysfs`, or `none` without such cards."""
         return self._cards.mechanism or "none"
 
     @property
     def faults(self) -> Sequence[DeviceError]:
+        """Why the last discovery may have missed some cards."""
         return self._cards.faults
 
     async def discover(self, node: Node, held: Mapping[str, str]) -> None:
+        """Read the cards' clock tables and levels."""
         self._node, self._held = node, held
         await self._read()
 
     def plan(self, intent: GpuGovernorIntent, held: Mapping[str, str]) -> PresetPlan:
+        """Translate a preset into the locks and levels of all cards."""
         cards, preset = self._cards, intent.preset
         if not (cards.nvidia or cards.amd):
             none = Unsupported("there is no NVIDIA or AMD GPU with clock controls")
@@ -85,11 +91,13 @@ class GpuGovernorBackend:
         )
 
     def assumed_originals(self, applied: str) -> dict[str, str]:
+        """Guess that NVIDIA's cards were unlocked, and AMD's at the level `auto`."""
         locked = [domain for domain, flag in LOCK_FLAGS.items() if flag in applied]
         locks = {f"{d}/{card.bus_id}": UNKNOWN for card in self._cards.nvidia for d in locked}
         return locks | {card.level.key: "auto" for card in self._cards.amd}
 
     async def check(self, plan: PresetPlan) -> PresetCheck:
+        """Compare AMD's levels with the plan, and NVIDIA's running clocks with their locks."""
         if changed := differences(plan, self.found):
             levels = {self.found[f"level/{key.partition('/')[2]}"] for key in changed}
             return PresetCheck(
@@ -101,6 +109,7 @@ class GpuGovernorBackend:
         )
 
     async def write(self, values: Mapping[str, str]) -> dict[str, DeviceError]:
+        """Write the locks, levels and clock ceilings, and return the failures."""
         amd = self._cards.amd
         for card in amd:
             if (
@@ -124,6 +133,7 @@ class GpuGovernorBackend:
     def describe(
         self, status: HardwareStatus, baseline: GovernorBaseline, *, refused: bool
     ) -> HardwareStatus:
+        """Add the GPU governor's state, baseline and warnings to the status."""
         warnings = (*status.gpu.warnings, *(f"clock query: {each.cause}" for each in self.faults))
         info = None
         if self._info or baseline.values:
@@ -205,7 +215,7 @@ class GpuGovernorBackend:
         return _lock_arguments(card, self._locks) or (_UNLOCKED if touched else UNKNOWN)
 
     def _lock_settings(self, values: Mapping[str, str]) -> list[EnumSetting]:
-        """From the keys alone: a lock has to be undone even while the GPUs cannot be listed."""
+        """Make NVIDIA's settings from the keys alone, to undo locks while no GPU is listed."""
         parts = (key.partition("/") for key in sorted(values))
         return [
             self._nvidia.setting(domain, bus_id)
@@ -259,7 +269,7 @@ def _amd_plan(
 
 
 def _amd_ranges(card: AmdCard, held: Mapping[str, str]) -> dict[str, tuple[int, int]]:
-    """Without our own ceiling, or each pass would take its share of the one before."""
+    """The card's clock ranges without our clock ceiling, or each pass would lower it further."""
     ranges = dict(card.ranges)
     if graphics := ranges.get("graphics"):
         ranges["graphics"] = graphics[0], max(graphics[1], _original_clock_ceiling(card, held))

@@ -21,7 +21,10 @@ _TOPOLOGY_SECONDS = 300.0
 
 
 class HostDevices:
-    """Only reads. The workers and the tool are shared with whatever writes to the same devices."""
+    """Discovers and meters the CPUs and GPUs of the machine that the agent runs on.
+
+    It only reads. Whatever writes to these devices shares its workers and its `nvidia-smi`.
+    """
 
     def __init__(self, settings: Settings, search_path: str) -> None:
         tool_timeout = settings.tools.timeout
@@ -39,6 +42,7 @@ class HostDevices:
         self._topology_due = 0.0
 
     async def find_cpus(self) -> CpuInventory:
+        """Discover the CPUs and connect their meter. A failure becomes a fault in the result."""
         try:
             found = self._found = await self.cpu_worker.call(self._discover_cpus)
         except DeviceError as exc:
@@ -50,6 +54,7 @@ class HostDevices:
         return found
 
     async def find_gpus(self, labelled_vendor: str) -> GpuInventory:
+        """Discover the GPUs and connect their meter. A failure becomes a fault in the result."""
         try:
             found = await self.gpu_worker.call(lambda: self._gpu_finder.discover(labelled_vendor))
         except DeviceError as exc:
@@ -73,9 +78,11 @@ class HostDevices:
 
     @property
     def cpu_flags(self) -> frozenset[str]:
+        """The CPU's feature flags, from `/proc/cpuinfo`."""
         return self._found.topology.flags
 
     async def cpu_watts(self) -> Watts | None:
+        """The latest power of all CPU packages together, or `None` if any is unknown."""
         return self.cpu_meter.latest().watts
 
     def _discover_cpus(self) -> CpuInventory:

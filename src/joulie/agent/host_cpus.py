@@ -1,4 +1,4 @@
-"""Caps the host's CPUs: RAPL or HSMP limits, and cpufreq ceilings as the fallback."""
+"""Caps the host's CPUs with RAPL or HSMP limits, or with cpufreq's clock limits as the fallback."""
 
 import math
 from collections.abc import Sequence
@@ -24,6 +24,8 @@ _LEAST_WATTS = 1.0
 
 
 class HostCpuBackend:
+    """The `CpuBackend` that writes the host's sysfs."""
+
     def __init__(
         self, host: HostDevices, journal: Journal, low_khz: int, metrics: NodeMetrics
     ) -> None:
@@ -37,18 +39,22 @@ class HostCpuBackend:
 
     @property
     def limiter(self) -> str:
+        """`rapl`, `hsmp` or `none`."""
         return self._found.cpus.limiter or "none"
 
     @property
     def can_throttle(self) -> bool:
+        """Whether the node has cpufreq."""
         return self._found.clocks is not None
 
     def describe(self, cpu: CpuInfo, found: CpuInventory) -> CpuInfo:
+        """Keep what was discovered, and report caps as being for each package."""
         self._found = found
         available = bool(found.cpus.limiter or found.clocks)
         return replace(cpu, cap_scope="package", control_available=available)
 
     async def limit(self, cap: CpuCap) -> tuple[Watts, str]:
+        """Write each package's limit, and return the highest in force with a message."""
         cpus, self.sockets_within_ceiling = self._found.cpus, 0
         if not cpus.limiter:
             fault = combined(cpus.faults)
@@ -78,10 +84,12 @@ class HostCpuBackend:
         return self._summary(cpus.packages, wanted)
 
     def loop_target(self, cap: CpuCap) -> Watts | None:
+        """The cap for one socket times the sockets; `None` for a cap in percent."""
         sockets = len(self._found.cpus.packages) or self._found.topology.sockets or 1
         return cap.watts and cap.watts * sockets
 
     async def throttle(self, pct: int, target: Watts | None) -> None:
+        """Lower the clock limit of the first `pct` percent of the CPUs, and restore the rest."""
         policies = await self._policies()
         online = [policy for policy in policies if not policy.offline]
         held, faults, wanted = self._clocks.journalled, [], {}
@@ -98,6 +106,7 @@ class HostCpuBackend:
             raise Blocked("no CPU clock can go lower", "lower scaling_min_freq")
 
     async def throttle_in_force(self) -> int:
+        """The percentage of the CPUs whose clock limit is in the journal."""
         if not (held := self._clocks.journalled):
             return 0
         policies = await self._policies()
@@ -105,12 +114,14 @@ class HostCpuBackend:
         return 100 * throttled // max(1, sum(len(policy.cpus) for policy in policies))
 
     async def lift_limit(self) -> None:
+        """Restore the original power limits."""
         limits = self._found.cpus.limits
         failed = await self._limits.apply_limits(limits, {})
         if faults := [*failed.values(), *self._limits.absent(settings_of(limits))]:
             raise combined(faults)
 
     async def lift_throttle(self) -> None:
+        """Restore the original clock limits."""
         series = self._metrics.all
         self._metrics.clear(series.clock, series.clock_ceiling)
         if self._clocks.journalled:

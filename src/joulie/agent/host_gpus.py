@@ -23,6 +23,8 @@ _VENDOR_NAMES = {"nvidia": "NVIDIA", "amd": "AMD", "intel": "Intel"}
 
 
 class HostGpuBackend:
+    """The `GpuBackend` that writes through `nvidia-smi` or the host's sysfs."""
+
     def __init__(self, host: HostDevices, journal: Journal) -> None:
         self._writer = LimitWriter("gpu/limit/", journal, host.gpu_worker, host.boot_id)
         self._found = GpuInventory()
@@ -31,20 +33,25 @@ class HostGpuBackend:
 
     @property
     def name(self) -> str:
+        """`host-` and the GPUs' vendor, or `none` without GPUs."""
         return f"host-{self._found.vendor}" if self._found.vendor else "none"
 
     @property
     def in_force(self) -> Mapping[str, int]:
+        """The limits read back since the last discovery, in µW by journal key."""
         return self._writer.in_force
 
     def set_inventory(self, found: GpuInventory) -> None:
+        """Keep the GPUs that were just discovered, whose readings replace the earlier ones."""
         self._found = found
         self._writer.in_force.clear()
 
     def describe(self, gpu: GpuInfo) -> GpuInfo:
+        """Report the GPUs as cappable if their range of limits is known."""
         return replace(gpu, control_available=gpu.cap_range_per_gpu is not None)
 
     async def limit(self, cap: GpuPowerCap, gpu: GpuInfo, ceiling: Watts | None) -> str:
+        """Write each card's limit, and return a message. Raises if any card failed."""
         found, self.held_ceiling = self._found, HeldCeiling("")
         if not found.gpus:
             raise combined(found.faults or [Blocked("no supported GPU backend detected")])
@@ -74,6 +81,7 @@ class HostGpuBackend:
         return "; ".join([*notes, *(fault.cause for fault in uncappable)])
 
     async def lift(self) -> None:
+        """Restore the original limits."""
         failed = await self._writer.apply_limits(self._limits, {})
         if faults := [*failed.values(), *self._writer.absent(settings_of(self._limits))]:
             raise combined([*faults, *self._found.faults])
@@ -108,5 +116,5 @@ def _cannot_cap(gpu: GpuDevice) -> DeviceError | None:
 
 
 def _as_reported(fault: DeviceError) -> DeviceError:
-    """A write that sysfs refuses is an `error`, a read-only mount included."""
+    """Report a write that sysfs refuses as an `error`, even on a read-only mount."""
     return DeviceError(fault.cause, fault.remedy) if fault.code == errno.EROFS else fault

@@ -1,4 +1,4 @@
-"""NodeHardware's inventory, from a survey where there is one, and from labels and the catalogue."""
+"""Builds NodeHardware's inventory from discovered devices, node labels and the catalogue."""
 
 import re
 from collections.abc import Mapping
@@ -41,7 +41,7 @@ _GPU_DOMAINS = {"nvidia.com/": "nvidia", "amd.com/": "amd", "gpu.intel.com/": "i
 
 @dataclass(frozen=True)
 class CpuInventory:
-    """Empty for a node that the agent does not run on."""
+    """All that was discovered about the CPUs. It is empty for a node of a pool."""
 
     topology: CpuTopology = field(default_factory=CpuTopology)
     clocks: CpufreqInfo | None = None
@@ -50,6 +50,7 @@ class CpuInventory:
 
 
 def cpu_info(node: Node, catalog: Catalog, found: CpuInventory) -> CpuInfo:
+    """Describe the CPUs from what was discovered, and fill the gaps from labels and catalogue."""
     labels, topology, clocks = node.metadata.labels, found.topology, found.clocks
     # An instance type names no CPU, so what the CPU says of itself comes before that.
     name = (
@@ -83,7 +84,7 @@ def cpu_info(node: Node, catalog: Catalog, found: CpuInventory) -> CpuInfo:
 
 
 def with_catalog_range(cpu: CpuInfo, catalog: Catalog) -> CpuInfo:
-    """For control over HTTP, where no device states a range."""
+    """Add the catalogue's range of CPU limits, for HTTP control, where no device states one."""
     entry = catalog.cpu(cpu.model)
     if cpu.cap_range or not entry:
         return cpu
@@ -93,7 +94,10 @@ def with_catalog_range(cpu: CpuInfo, catalog: Catalog) -> CpuInfo:
 def gpu_info(
     node: Node, catalog: Catalog, found: GpuInventory, limits: Mapping[str, int]
 ) -> GpuInfo:
-    """`limits` has later readings than the survey's, by journal key."""
+    """Describe the GPUs from what was discovered, and fill the gaps from labels and catalogue.
+
+    `limits` has the limits that were read back after the discovery, by journal key.
+    """
     gpus = found.gpus
     product = gpu_product(node.metadata.labels, (keys.GPU_MODEL, *keys.GPU_PRODUCT_KEYS))
     count = len(gpus) + found.lost if gpus else found.lost or gpu_count(node)
@@ -115,6 +119,7 @@ def gpu_info(
 
 
 def with_catalog_gpu_range(gpu: GpuInfo, catalog: Catalog) -> GpuInfo:
+    """Add the catalogue's range of GPU limits, for HTTP control, where no device states one."""
     entry = catalog.gpu(gpu.model)
     if gpu.cap_range_per_gpu or not (entry and gpu.count):
         return gpu
@@ -123,7 +128,10 @@ def with_catalog_gpu_range(gpu: GpuInfo, catalog: Catalog) -> GpuInfo:
 
 
 def labelled_gpu_vendor(node: Node) -> str:
-    """Intel's PCI label is left out: every integrated GPU has it."""
+    """The GPU vendor that the Node's labels or resources name, or nothing.
+
+    Intel's PCI label does not count, because every integrated GPU has it.
+    """
     labels = node.metadata.labels
     matches = (_PCI_LABEL.fullmatch(key) for key, value in labels.items() if value == "true")
     if pci_vendors := {match[1] for match in matches if match}:

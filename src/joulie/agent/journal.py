@@ -30,13 +30,15 @@ _LONGEST_STEM = 200
 
 @dataclass(frozen=True)
 class SavedSetting:
+    """A changed setting's original value, the values written since, and the boot's id."""
+
     original: str
     written: tuple[str, ...] = ()
     boot_id: str = ""
 
 
 class JournalFile:
-    """Replaced whole, so a kill leaves the old or the new one.
+    """The journal's copy on the node. It is replaced whole, so a kill leaves the old or the new.
 
     It is not synced to disk: a power cut resets the hardware too, and NodeHardware remains.
     """
@@ -46,7 +48,7 @@ class JournalFile:
         self._lock: IO[bytes] | None = None
 
     def claim(self) -> bool:
-        """False while another agent for this node lives. The claim lasts until we exit."""
+        """Lock the journal until this process exits. Returns false while another agent holds it."""
         try:
             self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             self._lock = self._lock or self.path.with_suffix(".lock").open("ab")
@@ -58,6 +60,7 @@ class JournalFile:
         return True
 
     def load(self) -> JournalRecord | None:
+        """Read the file, or return `None` if it is absent or unreadable."""
         try:
             return msgspec.json.decode(self._content(), type=JournalRecord)
         except FileNotFoundError:
@@ -67,7 +70,7 @@ class JournalFile:
             return None
 
     def save(self, record: JournalRecord) -> None:
-        """Writes only if the file differs, which also heals a deleted one."""
+        """Write the record if the file differs, which also brings back a deleted file."""
         content = msgspec.json.encode(record)
         draft = self.path.with_suffix(".new")
         try:
@@ -88,10 +91,18 @@ class JournalFile:
 
 
 class Journal:
+    """The original value of every setting that the agent has changed on one node.
+
+    It also keeps what must outlast a restart: the ceiling in force, and which twin was managed.
+    """
+
     def __init__(
         self, keeper: str, file: JournalFile | None, publish: Callable[[], Awaitable[None]]
     ) -> None:
-        """`publish` puts `snapshot` in NodeHardware or raises `DeviceError`. Pools have no file."""
+        """`keeper` names the agent that owns the entries, and a pool has no `file`.
+
+        `publish` puts `snapshot` in NodeHardware, or raises `DeviceError`.
+        """
         self._keeper = keeper
         self._file = file
         self._publish = publish
@@ -121,9 +132,11 @@ class Journal:
             }
 
     def entries(self, prefix: str = "") -> dict[str, SavedSetting]:
+        """The entries whose keys start with the prefix."""
         return {key: entry for key, entry in self._entries.items() if key.startswith(prefix)}
 
     def snapshot(self) -> JournalRecord:
+        """The journal in its stored form, with equal entries grouped."""
         alike: dict[SavedSetting, list[str]] = defaultdict(list)
         for key, entry in self._entries.items():
             alike[entry].append(key)
@@ -136,7 +149,7 @@ class Journal:
         )
 
     async def record(self, entries: Mapping[str, SavedSetting]) -> None:
-        """Call before a write. If it raises `DeviceError`, the write must not be made."""
+        """Store entries in both copies before a write. If this raises, do not write."""
         if all(self._in_both.get(key) == entry for key, entry in entries.items()):
             return
         before = {key: self._entries.get(key) for key in entries}
@@ -158,15 +171,17 @@ class Journal:
             self.save()
 
     def forget(self, keys: Iterable[str]) -> None:
-        """Call once a setting reads back as it was found."""
+        """Drop the entries of settings that read back as they were found."""
         if self._change(dict.fromkeys(keys)):
             self.save()
 
     @property
     def managed_twin(self) -> str:
+        """The uid of the twin under which the node last had the managed label."""
         return self._managed_twin
 
     def note_managed_twin(self, uid: str) -> None:
+        """Remember that the node has the managed label under this twin."""
         if uid != self._managed_twin:
             self._managed_twin = uid
             self._revision += 1
@@ -174,9 +189,11 @@ class Journal:
 
     @property
     def ceiling(self) -> Ceiling | None:
+        """The budgets' ceiling, which holds even while the API server is away."""
         return self._ceiling
 
     def note_ceiling(self, ceiling: Ceiling | None) -> None:
+        """Remember the ceiling in force, or that there is none."""
         if ceiling != self._ceiling:
             self._ceiling = ceiling
             self._revision += 1

@@ -26,10 +26,10 @@ _SETTLE_SECONDS = 0.02
 
 
 class LimitWriter:
-    """Looks after the journal entries under one prefix."""
+    """Writes limits and gives them back, for the journal entries under one prefix."""
 
     def __init__(self, prefix: str, journal: Journal, worker: DriverWorker, boot_id: str) -> None:
-        self.in_force: dict[str, int] = {}  # the last value read from each knob
+        self.in_force: dict[str, int] = {}  # the last value read from each setting
         self._prefix = prefix
         self._journal = journal
         self._worker = worker
@@ -39,17 +39,18 @@ class LimitWriter:
 
     @property
     def journalled(self) -> set[str]:
+        """The keys of the settings that have been changed and not yet given back."""
         return set(self._journal.entries(self._prefix))
 
     def original(self, setting: IntSetting) -> int | None:
-        """What the knob was before any write of ours."""
+        """The value that a setting had before the agent first wrote it."""
         held = _record_in(self._journal.entries(setting.key).get(setting.key))
         return held.original if held and same_boot(held.boot_id, self._boot_id) else setting.value
 
     async def apply_limits(
         self, limits: Sequence[PowerLimit], wanted: Mapping[str, int]
     ) -> dict[str, DeviceError]:
-        """As `apply`, with each limit's switch on for as long as the limit is wanted."""
+        """Do as `apply` for power limits, and keep each one's switch on while it is wanted."""
         switched = [(limit.setting.key, limit.switch) for limit in limits if limit.switch]
         # Off before its limit goes back, and on only after that is set.
         faults = await self.apply([switch for key, switch in switched if key not in wanted], {})
@@ -67,7 +68,7 @@ class LimitWriter:
     async def apply(
         self, settings: Sequence[IntSetting], wanted: Mapping[str, int]
     ) -> dict[str, DeviceError]:
-        """Bring each knob to its wanted value, or without one give it back. Gives the failures."""
+        """Set each setting to its wanted value, or give it back without one; return failures."""
         entries = self._journal.entries(self._prefix)
         faults: dict[str, DeviceError] = {}
         updates: dict[IntSetting, LimitUpdate] = {}
@@ -112,7 +113,7 @@ class LimitWriter:
         return ["a limit that was already lower is kept"] if lower else []
 
     def absent(self, settings: Sequence[IntSetting]) -> list[DeviceError]:
-        """A fault for each entry whose device is not there. Those of an earlier boot just go."""
+        """Return a fault for each entry whose device is gone; drop those of an earlier boot."""
         entries = self._journal.entries(self._prefix)
         missing = entries.keys() - {setting.key for setting in settings}
         over = {key for key in missing if not same_boot(entries[key].boot_id, self._boot_id)}
@@ -179,7 +180,7 @@ class LimitWriter:
 
 
 def _write_and_read_back(writes: Mapping[IntSetting, int]) -> dict[str, int | DeviceError]:
-    """All writes come first, so that the devices settle together."""
+    """Write all values and only then read them back, so that the devices settle together."""
     outcomes: dict[str, int | DeviceError] = {}
     for setting, value in writes.items():
         try:

@@ -37,6 +37,7 @@ _SAMPLE_SECONDS = (1.0, 5.0)
 
 
 async def serve(settings: Settings, environ: Mapping[str, str]) -> None:
+    """Run the agent of one node, or of a pool, until it is cancelled."""
     registry = new_registry()
     metrics = Metrics(registry)
     catalog = catalog_or_builtin(settings.catalog_path)
@@ -103,7 +104,7 @@ def _metering(
 
 
 async def _run_and_give_back(agent: NodeAgent | AgentPool) -> None:
-    """A signal cancels this, but not the agent, whose pass must not be cut short."""
+    """Run the agent, and on cancellation stop it gently, so that no pass is cut short."""
     running = asyncio.create_task(agent.run())
     try:
         await asyncio.shield(running)

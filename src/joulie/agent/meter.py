@@ -25,7 +25,7 @@ _READ_SECONDS = 10.0
 
 @dataclass(frozen=True)
 class MeteredDevice:
-    """One component. Its sensors are keyed by something that outlasts a driver reload."""
+    """A CPU package or a GPU, with its sensors under keys that outlast a driver reload."""
 
     id: str
     name: str
@@ -35,6 +35,8 @@ class MeteredDevice:
 
 @dataclass(frozen=True)
 class DeviceEnergy:
+    """The energy that one device has used since the agent started, and its latest power."""
+
     id: str
     name: str
     joules: Joules
@@ -43,6 +45,8 @@ class DeviceEnergy:
 
 @dataclass(frozen=True)
 class MeterSample:
+    """One reading of all of a meter's devices, with a count of those that gave none."""
+
     parts: tuple[DeviceEnergy, ...] = ()
     unmeasured: int = 0
     zones: tuple[tuple[str, EnergyCounter], ...] = ()  # the RAPL zones behind the parts
@@ -50,14 +54,17 @@ class MeterSample:
 
     @property
     def watts(self) -> Watts | None:
-        """A sum with a part missing would be too low, so it is unknown."""
+        """The power of all devices, or `None` if any is missing: that sum would be too low."""
         return (
             sum(part.watts for part in self.parts) if self.parts and not self.unmeasured else None
         )
 
 
 class EnergyMeter:
-    """A component without a believable sample is left out: a flat counter would read as 0 W."""
+    """Samples the energy and power of a node's CPU packages, or of its GPUs.
+
+    A device without a plausible sample is left out, because a flat counter would read as 0 W.
+    """
 
     def __init__(
         self, kind: Literal["cpu", "gpu"], clock: Callable[[], Seconds] = time.monotonic
@@ -72,11 +79,12 @@ class EnergyMeter:
         self._sample = MeterSample()
 
     def connect(self, sources: Sequence[MeteredDevice], lost: int = 0) -> None:
-        """Take the sensors of a new survey. `lost` counts the devices that it could not list."""
+        """Take the sensors of a new discovery. `lost` counts the devices that it missed."""
         self._sources, self._lost = sources, lost
         self._connected.set()
 
     async def run(self, period: Seconds) -> None:
+        """Sample once in each period, from the first `connect` until cancelled."""
         await self._connected.wait()
         while True:
             with suppress(DeviceError):
@@ -84,12 +92,13 @@ class EnergyMeter:
             await asyncio.sleep(period)
 
     def latest(self) -> MeterSample:
+        """The latest sample, or an empty one if that is stale."""
         if self._clock() - self._sample.taken_at > _STALE_SECONDS:
             return MeterSample(unmeasured=len(self._sources) + self._lost)
         return self._sample
 
     def sample(self) -> None:
-        """Blocks while it reads every sensor."""
+        """Read every sensor once. It blocks, so `run` calls it on a worker's thread."""
         sources, lost = self._sources, self._lost
         parts, zones = [], []
         for source in sources:
@@ -115,7 +124,7 @@ class EnergyMeter:
 def as_otlp(
     meters: Sequence[EnergyMeter], resource: Mapping[str, str], since: float, now: float
 ) -> list[otlp.ResourceMetrics]:
-    """Empty while nothing is measured. Times are Unix seconds."""
+    """The meters' latest samples as OTLP, or nothing without any. Times are Unix seconds."""
     parts = [
         (part, {"hw.id": part.id, "hw.type": meter.kind, "hw.name": part.name})
         for meter in meters

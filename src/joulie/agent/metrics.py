@@ -15,6 +15,8 @@ _HW_LABELS = ("node", "k8s_node_name", "hw_id", "hw_type", "hw_name")
 
 
 class Metrics:
+    """The agent's Prometheus metrics, each with a `node` label."""
+
     def __init__(self, registry: CollectorRegistry) -> None:
         def gauge(name: str, meaning: str, *labels: str) -> Gauge:
             return Gauge(f"joulie_{name}", meaning, ("node", *labels), registry=registry)
@@ -64,6 +66,7 @@ class Metrics:
         registry.register(self.meters)
 
     def of(self, node: str) -> "NodeMetrics":
+        """A view of the metrics for one node."""
         return NodeMetrics(self, node)
 
 
@@ -76,6 +79,7 @@ class NodeMetrics:
         self._series: dict[Gauge | Counter, set[tuple[str, ...]]] = {}
 
     def set(self, gauge: Gauge, value: float | None, *labels: str) -> None:
+        """Set a gauge, or remove its series if the value is unknown."""
         series = self._series.setdefault(gauge, set())
         if value is not None:
             gauge.labels(self._node, *labels).set(value)
@@ -85,15 +89,17 @@ class NodeMetrics:
             series.remove(labels)
 
     def set_state(self, gauge: Gauge, chosen: str, among: Iterable[str], *labels: str) -> None:
+        """Set the series of the chosen word to 1, and those of the other words to 0."""
         for word in among:
             self.set(gauge, word == chosen, *labels, word)
 
     def count(self, counter: Counter, *labels: str, amount: int = 1) -> None:
+        """Add to a counter."""
         counter.labels(self._node, *labels).inc(amount)
         self._series.setdefault(counter, set()).add(labels)
 
     def clear(self, *metrics: Gauge | Counter) -> None:
-        """Without arguments, everything."""
+        """Remove the node's series of the given metrics, or of all metrics if none is given."""
         for metric in metrics or list(self._series):
             for labels in self._series.pop(metric, ()):
                 with suppress(KeyError):
@@ -101,16 +107,21 @@ class NodeMetrics:
 
 
 class MeterCollector(Collector):
-    """Spelled as Prometheus spells the OTLP push, so that one query serves both."""
+    """Exposes the meters' samples at each scrape.
+
+    The names are those that Prometheus gives the OTLP push, so that one query serves both.
+    """
 
     def __init__(self) -> None:
         self._node = ""
         self._meters: Sequence[EnergyMeter] = ()
 
     def attach(self, node: str, meters: Sequence[EnergyMeter]) -> None:
+        """Expose these meters as the node's."""
         self._node, self._meters = node, meters
 
     def collect(self) -> Iterator[Metric]:
+        """Yield the energy and power of each device and RAPL zone."""
         node = self._node
         energy = CounterMetricFamily(
             "hw_energy_joules", "Energy of a CPU package or a GPU.", labels=_HW_LABELS

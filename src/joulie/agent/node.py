@@ -1,6 +1,6 @@
-"""One node's loops. Each control runs its own passes, so that a hung GPU never delays the CPU.
+"""Runs one node's controls, each in its own loop, so that a hung GPU never delays the CPU.
 
-A pass is: survey the devices, take the orders, enforce them or give back. Reports follow apart.
+A pass discovers the devices and enforces the desired state. Another task reports the results.
 """
 
 import asyncio
@@ -47,16 +47,16 @@ class HardwareControl(Protocol):
 
     @property
     def name(self) -> str:
-        """Its field in `ControlStatus`."""
+        """The control's field in `ControlStatus`."""
 
     async def discover(self, node: Node) -> None:
         """Read the devices, and change nothing."""
 
     async def enforce(self, desired: DesiredState) -> ControlResult | None:
-        """Follow the spec, and give back whatever it does not ask for."""
+        """Follow the desired state, and give back whatever it does not ask for."""
 
     def describe(self, status: HardwareStatus) -> HardwareStatus:
-        """Add what the last survey found."""
+        """Add what the last discovery found to NodeHardware's status."""
 
 
 @dataclass(frozen=True)
@@ -71,6 +71,8 @@ class AgentContext:
 
 @dataclass
 class _ControlLoop:
+    """The state of one control's loop: when to wake it, and how its last pass ended."""
+
     control: HardwareControl
     wake: asyncio.Event = field(default_factory=asyncio.Event)
     discovery_done: asyncio.Event = field(default_factory=asyncio.Event)
@@ -83,6 +85,8 @@ def _is_failure(result: ControlResult | None) -> bool:
 
 
 class NodeAgent:
+    """Brings one node's hardware to its desired state, and reports the results to the cluster."""
+
     def __init__(
         self,
         name: str,
@@ -108,7 +112,7 @@ class NodeAgent:
         self._metrics.count(self._metrics.all.pass_errors, amount=0)
 
     async def run(self) -> None:
-        """Returns after `stop`, once the node has been given back as far as that is possible."""
+        """Run until `stop` is called and the node has been given back as far as possible."""
         try:
             async with in_background(self._run_reporter()):
                 await asyncio.gather(*map(self._run_loop, self._loops))
@@ -124,6 +128,7 @@ class NodeAgent:
             self._metrics.clear()
 
     def stop(self) -> None:
+        """Start giving the node back, after which `run` returns."""
         self._stopping = True
         self.handle_change()
 
@@ -134,7 +139,7 @@ class NodeAgent:
         if view.known and not self._recovered:
             journal.recover(hardware.status.journal if hardware else None)
             self._recovered = True
-            self._desired = None  # a release seen before now was obeyed without these entries
+            self._desired = None  # a release seen before now was enforced without these entries
         if view.known:
             given = hardware.spec.ceiling if hardware else None
             journal.note_ceiling(ceiling_to_keep(journal.ceiling, given, bool(view.release_id)))
@@ -173,7 +178,7 @@ class NodeAgent:
         try:
             await loop.control.discover(node)
             if self._desired is None or node != self._node:
-                return  # `handle_change` wakes the lane for another
+                return  # `handle_change` wakes the loop for another
             await self._wait_for_first_discovery(loop)
             if (desired := self._desired) is None:
                 return
@@ -196,7 +201,7 @@ class NodeAgent:
             metrics.set_state(metrics.all.cap_result, result.result, CAP_RESULTS, loop.control.name)
 
     async def _wait_for_first_discovery(self, loop: _ControlLoop) -> None:
-        """Briefly, so that the first NodeHardware does not lack the slower devices."""
+        """Wait briefly for the other controls, so that the first NodeHardware is complete."""
         if not loop.discovery_done.is_set():
             loop.discovery_done.set()
             with suppress(TimeoutError):
@@ -260,7 +265,7 @@ class NodeAgent:
             raise DeviceError(cause, "its CRD is too old: apply the CRDs of this version")
 
     def _cancel_unneeded_journal_writes(self) -> None:
-        """Giving back must not wait behind a request to an API server that hangs."""
+        """Cancel journal writes once nothing is to be set, so that giving back need not wait."""
         desired = self._desired
         while self._journal_writes and desired and not (desired.spec or desired.ceiling):
             self._journal_writes.pop().reschedule(0)

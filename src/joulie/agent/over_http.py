@@ -38,6 +38,7 @@ class _RemoteSetting:
         self._journal = journal
 
     async def set(self, send: Callable[[], Awaitable[T]], resting: int, *, at_rest: bool) -> T:
+        """Send a value, journalling it first unless it is the resting one; return the answer."""
         entry = self._journal.entries(self._key).get(self._key) or SavedSetting(str(resting))
         if not at_rest:
             try:
@@ -52,6 +53,7 @@ class _RemoteSetting:
         return answer
 
     async def lift(self, send: Callable[[int], Awaitable[object]]) -> None:
+        """Send the resting value if the journal says that another may be in force."""
         if (entry := self._journal.entries(self._key).get(self._key)) is None:
             return
         try:
@@ -64,6 +66,8 @@ class _RemoteSetting:
 
 
 class HttpCpuBackend:
+    """The `CpuBackend` that posts to a control endpoint. Its caps cover all sockets together."""
+
     limiter = "rapl"
     can_throttle = True
 
@@ -80,6 +84,7 @@ class HttpCpuBackend:
         self.sockets_within_ceiling = 0
 
     def describe(self, cpu: CpuInfo, found: CpuInventory) -> CpuInfo:
+        """Take the range of limits from the catalogue, and report caps as for the whole node."""
         cpu = with_catalog_range(cpu, self._catalog)
         self._accepted, self._sockets = None, cpu.sockets
         if (socket := cpu.cap_range) and socket.max_watts_per_socket:
@@ -88,6 +93,7 @@ class HttpCpuBackend:
         return replace(cpu, cap_scope="node", control_available=True)
 
     async def limit(self, cap: CpuCap) -> tuple[Watts, str]:
+        """Send the limit, and return the one in force with a message."""
         watts, self.sockets_within_ceiling = self._watts(cap), 0
         if ceiling := (cap.ceiling or 0) * self._sockets:
             watts = min(watts or ceiling, ceiling)
@@ -106,19 +112,24 @@ class HttpCpuBackend:
         return found, f"{found:g} W for all sockets together"
 
     def loop_target(self, cap: CpuCap) -> Watts | None:
+        """The cap in watts. In `dvfs` mode, a cap in percent is converted to watts too."""
         return self._watts(cap) if self._dvfs_only else cap.watts
 
     async def throttle(self, pct: int, target: Watts | None) -> None:
+        """Send the throttle and its target."""
         send = partial(self._control.throttle, pct, target or 0)
         await self._throttle.set(send, 0, at_rest=pct == 0)
 
     async def throttle_in_force(self) -> int:
+        """Return 0, since the contract has no way to read a throttle."""
         return 0
 
     async def lift_limit(self) -> None:
+        """Send a limit above any maximum, if one was set."""
         await self._limit.lift(self._control.limit_cpus)
 
     async def lift_throttle(self) -> None:
+        """Send a throttle of 0, if one was set."""
         await self._throttle.lift(self._control.throttle)
 
     def _watts(self, cap: CpuCap) -> Watts | None:
@@ -127,6 +138,8 @@ class HttpCpuBackend:
 
 
 class HttpGpuBackend:
+    """The `GpuBackend` that posts one limit for all GPUs to a control endpoint."""
+
     name = "http"
 
     def __init__(self, control: RemoteControl, journal: Journal, catalog: Catalog) -> None:
@@ -138,13 +151,15 @@ class HttpGpuBackend:
         self.held_ceiling: HeldCeiling | None = None
 
     def set_inventory(self, found: GpuInventory) -> None:
-        """The endpoint, not the survey, decides what can be capped."""
+        """Ignore the discovered GPUs: the endpoint decides what can be capped."""
 
     def describe(self, gpu: GpuInfo) -> GpuInfo:
+        """Take the range of limits from the catalogue, and add the limit last set."""
         gpu = with_catalog_gpu_range(gpu, self._catalog)
         return replace(gpu, control_available=gpu.count > 0, current_cap_watts=self._current)
 
     async def limit(self, cap: GpuPowerCap, gpu: GpuInfo, ceiling: Watts | None) -> str:
+        """Send the limit, at most an equal share of the ceiling, and return a message."""
         rated, self.held_ceiling = gpu.cap_range_per_gpu, HeldCeiling("")
         most = rated.max_watts if rated else None
         accepted = [WattRange(rated.min_watts or 0.0, most)] if rated and most else []
@@ -167,5 +182,6 @@ class HttpGpuBackend:
         return "; ".join([f"{self._current:g} W per GPU", *gpu_floor_notes(cap, accepted)])
 
     async def lift(self) -> None:
+        """Send the GPUs' maximum, if a lower limit was set."""
         await self._limit.lift(self._control.limit_gpus)
         self._current = None

@@ -13,6 +13,8 @@ log = logging.getLogger(__name__)
 
 
 class AgentPool:
+    """Runs a `NodeAgent` for each node of this shard that the pool's selector matches."""
+
     def __init__(self, context: AgentContext, factory: ControlFactory) -> None:
         self._context = context
         self._factory = factory
@@ -24,7 +26,7 @@ class AgentPool:
         self._stopping = False
 
     async def run(self) -> None:
-        """Returns after `stop`, once every node has been given back."""
+        """Run until `stop` is called and every node has been given back."""
         while not self._stopping:
             for name in self._context.view.node_names:
                 self._resume_unfinished(name)
@@ -32,12 +34,14 @@ class AgentPool:
         await asyncio.gather(*(task for _, task in self._agents.values()), return_exceptions=True)
 
     def stop(self) -> None:
+        """Start giving every node back, after which `run` returns."""
         self._stopping = True
         self._sweep_due.set()
         for agent, _ in self._agents.values():
             agent.stop()
 
     def handle_change(self, name: str | None = None) -> None:
+        """Start, wake or stop the agent of a node that changed; without a name, of all."""
         view = self._context.view
         if not view.known or self._stopping:
             return

@@ -45,6 +45,8 @@ def _node_name(text: str) -> str:
 
 @dataclass(frozen=True)
 class PoolSettings:
+    """Which nodes a pool agent serves."""
+
     selector: Selector = setting(
         "POOL_NODE_SELECTOR",
         f"{labels.MANAGED}=true",
@@ -66,6 +68,7 @@ class PoolSettings:
 
     @property
     def shard(self) -> int:
+        """This agent's shard: `POOL_SHARD_ID`, else the ordinal of its StatefulSet pod."""
         if self.shard_id is not None:
             return self.shard_id
         ordinal = re.search(r"-([0-9]{1,9})$", self.pod_name)
@@ -74,6 +77,8 @@ class PoolSettings:
 
 @dataclass(frozen=True)
 class BackendSettings:
+    """Where power is read and where caps go: the host, an HTTP endpoint or nowhere."""
+
     # Strict, because the default writes to the hardware and a mistyped `none` must not.
     cpu_source: Backend = setting(
         "TELEMETRY_CPU_SOURCE",
@@ -118,6 +123,8 @@ class BackendSettings:
 
 @dataclass(frozen=True)
 class GovernorWrites:
+    """Whether governor presets are applied, and whether they are undone on exit."""
+
     enabled: bool = setting(
         "GOVERNOR_WRITES",
         "false",
@@ -134,6 +141,8 @@ class GovernorWrites:
 
 @dataclass(frozen=True)
 class Settings:
+    """All variables of `joulie agent`."""
+
     mode: str = setting(
         "AGENT_MODE",
         "daemonset",

@@ -21,7 +21,7 @@ HEARTBEAT_SECONDS = 300.0
 
 
 class StatusWriter:
-    """Failures are `KubeError`s."""
+    """Writes one node's NodeHardware and its twin's results. Failures are `KubeError`s."""
 
     def __init__(
         self,
@@ -39,7 +39,10 @@ class StatusWriter:
         self._stored: NodeHardware | None = None
 
     async def hardware(self, describe: Callable[[], HardwareStatus]) -> HardwareStatus:
-        """Gives what the server now holds. Writers take turns, so no old status lands last."""
+        """Write NodeHardware's status if needed, and return what the server then holds.
+
+        Callers take turns, and `describe` is called in turn, so that no old status lands last.
+        """
         async with self._lock:
             status, cached, stored = describe(), self._view.hardware(self._node), self._stored
             if stored and cached and status == self._sent:
@@ -56,7 +59,7 @@ class StatusWriter:
             return self._stored.status
 
     async def results(self, results: Mapping[str, ControlResult | None]) -> None:
-        """The keys are fields of `ControlStatus`; `None` removes an entry."""
+        """Patch the twin's results, by field of `ControlStatus`; `None` removes one."""
         if (twin := self._view.twin(self._node)) is None:
             return
         changes: dict[str, ControlResult | None] = {}

@@ -25,7 +25,7 @@ _SLOW_START_SECONDS = 2.0
 
 @dataclass(frozen=True)
 class TwinView:
-    """The parts that concern the agent, so that the controller's status writes wake nothing."""
+    """The parts of a NodeTwin that concern the agent, so that other changes wake nothing."""
 
     name: str
     uid: str
@@ -34,6 +34,12 @@ class TwinView:
 
 
 class ClusterView:
+    """Watch caches of the agent's Nodes, NodeTwins and NodeHardware, and of the release marker.
+
+    `known` says that all are filled, `slow_start` that filling them is taking a while, and
+    `timed_out` that the Nodes or twins have been unreadable for longer than allowed.
+    """
+
     def __init__(
         self,
         client: KubeClient,
@@ -66,6 +72,7 @@ class ClusterView:
         self._release = ReleaseWatch(client, lambda: on_change(None))
 
     async def run(self) -> None:
+        """Run the watches until cancelled, and keep the three flags up to date."""
         intent: list[Informer[Any, Any]] = [self._nodes, *self._twins]
         informers = [*intent, *self._hardware]
         started = time.monotonic()
@@ -85,20 +92,25 @@ class ClusterView:
 
     @property
     def release_id(self) -> str | None:
+        """The uid of the release marker, or `None` if the cluster is not released."""
         return self._release.release_id
 
     @property
     def node_names(self) -> list[str]:
+        """The Nodes that this agent is responsible for."""
         return list(self._nodes.items)
 
     def node(self, name: str) -> Node | None:
+        """The cached Node, with only the fields that the agent reads."""
         return self._nodes.items.get(name)
 
     def twin(self, node: str) -> TwinView | None:
+        """The node's twin, under either of the names that it may have."""
         twins = (each.items.get(name) for name in object_names(node) for each in self._twins)
         return next((twin for twin in twins if twin and twin.spec.node_name == node), None)
 
     def hardware(self, node: str) -> NodeHardware | None:
+        """The node's NodeHardware, under either of the names that it may have."""
         found = (each.items.get(name) for name in object_names(node) for each in self._hardware)
         return next((each for each in found if each and each.spec.node_name == node), None)
 

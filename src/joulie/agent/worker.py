@@ -16,9 +16,10 @@ T = TypeVar("T")
 
 
 class DriverWorker:
-    """Runs one call at a time, so a late write can never overtake the one that undoes it.
+    """Runs blocking driver calls on a thread, with a timeout.
 
-    The threads are daemons: unlike an executor's, one stuck in a driver does not bar the exit.
+    One call runs at a time, so a late write can never overtake the one that undoes it. The threads
+    are daemons: unlike an executor's, one that is stuck in a driver does not bar the exit.
     """
 
     def __init__(self, devices: str, timeout: Seconds) -> None:
@@ -28,7 +29,7 @@ class DriverWorker:
         self._lock = asyncio.Lock()
 
     async def call(self, work: Callable[[], T]) -> T:
-        """Every failure is a `DeviceError`."""
+        """Run `work` and return its result. Every failure, a timeout too, is a `DeviceError`."""
         async with self._lock:
             if self._running is None or await self._finished(self._running):
                 outcome: Future[T] = Future()

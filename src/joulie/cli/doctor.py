@@ -1,4 +1,4 @@
-"""`joulie doctor`."""
+"""The command `joulie doctor`."""
 
 import os
 import shutil

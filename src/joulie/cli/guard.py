@@ -1,4 +1,4 @@
-"""`joulie guard`."""
+"""The command `joulie guard`."""
 
 from pathlib import Path
 from typing import Annotated

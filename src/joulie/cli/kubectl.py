@@ -1,4 +1,4 @@
-"""`kubectl joulie`. It is one command, so that flags may stand anywhere, as they may in kubectl."""
+"""The `kubectl joulie` plugin. It is one command, so flags may stand anywhere, as in kubectl."""
 
 import io
 import os
@@ -118,6 +118,7 @@ def plugin(
         ),
     ] = False,
 ) -> None:
+    """Check the arguments, and show the page that they ask for."""
     _check_words(command, name, namespace)
     if command == "version":
         from importlib.metadata import version
@@ -166,6 +167,7 @@ def _seconds(interval: str) -> float:
 
 
 def main() -> None:
+    """Run `kubectl-joulie`, and turn a failure into one line and an exit code."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # a locale without our symbols is no failure
     try:
@@ -176,7 +178,7 @@ def main() -> None:
 
 
 def complete() -> None:
-    """`kubectl_complete-joulie`. kubectl reads the lines that fish does, then a directive."""
+    """Run `kubectl_complete-joulie`, which prints completions as for fish, then a directive."""
     *before, last = sys.argv[1:] or [""]
     words = shlex.join(["kubectl-joulie", *before, *[last] * bool(last)])
     os.environ[_COMPLETE_VARIABLE] = "complete_fish"

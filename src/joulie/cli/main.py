@@ -9,6 +9,7 @@ from joulie.cli import serving
 
 
 def main() -> None:
+    """Run the command line, and turn a failure into a message and an exit code."""
     try:
         # What runs on every node starts without the parser, which would cost it 10 MB for good.
         match sys.argv[1:]:

@@ -8,5 +8,6 @@ from joulie.api.text import printable
 
 
 def print_notes(notes: Iterable[object]) -> None:
+    """Print each note on standard error."""
     for note in notes:
         typer.echo(f"Note: {printable(str(note))}", err=True)

@@ -8,6 +8,8 @@ import typer
 
 
 class Output(StrEnum):
+    """The values of `--output`."""
+
     TABLE = "table"
     JSON = "json"
 

@@ -1,4 +1,4 @@
-"""`joulie release` and `joulie resume`."""
+"""The commands `joulie release` and `joulie resume`."""
 
 import os
 from collections.abc import Awaitable, Callable

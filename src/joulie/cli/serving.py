@@ -6,6 +6,7 @@ from pathlib import Path
 
 
 def run(name: str) -> None:
+    """Run the service in the package `joulie.NAME`, with its settings from the environment."""
     from joulie.config.settings import load
     from joulie.service.lifecycle import run_service
 
@@ -17,6 +18,7 @@ def run(name: str) -> None:
 
 
 def run_guard(config: Path) -> None:
+    """Run the guard with the given config file."""
     from joulie.config.settings import load
     from joulie.guard.config import read_config
     from joulie.guard.main import serve

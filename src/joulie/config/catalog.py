@@ -34,16 +34,21 @@ _LOWEST_CPU_CAP_OF_TDP = 0.55
 
 @cache
 def builtin_catalog() -> Catalog:
+    """The catalogue that ships with Joulie, read once."""
     text = resources.files(__package__).joinpath("catalog.yaml").read_text("utf-8")
     return _build(parse_yaml(text, "catalog.yaml"), "catalog.yaml")
 
 
 def read_catalog(path: Path) -> Catalog:
+    """Read a site's catalogue, or raise `InputError`."""
     return _build(read_yaml(path), str(path))
 
 
 def catalog_or_builtin(path: Path | None) -> Catalog:
-    """A service must start even when its catalogue's ConfigMap is absent or broken."""
+    """Read a site's catalogue, or give the built-in one if there is none or it is broken.
+
+    A service must start even when its catalogue's ConfigMap is absent.
+    """
     if path is not None:
         try:
             return read_catalog(path)
@@ -53,6 +58,8 @@ def catalog_or_builtin(path: Path | None) -> Catalog:
 
 
 class _CpuRating(Model, frozen=True):
+    """A CPU's `official` section: the figures of its data sheet."""
+
     tdp_w: Positive
     base_ghz: Positive = field(name="baseGHz")
     boost_ghz: Positive = field(name="boostGHz")
@@ -61,24 +68,32 @@ class _CpuRating(Model, frozen=True):
 
 
 class _GpuRating(Model, frozen=True):
+    """A GPU's `official` section: the figures of its data sheet."""
+
     max_board_power_w: Positive
     min_board_power_w: Annotated[float, Meta(ge=0)] = 0.0
     vendor: str = ""
 
 
 class _CpuModel(Model, frozen=True):
+    """One entry under `cpuModels`."""
+
     official: _CpuRating
     aliases: tuple[str, ...] = ()
     efficiency: CpuEfficiency | None = None
 
 
 class _GpuModel(Model, frozen=True):
+    """One entry under `gpuModels`."""
+
     official: _GpuRating
     aliases: tuple[str, ...] = ()
     efficiency: GpuEfficiency | None = None
 
 
 class _CatalogFile(Model, frozen=True):
+    """The top level of a catalogue. Models are converted one by one, so that errors name them."""
+
     catalog_version: Literal["v1"]
     cpu_models: dict[str, Any] | None = None
     gpu_models: dict[str, Any] | None = None

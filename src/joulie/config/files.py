@@ -22,7 +22,10 @@ _CODE_FENCE = re.compile(r"^```\w* *$", re.MULTILINE)
 
 
 def read_text(path: Path, max_bytes: int) -> str:
-    """The file's text as it looks: UTF-8, UTF-16 or -32 with a mark, or Windows-1252."""
+    """Read a text file in UTF-8, Windows-1252, or UTF-16 or UTF-32 with a byte-order mark.
+
+    Line ends become newlines, and invisible characters and code fences go. Raises `InputError`.
+    """
     from bs4.dammit import UnicodeDammit  # imported late: an agent in a pod reads no such file
 
     try:
@@ -51,15 +54,17 @@ def _normalise(text: str) -> str:
 
 
 def read_yaml_documents(path: Path) -> list[Any]:
+    """Read every document of a YAML file, leaving out empty ones."""
     return load_documents(read_text(path, MAX_YAML_BYTES), str(path))
 
 
 def read_yaml(path: Path) -> Any:
+    """Read a YAML file of one document; an empty file gives `None`."""
     return parse_yaml(read_text(path, MAX_YAML_BYTES), str(path))
 
 
 def parse_yaml(text: str, source: str) -> Any:
-    """One YAML document, or `None` if there is none. A repeated key is an error."""
+    """Parse one YAML document, or return `None` if there is none. `source` names it in errors."""
     documents = load_documents(text, source)
     if len(documents) > 1:
         raise InputError(f"{source}: holds {len(documents)} YAML documents; keep one")

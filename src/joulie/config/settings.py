@@ -27,6 +27,8 @@ Word = TypeVar("Word", bound=str)
 
 @dataclass(frozen=True)
 class Variable:
+    """The declaration of one environment variable, as `setting` records it."""
+
     name: str
     default: str
     parse: Callable[[str], Any]
@@ -57,6 +59,7 @@ def group(settings: type[T]) -> T:
 
 
 def load(settings: type[T], environ: Mapping[str, str]) -> T:
+    """Build a settings class from an environment."""
     values = {}
     for field in dataclasses.fields(cast(Any, settings)):
         if "group" in field.metadata:
@@ -67,6 +70,7 @@ def load(settings: type[T], environ: Mapping[str, str]) -> T:
 
 
 def declared(settings: type) -> Iterator[Variable]:
+    """Yield every variable of a settings class, those of its groups included."""
     for field in dataclasses.fields(settings):
         if "group" in field.metadata:
             yield from declared(field.metadata["group"])
@@ -92,6 +96,7 @@ def _read(variable: Variable, environ: Mapping[str, str]) -> Any:
 
 
 def boolean(text: str) -> bool:
+    """Parse `true`, `1`, `yes` or `on`, or their opposites."""
     if text.lower() in ("true", "1", "yes", "on"):
         return True
     if text.lower() in ("false", "0", "no", "off"):
@@ -102,6 +107,8 @@ def boolean(text: str) -> bool:
 def number(
     low: float = -math.inf, high: float = math.inf, *, above: float = -math.inf
 ) -> Callable[[str], float]:
+    """Make a parser of finite numbers from `low` to `high`, or strictly `above` a bound."""
+
     def parse(text: str) -> float:
         try:
             value = float(text)
@@ -120,6 +127,8 @@ def number(
 
 
 def integer(low: float = -math.inf, high: float = math.inf) -> Callable[[str], int]:
+    """Make a parser of whole numbers from `low` to `high`."""
+
     def parse(text: str) -> int:
         value = number(low, high)(text)
         if not value.is_integer():
@@ -130,31 +139,31 @@ def integer(low: float = -math.inf, high: float = math.inf) -> Callable[[str], i
 
 
 def fraction(text: str) -> float:
-    """A number, clamped to 0..1."""
+    """Parse a number, and clamp it to between 0 and 1."""
     return clamp(number()(text), 0.0, 1.0)
 
 
 def percentage(text: str) -> float:
-    """A number above 0, and at most 100."""
+    """Parse a number above 0 and at most 100."""
     return number(high=100, above=0)(text)
 
 
 def duration(text: str) -> Seconds:
-    """A duration of zero or more."""
+    """Parse a duration of zero or more."""
     if (seconds := parse_duration(text)) < 0:
         raise ValueError(f"{text} must not be negative")
     return seconds
 
 
 def interval(text: str) -> Seconds:
-    """A duration above zero."""
+    """Parse a duration above zero."""
     if (seconds := parse_duration(text)) <= 0:
         raise ValueError(f"{text} must be longer than zero")
     return seconds
 
 
 def one_of(*words: Word) -> Callable[[str], Word]:
-    """One of the words, in any letter case."""
+    """Make a parser that takes one of the words, in any letter case."""
 
     def parse(text: str) -> Word:
         for word in words:
@@ -166,20 +175,24 @@ def one_of(*words: Word) -> Callable[[str], Word]:
 
 
 def optional(parse: Callable[[str], T]) -> Callable[[str], T | None]:
+    """Make a parser that gives `None` for empty text."""
     return lambda text: parse(text) if text else None
 
 
 def comma_list(text: str) -> tuple[str, ...]:
+    """Split text at commas, leaving out empty items."""
     return tuple(item for part in text.split(",") if (item := part.strip()))
 
 
 def label_key(text: str) -> str:
+    """Check that the text is a Kubernetes label key."""
     if not is_label_key(text):
         raise ValueError(f"{quoted(text)} is not a label key, such as example.com/name")
     return text
 
 
 def http_url(text: str) -> str:
+    """Check that the text is an `http` or `https` URL."""
     parts = urlsplit(text)
     if parts.scheme not in ("http", "https") or not parts.hostname:
         # Not cited: a URL may hold a password.
@@ -188,11 +201,14 @@ def http_url(text: str) -> str:
 
 
 class Address(NamedTuple):
+    """A host and port to listen on."""
+
     host: str | None  # None: every interface
     port: int
 
 
 def listen_address(text: str) -> Address:
+    """Parse `HOST:PORT`, or `:PORT` for every interface."""
     host, colon, port = text.rpartition(":")
     if not colon or not (port.isascii() and port.isdigit() and int(port) < 2**16):
         raise ValueError(f"{quoted(text)} is not an address; write :8080 or 127.0.0.1:8080")

@@ -1,4 +1,4 @@
-"""Finds slips of the pen in the formats that must let unknown keys pass."""
+"""Finds misspelt keys in the formats that must let unknown keys pass."""
 
 import difflib
 from collections.abc import Iterator
@@ -15,7 +15,7 @@ _MOST_KEYS = 64
 
 
 def misspelt_keys(document: object, kind: type[msgspec.Struct]) -> Iterator[str]:
-    """A remark on each unknown key that looks like one which the document lacks."""
+    """Yield a remark on each unknown key that looks like one which the document lacks."""
     if isinstance(document, dict):
         yield from _remarks(tuple(islice(document, _MOST_KEYS)), kind)
         for key, inner in _inner_structs(kind):

@@ -25,19 +25,23 @@ _TOTALS = ("total", "totals", "grand total", "sum")
 
 @dataclass(frozen=True, slots=True)
 class Row:
+    """One row of a CSV file, with its cells by column and its place for error messages."""
+
     source: str
     line: int
     cells: dict[str, str]
     decimal_marks: str = "."  # those that cannot separate thousands in this file
 
     def text(self, column: str) -> str:
+        """The cell's text, which is empty if the row lacks the column."""
         return self.cells.get(column, "")
 
     def error(self, column: str, problem: str) -> InputError:
+        """Make an error that names the file, the line and the column."""
         return InputError(f"{self.source}, line {self.line}, column {column}: {problem}")
 
     def number(self, column: str, *, default: float | None = None) -> float:
-        """A finite number that is not negative. An empty cell needs a `default`."""
+        """Read the cell as a finite number of 0 or more. An empty cell needs a `default`."""
         text = self.text(column)
         if not text and default is not None:
             return default
@@ -58,6 +62,7 @@ class Row:
         return float(plain)
 
     def whole_number(self, column: str, *, default: int | None = None) -> int:
+        """Read the cell as a whole number of 0 or more."""
         value = self.number(column, default=default)
         if value != int(value):
             problem = "is not a whole number; write it in plain digits"
@@ -67,7 +72,7 @@ class Row:
 
 @dataclass(frozen=True)
 class CsvTable:
-    """`layout` is the index of the set of columns that was found. `rows` can be read once."""
+    """The rows of a CSV file, which can be read once, and the index of the layout that it has."""
 
     layout: int
     rows: Iterator[Row]
@@ -93,7 +98,10 @@ def parse_table(text: str, source: str, layouts: Sequence[Collection[str]]) -> C
 
 
 def _decimal_marks(text: str, delimiter: str) -> str:
-    """Semicolons come from locales where 1.200 can be twelve hundred, unless a cell shows not."""
+    """The marks that are surely decimal ones in this file.
+
+    Semicolons come from locales where 1.200 can be twelve hundred, unless a cell shows not.
+    """
     if delimiter == ",":
         return "."
     shown = "".join(mark for mark in ".," if re.search(_DECIMAL_CELL.format(f"[{mark}]"), text))

@@ -28,6 +28,7 @@ _CURLY_QUOTED = re.compile("[\u2018\u201c\u201e].*[\u2019\u201c\u201d]")
 
 
 def load_documents(text: str, source: str) -> list[Any]:
+    """Parse the documents of a text that are not empty. `source` names it in errors."""
     try:
         _check_events(text)
         return [doc for doc in yaml.load_all(text, _Loader) if doc is not None]
@@ -59,16 +60,20 @@ def _problem(message: str, remedy: str, mark: Any) -> yaml.MarkedYAMLError:
 
 
 class _Loader(yaml.CSafeLoader):
+    """A safe loader that keeps keys, label values and ambiguous scalars as text."""
+
     def __init__(self, stream: str) -> None:
         super().__init__(stream)
         self._flattened: set[yaml.Node] = set()
 
     def resolve(self, kind: type, value: Any, implicit: Any) -> str:
+        """Choose a scalar's tag, with text in place of YAML 1.1's octals, times and dates."""
         tag: str = super().resolve(kind, value, implicit)  # type: ignore[no-untyped-call]
         misread = tag in _NUMBERS and _MISREAD_NUMBER.fullmatch(value)
         return _TEXT if misread or tag in (_TAG + "timestamp", _TAG + "value") else tag
 
     def flatten_mapping(self, node: yaml.MappingNode) -> None:
+        """Check a mapping's keys, resolve its merges, and keep keys and label values as text."""
         if node in self._flattened:  # its keys may now repeat those that it merged in
             return
         self._flattened.add(node)
@@ -113,6 +118,8 @@ def _check_pairs(node: yaml.MappingNode) -> None:
 
 @dataclass(slots=True)
 class _Extent:
+    """The size of a YAML node once its aliases are expanded."""
+
     values: int = 1
     depth: int = 0
 

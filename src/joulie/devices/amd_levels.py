@@ -1,4 +1,4 @@
-"""amdgpu's performance level, and the ceiling of its compute clock. Clocks are in MHz."""
+"""Reads and writes amdgpu's performance level and compute clock ceiling. Clocks are in MHz."""
 
 import re
 import time
@@ -13,7 +13,7 @@ from joulie.devices.enum_settings import EnumSetting, read_enum_setting, write_w
 from joulie.devices.faults import DeviceError
 from joulie.devices.pci import PciGpu
 
-# Under any other level the driver sets the ceiling itself, and refuses ours.
+# Under any other level the driver sets the clock ceiling itself, and refuses ours.
 EDITABLE_LEVELS = ("manual", "perf_determinism")
 
 _LEVEL_FILE = "power_dpm_force_performance_level"
@@ -29,17 +29,19 @@ _POLL_SECONDS = 0.02
 
 @dataclass(frozen=True)
 class AmdCard:
+    """The clock controls of one AMD GPU."""
+
     bus_id: str
     device_id: str
     level: EnumSetting
     sclk_max: EnumSetting | None
-    # On Instinct cards the graphics range shrinks to whatever ceiling is in force.
+    # On Instinct cards the graphics range shrinks to whatever clock ceiling is in force.
     ranges: Mapping[str, tuple[int, int]]
     writable: bool
 
 
 def discover_card(device: PciGpu) -> AmdCard | None:
-    """`None` for an APU, and without levels. Raises `DeviceError`."""
+    """Read a card's clock controls; `None` for an APU or without any. Raises `DeviceError`."""
     hwmon, level_file = device.hwmon("amdgpu"), device.path / _LEVEL_FILE
     if not (hwmon and sysfs.present(hwmon / "power1_cap") and sysfs.present(level_file)):
         return None

@@ -29,13 +29,16 @@ _NAMES = {
 
 
 class AmdGpus:
-    """Reading a suspended card would wake it, so it is reported as it was last seen."""
+    """Discovers the power limits and sensors of AMD GPUs.
+
+    Reading a suspended card would wake it, so it is reported as it was last seen.
+    """
 
     def __init__(self) -> None:
         self._last_seen: dict[str, GpuDevice] = {}
 
     def discover(self, device: PciGpu, hwmon: Path) -> GpuDevice | None:
-        """`None` for an APU, which shares the CPU's limit."""
+        """Read one card, or return `None` for an APU, which shares the CPU's limit."""
         if (known := self._last_seen.pop(device.bus_id, None)) and device.suspended:
             gpu = known
         elif sysfs.present(hwmon / "power1_cap"):

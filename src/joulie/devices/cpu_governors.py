@@ -19,6 +19,8 @@ _AMD_PREFERENCES = ("default", "performance", "balance_performance", "balance_po
 
 @dataclass(frozen=True)
 class CpuGovernors:
+    """A node's cpufreq driver, the choices that it offers, and its governor settings."""
+
     driver: str = ""
     mode: str = ""
     governors: tuple[str, ...] = ()
@@ -29,7 +31,7 @@ class CpuGovernors:
 
 
 def discover_governors(sys_root: Path) -> CpuGovernors:
-    """A policy whose CPUs are all offline is left out."""
+    """Read the governor settings of every cpufreq policy that has a CPU online."""
     cpus = sys_root / "devices/system/cpu"
     settings: dict[str, list[EnumSetting]] = {name: [] for name in ("scaling", "epp", ALL, "boost")}
     online, faults = [], []

@@ -1,4 +1,4 @@
-"""CPU clock ceilings: the way to hold power down where there is no power limit."""
+"""Reads cpufreq's clock limits, which hold power down where there is no power limit."""
 
 import errno
 import re
@@ -16,7 +16,7 @@ _CPU_COOLER = re.compile(r"Processor|(thermal-)?cpufreq-.*")
 
 @dataclass(frozen=True)
 class CpufreqInfo:
-    """What all policies have in common. Frequencies are in kHz."""
+    """The driver and the range of clocks that all policies share. Frequencies are in kHz."""
 
     driver: str = ""
     lowest: int | None = None
@@ -26,19 +26,20 @@ class CpufreqInfo:
 
 @dataclass(frozen=True)
 class CpufreqPolicy:
-    """CPUs that share a clock. Frequencies are in kHz."""
+    """A cpufreq policy: a group of CPUs that share a clock. Frequencies are in kHz."""
 
     cpus: tuple[int, ...]
     max_freq: IntSetting
-    floor: int  # a ceiling below this would drag the minimum down with it
+    floor: int  # a clock limit below this would drag the minimum down with it
     highest: int | None
     current: int | None
     offline: bool
-    # The ceiling reads low for the moment, so it says nothing of what the administrator set.
+    # `max_freq` reads low for the moment, so it says nothing of what the administrator set.
     held_down: DeviceError | None
 
 
 def policy_directories(sys_root: Path) -> list[Path]:
+    """The directory of each policy, or of each CPU on a kernel that lists no policies."""
     cpus = sys_root / "devices/system/cpu"
     return sysfs.children(cpus / "cpufreq", r"policy[0-9]+") or [
         directory
@@ -48,12 +49,13 @@ def policy_directories(sys_root: Path) -> list[Path]:
 
 
 def policy_index(directory: Path) -> int:
+    """The number of the policy, or of the CPU, that a directory belongs to."""
     owner = directory.parent if directory.name == "cpufreq" else directory
     return int(owner.name.removeprefix("policy").removeprefix("cpu"))
 
 
 def read_clocks(sys_root: Path) -> CpufreqInfo | None:
-    """`None` without cpufreq."""
+    """Read the driver and the range of clocks, or return `None` without cpufreq."""
     directories = policy_directories(sys_root)
     if not directories:
         return None
@@ -71,6 +73,7 @@ def read_clocks(sys_root: Path) -> CpufreqInfo | None:
 
 
 def discover_policies(sys_root: Path) -> list[CpufreqPolicy]:
+    """Read the clock limit of every policy, and note those that cooling or firmware holds down."""
     cooling = any(
         _CPU_COOLER.fullmatch(sysfs.text_or_empty(cooler / "type"))
         and sysfs.number_or_none(cooler / "cur_state")

@@ -12,6 +12,8 @@ from joulie.devices.rapl import RaplInventory, discover_rapl
 
 @dataclass(frozen=True)
 class CpuPackages:
+    """A node's CPU packages, and the mechanism by which they can be limited."""
+
     packages: tuple[CpuPackage, ...] = ()
     limiter: Literal["rapl", "hsmp"] | None = None
     # Why there is no limiter, or why it may miss a package.
@@ -30,11 +32,12 @@ class CpuPackages:
 
     @property
     def limits(self) -> list[PowerLimit]:
+        """The power limits of all packages."""
         return [limit for package in self.packages for limit in package.limits]
 
 
 def discover_cpus(sys_root: Path, vendor: str) -> CpuPackages:
-    """`vendor` is that of the topology."""
+    """Find the packages through RAPL, else through HSMP. `vendor` is that of the topology."""
     rapl = discover_rapl(sys_root, vendor)
     if any(package.limits for package in rapl.packages):
         bare = [

@@ -1,4 +1,4 @@
-"""Governor settings. They are words, so unlike limits they have no higher and lower."""
+"""Reads and writes settings whose values are words, such as governors. They have no order."""
 
 import errno
 import re
@@ -22,12 +22,14 @@ class Unsupported(DeviceError):
 
 
 class WriteRefused(DeviceError):
-    """We may not write, so nothing has changed."""
+    """The agent lacks the right to write, so nothing has changed."""
 
     result = "refused"
 
 
 class NotApplied(DeviceError):
+    """The device took the write, but reads back another value."""
+
     result = "not-applied"
 
 
@@ -39,25 +41,28 @@ _BY_ERRNO: dict[int | None, type[DeviceError]] = {
 
 @dataclass(frozen=True, slots=True)
 class EnumSetting:
+    """One setting whose value is a word, as it was discovered, with the means to change it."""
+
     attribute: str
     device: str
-    value: str | None  # as the survey found it; `None` for one that can never be read
+    value: str | None  # as discovered; `None` for one that can never be read
     read: Callable[[], str] | None
     steps: tuple[Callable[[str], None], ...]  # together they write a value
 
     @property
     def key(self) -> str:
-        """Names it in the journal, so it must outlast releases."""
+        """The setting's name in the journal, which must therefore stay the same across releases."""
         return f"{self.attribute}/{self.device}"
 
 
 def read_enum_setting(attribute: str, device: str, path: Path) -> EnumSetting:
-    """Raises `DeviceError` if it cannot be read."""
+    """Read a sysfs file as a setting. Raises `DeviceError` if it cannot be read."""
     read = partial(_read_word, path)
     return EnumSetting(attribute, device, read(), read, (partial(write_word, path),))
 
 
 def write_word(path: Path, word: str) -> None:
+    """Write a word to a sysfs file, raising `Unsupported` or `WriteRefused` where they apply."""
     try:
         sysfs.write(path, word)
     except DeviceError as exc:
@@ -67,9 +72,9 @@ def write_word(path: Path, word: str) -> None:
 
 
 def apply(settings: Iterable[EnumSetting], values: Mapping[str, str]) -> dict[str, DeviceError]:
-    """Write what differs, one attribute after the other, and read it back. Gives the failures.
+    """Write the values that differ, read them back, and return the failures by key.
 
-    One attribute may change the next, so each is read anew.
+    Attributes go one after the other, and each is read anew, because one may change the next.
     """
     faults: dict[str, DeviceError] = {}
 

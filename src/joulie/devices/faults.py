@@ -6,7 +6,7 @@ _FAULTS_CITED = 4
 
 
 class DeviceError(Exception):
-    """A failure that may pass: try again on the next pass."""
+    """A device could not be read or set. The failure may pass, so try again on the next pass."""
 
     result = "error"
 
@@ -30,7 +30,7 @@ def unreachable(key: str) -> DeviceError:
 
 
 def combined(faults: Sequence[DeviceError]) -> DeviceError:
-    """One fault for several, short enough for a status. It is `Blocked` only if all of them are."""
+    """Join several faults into one that fits a status. It is `Blocked` only if all of them are."""
     causes = list(dict.fromkeys(fault.cause for fault in faults))
     if len(causes) > _FAULTS_CITED:
         causes[_FAULTS_CITED:] = [f"and {len(causes) - _FAULTS_CITED} more"]

@@ -16,6 +16,8 @@ _PARTIAL_TABLE_SECONDS = 60.0
 
 @dataclass(frozen=True)
 class GpuClockInventory:
+    """The GPUs that have clock controls, and the mechanism that sets them."""
+
     mechanism: str = ""
     nvidia: tuple[NvidiaCard, ...] = ()
     amd: tuple[AmdCard, ...] = ()
@@ -23,11 +25,15 @@ class GpuClockInventory:
 
     @property
     def writable(self) -> bool:
+        """Whether there are such GPUs, and nothing is known to bar writing to them."""
         return bool(self.nvidia or self.amd) and all(card.writable for card in self.amd)
 
 
 class GpuClockFinder:
-    """NVIDIA's tables are kept, so that a changed preset does not wait for the tool."""
+    """Discovers the GPUs' clock controls.
+
+    NVIDIA's clock tables are cached, so that a changed preset does not wait for the tool.
+    """
 
     def __init__(self, sys_root: Path, nvidia: NvidiaClocks) -> None:
         self._bus = PciBus(sys_root)
@@ -39,10 +45,11 @@ class GpuClockFinder:
         self._amd: dict[str, AmdCard] = {}
 
     def invalidate(self) -> None:
-        """The tool has failed, so ask it again."""
+        """Drop the cached tables after the tool has failed, so that it is asked again."""
         self._tables_due = 0.0
 
     def discover(self, *, nvidia_expected: bool) -> GpuClockInventory:
+        """Find the cards. With `nvidia_expected`, ask the tool even if none is on the bus."""
         devices = self._bus.gpus()
         on_bus = [device.bus_id for device in devices if device.vendor == "nvidia"]
         if not (on_bus or nvidia_expected):

@@ -21,6 +21,8 @@ _MISSING_DRIVER = {
 
 @dataclass(frozen=True)
 class GpuInventory:
+    """The GPUs that one discovery found, and what it may have missed."""
+
     vendor: str = ""  # of the first GPU, or of those that could not be listed
     gpus: tuple[GpuDevice, ...] = ()
     lost: int = 0  # GPUs that are there but missing from `gpus`, so that any total is partial
@@ -28,7 +30,10 @@ class GpuInventory:
 
 
 class GpuFinder:
-    """Keep one for the life of the process: GPUs that it has seen and lost are an error."""
+    """Discovers the GPUs of every vendor.
+
+    Keep one for the life of the process: it reports a GPU that it has seen and lost as a fault.
+    """
 
     def __init__(self, sys_root: Path, nvidia_smi: VendorTool) -> None:
         self._bus = PciBus(sys_root)
@@ -37,7 +42,7 @@ class GpuFinder:
         self._seen: dict[str, str] = {}  # vendors, by bus id
 
     def discover(self, labelled_vendor: str = "") -> GpuInventory:
-        """Blocks while a tool runs. `labelled_vendor` is a vendor whose GPUs should be there."""
+        """List the GPUs, blocking while a tool runs. Those of `labelled_vendor` are expected."""
         devices = self._bus.gpus()
         expected = {labelled_vendor, *self._seen.values()}
         nvidia_devices = sum(device.vendor == "nvidia" for device in devices)
@@ -62,7 +67,7 @@ class GpuFinder:
         return GpuInventory()
 
     def _silent(self, devices: list[PciGpu], listed: set[str]) -> list[DeviceError]:
-        """Cards that are on the bus and unlisted, though they, or others like them, have worked."""
+        """Return a fault for each unlisted card on the bus that has worked, or whose like does."""
         # A container may rightly be given only some of a node's NVIDIA GPUs.
         working = {d.device_id for d in devices if d.bus_id in listed and d.vendor != "nvidia"}
         return [

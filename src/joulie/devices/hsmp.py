@@ -17,11 +17,12 @@ _HWMON = r"hwmon[0-9]+"
 
 
 def discover_hsmp(sys_root: Path) -> tuple[CpuPackage, ...]:
+    """Read the limit and find the sensor of each socket; empty without the driver."""
     return tuple(_package(socket, hwmon) for socket, hwmon in enumerate(_hwmons(sys_root)))
 
 
 def _hwmons(sys_root: Path) -> list[Path]:
-    """One for each socket, in socket order: under one platform device, or one ACPI device each."""
+    """Find each socket's hwmon, in order: under one platform device, or one ACPI device each."""
     devices = sysfs.children(sys_root / "devices/platform", r"amd_hsmp|AMDI0097:[0-9]+")
     hwmons = [hwmon for device in devices for hwmon in sysfs.children(device / "hwmon", _HWMON)]
     return hwmons or [

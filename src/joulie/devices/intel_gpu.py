@@ -28,6 +28,7 @@ _MODELS = {
 
 
 def discover_intel(device: PciGpu, hwmon: Path) -> GpuDevice:
+    """Read one card's limit, and find its energy counter."""
     bus_id = device.bus_id
     model = _MODELS.get(device.device_id)
     name = f"Intel Data Center GPU {model}" if model else f"Intel GPU {device.device_id}"

@@ -16,13 +16,18 @@ class Unreadable(JoulieError):
 
 
 class LoadAverages(NamedTuple):
+    """The load over 1, 5 and 15 minutes, each divided by the number of online CPUs."""
+
     load1m: float
     load5m: float
     load15m: float
 
 
 def load_per_cpu(proc_root: Path, sys_root: Path) -> LoadAverages:
-    """The averages cover the whole host even in a container, so no quota or affinity counts."""
+    """Read the load averages, and divide them by the host's online CPUs.
+
+    The averages cover the whole host even in a container, so no quota or affinity counts.
+    """
     path = proc_root / "loadavg"
     text = read_kernel_file(path)
     if not (averages := _LOAD_AVERAGES.match(text)):
@@ -32,6 +37,7 @@ def load_per_cpu(proc_root: Path, sys_root: Path) -> LoadAverages:
 
 
 def read_kernel_file(path: Path) -> str:
+    """Read a file of `/proc` or `/sys`, or raise `Unreadable`."""
     try:
         return path.read_text(encoding="ascii", errors="replace")
     except OSError as exc:

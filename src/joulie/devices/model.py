@@ -1,6 +1,6 @@
-"""What every driver reports: settings that can be changed, and sensors that can be read.
+"""The records that every driver reports: settings that can be changed, and sensors.
 
-A survey only reads. Its records carry the means to write, for a caller that has journalled first.
+Discovery only reads. Its records carry the means to write, for a caller that has journalled first.
 """
 
 from collections.abc import Callable, Iterable
@@ -20,7 +20,7 @@ POWER_SLACK = MICRO - 1
 
 @dataclass(frozen=True, eq=False)
 class IntSetting:
-    """One whole-number setting, as the survey found it. Power is in µW; 0 means no limit."""
+    """One whole-number setting, as it was discovered. Power is in µW, and 0 means no limit."""
 
     key: str  # names it in the journal, so it must outlast reboots and releases
     label: str
@@ -34,11 +34,14 @@ class IntSetting:
     unit: Literal["µW", "kHz", ""] = ""
 
     def show(self, value: int) -> str:
+        """Write a value with its unit, for a message."""
         return f"{value / MICRO:g} W" if self.unit == "µW" else f"{value} {self.unit}".strip()
 
 
 @dataclass(frozen=True)
 class PowerLimit:
+    """A device's power limit: its setting, and the range of watts that it takes."""
+
     setting: IntSetting
     least: Watts = 0.0
     most: Watts | None = None
@@ -52,7 +55,7 @@ class PowerLimit:
 
 @dataclass(frozen=True)
 class Sensor:
-    """`read` gives watts, or joules for a counter. It raises `DeviceError` for unknown."""
+    """A source of watts, or of joules if it is a counter. `read` may raise `DeviceError`."""
 
     read: Callable[[], float]
     counter: bool = False
@@ -69,6 +72,7 @@ class CpuPackage:
 
     @property
     def tdp(self) -> Watts | None:
+        """The socket's rated power, or `None` if that of any die is unknown."""
         parts = [limit.most or 0.0 for limit in self.limits]
         return sum(parts) if parts and all(parts) else None
 
@@ -88,10 +92,12 @@ class GpuDevice:
 
 
 def settings_of(limits: Iterable[PowerLimit]) -> list[IntSetting]:
+    """The setting of each limit, and its switch if it has one."""
     return [setting for limit in limits for setting in (limit.setting, limit.switch) if setting]
 
 
 def gpu_key(bus_id: str) -> str:
+    """The journal key of a GPU's power limit."""
     return f"gpu/limit/{bus_id}"
 
 
@@ -102,6 +108,7 @@ def read_int_setting(
     unit: Literal["µW", "kHz", ""] = "",
     default: int | None = None,
 ) -> IntSetting:
+    """Read a sysfs file as a setting. A failure is kept in its `fault`, not raised."""
     value: int | None
     fault: DeviceError | None
     try:
@@ -123,10 +130,10 @@ def read_int_setting(
 
 
 def read_micro(path: Path) -> float:
-    """Watts from a file in µW, or joules from one in µJ."""
+    """Read watts from a file in µW, or joules from one in µJ."""
     return sysfs.read_number(path) / MICRO
 
 
 def read_rating(path: Path) -> float | None:
-    """The same for a bound, where both 0 and a failure mean unknown."""
+    """Read a bound as `read_micro` does, but give `None` for 0 or a failure."""
     return (sysfs.number_or_none(path) or 0) / MICRO or None

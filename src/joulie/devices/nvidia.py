@@ -18,7 +18,7 @@ from joulie.devices.model import (
 )
 from joulie.devices.tool import ToolOutput, VendorTool
 
-# All that a wrapper standing in for the tool has to answer.
+# All that a wrapper in place of the tool has to answer.
 _BASIC_FIELDS = (
     "index",
     "power.min_limit",
@@ -48,12 +48,14 @@ _REMEDIES = {
 
 @dataclass(frozen=True)
 class NvidiaListing:
+    """The GPUs that `nvidia-smi` lists, and those that it has lost."""
+
     gpus: tuple[GpuDevice, ...]
     lost: tuple[DeviceError, ...]  # one for each GPU that is there but does not answer
 
 
 def failure(answer: ToolOutput) -> DeviceError:
-    """What an exit status means."""
+    """Turn a failed call into a fault, with the remedy for its exit status."""
     said = printable(answer.text.strip().partition("\n")[0][:160])
     kind = Blocked if answer.status in (3, 4) else DeviceError
     cause = f"nvidia-smi exited with {answer.status}" + (f": {said}" if said else "")
@@ -63,20 +65,22 @@ def failure(answer: ToolOutput) -> DeviceError:
 def query(
     tool: VendorTool, fields: tuple[str, ...], *only: str
 ) -> tuple[ToolOutput, list[dict[str, str]]]:
-    """`fields` start with `index` and include `name`."""
+    """Run `--query-gpu` and parse its rows. `fields` start with `index` and include `name`."""
     answer = tool.run(*only, f"--query-gpu={','.join(fields)}", "--format=csv,noheader,nounits")
     rows = (_row(line, fields) for line in answer.text.splitlines())
     return answer, [row for row in rows if row]
 
 
 class NvidiaGpus:
+    """Discovers the power limits and readings of NVIDIA GPUs."""
+
     def __init__(self, tool: VendorTool) -> None:
         self._tool = tool
         # Settled by the first answer, since the fields decide how a GPU is named in the journal.
         self._choices: list[tuple[str, ...]] = [_FIELDS, _BASIC_FIELDS]
 
     def discover(self) -> NvidiaListing:
-        """Raises `DeviceError` where no GPU can be read."""
+        """List the GPUs, or raise `DeviceError` if none can be read."""
         for fields in self._choices:
             answer, rows = query(self._tool, fields)
             if rows or answer.status not in _QUERY_NOT_UNDERSTOOD:
@@ -159,7 +163,7 @@ class NvidiaGpus:
 
 
 def _row(line: str, fields: tuple[str, ...]) -> dict[str, str] | None:
-    """`None` for a line that is no row. Only the name may hold commas."""
+    """Parse one line of a query, or give `None` if it is no row. Only the name may hold commas."""
     cells = line.split(",")
     extra = len(cells) - len(fields)
     if extra < 0 or not re.fullmatch(r"[0-9]{1,4}", cells[0].strip()):

@@ -29,6 +29,8 @@ _LOCK = re.compile(r"[0-9]+,[0-9]+")
 
 @dataclass(frozen=True)
 class NvidiaCard:
+    """One NVIDIA GPU and the clocks that it supports."""
+
     bus_id: str
     name: str
     graphics: tuple[int, ...]  # the supported clocks, rising
@@ -37,17 +39,21 @@ class NvidiaCard:
 
 @dataclass(frozen=True)
 class ClockSample:
+    """The clocks at which one GPU runs, from which a lock is inferred."""
+
     clocks: Mapping[str, int]  # by domain; none while the GPU is idle
     volatile: bool  # without persistence mode, the locks go whenever the GPU is unused
 
 
 class NvidiaClocks:
+    """Reads NVIDIA GPUs' clocks, and locks them."""
+
     def __init__(self, tool: VendorTool) -> None:
         self._tool = tool
         self._reason_fields: Sequence[str] = _REASON_FIELDS
 
     def discover(self, on_bus: Sequence[str]) -> tuple[list[NvidiaCard], list[DeviceError]]:
-        """Raises `DeviceError` if the tool does not run."""
+        """List the cards, and any faults. Raises `DeviceError` if the tool does not run."""
         cards, fault = self._cards()
         if fault is None:
             return cards, []
@@ -58,7 +64,7 @@ class NvidiaClocks:
         return [card for cards, _ in each for card in cards], [fault]
 
     def sample(self) -> dict[str, ClockSample]:
-        """By bus id. Raises `DeviceError`."""
+        """Read each GPU's present clocks, by bus id. Raises `DeviceError`."""
         for reasons in self._reason_fields:
             fields = ("index", "name", "pci.bus_id", "persistence_mode", reasons)
             answer, rows = query(self._tool, (*fields, *_CLOCK_FIELDS.values()))
@@ -70,7 +76,7 @@ class NvidiaClocks:
         return {_bus_id(row): _sample(row, row[reasons]) for row in rows}
 
     def setting(self, domain: str, bus_id: str) -> EnumSetting:
-        """It takes `MIN,MAX`. Anything else undoes the lock."""
+        """The lock of one clock domain. It takes `MIN,MAX`, and any other value undoes it."""
         return EnumSetting(domain, bus_id, None, None, (partial(self._write, domain, bus_id),))
 
     def _cards(self, *only: str) -> tuple[list[NvidiaCard], DeviceError | None]:

@@ -13,32 +13,40 @@ _ADDRESS = r"[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]"
 
 @dataclass(frozen=True)
 class PciGpu:
+    """One GPU's directory under `/sys/bus/pci/devices`."""
+
     path: Path
     vendor: str
     device_id: str  # like 0x74a1
 
     @property
     def bus_id(self) -> str:
+        """The PCI address, like `0000:17:00.0`."""
         return self.path.name
 
     def hwmon(self, *names: str) -> Path | None:
-        """Looked up each time: hwmon numbers change with every boot and driver reload."""
+        """Find the hwmon directory with one of these names. A driver reload changes its number."""
         hwmons = sysfs.children(self.path / "hwmon", r"hwmon[0-9]+")
         return next((path for path in hwmons if sysfs.text_or_empty(path / "name") in names), None)
 
     @property
     def suspended(self) -> bool:
+        """Whether runtime power management has put the card to sleep."""
         return sysfs.text_or_empty(self.path / "power/runtime_status") == "suspended"
 
 
 class PciBus:
-    """A server has hundreds of PCI functions, so one that is no GPU is looked at only once."""
+    """Finds the GPUs on the PCI bus.
+
+    A server has hundreds of PCI functions, so one that is no GPU is looked at only once.
+    """
 
     def __init__(self, sys_root: Path) -> None:
         self._directory = sys_root / "bus/pci/devices"
         self._others: set[Path] = set()
 
     def gpus(self) -> list[PciGpu]:
+        """List the NVIDIA, AMD and Intel GPUs that belong to this host."""
         paths = sysfs.children(self._directory, _ADDRESS)
         self._others.intersection_update(paths)
         found = []
@@ -56,7 +64,7 @@ class PciBus:
 
 
 def _not_our_card(device: Path) -> bool:
-    """A card that belongs to a virtual machine, or a virtual function of a card that is listed."""
+    """Whether the device belongs to a virtual machine, or is a virtual function of a card."""
     with suppress(OSError):
         if (device / "driver").readlink().name == "vfio-pci":
             return True

@@ -15,7 +15,7 @@ _AVERAGES = "".join(rf" {window}=([0-9]{{1,3}}(?:\.[0-9]+)?)" for window in WIND
 
 
 def read_pressure(proc_root: Path, resource: str) -> dict[str, Percent]:
-    """The six averages, under names like `cpu.some.avg10`."""
+    """Read a resource's six averages, under names like `cpu.some.avg10`."""
     path = proc_root / "pressure" / resource
     try:
         text = read_kernel_file(path)

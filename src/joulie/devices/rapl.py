@@ -23,6 +23,8 @@ _MIRRORS_DIES = ("AuthenticAMD", "HygonGenuine")
 
 @dataclass(frozen=True)
 class RaplZone:
+    """The powercap zone of one CPU package, or of one of its dies."""
+
     path: Path
     name: str
     package: int
@@ -30,6 +32,8 @@ class RaplZone:
 
 @dataclass(frozen=True)
 class RaplInventory:
+    """The CPU packages that RAPL shows, and the zones behind them."""
+
     packages: tuple[CpuPackage, ...] = ()
     zones: tuple[RaplZone, ...] = ()  # in the order of the packages' sensors
     faults: tuple[DeviceError, ...] = ()  # why there are no packages, or maybe not all
@@ -37,6 +41,7 @@ class RaplInventory:
 
 
 def discover_rapl(sys_root: Path, cpu_vendor: str) -> RaplInventory:
+    """Read the limits and find the energy counters of the package zones."""
     directory = sys_root / "class/powercap"
     registers, faults = _package_zones(sysfs.children(directory, r"intel-rapl:[0-9a-f]+"))
     # The same packages again, with the same energy but a limit of their own.
@@ -110,7 +115,7 @@ def _limit(zone: RaplZone) -> PowerLimit | None:
 
 
 def _long_term(zone: Path) -> str | None:
-    """A constraint that a CPU lacks shifts the numbers of the others."""
+    """Find the long-term constraint by its name, since its number differs between CPUs."""
     named = sysfs.children(zone, r"constraint_[0-9]+_name")
     for path in named:
         if sysfs.text_or_empty(path) == "long_term":

@@ -30,13 +30,15 @@ _PLACEHOLDERS = {0, 2**128 - 1, 0x03000200_0400_0500_0006_000700080009}
 
 @dataclass(frozen=True)
 class Bmc:
+    """The address of one server's BMC, the account to use there, and the authority to trust."""
+
     address: URL  # of the ComputerSystem
     authorization: str = field(repr=False)
     ca: str = field(default="", repr=False)
 
     @classmethod
     def of(cls, keys: Mapping[str, str]) -> Self:
-        """From the keys of a Secret. Raises `ValueError`, which cites none of their values."""
+        """Read the keys of a Secret. Raises `ValueError`, which cites none of their values."""
         if missing := [key for key in ("address", "username", "password") if not keys.get(key)]:
             raise ValueError(f"it lacks {' and '.join(missing)}")
         try:
@@ -56,15 +58,21 @@ class Bmc:
 
 
 class _ResetAction(msgspec.Struct):
+    """The `#ComputerSystem.Reset` action: where to post, and which resets it offers."""
+
     target: str = ""
     kinds: list[str] | None = msgspec.field(default=None, name="ResetType@Redfish.AllowableValues")
 
 
 class _Actions(msgspec.Struct):
+    """The `Actions` of a ComputerSystem."""
+
     reset: _ResetAction = msgspec.field(default_factory=_ResetAction, name="#ComputerSystem.Reset")
 
 
 class _SystemResponse(msgspec.Struct, rename="pascal"):
+    """The fields of a ComputerSystem that Joulie reads."""
+
     power_state: str
     uuid: str | None = msgspec.field(default=None, name="UUID")
     actions: _Actions = msgspec.field(default_factory=_Actions)
@@ -84,11 +92,13 @@ class WrongSystem(Blocked):
 
 
 class Redfish:
+    """A client for the two Redfish calls that sleep needs."""
+
     def __init__(self, session: aiohttp.ClientSession) -> None:
         self._session = session
 
     async def system(self, bmc: Bmc, system_uuid: str) -> System:
-        """Raises `DeviceError`."""
+        """Read the system, and check that it has the given UUID. Raises `DeviceError`."""
         body = await self._call(bmc, "GET", bmc.address)
         try:
             document = msgspec.json.decode(body, type=_SystemResponse)
@@ -112,7 +122,10 @@ class Redfish:
         return System(bmc, document.power_state == "Off", target)
 
     async def reset(self, system: System, kind: Reset) -> None:
-        """After `Blocked` nothing has happened. After another `DeviceError` that is unknown."""
+        """Ask the system to shut down or to power on.
+
+        After `Blocked` nothing has happened. After another `DeviceError` that is unknown.
+        """
         await self._call(system.bmc, "POST", system.reset_target, json={"ResetType": kind})
 
     async def _call(self, bmc: Bmc, method: str, url: URL, **request: Any) -> bytes:

@@ -24,6 +24,8 @@ class Declined(DeviceError):
 
 
 class _ControlState(Model, frozen=True):
+    """The state that a control endpoint reports after a request."""
+
     cap_watts: float | None = None
     throttle_pct: float | None = None
     target_throttle_pct: float | None = None
@@ -31,6 +33,8 @@ class _ControlState(Model, frozen=True):
 
 
 class _ControlResponse(Model, frozen=True):
+    """A control endpoint's answer, of which every field is optional."""
+
     ok: bool | None = None
     result: str = ""
     message: str | None = None
@@ -38,7 +42,10 @@ class _ControlResponse(Model, frozen=True):
 
 
 class HttpTransport:
-    """Shared by all nodes of a pool. Time spent queueing does not count against the timeout."""
+    """Sends the requests of all nodes of a pool, a limited number at a time.
+
+    Time spent queueing does not count against the timeout.
+    """
 
     def __init__(self, session: aiohttp.ClientSession, timeout: Seconds) -> None:
         self._session = session
@@ -46,6 +53,7 @@ class HttpTransport:
         self._slots = asyncio.Semaphore(_REQUESTS_AT_ONCE)
 
     async def exchange(self, role: str, method: str, url: str, **request: Any) -> bytes:
+        """Send a request and return the answer's body. `role` names the endpoint in errors."""
         async with self._slots:
             try:
                 return await fetch(self._session, method, url, self._timeout, **request)
@@ -54,13 +62,15 @@ class HttpTransport:
 
 
 class RemotePower:
+    """Reads one node's CPU power from a telemetry endpoint."""
+
     def __init__(self, transport: HttpTransport, endpoint: str, node: str) -> None:
         self._transport = transport
         self._url = url_for(endpoint, node)
         self._documents = PowerDocuments(node, ("cpu",))
 
     async def watts(self) -> Watts | None:
-        """All CPU packages together."""
+        """Fetch the power of all CPU packages together, or `None` if it is unknown."""
         body = await self._transport.exchange("telemetry", "GET", self._url)
         try:
             return self._documents.watts(body)
@@ -69,7 +79,7 @@ class RemotePower:
 
 
 class RemoteControl:
-    """Each call checks the state in the answer, where the endpoint gives one."""
+    """Sends one node's caps to a control endpoint, and checks the state in each answer."""
 
     def __init__(self, transport: HttpTransport, endpoint: str, node: str) -> None:
         self._transport = transport
@@ -77,15 +87,17 @@ class RemoteControl:
         self._node = node
 
     async def limit_cpus(self, watts: Watts) -> Watts:
-        """`watts` is for all sockets together. Gives the limit now in force."""
+        """Set a limit for all sockets together, and return the one in force."""
         state = await self._post("rapl.set_power_cap_watts", capWatts=watts, throttlePct=-1)
         return _in_force(watts, state.cap_watts)
 
     async def limit_gpus(self, watts: Watts) -> Watts:
+        """Set the limit of each GPU, and return the one in force."""
         state = await self._post("gpu.set_power_cap_watts", capWattsPerGpu=watts)
         return _in_force(watts, state.gpu_cap_watts_per_gpu_target)
 
     async def throttle(self, pct: int, target: Watts = 0) -> None:
+        """Throttle `pct` percent of the CPUs, and tell the endpoint the watts aimed at."""
         state = await self._post("dvfs.set_throttle_pct", throttlePct=pct, capWatts=target)
         found = (
             state.throttle_pct if state.target_throttle_pct is None else state.target_throttle_pct

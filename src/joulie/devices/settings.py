@@ -1,4 +1,4 @@
-"""The drivers' variables, which the agent and `joulie doctor` share."""
+"""The drivers' variables, which the agent, the guard and `joulie doctor` share."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +15,8 @@ def _sys_root(text: str) -> Path:
 
 @dataclass(frozen=True)
 class HostRoots:
+    """Where the host's `/sys` and `/proc` are mounted."""
+
     sys: Path = setting(
         "HOST_SYS_ROOT",
         "",
@@ -26,6 +28,8 @@ class HostRoots:
 
 @dataclass(frozen=True)
 class ToolSettings:
+    """How the GPU vendor's tool is run."""
+
     timeout: Seconds = setting(
         "GPU_TOOL_TIMEOUT", "5s", interval, "How long one call of `nvidia-smi` may take."
     )

@@ -25,6 +25,7 @@ _WRITE_REMEDIES = {
 
 
 def read(path: Path | str) -> str:
+    """Read an attribute's text, or raise `DeviceError`."""
     try:
         # Not blocking, so that something other than an attribute cannot hang the reader.
         descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
@@ -37,6 +38,7 @@ def read(path: Path | str) -> str:
 
 
 def read_number(path: Path | str) -> int:
+    """Read an attribute as a whole number of 0 or more, or raise `DeviceError`."""
     text = read(path)
     if not _NUMBER.fullmatch(text):
         raise DeviceError(f"{path} holds {quoted(text, 20)}, not a number", "check the kernel log")
@@ -44,6 +46,7 @@ def read_number(path: Path | str) -> int:
 
 
 def text_or_empty(path: Path | str) -> str:
+    """Read an attribute's text, or return nothing if that fails."""
     try:
         return read(path)
     except DeviceError:
@@ -51,6 +54,7 @@ def text_or_empty(path: Path | str) -> str:
 
 
 def number_or_none(path: Path | str) -> int | None:
+    """Read an attribute as a whole number, or return `None` if that fails."""
     try:
         return read_number(path)
     except DeviceError:
@@ -58,7 +62,7 @@ def number_or_none(path: Path | str) -> int | None:
 
 
 def write(path: Path, value: int | str) -> None:
-    """One unbuffered write, so that the driver's refusal surfaces here. Never creates the file."""
+    """Write a value to an existing attribute, unbuffered, so that a refusal surfaces here."""
     data = f"{value}\n".encode()
     try:
         descriptor = os.open(path, os.O_WRONLY | os.O_NONBLOCK)
@@ -74,14 +78,14 @@ def write(path: Path, value: int | str) -> None:
 
 
 def check_writable(path: Path) -> Blocked | None:
-    """What is known to bar a write without trying one. A firmware lock shows only in the trying."""
+    """Return a fault if the file is read-only. A firmware lock shows only in a real write."""
     if os.access(path, os.W_OK):
         return None
     return Blocked(f"{path} is read-only", _NEEDS_WRITABLE_MOUNT, errno.EROFS)
 
 
 def children(directory: Path, pattern: str) -> list[Path]:
-    """The entries whose whole name matches, in natural order. Links loop, so nothing recurses."""
+    """List the entries whose whole name matches, in natural order, and without recursing."""
     try:
         names = [name for name in os.listdir(directory) if re.fullmatch(pattern, name)]  # noqa: PTH208
     except OSError:
@@ -90,7 +94,7 @@ def children(directory: Path, pattern: str) -> list[Path]:
 
 
 def present(path: Path) -> bool:
-    """Unlike `Path.exists`, this never raises."""
+    """Whether the path exists. Unlike `Path.exists`, this never raises."""
     return os.access(path, os.F_OK)
 
 

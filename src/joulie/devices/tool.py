@@ -21,12 +21,17 @@ _HANG_REMEDY = "look for a failed GPU in the kernel log, or raise GPU_TOOL_TIMEO
 
 @dataclass(frozen=True)
 class ToolOutput:
+    """The exit status and the output of one call."""
+
     status: int
     text: str  # both streams, since errors go to either
 
 
 class VendorTool:
-    """One call is in flight at a time, across threads, and an abandoned one still counts."""
+    """Runs a program such as `nvidia-smi` with a timeout.
+
+    One call is in flight at a time, across threads, and an abandoned one still counts.
+    """
 
     def __init__(self, name: str, search_path: str, timeout: Seconds) -> None:
         self._name = name
@@ -36,7 +41,7 @@ class VendorTool:
         self._abandoned: subprocess.Popen[bytes] | None = None
 
     def run(self, *arguments: str) -> ToolOutput:
-        """Blocks. Raises `DeviceError` unless the tool ran to its end."""
+        """Run the tool and block. Raises `DeviceError` unless it ran to its end."""
         with self._lock:
             if self._abandoned and self._abandoned.poll() is None:
                 raise DeviceError(f"an earlier {self._name} still hangs", _HANG_REMEDY)

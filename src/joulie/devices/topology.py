@@ -14,7 +14,7 @@ _ARM_IMPLEMENTERS = {"0x41": "ARM", "0x46": "Fujitsu", "0x48": "HiSilicon", "0xc
 
 @dataclass(frozen=True)
 class CpuTopology:
-    """Empty or `None` is unknown."""
+    """The model, number and features of a node's CPUs. An empty or `None` field is unknown."""
 
     model: str = ""
     vendor: str = ""
@@ -24,6 +24,7 @@ class CpuTopology:
 
 
 def read_topology(sys_root: Path, proc_root: Path) -> CpuTopology:
+    """Read the topology from sysfs and `/proc/cpuinfo`."""
     cpuinfo = _read_cpuinfo(proc_root / "cpuinfo")
     first = {key: next(iter(values), "") for key, values in cpuinfo.items()}
     cpus = sys_root / "devices/system/cpu"
@@ -43,6 +44,7 @@ def read_topology(sys_root: Path, proc_root: Path) -> CpuTopology:
 
 
 def read_boot_id(proc_root: Path) -> str:
+    """Read the id that the kernel draws at each boot, or return nothing if that fails."""
     return sysfs.text_or_empty(proc_root / "sys/kernel/random/boot_id")[:64]
 
 

@@ -1,4 +1,4 @@
-"""Surveys the node with the agent's own drivers. It writes nothing."""
+"""Examines the node with the agent's own drivers. It writes nothing."""
 
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -30,11 +30,14 @@ Samples = Mapping[Sensor, Watts | DeviceError]
 
 @dataclass(frozen=True)
 class PowerSampler:
+    """Measures several sensors over the same seconds, by the rules of the agent's meter."""
+
     seconds: Seconds
     clock: Callable[[], Seconds] = time.monotonic
     sleep: Callable[[Seconds], None] = time.sleep
 
     def measure(self, sensors: Sensors) -> Samples:
+        """Return each sensor's watts or its fault. It waits only if there are counters."""
         first = {
             sensor: self._read(sensor, rated, EnergyCounter()) for sensor, rated in sensors.items()
         }
@@ -67,6 +70,7 @@ def _watts(sensor: Sensor, energy: EnergyCounter) -> Watts | DeviceError:
 
 
 def examine(roots: HostRoots, nvidia_smi: VendorTool, sampler: PowerSampler) -> Findings:
+    """Find what the node can measure and cap, and the cause and remedy for what it cannot."""
     topology = read_topology(roots.sys, roots.proc)
     cpus = discover_cpus(roots.sys, topology.vendor)
     gpus = GpuFinder(roots.sys, nvidia_smi).discover()
@@ -181,7 +185,7 @@ def _gpu(gpu: GpuDevice, samples: Samples, problems: list[Problem]) -> GpuFindin
 
 
 def _total(sensors: Sequence[Sensor], samples: Samples) -> Watts | DeviceError:
-    """A sum with a part missing would be too low."""
+    """Add up the sensors' watts, or give their fault: a sum with a part missing is too low."""
     parts = [samples[sensor] for sensor in sensors]
     if faults := [part for part in parts if isinstance(part, DeviceError)]:
         return combined(faults)

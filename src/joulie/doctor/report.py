@@ -1,4 +1,7 @@
-"""What `joulie doctor` reports. These classes are its JSON format: add to them, never remove."""
+"""What `joulie doctor` reports, as JSON and as text.
+
+The classes are its JSON format, so add fields to them and never remove one.
+"""
 
 import textwrap
 from collections.abc import Iterator
@@ -22,20 +25,25 @@ _MARGIN = 12
 
 
 class _Finding(msgspec.Struct, rename="camel", frozen=True):
-    """`None` is unknown, and is written as null."""
+    """The base of the report's parts. `None` is unknown, and is written as null."""
 
 
 class Problem(_Finding, frozen=True):
+    """Something that cannot be measured or capped, with its cause and remedy."""
+
     subject: str
     cause: str
     remedy: str
 
     @classmethod
     def of(cls, subject: str, fault: DeviceError, usual_remedy: str) -> Self:
+        """Describe a device's fault, with `usual_remedy` if it has none of its own."""
         return cls(subject, fault.cause, fault.remedy or usual_remedy)
 
 
 class CpuFinding(_Finding, frozen=True):
+    """The node's CPUs, their power, and how they can be capped."""
+
     model: str | None
     sockets: int | None
     online_cpus: int | None
@@ -47,6 +55,8 @@ class CpuFinding(_Finding, frozen=True):
 
 
 class GpuFinding(_Finding, frozen=True):
+    """One GPU, its power, and the limits that it takes."""
+
     bus_id: str
     vendor: str
     name: str
@@ -58,12 +68,16 @@ class GpuFinding(_Finding, frozen=True):
 
 
 class LoadFinding(_Finding, frozen=True):
+    """The load averages per CPU, as the guard reads them."""
+
     load1m: float | None = None
     load5m: float | None = None
     load15m: float | None = None
 
 
 class Findings(_Finding, frozen=True):
+    """The whole report."""
+
     version: int
     cpu: CpuFinding
     gpus: list[GpuFinding]
@@ -72,6 +86,7 @@ class Findings(_Finding, frozen=True):
 
 
 def describe(findings: Findings, width: int) -> str:
+    """Write the report for a person at a terminal of the given width."""
     load = findings.load
     averages = ", ".join(
         _shown(each, digits=2) for each in (load.load1m, load.load5m, load.load15m)

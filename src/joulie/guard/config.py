@@ -27,17 +27,20 @@ _MOST_PROBLEMS = 10
 
 @dataclass(frozen=True)
 class GuardConfig:
+    """The config file's values, checked and with the defaults filled in."""
+
     node_name: str
     poll_interval: Seconds
     cooldown_period: Seconds
     taint: Taint
     thresholds: Mapping[str, float]  # by reading; only those above zero
-    max_tainted_nodes: int  # 0: no ceiling
+    max_tainted_nodes: int  # 0: no quota
     dry_run: bool
     kubeconfig_path: str
 
 
 def node_name(text: str) -> str:
+    """Check that the text is a node's name, or empty."""
     if text and not is_node_name(text):
         raise ValueError(f"{quoted(text)} is not a node's name; see `kubectl get nodes`")
     return text
@@ -66,6 +69,7 @@ _KEYS: dict[str, tuple[str, Callable[[str], Any]]] = {
 
 
 def read_config(path: Path, default_node_name: str) -> GuardConfig:
+    """Read the config file, or raise an `InputError` that lists its mistakes."""
     values = {key: parse(default) for key, (default, parse) in _KEYS.items()}
     if problems := list(islice(_read_section(read_yaml(path), "", values), _MOST_PROBLEMS)):
         raise InputError("\n".join(f"{path}: {problem}" for problem in problems))

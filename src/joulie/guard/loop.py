@@ -1,4 +1,4 @@
-"""One node's guard: read, decide, act, report."""
+"""Runs one node's guard, which reads the load, decides on the taint, writes it and reports."""
 
 import asyncio
 import logging
@@ -39,6 +39,8 @@ _IDLE_UNTAINT_SECONDS = 3.0
 
 
 class LoadReader:
+    """Takes the load and pressure readings that have thresholds."""
+
     def __init__(self, names: Iterable[str], roots: HostRoots) -> None:
         self._sources = {
             "load" if n in LoadAverages._fields else n.partition(".")[0] for n in names
@@ -47,7 +49,7 @@ class LoadReader:
         self._failing: set[str] = set()
 
     def read(self) -> dict[str, float]:
-        """What cannot be read is left out."""
+        """Return the readings by name, leaving out those that cannot be taken."""
         readings: dict[str, float] = {}
         for source in self._sources:
             try:
@@ -69,6 +71,8 @@ class LoadReader:
 
 
 class Guard:
+    """Taints one node while it is overloaded, and untaints it after the cooldown."""
+
     def __init__(
         self,
         client: KubeClient,
@@ -93,17 +97,19 @@ class Guard:
         self._cooldown = Cooldown()
 
     def is_ready(self) -> bool:
+        """Whether the node and the release marker have been read."""
         return self._release.known and self._config.node_name in self._tainter.watch.items
 
     @asynccontextmanager
     async def watching(self) -> AsyncIterator[None]:
+        """Run the watches and send Events during the block."""
         async with in_background(
             self._tainter.watch.run(), self._release.run(), self._events.run()
         ):
             yield
 
     async def run(self) -> None:
-        """Until cancelled, which takes the taint off."""
+        """Take a step at each poll or change until cancelled, and then remove the taint."""
         pause = min(_SHORTEST_PAUSE_SECONDS, self._config.poll_interval)
         async with self.watching():
             try:
@@ -116,6 +122,7 @@ class Guard:
                 await self._untaint_on_exit()
 
     async def step(self) -> None:
+        """Take the readings, and bring the taint in line with them once."""
         config, assessment = self._config, self._assess()
         # The cooldown belongs to a taint, so one that we come to adopt gets all of it.
         cooldown = self._cooldown if self._report.tainted else Cooldown()

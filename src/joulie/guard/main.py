@@ -18,6 +18,7 @@ log = logging.getLogger(__name__)
 
 
 async def serve(config: GuardConfig, settings: Settings, environ: Mapping[str, str]) -> None:
+    """Run the guard until it is cancelled."""
     log.info("configured", extra=vars(config))
     credentials = await find_credentials(environ, config.kubeconfig_path)
     registry = new_registry()

@@ -30,17 +30,20 @@ _PAUSE_SECONDS = 0.02
 
 
 class _TaintRecord(msgspec.Struct):
+    """The JSON of the annotation that names the guard's taint."""
+
     version: Literal[1]
     key: str
     effect: str
 
 
 def same_taint(one: Taint, other: Taint) -> bool:
-    """Kubernetes tells taints apart by key and effect alone."""
+    """Whether two taints have the same key and effect, which is how Kubernetes compares them."""
     return (one.key, one.effect) == (other.key, other.effect)
 
 
 def has_taint(node: Node, taint: Taint) -> bool:
+    """Whether the node has a taint with this key and effect."""
     return any(same_taint(present, taint) for present in node.spec.taints)
 
 
@@ -88,16 +91,21 @@ async def mark(client: KubeClient, node: Node, taint: Taint, why: str) -> Node:
 
 
 async def unmark(client: KubeClient, node: Node, taint: Taint) -> Node:
+    """Remove the guard's taints and both of its annotations, in one patch."""
     owned = owned_taints(node, taint)
     return await _write(client, node, [t for t in node.spec.taints if t not in owned], None, None)
 
 
 def has_guard_marks(node: Node) -> bool:
+    """Whether the node has either of the guard's annotations."""
     return not node.metadata.annotations.keys().isdisjoint((GUARD_ANNOTATION, RECORD_ANNOTATION))
 
 
 async def remove_recorded(client: KubeClient, node: Node) -> None:
-    """For a release, which has no config. A taint that the record fails to name keeps its marks."""
+    """Remove the taint that the record names, for `joulie release`, which has no config.
+
+    A guard's taint that the record fails to name keeps its annotations.
+    """
     owned = owned_taints(node, _NO_TAINT)
     if owned or all(taint.value != GUARD_TAINT_VALUE for taint in node.spec.taints):
         await unmark(client, node, _NO_TAINT)

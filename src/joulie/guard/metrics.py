@@ -4,6 +4,8 @@ from prometheus_client import CollectorRegistry, Counter, Gauge
 
 
 class Metrics:
+    """The guard's readings, and counts of its taints and errors."""
+
     def __init__(self, registry: CollectorRegistry) -> None:
         self.reading = Gauge(
             "joulie_guard_reading",

@@ -1,10 +1,11 @@
-"""`maxTaintedNodes`: that many Leases, each the right to have one node tainted.
+"""Keeps to `maxTaintedNodes` with that many Leases, each the right to have one node tainted.
 
-No clock decides whether the ceiling holds. It rests on two orders of steps, each of whose writes
+No clock decides whether the quota holds. It rests on two orders of steps, each of whose writes
 fails if the object has changed since it was read:
 
-- To taint: see the record on the node, renew the Lease, patch that version of the node.
-- To pass a Lease on: read it, clear its holder's node, write that version of the Lease.
+To taint, a guard sees the record on the node, renews the Lease, and patches that version of the
+node. To take a Lease over, it reads the Lease, clears its holder's node, and writes that version of
+the Lease.
 
 If the renewal comes after the Lease was read, the Lease is not passed on. If it comes before, the
 clearing finds the record, and so either removes the taint or voids the patch that would add it.
@@ -32,12 +33,18 @@ _RENEWALS_PER_LIFETIME = 3
 
 @dataclass(frozen=True)
 class _HeldLease:
+    """The Lease that this guard holds, and when it last renewed it."""
+
     slot: Lease
     renewed_at: float
 
 
 class TaintQuota:
-    """`on_cleared` is given another guard's node as it was just before its taint was removed."""
+    """Takes, renews and gives back one of the Leases, which are called slots here.
+
+    When it takes a slot from a dead guard, `on_cleared` is given that guard's node as it was just
+    before its taint was removed.
+    """
 
     def __init__(
         self,
@@ -62,10 +69,14 @@ class TaintQuota:
 
     @property
     def held(self) -> bool:
+        """Whether this guard holds a slot, as far as it knows."""
         return self._held is not None
 
     async def hold(self) -> bool:
-        """Keep our slot or get one. `Conflict` means that another guard was quicker: ask again."""
+        """Keep this guard's slot or get one, and say whether it has one.
+
+        `Conflict` means that another guard was quicker, so ask again.
+        """
         if not self._held:
             return await self._acquire()
         if self._clock() - self._held.renewed_at >= self._lifetime / _RENEWALS_PER_LIFETIME:
@@ -82,6 +93,7 @@ class TaintQuota:
             raise Conflict(f"the slot may be lost: {exc}") from exc
 
     async def give_back(self) -> None:
+        """Free this guard's slot, and any that an earlier run left."""
         self._held = None
         if self._may_hold:
             await marks.retry_on_conflict(self._give_back)
@@ -131,7 +143,7 @@ class TaintQuota:
         return unchanged_for > (slot.spec.lease_duration_seconds or self._lifetime)
 
     async def _clear(self, name: str) -> Node | None:
-        """Gives the node as it was, if it had a taint to remove."""
+        """Untaint a node, and return it as it was if it had a taint to remove."""
         node = await self._client.find(NODES, name)
         if node is None:
             return None

@@ -20,10 +20,12 @@ log = logging.getLogger(__name__)
 
 
 class RemovalCause(StrEnum):
+    """Why a taint was removed. The values are those of the metric's `cause` label."""
+
     COOLDOWN = "cooldown"
     SHUTDOWN = "shutdown"
     RELEASE = "release"
-    QUOTA = "ceiling"
+    QUOTA = "ceiling"  # the label's value is public
     RECONFIGURED = "reconfigured"
     EXTERNAL = "external"
     SILENT_GUARD = "silent_guard"
@@ -65,6 +67,8 @@ def _format_taint(taint: Taint) -> str:
 
 
 class GuardReporter:
+    """Turns what the guard reads and does into Events, metrics and log lines."""
+
     def __init__(self, config: GuardConfig, events: EventRecorder, metrics: Metrics) -> None:
         self.tainted = False  # as last reported
         self._config = config
@@ -82,12 +86,13 @@ class GuardReporter:
             metrics.removals.labels(name, f"{threshold:g}", RemovalCause.COOLDOWN, self._dry_run)
 
     def readings(self, assessment: Assessment) -> None:
+        """Export the latest readings."""
         for check in assessment.checks:
             value = math.nan if check.value is None else check.value
             self._metrics.reading.labels(check.name).set(value)
 
     def result(self, result: TaintResult, assessment: Assessment, cause: RemovalCause) -> None:
-        """`cause` is why the taint went, if this guard wished it gone."""
+        """Report what a pass changed. `cause` is why the taint went, if this guard removed it."""
         node, taint = self._config.node_name, self._config.taint
         readings, worst = _describe(assessment), assessment.checks[0]
         trigger = self._trigger or worst
@@ -113,13 +118,13 @@ class GuardReporter:
         self._metrics.held_back.set(result.held_back)
 
     def cleared(self, node: Node) -> None:
-        """Another guard's node, whose readings are known only from its annotation."""
+        """Report the untainting of a dead guard's node, with the reason from its annotation."""
         why = node.metadata.annotations.get(GUARD_ANNOTATION, "No reason was recorded")
         for taint in marks.owned_taints(node, self._config.taint):
             self._removed(node.metadata.name, taint, RemovalCause.SILENT_GUARD, why, None)
 
     def api_result(self, failure: Exception | None) -> None:
-        """Each kind of failure is logged once, however long it lasts."""
+        """Count a failed pass, and log each kind of failure once, however long it lasts."""
         if failure:
             self._metrics.api_errors.inc()
             if type(failure) is not self._failure:

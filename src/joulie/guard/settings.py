@@ -9,6 +9,8 @@ from joulie.guard.config import node_name
 
 @dataclass(frozen=True)
 class Settings:
+    """All variables of `joulie guard`."""
+
     node_name: str = setting(
         "NODE_NAME",
         "",

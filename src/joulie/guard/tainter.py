@@ -1,4 +1,4 @@
-"""Brings the guard's own node to the state that is wished for, or in a dry run pretends to."""
+"""Adds and removes the taint of the guard's own node, or in a dry run pretends to."""
 
 import logging
 from collections.abc import Callable
@@ -19,14 +19,19 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class TaintResult:
+    """The node's taint before and after a pass."""
+
     was_tainted: bool
     tainted: bool
-    held_back: bool = False  # the taint was wanted, but the ceiling had no room
+    held_back: bool = False  # the taint was wanted, but the quota had no room
     outdated: tuple[Taint, ...] = ()  # removed: ours under an earlier key or effect
 
 
 class Tainter:
-    """`watch` must be running. It calls `on_change` when the node's taints or marks change."""
+    """Writes the taint of the guard's own node, within the quota.
+
+    `watch` must be running. It calls `on_change` when the node's taints or annotations change.
+    """
 
     def __init__(
         self,
@@ -46,6 +51,7 @@ class Tainter:
         self._refusal = ""
 
     async def converge(self, action: TaintAction, why: str) -> TaintResult:
+        """Carry out the action, again after each conflict. `why` is the taint's annotation."""
         if self._config.dry_run:
             was_tainted, self._dry_run_tainted = (
                 self._dry_run_tainted,

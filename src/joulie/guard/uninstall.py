@@ -20,6 +20,7 @@ _CHECK_SECONDS = 0.5
 
 
 async def stop_guards(namespace: str, name: str) -> None:
+    """Delete the guards' DaemonSet, and wait for its pods to go."""
     async with KubeClient(await find_credentials(os.environ), "joulie-guard") as client:
         # In the foreground, the DaemonSet stays until its last pod has gone.
         await client.delete(_DAEMON_SETS, name, namespace, {"propagationPolicy": "Foreground"})

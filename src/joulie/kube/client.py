@@ -36,11 +36,13 @@ class Scope:
 
     @classmethod
     def named(cls, name: str, namespace: str = "") -> "Scope":
+        """The scope of the one object with this name."""
         escaped = "".join("\\" + c if c in "\\,=" else c for c in name)
         return cls(namespace, fields=f"metadata.name={escaped}")
 
     @property
     def query(self) -> dict[str, str]:
+        """The selectors, as the query parameters of a request."""
         selectors = {"labelSelector": self.labels, "fieldSelector": self.fields}
         return {key: value for key, value in selectors.items() if value}
 
@@ -49,28 +51,35 @@ EVERYTHING = Scope()
 
 
 class ListMeta(Model, frozen=True):
+    """The metadata of a list: its version, and the token for its next page."""
+
     resource_version: str = ""
     continue_token: str = msgspec.field(default="", name="continue")
 
 
 class ListPage(msgspec.Struct):
-    """Items stay undecoded, so that one malformed object does not spoil the rest."""
+    """One page of a list. Its items stay undecoded, so a malformed one does not spoil the rest."""
 
     metadata: ListMeta
     items: list[msgspec.Raw] | None = None
 
 
 class WatchEvent(msgspec.Struct):
+    """One line of a watch: the kind of change, and the undecoded object."""
+
     type: str
     object: msgspec.Raw
 
 
 class _ApiStatus(msgspec.Struct):
+    """The `Status` object with which the API server explains a failure."""
+
     code: int = 500
     message: str = ""
 
 
 def decode(body: bytes | bytearray | msgspec.Raw, model: type[Decoded]) -> Decoded:
+    """Decode JSON into a model, or raise `Malformed`."""
     try:
         return msgspec.json.decode(body, type=model)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as exc:
@@ -78,7 +87,10 @@ def decode(body: bytes | bytearray | msgspec.Raw, model: type[Decoded]) -> Decod
 
 
 class KubeClient:
-    """Use as `async with`. Every failure is a `KubeError`; nothing is retried here."""
+    """An asynchronous client of the API server, to be used with `async with`.
+
+    Every failure is a `KubeError`, and nothing is retried here.
+    """
 
     def __init__(self, credentials: Credentials, manager: str, limit: RateLimit | None = None):
         """`manager` is the field manager and user agent. Without `limit`, none applies."""
@@ -98,15 +110,18 @@ class KubeClient:
         await self._session.close()
 
     async def get(self, resource: Resource[T], name: str, namespace: str = "") -> T:
+        """Read one object, or raise `NotFound`."""
         return decode(await self.request("GET", resource.path(namespace, name)), resource.model)
 
     async def find(self, resource: Resource[T], name: str, namespace: str = "") -> T | None:
+        """Read one object, or return `None` if it does not exist."""
         try:
             return await self.get(resource, name, namespace)
         except NotFound:
             return None
 
     async def list_all(self, resource: Resource[T], scope: Scope = EVERYTHING) -> list[T]:
+        """Read every object in the scope, page by page."""
         return [
             decode(item, resource.model)
             async for page in self.pages(resource, scope)
@@ -114,7 +129,7 @@ class KubeClient:
         ]
 
     async def create(self, resource: Resource[T], body: object, namespace: str = "") -> T:
-        """`body` is a model or a mapping; its `apiVersion` and `kind` are filled in."""
+        """Create an object from a model or a mapping, filling in its `apiVersion` and `kind`."""
         typed = {"apiVersion": resource.api_version, "kind": resource.kind}
         answer = await self.request(
             "POST",
@@ -133,7 +148,7 @@ class KubeClient:
         namespace: str = "",
         subresource: str = "",
     ) -> T:
-        """A mapping is a merge patch, and a list a JSON patch.
+        """Patch an object and return it. A mapping is a merge patch, and a list a JSON patch.
 
         With `metadata.resourceVersion` in a merge patch, a newer object gives `Conflict`.
         """
@@ -154,11 +169,12 @@ class KubeClient:
         namespace: str = "",
         options: Mapping[str, Any] | None = None,
     ) -> None:
-        """An object that is already gone is no error. `options` are DeleteOptions."""
+        """Delete an object, unless it is gone already. `options` are DeleteOptions."""
         with suppress(NotFound):
             await self.request("DELETE", resource.path(namespace, name), options)
 
     async def pages(self, resource: Resource[T], scope: Scope) -> AsyncIterator[ListPage]:
+        """Yield the pages of a list."""
         query = scope.query | {"limit": str(_PAGE_SIZE)}
         while True:
             body = await self.request("GET", resource.path(scope.namespace), query=query)
@@ -169,7 +185,7 @@ class KubeClient:
             query["continue"] = page.metadata.continue_token
 
     async def cached_list(self, resource: Resource[T], scope: Scope) -> ListPage:
-        """Whole from the server's cache, at half the cost of pages. It may be a little behind."""
+        """Read a whole list from the server's cache, which is cheaper but may lag a little."""
         if self._bucket:
             await self._bucket.wait()
         path, query = resource.path(scope.namespace), scope.query | {"resourceVersion": "0"}
@@ -183,7 +199,11 @@ class KubeClient:
     async def watch(
         self, resource: Resource[T], scope: Scope, resource_version: str
     ) -> AsyncIterator[AsyncIterator[WatchEvent]]:
-        """Entered once the server has accepted the watch; the events end when it closes it."""
+        """Watch for changes after a resource version.
+
+        The block is entered once the server has accepted the watch. The events end when it closes
+        it.
+        """
         seconds = random.randint(*_WATCH_SECONDS)
         query = scope.query | {
             "watch": "true",
@@ -204,6 +224,7 @@ class KubeClient:
         query: Mapping[str, str] | None = None,
         content_type: str = _JSON,
     ) -> bytes:
+        """Send one request within the rate limit, and return the body of the answer."""
         if self._bucket:
             await self._bucket.wait()
         data = None if body is None else msgspec.json.encode(body)

@@ -30,6 +30,8 @@ _TOKEN_RENEWAL_SECONDS = 10.0  # before an exec plugin's token expires
 
 @dataclass(frozen=True)
 class Credentials:
+    """The API server's address, and all that is needed to connect and authenticate to it."""
+
     server: str
     tls: ssl.SSLContext
     authorization: Authorization
@@ -38,13 +40,14 @@ class Credentials:
 
 
 async def find_credentials(environ: Mapping[str, str], kubeconfig: str = "") -> Credentials:
-    """In order: the given file, `KUBECONFIG`, the service account, `~/.kube/config`."""
+    """Use the first of: the given file, `KUBECONFIG`, the service account, `~/.kube/config`."""
     if not (kubeconfig or environ.get("KUBECONFIG")) and environ.get("KUBERNETES_SERVICE_HOST"):
         return from_service_account(environ, SERVICE_ACCOUNT_DIR)
     return await from_kubeconfig(kubeconfig_paths(environ, kubeconfig))
 
 
 def from_service_account(environ: Mapping[str, str], directory: Path) -> Credentials:
+    """Use the token and the authority that the kubelet mounts into a pod."""
     host, port = environ["KUBERNETES_SERVICE_HOST"], environ.get("KUBERNETES_SERVICE_PORT", "443")
     try:
         tls = ssl.create_default_context(cafile=directory / "ca.crt")
@@ -59,7 +62,7 @@ def from_service_account(environ: Mapping[str, str], directory: Path) -> Credent
 
 
 class _RotatingToken:
-    """The kubelet replaces the token file well before the token in it expires."""
+    """A bearer token in a file, read again each minute because the kubelet rotates it."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -70,6 +73,7 @@ class _RotatingToken:
         self._read_at = time.monotonic()
 
     async def authorization(self) -> str:
+        """The value of the `Authorization` header."""
         if time.monotonic() - self._read_at > _TOKEN_REREAD_SECONDS:
             try:
                 self._read()
@@ -79,7 +83,7 @@ class _RotatingToken:
 
 
 async def from_kubeconfig(paths: str, flags: ConfigOverrides = NO_OVERRIDES) -> Credentials:
-    """`paths` is one file or several, separated as in `KUBECONFIG`."""
+    """Use a kubeconfig. `paths` is one file or several, separated as in `KUBECONFIG`."""
     context = Kubeconfig(paths).select(flags)
     try:
         return await _from_context(context)

@@ -32,6 +32,7 @@ class Malformed(KubeError):
 
 
 def error_for(status: int, message: str) -> KubeError:
+    """Make the error that an HTTP status stands for."""
     if status == 429 or status >= 500:
         return Unavailable(message)
     kinds = {401: Forbidden, 403: Forbidden, 404: NotFound, 409: Conflict, 410: Expired}

@@ -31,6 +31,7 @@ class EventRecorder:
     def record(
         self, node: str, reason: str, message: str, kind: Literal["Normal", "Warning"] = "Normal"
     ) -> None:
+        """Queue an Event about a Node."""
         # As the kubelet does: `kubectl describe node` looks for the name in place of the uid.
         self.record_about(NODES, ObjectMeta(node, uid=node), reason, message, kind)
 
@@ -42,6 +43,7 @@ class EventRecorder:
         message: str,
         kind: Literal["Normal", "Warning"],
     ) -> None:
+        """Queue an Event about a cluster-scoped object, or drop it if the queue is full."""
         now = format_time(time.time())
         event = {
             "metadata": {"name": f"{about.name[:200].rstrip('.-')}.{time.time_ns():x}"},
@@ -63,6 +65,7 @@ class EventRecorder:
             self._queue.put_nowait(event)
 
     async def run(self) -> None:
+        """Send Events until cancelled, and then try briefly to send those that are left."""
         unsent = []
         try:
             while True:

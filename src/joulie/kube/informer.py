@@ -26,10 +26,12 @@ _OBJECTS_BETWEEN_YIELDS = 50
 
 
 def key_of(metadata: ObjectMeta) -> str:
+    """The key of an object in a cache: `namespace/name`, or the name alone."""
     return f"{metadata.namespace}/{metadata.name}" if metadata.namespace else metadata.name
 
 
 def whole(obj: T) -> T:
+    """Keep an object unchanged; the `keep` of an informer that needs all of it."""
     return obj
 
 
@@ -68,9 +70,11 @@ class Informer(Generic[T, Kept]):
 
     @property
     def current(self) -> bool:
+        """Whether the cache has been filled and its watch is working."""
         return self.synced.is_set() and self.failure is None
 
     async def run(self) -> None:
+        """List and watch until cancelled, backing off after failures."""
         backoff = Backoff(2 * _SHORTEST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS)
         while True:
             try:

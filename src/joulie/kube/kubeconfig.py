@@ -19,7 +19,7 @@ _BEARER_KEYS = ("tokenFile", "exec", "auth-provider", "username", "password")
 
 @dataclass(frozen=True, repr=False)
 class ConfigOverrides:
-    """kubectl's flags of the same names."""
+    """The connection flags that override a kubeconfig, named as in kubectl."""
 
     context: str = ""
     cluster: str = ""
@@ -34,7 +34,7 @@ NO_OVERRIDES = ConfigOverrides()
 
 
 class KubeContext(NamedTuple):
-    """Two sections of a kubeconfig, with absolute paths."""
+    """The cluster and the user that were chosen from a kubeconfig, with absolute paths."""
 
     cluster: dict[str, Any]
     user: dict[str, Any]
@@ -46,7 +46,10 @@ def kubeconfig_paths(environ: Mapping[str, str], given: str) -> str:
 
 
 class Kubeconfig:
-    """Of several files, the first to define a name or the current context wins."""
+    """The merged contents of kubeconfig files.
+
+    Of several files, the first to define a name or the current context wins.
+    """
 
     def __init__(self, paths: str) -> None:
         """`paths` is one file or several, separated as in `KUBECONFIG`."""
@@ -76,6 +79,7 @@ class Kubeconfig:
                 known.setdefault(str(entry["name"]), section)
 
     def select(self, flags: ConfigOverrides = NO_OVERRIDES) -> KubeContext:
+        """Choose the cluster and the user of the current context, or as the flags say."""
         if not self._files and not flags.server:
             raise InputError(
                 f"{self._paths}: no such kubeconfig; point KUBECONFIG at your cluster's"

@@ -31,6 +31,8 @@ _ATTEMPT_TIMEOUT: Seconds = 4.0
 
 
 class LeaseSpec(Model, frozen=True):
+    """Who holds a Lease, and for how long."""
+
     holder_identity: str | None = None
     lease_duration_seconds: int | None = None
     renew_time: str | None = None
@@ -38,6 +40,8 @@ class LeaseSpec(Model, frozen=True):
 
 
 class Lease(Object, frozen=True):
+    """A `coordination.k8s.io` Lease."""
+
     spec: LeaseSpec = field(default_factory=LeaseSpec)
 
 
@@ -45,19 +49,22 @@ LEASES = Resource("coordination.k8s.io/v1", "Lease", "leases", Lease)
 
 
 def lease_time() -> str:
-    """Now, to the microsecond, which is the only form that a Lease accepts."""
+    """The present time to the microsecond, which is the only form that a Lease accepts."""
     return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
 
 
 async def patch_lease(client: KubeClient, lease: Lease, spec: dict[str, Any]) -> Lease:
-    """Raises `Conflict` if the Lease has changed since it was read."""
+    """Patch a Lease's spec, or raise `Conflict` if it has changed since it was read."""
     meta = lease.metadata
     patch = {"metadata": {"resourceVersion": meta.resource_version}, "spec": spec}
     return await client.patch(LEASES, meta.name, patch, namespace=meta.namespace)
 
 
 class Election:
-    """The client should have no rate limit, so that no renewal waits behind other requests."""
+    """Competes for one Lease, so that a single replica leads at a time.
+
+    The client should have no rate limit, so that no renewal waits behind other requests.
+    """
 
     def __init__(
         self,
@@ -78,10 +85,11 @@ class Election:
         self._trouble: type[Exception] | None = None
 
     def held(self) -> bool:
-        """Ask before each write: a process that was paused learns here that its time is over."""
+        """Whether this replica leads. Ask before each write, since the process may have paused."""
         return self._clock() < self._held_until
 
     async def acquire(self) -> None:
+        """Wait until this replica holds the lease."""
         while not await self.attempt():  # noqa: ASYNC110 (time passing is what frees a lease)
             await asyncio.sleep(_LOOK_EVERY)
 

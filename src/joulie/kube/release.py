@@ -19,6 +19,8 @@ _NOTE = "While this exists, Joulie undoes its changes and makes no more. Run `jo
 
 
 class ReleaseWatch:
+    """Watches the release marker, and calls `on_change` when it comes or goes."""
+
     def __init__(self, client: KubeClient, on_change: Callable[[], None]) -> None:
         self._informer: Informer[ConfigMap, str] = Informer(
             client,
@@ -29,11 +31,12 @@ class ReleaseWatch:
         )
 
     async def run(self) -> None:
+        """Watch until cancelled."""
         await self._informer.run()
 
     @property
     def known(self) -> bool:
-        """Whether to act yet. A role that may not read the marker carries on, with a warning."""
+        """Whether the marker has been looked for. A role that may not read it carries on."""
         return self._informer.synced.is_set() or self._informer.ever_forbidden
 
     @property
@@ -43,7 +46,7 @@ class ReleaseWatch:
 
 
 async def set_marker(client: KubeClient) -> str:
-    """Gives its uid. One that is there already is kept, and so are the confirmations citing it."""
+    """Create the marker and return its uid. One that exists is kept, with its confirmations."""
     body = {"metadata": {"name": MARKER_NAME}, "data": {"version": "1", "note": _NOTE}}
     try:
         marker = await client.create(CONFIG_MAPS, body, MARKER_NAMESPACE)
@@ -53,12 +56,13 @@ async def set_marker(client: KubeClient) -> str:
 
 
 async def marker_uid(client: KubeClient) -> str | None:
+    """Read the marker's uid, or return `None` if the cluster is not released."""
     marker = await client.find(CONFIG_MAPS, MARKER_NAME, MARKER_NAMESPACE)
     return marker.metadata.uid if marker else None
 
 
 async def clear_marker(client: KubeClient) -> bool:
-    """Whether there was one."""
+    """Delete the marker, and say whether there was one."""
     found = await marker_uid(client) is not None
     await client.delete(CONFIG_MAPS, MARKER_NAME, MARKER_NAMESPACE)
     return found

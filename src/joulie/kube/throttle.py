@@ -11,6 +11,8 @@ from joulie.config.settings import integer, number, setting
 
 @dataclass(frozen=True)
 class RateLimit:
+    """How many requests a client may send to the API server."""
+
     qps: float = setting(
         "KUBE_CLIENT_QPS", "50", number(above=0), "Requests a second to the API server."
     )
@@ -18,7 +20,7 @@ class RateLimit:
 
 
 class TokenBucket:
-    """Callers are served in the order in which they ask."""
+    """Paces requests to a rate limit. Callers are served in the order in which they ask."""
 
     def __init__(self, limit: RateLimit, clock: Callable[[], float] = time.monotonic) -> None:
         self._limit = limit
@@ -35,5 +37,6 @@ class TokenBucket:
         return max(0.0, -self._tokens / self._limit.qps)
 
     async def wait(self) -> None:
+        """Take a token, and sleep until it may be used."""
         if delay := self.reserve():
             await asyncio.sleep(delay)

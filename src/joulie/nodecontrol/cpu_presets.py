@@ -16,6 +16,8 @@ _GENERIC = {"balanced": ("schedutil", "ondemand"), "efficiency": ("conservative"
 
 @dataclass(frozen=True, slots=True)
 class CpuNative:
+    """The governor and energy-performance preference (EPP) that a preset means for one driver."""
+
     governor: str
     epp: str = ""
     equivalent: bool = False
@@ -30,7 +32,7 @@ def cpu_native(
     *,
     hwp: bool,
 ) -> CpuNative | None:
-    """`None` where no governor on offer will do."""
+    """Translate a preset for a driver, or return `None` if no governor on offer will do."""
     self_steering = driver in _SELF_STEERING
     if preset == "performance":
         return CpuNative(preset, pins_epp=self_steering) if preset in governors else None

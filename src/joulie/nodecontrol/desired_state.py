@@ -13,9 +13,10 @@ _FNV_PRIME = 0x01000193
 
 @dataclass(frozen=True, slots=True)
 class DesiredState:
-    """Without a spec, everything goes back as it was found, for the reason given.
+    """What a node's hardware should be set to: the twin's spec, within the budgets' ceiling.
 
-    The ceiling is the exception: it holds with or without a spec.
+    Without a spec, everything goes back as it was found, for the reason given. The ceiling holds
+    with or without a spec.
     """
 
     spec: TwinSpec | None
@@ -27,6 +28,8 @@ class DesiredState:
 
 @dataclass(frozen=True, slots=True)
 class AgentInputs:
+    """All that an agent knows when it works out a node's desired state."""
+
     known: bool  # the caches have been filled
     timed_out: bool  # they have been out of date for longer than allowed
     stopping: bool
@@ -39,7 +42,10 @@ class AgentInputs:
 
 
 def desired_state_for(now: AgentInputs, reserved_label: str) -> DesiredState | None:
-    """`None` means touch nothing: a restart must not flap the limits while the caches fill."""
+    """Decide whether to follow the twin or give the node back.
+
+    `None` means touch nothing, so that a restart does not flap the limits while the caches fill.
+    """
     if now.stopping:
         reason = "the agent has left this node"
     elif now.release_id:
@@ -63,7 +69,7 @@ def desired_state_for(now: AgentInputs, reserved_label: str) -> DesiredState | N
 
 
 def ceiling_to_keep(kept: Ceiling | None, given: Ceiling | None, released: bool) -> Ceiling | None:
-    """Only a release or another ceiling ends one, and never the mere absence of it."""
+    """Choose the ceiling in force. A release or a new ceiling ends one, but no mere absence."""
     if released:
         return None
     if given is None:
@@ -72,6 +78,7 @@ def ceiling_to_keep(kept: Ceiling | None, given: Ceiling | None, released: bool)
 
 
 def has_managed_label(labels: Mapping[str, str]) -> bool:
+    """Whether the labels hand the node to Joulie."""
     return labels.get(keys.MANAGED) == "true"
 
 

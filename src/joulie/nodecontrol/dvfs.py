@@ -9,6 +9,8 @@ from joulie.config.settings import duration, integer, number, setting
 
 @dataclass(frozen=True)
 class DvfsSettings:
+    """The tuning of the DVFS loop."""
+
     ema_alpha: float = setting(
         "DVFS_EMA_ALPHA", "0.3", number(high=1, above=0), "Weight of the newest power sample."
     )
@@ -30,6 +32,8 @@ class DvfsSettings:
 
 @dataclass(frozen=True, slots=True)
 class DvfsState:
+    """The DVFS loop's throttle, and what it remembers of the samples so far."""
+
     throttle_pct: int = 0
     smoothed_watts: Watts | None = None
     samples_above: int = 0
@@ -40,7 +44,7 @@ class DvfsState:
 def step(
     state: DvfsState, watts: Watts | None, cap: Watts, now: float, settings: DvfsSettings
 ) -> DvfsState:
-    """Take one sample. `watts` and `cap` both cover all packages; no reading changes nothing."""
+    """Advance the loop by one sample. `watts` and `cap` cover all packages; `None` is skipped."""
     if watts is None:
         return state
     smoothed = watts

@@ -1,4 +1,4 @@
-"""Keeping a governor preset in force: when to write it again, and when to stop trying.
+"""Decides when to write a governor preset again, and when to stop trying.
 
 Unlike a cap, a governor is often another tool's business too, so the agent does not fight for it.
 """
@@ -34,6 +34,8 @@ class PresetPlan:
 
 
 class CheckStatus(Enum):
+    """What a check of the hardware says about a preset."""
+
     IN_SYNC = auto()
     UNKNOWN = auto()  # as with the clocks of an idle GPU
     CHANGED = auto()
@@ -42,6 +44,8 @@ class CheckStatus(Enum):
 
 @dataclass(frozen=True, slots=True)
 class PresetCheck:
+    """The result of checking once whether a preset is in force."""
+
     status: CheckStatus = CheckStatus.UNKNOWN
     detail: str = ""  # what differs
     volatile: bool = False  # the driver may drop the setting at any moment, unseen
@@ -49,6 +53,8 @@ class PresetCheck:
 
 @dataclass(frozen=True, slots=True)
 class ObservedState:
+    """How a preset has fared since it was written: its result, confirmations and drifts."""
+
     result: str
     written_at: Seconds
     message: str = ""
@@ -57,19 +63,21 @@ class ObservedState:
 
 
 def after_write(before: ObservedState | None, plan: PresetPlan, now: Seconds) -> ObservedState:
-    """`before` is that of the same plan, if it was written before."""
+    """The state once a plan is written. `before` is that of the same plan, if there is one."""
     if before is None or before.result in _RETRY_SECONDS:
         return _in_force(ObservedState("", now), plan)
     return _in_force(replace(before, written_at=now), plan)
 
 
 def is_watched(observed: ObservedState) -> bool:
+    """Whether the preset was written successfully, so that each pass checks it."""
     return observed.result in (*IN_FORCE, "drift")
 
 
 def after_check(
     observed: ObservedState, plan: PresetPlan, check: PresetCheck, now: Seconds
 ) -> ObservedState:
+    """The state after a check, which may confirm the preset, find drift or give up on it."""
     status, detail = check.status, check.detail
     if (
         plan.write_only
@@ -98,6 +106,7 @@ def after_check(
 def write_is_due(
     observed: ObservedState, plan: PresetPlan, check: PresetCheck, now: Seconds
 ) -> bool:
+    """Whether to write now: to retry a failure, undo drift or renew an unreadable lock."""
     if not is_watched(observed):
         pause = _RETRY_SECONDS.get(observed.result)
         return pause is not None and _age(observed, now) >= pause

@@ -38,15 +38,17 @@ _LOCK_SLACK = 0.02
 
 
 def amd_level(preset: GpuPreset, device_id: str) -> str | None:
+    """The performance level for a preset on an AMD card, or `None` if it has none."""
     return _AMD_LEVELS.get(device_id, {}).get(preset)
 
 
 def amd_ceiling(pct: Percent, lowest: int, top: int) -> int:
+    """The clock ceiling at `pct` percent of the top clock, and at least the lowest clock."""
     return max(math.floor(pct * top / 100), lowest)
 
 
 def nvidia_architecture(labels: Mapping[str, str], product: str) -> Architecture | None:
-    """`None` before Ampere, and for what is unknown."""
+    """Tell a card's architecture from labels or its name; `None` before Ampere, or if unknown."""
     major, minor = (labels.get(f"nvidia.com/gpu.compute.{part}") for part in ("major", "minor"))
     if major:
         return "ada" if (major, minor) == ("8", "9") else _BY_MAJOR.get(major)
@@ -63,7 +65,7 @@ def nvidia_locks(
     graphics: Sequence[int],
     memory: Sequence[int],
 ) -> dict[str, Lock]:
-    """By clock domain, from the supported clocks in rising order."""
+    """The lock of each clock domain for a preset, from the supported clocks in rising order."""
     lowest, top = graphics[0], graphics[-1]
     locks: dict[str, Lock] = {}
     if preset == "efficient":
@@ -79,7 +81,7 @@ def nvidia_locks(
 
 
 def obeys_lock(clock: int, lock: Lock) -> bool | None:
-    """`None` below it: heat or a power limit may rightly hold a clock down."""
+    """Whether a clock is inside a lock; `None` below it, where heat or a cap may hold it."""
     if clock < lock[0] * (1 - _LOCK_SLACK):
         return None
     return clock <= lock[1] * (1 + _LOCK_SLACK)

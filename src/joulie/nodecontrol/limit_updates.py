@@ -1,6 +1,6 @@
-"""Holding one hardware setting below what was found, and knowing what to give back.
+"""Decides what to write to hold one limit below its original value, and what to give back.
 
-All values are ceilings: lower is stricter, and 0 is none at all.
+All values are upper bounds: lower is stricter, and 0 is no bound at all.
 """
 
 import math
@@ -9,20 +9,29 @@ from typing import Protocol
 
 
 class ObservedSetting(Protocol):
-    """A setting as just read; `devices.parts.Knob` explains the fields."""
+    """A setting as it was just read. The drivers' `IntSetting` is one."""
 
     @property
-    def value(self) -> int | None: ...
+    def value(self) -> int | None:
+        """The value found, or `None` if it is unreadable."""
+
     @property
-    def slack(self) -> int: ...
+    def slack(self) -> int:
+        """How far below a written value it may read."""
+
     @property
-    def default(self) -> int | None: ...
+    def default(self) -> int | None:
+        """The value that a driver reload sets."""
+
     @property
-    def shared(self) -> bool: ...
+    def shared(self) -> bool:
+        """Whether it reads late, and as the lowest of several parties' requests."""
 
 
 @dataclass(frozen=True, slots=True)
 class LimitRecord:
+    """The journal's entry for one limit, as numbers."""
+
     original: int
     written: tuple[int, ...]  # whatever the agent may have left in the device
     boot_id: str
@@ -30,7 +39,10 @@ class LimitRecord:
 
 @dataclass(frozen=True, slots=True)
 class LimitUpdate:
-    """Journal `record`, then write. Without a hold, the entry goes once the write reads back."""
+    """A value to write, if any, and the record to journal before that.
+
+    Without a record, the journal's entry goes once the write reads back.
+    """
 
     write: int | None
     record: LimitRecord | None
@@ -39,7 +51,7 @@ class LimitUpdate:
 def plan_update(
     setting: ObservedSetting, held: LimitRecord | None, wanted: int | None, boot_id: str
 ) -> LimitUpdate:
-    """`wanted` is `None` to give the setting back."""
+    """Decide what to write and to journal. `wanted` is `None` to give the setting back."""
     found = setting.value
     if found is None:
         # Unreadable: the way back is worth trying, but nothing new is.
@@ -78,12 +90,12 @@ def reads_as(setting: ObservedSetting, found: int, written: int) -> bool:
 
 
 def same_boot(one: str, other: str) -> bool:
-    """Where a boot id is unknown, keeping the originals is the safer guess."""
+    """Whether two boot ids agree. An unknown one does, since keeping the originals is safer."""
     return one == other or not (one and other)
 
 
 def _lowered_by_another(setting: ObservedSetting, found: int, held: LimitRecord) -> bool:
-    """A limit under all of ours is the administrator's, unless a driver reload explains it."""
+    """Whether someone else set a limit under all of ours, and no driver reload explains it."""
     below_ours = _as_bound(found) < min(held.written, default=0)
     return below_ours and found != setting.default
 

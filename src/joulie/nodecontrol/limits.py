@@ -10,6 +10,8 @@ from joulie.api.units import Percent, WattRange, Watts, round_half_away
 
 @dataclass(frozen=True, slots=True)
 class Refusal:
+    """Why a cap cannot be turned into a limit."""
+
     reason: str
 
 
@@ -49,7 +51,7 @@ def gpu_limit(cap: GpuPowerCap, accepted: Sequence[WattRange]) -> int | Refusal:
 
 
 def gpu_floor_notes(cap: GpuPowerCap, accepted: Iterable[WattRange]) -> list[str]:
-    """Says so where a percentage asks for less than a card takes."""
+    """Return a note for each kind of card whose least limit is above the percentage asked for."""
     if cap.cap_watts_per_gpu is not None or (pct := cap.cap_pct_of_max) is None:
         return []
     notes = (

@@ -12,6 +12,8 @@ _LONGEST_GAP = 300.0
 
 @dataclass(frozen=True, slots=True)
 class EnergyCounter:
+    """The energy counted for one sensor, its latest power, and its last raw reading."""
+
     joules: Joules = 0.0
     watts: Watts | None = None  # over the last interval; `None` if that gave no sample
     reading: float | None = None
@@ -31,7 +33,10 @@ class SensorKind(Protocol):
 
 
 def max_plausible_watts(rated: Watts | None) -> Watts:
-    """Turbo takes a small part far above its rating, and a large one never to double."""
+    """The most that a device of this rating can draw; a higher reading is a fault.
+
+    Turbo takes a small part far above its rating, and a large one never to double.
+    """
     return max(2 * rated, rated + _BURST_WATTS) if rated else _UNRATED_MAX_WATTS
 
 
@@ -48,7 +53,10 @@ def count_reading(
 def count_energy(
     energy: EnergyCounter, reading: Joules, now: Seconds, wraps_at: Joules | None, max_watts: Watts
 ) -> EnergyCounter:
-    """A first read, a reset, a gap that could hide a wrap or an impossible step adds nothing."""
+    """Add the step of a hardware energy counter.
+
+    A first read, a reset, a gap that could hide a wrap or an impossible step adds nothing.
+    """
     skipped = EnergyCounter(energy.joules, None, reading, now)
     elapsed = now - energy.read_at
     if energy.reading is None or not 0 < elapsed <= _LONGEST_GAP:
@@ -77,5 +85,5 @@ def count_power(
 
 
 def missed(energy: EnergyCounter) -> EnergyCounter:
-    """No reading. A counter's last one is kept: the next may still bridge the gap."""
+    """Note a failed reading. A counter's last one is kept, so the next may bridge the gap."""
     return replace(energy, watts=None)

@@ -17,25 +17,31 @@ class ThresholdCheck:
 
     @property
     def exceeded(self) -> bool:
+        """Whether the reading is known and above its threshold."""
         return self.value is not None and self.value > self.threshold
 
 
 @dataclass(frozen=True, slots=True)
 class Assessment:
+    """All of a node's readings beside their thresholds."""
+
     checks: tuple[
         ThresholdCheck, ...
     ]  # the nearest to its threshold, or furthest above it, comes first
 
     @property
     def overloaded(self) -> bool:
+        """Whether any reading is above its threshold."""
         return any(check.exceeded for check in self.checks)
 
     @property
     def calm(self) -> bool:
+        """Whether every reading is known, and none is above its threshold."""
         return not self.overloaded and all(check.value is not None for check in self.checks)
 
 
 def assess(readings: Mapping[str, float], thresholds: Mapping[str, float]) -> Assessment:
+    """Compare the readings with their thresholds. One that is missing is unknown."""
     checks = (ThresholdCheck(name, readings.get(name), limit) for name, limit in thresholds.items())
     return Assessment(tuple(sorted(checks, key=lambda c: -(c.value or 0) / c.threshold)))
 
@@ -51,7 +57,10 @@ class Cooldown:
 def advance_cooldown(
     cooldown: Cooldown, assessment: Assessment, now: float, poll: Seconds
 ) -> Cooldown:
-    """Only time between two calm samples counts, and little of a gap in which none was taken."""
+    """Count one sample toward the cooldown, or restart it if the node is overloaded.
+
+    Only time between two calm samples counts, and at most two polls of a longer gap.
+    """
     if assessment.overloaded:
         return Cooldown()
     if not assessment.calm:
@@ -61,15 +70,19 @@ def advance_cooldown(
 
 
 class TaintAction(Enum):
+    """What the guard should do with its taint."""
+
     TAINT = auto()
     LEAVE = auto()  # keep the taint if it is there, and add none
     CLEAR = auto()
 
     def wants_taint(self, tainted: bool) -> bool:
+        """Whether the node should have the taint afterwards, given whether it has it now."""
         return self is TaintAction.TAINT or (self is TaintAction.LEAVE and tainted)
 
 
 def decide(assessment: Assessment, cooldown: Cooldown, period: Seconds) -> TaintAction:
+    """Taint an overloaded node, clear one that has been calm for `period`, and else leave it."""
     if assessment.overloaded:
         return TaintAction.TAINT
     return (

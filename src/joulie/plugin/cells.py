@@ -12,6 +12,7 @@ _SPARKS = "▁▂▃▄▅▆▇█"
 
 
 def watts(value: float | None) -> str:
+    """Write power in W, kW or MW, or `?` if it is unknown."""
     if value is None:
         return UNKNOWN
     for unit, size, least in (("MW", 1e6, 1e6), ("kW", 1e3, 1e4)):
@@ -21,16 +22,19 @@ def watts(value: float | None) -> str:
 
 
 def percent(value: float | None) -> str:
+    """Write a whole percentage, or `?` if it is unknown."""
     return UNKNOWN if value is None else f"{round(value)}%"
 
 
 def trend(value: float | None) -> str:
+    """Write a change of power per minute, with its sign."""
     if value is None:
         return UNKNOWN
     return f"{'+' * (round(value) > 0)}{watts(value if round(value) else 0)}/min"
 
 
 def age(seconds: float) -> str:
+    """Write a duration in the largest unit of which it has at least two."""
     for unit, size in (("d", 86400), ("h", 3600), ("min", 60)):
         if seconds >= 2 * size:
             return f"{seconds // size:.0f} {unit}"
@@ -38,21 +42,24 @@ def age(seconds: float) -> str:
 
 
 def count_and_model(count: int | None, model: str) -> str:
+    """Write how many devices of a model there are."""
     return f"{count or 1}\N{MULTIPLICATION SIGN} {model.replace('_', ' ') or 'unknown model'}"
 
 
 def class_name(name: str) -> Line:
+    """Write the name of a node's or a pod's class in its colour."""
     return span(name, CLASS_STYLES.get(name, ""))
 
 
 def usage_style(used_pct: float | None, calm: str = "") -> str:
-    """The style of a figure that has used so much of its room."""
+    """Choose the colour of a figure by how much of its room it has used."""
     if used_pct is None:
         return "dim"
     return "red" if used_pct >= 95 else "yellow" if used_pct >= 80 else calm
 
 
 def bar(part: float | None, whole: float | None, width: int) -> Line:
+    """Draw a part of a whole as a bar, or blanks if either is unknown."""
     if part is None or not whole:
         return span(" " * width)
     filled = round(width * clamp(part / whole, 0, 1))
@@ -62,7 +69,10 @@ def bar(part: float | None, whole: float | None, width: int) -> Line:
 
 
 def sparkline(points: Sequence[float | None]) -> str:
-    """Its height covers at least a fifth of the peak, so that noise does not look like a surge."""
+    """Draw a series in block characters.
+
+    The scale covers at least a fifth of the peak, so that noise does not look like a surge.
+    """
     known = [point for point in points if point is not None]
     low, high = min(known, default=0), max(known, default=0)
     step = max(high - low, high / 5, 1) / (len(_SPARKS) - 1)

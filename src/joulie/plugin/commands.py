@@ -39,6 +39,8 @@ from joulie.plugin.source import ResourceScopes, WatchCache, connect, explain, f
 
 @dataclass(frozen=True)
 class ViewOptions:
+    """What the user asked to see, and in which form."""
+
     view: str  # status, node, pods or budgets
     node: str
     namespace: str
@@ -49,6 +51,7 @@ class ViewOptions:
 
 
 def run(options: ViewOptions, kubeconfig: str, flags: ConfigOverrides) -> None:
+    """Connect to the cluster and show the view, once or until it is closed."""
     # What the libraries would log is said on the page, or in the one line of an error.
     logging.disable()
     if not options.live:
@@ -83,6 +86,7 @@ async def _run_live(options: ViewOptions, watches: WatchCache) -> None:
 
 
 def scopes_for(options: ViewOptions) -> ResourceScopes:
+    """The kinds of objects that a view needs, each with the scope to list."""
     if options.view == "budgets" and not options.live:
         return {POWER_BUDGETS: EVERYTHING}
     # The JSON's summary is of the whole cluster, and the live view can turn to any page.
@@ -152,7 +156,7 @@ def _document(options: ViewOptions, snapshot: ClusterSnapshot) -> dict[str, obje
 
 
 def _escape_controls(json: str) -> str:
-    """JSON escapes only the first 32 control characters, but terminals obey the later ones too."""
+    """Escape the control characters above the first 32: JSON allows them, and terminals obey."""
     if json.isascii():
         return json
     return json.translate({code: f"\\u{code:04x}" for code in range(0x7F, 0xA0)})

@@ -19,7 +19,7 @@ _IN_CLUSTER: dict[str, Resource[Object]] = {
 
 
 def names(kind: str, kubeconfig: str, flags: ConfigOverrides) -> list[str]:
-    """`kind` is node, namespace, context, cluster or user."""
+    """List the names of a kind: node, namespace, context, cluster or user."""
     logging.disable()
     try:
         if kind in _IN_CLUSTER:

@@ -30,12 +30,15 @@ _SLEEP = {
 
 
 class _Fact(NamedTuple):
+    """One labelled line of the node's page."""
+
     label: str
     text: str
     style: str = ""
 
 
 def node_page(snapshot: ClusterSnapshot, name: str, width: int) -> Page:
+    """Lay out the page of one node."""
     row, twin = snapshot.node_row(name), snapshot.twins.get(name)
     node, hardware = snapshot.nodes.get(name), snapshot.hardware.get(name)
 

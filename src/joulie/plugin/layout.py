@@ -24,7 +24,7 @@ _LABEL_WIDTH = 21
 
 @dataclass(frozen=True)
 class Page:
-    """In the live view the head stays put, and the body scrolls."""
+    """A head and a body of lines. In the live view the head stays put, and the body scrolls."""
 
     head: list[Line]
     body: list[Line]
@@ -32,6 +32,8 @@ class Page:
 
 @dataclass(frozen=True)
 class Column(Generic[Row]):
+    """One column of a table: its title, and how to draw a row's cell."""
+
     title: str
     cell: Callable[[Row], Line]
     right: bool = False
@@ -39,21 +41,24 @@ class Column(Generic[Row]):
 
 
 def span(text: str, style: str = "") -> Line:
+    """Make a line of one style, with its control characters escaped."""
     return [Segment(printable(text), Style.parse(style) if style else None)]
 
 
 def joined(parts: Iterable[Line]) -> Line:
+    """Join the parts that are not empty, with a dot between them."""
     return [segment for part in parts if part for segment in span(" · ", "dim") + part][1:]
 
 
 def width_of(line: Line) -> int:
+    """The number of terminal cells that a line takes."""
     return cell_len("".join([segment.text for segment in line]))
 
 
 def table(
     columns: Sequence[Column[Row]], rows: Sequence[Row], width: int, drop: Sequence[str] = ()
 ) -> list[Line]:
-    """The titles, then a line for each row. To fit, it drops columns, closes gaps, then cuts."""
+    """Lay out the titles and a line for each row. To fit, drop columns, close gaps, then cut."""
     cells = {c.title: [span(c.title, "bold"), *map(c.cell, rows)] for c in columns}
     lengths = {title: list(map(width_of, column)) for title, column in cells.items()}
     widths = {title: max(column) for title, column in lengths.items()}
@@ -87,7 +92,7 @@ def table(
 
 
 def _cut(cell: Line, room: int) -> Line:
-    """A lone name loses its middle, since names tend to differ at their ends."""
+    """Shorten a cell. A lone name loses its middle, since names tend to differ at their ends."""
     if len(cell) > 1 or not cell[0].text.isascii():
         return [*Segment.adjust_line_length(cell, room - 1), Segment("…")]
     text, tail = cell[0].text, room // 2
@@ -95,22 +100,25 @@ def _cut(cell: Line, room: int) -> Line:
 
 
 def paragraph(text: str, width: int, style: str = "") -> list[Line]:
+    """Wrap text to the width."""
     lines = textwrap.wrap(printable(text), max(20, width), break_on_hyphens=False)
     return [span(line, style) for line in lines]
 
 
 def labelled(label: str, lines: Sequence[Line], indent: int = _LABEL_WIDTH) -> list[Line]:
+    """Indent lines, and put a label before the first."""
     first = span(f"{label} ".ljust(indent), "dim")
     return [(span(" " * indent) if index else first) + line for index, line in enumerate(lines)]
 
 
 def fact(label: str, text: str, width: int, style: str = "") -> list[Line]:
+    """Lay out a label with its text wrapped beside it."""
     indent = max(_LABEL_WIDTH, len(label) + 3)
     return labelled(f"  {label}", paragraph(text, width - indent, style), indent)
 
 
 def wrap_parts(parts: Iterable[Line], width: int) -> list[Line]:
-    """As many parts on each line as fit."""
+    """Join parts into lines, as many on each as fit."""
     lines: list[Line] = []
     for part in filter(None, parts):
         if lines and width_of(longer := joined([lines[-1], part])) <= width:
@@ -121,6 +129,7 @@ def wrap_parts(parts: Iterable[Line], width: int) -> list[Line]:
 
 
 def to_text(lines: Iterable[Line], colour: bool) -> str:
+    """Render lines for printing, with or without colour codes."""
     return "".join(
         "".join(
             [

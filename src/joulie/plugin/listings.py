@@ -26,6 +26,7 @@ POD_COLUMNS: list[Column[PodRow]] = [
 
 
 def pods_page(snapshot: ClusterSnapshot, width: int) -> Page:
+    """Lay out the pods on managed nodes."""
     notes, rows = missing_data_notes(snapshot, width), snapshot.pod_rows
     if not snapshot.pods_known:
         return Page(notes, [])
@@ -42,6 +43,7 @@ def pods_page(snapshot: ClusterSnapshot, width: int) -> Page:
 
 
 def budgets_page(snapshot: ClusterSnapshot, width: int) -> Page:
+    """Lay out the power budgets."""
     notes, rows = missing_data_notes(snapshot, width), snapshot.budget_rows
     if not rows:
         return Page([span("No power budgets."), *notes], [])
@@ -50,7 +52,7 @@ def budgets_page(snapshot: ClusterSnapshot, width: int) -> Page:
 
 
 def budget_table(rows: Sequence[BudgetRow], width: int) -> list[Line]:
-    """Below the table stands the message of each condition that does not hold."""
+    """Lay out a table of budgets, and below it the message of each condition that fails."""
     columns: list[Column[BudgetRow]] = [
         Column("BUDGET", lambda row: span(row.name), least=12),
         Column("NODES", lambda row: span(UNKNOWN if row.nodes is None else f"{row.nodes:,}"), True),
@@ -80,6 +82,6 @@ def budget_table(rows: Sequence[BudgetRow], width: int) -> list[Line]:
 
 
 def _holds(row: BudgetRow, kind: str) -> Line:
-    """A promise made for an earlier spec is none."""
+    """Draw whether a condition holds. One that answers an earlier spec is unknown."""
     status = next((c.status for c in row.conditions if c.type == kind and row.current), "")
     return span(*{"True": ("✓", "green"), "False": ("✗", "red")}.get(status, (UNKNOWN, "yellow")))

@@ -29,6 +29,7 @@ _NAMES_IN_A_NOTE = 3
 def overview(
     snapshot: ClusterSnapshot, rows: Sequence[NodeRow], width: int, history: History | None = None
 ) -> Page:
+    """Lay out the cluster's summary and a table of `rows`. `history` adds sparklines."""
     if not rows:
         hint = "No node is managed. Label some joulie.io/managed=true, and check the controller."
         text = RELEASED if snapshot.release else hint
@@ -41,7 +42,7 @@ def overview(
 
 
 def missing_data_notes(snapshot: ClusterSnapshot, width: int) -> list[Line]:
-    """What could not be read, so that no blank is taken for a zero."""
+    """Say what could not be read, so that no blank is taken for a zero."""
     objects, notes = snapshot.objects, {}
     for resource, failure in objects.failures.items():
         if resource is CONFIG_MAPS or (resource is POWER_BUDGETS and isinstance(failure, NotFound)):

@@ -13,11 +13,14 @@ DORMANT_PHASES = ("stopping", "asleep", "waking")
 
 
 def measured_watts(twin: NodeTwin) -> float | None:
+    """A node's measured power, or `None` if its twin has no measurement."""
     power = twin.status.power_measurement
     return power.measured_node_power_w if power and power.source not in UNMEASURED_SOURCES else None
 
 
 class NodeRow(Model, frozen=True, kw_only=True):
+    """One node: its hardware, power, caps, requests and agent."""
+
     name: str
     node_class: str = field(name="class")
     cpu_model: str | None
@@ -48,10 +51,13 @@ class NodeRow(Model, frozen=True, kw_only=True):
 
     @property
     def dormant(self) -> bool:
+        """Whether the node is asleep, or on its way there or back."""
         return self.sleep in DORMANT_PHASES
 
 
 class PodRow(Model, frozen=True):
+    """One pod, with its node's class and its requests."""
+
     namespace: str
     name: str
     pod_class: str = field(name="class")
@@ -63,6 +69,8 @@ class PodRow(Model, frozen=True):
 
 
 class BudgetRow(Model, frozen=True):
+    """One PowerBudget, with its limit and what is allocated and measured under it."""
+
     name: str
     nodes: int | None
     limit_w: float
@@ -75,6 +83,8 @@ class BudgetRow(Model, frozen=True):
 
 
 class Summary(Model, frozen=True, kw_only=True):
+    """The totals and means over all managed nodes."""
+
     nodes: dict[str, int]
     pods: int | None
     performance_pods: int | None

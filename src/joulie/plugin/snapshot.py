@@ -39,6 +39,8 @@ _NO_TWIN = NodeTwin(spec=TwinSpec("", "performance"))
 
 @dataclass
 class _Requests:
+    """The number of pods on one node, and the sum of their requests."""
+
     pods: int = 0
     performance_pods: int = 0
     cores: float = 0.0
@@ -60,10 +62,12 @@ class ClusterSnapshot:
 
     @cached_property
     def node_rows(self) -> list[NodeRow]:
+        """A row for each node that has a twin, by name."""
         return [self.node_row(name) for name in sorted(self.twins)]
 
     @cached_property
     def pod_rows(self) -> list[PodRow]:
+        """A row for each active pod on those nodes, by namespace and name."""
         return sorted(
             (row for name in self.twins for row in self.pods_on(name)),
             key=lambda row: (row.namespace, row.name),
@@ -71,9 +75,11 @@ class ClusterSnapshot:
 
     @cached_property
     def budget_rows(self) -> list[BudgetRow]:
+        """A row for each PowerBudget, by name."""
         return sorted(map(_budget_row, self.objects.of(POWER_BUDGETS)), key=lambda row: row.name)
 
     def budgets_of(self, node: Node) -> list[BudgetRow]:
+        """The rows of the budgets that select a node."""
         return [
             _budget_row(budget)
             for budget in self.objects.of(POWER_BUDGETS)
@@ -81,6 +87,7 @@ class ClusterSnapshot:
         ]
 
     def pods_on(self, name: str) -> list[PodRow]:
+        """The rows of the active pods on a node."""
         node_class = self._class_of(name)
         return [
             PodRow(
@@ -98,6 +105,7 @@ class ClusterSnapshot:
 
     @cached_property
     def summary(self) -> Summary:
+        """The totals and means of the node rows."""
         rows, failure = self.node_rows, self.objects.failures.get(PODS)
         eco = [row for row in rows if row.node_class == "eco"]
         known = self.pods_known
@@ -122,6 +130,7 @@ class ClusterSnapshot:
         )
 
     def node_row(self, name: str) -> NodeRow:
+        """Join a node's twin, Node, hardware and pods, any of which may be missing."""
         twin, node = self.twins.get(name, _NO_TWIN), self.nodes.get(name, _NO_NODE)
         found = self.hardware[name].status if name in self.hardware else _NO_HARDWARE
         status, asked, known = twin.status, self._requests(name), self.pods_known
@@ -201,7 +210,7 @@ class ClusterSnapshot:
         return by_node
 
     def _amounts(self, pod: Pod) -> Demand:
-        """Replicas ask for the same, so each set of requests is added up once."""
+        """Add up a pod's requests, once for all replicas that ask for the same."""
         key = msgspec.json.encode((pod.spec.containers, pod.spec.init_containers))
         if key not in self._demands:
             try:
@@ -212,14 +221,17 @@ class ClusterSnapshot:
 
 
 def is_guard_taint(taint: Taint) -> bool:
+    """Whether a taint is the guard's, which shows in its value."""
     return taint.value == labels.GUARD_TAINT_VALUE
 
 
 def taint_text(taint: Taint) -> str:
+    """Write a taint as kubectl does: `key=value:Effect`."""
     return f"{taint.key}{'=' * bool(taint.value)}{taint.value}:{taint.effect}"
 
 
 def total(values: Iterable[float | None]) -> float | None:
+    """Add up the known values, or return `None` if none is known."""
     known = [value for value in values if value is not None]
     return round(sum(known), 2) if known else None
 

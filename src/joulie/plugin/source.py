@@ -29,28 +29,36 @@ MOST_PODS_AT_ONCE = 25_000
 
 
 class _ListCount(Model, frozen=True):
+    """The part of a list's metadata that says how many items remain."""
+
     remaining_item_count: int = 0
 
 
 class _ListHead(Model, frozen=True):
+    """A list of which only the number of remaining items is read."""
+
     metadata: _ListCount
 
 
 @dataclass
 class ListedObjects:
-    """A kind that could not be listed is absent from `items`, and has its cause in `failures`."""
+    """The objects read from the cluster, by kind.
+
+    A kind that could not be listed is absent from `items`, and has its cause in `failures`.
+    """
 
     items: dict[Resource[Any], list[Any]] = field(default_factory=dict)
     failures: dict[Resource[Any], KubeError] = field(default_factory=dict)
     malformed: int = 0
 
     def of(self, resource: Resource[T]) -> list[T]:
+        """The objects of one kind; none if it could not be listed."""
         return self.items.get(resource, [])
 
 
 @asynccontextmanager
 async def connect(kubeconfig: str, flags: ConfigOverrides) -> AsyncIterator[KubeClient]:
-    """As for kubectl, a pod's service account comes last, after `~/.kube/config`."""
+    """Open a client as kubectl would: a pod's service account comes after `~/.kube/config`."""
     paths = kubeconfig_paths(os.environ, kubeconfig)
     if kubeconfig or flags != NO_OVERRIDES or Path(paths).exists():
         credentials = await from_kubeconfig(paths, flags)
@@ -61,6 +69,7 @@ async def connect(kubeconfig: str, flags: ConfigOverrides) -> AsyncIterator[Kube
 
 
 def explain(resource: Resource[Any], failure: KubeError) -> str:
+    """Tell the user why a kind could not be listed, and what to do about it."""
     if isinstance(failure, NotFound):
         return f"this cluster has no {resource.kind} CRD; install Joulie, or check the context"
     if not isinstance(failure, Forbidden):
@@ -71,6 +80,7 @@ def explain(resource: Resource[Any], failure: KubeError) -> str:
 
 
 async def fetch(client: KubeClient, scopes: ResourceScopes) -> ListedObjects:
+    """List all kinds at once. Only a failure of the first kind is raised."""
     objects = ListedObjects()
 
     async def read(resource: Resource[Any]) -> None:
@@ -127,7 +137,7 @@ class WatchCache:
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        """Entered once each kind has been listed, or has failed to be."""
+        """Run the watches during the block, which starts once each kind is listed or has failed."""
         informers = self._informers.values()
         tasks = [asyncio.create_task(informer.run()) for informer in informers]
         try:
@@ -144,6 +154,7 @@ class WatchCache:
             await asyncio.wait(tasks)
 
     def objects(self) -> ListedObjects:
+        """The objects in the caches at this moment, and the watches that are failing."""
         objects = ListedObjects()
         for resource, informer in self._informers.items():
             if informer.synced.is_set():

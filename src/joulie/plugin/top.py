@@ -32,19 +32,22 @@ _FEWEST_ROWS = 3
 
 
 class _Pane(Widget):
-    """Shows lines that already fit."""
+    """A widget that shows lines which already fit its width."""
 
     DEFAULT_CSS = "_Pane { width: 100%; height: 100%; }"
     ALLOW_SELECT = False
     lines: list[Line] = []  # noqa: RUF012 - replaced, never changed
 
     def render_line(self, y: int) -> Strip:
+        """Give Textual one line of the screen."""
         line = self.lines[y] if y < len(self.lines) else []
         padded = Segment.adjust_line_length(line, self.size.width)
         return Strip(Segment.apply_style(padded, self.rich_style))
 
 
 class Top(App[None]):
+    """The full-screen application behind `top` and `--watch`."""
+
     ENABLE_COMMAND_PALETTE = False
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("up,k", "move(-1)"),
@@ -76,20 +79,25 @@ class Top(App[None]):
         self._first = 0  # the first line of the body on the screen
 
     def compose(self) -> ComposeResult:
+        """Fill the screen with the one pane."""
         yield self.pane
 
     def on_mount(self) -> None:
+        """Draw the first page, and start the timer that redraws it."""
         self.action_reload()
         self.set_interval(self._interval, self.action_reload)
 
     def on_resize(self) -> None:
+        """Lay the page out again for the new size."""
         self.call_after_refresh(self.action_reload)
 
     def action_reload(self) -> None:
+        """Take a new snapshot from the caches, and show it."""
         self._snapshot = ClusterSnapshot(self._watches.objects(), time.time())
         self._lay_out()
 
     def action_sort(self) -> None:
+        """Sort the node table by the next column."""
         if self._view == "status":
             orders = list(_ORDERS)
             self._order = orders[(orders.index(self._order) + 1) % len(orders)]
@@ -97,6 +105,7 @@ class Top(App[None]):
             self._lay_out()
 
     def action_toggle_view(self, view: str) -> None:
+        """Switch to a page, or from that page back to the node table."""
         # One namespace's pods would give the other pages false counts.
         if not self._watches.namespace and (view != "node" or self._selected):
             self._view = "status" if view == self._view else view
@@ -104,9 +113,11 @@ class Top(App[None]):
             self._lay_out()
 
     def action_page(self, pages: int) -> None:
+        """Move by a number of screens."""
         self.action_move(pages * self._room)
 
     def action_move(self, lines: int) -> None:
+        """Move the selection in the node table, or scroll any other page."""
         if self._view != "status":
             self._first += lines
         elif self._names:

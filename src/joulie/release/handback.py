@@ -40,6 +40,8 @@ _SILENT = (
 
 @dataclass(frozen=True)
 class ReleaseResult:
+    """How many nodes a release has given back, and which are still in doubt."""
+
     confirmed: int
     unlabelled: int
     woken: int
@@ -53,6 +55,8 @@ def _trimmed(node: Host) -> Host:
 
 
 class ClusterRelease:
+    """One run of `joulie release`."""
+
     def __init__(self, client: KubeClient, waker: Waker) -> None:
         self._client = client
         self._waker = waker
@@ -65,7 +69,10 @@ class ClusterRelease:
         self._refusals: dict[str, KubeError] = {}
 
     async def run(self, timeout: Seconds, on_waiting: Callable[[int], None]) -> ReleaseResult:
-        """`on_waiting` hears how many nodes have yet to confirm. The marker stays in any case."""
+        """Set the marker, and wait until every node is given back or the time is up.
+
+        `on_waiting` hears how many nodes have yet to confirm. The marker stays in any case.
+        """
         release_id = await set_marker(self._client)
         deadline = time.monotonic() + timeout
         async with in_background(self._wake_all(), *(each.run() for each in self._informers)):
@@ -94,7 +101,10 @@ class ClusterRelease:
             await asyncio.sleep(_CHECK_SECONDS / 4)
 
     async def _remove_marks(self) -> None:
-        """Each round anew: a controller may write one more before it sees the marker."""
+        """Remove Joulie's labels and the guards' taints.
+
+        This runs in every round, since a controller may write one more before it sees the marker.
+        """
         slots = asyncio.Semaphore(_PATCHES_AT_ONCE)
         self._refusals = {}
 
@@ -123,7 +133,7 @@ class ClusterRelease:
         return [pair for pair in pairs if is_sleeper(*pair)]
 
     async def _wake_all(self) -> None:
-        """Beside the rest, so that a silent BMC holds up neither other nodes nor the deadline."""
+        """Wake each sleeping node in a task of its own, so that a silent BMC holds up nothing."""
         slots = asyncio.Semaphore(_BMCS_AT_ONCE)
 
         async def wake(name: str) -> None:

@@ -19,12 +19,15 @@ _SHUTDOWN_SECONDS = 2.0
 
 
 def new_registry() -> CollectorRegistry:
+    """Make a metrics registry that already reports the process's CPU and memory."""
     registry = CollectorRegistry()
     ProcessCollector(registry=registry)
     return registry
 
 
 def probe_routes(is_ready: Callable[[], bool]) -> list[web.RouteDef]:
+    """Make the routes `/healthz`, which always succeeds, and `/readyz`."""
+
     async def healthz(_: web.Request) -> web.Response:
         return web.Response(text="ok")
 
@@ -35,7 +38,7 @@ def probe_routes(is_ready: Callable[[], bool]) -> list[web.RouteDef]:
 
 
 def metrics_route(registry: CollectorRegistry) -> web.RouteDef:
-    """Collectors run in a thread, so that a large scrape does not hold up the event loop."""
+    """Make the route `/metrics`. Collectors run in a thread, to keep the event loop free."""
 
     async def metrics(_: web.Request) -> web.Response:
         body = await asyncio.to_thread(generate_latest, registry)
@@ -45,6 +48,7 @@ def metrics_route(registry: CollectorRegistry) -> web.RouteDef:
 
 
 def operations_app(registry: CollectorRegistry, is_ready: Callable[[], bool]) -> web.Application:
+    """Make an application that serves the probes and the metrics."""
     app = web.Application()
     app.add_routes([*probe_routes(is_ready), metrics_route(registry)])
     return app

@@ -21,7 +21,7 @@ _BETWEEN_COLLECTIONS_SECONDS = 60.0
 
 
 def run_service(name: str, serve: Callable[[], Work]) -> None:
-    """Run until SIGTERM or SIGINT, which cancels the work once.
+    """Run a service with JSON logs until SIGTERM or SIGINT, which cancels its work once.
 
     Its `finally` blocks may then await what they need; further signals do not interrupt them.
     """
@@ -50,7 +50,10 @@ async def _until_signalled(work: Work) -> None:
 
 
 async def _collect_garbage() -> None:
-    """Python's collector counts objects, not bytes, and a closed TLS connection holds 256 KiB."""
+    """Collect garbage once a minute.
+
+    Python's collector counts objects, not bytes, and a closed TLS connection holds 256 KiB.
+    """
     gc.freeze()  # the service has imported its modules by now, and they stay for good
     while True:
         await asyncio.sleep(_BETWEEN_COLLECTIONS_SECONDS)

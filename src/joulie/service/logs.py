@@ -12,6 +12,8 @@ _STANDARD_FIELDS = {*vars(logging.makeLogRecord({})), "message", "taskName"}
 
 @dataclass(frozen=True)
 class LogSettings:
+    """How much a service logs."""
+
     level: str = setting(
         "LOG_LEVEL",
         "info",
@@ -21,7 +23,10 @@ class LogSettings:
 
 
 class JsonFormatter(logging.Formatter):
+    """Formats each log record as one line of JSON."""
+
     def format(self, record: logging.LogRecord) -> str:
+        """Write the record's time, level, logger, message, extra fields and exception."""
         entry = {
             "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
             "level": record.levelname.lower(),
@@ -35,6 +40,7 @@ class JsonFormatter(logging.Formatter):
 
 
 def log_as_json() -> None:
+    """Send all logs and warnings to standard error, as JSON."""
     handler = logging.StreamHandler()
     handler.setFormatter(JsonFormatter())
     logging.basicConfig(level=logging.INFO, handlers=[handler], force=True)

@@ -12,7 +12,7 @@ _CITED_BYTES = 200
 
 
 class FetchError(Exception):
-    """No usable answer. The message leaves out the URL, which may hold a password."""
+    """A request got no usable answer. The message omits the URL, which may hold a password."""
 
     def __init__(self, message: str, status: int | None = None) -> None:
         super().__init__(message)
@@ -20,13 +20,17 @@ class FetchError(Exception):
 
 
 def url_for(template: str, node: str) -> str:
+    """Put a node's name, escaped, in place of `{node}`."""
     return template.replace("{node}", quote(node, safe=""))
 
 
 async def fetch(
     session: aiohttp.ClientSession, method: str, url: str, timeout: Seconds, **request: Any
 ) -> bytes:
-    """The body of a 2xx answer. `request` goes to aiohttp: `json`, `data`, `headers`, `ssl`."""
+    """Send a request, and return the body of a 2xx answer or raise `FetchError`.
+
+    `request` goes to aiohttp: `json`, `data`, `headers`, `ssl`.
+    """
     body = bytearray()
     try:
         async with session.request(

@@ -23,10 +23,14 @@ _DELTA = (otlp.DELTA, "AGGREGATION_TEMPORALITY_DELTA")
 
 
 class _LegacyCpu(Model, frozen=True):
+    """The `cpu` section of a legacy document."""
+
     package_power_watts: float | None = None
 
 
 class _PowerDocument(Model, frozen=True):
+    """A telemetry endpoint's answer, with the fields of both OTLP and the legacy format."""
+
     resource_metrics: Sequence[otlp.ResourceMetrics] | None = None
     package_power_watts: float | None = None
     cpu: _LegacyCpu | None = None
@@ -35,6 +39,8 @@ class _PowerDocument(Model, frozen=True):
 
 @dataclass(frozen=True, slots=True)
 class _EnergyPoint:
+    """An energy counter's value, when it started, and when it was read."""
+
     joules: Joules
     since: Seconds | None
     at: Seconds
@@ -60,9 +66,10 @@ class PowerDocuments:
         self._warned_of_legacy = False
 
     def watts(self, body: bytes, *, has_gpus: bool = False) -> Watts | None:
-        """`None` unless every component has a fresh figure, a GPU among them if the node has any.
+        """Read the node's power from its next document. Raises `ValueError` on a bad one.
 
-        Raises `ValueError` on a bad document.
+        It is `None` unless every component has a fresh figure, and a GPU is among them if the node
+        has any.
         """
         try:
             document = msgspec.json.decode(body, type=_PowerDocument)
@@ -116,7 +123,7 @@ class PowerDocuments:
         return _number(sum(known.values())) if components and components == known.keys() else None
 
     def _stands_still(self, stamp: object) -> bool:
-        """Timed by our own clock, since the endpoint's need not agree with it."""
+        """Whether the timestamp has stopped moving, by our clock: the endpoint's may be off."""
         if not stamp or stamp != self._stamp:
             self._stamp, self._stamp_seen_at = stamp, self._clock()
         return self._clock() - self._stamp_seen_at > _STALE_SECONDS

@@ -34,6 +34,8 @@ def _window(text: str) -> int:
 
 @dataclass(frozen=True)
 class PrometheusSettings:
+    """Where Prometheus is, and how it spells OpenTelemetry's names."""
+
     address: str | None = setting(
         "PROMETHEUS_ADDRESS", "", optional(http_url), "Base URL, for node power and the facility."
     )
@@ -69,17 +71,23 @@ class PrometheusSettings:
 
     @property
     def dialect(self) -> Dialect:
+        """The spelling and the rate window with which to write queries."""
         return Dialect(self.translation, self.window_seconds)
 
 
 class Sample(NamedTuple):
+    """One series of a query's result: its labels and its value."""
+
     labels: Mapping[str, str]
     value: float
 
 
 @dataclass(frozen=True)
 class Answer:
-    """`values` is by the query's key label; a single value is under the empty key."""
+    """The usable values of one query, and what was wrong with the rest.
+
+    `values` is by the query's key label; a single value is under the empty key.
+    """
 
     result: Result
     values: Mapping[str, float] = field(default_factory=dict)
@@ -89,21 +97,29 @@ class Answer:
 
 
 class _VectorSample(Model, frozen=True):
+    """One element of an instant vector, as Prometheus writes it."""
+
     value: tuple[float, str] = (0, "NaN")  # absent from a native histogram
     metric: dict[str, str] = msgspec.field(default_factory=dict)
 
 
 class _QueryData(Model, frozen=True):
+    """The `data` of a response, whose result is decoded once its type is known."""
+
     result_type: str
     result: msgspec.Raw
 
 
 class _QueryResponse(Model, frozen=True):
+    """The body of a response from `/api/v1/query`."""
+
     data: _QueryData
     warnings: tuple[str, ...] = ()
 
 
 class Prometheus:
+    """A client for instant queries."""
+
     def __init__(
         self, session: aiohttp.ClientSession, address: str, settings: PrometheusSettings
     ) -> None:
@@ -120,6 +136,7 @@ class Prometheus:
                 ) from exc
 
     async def ask(self, query: Query) -> Answer:
+        """Run a query and sort its values by key. A failure is an `error` answer, not raised."""
         try:
             samples, warnings = await self.samples(query.text)
         except FetchError as exc:
@@ -127,7 +144,7 @@ class Prometheus:
         return _by_key(samples, query.key, warnings)
 
     async def samples(self, query: str) -> tuple[list[Sample], str]:
-        """The series and Prometheus' warnings. Raises `FetchError`."""
+        """Run a query, and return its series and Prometheus' warnings. Raises `FetchError`."""
         body = await fetch(
             self._session,
             "GET",

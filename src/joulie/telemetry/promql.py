@@ -42,6 +42,8 @@ _LEGACY_METRICS = {
 
 @dataclass(frozen=True)
 class Query:
+    """A PromQL expression, and how to read its result."""
+
     text: str
     key: str = ""  # the label that tells the series apart; none for a single value
     gpus: str = ""  # counts, by the same key, the GPUs that have a sample now
@@ -49,31 +51,36 @@ class Query:
 
 @dataclass(frozen=True)
 class Dialect:
+    """How one Prometheus spells OpenTelemetry's names, and the window for rates."""
+
     translation: Translation
     window_seconds: int
 
     def label(self, attribute: str) -> str:
+        """Spell an attribute as a label's name."""
         escapes = self.translation.startswith("Underscore")
         return attribute.replace(".", "_") if escapes else attribute
 
     def series(self, metric: str, *matchers: str) -> str:
+        """Write the selector of an OpenTelemetry metric, with its unit's suffix if one is used."""
         suffixed = self.translation.endswith("WithSuffixes")
         suffix = _SUFFIXES[metric.rpartition(".")[2]] if suffixed else ""
         return _selector(self.label(metric) + suffix, *matchers)
 
     def rate(self, selector: str) -> str:
+        """Write `rate()` of a selector over the window."""
         units = (("h", 3600), ("m", 60), ("s", 1))
         unit, size = next(u for u in units if self.window_seconds % u[1] == 0)
         return f"rate({selector}[{self.window_seconds // size}{unit}])"
 
 
 def for_node(template: str, node: str) -> str:
-    """Kubernetes allows no character in a node's name that could end a PromQL string."""
+    """Put a node's name, escaped for a PromQL string, in place of `{node}`."""
     return template.replace("{node}", json.dumps(node)[1:-1])
 
 
 def otel_power(dialect: Dialect, scope: Scope, node_label: str, *, joined: bool) -> Query:
-    """With `joined`, the node's name comes from `target_info`."""
+    """Query each node's watts from `hw.*` metrics. With `joined`, `target_info` names the node."""
     key = node_label or dialect.label(NODE_NAME)
     node = _name(key)
     kind, part = _name(dialect.label("hw.type")), _name(dialect.label("hw.id"))
@@ -94,6 +101,7 @@ def otel_power(dialect: Dialect, scope: Scope, node_label: str, *, joined: bool)
 
 
 def kepler_power(dialect: Dialect, node_label: str) -> Query:
+    """Query each node's CPU and GPU watts from Kepler's present metrics."""
     packages = '{zone=~"package(-[0-9]+-die-[0-9]+)?"}'
     counters = {
         "cpu_active": "kepler_node_cpu_active_joules_total" + packages,
@@ -104,6 +112,7 @@ def kepler_power(dialect: Dialect, node_label: str) -> Query:
 
 
 def legacy_kepler_power(dialect: Dialect, scope: Scope, node_label: str) -> Query:
+    """Query each node's watts from the metrics of Kepler before its rewrite."""
     key = node_label or "exported_instance"
     if scope == "host":
         return Query(_aggregate("sum", key, dialect.rate("kepler_node_platform_joules_total")), key)
@@ -112,6 +121,7 @@ def legacy_kepler_power(dialect: Dialect, scope: Scope, node_label: str) -> Quer
 
 
 def custom_power(dialect: Dialect, query: str, node_label: str) -> Query:
+    """Sum a user's query by node."""
     key = node_label or dialect.label(NODE_NAME)
     # A comment at the end would swallow the closing bracket.
     return Query(_aggregate("sum", key, query + "\n" * ("#" in query)), key)
@@ -120,6 +130,7 @@ def custom_power(dialect: Dialect, query: str, node_label: str) -> Query:
 def facility_query(
     dialect: Dialect, name: str, preset: FacilityPreset, override: str
 ) -> Query | None:
+    """Build the query of one facility input from an override or the preset; `None` if neither."""
     operator, attribute = FACILITY_INPUTS[name]
     key = dialect.label(attribute)
     text = override or (_LEGACY_METRICS.get(name, "") if preset == "legacy" else "")

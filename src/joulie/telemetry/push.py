@@ -30,17 +30,24 @@ _ANSWER_BYTES_READ = 4096
 
 
 class _PartialSuccess(Model, frozen=True):
+    """What a receiver rejected of a request that it otherwise accepted."""
+
     rejected_data_points: int | str = 0
     rejected_log_records: int | str = 0
     error_message: str = ""
 
 
 class _ExportResponse(Model, frozen=True):
+    """The body of a receiver's answer."""
+
     partial_success: _PartialSuccess | None = None
 
 
 class Pusher:
-    """Nothing is queued: points are cumulative, so the next push makes up for a lost one."""
+    """Sends OTLP requests to a receiver, and retries those that it may accept later.
+
+    Nothing is queued: points are cumulative, so the next push makes up for a lost one.
+    """
 
     def __init__(
         self,
@@ -73,10 +80,11 @@ class Pusher:
                 count(await self.push(url, resources[start : start + RESOURCES_PER_REQUEST]))
 
     async def push(self, url: str, resources: Sequence[ResourceMetrics]) -> PushResult:
+        """Send the resources' metrics in one request."""
         return await self.send(url, msgspec.json.encode(MetricsRequest(resources)))
 
     async def send(self, url: str, body: bytes, foreseen: Container[int] = ()) -> PushResult:
-        """A `foreseen` status is left for the caller to explain."""
+        """Send an encoded request, and log a change of result unless the status is `foreseen`."""
         self.status, self.rejected = None, 0
         result: PushResult
         try:

@@ -13,7 +13,7 @@ _HEADER_NAME = re.compile(r"[-!#$%&'*+.^_`|~0-9A-Za-z]+")
 
 
 def _pairs(text: str) -> Mapping[str, str]:
-    """The text is never cited: it may hold a token."""
+    """Parse `key=value,key=value`. An error never cites the text, which may hold a token."""
     items = [item.partition("=") for item in comma_list(text)]
     if not all(key.strip() and equals for key, equals, _ in items):
         raise ValueError("write it like key=value,key=value")
@@ -37,6 +37,8 @@ _PER_SIGNAL = "The same for metrics alone; it wins."
 
 @dataclass(frozen=True)
 class PushSettings:
+    """OpenTelemetry's standard variables for pushing metrics."""
+
     base_endpoint: str | None = setting(
         "OTEL_EXPORTER_OTLP_ENDPOINT",
         "",
@@ -110,13 +112,14 @@ class PushSettings:
 
     @property
     def url(self) -> str | None:
-        """`None` where nothing is to be pushed."""
+        """Where metrics go, or `None` if nothing is to be pushed."""
         if self.disabled or self.exporter == "none":
             return None
         base = self.base_endpoint
         return self.metrics_endpoint or (base and f"{base.rstrip('/')}/v1/metrics")
 
     def resource(self, service: str, identity: Mapping[str, str]) -> dict[str, str]:
+        """The resource attributes: the defaults, then the user's, and `identity` above all."""
         named = {"service.name": self.service_name} if self.service_name else {}
         defaults = {"service.name": service, "service.namespace": "joulie"}
         return {**defaults, **self.attributes, **named, **identity}
@@ -127,7 +130,7 @@ _FOR_LOGS = "The same for logs alone; it wins."
 
 @dataclass(frozen=True)
 class LogPushSettings:
-    """For a service that pushes logs beside its metrics."""
+    """OpenTelemetry's variables for logs, for a service that pushes them beside its metrics."""
 
     endpoint: str | None = setting(
         "OTEL_EXPORTER_OTLP_LOGS_ENDPOINT",
