@@ -46,7 +46,7 @@ class Rig:
         self.journal.recover(published)
         self._registry = CollectorRegistry()
         metrics = Metrics(self._registry)
-        metrics.meters.show("n1", [self.host.cpu_meter, self.host.gpu_meter])
+        metrics.meters.attach("n1", [self.host.cpu_meter, self.host.gpu_meter])
         factory = ControlFactory(settings, builtin_catalog(), transport, self.host)
         controls = factory.controls("n1", self.journal, metrics.of("n1"))
         self.controls = {control.name: control for control in controls}
