@@ -15,6 +15,7 @@ import msgspec
 
 from joulie.api.core import Model
 from joulie.api.units import Seconds
+from joulie.service.backoff import Backoff
 from joulie.telemetry.otlp import MetricsRequest, ResourceMetrics
 from joulie.telemetry.push_settings import PushSettings
 
@@ -103,6 +104,7 @@ class Pusher:
         return result
 
     async def _deliver(self, url: str, body: bytes) -> tuple[PushResult, str]:
+        backoff = Backoff(_FIRST_RETRY_SECONDS)
         for attempt in range(_ATTEMPTS):
             async with self._session.post(
                 url, data=body, headers=self._headers, allow_redirects=False
@@ -112,8 +114,7 @@ class Pusher:
             if 200 <= response.status < 300:
                 self.rejected, cause = _rejections(answer)
                 return "partial" if self.rejected else "success", cause
-            pause = _retry_after(response.headers.get("Retry-After", ""))
-            pause = max(pause, _FIRST_RETRY_SECONDS * 2**attempt)
+            pause = max(backoff.failed(), _retry_after(response.headers.get("Retry-After", "")))
             last = attempt == _ATTEMPTS - 1 or pause >= self._timeout
             if last or response.status not in _RETRIED_STATUSES:
                 break
