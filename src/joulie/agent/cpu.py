@@ -1,4 +1,4 @@
-"""The CPU cap: a power limit where the node has one, and else a throttle on its clocks."""
+"""Enforces the CPU cap: with a power limit where the node has one, else by lowering clocks."""
 
 import time
 from collections.abc import Awaitable, Callable
@@ -8,7 +8,7 @@ from typing import Protocol
 
 from msgspec.structs import replace
 
-from joulie.agent.inventory import FoundCpus, cpu_info
+from joulie.agent.inventory import CpuInventory, cpu_info
 from joulie.agent.metrics import CPU_BACKENDS, NodeMetrics
 from joulie.api.catalog import Catalog
 from joulie.api.core import Node
@@ -18,17 +18,20 @@ from joulie.api.twin import ControlResult, CpuIntent
 from joulie.api.units import Percent, Watts
 from joulie.devices.faults import Blocked, DeviceError, combined
 from joulie.nodecontrol import dvfs
+from joulie.nodecontrol.desired_state import DesiredState
 from joulie.nodecontrol.dvfs import DvfsSettings
 from joulie.nodecontrol.limits import fixed_throttle_pct
-from joulie.nodecontrol.orders import Orders
 
 # No socket draws this much: such a cap is the controller's way of asking for full speed.
-UNBINDING_WATTS = 4000.0
+UNLIMITED_WATTS = 4000.0
 
 
 @dataclass(frozen=True)
 class CpuCap:
-    """Exactly one of the first two is set. Only a limit keeps to the ceiling, never a throttle."""
+    """The CPU cap to enforce, in watts or in percent; exactly one of the two is set.
+
+    Only a power limit keeps to the budgets' ceiling. A clock throttle never does.
+    """
 
     watts: Watts | None
     pct: Percent | None
@@ -36,60 +39,72 @@ class CpuCap:
 
 
 @dataclass(frozen=True)
-class PowerSource:
+class CpuPowerSource:
+    """Where the DVFS loop reads the CPUs' power."""
+
     watts: Callable[[], Awaitable[Watts | None]]  # of all packages together
     on_host: bool
 
 
-class NoLimit(Blocked):
-    """A limit in watts is not to be had here, so the clocks have to do."""
+class PowerLimitUnavailable(Blocked):
+    """The CPUs take no limit in watts here, so the caller should throttle their clocks."""
 
 
 class CpuBackend(Protocol):
-    """Failures are `DeviceError`s."""
+    """A way to cap a node's CPUs, on the host or over HTTP. Failures are `DeviceError`s."""
 
     @property
-    def limiter(self) -> str: ...
+    def limiter(self) -> str:
+        """The name of the power limit's mechanism, such as `rapl`."""
 
     @property
-    def can_throttle(self) -> bool: ...
+    def can_throttle(self) -> bool:
+        """Whether clocks can be lowered in place of a power limit."""
 
     @property
-    def sockets_within(self) -> int:
-        """Those that the last call of `limit` has read back within the ceiling."""
+    def sockets_within_ceiling(self) -> int:
+        """How many sockets the last call of `limit` read back within the ceiling."""
 
-    def describe(self, cpu: CpuInfo, found: FoundCpus) -> CpuInfo:
-        """Take in a survey, and add what this backend can do."""
+    def describe(self, cpu: CpuInfo, found: CpuInventory) -> CpuInfo:
+        """Take in what was discovered, and add to `cpu` what this backend can do."""
 
     async def limit(self, cap: CpuCap) -> tuple[Watts, str]:
-        """Gives the limit and a message. Raises `NoLimit` to ask for the fallback."""
+        """Set the power limit, and return it with a message for the status.
+
+        Raises `PowerLimitUnavailable` to ask for a throttle instead.
+        """
 
     def loop_target(self, cap: CpuCap) -> Watts | None:
-        """The cap for all packages together, or `None` for a fixed throttle."""
+        """The watts that the DVFS loop holds all packages to; `None` for a fixed throttle."""
 
-    async def throttle(self, pct: int, target: Watts | None) -> None: ...
+    async def throttle(self, pct: int, target: Watts | None) -> None:
+        """Hold `pct` percent of the CPUs at the low clock, on the way to `target` watts."""
 
     async def throttle_in_force(self) -> int:
-        """What an earlier run has left."""
+        """The percentage of the CPUs that an earlier run has left throttled."""
 
-    async def lift_limit(self) -> None: ...
+    async def lift_limit(self) -> None:
+        """Give the power limits back."""
 
-    async def lift_throttle(self) -> None: ...
+    async def lift_throttle(self) -> None:
+        """Give the clocks back."""
 
 
 class CpuControl:
+    """Enforces the twin's CPU cap and the budgets' ceiling, and reports the CPUs."""
+
     name = "cpu"
 
     def __init__(
         self,
-        find: Callable[[], Awaitable[FoundCpus]],
+        find: Callable[[], Awaitable[CpuInventory]],
         backend: CpuBackend | ControlResult,
-        power: PowerSource | None,
+        power: CpuPowerSource | None,
         catalog: Catalog,
         settings: DvfsSettings,
         metrics: NodeMetrics,
     ) -> None:
-        """In place of a backend, `backend` may be the result to give without writing."""
+        """Where nothing may be written, `backend` is the result to report instead."""
         self._find = find
         self._backend = backend
         self._power = power
@@ -105,7 +120,8 @@ class CpuControl:
         self._loop_target: Watts | None = None
         self._throttled_for: CpuCap | None = None
 
-    async def survey(self, node: Node) -> None:
+    async def discover(self, node: Node) -> None:
+        """Read the CPUs, and work out their part of NodeHardware."""
         found = await self._find()
         self._twin_name = object_names(node.metadata.name)[0]
         self._boot_id = node.status.node_info.boot_id
@@ -119,23 +135,27 @@ class CpuControl:
             self._info = self._backend.describe(self._info, found)
 
     def describe(self, status: HardwareStatus) -> HardwareStatus:
+        """Add the CPUs to the status, with the ceiling that they were read back within."""
         return replace(status, cpu=replace(self._info, ceiling=self._held))
 
-    async def enforce(self, orders: Orders) -> ControlResult:
+    async def enforce(self, desired: DesiredState) -> ControlResult:
+        """Set the desired cap, or give the CPUs back if there is none."""
         held = None
         try:
-            result = await self._enforce(orders)
-            if (ceiling := orders.ceiling) and ceiling.cpu_watts_per_socket:
+            result = await self._enforce(desired)
+            if (ceiling := desired.ceiling) and ceiling.cpu_watts_per_socket:
                 backend = self._backend
-                sockets = 0 if isinstance(backend, ControlResult) else backend.sockets_within
+                sockets = (
+                    0 if isinstance(backend, ControlResult) else backend.sockets_within_ceiling
+                )
                 held = HeldCeiling(ceiling.id, sockets, node_boot_id=self._boot_id)
             return result
         finally:
             self._held = held
 
-    async def _enforce(self, orders: Orders) -> ControlResult:
-        cap, watts = _cap_in(orders), None
-        result = ControlResult("none", "none", orders.reason or "the twin has no CPU cap")
+    async def _enforce(self, desired: DesiredState) -> ControlResult:
+        cap, watts = _cap_in(desired), None
+        result = ControlResult("none", "none", desired.reason or "the twin has no CPU cap")
         try:
             if isinstance(self._backend, ControlResult):
                 result = self._backend if cap else result
@@ -147,7 +167,7 @@ class CpuControl:
         except DeviceError as exc:
             result = ControlResult(self._mechanism, exc.result, str(exc))
         metrics = self._metrics
-        metrics.choose(metrics.all.backend_mode, result.backend, CPU_BACKENDS)
+        metrics.set_state(metrics.all.backend_mode, result.backend, CPU_BACKENDS)
         metrics.set(metrics.all.cap_watts, watts, self._twin_name)
         return result
 
@@ -167,7 +187,7 @@ class CpuControl:
         self._mechanism = backend.limiter
         try:
             applied = await backend.limit(cap)
-        except NoLimit as refusal:
+        except PowerLimitUnavailable as refusal:
             return await self._fall_back(backend, cap, refusal)
         except DeviceError:
             if cap != self._throttled_for:
@@ -178,7 +198,7 @@ class CpuControl:
         return applied
 
     async def _fall_back(
-        self, backend: CpuBackend, cap: CpuCap, refusal: NoLimit
+        self, backend: CpuBackend, cap: CpuCap, refusal: PowerLimitUnavailable
     ) -> tuple[Watts | None, str]:
         if not backend.can_throttle:
             self._mechanism = "none"
@@ -186,18 +206,18 @@ class CpuControl:
         self._mechanism, self._throttled_for = "dvfs", cap
         target = backend.loop_target(cap)
         try:
-            if target is not None and (cap.watts or 0) < UNBINDING_WATTS and cap.pct != 100:
-                pct = await self._steer(backend, target)
+            if target is not None and (cap.watts or 0) < UNLIMITED_WATTS and cap.pct != 100:
+                pct = await self._dvfs_step(backend, target)
             else:
                 self._loop, pct = None, fixed_throttle_pct(cap.pct or 100)
                 await backend.throttle(pct, None)
-                self._show_loop(dvfs.DvfsState(pct), None)
+                self._export_dvfs(dvfs.DvfsState(pct), None)
         except DeviceError as exc:
             raise combined([exc, refusal]) from exc
         return target, f"{pct} % of the CPUs throttled, since {refusal.cause}"
 
-    async def _steer(self, backend: CpuBackend, target: Watts) -> int:
-        """One step of the DVFS loop."""
+    async def _dvfs_step(self, backend: CpuBackend, target: Watts) -> int:
+        """Take one step of the DVFS loop, and return the percentage of CPUs throttled."""
         if self._loop is None:
             self._loop = dvfs.DvfsState(await backend.throttle_in_force())
         elif target > (self._loop_target or target):
@@ -209,7 +229,7 @@ class CpuControl:
         if loop.throttle_pct != before:
             action = "throttle_up" if loop.throttle_pct > before else "throttle_down"
             self._metrics.count(self._metrics.all.actions, action)
-        self._show_loop(loop, watts)
+        self._export_dvfs(loop, watts)
         await backend.throttle(loop.throttle_pct, target)
         if fault:
             raise fault
@@ -236,9 +256,9 @@ class CpuControl:
     async def _end_throttle(self, backend: CpuBackend) -> None:
         self._loop = self._throttled_for = None
         await backend.lift_throttle()
-        self._show_loop(dvfs.DvfsState(), None)
+        self._export_dvfs(dvfs.DvfsState(), None)
 
-    def _show_loop(self, loop: dvfs.DvfsState, watts: Watts | None) -> None:
+    def _export_dvfs(self, loop: dvfs.DvfsState, watts: Watts | None) -> None:
         metrics, series = self._metrics, self._metrics.all
         metrics.set(series.throttle, loop.throttle_pct)
         metrics.set(series.observed, watts)
@@ -247,9 +267,9 @@ class CpuControl:
         metrics.set(series.below, loop.samples_below if self._loop else None)
 
 
-def _cap_in(orders: Orders) -> CpuCap | None:
-    cpu = (orders.spec and orders.spec.cpu) or CpuIntent()
-    ceiling = orders.ceiling.cpu_watts_per_socket if orders.ceiling else None
+def _cap_in(desired: DesiredState) -> CpuCap | None:
+    cpu = (desired.spec and desired.spec.cpu) or CpuIntent()
+    ceiling = desired.ceiling.cpu_watts_per_socket if desired.ceiling else None
     if cpu.package_power_cap_watts:
         return CpuCap(cpu.package_power_cap_watts, None, ceiling)
     pct = cpu.package_power_cap_pct_of_max

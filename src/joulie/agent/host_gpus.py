@@ -7,55 +7,58 @@ from collections.abc import Mapping
 from msgspec.structs import replace
 
 from joulie.agent.gpu import FULL_POWER
-from joulie.agent.gpu_ceiling import GpuCeiling
-from joulie.agent.holder import Holder
-from joulie.agent.host import Host
+from joulie.agent.gpu_ceiling import GpuCeilingEnforcer
+from joulie.agent.host import HostDevices
 from joulie.agent.journal import Journal
+from joulie.agent.limit_writer import LimitWriter
 from joulie.api.hardware import GpuInfo, HeldCeiling
 from joulie.api.twin import GpuPowerCap
 from joulie.api.units import WattRange, Watts
 from joulie.devices.faults import Blocked, DeviceError, combined
-from joulie.devices.gpus import Gpus
-from joulie.devices.parts import MICRO, Gpu, PowerLimit, knobs_of
+from joulie.devices.gpus import GpuInventory
+from joulie.devices.model import MICRO, GpuDevice, PowerLimit, settings_of
 from joulie.nodecontrol.limits import Refusal, gpu_floor_notes, gpu_limit
 
 _VENDOR_NAMES = {"nvidia": "NVIDIA", "amd": "AMD", "intel": "Intel"}
 
 
-class HostGpus:
-    def __init__(self, host: Host, journal: Journal) -> None:
-        self._holder = Holder("gpu/limit/", journal, host.gpu_worker, host.boot_id)
-        self._found = Gpus()
-        self._ceiling = GpuCeiling(self._holder, host.gpu_worker)
-        self.holding: HeldCeiling | None = None
+class HostGpuBackend:
+    """The `GpuBackend` that writes through `nvidia-smi` or the host's sysfs."""
+
+    def __init__(self, host: HostDevices, journal: Journal) -> None:
+        self._writer = LimitWriter("gpu/limit/", journal, host.gpu_worker, host.boot_id)
+        self._found = GpuInventory()
+        self._ceiling = GpuCeilingEnforcer(self._writer, host.gpu_worker)
+        self.held_ceiling: HeldCeiling | None = None
 
     @property
     def name(self) -> str:
+        """`host-` and the GPUs' vendor, or `none` without GPUs."""
         return f"host-{self._found.vendor}" if self._found.vendor else "none"
 
     @property
     def in_force(self) -> Mapping[str, int]:
-        return self._holder.in_force
+        """The limits read back since the last discovery, in µW by journal key."""
+        return self._writer.in_force
 
-    def take(self, found: Gpus) -> None:
+    def set_inventory(self, found: GpuInventory) -> None:
+        """Keep the GPUs that were just discovered, whose readings replace the earlier ones."""
         self._found = found
-        self._holder.in_force.clear()
+        self._writer.in_force.clear()
 
     def describe(self, gpu: GpuInfo) -> GpuInfo:
+        """Report the GPUs as cappable if their range of limits is known."""
         return replace(gpu, control_available=gpu.cap_range_per_gpu is not None)
 
     async def limit(self, cap: GpuPowerCap, gpu: GpuInfo, ceiling: Watts | None) -> str:
-        found, self.holding = self._found, HeldCeiling("")
+        """Write each card's limit, and return a message. Raises if any card failed."""
+        found, self.held_ceiling = self._found, HeldCeiling("")
         if not found.gpus:
             raise combined(found.faults or [Blocked("no supported GPU backend detected")])
-        ranges = {
-            limit.knob.key: WattRange(min(limit.least, limit.most), limit.most)
-            for limit in self._limits
-            if limit.most
-        }
-        obstacles = [fault for each in found.gpus if (fault := _obstacle(each))]
+        ranges = {limit.setting.key: limit.accepted for limit in self._limits if limit.accepted}
+        uncappable = [fault for each in found.gpus if (fault := _cannot_cap(each))]
         if not ranges:
-            raise combined([*found.faults, *obstacles] or [Blocked("no GPU has a power limit")])
+            raise combined([*found.faults, *uncappable] or [Blocked("no GPU has a power limit")])
         wanted = _wanted(cap, ranges)
         if isinstance(wanted, Refusal):
             if ceiling:
@@ -64,20 +67,23 @@ class HostGpus:
                 await self.lift()  # asked for more: the cap before must not outlive its plan
             raise Blocked(wanted.reason)
         if ceiling:
-            wanted, failed, self.holding = await self._ceiling.hold(found.gpus, wanted, ceiling)
+            wanted, failed, self.held_ceiling = await self._ceiling.enforce(
+                found.gpus, wanted, ceiling
+            )
         else:
-            failed = await self._holder.hold_limits(self._limits, wanted)
+            failed = await self._writer.apply_limits(self._limits, wanted)
         # A GPU that never takes a limit is only a warning; one that has stopped answering is not.
-        broken = [fault for fault in obstacles if not isinstance(fault, Blocked)]
-        gone = self._holder.absent(knobs_of(self._limits))
+        broken = [fault for fault in uncappable if not isinstance(fault, Blocked)]
+        gone = self._writer.absent(settings_of(self._limits))
         if faults := [*([*found.faults, *broken] or gone), *map(_as_reported, failed.values())]:
             raise combined(faults)
         notes = [*self._summary(wanted), *gpu_floor_notes(cap, ranges.values())]
-        return "; ".join([*notes, *(fault.cause for fault in obstacles)])
+        return "; ".join([*notes, *(fault.cause for fault in uncappable)])
 
     async def lift(self) -> None:
-        failed = await self._holder.hold_limits(self._limits, {})
-        if faults := [*failed.values(), *self._holder.absent(knobs_of(self._limits))]:
+        """Restore the original limits."""
+        failed = await self._writer.apply_limits(self._limits, {})
+        if faults := [*failed.values(), *self._writer.absent(settings_of(self._limits))]:
             raise combined([*faults, *self._found.faults])
 
     @property
@@ -87,9 +93,7 @@ class HostGpus:
     def _summary(self, wanted: Mapping[str, int]) -> list[str]:
         watts = dict.fromkeys(f"{self.in_force[key] / MICRO:g} W" for key in wanted)
         notes = [f"{', '.join(watts)} on {len(wanted)} GPU{'s' * (len(wanted) > 1)}"]
-        if any(self.in_force[key] <= value - MICRO for key, value in wanted.items()):
-            notes.append("a limit that was already lower is kept")
-        return notes
+        return notes + self._writer.notes(wanted)
 
 
 def _wanted(cap: GpuPowerCap, ranges: Mapping[str, WattRange]) -> dict[str, int] | Refusal:
@@ -102,15 +106,15 @@ def _wanted(cap: GpuPowerCap, ranges: Mapping[str, WattRange]) -> dict[str, int]
     return {key: max(watts, math.ceil(accepted.least)) * MICRO for key, accepted in ranges.items()}
 
 
-def _obstacle(gpu: Gpu) -> DeviceError | None:
+def _cannot_cap(gpu: GpuDevice) -> DeviceError | None:
     if fault := gpu.fault:
         return type(fault)(f"GPU {gpu.bus_id} cannot be capped: {fault.cause}", fault.remedy)
     if gpu.limit and not gpu.limit.most:
         unknown = f"the power limit range of the {_VENDOR_NAMES[gpu.vendor]} GPUs is unknown"
-        return gpu.limit.knob.fault if gpu.limit.knob.value is None else Blocked(unknown)
+        return gpu.limit.setting.fault if gpu.limit.setting.value is None else Blocked(unknown)
     return None
 
 
 def _as_reported(fault: DeviceError) -> DeviceError:
-    """A write that sysfs refuses is an `error`, a read-only mount included."""
+    """Report a write that sysfs refuses as an `error`, even on a read-only mount."""
     return DeviceError(fault.cause, fault.remedy) if fault.code == errno.EROFS else fault

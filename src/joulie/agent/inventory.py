@@ -1,4 +1,4 @@
-"""NodeHardware's inventory, from a survey where there is one, and from labels and the catalogue."""
+"""Builds NodeHardware's inventory from discovered devices, node labels and the catalogue."""
 
 import re
 from collections.abc import Mapping
@@ -23,12 +23,12 @@ from joulie.api.hardware import (
     Quality,
 )
 from joulie.api.quantities import parse_quantity
-from joulie.devices.cpufreq import Clocks
-from joulie.devices.cpus import Cpus
+from joulie.devices.cpufreq import CpufreqInfo
+from joulie.devices.cpus import CpuPackages
 from joulie.devices.faults import DeviceError
-from joulie.devices.gpus import Gpus
-from joulie.devices.parts import MICRO, Gpu
-from joulie.devices.topology import Topology
+from joulie.devices.gpus import GpuInventory
+from joulie.devices.model import MICRO, GpuDevice
+from joulie.devices.topology import CpuTopology
 
 _CPU_VENDORS = {"intel": "GenuineIntel", "amd": "AuthenticAMD"}
 _CPU_VENDOR_KEYS = (keys.NFD + "cpu-vendor", keys.NFD + "cpu-model.vendor_id")
@@ -40,16 +40,17 @@ _GPU_DOMAINS = {"nvidia.com/": "nvidia", "amd.com/": "amd", "gpu.intel.com/": "i
 
 
 @dataclass(frozen=True)
-class FoundCpus:
-    """Empty for a node that the agent does not run on."""
+class CpuInventory:
+    """All that was discovered about the CPUs. It is empty for a node of a pool."""
 
-    topology: Topology = field(default_factory=Topology)
-    clocks: Clocks | None = None
-    cpus: Cpus = field(default_factory=Cpus)
+    topology: CpuTopology = field(default_factory=CpuTopology)
+    clocks: CpufreqInfo | None = None
+    cpus: CpuPackages = field(default_factory=CpuPackages)
     unmeasurable: tuple[DeviceError, ...] = ()
 
 
-def cpu_info(node: Node, catalog: Catalog, found: FoundCpus) -> CpuInfo:
+def cpu_info(node: Node, catalog: Catalog, found: CpuInventory) -> CpuInfo:
+    """Describe the CPUs from what was discovered, and fill the gaps from labels and catalogue."""
     labels, topology, clocks = node.metadata.labels, found.topology, found.clocks
     # An instance type names no CPU, so what the CPU says of itself comes before that.
     name = (
@@ -83,15 +84,20 @@ def cpu_info(node: Node, catalog: Catalog, found: FoundCpus) -> CpuInfo:
 
 
 def with_catalog_range(cpu: CpuInfo, catalog: Catalog) -> CpuInfo:
-    """For control over HTTP, where no device states a range."""
+    """Add the catalogue's range of CPU limits, for HTTP control, where no device states one."""
     entry = catalog.cpu(cpu.model)
     if cpu.cap_range or not entry:
         return cpu
     return replace(cpu, cap_range=CpuCapRange("package", entry.min_watts, entry.max_watts))
 
 
-def gpu_info(node: Node, catalog: Catalog, found: Gpus, limits: Mapping[str, int]) -> GpuInfo:
-    """`limits` has later readings than the survey's, by journal key."""
+def gpu_info(
+    node: Node, catalog: Catalog, found: GpuInventory, limits: Mapping[str, int]
+) -> GpuInfo:
+    """Describe the GPUs from what was discovered, and fill the gaps from labels and catalogue.
+
+    `limits` has the limits that were read back after the discovery, by journal key.
+    """
     gpus = found.gpus
     product = gpu_product(node.metadata.labels, (keys.GPU_MODEL, *keys.GPU_PRODUCT_KEYS))
     count = len(gpus) + found.lost if gpus else found.lost or gpu_count(node)
@@ -113,6 +119,7 @@ def gpu_info(node: Node, catalog: Catalog, found: Gpus, limits: Mapping[str, int
 
 
 def with_catalog_gpu_range(gpu: GpuInfo, catalog: Catalog) -> GpuInfo:
+    """Add the catalogue's range of GPU limits, for HTTP control, where no device states one."""
     entry = catalog.gpu(gpu.model)
     if gpu.cap_range_per_gpu or not (entry and gpu.count):
         return gpu
@@ -121,7 +128,10 @@ def with_catalog_gpu_range(gpu: GpuInfo, catalog: Catalog) -> GpuInfo:
 
 
 def labelled_gpu_vendor(node: Node) -> str:
-    """Intel's PCI label is left out: every integrated GPU has it."""
+    """The GPU vendor that the Node's labels or resources name, or nothing.
+
+    Intel's PCI label does not count, because every integrated GPU has it.
+    """
     labels = node.metadata.labels
     matches = (_PCI_LABEL.fullmatch(key) for key, value in labels.items() if value == "true")
     if pci_vendors := {match[1] for match in matches if match}:
@@ -134,7 +144,7 @@ def labelled_gpu_vendor(node: Node) -> str:
     return next(found, "")
 
 
-def summarised(status: HardwareStatus) -> HardwareStatus:
+def with_summary(status: HardwareStatus) -> HardwareStatus:
     """Fill in the fields that follow from `cpu` and `gpu`."""
     cpu, gpu = status.cpu, status.gpu
     if cpu.model and (gpu.model or not gpu.count):
@@ -160,12 +170,12 @@ def _exactness(info: CpuInfo | GpuInfo) -> str:
     return "exact" if info.model else "proxy" if info.raw_model else "generic"
 
 
-def _landmarks(clocks: Clocks) -> CpuLandmarks:
+def _landmarks(clocks: CpufreqInfo) -> CpuLandmarks:
     in_khz = (clocks.lowest, clocks.nominal, clocks.highest)
     return CpuLandmarks(*(khz / 1000 if khz else None for khz in in_khz))
 
 
-def _socket_range(cpus: Cpus) -> CpuCapRange | None:
+def _socket_range(cpus: CpuPackages) -> CpuCapRange | None:
     rated = [package for package in cpus.packages if package.tdp]
     if not rated:
         return None
@@ -173,13 +183,15 @@ def _socket_range(cpus: Cpus) -> CpuCapRange | None:
     return CpuCapRange("package", least, min(package.tdp or 0.0 for package in rated))
 
 
-def _with_first_limit(info: GpuInfo, gpus: tuple[Gpu, ...], limits: Mapping[str, int]) -> GpuInfo:
+def _with_first_limit(
+    info: GpuInfo, gpus: tuple[GpuDevice, ...], limits: Mapping[str, int]
+) -> GpuInfo:
     limit = next((gpu.limit for gpu in gpus if gpu.limit and gpu.limit.most), None)
     if limit is None or limit.most is None:
         return info
     # amdgpu takes its default from whatever limit was in force when the driver started.
-    default = (limit.knob.default or 0) / MICRO if info.vendor == "nvidia" else 0
-    current = limits.get(limit.knob.key, limit.knob.value)
+    default = (limit.setting.default or 0) / MICRO if info.vendor == "nvidia" else 0
+    current = limits.get(limit.setting.key, limit.setting.value)
     return replace(
         info,
         present=True,

@@ -15,21 +15,22 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 
-class Worker:
-    """Runs one call at a time, so a late write can never overtake the one that undoes it.
+class DriverWorker:
+    """Runs blocking driver calls on a thread, with a timeout.
 
-    The threads are daemons: unlike an executor's, one stuck in a driver does not bar the exit.
+    One call runs at a time, so a late write can never overtake the one that undoes it. The threads
+    are daemons: unlike an executor's, one that is stuck in a driver does not bar the exit.
     """
 
     def __init__(self, devices: str, timeout: Seconds) -> None:
         self._devices = devices
         self._timeout = timeout
         self._running: asyncio.Future[Any] | None = None
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
 
     async def call(self, work: Callable[[], T]) -> T:
-        """Every failure is a `DeviceError`."""
-        async with self._turn:
+        """Run `work` and return its result. Every failure, a timeout too, is a `DeviceError`."""
+        async with self._lock:
             if self._running is None or await self._finished(self._running):
                 outcome: Future[T] = Future()
                 running: asyncio.Future[T] = asyncio.wrap_future(outcome)

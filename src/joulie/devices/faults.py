@@ -6,7 +6,7 @@ _FAULTS_CITED = 4
 
 
 class DeviceError(Exception):
-    """A failure that may pass: try again on the next pass."""
+    """A device could not be read or set. The failure may pass, so try again on the next pass."""
 
     result = "error"
 
@@ -23,8 +23,14 @@ class Blocked(DeviceError):
     result = "blocked"
 
 
+def unreachable(key: str) -> DeviceError:
+    """The fault for a journalled setting whose device is not there."""
+    remedy = "it is given back when it returns, and a reboot resets it"
+    return DeviceError(f"{key} cannot be reached", remedy)
+
+
 def combined(faults: Sequence[DeviceError]) -> DeviceError:
-    """One fault for several, short enough for a status. It is `Blocked` only if all of them are."""
+    """Join several faults into one that fits a status. It is `Blocked` only if all of them are."""
     causes = list(dict.fromkeys(fault.cause for fault in faults))
     if len(causes) > _FAULTS_CITED:
         causes[_FAULTS_CITED:] = [f"and {len(causes) - _FAULTS_CITED} more"]

@@ -13,8 +13,8 @@ _ARM_IMPLEMENTERS = {"0x41": "ARM", "0x46": "Fujitsu", "0x48": "HiSilicon", "0xc
 
 
 @dataclass(frozen=True)
-class Topology:
-    """Empty or `None` is unknown."""
+class CpuTopology:
+    """The model, number and features of a node's CPUs. An empty or `None` field is unknown."""
 
     model: str = ""
     vendor: str = ""
@@ -23,7 +23,8 @@ class Topology:
     flags: frozenset[str] = frozenset()
 
 
-def read_topology(sys_root: Path, proc_root: Path) -> Topology:
+def read_topology(sys_root: Path, proc_root: Path) -> CpuTopology:
+    """Read the topology from sysfs and `/proc/cpuinfo`."""
     cpuinfo = _read_cpuinfo(proc_root / "cpuinfo")
     first = {key: next(iter(values), "") for key, values in cpuinfo.items()}
     cpus = sys_root / "devices/system/cpu"
@@ -33,7 +34,7 @@ def read_topology(sys_root: Path, proc_root: Path) -> Topology:
         sysfs.number_or_none(cpu / "topology/physical_package_id")
         for cpu in sysfs.children(cpus, r"cpu[0-9]+")
     }
-    return Topology(
+    return CpuTopology(
         model=first["model name"],
         vendor=first["vendor_id"] or _ARM_IMPLEMENTERS.get(first["CPU implementer"], ""),
         sockets=len(packages - {None}) or len(cpuinfo["physical id"]) or None,
@@ -43,6 +44,7 @@ def read_topology(sys_root: Path, proc_root: Path) -> Topology:
 
 
 def read_boot_id(proc_root: Path) -> str:
+    """Read the id that the kernel draws at each boot, or return nothing if that fails."""
     return sysfs.text_or_empty(proc_root / "sys/kernel/random/boot_id")[:64]
 
 

@@ -1,28 +1,79 @@
-"""Surveys the node with the agent's own drivers. It writes nothing."""
+"""Examines the node with the agent's own drivers. It writes nothing."""
 
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
-from joulie.api.units import Watts
-from joulie.devices.cpufreq import read_clocks, survey_policies
-from joulie.devices.cpus import Cpus, survey_cpus
+from joulie.api.units import Seconds, Watts
+from joulie.devices.cpufreq import discover_policies, read_clocks
+from joulie.devices.cpus import CpuPackages, discover_cpus
 from joulie.devices.faults import DeviceError, combined
 from joulie.devices.gpus import GpuFinder
 from joulie.devices.load import Unreadable, load_per_cpu
-from joulie.devices.parts import MICRO, Gpu, Sensor, knobs_of
-from joulie.devices.roots import HostRoots
-from joulie.devices.tool import Tool
+from joulie.devices.model import MICRO, GpuDevice, Sensor, settings_of
+from joulie.devices.settings import HostRoots
+from joulie.devices.tool import VendorTool
 from joulie.devices.topology import read_topology
-from joulie.doctor.findings import VERSION, CpuFinding, Findings, GpuFinding, LoadFinding, Problem
-from joulie.doctor.sampling import Sampler, Samples
+from joulie.doctor.report import VERSION, CpuFinding, Findings, GpuFinding, LoadFinding, Problem
+from joulie.nodecontrol.metering import (
+    EnergyCounter,
+    count_reading,
+)
 
 _LOOK_AT_THE_DRIVER = "check the driver's messages in the kernel log"
 
+# Sensors, each with the rated watts of its device.
+Sensors = Mapping[Sensor, Watts | None]
+Samples = Mapping[Sensor, Watts | DeviceError]
 
-def examine(roots: HostRoots, nvidia_smi: Tool, sampler: Sampler) -> Findings:
+
+@dataclass(frozen=True)
+class PowerSampler:
+    """Measures several sensors over the same seconds, by the rules of the agent's meter."""
+
+    seconds: Seconds
+    clock: Callable[[], Seconds] = time.monotonic
+    sleep: Callable[[Seconds], None] = time.sleep
+
+    def measure(self, sensors: Sensors) -> Samples:
+        """Return each sensor's watts or its fault. It waits only if there are counters."""
+        first = {
+            sensor: self._read(sensor, rated, EnergyCounter()) for sensor, rated in sensors.items()
+        }
+        if any(
+            sensor.counter and isinstance(energy, EnergyCounter) for sensor, energy in first.items()
+        ):
+            self.sleep(self.seconds)
+        samples: dict[Sensor, Watts | DeviceError] = {}
+        for sensor, energy in first.items():
+            if sensor.counter and isinstance(energy, EnergyCounter):
+                energy = self._read(sensor, sensors[sensor], energy)
+            samples[sensor] = energy if isinstance(energy, DeviceError) else _watts(sensor, energy)
+        return samples
+
+    def _read(
+        self, sensor: Sensor, rated: Watts | None, energy: EnergyCounter
+    ) -> EnergyCounter | DeviceError:
+        try:
+            return count_reading(energy, sensor, sensor.read(), self.clock(), rated)
+        except DeviceError as exc:
+            return exc
+
+
+def _watts(sensor: Sensor, energy: EnergyCounter) -> Watts | DeviceError:
+    if energy.watts is None:
+        return DeviceError("the reading is impossible for this device, or its counter was reset")
+    if sensor.counter and not energy.watts:
+        return DeviceError("the energy counter stands still", "try a longer --sample")
+    return energy.watts
+
+
+def examine(roots: HostRoots, nvidia_smi: VendorTool, sampler: PowerSampler) -> Findings:
+    """Find what the node can measure and cap, and the cause and remedy for what it cannot."""
     topology = read_topology(roots.sys, roots.proc)
-    cpus = survey_cpus(roots.sys, topology.vendor)
-    gpus = GpuFinder(roots.sys, nvidia_smi).survey()
+    cpus = discover_cpus(roots.sys, topology.vendor)
+    gpus = GpuFinder(roots.sys, nvidia_smi).discover()
     sensors = {sensor: package.tdp for package in cpus.packages for sensor in package.sensors}
     sensors |= {
         gpu.sensor: gpu.limit.most if gpu.limit else None for gpu in gpus.gpus if gpu.sensor
@@ -50,7 +101,7 @@ def examine(roots: HostRoots, nvidia_smi: Tool, sampler: Sampler) -> Findings:
 
 
 def _cpu_power(
-    cpus: Cpus, sockets: int | None, samples: Samples, problems: list[Problem]
+    cpus: CpuPackages, sockets: int | None, samples: Samples, problems: list[Problem]
 ) -> Watts | None:
     sensors = [sensor for package in cpus.packages for sensor in package.sensors]
     measured = sum(bool(package.sensors) for package in cpus.packages)
@@ -64,7 +115,7 @@ def _cpu_power(
     return outcome
 
 
-def _cpu_mechanism(cpus: Cpus, sys_root: Path, problems: list[Problem]) -> str | None:
+def _cpu_mechanism(cpus: CpuPackages, sys_root: Path, problems: list[Problem]) -> str | None:
     faults = [*cpus.faults, *_limit_faults(cpus)]
     if faults:
         problems.append(Problem.of("CPU power limit", combined(faults), _LOOK_AT_THE_DRIVER))
@@ -72,11 +123,11 @@ def _cpu_mechanism(cpus: Cpus, sys_root: Path, problems: list[Problem]) -> str |
         Problem("CPU power limit", note, "raise it in the firmware or the thermal daemon")
         for note in cpus.rapl.notes
     ]
-    if cpus.limiter and not any(knob.fault for knob in knobs_of(cpus.limits)):
+    if cpus.limiter and not any(setting.fault for setting in settings_of(cpus.limits)):
         return cpus.limiter
 
-    policies = [policy for policy in survey_policies(sys_root) if not policy.offline]
-    faults = [policy.ceiling.fault for policy in policies if policy.ceiling.fault]
+    policies = [policy for policy in discover_policies(sys_root) if not policy.offline]
+    faults = [policy.max_freq.fault for policy in policies if policy.max_freq.fault]
     if len(faults) < len(policies):
         return "dvfs"
     absent = DeviceError(
@@ -87,25 +138,26 @@ def _cpu_mechanism(cpus: Cpus, sys_root: Path, problems: list[Problem]) -> str |
     return None
 
 
-def _limit_faults(cpus: Cpus) -> Iterator[DeviceError]:
-    yield from (knob.fault for knob in knobs_of(cpus.limits) if knob.fault)
+def _limit_faults(cpus: CpuPackages) -> Iterator[DeviceError]:
+    yield from (setting.fault for setting in settings_of(cpus.limits) if setting.fault)
     for limit in cpus.limits:
         if limit.most is None:
             yield DeviceError(
-                f"{limit.knob.label} does not tell its TDP, so a cap in percent cannot use it",
+                f"{limit.setting.label} does not tell its TDP, so a cap in percent cannot use it",
                 "set CPU_WRITE_ABSOLUTE_CAPS on the controller",
             )
         if limit.switch and limit.switch.value == 0:
             yield DeviceError(
-                f"the limit of {limit.knob.label} is switched off, and the BIOS may have locked it",
+                f"the limit of {limit.setting.label} is switched off, "
+                "and the BIOS may have locked it",
                 "if the agent reports it blocked, unlock power limits in the BIOS",
             )
 
 
-def _gpu(gpu: Gpu, samples: Samples, problems: list[Problem]) -> GpuFinding:
+def _gpu(gpu: GpuDevice, samples: Samples, problems: list[Problem]) -> GpuFinding:
     subject, limit = f"GPU {gpu.bus_id}", gpu.limit
     power = _total([gpu.sensor], samples) if gpu.sensor else DeviceError("it reports no power")
-    fault = limit.knob.fault if limit else gpu.fault or DeviceError("it has no power limit")
+    fault = limit.setting.fault if limit else gpu.fault or DeviceError("it has no power limit")
     if limit and not fault and limit.most is None:
         fault = DeviceError("its range of limits is unknown", "update the driver")
     if gpu.secondary:
@@ -125,7 +177,7 @@ def _gpu(gpu: Gpu, samples: Samples, problems: list[Problem]) -> GpuFinding:
         vendor=gpu.vendor,
         name=gpu.name,
         power_watts=None if isinstance(power, DeviceError) else power,
-        limit_watts=limit.knob.value / MICRO if limit and limit.knob.value else None,
+        limit_watts=limit.setting.value / MICRO if limit and limit.setting.value else None,
         min_watts=limit.least if limit else None,
         max_watts=limit.most if limit else None,
         cappable=fault is None,
@@ -133,7 +185,7 @@ def _gpu(gpu: Gpu, samples: Samples, problems: list[Problem]) -> GpuFinding:
 
 
 def _total(sensors: Sequence[Sensor], samples: Samples) -> Watts | DeviceError:
-    """A sum with a part missing would be too low."""
+    """Add up the sensors' watts, or give their fault: a sum with a part missing is too low."""
     parts = [samples[sensor] for sensor in sensors]
     if faults := [part for part in parts if isinstance(part, DeviceError)]:
         return combined(faults)

@@ -29,18 +29,21 @@ _ATTEMPTS = 12
 _PAUSE_SECONDS = 0.02
 
 
-class _Record(msgspec.Struct):
+class _TaintRecord(msgspec.Struct):
+    """The JSON of the annotation that names the guard's taint."""
+
     version: Literal[1]
     key: str
     effect: str
 
 
 def same_taint(one: Taint, other: Taint) -> bool:
-    """Kubernetes tells taints apart by key and effect alone."""
+    """Whether two taints have the same key and effect, which is how Kubernetes compares them."""
     return (one.key, one.effect) == (other.key, other.effect)
 
 
 def has_taint(node: Node, taint: Taint) -> bool:
+    """Whether the node has a taint with this key and effect."""
     return any(same_taint(present, taint) for present in node.spec.taints)
 
 
@@ -48,7 +51,7 @@ def owned_taints(node: Node, taint: Taint) -> list[Taint]:
     """The configured taint and the recorded one, as far as the node has them."""
     try:
         text = node.metadata.annotations.get(RECORD_ANNOTATION, "")
-        record = msgspec.json.decode(text, type=_Record)
+        record = msgspec.json.decode(text, type=_TaintRecord)
         recorded = Taint(record.key, record.effect)
     except (msgspec.DecodeError, RecursionError):
         recorded = taint
@@ -67,7 +70,7 @@ def summary(node: Node) -> tuple[object, ...]:
     return node.spec.taints, annotations.get(GUARD_ANNOTATION), annotations.get(RECORD_ANNOTATION)
 
 
-async def announce(client: KubeClient, node: Node, taint: Taint) -> Node:
+async def ensure_record(client: KubeClient, node: Node, taint: Taint) -> Node:
     """Make sure that the node has a record, before `mark` adds the taint."""
     if RECORD_ANNOTATION in node.metadata.annotations:
         return node
@@ -88,22 +91,27 @@ async def mark(client: KubeClient, node: Node, taint: Taint, why: str) -> Node:
 
 
 async def unmark(client: KubeClient, node: Node, taint: Taint) -> Node:
+    """Remove the guard's taints and both of its annotations, in one patch."""
     owned = owned_taints(node, taint)
     return await _write(client, node, [t for t in node.spec.taints if t not in owned], None, None)
 
 
 def has_guard_marks(node: Node) -> bool:
+    """Whether the node has either of the guard's annotations."""
     return not node.metadata.annotations.keys().isdisjoint((GUARD_ANNOTATION, RECORD_ANNOTATION))
 
 
 async def remove_recorded(client: KubeClient, node: Node) -> None:
-    """For a release, which has no config. A taint that the record fails to name keeps its marks."""
+    """Remove the taint that the record names, for `joulie release`, which has no config.
+
+    A guard's taint that the record fails to name keeps its annotations.
+    """
     owned = owned_taints(node, _NO_TAINT)
     if owned or all(taint.value != GUARD_TAINT_VALUE for taint in node.spec.taints):
         await unmark(client, node, _NO_TAINT)
 
 
-async def retrying(attempt: Callable[[], Awaitable[T]]) -> T:
+async def retry_on_conflict(attempt: Callable[[], Awaitable[T]]) -> T:
     """Repeat an attempt, which reads afresh, for as long as other writers come first."""
     for count in range(1, _ATTEMPTS):
         try:
@@ -114,7 +122,7 @@ async def retrying(attempt: Callable[[], Awaitable[T]]) -> T:
 
 
 def _record(taint: Taint) -> str:
-    return msgspec.json.encode(_Record(1, taint.key, taint.effect)).decode()
+    return msgspec.json.encode(_TaintRecord(1, taint.key, taint.effect)).decode()
 
 
 async def _write(

@@ -3,12 +3,14 @@
 from dataclasses import dataclass
 
 from joulie.config.settings import Address, group, listen_address, setting
-from joulie.devices.roots import HostRoots
+from joulie.devices.settings import HostRoots
 from joulie.guard.config import node_name
 
 
 @dataclass(frozen=True)
 class Settings:
+    """All variables of `joulie guard`."""
+
     node_name: str = setting(
         "NODE_NAME",
         "",

@@ -1,6 +1,7 @@
 """Picks a cluster and a user from kubeconfig files and connection flags, by kubectl's rules."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,8 +18,8 @@ _BEARER_KEYS = ("tokenFile", "exec", "auth-provider", "username", "password")
 
 
 @dataclass(frozen=True, repr=False)
-class Overrides:
-    """kubectl's flags of the same names."""
+class ConfigOverrides:
+    """The connection flags that override a kubeconfig, named as in kubectl."""
 
     context: str = ""
     cluster: str = ""
@@ -29,18 +30,26 @@ class Overrides:
     insecure_skip_tls_verify: bool = False
 
 
-NO_OVERRIDES = Overrides()
+NO_OVERRIDES = ConfigOverrides()
 
 
-class Selection(NamedTuple):
-    """Two sections of a kubeconfig, with absolute paths."""
+class KubeContext(NamedTuple):
+    """The cluster and the user that were chosen from a kubeconfig, with absolute paths."""
 
     cluster: dict[str, Any]
     user: dict[str, Any]
 
 
+def kubeconfig_paths(environ: Mapping[str, str], given: str) -> str:
+    """The files to read: the given ones, else those of `KUBECONFIG`, else `~/.kube/config`."""
+    return given or environ.get("KUBECONFIG") or str(Path.home() / ".kube" / "config")
+
+
 class Kubeconfig:
-    """Of several files, the first to define a name or the current context wins."""
+    """The merged contents of kubeconfig files.
+
+    Of several files, the first to define a name or the current context wins.
+    """
 
     def __init__(self, paths: str) -> None:
         """`paths` is one file or several, separated as in `KUBECONFIG`."""
@@ -69,7 +78,8 @@ class Kubeconfig:
                     section["exec"] = section["exec"] | {"command": str(directory / command)}
                 known.setdefault(str(entry["name"]), section)
 
-    def select(self, flags: Overrides = NO_OVERRIDES) -> Selection:
+    def select(self, flags: ConfigOverrides = NO_OVERRIDES) -> KubeContext:
+        """Choose the cluster and the user of the current context, or as the flags say."""
         if not self._files and not flags.server:
             raise InputError(
                 f"{self._paths}: no such kubeconfig; point KUBECONFIG at your cluster's"
@@ -96,7 +106,7 @@ class Kubeconfig:
             cluster = _without(cluster, _TRUST_KEYS) | {_INSECURE: True}
         if flags.token:
             user = _without(user, _BEARER_KEYS) | {"token": flags.token}
-        return Selection(cluster, user)
+        return KubeContext(cluster, user)
 
     def _entry(self, kind: str, name: str) -> dict[str, Any]:
         known = self.entries[kind]

@@ -6,10 +6,10 @@ from joulie.api.budgets import FEASIBLE, GUARANTEED
 from joulie.api.text import counted
 from joulie.plugin import cells
 from joulie.plugin.cells import UNKNOWN, watts
-from joulie.plugin.layout import Column, Line, Page, flowed, paragraph, span, table
-from joulie.plugin.overview import gaps
+from joulie.plugin.layout import Column, Line, Page, paragraph, span, table, wrap_parts
+from joulie.plugin.overview import missing_data_notes
 from joulie.plugin.rows import BudgetRow, PodRow
-from joulie.plugin.survey import Survey
+from joulie.plugin.snapshot import ClusterSnapshot
 
 POD_COLUMNS: list[Column[PodRow]] = [
     Column("NAMESPACE", lambda pod: span(pod.namespace), least=11),
@@ -25,9 +25,10 @@ POD_COLUMNS: list[Column[PodRow]] = [
 ]
 
 
-def pods_page(survey: Survey, width: int) -> Page:
-    notes, rows = gaps(survey, width), survey.pod_rows
-    if not survey.pods_known:
+def pods_page(snapshot: ClusterSnapshot, width: int) -> Page:
+    """Lay out the pods on managed nodes."""
+    notes, rows = missing_data_notes(snapshot, width), snapshot.pod_rows
+    if not snapshot.pods_known:
         return Page(notes, [])
     if not rows:
         return Page([span("No pods on managed nodes."), *notes], [])
@@ -38,11 +39,12 @@ def pods_page(survey: Survey, width: int) -> Page:
         span(f"{misplaced:,} misplaced", "red" if misplaced else ""),
     ]
     titles, *body = table(POD_COLUMNS, rows, width)
-    return Page([*flowed(counts, width), *notes, [], titles], body)
+    return Page([*wrap_parts(counts, width), *notes, [], titles], body)
 
 
-def budgets_page(survey: Survey, width: int) -> Page:
-    notes, rows = gaps(survey, width), survey.budget_rows
+def budgets_page(snapshot: ClusterSnapshot, width: int) -> Page:
+    """Lay out the power budgets."""
+    notes, rows = missing_data_notes(snapshot, width), snapshot.budget_rows
     if not rows:
         return Page([span("No power budgets."), *notes], [])
     titles, *body = budget_table(rows, width)
@@ -50,7 +52,7 @@ def budgets_page(survey: Survey, width: int) -> Page:
 
 
 def budget_table(rows: Sequence[BudgetRow], width: int) -> list[Line]:
-    """Below the table stands the message of each condition that does not hold."""
+    """Lay out a table of budgets, and below it the message of each condition that fails."""
     columns: list[Column[BudgetRow]] = [
         Column("BUDGET", lambda row: span(row.name), least=12),
         Column("NODES", lambda row: span(UNKNOWN if row.nodes is None else f"{row.nodes:,}"), True),
@@ -80,6 +82,6 @@ def budget_table(rows: Sequence[BudgetRow], width: int) -> list[Line]:
 
 
 def _holds(row: BudgetRow, kind: str) -> Line:
-    """A promise made for an earlier spec is none."""
+    """Draw whether a condition holds. One that answers an earlier spec is unknown."""
     status = next((c.status for c in row.conditions if c.type == kind and row.current), "")
     return span(*{"True": ("✓", "green"), "False": ("✗", "red")}.get(status, (UNKNOWN, "yellow")))

@@ -17,8 +17,8 @@ from joulie.plugin.layout import Line, Page, span
 from joulie.plugin.listings import budgets_page, pods_page
 from joulie.plugin.overview import overview
 from joulie.plugin.rows import NodeRow
-from joulie.plugin.source import Watches
-from joulie.plugin.survey import Survey
+from joulie.plugin.snapshot import ClusterSnapshot
+from joulie.plugin.source import WatchCache
 
 # A node whose figure is unknown comes last.
 _ORDERS: dict[str, Callable[[NodeRow], float | str]] = {
@@ -32,19 +32,22 @@ _FEWEST_ROWS = 3
 
 
 class _Pane(Widget):
-    """Shows lines that already fit."""
+    """A widget that shows lines which already fit its width."""
 
     DEFAULT_CSS = "_Pane { width: 100%; height: 100%; }"
     ALLOW_SELECT = False
     lines: list[Line] = []  # noqa: RUF012 - replaced, never changed
 
     def render_line(self, y: int) -> Strip:
+        """Give Textual one line of the screen."""
         line = self.lines[y] if y < len(self.lines) else []
         padded = Segment.adjust_line_length(line, self.size.width)
         return Strip(Segment.apply_style(padded, self.rich_style))
 
 
 class Top(App[None]):
+    """The full-screen application behind `top` and `--watch`."""
+
     ENABLE_COMMAND_PALETTE = False
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("up,k", "move(-1)"),
@@ -58,12 +61,12 @@ class Top(App[None]):
         Binding("b", "toggle_view('budgets')"),
         Binding("escape", "toggle_view('status')"),
         Binding("s", "sort"),
-        Binding("r", "survey"),
+        Binding("r", "reload"),
         Binding("q,ctrl+c", "quit", priority=True),
     ]
 
     def __init__(
-        self, watches: Watches, view: str, node: str, interval: float, colour: bool
+        self, watches: WatchCache, view: str, node: str, interval: float, colour: bool
     ) -> None:
         super().__init__(ansi_color=True)
         self.theme = "ansi-dark"
@@ -76,20 +79,25 @@ class Top(App[None]):
         self._first = 0  # the first line of the body on the screen
 
     def compose(self) -> ComposeResult:
+        """Fill the screen with the one pane."""
         yield self.pane
 
     def on_mount(self) -> None:
-        self.action_survey()
-        self.set_interval(self._interval, self.action_survey)
+        """Draw the first page, and start the timer that redraws it."""
+        self.action_reload()
+        self.set_interval(self._interval, self.action_reload)
 
     def on_resize(self) -> None:
-        self.call_after_refresh(self.action_survey)
+        """Lay the page out again for the new size."""
+        self.call_after_refresh(self.action_reload)
 
-    def action_survey(self) -> None:
-        self._survey = Survey(self._watches.objects(), time.time())
+    def action_reload(self) -> None:
+        """Take a new snapshot from the caches, and show it."""
+        self._snapshot = ClusterSnapshot(self._watches.objects(), time.time())
         self._lay_out()
 
     def action_sort(self) -> None:
+        """Sort the node table by the next column."""
         if self._view == "status":
             orders = list(_ORDERS)
             self._order = orders[(orders.index(self._order) + 1) % len(orders)]
@@ -97,6 +105,7 @@ class Top(App[None]):
             self._lay_out()
 
     def action_toggle_view(self, view: str) -> None:
+        """Switch to a page, or from that page back to the node table."""
         # One namespace's pods would give the other pages false counts.
         if not self._watches.namespace and (view != "node" or self._selected):
             self._view = "status" if view == self._view else view
@@ -104,9 +113,11 @@ class Top(App[None]):
             self._lay_out()
 
     def action_page(self, pages: int) -> None:
+        """Move by a number of screens."""
         self.action_move(pages * self._room)
 
     def action_move(self, lines: int) -> None:
+        """Move the selection in the node table, or scroll any other page."""
         if self._view != "status":
             self._first += lines
         elif self._names:
@@ -115,19 +126,19 @@ class Top(App[None]):
         self._draw()
 
     def _lay_out(self) -> None:
-        survey, width = self._survey, self.size.width
+        snapshot, width = self._snapshot, self.size.width
         if self._view == "node":
-            self._page = node_page(survey, self._selected, width)
+            self._page = node_page(snapshot, self._selected, width)
         elif self._view == "pods":
-            self._page = pods_page(survey, width)
+            self._page = pods_page(snapshot, width)
         elif self._view == "budgets":
-            self._page = budgets_page(survey, width)
+            self._page = budgets_page(snapshot, width)
         else:
-            rows = sorted(survey.node_rows, key=_ORDERS[self._order])
+            rows = sorted(snapshot.node_rows, key=_ORDERS[self._order])
             self._names = [row.name for row in rows]
-            if self._selected not in survey.twins:
+            if self._selected not in snapshot.twins:
                 self._selected = self._names[0] if rows else ""
-            self._page = overview(survey, rows, width, self._watches.history)
+            self._page = overview(snapshot, rows, width, self._watches.history)
         head, spare = self._page.head, max(1, self.size.height - 1 - _FEWEST_ROWS)
         if len(head) > spare:  # the titles are the last line
             self._page = Page([*head[: spare - 1], head[-1]], self._page.body)
@@ -161,7 +172,7 @@ class Top(App[None]):
             keys = {"enter": "node", "p": "pods", "b": "budgets", "s": f"sort:{self._order}"}
         keys |= {"r": "refresh", "q": "quit"}
         footer = [s for key, does in keys.items() for s in span(key, "bold") + span(f" {does}  ")]
-        clock = time.strftime("%H:%M:%S", time.localtime(self._survey.now))
+        clock = time.strftime("%H:%M:%S", time.localtime(self._snapshot.now))
         spare = self.size.width - Segment.get_line_length(footer)
         both = f"{position}  {clock}"
         return footer + span((both if len(both) <= spare else position).rjust(spare), "dim")

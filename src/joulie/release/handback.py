@@ -13,17 +13,17 @@ from typing import Any
 from msgspec.structs import replace
 
 from joulie.api.errors import JoulieError
+from joulie.api.hardware import HardwareStatus
 from joulie.api.hosts import Host, HostStatus
 from joulie.api.labels import GUARD_ANNOTATION, OWNED_LABEL, object_names
-from joulie.api.twin import NodeTwin
+from joulie.api.twin import ControlStatus, NodeTwin
 from joulie.api.units import Seconds
 from joulie.guard.marks import has_guard_marks, remove_recorded
 from joulie.kube.client import KubeClient
 from joulie.kube.errors import Forbidden, KubeError, NotFound
 from joulie.kube.informer import Informer, whole
+from joulie.kube.release import marker_uid, set_marker
 from joulie.kube.resources import HOSTS, NODE_HARDWARES, NODE_TWINS, NODES
-from joulie.release.confirmation import agent_objection
-from joulie.release.marker import marker_uid, set_marker
 from joulie.release.waking import Waker, is_sleeper
 from joulie.service.lifecycle import in_background
 
@@ -33,9 +33,15 @@ _PATCHES_AT_ONCE = 16
 _BMCS_AT_ONCE = 64
 _TAINTED = "it still has the guard's taint; start the guard there, or remove it by hand"
 
+_SILENT = (
+    "its agent has not answered; start it, or delete the NodeHardware and NodeTwin if it is gone"
+)
+
 
 @dataclass(frozen=True)
-class Outcome:
+class ReleaseResult:
+    """How many nodes a release has given back, and which are still in doubt."""
+
     confirmed: int
     unlabelled: int
     woken: int
@@ -48,7 +54,9 @@ def _trimmed(node: Host) -> Host:
     return Host(replace(node.metadata, labels={}), node.spec, status)
 
 
-class Handback:
+class ClusterRelease:
+    """One run of `joulie release`."""
+
     def __init__(self, client: KubeClient, waker: Waker) -> None:
         self._client = client
         self._waker = waker
@@ -60,22 +68,25 @@ class Handback:
         self._woken: set[str] = set()
         self._refusals: dict[str, KubeError] = {}
 
-    async def run(self, timeout: Seconds, on_waiting: Callable[[int], None]) -> Outcome:
-        """`on_waiting` hears how many nodes have yet to confirm. The marker stays in any case."""
+    async def run(self, timeout: Seconds, on_waiting: Callable[[int], None]) -> ReleaseResult:
+        """Set the marker, and wait until every node is given back or the time is up.
+
+        `on_waiting` hears how many nodes have yet to confirm. The marker stays in any case.
+        """
         release_id = await set_marker(self._client)
         deadline = time.monotonic() + timeout
         async with in_background(self._wake_all(), *(each.run() for each in self._informers)):
             while True:
                 await self._until_current(max(deadline, time.monotonic() + _FIRST_LIST_SECONDS))
                 await self._remove_marks()
-                outcome = self._outcome(release_id)
-                if not outcome.unconfirmed or time.monotonic() >= deadline:
+                result = self._result(release_id)
+                if not result.unconfirmed or time.monotonic() >= deadline:
                     break
-                on_waiting(len(outcome.unconfirmed))
+                on_waiting(len(result.unconfirmed))
                 await asyncio.sleep(_CHECK_SECONDS)
         if await marker_uid(self._client) != release_id:
             raise JoulieError("someone ran `joulie resume` meanwhile; run `joulie release` again")
-        return outcome
+        return result
 
     async def _until_current(self, deadline: float) -> None:
         while behind := [
@@ -90,7 +101,10 @@ class Handback:
             await asyncio.sleep(_CHECK_SECONDS / 4)
 
     async def _remove_marks(self) -> None:
-        """Each round anew: a controller may write one more before it sees the marker."""
+        """Remove Joulie's labels and the guards' taints.
+
+        This runs in every round, since a controller may write one more before it sees the marker.
+        """
         slots = asyncio.Semaphore(_PATCHES_AT_ONCE)
         self._refusals = {}
 
@@ -113,13 +127,13 @@ class Handback:
             *(remove(node) for node in self._nodes.items.values() if _marked(node))
         )
 
-    def _sleepers(self) -> list[tuple[Host, NodeTwin | None]]:
+    def _sleeping_nodes(self) -> list[tuple[Host, NodeTwin | None]]:
         twins = {twin.spec.node_name: twin for twin in self._twins.items.values()}
         pairs = ((node, twins.get(name)) for name, node in self._nodes.items.items())
         return [pair for pair in pairs if is_sleeper(*pair)]
 
     async def _wake_all(self) -> None:
-        """Beside the rest, so that a silent BMC holds up neither other nodes nor the deadline."""
+        """Wake each sleeping node in a task of its own, so that a silent BMC holds up nothing."""
         slots = asyncio.Semaphore(_BMCS_AT_ONCE)
 
         async def wake(name: str) -> None:
@@ -134,7 +148,7 @@ class Handback:
 
         async with asyncio.TaskGroup() as waking:
             while True:
-                for node, _ in self._sleepers():
+                for node, _ in self._sleeping_nodes():
                     if not self._woken:  # the Secrets are read only if they are needed
                         waking.create_task(self._waker.bmcs.informer.run())
                     if node.metadata.name not in self._woken:
@@ -142,15 +156,15 @@ class Handback:
                         waking.create_task(wake(node.metadata.name))
                 await asyncio.sleep(_CHECK_SECONDS)
 
-    def _outcome(self, release_id: str) -> Outcome:
+    def _result(self, release_id: str) -> ReleaseResult:
         nodes = self._nodes.items
         hardware = {each.spec.node_name: each.status for each in self._hardware.items.values()}
         reports = {t.spec.node_name: t.status.control_status for t in self._twins.items.values()}
         reasons: dict[str, list[str]] = defaultdict(list)
-        for node, twin in (sleepers := self._sleepers()):
+        for node, twin in (sleeping := self._sleeping_nodes()):
             reasons[node.metadata.name].append(self._waker.objection(node, twin))
         for name, node in nodes.items():
-            if objection := agent_objection(release_id, hardware.get(name), reports.get(name)):
+            if objection := unconfirmed_reason(release_id, hardware.get(name), reports.get(name)):
                 reasons[name].append(objection)
             if GUARD_ANNOTATION in node.metadata.annotations:
                 reasons[name].append(_TAINTED)
@@ -158,10 +172,10 @@ class Handback:
                 reasons[name].append(
                     f"its label or taint cannot be removed: {self._refusals[name]}"
                 )
-        return Outcome(
+        return ReleaseResult(
             confirmed=len(hardware.keys() & nodes.keys() - reasons.keys()),
             unlabelled=len(self._unlabelled),
-            woken=len(self._woken - {node.metadata.name for node, _ in sleepers}),
+            woken=len(self._woken - {node.metadata.name for node, _ in sleeping}),
             unconfirmed={name: "; ".join(reasons[name]) for name in sorted(reasons)},
             vanished=sorted(
                 name
@@ -173,3 +187,24 @@ class Handback:
 
 def _marked(node: Host) -> bool:
     return OWNED_LABEL in node.metadata.annotations or has_guard_marks(node)
+
+
+def unconfirmed_reason(
+    release_id: str, hardware: HardwareStatus | None, reported: ControlStatus | None
+) -> str | None:
+    """Why the node's hardware may not be as it was found; `None` if it is."""
+    if hardware is None:
+        return _SILENT if reported and _shows_writes(reported) else None
+    if (report := hardware.release) and report.id == release_id:
+        if report.confirmed:
+            return None
+        return report.message or "its agent could not give everything back"
+    if not hardware.stopped:
+        return _SILENT
+    if hardware.journal and hardware.journal.entries:
+        return "its agent stopped before it had given everything back; start it again"
+    return None
+
+
+def _shows_writes(reported: ControlStatus) -> bool:
+    return any(result.backend not in ("", "none") for result in reported.results)

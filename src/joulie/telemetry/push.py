@@ -15,6 +15,7 @@ import msgspec
 
 from joulie.api.core import Model
 from joulie.api.units import Seconds
+from joulie.service.backoff import Backoff
 from joulie.telemetry.otlp import MetricsRequest, ResourceMetrics
 from joulie.telemetry.push_settings import PushSettings
 
@@ -29,18 +30,25 @@ _ATTEMPTS = 5
 _ANSWER_BYTES_READ = 4096
 
 
-class _Rejections(Model, frozen=True):
+class _PartialSuccess(Model, frozen=True):
+    """What a receiver rejected of a request that it otherwise accepted."""
+
     rejected_data_points: int | str = 0
     rejected_log_records: int | str = 0
     error_message: str = ""
 
 
-class _Receipt(Model, frozen=True):
-    partial_success: _Rejections | None = None
+class _ExportResponse(Model, frozen=True):
+    """The body of a receiver's answer."""
+
+    partial_success: _PartialSuccess | None = None
 
 
 class Pusher:
-    """Nothing is queued: points are cumulative, so the next push makes up for a lost one."""
+    """Sends OTLP requests to a receiver, and retries those that it may accept later.
+
+    Nothing is queued: points are cumulative, so the next push makes up for a lost one.
+    """
 
     def __init__(
         self,
@@ -73,10 +81,11 @@ class Pusher:
                 count(await self.push(url, resources[start : start + RESOURCES_PER_REQUEST]))
 
     async def push(self, url: str, resources: Sequence[ResourceMetrics]) -> PushResult:
+        """Send the resources' metrics in one request."""
         return await self.send(url, msgspec.json.encode(MetricsRequest(resources)))
 
     async def send(self, url: str, body: bytes, foreseen: Container[int] = ()) -> PushResult:
-        """A `foreseen` status is left for the caller to explain."""
+        """Send an encoded request, and log a change of result unless the status is `foreseen`."""
         self.status, self.rejected = None, 0
         result: PushResult
         try:
@@ -95,6 +104,7 @@ class Pusher:
         return result
 
     async def _deliver(self, url: str, body: bytes) -> tuple[PushResult, str]:
+        backoff = Backoff(_FIRST_RETRY_SECONDS)
         for attempt in range(_ATTEMPTS):
             async with self._session.post(
                 url, data=body, headers=self._headers, allow_redirects=False
@@ -104,8 +114,7 @@ class Pusher:
             if 200 <= response.status < 300:
                 self.rejected, cause = _rejections(answer)
                 return "partial" if self.rejected else "success", cause
-            pause = _retry_after(response.headers.get("Retry-After", ""))
-            pause = max(pause, _FIRST_RETRY_SECONDS * 2**attempt)
+            pause = max(backoff.failed(), _retry_after(response.headers.get("Retry-After", "")))
             last = attempt == _ATTEMPTS - 1 or pause >= self._timeout
             if last or response.status not in _RETRIED_STATUSES:
                 break
@@ -115,7 +124,7 @@ class Pusher:
 
 def _rejections(answer: bytes) -> tuple[int, str]:
     with suppress(msgspec.DecodeError, RecursionError, ValueError):
-        if partial := msgspec.json.decode(answer, type=_Receipt).partial_success:
+        if partial := msgspec.json.decode(answer, type=_ExportResponse).partial_success:
             count = int(partial.rejected_data_points) + int(partial.rejected_log_records)
             return max(0, count), partial.error_message
     return 0, ""

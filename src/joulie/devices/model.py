@@ -1,6 +1,6 @@
-"""What every driver reports: settings that can be changed, and sensors that can be read.
+"""The records that every driver reports: settings that can be changed, and sensors.
 
-A survey only reads. Its records carry the means to write, for a caller that has journalled first.
+Discovery only reads. Its records carry the means to write, for a caller that has journalled first.
 """
 
 from collections.abc import Callable, Iterable
@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Literal
 
-from joulie.api.units import Joules, Watts
+from joulie.api.units import Joules, WattRange, Watts
 from joulie.devices import sysfs
 from joulie.devices.faults import DeviceError
 
@@ -19,8 +19,8 @@ POWER_SLACK = MICRO - 1
 
 
 @dataclass(frozen=True, eq=False)
-class Knob:
-    """One whole-number setting, as the survey found it. Power is in µW; 0 means no limit."""
+class IntSetting:
+    """One whole-number setting, as it was discovered. Power is in µW, and 0 means no limit."""
 
     key: str  # names it in the journal, so it must outlast reboots and releases
     label: str
@@ -34,20 +34,28 @@ class Knob:
     unit: Literal["µW", "kHz", ""] = ""
 
     def show(self, value: int) -> str:
+        """Write a value with its unit, for a message."""
         return f"{value / MICRO:g} W" if self.unit == "µW" else f"{value} {self.unit}".strip()
 
 
 @dataclass(frozen=True)
 class PowerLimit:
-    knob: Knob
+    """A device's power limit: its setting, and the range of watts that it takes."""
+
+    setting: IntSetting
     least: Watts = 0.0
     most: Watts | None = None
-    switch: Knob | None = None  # must be 1 for the limit to count
+    switch: IntSetting | None = None  # must be 1 for the limit to count
+
+    @property
+    def accepted(self) -> WattRange | None:
+        """The range of limits that the device takes, or `None` if its maximum is unknown."""
+        return WattRange(min(self.least, self.most), self.most) if self.most else None
 
 
 @dataclass(frozen=True)
 class Sensor:
-    """`read` gives watts, or joules for a counter. It raises `DeviceError` for unknown."""
+    """A source of watts, or of joules if it is a counter. `read` may raise `DeviceError`."""
 
     read: Callable[[], float]
     counter: bool = False
@@ -55,7 +63,7 @@ class Sensor:
 
 
 @dataclass(frozen=True)
-class Package:
+class CpuPackage:
     """One CPU socket. Where its dies are separate zones, each has a limit and a sensor."""
 
     index: int
@@ -64,12 +72,13 @@ class Package:
 
     @property
     def tdp(self) -> Watts | None:
+        """The socket's rated power, or `None` if that of any die is unknown."""
         parts = [limit.most or 0.0 for limit in self.limits]
         return sum(parts) if parts and all(parts) else None
 
 
 @dataclass(frozen=True)
-class Gpu:
+class GpuDevice:
     """One physical card, or one die of a two-die package."""
 
     vendor: Literal["nvidia", "amd", "intel"]
@@ -82,28 +91,31 @@ class Gpu:
     enforced_watts: Watts | None = None
 
 
-def knobs_of(limits: Iterable[PowerLimit]) -> list[Knob]:
-    return [knob for limit in limits for knob in (limit.knob, limit.switch) if knob]
+def settings_of(limits: Iterable[PowerLimit]) -> list[IntSetting]:
+    """The setting of each limit, and its switch if it has one."""
+    return [setting for limit in limits for setting in (limit.setting, limit.switch) if setting]
 
 
 def gpu_key(bus_id: str) -> str:
+    """The journal key of a GPU's power limit."""
     return f"gpu/limit/{bus_id}"
 
 
-def file_knob(
+def read_int_setting(
     key: str,
     label: str,
     path: Path,
     unit: Literal["µW", "kHz", ""] = "",
     default: int | None = None,
-) -> Knob:
+) -> IntSetting:
+    """Read a sysfs file as a setting. A failure is kept in its `fault`, not raised."""
     value: int | None
     fault: DeviceError | None
     try:
-        value, fault = sysfs.read_number(path), sysfs.write_barrier(path)
+        value, fault = sysfs.read_number(path), sysfs.check_writable(path)
     except DeviceError as exc:
         value, fault = None, exc
-    return Knob(
+    return IntSetting(
         key,
         label,
         value,
@@ -118,10 +130,10 @@ def file_knob(
 
 
 def read_micro(path: Path) -> float:
-    """Watts from a file in µW, or joules from one in µJ."""
+    """Read watts from a file in µW, or joules from one in µJ."""
     return sysfs.read_number(path) / MICRO
 
 
-def rating(path: Path) -> float | None:
-    """The same for a bound, where both 0 and a failure mean unknown."""
+def read_rating(path: Path) -> float | None:
+    """Read a bound as `read_micro` does, but give `None` for 0 or a failure."""
     return (sysfs.number_or_none(path) or 0) / MICRO or None

@@ -1,10 +1,11 @@
-"""`maxTaintedNodes`: that many Leases, each the right to have one node tainted.
+"""Keeps to `maxTaintedNodes` with that many Leases, each the right to have one node tainted.
 
-No clock decides whether the ceiling holds. It rests on two orders of steps, each of whose writes
+No clock decides whether the quota holds. It rests on two orders of steps, each of whose writes
 fails if the object has changed since it was read:
 
-- To taint: see the record on the node, renew the Lease, patch that version of the node.
-- To pass a Lease on: read it, clear its holder's node, write that version of the Lease.
+To taint, a guard sees the record on the node, renews the Lease, and patches that version of the
+node. To take a Lease over, it reads the Lease, clears its holder's node, and writes that version of
+the Lease.
 
 If the renewal comes after the Lease was read, the Lease is not passed on. If it comes before, the
 clearing finds the record, and so either removes the taint or voids the patch that would add it.
@@ -18,7 +19,7 @@ from dataclasses import dataclass
 
 from joulie.api.core import Node
 from joulie.guard import marks
-from joulie.guard.config import Config
+from joulie.guard.config import GuardConfig
 from joulie.kube.client import KubeClient, Scope
 from joulie.kube.errors import Conflict, KubeError, NotFound
 from joulie.kube.lease import LEASES, Lease, lease_time, patch_lease
@@ -31,18 +32,24 @@ _RENEWALS_PER_LIFETIME = 3
 
 
 @dataclass(frozen=True)
-class _Held:
+class _HeldLease:
+    """The Lease that this guard holds, and when it last renewed it."""
+
     slot: Lease
     renewed_at: float
 
 
-class Ceiling:
-    """`on_cleared` is given another guard's node as it was just before its taint was removed."""
+class TaintQuota:
+    """Takes, renews and gives back one of the Leases, which are called slots here.
+
+    When it takes a slot from a dead guard, `on_cleared` is given that guard's node as it was just
+    before its taint was removed.
+    """
 
     def __init__(
         self,
         client: KubeClient,
-        config: Config,
+        config: GuardConfig,
         namespace: str,
         clock: Callable[[], float],
         on_cleared: Callable[[Node], None],
@@ -56,16 +63,20 @@ class Ceiling:
         self._lifetime = math.ceil(
             max(_POLLS_PER_LIFETIME * config.poll_interval, _SHORTEST_LIFETIME_SECONDS)
         )
-        self._held: _Held | None = None
+        self._held: _HeldLease | None = None
         self._may_hold = True  # an earlier run, or a write that got no answer, may have left one
         self._first_seen: dict[str, float] = {}  # by a Lease's resource version
 
     @property
     def held(self) -> bool:
+        """Whether this guard holds a slot, as far as it knows."""
         return self._held is not None
 
     async def hold(self) -> bool:
-        """Keep our slot or get one. `Conflict` means that another guard was quicker: ask again."""
+        """Keep this guard's slot or get one, and say whether it has one.
+
+        `Conflict` means that another guard was quicker, so ask again.
+        """
         if not self._held:
             return await self._acquire()
         if self._clock() - self._held.renewed_at >= self._lifetime / _RENEWALS_PER_LIFETIME:
@@ -82,9 +93,10 @@ class Ceiling:
             raise Conflict(f"the slot may be lost: {exc}") from exc
 
     async def give_back(self) -> None:
+        """Free this guard's slot, and any that an earlier run left."""
         self._held = None
         if self._may_hold:
-            await marks.retrying(self._give_back)
+            await marks.retry_on_conflict(self._give_back)
             self._may_hold = False
 
     async def _give_back(self) -> None:
@@ -131,7 +143,7 @@ class Ceiling:
         return unchanged_for > (slot.spec.lease_duration_seconds or self._lifetime)
 
     async def _clear(self, name: str) -> Node | None:
-        """Gives the node as it was, if it had a taint to remove."""
+        """Untaint a node, and return it as it was if it had a taint to remove."""
         node = await self._client.find(NODES, name)
         if node is None:
             return None
@@ -140,10 +152,12 @@ class Ceiling:
 
     async def _create(self, name: str) -> None:
         body = {"metadata": {"name": name, "labels": {_LABEL: "v1"}}, "spec": self._claim()}
-        self._held = _Held(await self._client.create(LEASES, body, self._namespace), self._clock())
+        self._held = _HeldLease(
+            await self._client.create(LEASES, body, self._namespace), self._clock()
+        )
 
     async def _take(self, slot: Lease) -> None:
-        self._held = _Held(await patch_lease(self._client, slot, self._claim()), self._clock())
+        self._held = _HeldLease(await patch_lease(self._client, slot, self._claim()), self._clock())
 
     def _claim(self) -> dict[str, object]:
         return {

@@ -1,10 +1,19 @@
-"""The findings, for a person at a terminal."""
+"""What `joulie doctor` reports, as JSON and as text.
+
+The classes are its JSON format, so add fields to them and never remove one.
+"""
 
 import textwrap
 from collections.abc import Iterator
+from typing import Self
+
+import msgspec
 
 from joulie.api.text import printable
-from joulie.doctor.findings import CpuFinding, Findings, GpuFinding
+from joulie.api.units import Watts
+from joulie.devices.faults import DeviceError
+
+VERSION = 1
 
 _MECHANISMS = {
     "rapl": "yes, through RAPL",
@@ -15,7 +24,69 @@ _MECHANISMS = {
 _MARGIN = 12
 
 
+class _Finding(msgspec.Struct, rename="camel", frozen=True):
+    """The base of the report's parts. `None` is unknown, and is written as null."""
+
+
+class Problem(_Finding, frozen=True):
+    """Something that cannot be measured or capped, with its cause and remedy."""
+
+    subject: str
+    cause: str
+    remedy: str
+
+    @classmethod
+    def of(cls, subject: str, fault: DeviceError, usual_remedy: str) -> Self:
+        """Describe a device's fault, with `usual_remedy` if it has none of its own."""
+        return cls(subject, fault.cause, fault.remedy or usual_remedy)
+
+
+class CpuFinding(_Finding, frozen=True):
+    """The node's CPUs, their power, and how they can be capped."""
+
+    model: str | None
+    sockets: int | None
+    online_cpus: int | None
+    power_watts: Watts | None
+    tdp_watts_per_socket: Watts | None
+    cappable: bool
+    mechanism: str | None  # rapl, hsmp or dvfs
+    driver: str | None  # of cpufreq
+
+
+class GpuFinding(_Finding, frozen=True):
+    """One GPU, its power, and the limits that it takes."""
+
+    bus_id: str
+    vendor: str
+    name: str
+    power_watts: Watts | None
+    limit_watts: Watts | None
+    min_watts: Watts | None
+    max_watts: Watts | None
+    cappable: bool
+
+
+class LoadFinding(_Finding, frozen=True):
+    """The load averages per CPU, as the guard reads them."""
+
+    load1m: float | None = None
+    load5m: float | None = None
+    load15m: float | None = None
+
+
+class Findings(_Finding, frozen=True):
+    """The whole report."""
+
+    version: int
+    cpu: CpuFinding
+    gpus: list[GpuFinding]
+    load: LoadFinding
+    problems: list[Problem]
+
+
 def describe(findings: Findings, width: int) -> str:
+    """Write the report for a person at a terminal of the given width."""
     load = findings.load
     averages = ", ".join(
         _shown(each, digits=2) for each in (load.load1m, load.load5m, load.load15m)

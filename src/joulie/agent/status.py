@@ -20,8 +20,8 @@ from joulie.kube.resources import NODE_HARDWARES, NODE_TWINS
 HEARTBEAT_SECONDS = 300.0
 
 
-class Reports:
-    """Failures are `KubeError`s."""
+class StatusWriter:
+    """Writes one node's NodeHardware and its twin's results. Failures are `KubeError`s."""
 
     def __init__(
         self,
@@ -34,13 +34,16 @@ class Reports:
         self._view = view
         self._node = node
         self._clock = clock
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
         self._sent: HardwareStatus | None = None
         self._stored: NodeHardware | None = None
 
     async def hardware(self, describe: Callable[[], HardwareStatus]) -> HardwareStatus:
-        """Gives what the server now holds. Writers take turns, so no old status lands last."""
-        async with self._turn:
+        """Write NodeHardware's status if needed, and return what the server then holds.
+
+        Callers take turns, and `describe` is called in turn, so that no old status lands last.
+        """
+        async with self._lock:
             status, cached, stored = describe(), self._view.hardware(self._node), self._stored
             if stored and cached and status == self._sent:
                 intact = cached.status == stored.status
@@ -56,7 +59,7 @@ class Reports:
             return self._stored.status
 
     async def results(self, results: Mapping[str, ControlResult | None]) -> None:
-        """The keys are fields of `ControlStatus`; `None` removes an entry."""
+        """Patch the twin's results, by field of `ControlStatus`; `None` removes one."""
         if (twin := self._view.twin(self._node)) is None:
             return
         changes: dict[str, ControlResult | None] = {}

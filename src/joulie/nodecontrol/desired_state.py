@@ -12,10 +12,11 @@ _FNV_PRIME = 0x01000193
 
 
 @dataclass(frozen=True, slots=True)
-class Orders:
-    """Without a spec, everything goes back as it was found, for the reason given.
+class DesiredState:
+    """What a node's hardware should be set to: the twin's spec, within the budgets' ceiling.
 
-    The ceiling is the exception: it holds with or without a spec.
+    Without a spec, everything goes back as it was found, for the reason given. The ceiling holds
+    with or without a spec.
     """
 
     spec: TwinSpec | None
@@ -26,7 +27,9 @@ class Orders:
 
 
 @dataclass(frozen=True, slots=True)
-class Situation:
+class AgentInputs:
+    """All that an agent knows when it works out a node's desired state."""
+
     known: bool  # the caches have been filled
     timed_out: bool  # they have been out of date for longer than allowed
     stopping: bool
@@ -38,8 +41,11 @@ class Situation:
     slow_start: bool = False  # the caches are taking their time to fill
 
 
-def orders_for(now: Situation, reserved_label: str) -> Orders | None:
-    """`None` means touch nothing: a restart must not flap the limits while the caches fill."""
+def desired_state_for(now: AgentInputs, reserved_label: str) -> DesiredState | None:
+    """Decide whether to follow the twin or give the node back.
+
+    `None` means touch nothing, so that a restart does not flap the limits while the caches fill.
+    """
     if now.stopping:
         reason = "the agent has left this node"
     elif now.release_id:
@@ -58,12 +64,12 @@ def orders_for(now: Situation, reserved_label: str) -> Orders | None:
     elif now.twin_was_managed and not has_managed_label(now.labels):
         reason = f"the node has lost {keys.MANAGED}; label it again, or delete this NodeTwin"
     else:
-        return Orders(now.twin, ceiling=now.ceiling)
-    return Orders(None, reason, now.release_id, now.stopping, now.ceiling)
+        return DesiredState(now.twin, ceiling=now.ceiling)
+    return DesiredState(None, reason, now.release_id, now.stopping, now.ceiling)
 
 
 def ceiling_to_keep(kept: Ceiling | None, given: Ceiling | None, released: bool) -> Ceiling | None:
-    """Only a release or another ceiling ends one, and never the mere absence of it."""
+    """Choose the ceiling in force. A release or a new ceiling ends one, but no mere absence."""
     if released:
         return None
     if given is None:
@@ -72,6 +78,7 @@ def ceiling_to_keep(kept: Ceiling | None, given: Ceiling | None, released: bool)
 
 
 def has_managed_label(labels: Mapping[str, str]) -> bool:
+    """Whether the labels hand the node to Joulie."""
     return labels.get(keys.MANAGED) == "true"
 
 
