@@ -1,6 +1,7 @@
 """What a server draws beside its processors. No cap reaches it, and every figure is assumed."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Self
 
 from joulie.api.units import Celsius, Watts
@@ -20,7 +21,7 @@ _PSU_STANDING_LOSS_OF_RATED = 0.01
 _PSU_LOSS_OF_LOAD = 0.05
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Host:
     """`rated_watts` is that of the processors; fans and power supplies are sized by it."""
 
@@ -38,19 +39,26 @@ class Host:
         )
 
     def memory_watts(self, cpu_load: float) -> Watts:
+        if self.stated.memory_watts is not None:
+            return self.stated.memory_watts
         extra = (_MEMORY_BUSY_WATTS_PER_GIB - _MEMORY_IDLE_WATTS_PER_GIB) * cpu_load
-        usual = self.memory_gib * (_MEMORY_IDLE_WATTS_PER_GIB + extra)
-        return stated_or(self.stated.memory_watts, usual)
+        return self.memory_gib * (_MEMORY_IDLE_WATTS_PER_GIB + extra)
 
     def rest_watts(
         self, processor_watts: Watts, cpu_load: float, inlet_c: Celsius = USUAL_INLET_C
     ) -> Watts:
         """Memory, board, fans and the loss in the power supplies."""
-        warmth = _FAN_SPEED_PER_DEGREE * max(0.0, inlet_c - USUAL_INLET_C)
-        fan_speed = min(1.0, processor_watts / self.rated_watts + warmth)
+        fan_speed = processor_watts / self.rated_watts
+        if inlet_c > USUAL_INLET_C:
+            fan_speed += _FAN_SPEED_PER_DEGREE * (inlet_c - USUAL_INLET_C)
+        if fan_speed > 1:
+            fan_speed = 1.0
         fans = _FANS_LEAST_OF_RATED + (_FANS_MOST_OF_RATED - _FANS_LEAST_OF_RATED) * fan_speed**3
-        board = _BOARD_WATTS_PER_SOCKET * self.sockets + _BOARD_WATTS_PER_GPU * self.gpus
-        board = stated_or(self.stated.board_watts, board)
-        parts = self.memory_watts(cpu_load) + board + fans * self.rated_watts
+        parts = self.memory_watts(cpu_load) + self._board_watts + fans * self.rated_watts
         standing_loss = _PSU_STANDING_LOSS_OF_RATED * self.rated_watts
         return parts + standing_loss + _PSU_LOSS_OF_LOAD * (processor_watts + parts)
+
+    @cached_property
+    def _board_watts(self) -> Watts:
+        usual = _BOARD_WATTS_PER_SOCKET * self.sockets + _BOARD_WATTS_PER_GPU * self.gpus
+        return stated_or(self.stated.board_watts, usual)

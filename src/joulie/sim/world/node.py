@@ -39,9 +39,21 @@ class Meters:
 
 
 class Node:
-    """Every change takes effect at `now`: `advance` first. Limits start lifted."""
+    """A simulated server: its tasks, its limits and the power that they make it draw.
 
-    def __init__(self, machine: Machine, reference: Reference, seed: int, now: Seconds = 0) -> None:
+    Every change takes effect at `now`, so call `advance` first. Limits start lifted.
+    With `integrate=False` it is faster, but has no energy counters and no temperatures.
+    """
+
+    def __init__(
+        self,
+        machine: Machine,
+        reference: Reference,
+        seed: int,
+        now: Seconds = 0,
+        *,
+        integrate: bool = True,
+    ) -> None:
         self.machine = machine
         self.socket, self.gpu, self.host = Socket.of(machine), Gpu.of(machine), Host.of(machine)
         self.now = now
@@ -60,9 +72,12 @@ class Node:
         self._seed = seed
         self._cpu_speed = reference.cpu_speed(machine)
         self._gpu_speed = reference.gpu_speed(machine)
+        self._free_gpus = list(range(machine.gpu_count))
+        self._gpu_watts = [self.gpu.idle_watts] * machine.gpu_count  # without the background
+        self.cpu_clock = 1.0
         self._fit_coolers()
-        self._operate()
-        self._since = now
+        self._operate(())
+        self._integrates, self._since = integrate, now
         self._energy = Meters([0.0] * machine.sockets, [0.0] * machine.gpu_count, 0.0)
         self._socket_c = [self._cpu_cooler.settled_c(watts) for watts in self.power.sockets]
         self._gpu_c = [self._gpu_cooler.settled_c(watts) for watts in self.power.gpus]
@@ -71,23 +86,28 @@ class Node:
         """Move to a later time. Returns the tasks that ended on the way, which have left."""
         ended: list[Task] = []
         while self.next_change_s <= to_s:
-            self.now = self.next_change_s
-            ended += [task for task in self.tasks if task.end_s <= self.now]
-            self.tasks = [task for task in self.tasks if task.end_s > self.now]
+            self.now = now = self.next_change_s
+            due = []
+            for task in self.tasks.copy():
+                if task.end_s <= now:
+                    self._release(task)
+                    ended.append(task)
+                elif task.next_change_s <= now:
+                    due.append(task)
             if self._switched_s <= self.now:
                 booted = self.power_state is PowerState.BOOTING
                 self.power_state = PowerState.ON if booted else PowerState.OFF
                 self.boots += booted
                 self._switched_s = math.inf
-            self._change()
-        self.now = max(self.now, to_s)
+            self._change(due)
+        if to_s > self.now:
+            self.now = to_s
         return ended
 
     def add(self, job: Job, *, paused: bool = False) -> Task:
         if self.power_state is not PowerState.ON:
             raise ValueError(f"{job.name} cannot start: {self.machine.name} is not on")
-        held = {index for task in self.tasks for index in task.gpus}
-        free = [index for index in range(self.machine.gpu_count) if index not in held]
+        free = self._free_gpus
         if job.gpus > len(free):
             raise ValueError(f"{job.name} needs {job.gpus} GPUs; {len(free)} are free")
         cpu = Work(job.cpu_work_s / self._cpu_speed)
@@ -98,22 +118,25 @@ class Node:
             traits = replace(traits, gpu_curve=curve)
         task = Task(job, traits, tuple(free[: job.gpus]), ideal_s, cpu, gpu, paused)
         self.tasks.append(task)
-        self._change()
+        del free[: job.gpus]
+        self._change((task,))
         return task
 
     def remove(self, task: Task) -> None:
-        self.tasks.remove(task)
+        self._release(task)
         self._change()
 
     def set_paused(self, task: Task, paused: bool) -> None:
         task.paused = paused
-        self._change()
+        self._change((task,) if task in self.tasks else ())
 
     def shut_down(self, takes_s: Seconds = SHUTDOWN_S) -> list[Task]:
         """Returns the tasks that this kills. Only a node that is on takes notice."""
         if self.power_state is not PowerState.ON:
             return []
-        killed, self.tasks = self.tasks, []
+        killed = self.tasks.copy()
+        for task in killed:
+            self._release(task)
         self.power_state, self._switched_s = PowerState.STOPPING, self.now + takes_s
         self._change()
         return killed
@@ -129,11 +152,31 @@ class Node:
         self.background = traits
         self._change()
 
+    def set_limits(
+        self,
+        socket_watts: Watts | None,
+        gpu_watts: Iterable[Watts | None],
+        cpu_clock: float = 1.0,
+        gpu_clock: float = 1.0,
+    ) -> bool:
+        """Set every cap and clock limit in one change, and return whether any was different.
+
+        `gpu_watts` has a cap for each GPU. `None` lifts a cap; clocks are shares of the full one.
+        """
+        cpu = [self._accepted_cpu_cap(socket_watts)] * len(self.cpu_caps), cpu_clock
+        gpu = self._accepted_gpu_caps(gpu_watts), [gpu_clock] * len(self.gpu_caps)
+        same_gpu = gpu == (self.gpu_caps, self.gpu_clock_limits)
+        if same_gpu and cpu == (self.cpu_caps, self.cpu_clock_limit):
+            return False
+        self.cpu_caps, self.cpu_clock_limit = cpu
+        self.gpu_caps, self.gpu_clock_limits = gpu
+        self._change(() if same_gpu else self.tasks)
+        return True
+
     def cap_cpu(self, watts: Watts | None, socket: int | None = None) -> None:
         """Limit one socket, or each. `None` lifts the cap."""
-        most = self.socket.tdp_watts
         for index in _chosen(socket, self.cpu_caps):
-            self.cpu_caps[index] = most if watts is None else min(watts, most)
+            self.cpu_caps[index] = self._accepted_cpu_cap(watts)
         self._change()
 
     def limit_cpu_clock(self, share: float) -> None:
@@ -151,20 +194,19 @@ class Node:
         self.cap_gpus([watts if i in chosen else cap for i, cap in enumerate(self.gpu_caps)])
 
     def cap_gpus(self, watts: Iterable[Watts | None]) -> None:
-        least, most = self.gpu.min_cap_watts, self.gpu.max_cap_watts
-        self.gpu_caps[:] = [most if w is None else max(least, min(w, most)) for w in watts]
-        self._change()
+        self.gpu_caps[:] = self._accepted_gpu_caps(watts)
+        self._change(self.tasks)
 
     def limit_gpu_clock(self, share: float, gpu: int | None = None) -> None:
         for index in _chosen(gpu, self.gpu_caps):
             self.gpu_clock_limits[index] = share
-        self._change()
+        self._change(self.tasks)
 
     def set_inlet(self, inlet_c: Celsius) -> None:
         self._integrate()
         self.inlet_c = inlet_c
         self._fit_coolers()
-        self._operate()
+        self._operate(self.tasks)
 
     def check_heat(self) -> None:
         """Until the next check, throttle only a kind of processor that is hot by now.
@@ -175,7 +217,7 @@ class Node:
         gpu = self._gpu_cooler.is_hot(self.gpu_temperatures)
         if (cpu, gpu) != (self._cpu_hot, self._gpu_hot):
             self._cpu_hot, self._gpu_hot = cpu, gpu
-            self._change()
+            self._change(self.tasks)
 
     @property
     def is_up(self) -> bool:
@@ -188,7 +230,7 @@ class Node:
     @property
     def energy(self) -> Meters:
         """Joules since the node was made."""
-        elapsed = self.now - self._since
+        elapsed = self._unintegrated_s
 
         def grown(joules: list[Joules], watts: list[Watts]) -> list[Joules]:
             return [j + w * elapsed for j, w in zip(joules, watts, strict=True)]
@@ -201,51 +243,88 @@ class Node:
 
     @property
     def socket_temperatures(self) -> list[Celsius]:
-        return self._cpu_cooler.after(self.now - self._since, self._socket_c, self.power.sockets)
+        return self._cpu_cooler.after(self._unintegrated_s, self._socket_c, self.power.sockets)
 
     @property
     def gpu_temperatures(self) -> list[Celsius]:
-        return self._gpu_cooler.after(self.now - self._since, self._gpu_c, self.power.gpus)
+        return self._gpu_cooler.after(self._unintegrated_s, self._gpu_c, self.power.gpus)
+
+    @property
+    def _unintegrated_s(self) -> Seconds:
+        if not self._integrates:
+            raise RuntimeError(f"{self.machine.name} integrates neither energy nor temperatures")
+        return self.now - self._since
+
+    def _accepted_cpu_cap(self, watts: Watts | None) -> Watts:
+        return self.socket.tdp_watts if watts is None else min(watts, self.socket.tdp_watts)
+
+    def _accepted_gpu_caps(self, watts: Iterable[Watts | None]) -> list[Watts]:
+        least, most = self.gpu.min_cap_watts, self.gpu.max_cap_watts
+        return [most if w is None else max(least, min(w, most)) for w in watts]
+
+    def _release(self, task: Task) -> None:
+        self.tasks.remove(task)
+        if task.gpus:
+            self._idle(task.gpus)
+            self._free_gpus = sorted([*self._free_gpus, *task.gpus])
 
     def _fit_coolers(self) -> None:
         stated = self.machine.overrides
         self._cpu_cooler = Cooler(self.socket.tdp_watts, self.inlet_c, stated.cpu_cooling)
         self._gpu_cooler = Cooler(self.gpu.max_cap_watts, self.inlet_c, stated.gpu_cooling)
 
-    def _change(self) -> None:
+    def _change(self, affected: Iterable[Task] = ()) -> None:
         self._integrate()
-        self._operate()
+        self._operate(affected)
 
     def _integrate(self) -> None:
-        if self.now > self._since:
+        if self._integrates and self.now > self._since:
             self._energy = self.energy
             self._socket_c, self._gpu_c = self.socket_temperatures, self.gpu_temperatures
             self._since = self.now
 
-    def _operate(self) -> None:
-        """Find the power of each part, the speed of each task and the time of the next change."""
+    def _operate(self, affected: Iterable[Task]) -> None:
+        """Find the power of each part, the speed of each task and the time of the next change.
+
+        Tasks reach each other only through the CPU clock. While that stays the same, only the
+        `affected` tasks are computed again.
+        """
         if self.power_state is not PowerState.ON:
             self._operate_unready()
             return
-        busy = sum(t.job.cores * t.traits.cpu_utilization for t in self.tasks if not t.paused)
+        clock = self.cpu_clock
+        socket_watts = self._operate_sockets()
+        for task in affected if self.cpu_clock == clock else self.tasks:
+            self._run(task)
+        self.next_change_s = math.inf
+        for task in self.tasks:
+            if task.next_change_s < self.next_change_s:
+                self.next_change_s = task.next_change_s
+        gpu_watts = self._gpu_watts.copy()
         if self.background:
-            free = max(0.0, self.machine.cores - sum(t.job.cores for t in self.tasks))
+            self._run_background(self.background, gpu_watts)
+        processors = sum(socket_watts) + sum(gpu_watts)
+        rest = self.host.rest_watts(processors, self.cpu_load, self.inlet_c)
+        self.power = Meters(socket_watts, gpu_watts, rest)
+
+    def _operate_sockets(self) -> list[Watts]:
+        """Set the CPU's load and mean clock, and return the watts of each socket."""
+        cores = self.machine.cores
+        busy = sum([t.job.cores * t.traits.cpu_utilization for t in self.tasks if not t.paused])
+        if self.background:
+            free = max(0.0, cores - sum(task.job.cores for task in self.tasks))
             busy += free * self.background.cpu_utilization
-        self.cpu_load = min(1.0, busy / self.machine.cores)
-        coolable = self.coolable_socket_watts
-        sockets = [
-            self.socket.operate(
-                self.cpu_load, min(cap, coolable), self.cpu_clock_limit, self.cpu_throttled
-            )
-            for cap in self.cpu_caps
-        ]
-        self.cpu_clock = sum(clock for _, clock in sockets) / len(sockets)
-        power = Meters([w for w, _ in sockets], [self.gpu.idle_watts] * len(self.gpu_caps), 0.0)
-        self.next_change_s = min((self._run(t, power.gpus) for t in self.tasks), default=math.inf)
-        if self.background:
-            self._run_background(self.background, power.gpus)
-        power.rest = self.host.rest_watts(power.processors, self.cpu_load, self.inlet_c)
-        self.power = power
+        self.cpu_load = load = busy / cores if busy < cores else 1.0
+        coolable, limit = self.coolable_socket_watts, self.cpu_clock_limit
+        socket_watts, clocks, previous_cap = [], [], None
+        for cap in self.cpu_caps:
+            if cap != previous_cap:
+                previous_cap, allowed = cap, min(cap, coolable)
+                watts, clock = self.socket.operate(load, allowed, limit, self.cpu_throttled)
+            socket_watts.append(watts)
+            clocks.append(clock)
+        self.cpu_clock = sum(clocks) / len(clocks)
+        return socket_watts
 
     def _operate_unready(self) -> None:
         """No limit is in force while the operating system is not up."""
@@ -260,33 +339,48 @@ class Node:
         self.power.rest = self.host.rest_watts(self.power.processors, self.cpu_load, self.inlet_c)
 
     def _run_background(self, traits: Traits, gpu_watts: list[Watts]) -> None:
-        held = {index for task in self.tasks for index in task.gpus}
-        for index in set(range(len(gpu_watts))) - held:
+        for index in self._free_gpus:
             cap = min(self.gpu_caps[index], self._gpu_cooler.most_watts)
             gpu_watts[index], _ = self.gpu.operate(
                 traits.gpu_activity, traits.gpu_curve, cap, self.gpu_clock_limits[index]
             )
 
-    def _run(self, task: Task, gpu_watts: list[Watts]) -> Seconds:
-        """Set the task's speeds and its GPUs' watts. Returns when it next changes."""
+    def _run(self, task: Task) -> None:
+        """Set the task's speeds, its GPUs' watts, and when it will end and next change."""
+        cpu, gpu, now = task.cpu, task.gpu, self.now
         if task.paused:
-            task.cpu.set_speed(0.0, self.now)
-            task.gpu.set_speed(0.0, self.now)
-            return math.inf
+            cpu.set_speed(0.0, now)
+            gpu.set_speed(0.0, now)
+            self._idle(task.gpus)
+            task.end_s, task.next_change_s = max(cpu.done_s, gpu.done_s), math.inf
+            return
         traits, profile = task.traits, task.job.profile
         cpu_loss = profile.cpu_sensitivity * (1 - self.cpu_clock**traits.cpu_speed_exponent)
-        task.cpu.set_speed(1 - cpu_loss, self.now)
-        if not task.gpus or not task.gpu.left_s or task.gpu.done_s <= self.now:
-            task.gpu.set_speed(1.0, self.now)
-            return task.end_s
-        fed = 1 - traits.feed_intensity * cpu_loss
-        coolable, slowest = self._gpu_cooler.most_watts if self._gpu_hot else math.inf, 1.0
+        cpu.set_speed(1 - cpu_loss, now)
+        if task.gpus and gpu.left_s and gpu.done_s > now:
+            gpu.set_speed(self._run_gpus(task, 1 - traits.feed_intensity * cpu_loss), now)
+            task.end_s, task.next_change_s = max(cpu.done_s, gpu.done_s), gpu.done_s
+        else:
+            gpu.set_speed(1.0, now)
+            self._idle(task.gpus)
+            task.end_s = task.next_change_s = max(cpu.done_s, gpu.done_s)
+
+    def _idle(self, gpus: Iterable[int]) -> None:
+        for index in gpus:
+            self._gpu_watts[index] = self.gpu.idle_watts
+
+    def _run_gpus(self, task: Task, fed: float) -> float:
+        """Set the watts of the task's GPUs and return its speed, which the slowest decides."""
+        activity, curve = task.traits.gpu_activity * fed, task.traits.gpu_curve
+        coolable = self._gpu_cooler.most_watts if self._gpu_hot else math.inf
+        slowest, previous = 1.0, None
         for index in task.gpus:
-            cap, clock = min(self.gpu_caps[index], coolable), self.gpu_clock_limits[index]
-            watts, speed = self.gpu.operate(traits.gpu_activity * fed, traits.gpu_curve, cap, clock)
-            gpu_watts[index], slowest = watts, min(slowest, speed)
-        task.gpu.set_speed(fed * (1 - profile.gpu_sensitivity * (1 - slowest)), self.now)
-        return task.gpu.done_s
+            cap, clock = limits = self.gpu_caps[index], self.gpu_clock_limits[index]
+            if limits != previous:
+                watts, speed = self.gpu.operate(activity, curve, min(cap, coolable), clock)
+                slowest, previous = min(slowest, speed), limits
+            self._gpu_watts[index] = watts
+        return fed * (1 - task.job.profile.gpu_sensitivity * (1 - slowest))
 
 
 def _chosen(index: int | None, devices: list[Watts]) -> Iterable[int]:

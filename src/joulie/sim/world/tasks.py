@@ -39,11 +39,9 @@ class Task:
     cpu: Work
     gpu: Work
     paused: bool
-
-    @property
-    def end_s(self) -> Seconds:
-        """When it ended, or will end if nothing changes."""
-        return max(self.cpu.done_s, self.gpu.done_s)
+    # Its node keeps these up to date, so that one task's change need not recompute the others.
+    end_s: Seconds = math.inf  # when it ended, or will end if nothing changes
+    next_change_s: Seconds = math.inf  # its end, or that of its GPU work if that comes first
 
     @property
     def speed(self) -> float:

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from joulie.api.units import Celsius, Seconds, Watts
 from joulie.sim.world.overrides import Cooling, stated_or
@@ -10,7 +11,7 @@ USUAL_INLET_C = 24.0
 _RISE_AT_RATED_C = 52.0
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Cooler:
     """A heat sink sized for its processor's rating."""
 
@@ -18,7 +19,7 @@ class Cooler:
     inlet_c: Celsius = USUAL_INLET_C
     cooling: Cooling = field(default_factory=Cooling)
 
-    @property
+    @cached_property
     def most_watts(self) -> Watts:
         """The power at which throttling and temperature settle. It acts as one more cap."""
         if self.cooling.throttle_c is None or not self.rated_watts:
@@ -44,11 +45,11 @@ class Cooler:
             for start, power in zip(start_c, watts, strict=True)
         ]
 
-    @property
+    @cached_property
     def _air_c(self) -> Celsius:
         return stated_or(self.cooling.ambient_c, self.inlet_c)
 
-    @property
+    @cached_property
     def _rise_c(self) -> Celsius:
         per_degree = self.cooling.watts_per_degree
         return self.rated_watts / per_degree if per_degree else _RISE_AT_RATED_C

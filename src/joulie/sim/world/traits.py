@@ -30,13 +30,13 @@ class Traits:
 def draw_traits(job: Job, seed: int) -> Traits:
     """Chance depends on the seed and the name alone. What the trace states overrides it."""
     digest = hashlib.blake2b(f"{seed}/{job.name}".encode(errors="replace"), digest_size=16).digest()
-    use, clock, feed, pick = (word / 2**32 for word in struct.unpack("<4I", digest))
+    use, clock, feed, pick = [word / 2**32 for word in struct.unpack("<4I", digest)]
     fit, stated = fitted(), job.profile
 
     activity = None
     if stated.gpu_utilization is not None:
         activity = stated.gpu_utilization * fit.gpu_busy_activity
-    weights = _cumulative_weights(near=activity and round(activity, 2))
+    weights = _cumulative_weights(activity and round(activity, 2))
     workload = fit.gpu_workloads[bisect(weights, pick * weights[-1])]
 
     exponent = read_curve(fit.cpu_speed_exponent_by_quantile, clock)
