@@ -55,7 +55,7 @@ def test_it_holds_on_a_full_fleet_and_is_close_where_no_limit_is_allowed(policy,
 
 def test_more_slowdown_or_more_time_lowers_it():
     fleet = [gpu_node("fast"), gpu_node("slow", "NVIDIA_L40S")]
-    jobs = [gpu_job(f"j{i}", gpus=1) for i in range(1100)]  # more than are sampled
+    jobs = [gpu_job(f"j{i}", gpus=1) for i in range(3100)]  # more than are sampled
     run = played(fleet, jobs)
     tight = bound_for(fleet, jobs, run)
     assert tight > 0.9 * run.facility_energy_j

@@ -7,10 +7,11 @@ lower bound, so they are fitted on a sample of the jobs and only then applied to
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from joulie.api.units import HOUR, Joules, Seconds
+from joulie.api.units import HOUR, Joules, Seconds, Watts
 from joulie.control.columns import Flags, Floats, Ints
 from joulie.sim.replay.floors import Floor, Work, kinds_of
 from joulie.sim.replay.limits import ClassLimits
@@ -20,8 +21,11 @@ from joulie.sim.world.jobs import Job
 from joulie.sim.world.machines import Machine
 from joulie.sim.world.models import peak_watts
 
-_SAMPLE = 1000
-_ROUNDS = 200
+_SAMPLE = 3000
+_GROUPS = 100
+_MOST_ROUNDS = 40
+_TOLERANCE = 1e-5
+_HIGHEST_PRICE: Watts = 1e5
 _CHUNK = 50_000
 
 
@@ -82,33 +86,35 @@ class _Program:
         return paid - self._refund(prices)
 
     def fit_prices(self) -> _Prices:
-        """Raise the price of what the jobs overuse, and lower that of what they leave."""
+        """Find the prices that give the highest bound on a sample of the jobs.
+
+        A variable for every job, machine type and speed would take seconds to solve. So this is
+        column generation: the jobs choose at the current prices, their choices join a small
+        program, and its solution gives the next prices.
+        """
         rows, weights = self._sample()
         floors = [self._floor(index, rows) for index in range(len(self.kinds))]
-        seconds, joules, shares = (np.array(column) for column in zip(*floors, strict=True))
-        jobs, classes, kinds = np.arange(len(rows)), self._class[rows], len(self.kinds)
-        split = (shares.max(axis=1) > 0) + 1e-9
-        node_w, time_w = self._awake_w + 1.0, np.zeros(len(self._run_s))
-        best, most = _Prices(np.zeros_like(split), time_w), -np.inf
-        for turn in range(_ROUNDS):
-            split /= split.sum(axis=1, keepdims=True)
-            prices = _Prices(node_w[:, None] * split, time_w)
-            price_w = np.einsum("kjr,kr->kj", shares, prices.resources) + time_w[classes]
-            costs = joules + price_w[:, :, None] * seconds
-            kind = costs.min(axis=2).argmin(axis=0)
-            band = costs[kind, jobs].argmin(axis=1)
-            paid, run_s = costs[kind, jobs, band] @ weights, seconds[kind, jobs, band] * weights
-            if (value := paid - self._refund(prices)) > most:
-                best, most = prices, value
-
-            held_s = (shares[kind, jobs] * run_s[:, None]).T
-            used = np.array([np.bincount(kind, s, kinds) / self._node_s for s in held_s]).T
-            step = 0.5 * 0.02 ** (turn / _ROUNDS)
-            excess = np.minimum(1.0, (used * split).sum(axis=1) - 1)
-            node_w = np.maximum(self._awake_w + 1e-6, node_w * np.exp(step * excess))
-            split *= np.exp(2 * step * used / np.maximum(1e-9, used.max(axis=1, keepdims=True)))
-            late = np.bincount(classes, run_s, len(time_w)) / self._run_s - 1
-            time_w = np.maximum(0.0, time_w + step * paid / run_s.sum() * np.clip(late, -0.2, 0.2))
+        shares = np.array([floor.shares for floor in floors])
+        # Machine types by speed bands by jobs.
+        seconds = np.array([floor.seconds.T * weights for floor in floors], order="C")
+        joules = np.array([floor.joules.T * weights for floor in floors], order="C")
+        jobs, classes = np.arange(len(rows)), self._class[rows]
+        master = _MasterProblem(classes, self._awake_w, self._node_s, self._run_s)
+        prices = _Prices(np.outer(self._awake_w, np.full(3, 1 / 3)), np.zeros_like(self._run_s))
+        best, lower, upper = prices, -np.inf, np.inf
+        for _ in range(_MOST_ROUNDS):
+            price_w = np.einsum("kjr,kr->kj", shares, prices.resources) + prices.time[classes]
+            costs = joules + price_w[:, None] * seconds
+            kind = costs.min(axis=1).argmin(axis=0)
+            chosen = kind, costs[kind, :, jobs].argmin(axis=1), jobs
+            if (value := costs[chosen].sum() - self._refund(prices)) > lower:
+                best, lower = prices, value
+            if upper - lower < _TOLERANCE * abs(lower):
+                break
+            master.add(kind, shares[kind, jobs], seconds[chosen], joules[chosen])
+            if (solution := master.solve()) is None:
+                break  # the best prices so far still give a bound
+            upper, prices = solution
         return best
 
     def _refund(self, prices: _Prices) -> Joules:
@@ -119,12 +125,64 @@ class _Program:
     def _sample(self) -> tuple[Ints, Floats]:
         """Jobs in proportion to their length, each with the number that it stands for."""
         length = np.maximum(self._work.cpu_s, self._work.gpu_s) + 1e-9
-        if len(length) <= _SAMPLE:
-            return np.arange(len(length)), np.ones(len(length))
         order = np.lexsort((*self._work.needs.T, self._rules, self._class))
+        if len(length) <= _SAMPLE:
+            return order, np.ones(len(length))
         stride = length.sum() / _SAMPLE
         rows = order[length[order].cumsum().searchsorted((np.arange(_SAMPLE) + 0.5) * stride)]
         return rows, stride / length[rows]
 
     def _floor(self, index: int, rows: Ints) -> Floor:
         return self.kinds[index].floor(self._work, rows, self._allowed[index][self._rules[rows]])
+
+
+class _MasterProblem:
+    """The small linear program of column generation. Its dual solution is a set of prices.
+
+    Similar jobs form a group, and each group takes a mix of the choices added so far. The other
+    variables are each machine type's time awake, and an excess over each constraint, which costs
+    `_HIGHEST_PRICE` and keeps the program feasible. There is a constraint for each resource of
+    each machine type, and then one for each class's run time.
+    """
+
+    def __init__(self, classes: Ints, awake_w: Floats, node_s: Floats, run_s: Floats) -> None:
+        self._classes, self._groups = classes, min(len(classes), _GROUPS)
+        self._group = np.arange(len(classes)) * self._groups // len(classes)
+        self._unit_s = node_s.sum() / 1000  # keeps the solver's figures near 1
+        self._most_awake = node_s / self._unit_s
+        self._resources = 3 * len(node_s)
+        self._limits = np.concatenate([np.zeros(self._resources), run_s / self._unit_s])
+        awake = np.arange(len(self._limits))[:, None] // 3 == np.arange(len(node_s))
+        self._columns = [-1.0 * awake, -np.eye(len(self._limits))]
+        self._costs = [awake_w, np.full(len(self._limits), _HIGHEST_PRICE)]
+
+    def add(self, kind: Ints, shares: Floats, seconds: Floats, joules: Floats) -> None:
+        """Add one choice for each group, given what each of its jobs would then use."""
+        use = np.zeros((len(self._limits), self._groups))
+        held = 3 * kind[:, None] + np.arange(3), self._group[:, None]
+        np.add.at(use, held, shares * seconds[:, None])
+        np.add.at(use, (self._resources + self._classes, self._group), seconds)
+        self._columns.append(use / self._unit_s)
+        self._costs.append(np.bincount(self._group, joules) / self._unit_s)
+
+    def solve(self) -> tuple[Joules, _Prices] | None:
+        """Return the least energy of any mix of the choices, and the constraints' prices."""
+        from scipy import optimize, sparse
+
+        costs, fixed = np.concatenate(self._costs), len(self._most_awake) + len(self._limits)
+        bounds = np.tile([0, np.inf], (len(costs), 1))
+        bounds[: len(self._most_awake), 1] = self._most_awake
+        choices = np.arange(len(costs) - fixed)
+        one_mix_each = np.ones(len(choices)), (choices % self._groups, fixed + choices)
+        program: dict[str, Any] = {  # scipy's type stubs leave out sparse matrices
+            "A_ub": sparse.coo_array(np.hstack(self._columns)),
+            "b_ub": self._limits,
+            "A_eq": sparse.coo_array(one_mix_each),
+            "b_eq": np.ones(self._groups),
+            "bounds": bounds,
+        }
+        result = optimize.linprog(costs, options={"presolve": False}, **program)
+        if not result.success:
+            return None
+        resources, time = np.split(np.maximum(0.0, -result.ineqlin.marginals), [self._resources])
+        return result.fun * self._unit_s, _Prices(resources.reshape(-1, 3), time)

@@ -3,6 +3,7 @@
 Every simplification here errs low, so that what is built on it stays a lower bound.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -47,14 +48,16 @@ class Work:
     def of(cls, jobs: Sequence[Job], slowdown: Floats, seed: int) -> "Work":
         workloads: dict[tuple[float, CapCurve], int] = {}
         table = np.empty((len(jobs), 10))
-        for row, job in zip(table, jobs, strict=True):
+        for row, job in enumerate(jobs):
             traits, profile = draw_traits(job, seed), job.profile
-            workload = np.floor(100 * traits.gpu_activity) / 100, traits.gpu_curve
-            row[:3] = job.cores, job.memory_gib, job.gpus
-            row[3:5] = job.cpu_work_s, job.gpu_work_s * (job.gpus > 0)
-            row[5:7] = job.cores * traits.cpu_utilization, traits.cpu_speed_exponent
-            row[7:9] = profile.cpu_sensitivity, profile.gpu_sensitivity
-            row[9] = workloads.setdefault(workload, len(workloads))
+            workload = math.floor(100 * traits.gpu_activity) / 100, traits.gpu_curve
+            table[row] = (
+                *(job.cores, job.memory_gib, job.gpus),
+                *(job.cpu_work_s, job.gpu_work_s * (job.gpus > 0)),
+                *(job.cores * traits.cpu_utilization, traits.cpu_speed_exponent),
+                *(profile.cpu_sensitivity, profile.gpu_sensitivity),
+                workloads.setdefault(workload, len(workloads)),
+            )
         cpu_s, gpu_s, busy, exponent, cpu, gpu, index = table[:, 3:].T
         rest = slowdown, index.astype(int), list(workloads)
         return cls(table[:, :3], cpu_s, gpu_s, busy, exponent, cpu, gpu, *rest)
