@@ -69,7 +69,7 @@ def test_the_examples_are_valid(path):
     ],
 )
 def test_expectations(stated, unit, inside, outside):
-    expectation = parse_expectation(stated, unit, "")
+    expectation = parse_expectation(stated, unit)
     assert expectation.holds_for(inside)
     assert not expectation.holds_for(outside)
 
@@ -146,7 +146,7 @@ def test_a_variant_is_merged_over_the_scenario(plan_with):
         ({"drain": "10s"}, "cannot end before 100 s"),
         ({"workload": {"jobs": [TRAIN | {"count": 25}]}}, "95% of the GPUs"),
         ({"workload": {"jobs": [TRAIN], "jobTTL": "soon"}}, "workload.jobTTL"),
-        ({"workload": {"jobs": [TRAIN], "owner": "me"}}, "workload: owner"),
+        ({"workload": {"jobs": [TRAIN], "owner": "me"}}, "workload.owner"),
         ({"isolation": "reuse"}, "isolation"),
         ({"variants": [{"name": "a"}] * 2}, "two are named 'a'"),
         ({"variants": [{"name": name} for name in "abcde"]}, "variants"),
@@ -166,3 +166,24 @@ def test_a_variant_is_merged_over_the_scenario(plan_with):
 def test_a_bad_scenario_is_refused_by_field(plan_with, keys, message):
     with pytest.raises(InputError, match=message):
         plan_with(**keys)
+
+
+def test_every_problem_of_a_scenario_is_reported_at_once(plan_with, tmp_path):
+    with pytest.raises(InputError) as refusal:
+        plan_with(
+            drain="soon",
+            joulie={"set": {"STATIC_HP_FRAC": "half", "NO_SUCH": 1}},
+            assertions=[{"name": "a", "type": "job"}, {"name": "b", "type": "latency"}],
+            compare=[ENERGY | {"reference": "fre", "expect": "less"}],
+        )
+    lines = [line.split(": ") for line in str(refusal.value).splitlines()]
+    assert {file for file, *_ in lines} == {str(tmp_path / "lab.yaml")}
+    assert sorted(field for _, field, *_ in lines) == [
+        "assertions[0].type",
+        "assertions[1].metric",
+        "compare[0].expect",
+        "compare[0].reference",
+        "drain",
+        "joulie.set.NO_SUCH",
+        "joulie.set.STATIC_HP_FRAC",
+    ]

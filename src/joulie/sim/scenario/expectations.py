@@ -5,7 +5,6 @@ import re
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
-from joulie.api.errors import InputError
 from joulie.api.text import quoted
 from joulie.api.times import parse_duration
 from joulie.config.settings import number
@@ -42,7 +41,7 @@ class Expectation:
         return figure is not None and _OPERATORS[self.comparison](figure, self.bound)
 
 
-def parse_expectation(stated: Scalar, unit: Unit, where: str) -> Expectation:
+def parse_expectation(stated: Scalar, unit: Unit) -> Expectation:
     """A bare value must be met exactly; `true` means at least once, and `false` never."""
     text = ("> 0" if stated else "== 0") if isinstance(stated, bool) else str(stated).strip()
     parts = _PARTS.fullmatch(text)
@@ -50,8 +49,8 @@ def parse_expectation(stated: Scalar, unit: Unit, where: str) -> Expectation:
     try:
         return Expectation(text, parts[1] or "==", _amount(parts[2].strip(), unit), unit)
     except ValueError as exc:
-        raise InputError(
-            f"{where}: {quoted(text)} is no bound on this figure; write it like {_EXAMPLES[unit]}"
+        raise ValueError(
+            f"{quoted(text)} is no bound on this figure; write it like {_EXAMPLES[unit]}"
         ) from exc
 
 

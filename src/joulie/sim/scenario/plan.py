@@ -1,7 +1,6 @@
 """Reads a scenario for a run in wall time, and refuses one that could not succeed."""
 
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,7 +8,6 @@ from typing import Any
 import msgspec
 
 from joulie.api.errors import InputError
-from joulie.api.text import quoted
 from joulie.api.times import parse_duration
 from joulie.api.units import HOUR, Seconds
 from joulie.sim.scenario.schema import CapturedQuery, VariantKeys, WallTimeKeys
@@ -21,6 +19,7 @@ from joulie.sim.simulator.runs.store import MAX_RUN_JOBS
 from joulie.sim.world.inputs.documents import as_text, convert
 from joulie.sim.world.inputs.notes import Note
 from joulie.sim.world.jobs import Job
+from joulie.sim.world.profiles.problems import Problems, salvage
 from joulie.sim.world.workloads.admission import admit
 from joulie.sim.world.workloads.job_groups import amount
 from joulie.sim.world.workloads.scenario import Scenario, load_scenario, read_scenario_file
@@ -51,23 +50,31 @@ def read_plan(path: Path, profiles_dir: Path | None = None) -> Plan:
     file = read_scenario_file(path)
     # The slash keeps a file called `mixed` from being taken for the builtin.
     scenario = load_scenario(f"{path.parent}/{path.name}", profiles_dir=profiles_dir)
+    keys, problems = convert(_stated(file, WallTimeKeys), WallTimeKeys, str(path)), Problems(path)
     if file.budgets:
-        raise InputError(f"{path}: budgets: only `joulie replay` applies them; remove the key")
-    keys = convert(_stated(file, WallTimeKeys), WallTimeKeys, str(path))
-    drain_s = amount(parse_duration, keys.drain, f"{path}: drain", may_be_zero=True)
+        problems.add("budgets", "only `joulie replay` applies them; remove the key")
+    drain_s = amount(parse_duration, keys.drain, "drain", problems, may_be_zero=True)
     for key, seconds in (("duration", scenario.duration_s), ("drain", drain_s)):
         if seconds > _LONGEST_S:
-            raise InputError(f"{path}: {key}: over 6h in wall time; shorten it, or use replay")
-    interval_s = amount(parse_duration, keys.capture.interval, f"{path}: capture.interval")
+            problems.add(key, "over 6h in wall time; shorten it, or use replay")
+    interval_s = amount(parse_duration, keys.capture.interval, "capture.interval", problems)
     if interval_s < 1:
-        raise InputError(f"{path}: capture.interval: give 1s or more")
+        problems.add("capture.interval", "give 1s or more")
 
-    variants = _variants(file, keys, scenario, path)
+    variants = _variants(file, keys, scenario, problems)
     names = [variant.name for variant in variants]
-    checks = [check_of(a, names, f"{path}: assertions[{i}]") for i, a in enumerate(keys.assertions)]
-    contests = [contest_of(c, names, f"{path}: compare[{i}]") for i, c in enumerate(keys.compare)]
-    _check_unique((check.assertion.name for check in checks), f"{path}: assertions")
-    _check_unique((each.name for each in keys.compare), f"{path}: compare")
+    checks = [
+        check
+        for index, stated in enumerate(keys.assertions)
+        if (check := check_of(stated, names, f"assertions[{index}]", problems))
+    ]
+    contests = [contest_of(c, names, f"compare[{i}]", problems) for i, c in enumerate(keys.compare)]
+    if len(checks) == len(keys.assertions):
+        problems.require_unique("assertions", (check.assertion.name for check in checks))
+    problems.require_unique("compare", (each.name for each in keys.compare))
+    overrides = _overrides(file, scenario.duration_s, problems)
+    problems.raise_if_any()
+    overrides.changes(f"{path}: workload.")  # parses the durations
 
     jobs, deadline_s = scenario.jobs(file.seed), scenario.duration_s + drain_s
     notes = [note for note in scenario.notes if note.kind != "keysUnused"]
@@ -77,7 +84,7 @@ def read_plan(path: Path, profiles_dir: Path | None = None) -> Plan:
         profiles_dir=profiles_dir,
         notes=[*notes, *_check_room(jobs, scenario, deadline_s, path)],
         jobs=[spelt_out(job, scenario.machines) for job in jobs],
-        overrides=_overrides(file, scenario.duration_s, path),
+        overrides=overrides,
         deadline_s=deadline_s,
         abort_on_stall=keys.abort_on_run_stalled,
         variants=variants,
@@ -94,24 +101,22 @@ def _stated(part: msgspec.Struct, kind: type[msgspec.Struct]) -> dict[str, Any]:
     return {key: value for key, value in values.items() if value is not None}
 
 
-def _overrides(file: ScenarioFile, duration_s: Seconds, path: Path) -> Overrides:
+def _overrides(file: ScenarioFile, duration_s: Seconds, problems: Problems) -> Overrides:
     placement = file.workload.placement
     stated = _stated(file.workload, Overrides) | {
         "nodeSelector": placement.node_selector and as_text(placement.node_selector),
         "tolerations": placement.tolerations,
         "minDuration": f"{duration_s:f}s",
     }
-    overrides = convert(stated, Overrides, f"{path}: workload")
-    overrides.changes(f"{path}: workload.")
-    return overrides
+    return salvage(stated, Overrides, problems, "workload", strict=False)
 
 
 def _variants(
-    file: ScenarioFile, keys: WallTimeKeys, scenario: Scenario, path: Path
+    file: ScenarioFile, keys: WallTimeKeys, scenario: Scenario, problems: Problems
 ) -> list[Variant]:
     if keys.isolation == "reuse" and len(keys.variants) > 1:
-        raise InputError(f"{path}: isolation: variants cannot share a cluster; write cluster")
-    _check_unique((variant.name for variant in keys.variants), f"{path}: variants")
+        problems.add("isolation", "variants cannot share a cluster; write cluster")
+    problems.require_unique("variants", (variant.name for variant in keys.variants))
     defaults = {
         "SIM_SEED": str(file.seed),
         "SIM_PHYSICS_TICK": "100ms",
@@ -121,17 +126,11 @@ def _variants(
         "RECONCILE_INTERVAL": "1m" if file.cluster.timing == "production" else "5s",
     }
     top = VariantKeys("default", "", file.joulie, keys.simulator)
-    common = variant_of(top, Variant("", True, defaults), f"{path}: ")
+    common = variant_of(top, Variant("", True, defaults), "", problems)
     return [
-        variant_of(own, common, f"{path}: variants[{index}].")
+        variant_of(own, common, f"variants[{index}].", problems)
         for index, own in enumerate(keys.variants)
     ] or [common]
-
-
-def _check_unique(names: Iterable[str], where: str) -> None:
-    for name, count in Counter(names).items():
-        if count > 1:
-            raise InputError(f"{where}: two are named {quoted(name)}; rename one")
 
 
 def _check_room(

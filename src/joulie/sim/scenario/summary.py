@@ -80,7 +80,7 @@ def _implied(plan: Plan, outcomes: Outcomes) -> Iterator[Verdict]:
         if not any(isinstance(each, Jobs) for each in own):
             undone = sum(job.state != "completed" for job in outcome.record.jobs)
             reason = next((job.reason for job in outcome.record.jobs if job.reason), "")
-            none = parse_expectation("== 0", "", "")
+            none = parse_expectation("== 0", "")
             yield Verdict("all-jobs-complete", name, "undone", undone, none, "fail", reason)
 
 

@@ -5,16 +5,16 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from joulie.agent.settings import Settings as AgentSettings
-from joulie.api.errors import InputError, suggestion
+from joulie.api.errors import suggestion
 from joulie.api.text import quoted
 from joulie.config.settings import declared
 from joulie.controller.settings import Settings as ControllerSettings
 from joulie.extender.settings import Settings as ExtenderSettings
 from joulie.service.logs import LogSettings
-from joulie.sim.scenario.schema import Simulator, VariantKeys
+from joulie.sim.scenario.schema import VariantKeys
 from joulie.sim.simulator.settings import Settings as SimulatorSettings
 from joulie.sim.world.inputs.documents import Scalar, as_text
-from joulie.sim.world.workloads.schema import Joulie
+from joulie.sim.world.profiles.problems import Problems
 
 _JOULIE = (ControllerSettings, AgentSettings, ExtenderSettings, LogSettings)
 # These wire the sandbox together, or say what the scenario's own keys say.
@@ -32,44 +32,37 @@ class Variant:
     variables: Mapping[str, str]  # for every service
 
 
-def variant_of(keys: VariantKeys, beneath: Variant, where: str) -> Variant:
-    """`where` goes before each key in an error."""
-    enabled = keys.joulie.enabled
-    return Variant(
-        name=keys.name,
-        with_joulie=beneath.with_joulie if enabled is None else enabled,
-        variables={
-            **beneath.variables,
-            **_own_variables(keys.joulie, keys.simulator, where),
-        },
-    )
-
-
-def _own_variables(joulie: Joulie, simulator: Simulator, where: str) -> dict[str, str]:
+def variant_of(keys: VariantKeys, beneath: Variant, prefix: str, problems: Problems) -> Variant:
+    """Lay a variant's keys over another variant. `prefix` goes before each key in a problem."""
+    joulie = keys.joulie
     if joulie.values:
-        raise InputError(f"{where}joulie.values: the sandbox installs no chart; use joulie.set")
+        problems.add(f"{prefix}joulie.values", "the sandbox installs no chart; use joulie.set")
     if joulie.input_preset not in (None, "otel"):
-        raise InputError(f"{where}joulie.inputPreset: the sandbox runs no Kepler; use otel")
-    return {
-        **_checked(joulie.variables or {}, _JOULIE, f"{where}joulie.set"),
-        **_checked(simulator.variables or {}, [SimulatorSettings], f"{where}simulator.set"),
-    }
+        problems.add(f"{prefix}joulie.inputPreset", "the sandbox runs no Kepler; use otel")
+    variables = dict(beneath.variables)
+    for key, stated, services in (
+        ("joulie.set", joulie.variables, _JOULIE),
+        ("simulator.set", keys.simulator.variables, [SimulatorSettings]),
+    ):
+        variables |= _checked(stated or {}, services, prefix + key, problems)
+    enabled = beneath.with_joulie if joulie.enabled is None else joulie.enabled
+    return Variant(keys.name, enabled, variables)
 
 
-def _checked(stated: Mapping[str, Scalar], services: Iterable[type], where: str) -> dict[str, str]:
+def _checked(
+    stated: Mapping[str, Scalar], services: Iterable[type], where: str, problems: Problems
+) -> dict[str, str]:
     known = {n: v for each in services for v in declared(each) for n in (v.name, *v.aliases)}
     variables = {}
     for key, value in as_text(stated).items():
         name = key.rpartition(".")[2]  # a chart's path, as in controllerManager.env.NAME
-        if _RESERVED.fullmatch(name):
-            raise InputError(f"{where}: {quoted(name)} is set by the runner; remove it")
-        if name not in known:
-            near = suggestion(name, known)
-            remedy = near if near.startswith("did") else "see docs/settings.md"
-            raise InputError(f"{where}: {quoted(key)} is no variable; {remedy}")
-        try:
+        with problems.at(f"{where}.{key}"):
+            if _RESERVED.fullmatch(name):
+                raise ValueError(f"{quoted(name)} is set by the runner; remove it")
+            if name not in known:
+                near = suggestion(name, known)
+                remedy = near if near.startswith("did") else "see docs/settings.md"
+                raise ValueError(f"{quoted(name)} is no variable; {remedy}")
             known[name].parse(value.strip())
-        except ValueError as exc:
-            raise InputError(f"{where}.{key}: {exc}") from exc
-        variables[known[name].name] = value.strip()
+            variables[known[name].name] = value.strip()
     return variables

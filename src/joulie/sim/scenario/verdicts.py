@@ -4,13 +4,11 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from joulie.api.errors import InputError, suggestion
-from joulie.api.text import quoted
 from joulie.sim.scenario.assertions import ONLY, TYPES, Assertion, Latency, Outcomes, Severity
 from joulie.sim.scenario.expectations import Expectation, parse_expectation
 from joulie.sim.scenario.outcome import Outcome, latency, ratio
 from joulie.sim.scenario.schema import Comparison
-from joulie.sim.world.inputs.documents import convert
+from joulie.sim.world.profiles.problems import Problems, salvage
 
 CLASSES = ("performance", "standard")
 LATENCIES = ("duration", "queueWait", "slowdown")
@@ -67,29 +65,41 @@ class Contest:
         )
 
 
-def check_of(keys: Mapping[str, Any], variants: Collection[str], where: str) -> Check:
-    kind = str(keys.get("type", ""))
+def check_of(
+    keys: Mapping[str, Any], variants: Collection[str], where: str, problems: Problems
+) -> Check | None:
+    """Read one entry of `assertions`. Returns `None` if its keys are too wrong to go on."""
+    before, kind = len(problems), str(keys.get("type", ""))
+    problems.require_one_of(f"{where}.type", kind, TYPES)
     if kind not in TYPES:
-        raise InputError(f"{where}.type: {quoted(kind)} is unknown; {suggestion(kind, TYPES)}")
-    assertion = convert(keys, TYPES[kind], where)
+        return None
+    assertion = salvage(keys, TYPES[kind], problems, where, strict=False)
+    if len(problems) > before:
+        return None
     reference = assertion.reference if isinstance(assertion, Latency) else None
     for name in assertion.variants:
-        _require(name, variants, f"{where}.variants")
+        problems.require_one_of(f"{where}.variants", name, variants)
     if reference:
-        _require(reference, variants, f"{where}.reference")
+        problems.require_one_of(f"{where}.reference", reference, variants)
     chosen = assertion.variants or [name for name in variants if name != reference]
     if not chosen:
-        raise InputError(f"{where}.reference: there is no other variant; add one")
-    return Check(assertion, chosen, _expectations(assertion, f"{where}.expect"))
+        problems.add(f"{where}.reference", "there is no other variant; add one")
+    return Check(assertion, chosen, _expectations(assertion, f"{where}.expect", problems))
 
 
-def contest_of(stated: Comparison, variants: Collection[str], where: str) -> Contest:
-    _require(stated.variant, variants, f"{where}.variant")
-    _require(stated.reference, [v for v in variants if v != stated.variant], f"{where}.reference")
-    _require(stated.metric, _METRICS, f"{where}.metric")
-    if stated.expect is None:
-        return Contest(stated, None)
-    return Contest(stated, parse_expectation(stated.expect, "", f"{where}.expect"))
+def contest_of(
+    stated: Comparison, variants: Collection[str], where: str, problems: Problems
+) -> Contest:
+    problems.require_one_of(f"{where}.variant", stated.variant, variants)
+    if others := [name for name in variants if name != stated.variant]:
+        problems.require_one_of(f"{where}.reference", stated.reference, others)
+    else:
+        problems.add(f"{where}.reference", "there is no other variant; add one")
+    problems.require_one_of(f"{where}.metric", stated.metric, _METRICS)
+    if stated.expect is not None:
+        with problems.at(f"{where}.expect"):
+            return Contest(stated, parse_expectation(stated.expect, ""))
+    return Contest(stated, None)
 
 
 def metric(outcome: Outcome, name: str) -> float | None:
@@ -106,20 +116,19 @@ def metric(outcome: Outcome, name: str) -> float | None:
     return latency(jobs, figure, QUANTILES[share[0]])
 
 
-def _expectations(assertion: Assertion, where: str) -> dict[str, Expectation]:
+def _expectations(assertion: Assertion, where: str, problems: Problems) -> dict[str, Expectation]:
     stated = assertion.usual_expectation if assertion.expect is None else assertion.expect
+    expectations = {}
     if not assertion.keys:
-        if stated is None or isinstance(stated, dict):
-            raise InputError(f'{where}: give one bound, such as "> 0"')
-        return {ONLY: parse_expectation(stated, assertion.unit, where)}
-    if not stated or not isinstance(stated, dict):
-        raise InputError(f"{where}: give a bound for any of {', '.join(assertion.keys)}")
-    for key in stated:
-        _require(key, assertion.keys, where)
-    return {key: parse_expectation(text, "", f"{where}.{key}") for key, text in stated.items()}
-
-
-def _require(word: str, known: Collection[str], where: str) -> None:
-    if word not in known:
-        remedy = suggestion(word, known) if known else "add another variant"
-        raise InputError(f"{where}: {quoted(word)} is not a choice; {remedy}")
+        with problems.at(where):
+            if stated is None or isinstance(stated, dict):
+                raise ValueError('give one bound, such as "> 0"')
+            expectations[ONLY] = parse_expectation(stated, assertion.unit)
+    elif not stated or not isinstance(stated, dict):
+        problems.add(where, f"give a bound for any of {', '.join(assertion.keys)}")
+    else:
+        for key, text in stated.items():
+            problems.require_one_of(f"{where}.{key}", key, assertion.keys)
+            with problems.at(f"{where}.{key}"):
+                expectations[key] = parse_expectation(text, "")
+    return expectations

@@ -96,7 +96,7 @@ def test_every_error_is_reported_at_once_with_its_field(tmp_path):
         )
     lines = str(refusal.value).splitlines()
     assert all(line.startswith(f"{tmp_path}/spec.yaml: spec.") for line in lines)
-    assert sorted(line.split(": ")[1].removeprefix("spec.") for line in lines) == [
+    assert sorted(line.split()[1].rstrip(":").removeprefix("spec.") for line in lines) == [
         "facility.periodH",
         "faults[0].after",
         "faults[0].node",

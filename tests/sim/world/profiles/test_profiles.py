@@ -84,15 +84,15 @@ physics: {gpu: {idleW: -5}}
     errors = errors_of(tmp_path)
     for expected in (
         "a.yaml: cpu.sockets.src: 'paper' is a published source",
-        'a.yaml: cpu.sockets: "two" does not fit',
+        'a.yaml: cpu.sockets ("two"): expected int',
         "a.yaml: cpu.modelname: not a known key; did you mean 'modelName'?",
         "a.yaml: cpufreq.governor.src: 'nothing' is not under sources",
         "a.yaml: cpufreq.governor: 'fastest' is not on offer",
-        'a.yaml: cpufreq.tunables.../../up: "../../up" must be one word',
+        'a.yaml: cpufreq.tunables.../../up ("../../up"): must be one word',
         "a.yaml: gpus.limits.minW.src: 'guess' is no source",
         "a.yaml: gpus.limits.minW: 900 is above maxW",
         "a.yaml: physics.gpu.idleW: has no source",
-        "a.yaml: physics.gpu.idleW: -5 does not fit",
+        "a.yaml: physics.gpu.idleW (-5): expected float >= 0",
         "c.yaml: extends: b extends c extends b",
         "d.yaml: extends: 'intel-xeon-2s-rpl' is unknown; did you mean 'intel-xeon-2s-rapl'?",
         f"{XEON}.yaml: a builtin profile has this name",

@@ -89,10 +89,10 @@ def test_all_faults_are_reported_together(tmp_path):
     text = LAB.replace("seed:", "Seed:").replace("count: 4", "count: many").replace("name: lab", "")
     with pytest.raises(InputError) as refusal:
         load_scenario(str(write(tmp_path, text)))
-    misspelt, mistyped, missing = str(refusal.value).split("\n")
-    assert "'Seed' is not a known key; did you mean 'seed'?" in misspelt
+    misspelt, missing, mistyped = str(refusal.value).split("\n")
+    assert "Seed: not a known key; did you mean 'seed'?" in misspelt
+    assert "name: is missing" in missing
     assert 'workload.jobs[0].count ("many"): expected int' in mistyped
-    assert "name is missing" in missing
 
 
 @pytest.mark.parametrize(

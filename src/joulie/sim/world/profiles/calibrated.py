@@ -8,7 +8,7 @@ import yaml
 from joulie.api.errors import InputError
 from joulie.sim.world.calibration import Calibration, fit_curve
 from joulie.sim.world.profiles.library import Library
-from joulie.sim.world.profiles.problems import Problems, refuse, salvage
+from joulie.sim.world.profiles.problems import Problems, salvage
 from joulie.sim.world.profiles.values import Name
 
 
@@ -50,9 +50,7 @@ def _check_target(path: Path, parent: str) -> None:
     elif path.stem in builtins.names:
         problems.add("name", "a builtin profile has this name; choose another")
     is_local = parent not in builtins.names and (path.parent / f"{parent}.yaml").is_file()
-    try:
+    with problems.at("--extends"):
         if (Library(path.parent) if is_local else builtins).get(parent).hardware.gpus is None:
-            problems.add("--extends", f"{parent} has no GPUs; name the profile of a GPU machine")
-    except ValueError as exc:
-        problems.add("--extends", str(exc))
-    refuse(problems.lines())
+            raise ValueError(f"{parent} has no GPUs; name the profile of a GPU machine")
+    problems.raise_if_any()

@@ -87,11 +87,6 @@ def _check_order(path: str, rising: Mapping[str, float | None], problems: Proble
             problems.add(f"{path}.{key}", f"{value:g} is above {next_key}; correct one of them")
 
 
-def _check_choice(path: str, word: str, offered: Sequence[str], problems: Problems) -> None:
-    if word not in offered:
-        problems.add(path, f"{quoted(word)} is not on offer; use one of: {', '.join(offered)}")
-
-
 def _check_node(hardware: Hardware, problems: Problems) -> None:
     node = hardware.node
     for name, group in node.labels.items():
@@ -103,12 +98,10 @@ def _check_node(hardware: Hardware, problems: Problems) -> None:
         "reserved.memory": (node.reserved.memory, node.capacity.memory_ki * 1024),
         **{f"extendedResources.{k}": (v, 2**62) for k, v in node.extended_resources.items()},
     }
-    for key, (quantity, ceiling) in amounts.items():
-        try:
-            if ceiling and not 0 <= parse_quantity(quantity) < ceiling:
-                problems.add(f"node.{key}", "must be at least 0, and below the capacity")
-        except ValueError as exc:
-            problems.add(f"node.{key}", str(exc))
+    for key, (quantity, capacity) in amounts.items():
+        with problems.at(f"node.{key}"):
+            if capacity and not 0 <= parse_quantity(quantity) < capacity:
+                raise ValueError("must be at least 0, and below the capacity")
     for key in node.extended_resources:
         if "/" not in key or not is_label_key(key):
             problems.add(f"node.extendedResources.{key}", "name it like example.com/device")
@@ -147,9 +140,9 @@ def _check_cpufreq(cpufreq: Cpufreq, problems: Problems) -> None:
     _check_order("cpufreq", {**least, "baseKHz": cpufreq.base_khz, **most}, problems)
     if any(not cpufreq.min_khz <= khz <= cpufreq.max_khz for khz in cpufreq.available_khz):
         problems.add("cpufreq.availableKHz", "must lie from cpuinfoMinKHz to cpuinfoMaxKHz")
-    _check_choice("cpufreq.governor", cpufreq.governor, cpufreq.governors, problems)
+    problems.require_one_of("cpufreq.governor", cpufreq.governor, cpufreq.governors)
     if cpufreq.epp:
-        _check_choice("cpufreq.epp.default", cpufreq.epp.default, cpufreq.epp.words, problems)
+        problems.require_one_of("cpufreq.epp.default", cpufreq.epp.default, cpufreq.epp.words)
     for governor in cpufreq.tunables:
         if re.fullmatch(r"boost|policy[0-9]+", governor):
             problems.add(f"cpufreq.tunables.{governor}", "not a governor; remove it")
@@ -176,6 +169,6 @@ def _check_gpus(gpus: Gpus, problems: Problems) -> None:
     if dpm := gpus.dpm:
         sclk = {"minMHz": dpm.tables.sclk.min_mhz, "maxMHz": dpm.tables.sclk.max_mhz}
         _check_order("gpus.dpm.tables.sclk", sclk, problems)
-        _check_choice("gpus.dpm.default", dpm.default, dpm.levels.accept, problems)
+        problems.require_one_of("gpus.dpm.default", dpm.default, dpm.levels.accept)
         if modes := dpm.power_profiles:
-            _check_choice("gpus.dpm.powerProfiles.default", modes.default, modes.modes, problems)
+            problems.require_one_of("gpus.dpm.powerProfiles.default", modes.default, modes.modes)

@@ -21,7 +21,7 @@ from joulie.sim.world.machines import Machine
 from joulie.sim.world.profiles.checks import check_exposure, check_labels, check_taints
 from joulie.sim.world.profiles.library import Library, Profile
 from joulie.sim.world.profiles.machines import machine_of_profile
-from joulie.sim.world.profiles.problems import Problems, refuse, salvage
+from joulie.sim.world.profiles.problems import Problems, salvage
 from joulie.sim.world.profiles.provenance import values_of
 from joulie.sim.world.profiles.schema import Hardware
 from joulie.sim.world.profiles.spec_schema import (
@@ -92,7 +92,7 @@ def read_cluster_spec(path: Path, library: Library) -> ClusterSpec:
     )
     for index, fault in enumerate(spec.faults):
         check_fault(fault, cluster, f"spec.faults[{index}].", problems)
-    refuse(problems.lines())
+    problems.raise_if_any()
     return cluster
 
 
@@ -101,11 +101,9 @@ def check_fault(fault: Fault, cluster: ClusterSpec, prefix: str, problems: Probl
         ("after", fault.after, duration),
         ("duration", fault.duration, interval),
     ):
-        try:
-            if text:
+        if text:
+            with problems.at(prefix + key):
                 parse(text)
-        except ValueError as exc:
-            problems.add(prefix + key, str(exc))
     if problems.covers(prefix + "kind"):
         return
     takes = {
@@ -137,13 +135,10 @@ def _nodes(spec: Spec, library: Library, tally: Tally, problems: Problems) -> di
         problems.add("spec.pools", f"more than the limit of {MAX_SPEC_NODES:,} nodes; list fewer")
         return {}
     nodes: dict[str, SpecNode] = {}
-    pool_names: set[str] = set()
+    problems.require_unique("spec.pools", (pool.name for pool in spec.pools))
     node_names: set[str] = set()
     for index, stated in enumerate(spec.pools):
         path = f"spec.pools[{index}]"
-        if stated.name in pool_names:
-            problems.add(f"{path}.name", "an earlier pool has this name; rename one")
-        pool_names.add(stated.name)
         names = _node_names(stated, node_names, path, problems)
         if (profile := _check_pool(stated, spec.facility, library, path, problems)) is None:
             continue
@@ -173,10 +168,8 @@ def _check_pool(
     pool: Pool, site: Site, library: Library, path: str, problems: Problems
 ) -> Profile | None:
     profile = None
-    try:
+    with problems.at(f"{path}.profile"):
         profile = library.get(pool.profile)
-    except ValueError as exc:
-        problems.add(f"{path}.profile", str(exc))
     _check_metadata(pool, path, problems)
     if not is_label_value(pool.rack):
         problems.add(f"{path}.rack", "use at most 63 letters, digits and inner - _ .")
@@ -202,14 +195,11 @@ def _check_metadata(block: Pool | Defaults, path: str, problems: Problems) -> No
 
 
 def _check_zones(site: Site, problems: Problems) -> None:
-    seen = set()
     for index, zone in enumerate(site.cooling_zones):
         path = f"spec.facility.coolingZones[{index}].name"
         if not zone.name or not is_label_value(zone.name):
             problems.add(path, "use 1 to 63 letters, digits and inner - _ .")
-        elif zone.name in seen:
-            problems.add(path, "an earlier zone has this name; rename one")
-        seen.add(zone.name)
+    problems.require_unique("spec.facility.coolingZones", (z.name for z in site.cooling_zones))
 
 
 def _check_zone_name(name: str, site: Site, path: str, problems: Problems) -> None:

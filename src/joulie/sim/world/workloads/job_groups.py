@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from joulie.api.core import Affinity
 from joulie.api.errors import InputError
@@ -11,37 +12,45 @@ from joulie.api.text import quoted
 from joulie.api.times import parse_duration
 from joulie.api.units import GIB
 from joulie.sim.world.inputs import pods
-from joulie.sim.world.inputs.documents import as_text, convert
+from joulie.sim.world.inputs.documents import as_text
 from joulie.sim.world.inputs.job_tables import lasting
 from joulie.sim.world.inputs.notes import Tally
 from joulie.sim.world.inputs.trace import MAX_JOBS, Trace, trace_of
 from joulie.sim.world.jobs import Job, PodDetails
+from joulie.sim.world.profiles.problems import Problems, salvage
 from joulie.sim.world.workloads.schema import JobGroup
 
 
-def trace_of_groups(groups: Sequence[JobGroup], where: str) -> Trace:
+def trace_of_groups(groups: Sequence[JobGroup], path: Path) -> Trace:
+    where, problems = f"{path}: workload.jobs", Problems(path)
     if sum(group.count * group.pods for group in groups) > MAX_JOBS:
         raise InputError(f"{where}: more than the limit of {MAX_JOBS:,} jobs; lower a count")
-    jobs = (job for i, group in enumerate(groups) for job in _jobs(group, f"{where}[{i}]"))
+    jobs = [job for i, g in enumerate(groups) for job in _jobs(g, f"workload.jobs[{i}]", problems)]
+    problems.raise_if_any()
     return trace_of(jobs, where, Tally("job"))
 
 
 def amount(
-    parse: Callable[[str], float], value: str | float, where: str, *, may_be_zero: bool = False
+    parse: Callable[[str], float],
+    value: str | float,
+    field: str,
+    problems: Problems,
+    *,
+    may_be_zero: bool = False,
 ) -> float:
-    """A quantity or a duration, or an error that names its field."""
-    try:
+    """Parse a quantity or a duration. A bad one becomes a problem of its field, and gives 0."""
+    with problems.at(field):
         parsed = parse(value if isinstance(value, str) else f"{value:.15g}")
-    except ValueError as exc:
-        raise InputError(f"{where}: {exc}") from exc
-    if parsed < 0 or not (parsed or may_be_zero):
-        raise InputError(f"{where}: {value} is too little; give more than 0")
-    return parsed
+        if parsed < 0 or not (parsed or may_be_zero):
+            raise ValueError(f"{value} is too little; give more than 0")
+        return parsed
+    return 0.0
 
 
-def _jobs(group: JobGroup, where: str) -> Iterator[Job]:
-    job = _first_job(group, where)
-    every_s = amount(parse_duration, group.every, f"{where}.every", may_be_zero=True)
+def _jobs(group: JobGroup, where: str, problems: Problems) -> Iterator[Job]:
+    every_s = amount(parse_duration, group.every, f"{where}.every", problems, may_be_zero=True)
+    if (job := _first_job(group, where, problems)) is None:
+        return
     for index in range(group.count):
         name = f"{group.name}-{index}"
         details = replace(job.pod, workload_id=name)
@@ -55,27 +64,31 @@ def _jobs(group: JobGroup, where: str) -> Iterator[Job]:
             )
 
 
-def _first_job(group: JobGroup, where: str) -> Job:
+def _first_job(group: JobGroup, where: str, problems: Problems) -> Job | None:
+    """Return `None` once the scenario has a problem."""
     gpus, resource = (group.gpus.count, group.gpus.resource) if group.gpus else (0, "")
     if resource and not gpu_share(resource):
-        raise InputError(
-            f"{where}.gpus.resource: {quoted(resource)} is no GPU; name one such as nvidia.com/gpu"
-        )
-    selector = as_text(group.node_selector or {})
-    affinity = convert(group.affinity or {}, Affinity, f"{where}.affinity")
-    try:
+        remedy = "name one such as nvidia.com/gpu"
+        problems.add(f"{where}.gpus.resource", f"{quoted(resource)} is no GPU; {remedy}")
+    requests, selector = group.requests, as_text(group.node_selector or {})
+    cores = amount(parse_quantity, requests.cpu, f"{where}.requests.cpu", problems)
+    memory = amount(
+        parse_quantity, requests.memory, f"{where}.requests.memory", problems, may_be_zero=True
+    )
+    runtime_s = amount(parse_duration, group.runtime, f"{where}.runtime", problems)
+    affinity = salvage(group.affinity or {}, Affinity, problems, f"{where}.affinity", strict=False)
+    with problems.at(f"{where}.class"):
         performance = pods.is_performance_class(group.intent_class, affinity, selector)
+    with problems.at(f"{where}.workClass"):
         profile = pods.work_profile(group.work_class, group.profile, group.sensitivity, gpus=gpus)
-    except ValueError as exc:
-        raise InputError(f"{where}: {exc}") from exc
-    requests = group.requests
-    memory = amount(parse_quantity, requests.memory, f"{where}.requests.memory", may_be_zero=True)
+    if problems:
+        return None
     job = Job(
         name=group.name,
         submit_s=0.0,
         cpu_work_s=0.0,
         gpu_work_s=0.0,
-        cores=amount(parse_quantity, requests.cpu, f"{where}.requests.cpu"),
+        cores=cores,
         memory_gib=memory / GIB,
         gpus=gpus,
         performance=performance,
@@ -90,4 +103,4 @@ def _first_job(group: JobGroup, where: str) -> Job:
             tolerations=group.tolerations or (),
         ),
     )
-    return lasting(job, amount(parse_duration, group.runtime, f"{where}.runtime"))
+    return lasting(job, runtime_s)

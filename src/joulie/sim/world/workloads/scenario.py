@@ -24,6 +24,7 @@ from joulie.sim.world.jobs import Job
 from joulie.sim.world.machines import Machine
 from joulie.sim.world.profiles.cluster import read_cluster_spec
 from joulie.sim.world.profiles.library import Library
+from joulie.sim.world.profiles.problems import Problems
 from joulie.sim.world.workloads.generator import Recipe, generate_jobs
 from joulie.sim.world.workloads.job_groups import amount, trace_of_groups
 from joulie.sim.world.workloads.schema import Cluster, ScenarioFile, Workload
@@ -68,9 +69,11 @@ def load_scenario(
     """`name` is a builtin's or a file's. The other files replace the scenario's own."""
     path = _locate(name)
     file = read_scenario_file(path)
-    duration_s = amount(parse_duration, file.duration, f"{path}: duration")
+    problems = Problems(path)
+    duration_s = amount(parse_duration, file.duration, "duration", problems)
     if duration_s > MAX_SPAN_DAYS * DAY:
-        raise InputError(f"{path}: duration: more than {MAX_SPAN_DAYS} days; shorten it")
+        problems.add("duration", f"more than {MAX_SPAN_DAYS} days; shorten it")
+    problems.raise_if_any()
     library, climate = Library(profiles_dir), Climate()
     if file.cluster.spec and not nodes:
         spec = read_cluster_spec(path.parent / file.cluster.spec, library)
@@ -157,7 +160,7 @@ def _workload(workload: Workload, path: Path, duration_s: Seconds) -> Recipe | T
             )
         return workload.generate.synthetic
     if workload.jobs:
-        trace = trace_of_groups(workload.jobs, f"{path}: workload.jobs")
+        trace = trace_of_groups(workload.jobs, path)
     else:
         trace = read_trace(path.parent / workload.trace, workload.base_speed_per_core)
     late = Tally("job")
