@@ -6,7 +6,6 @@ from urllib.parse import quote
 
 import pytest
 
-from joulie.sim.world.inputs.trace import read_trace
 from joulie.sim.world.workloads.scenario import load_scenario
 from tests.support.cluster import pod_manifest
 from tests.support.sandboxes import Sandbox
@@ -37,15 +36,11 @@ def write_slice(jobs, path):
 
 
 @pytest.fixture(scope="module")
-def running(request, tmp_path_factory):
+def running(tmp_path_factory):
     directory = tmp_path_factory.mktemp("loop")
     fleet, trace = directory / "fleet.yaml", directory / "trace.csv"
     fleet.write_text(FLEET)
-    try:
-        data = request.getfixturevalue("shared_data")
-        jobs = read_trace(data / "traces" / "openb_pod_list_default.csv").jobs
-    except pytest.skip.Exception:
-        jobs = load_scenario("mixed", nodes=fleet).jobs(seed=1)
+    jobs = load_scenario("mixed", nodes=fleet).jobs(seed=1)
     settings = [f"SIM_WORKLOAD_SPEEDUP={write_slice(jobs, trace)}", "RECONCILE_INTERVAL=1s"]
 
     sandbox = Sandbox(directory / "sandbox")
