@@ -36,8 +36,7 @@ def calibrate(
     ] = None,
 ) -> None:
     """Fit the GPU cap curve to a measured sweep of power limits."""
-    from joulie.sim.world.calibration import calibrate_file
-    from joulie.sim.world.profiles.calibrated import write_calibrated_profile
+    from joulie.sim.world.calibration import calibrate_file, write_calibrated_profile
 
     if (write_profile is None) != (extends is None):
         raise InputError("--write-profile and --extends go together; give both")

@@ -48,7 +48,7 @@ def run(
     """Run each variant in a sandbox and judge it. Exit 0: passed, 1: failed, 2: not run."""
     plan = _read(file, profiles_dir)
     try:
-        from joulie.sim.scenario.command import SUMMARY, run_scenario
+        from joulie.sim.scenario.runner import SUMMARY, run_scenario
         from joulie.sim.scenario.summary import wording
     except ModuleNotFoundError as exc:
         remedy = "in the checkout, run: pip install '.[sandbox]'"

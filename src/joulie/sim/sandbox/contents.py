@@ -1,8 +1,10 @@
 """What a full sandbox runs on its control plane: simulated nodes, Prometheus and the services."""
 
+import secrets
 import sys
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,17 +15,19 @@ from joulie.api.selectors import is_node_name
 from joulie.api.text import quoted
 from joulie.config.settings import boolean
 from joulie.control.adaptive.placement import RECOMMENDED_WEIGHT
+from joulie.kube.errors import Conflict
 from joulie.kube.resources import NODE_TWINS, NODES
-from joulie.sim.sandbox.bmcs import add_bmcs, opted_in
 from joulie.sim.sandbox.control_plane import ControlPlane
 from joulie.sim.sandbox.emulation import Emulation, read_emulation
+from joulie.sim.sandbox.identities import write_private
 from joulie.sim.sandbox.processes import LOOPBACK, free_port
 from joulie.sim.sandbox.roles import ROLES
 from joulie.sim.world.inputs.notes import Note
 from joulie.sim.world.inputs.trace import read_trace
-from joulie.sim.world.manifests import node_manifest
+from joulie.sim.world.manifests import REDFISH_SYSTEMS, node_manifest
 from joulie.sim.world.workloads.scenario import load_scenario
 
+_USERNAME = "joulie"
 _STALL_SECONDS = 20.0
 _DEFAULTS = {
     "NODE_SELECTOR": f"{labels.MANAGED}=true",
@@ -109,6 +113,28 @@ class Contents:
                 enforced, changed_at = count, time.monotonic()
 
 
+class SimulatorOnly(Contents):
+    """The same nodes under the stock scheduler: no agent, controller or extender."""
+
+    def start(self, plane: ControlPlane, announce: Callable[[str], None]) -> dict[str, str]:
+        announce("the nodes, Prometheus and the simulator")
+        for node in self.nodes:
+            plane.admin.post(NODES.path(), node)
+        addresses = {name: f"{LOOPBACK}:{free_port()}" for name in ("simulator", "gpu-metrics")}
+        endpoints = {
+            "prometheus": plane.start_prometheus(addresses),
+            "simulator": f"http://{addresses['simulator']}",
+        }
+        environ = {
+            **self.variables,
+            **_simulator_wiring(plane, addresses, self.emulation),
+            "KUBECONFIG": str(plane.add_account("joulie-simulator", ROLES["simulator"])),
+        }
+        plane.processes.start("simulator", [sys.executable, "-m", "joulie", "simulator"], environ)
+        plane.processes.wait_until_ready("simulator", f"{endpoints['simulator']}/readyz")
+        return endpoints
+
+
 def choose(
     nodes: Path | None, trace: Path | None, profiles_dir: Path | None, variables: Mapping[str, str]
 ) -> Contents:
@@ -142,13 +168,7 @@ def _wiring(
     """By service and process, what `--set` cannot change: it keeps them off real hardware."""
     telemetry = f"http://{addresses['simulator']}/telemetry/{{node}}"
     control = f"http://{addresses['simulator']}/control/{{node}}"
-    simulator = {
-        "SIM_ADDR": addresses["simulator"],
-        "SIM_GPU_METRICS_ADDR": addresses["gpu-metrics"],
-        "SIM_DEBUG_PERSIST_DIR": str(plane.state / "simulator"),
-    }
     if emulation:
-        simulator |= emulation.simulator_variables(plane.state)
         agents = {
             f"agent-{node}": emulation.prepare_agent(plane.state, node)
             for node in emulation.cluster.nodes
@@ -171,8 +191,52 @@ def _wiring(
         "METRICS_ADDR": addresses["extender-metrics"],
     }
     return {
-        "simulator": {"simulator": simulator},
+        "simulator": {"simulator": _simulator_wiring(plane, addresses, emulation)},
         "agent": {name: own | {"METRICS_ADDR": addresses[name]} for name, own in agents.items()},
         "controller": {"controller": controller},
         "extender": {"extender": extender},
+    }
+
+
+def _simulator_wiring(
+    plane: ControlPlane, addresses: Mapping[str, str], emulation: Emulation | None
+) -> dict[str, str]:
+    return {
+        "SIM_ADDR": addresses["simulator"],
+        "SIM_GPU_METRICS_ADDR": addresses["gpu-metrics"],
+        "SIM_DEBUG_PERSIST_DIR": str(plane.state / "simulator"),
+        **(emulation.simulator_variables(plane.state) if emulation else {}),
+    }
+
+
+def opted_in(node: Mapping[str, Any]) -> dict[str, Any]:
+    """Unless the fleet's own labels say otherwise."""
+    metadata = node["metadata"]
+    return {
+        **node,
+        "metadata": metadata | {"labels": {labels.SLEEP: "true"} | metadata["labels"]},
+    }
+
+
+def add_bmcs(plane: ControlPlane, nodes: Iterable[str], namespace: str) -> dict[str, str]:
+    """Gives the simulator's variables."""
+    keys, address, password = plane.identities, f"{LOOPBACK}:{free_port()}", secrets.token_urlsafe()
+    password_file = plane.state / "redfish-password"
+    write_private(password_file, password.encode())
+    with suppress(Conflict):
+        plane.admin.post("/api/v1/namespaces", {"metadata": {"name": namespace}})
+    account = {"username": _USERNAME, "password": password, "ca.crt": keys.ca_file.read_text()}
+    for node in nodes:
+        system = f"https://{address}{REDFISH_SYSTEMS}/{node}"
+        secret = {
+            "metadata": {"name": node, "labels": {labels.BMC: "true"}},
+            "stringData": {"node": node, "address": system} | account,
+        }
+        plane.admin.post(f"/api/v1/namespaces/{namespace}/secrets", secret)
+    return {
+        "SIM_REDFISH_ADDR": address,
+        "SIM_REDFISH_TLS_CERT_FILE": str(keys.cert_file),
+        "SIM_REDFISH_TLS_KEY_FILE": str(keys.key_file),
+        "SIM_REDFISH_USERNAME": _USERNAME,
+        "SIM_REDFISH_PASSWORD_FILE": str(password_file),
     }

@@ -11,7 +11,7 @@ from joulie.sim.scenario.expectations import Unit
 from joulie.sim.scenario.outcome import Outcome, latency, quantile, ratio
 from joulie.sim.simulator.runs.records import JobRecord
 from joulie.sim.world.inputs.documents import Scalar, Strict, as_text
-from joulie.sim.world.workloads.schema import Name
+from joulie.sim.world.profiles.values import Name
 
 Severity: TypeAlias = Literal["fail", "warn"]
 Class: TypeAlias = Literal["performance", "standard"]

@@ -9,25 +9,61 @@ from pathlib import Path
 import aiohttp
 import msgspec
 
-from joulie.api.errors import JoulieError
+from joulie.api.errors import InputError, JoulieError
 from joulie.kube.client import KubeClient
 from joulie.kube.credentials import from_kubeconfig
 from joulie.sim.sandbox import stack
+from joulie.sim.sandbox.contents import Contents, SimulatorOnly
+from joulie.sim.sandbox.emulation import read_emulation
 from joulie.sim.scenario.assertions import Objects, PromQl, TwinPower
-from joulie.sim.scenario.clusters import contents_of
 from joulie.sim.scenario.outcome import Ending, LoggedEvent, Outcome, TwinError
 from joulie.sim.scenario.plan import Plan
 from joulie.sim.scenario.probes import Probes
+from joulie.sim.scenario.summary import Judgement, judge
 from joulie.sim.scenario.variants import Variant
 from joulie.sim.simulator.runs.files import LOGS
 from joulie.sim.simulator.runs.store import TRACE, read_record
 from joulie.sim.world.inputs.documents import as_text
 from joulie.sim.world.inputs.jsonl import jsonl_line
+from joulie.sim.world.manifests import node_manifest
 
+SUMMARY = "summary.json"
 _NODE_EVENTS, _CAPTURE = "events.jsonl", "capture.jsonl"
 _POLL_S = 0.5
 _LAST_SCRAPE_S = 6.0  # a little over the sandbox's scrape interval
 _TIMEOUT = aiohttp.ClientTimeout(total=120)
+
+
+def run_scenario(plan: Plan, out: Path, announce: Callable[[str], None]) -> Judgement:
+    out = out.resolve()
+    _prepare(plan, out)
+    outcomes: dict[str, Outcome] = {}
+    try:
+        for variant in plan.variants:
+            announce(f"{variant.name}: starting a sandbox")
+            outcomes[variant.name] = run_variant(plan, variant, out / variant.name, announce)
+        judgement = judge(plan, outcomes)
+    except JoulieError as exc:
+        judgement = Judgement(plan.scenario.name, outcomes, [], [], str(exc))
+    draft = out / f".{SUMMARY}"
+    try:
+        draft.write_text(json.dumps(judgement.document(), indent=2) + "\n")
+        draft.replace(out / SUMMARY)
+    except OSError as exc:
+        raise InputError(f"--out {out}: {exc.strerror}; free some space") from exc
+    return judgement
+
+
+def _prepare(plan: Plan, out: Path) -> None:
+    for path in (path.resolve() for path in plan.scenario.files):
+        if path == out / SUMMARY or any(path.is_relative_to(out / v.name) for v in plan.variants):
+            raise InputError(f"--out {out} could replace the input {path.name}; name another")
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+        # An interrupted run must not leave an earlier success to be read.
+        (out / SUMMARY).unlink(missing_ok=True)
+    except OSError as exc:
+        raise InputError(f"--out {out}: {exc.strerror}; name a directory to write in") from exc
 
 
 def run_variant(
@@ -54,6 +90,21 @@ def run_variant(
     return Outcome(
         read_record(out), trial.ending, events, trial.objects, trial.twin_errors, trial.answers
     )
+
+
+def contents_of(plan: Plan, variant: Variant, runs: Path) -> Contents:
+    """`runs` takes the run's files, and the emulated nodes' events."""
+    variables = {
+        **variant.variables,
+        "SIM_WORKLOAD_MODEL": "v1",
+        "SIM_RUNS_DIR": str(runs),
+        "SIM_OTEL_FILE_DIR": str(runs),
+    }
+    emulation = read_emulation(plan.spec, plan.profiles_dir) if plan.spec else None
+    machines = plan.scenario.machines
+    nodes = emulation.manifests() if emulation else [node_manifest(m) for m in machines]
+    kind = Contents if variant.with_joulie else SimulatorOnly
+    return kind(nodes=nodes, variables=variables, notes=(), emulation=emulation)
 
 
 class _Trial:

@@ -6,7 +6,8 @@ from msgspec import Meta, field
 
 from joulie.sim.scenario.assertions import Severity
 from joulie.sim.world.inputs.documents import Scalar, Strict
-from joulie.sim.world.workloads.schema import Joulie, Name
+from joulie.sim.world.profiles.values import Name
+from joulie.sim.world.workloads.schema import Joulie
 
 MAX_VARIANTS = 4
 

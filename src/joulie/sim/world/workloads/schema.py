@@ -10,12 +10,12 @@ from joulie.sim.world.inputs.pods import Profile, Sensitivity, Tolerations, Work
 from joulie.sim.world.inputs.pools import Pool
 from joulie.sim.world.inputs.trace import MAX_JOBS
 from joulie.sim.world.inputs.weather import Weather
+from joulie.sim.world.profiles.values import Name
 from joulie.sim.world.workloads.generator import Recipe
 
 MAX_SEEDS = 100
 
 _Count: TypeAlias = Annotated[int, Meta(ge=1, le=MAX_JOBS)]
-Name: TypeAlias = Annotated[str, Meta(pattern=r"^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?\Z")]
 Duration: TypeAlias = str | float
 
 
