@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from joulie.sim.world.calibration import Point, Sweep, read_sweeps
-from joulie.sim.world.host import Host
+from joulie.sim.world.calibration import Sweep, SweepPoint, read_sweeps
+from joulie.sim.world.host import HostOverhead
 
 LOADS = np.linspace(0, 1, 11)
 
 
-class Server(NamedTuple):
+class SpecPowerResult(NamedTuple):
     """One SPECpower_ssj2008 result: wall watts at each of `LOADS`."""
 
     family: str
@@ -25,13 +25,13 @@ class Server(NamedTuple):
     watts: tuple[float, ...]
 
     @property
-    def host(self) -> Host:
-        return Host(self.sockets * self.tdp_watts, self.sockets, 0, self.memory_gib)
+    def host(self) -> HostOverhead:
+        return HostOverhead(self.sockets * self.tdp_watts, self.sockets, 0, self.memory_gib)
 
 
 # Results 2022q4-01203, 2024q4-01457 and 2025q2-01522. Their memory sizes are assumed.
 CATALOGUE_SERVERS = tuple(
-    Server(f"epyc-{cpu}", cpu, 2, tdp, 384, watts)
+    SpecPowerResult(f"epyc-{cpu}", cpu, 2, tdp, 384, watts)
     for cpu, tdp, watts in (
         ("9654", 360, (128, 257, 300, 340, 378, 410, 442, 498, 577, 697, 817)),
         ("9655", 400, (126, 273, 329, 383, 433, 482, 531, 579, 625, 675, 751)),
@@ -45,7 +45,7 @@ def rows(path: Path) -> list[dict[str, str]]:
         return list(csv.DictReader(file))
 
 
-def servers(data: Path) -> list[Server]:
+def servers(data: Path) -> list[SpecPowerResult]:
     columns = ["ActiveIdle", *(f"{load}_AvgPower" for load in range(10, 101, 10))]
     found = []
     for row in rows(data / "cpu-power/specpower_2019_2022.csv"):
@@ -56,7 +56,9 @@ def servers(data: Path) -> list[Server]:
         elif cpu.startswith("E-"):
             family = "xeon-entry"
         size = int(row["CPUChips"]), float(row["TDP"]), float(row["HW_MemAmountGB"])
-        found.append(Server(family, cpu, *size, tuple(float(row[name]) for name in columns)))
+        found.append(
+            SpecPowerResult(family, cpu, *size, tuple(float(row[name]) for name in columns))
+        )
     return found
 
 
@@ -69,7 +71,7 @@ def perseus(data: Path, gpu: str) -> list[Sweep]:
     for row in rows(data / f"gpu-power/perseus_power_limit_{gpu}.csv"):
         gpus, seconds = int(row["dp"]) * int(row["tp"]) * int(row["pp"]), float(row["time"])
         watts = float(row["energy"]) / seconds / gpus
-        points[row["model_name"]].append(Point(float(row["power_limit_0"]), seconds, watts))
+        points[row["model_name"]].append(SweepPoint(float(row["power_limit_0"]), seconds, watts))
     return _sweeps(points)
 
 
@@ -77,7 +79,7 @@ def geforce(data: Path) -> list[Sweep]:
     points = defaultdict(list)
     for row in rows(data / "gpu-power/llm_inference_geforce.csv"):
         point = float(row["power_limit_w"]), 1 / float(row["tokens_per_s"]), float(row["power_w"])
-        points[f"{row['gpu']} {row['model']} {row['phase']}"].append(Point(*point))
+        points[f"{row['gpu']} {row['model']} {row['phase']}"].append(SweepPoint(*point))
     return _sweeps(points)
 
 
@@ -87,7 +89,7 @@ def h100(data: Path, activity: float, idle_watts: float) -> list[Sweep]:
     points = defaultdict(list)
     for row in rows(data / "gpu-power/h100_training_secondhand.csv"):
         limit = float(row["power_limit_w"])
-        point = Point(limit, 1 / float(row["throughput_per_gpu"]), min(limit, draw))
+        point = SweepPoint(limit, 1 / float(row["throughput_per_gpu"]), min(limit, draw))
         points[row["workload"]].append(point)
     return _sweeps(points)
 
@@ -109,7 +111,7 @@ def rapl_sweeps(data: Path) -> list[Sweep]:
     for row in rows(data / "cpu-power/rapl_cap_sweep_clbg.csv"):
         limit, seconds = float(row["power_limit_w"]), float(row["time_ms"]) / 1000
         if limit != 2:
-            point = Point(
+            point = SweepPoint(
                 np.inf if limit < 0 else limit, seconds, float(row["package_j"]) / seconds
             )
             points[row["program"], row["language"]].append(point)
@@ -117,5 +119,5 @@ def rapl_sweeps(data: Path) -> list[Sweep]:
     return [s for s in sweeps if len(s.points) == 4 and s.points[-1].seconds >= 1 and s.draw > 15]
 
 
-def _sweeps(points: dict[str, list[Point]]) -> list[Sweep]:
+def _sweeps(points: dict[str, list[SweepPoint]]) -> list[Sweep]:
     return [Sweep.of(name, name, found) for name, found in points.items()]

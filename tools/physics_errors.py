@@ -116,13 +116,13 @@ def server_curves(data: Path) -> Figures:
     """Errors are shares of each server's measured peak."""
     servers, curves = measurements.servers(data), fitted().package_power_by_load
 
-    def error(server: measurements.Server, predicted: np.ndarray) -> float:
+    def error(server: measurements.SpecPowerResult, predicted: np.ndarray) -> float:
         return rmse(predicted / server.watts[-1], np.divide(server.watts, server.watts[-1]))
 
-    def shipped(server: measurements.Server) -> np.ndarray:
+    def shipped(server: measurements.SpecPowerResult) -> np.ndarray:
         return wall_watts(server, curves[server.family])
 
-    def stretched(server: measurements.Server) -> np.ndarray:
+    def stretched(server: measurements.SpecPowerResult) -> np.ndarray:
         watts = shipped(server)
         return np.interp(watts, watts[[0, -1]], (server.watts[0], server.watts[-1]))
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from joulie.sim.world.calibration import Sweep
 from joulie.sim.world.models import GPU_MODELS
-from tools.measurements import LOADS, Server
+from tools.measurements import LOADS, SpecPowerResult
 
 
 def fit_clock_curves(sweep: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -52,13 +52,13 @@ def fit_cpu_clock(sweeps: Sequence[Sweep]) -> CpuClockFit:
     return CpuClockFit(static_watts, power_exponent, np.minimum(1, elasticities * power_exponent))
 
 
-def wall_watts(server: Server, package_curve: Sequence[float]) -> np.ndarray:
+def wall_watts(server: SpecPowerResult, package_curve: Sequence[float]) -> np.ndarray:
     host = server.host
     packages = np.multiply(package_curve, host.rated_watts)
     return packages + [host.rest_watts(*pair) for pair in zip(packages, LOADS, strict=True)]
 
 
-def fit_package_curve(servers: Sequence[Server]) -> np.ndarray:
+def fit_package_curve(servers: Sequence[SpecPowerResult]) -> np.ndarray:
     """The median share of TDP that, with the rest of the host, gives the measured wall power."""
     shares = np.linspace(0, 1, 21)
     curves = []

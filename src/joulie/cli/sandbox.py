@@ -59,7 +59,7 @@ def up(
         if spec:
             chosen = contents.choose_emulated(spec, trace, profiles_dir, variables)
         else:
-            chosen = contents.choose(nodes, trace, profiles_dir, variables)
+            chosen = contents.deployment_for_inventory(nodes, trace, profiles_dir, variables)
         print_notes(chosen.notes)
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)

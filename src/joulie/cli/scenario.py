@@ -12,7 +12,7 @@ from joulie.cli.notes import print_notes
 from joulie.cli.options import ProfilesDir
 
 if TYPE_CHECKING:
-    from joulie.sim.scenario.plan import Plan
+    from joulie.sim.scenario.plan import ScenarioPlan
 
 app = typer.Typer()
 scenario = typer.Typer(no_args_is_help=True, help="Run a scenario on a real control plane.")
@@ -30,7 +30,7 @@ def validate(file: File, profiles_dir: ProfilesDir = None) -> None:
         "jobs": len(plan.jobs),
         "variants": len(plan.variants),
         "assertions": len(plan.checks),
-        "comparisons": len(plan.contests),
+        "comparisons": len(plan.comparisons),
     }
     listed = ", ".join(f"{what} {count:,}" for what, count in sizes.items())
     typer.echo(f"{plan.scenario.name} is valid: {listed}; at most {plan.deadline_s:g} s a variant")
@@ -49,7 +49,7 @@ def run(
     plan = _read(file, profiles_dir)
     try:
         from joulie.sim.scenario.runner import SUMMARY, run_scenario
-        from joulie.sim.scenario.summary import wording
+        from joulie.sim.scenario.summary import describe
     except ModuleNotFoundError as exc:
         remedy = "in the checkout, run: pip install '.[sandbox]'"
         raise InputError(f"a scenario needs {exc.name}; {remedy}") from exc
@@ -57,16 +57,16 @@ def run(
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
     out = out or Path("out/scenario") / plan.scenario.name
-    judgement = run_scenario(plan, out, lambda step: typer.echo(step, err=True))
-    if judgement.error:
-        raise InputError(judgement.error)
-    for verdict in (*judgement.assertions, *judgement.comparisons):
-        typer.echo(f"{verdict.result.upper()}  {printable(wording(verdict))}")
-    typer.echo(printable(f"{judgement.name}: {judgement.status}; see {out / SUMMARY}"))
-    raise typer.Exit(judgement.exit_code)
+    summary = run_scenario(plan, out, lambda step: typer.echo(step, err=True))
+    if summary.error:
+        raise InputError(summary.error)
+    for checked in (*summary.assertions, *summary.comparisons):
+        typer.echo(f"{checked.result.upper()}  {printable(describe(checked))}")
+    typer.echo(printable(f"{summary.name}: {summary.status}; see {out / SUMMARY}"))
+    raise typer.Exit(summary.exit_code)
 
 
-def _read(file: Path, profiles_dir: Path | None) -> "Plan":
+def _read(file: Path, profiles_dir: Path | None) -> "ScenarioPlan":
     from joulie.sim.scenario.plan import read_plan
 
     plan = read_plan(file, profiles_dir)

@@ -8,9 +8,9 @@ import yaml
 
 from joulie.api.errors import InputError
 from joulie.sim.scenario.expectations import parse_expectation
-from joulie.sim.scenario.outcome import LoggedEvent, Outcome, TwinError
+from joulie.sim.scenario.outcome import LoggedEvent, TwinError, VariantOutcome
 from joulie.sim.scenario.plan import read_plan
-from joulie.sim.scenario.summary import judge
+from joulie.sim.scenario.summary import summarise
 from tests.sim.simulator.runs.rig import Rig
 
 EXAMPLES = sorted((Path(__file__).parents[3] / "examples/scenarios").glob("*.yaml"))
@@ -45,7 +45,7 @@ def outcomes(plan, until=500):
         rig.step(0, until, node_class=node_class)
         ending = "finished" if rig.run.over else "timed_out"
         rig.run.stop()
-        return Outcome(rig.record, ending)
+        return VariantOutcome(rig.record, ending)
 
     return {"free": play(None, "performance"), "capped": play(200, "eco")}
 
@@ -111,19 +111,19 @@ def test_each_type_of_assertion_can_pass_and_fail(plan_with, assertion, results)
         events=[LoggedEvent("joulie.sim.cap.applied", {"hw.id": f"gpu{i}"}) for i in range(2)],
         twin_errors=[TwinError(0, "n", 1.0), TwinError(30, "n", 0.01)],
     )
-    judgement = judge(plan, played)
-    assert [each.result for each in judgement.assertions if each.name == "a"] == results.split()
-    assert judgement.exit_code == ("fail" in results)
+    summary = summarise(plan, played)
+    assert [each.result for each in summary.assertions if each.name == "a"] == results.split()
+    assert summary.exit_code == ("fail" in results)
 
 
 def test_a_comparison_is_a_ratio_and_needs_equal_work(plan_with):
     plan = plan_with(compare=[ENERGY | {"expect": "< 1"}])
-    summary = judge(plan, outcomes(plan)).document()
+    summary = summarise(plan, outcomes(plan)).document()
     joules = {name: each["byClassJoules"]["standard"] for name, each in summary["energy"].items()}
     assert summary["comparisons"][0]["value"] == pytest.approx(joules["capped"] / joules["free"])
     assert (summary["test.suite.run.status"], summary["exitCode"]) == ("success", 0)
 
-    summary = judge(plan, outcomes(plan, until=101)).document()
+    summary = summarise(plan, outcomes(plan, until=101)).document()
     assert (summary["test.suite.run.status"], summary["exitCode"]) == ("timed_out", 1)
     undone, unequal = summary["failures"]
     assert undone.startswith("all-jobs-complete [capped]")

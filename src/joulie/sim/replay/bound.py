@@ -13,7 +13,7 @@ import numpy as np
 
 from joulie.api.units import HOUR, Joules, Seconds, Watts
 from joulie.control.columns import Flags, Floats, Ints
-from joulie.sim.replay.floors import Floor, Work, kinds_of
+from joulie.sim.replay.floors import JobColumns, LeastCosts, machine_types
 from joulie.sim.replay.limits import ClassLimits
 from joulie.sim.replay.scheduler import allowed_nodes, rules_of
 from joulie.sim.world.facility import Climate, Facility
@@ -41,7 +41,7 @@ class Terms:
 
 
 @dataclass(frozen=True)
-class _Prices:
+class _ShadowPrices:
     resources: Floats  # kinds by resources, in watts for all of one node's
     time: Floats  # by class, in watts
 
@@ -50,7 +50,7 @@ def least_energy(
     machines: Sequence[Machine], jobs: Sequence[Job], seed: int, climate: Climate, terms: Terms
 ) -> Joules:
     """Of the facility. Every job fits some machine."""
-    program = _Program(machines, jobs, seed, terms)
+    program = _EnergyProgram(machines, jobs, seed, terms)
     it_j = program.least_joules(program.fit_prices())
     it_j += terms.horizon_s * sum(kind.count * kind.least_w for kind in program.kinds)
     # Work may be put off, so all of it is cooled as at the coldest hour.
@@ -59,21 +59,21 @@ def least_energy(
     return it_j + terms.horizon_s * facility.overhead_watts(mean_w, coldest_s)
 
 
-class _Program:
+class _EnergyProgram:
     def __init__(
         self, machines: Sequence[Machine], jobs: Sequence[Job], seed: int, terms: Terms
     ) -> None:
-        self.kinds, kind_of = kinds_of(machines)
+        self.kinds, kind_of = machine_types(machines)
         self._class = np.array([terms.classes.index(job.workload_class) for job in jobs])
         slowdown = np.array([limits.slowdown for limits in terms.limits])
-        self._work = Work.of(jobs, slowdown[self._class], seed)
+        self._work = JobColumns.of(jobs, slowdown[self._class], seed)
         allowed, self._rules = allowed_nodes(machines, jobs), np.array(rules_of(jobs))
         self._allowed: Flags = (kind_of == np.arange(len(self.kinds))[:, None]) @ allowed.T
         self._awake_w = np.array([kind.awake_w for kind in self.kinds])
         self._node_s = terms.deadline_s * np.array([kind.count for kind in self.kinds])
         self._run_s: Floats = (1 + slowdown) * terms.baseline_run_s
 
-    def least_joules(self, prices: _Prices) -> Joules:
+    def least_joules(self, prices: _ShadowPrices) -> Joules:
         paid = 0.0
         for start in range(0, len(self._class), _CHUNK):
             rows = np.arange(start, min(start + _CHUNK, len(self._class)))
@@ -83,9 +83,9 @@ class _Program:
                 price_w = shares @ prices.resources[index] + prices.time[self._class[rows]]
                 cheapest = np.minimum(cheapest, (joules + price_w[:, None] * seconds).min(axis=1))
             paid += float(cheapest.sum())
-        return paid - self._refund(prices)
+        return paid - self._value_of_capacity(prices)
 
-    def fit_prices(self) -> _Prices:
+    def fit_prices(self) -> _ShadowPrices:
         """Find the prices that give the highest bound on a sample of the jobs.
 
         A variable for every job, machine type and speed would take seconds to solve. So this is
@@ -100,14 +100,16 @@ class _Program:
         joules = np.array([floor.joules.T * weights for floor in floors], order="C")
         jobs, classes = np.arange(len(rows)), self._class[rows]
         master = _MasterProblem(classes, self._awake_w, self._node_s, self._run_s)
-        prices = _Prices(np.outer(self._awake_w, np.full(3, 1 / 3)), np.zeros_like(self._run_s))
+        prices = _ShadowPrices(
+            np.outer(self._awake_w, np.full(3, 1 / 3)), np.zeros_like(self._run_s)
+        )
         best, lower, upper = prices, -np.inf, np.inf
         for _ in range(_MOST_ROUNDS):
             price_w = np.einsum("kjr,kr->kj", shares, prices.resources) + prices.time[classes]
             costs = joules + price_w[:, None] * seconds
             kind = costs.min(axis=1).argmin(axis=0)
             chosen = kind, costs[kind, :, jobs].argmin(axis=1), jobs
-            if (value := costs[chosen].sum() - self._refund(prices)) > lower:
+            if (value := costs[chosen].sum() - self._value_of_capacity(prices)) > lower:
                 best, lower = prices, value
             if upper - lower < _TOLERANCE * abs(lower):
                 break
@@ -117,7 +119,7 @@ class _Program:
             upper, prices = solution
         return best
 
-    def _refund(self, prices: _Prices) -> Joules:
+    def _value_of_capacity(self, prices: _ShadowPrices) -> Joules:
         """What the prices charge for the capacity and the time that there are."""
         scarcity_w = np.maximum(0.0, prices.resources.sum(axis=1) - self._awake_w)
         return float(scarcity_w @ self._node_s + prices.time @ self._run_s)
@@ -132,7 +134,7 @@ class _Program:
         rows = order[length[order].cumsum().searchsorted((np.arange(_SAMPLE) + 0.5) * stride)]
         return rows, stride / length[rows]
 
-    def _floor(self, index: int, rows: Ints) -> Floor:
+    def _floor(self, index: int, rows: Ints) -> LeastCosts:
         return self.kinds[index].floor(self._work, rows, self._allowed[index][self._rules[rows]])
 
 
@@ -165,7 +167,7 @@ class _MasterProblem:
         self._columns.append(use / self._unit_s)
         self._costs.append(np.bincount(self._group, joules) / self._unit_s)
 
-    def solve(self) -> tuple[Joules, _Prices] | None:
+    def solve(self) -> tuple[Joules, _ShadowPrices] | None:
         """Return the least energy of any mix of the choices, and the constraints' prices."""
         from scipy import optimize, sparse
 
@@ -185,4 +187,4 @@ class _MasterProblem:
         if not result.success:
             return None
         resources, time = np.split(np.maximum(0.0, -result.ineqlin.marginals), [self._resources])
-        return result.fun * self._unit_s, _Prices(resources.reshape(-1, 3), time)
+        return result.fun * self._unit_s, _ShadowPrices(resources.reshape(-1, 3), time)

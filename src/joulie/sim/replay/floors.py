@@ -16,7 +16,7 @@ from joulie.control.columns import Flags, Floats, Ints
 from joulie.sim.world.cpu import Socket
 from joulie.sim.world.fitted import CapCurve
 from joulie.sim.world.gpu import Gpu
-from joulie.sim.world.host import Host
+from joulie.sim.world.host import HostOverhead
 from joulie.sim.world.jobs import Job
 from joulie.sim.world.machines import Machine
 from joulie.sim.world.models import Reference
@@ -30,7 +30,7 @@ _FANS_TANGENT_AT = 0.5
 
 
 @dataclass(frozen=True)
-class Work:
+class JobColumns:
     """The jobs in columns, with all that is hidden from policies."""
 
     needs: Floats  # jobs by cores, memory and GPUs
@@ -45,7 +45,7 @@ class Work:
     workloads: Sequence[tuple[float, CapCurve]]
 
     @classmethod
-    def of(cls, jobs: Sequence[Job], slowdown: Floats, seed: int) -> "Work":
+    def of(cls, jobs: Sequence[Job], slowdown: Floats, seed: int) -> "JobColumns":
         workloads: dict[tuple[float, CapCurve], int] = {}
         table = np.empty((len(jobs), 10))
         for row, job in enumerate(jobs):
@@ -63,18 +63,22 @@ class Work:
         return cls(table[:, :3], cpu_s, gpu_s, busy, exponent, cpu, gpu, *rest)
 
 
-class Floor(NamedTuple):
+class LeastCosts(NamedTuple):
     seconds: Floats  # jobs by bands
     joules: Floats  # over what the node draws when empty; infinite where the job cannot run
     shares: Floats  # jobs by resources
 
 
-class Kind:
+class MachineType:
     """Machines that differ only in name and labels."""
 
     def __init__(self, machine: Machine, count: int, reference: Reference) -> None:
         self.machine, self.count = machine, count
-        self._socket, self._gpu, host = Socket.of(machine), Gpu.of(machine), Host.of(machine)
+        self._socket, self._gpu, host = (
+            Socket.of(machine),
+            Gpu.of(machine),
+            HostOverhead.of(machine),
+        )
         self._cpu_speed = reference.cpu_speed(machine)
         self._gpu_speed = reference.gpu_speed(machine) or 1.0
         # Fans make the wall draw convex in the processors', so it lies above any tangent.
@@ -88,7 +92,7 @@ class Kind:
         self.least_w: Watts = min(ASLEEP_WATTS, empty_w)
         self.awake_w: Watts = empty_w - self.least_w
 
-    def floor(self, work: Work, rows: Ints, allowed: Flags) -> Floor:
+    def floor(self, work: JobColumns, rows: Ints, allowed: Flags) -> LeastCosts:
         machine, needs = self.machine, work.needs[rows]
         cpu_s = work.cpu_s[rows, None] / self._cpu_speed
         gpu_s = work.gpu_s[rows, None] / self._gpu_speed
@@ -111,7 +115,7 @@ class Kind:
 
         capacity = np.array([machine.cores, machine.memory_gib, machine.gpu_count])
         joules[~allowed | (needs > capacity + 1e-3).any(axis=1)] = np.inf
-        return Floor(seconds, joules, np.minimum(1.0, needs / np.maximum(capacity, 1e-9)))
+        return LeastCosts(seconds, joules, np.minimum(1.0, needs / np.maximum(capacity, 1e-9)))
 
     def _cpu_w(self, clock: Floats) -> Floats:
         """What a full load adds to the packages, at the rate of their most efficient load."""
@@ -125,13 +129,13 @@ class Kind:
         return self.machine.sockets * least
 
 
-def kinds_of(machines: Sequence[Machine]) -> tuple[list[Kind], Ints]:
+def machine_types(machines: Sequence[Machine]) -> tuple[list[MachineType], Ints]:
     """Also gives each machine's place among the kinds."""
     places: dict[Machine, int] = {}
     plain = (replace(machine, name="", labels={}) for machine in machines)
     kind_of = np.array([places.setdefault(machine, len(places)) for machine in plain])
     reference, counts = Reference.of(machines), np.bincount(kind_of).tolist()
-    return [Kind(m, n, reference) for m, n in zip(places, counts, strict=True)], kind_of
+    return [MachineType(m, n, reference) for m, n in zip(places, counts, strict=True)], kind_of
 
 
 def _device_speed(loss: Floats, sensitivity: Floats) -> Floats:

@@ -18,7 +18,7 @@ from joulie.control.adaptive.placement import RECOMMENDED_WEIGHT
 from joulie.kube.errors import Conflict
 from joulie.kube.resources import NODE_TWINS, NODES
 from joulie.sim.sandbox.control_plane import ControlPlane
-from joulie.sim.sandbox.emulation import Emulation, read_emulation
+from joulie.sim.sandbox.emulation import EmulatedCluster, read_emulation
 from joulie.sim.sandbox.identities import write_private
 from joulie.sim.sandbox.processes import LOOPBACK, free_port
 from joulie.sim.sandbox.roles import ROLES
@@ -42,11 +42,11 @@ _METERED = {"NODE_POWER_SOURCE": "prometheus", "PROMETHEUS_RATE_WINDOW": "30s"}
 
 
 @dataclass(frozen=True)
-class Contents:
+class SandboxDeployment:
     nodes: Sequence[Mapping[str, Any]]
     variables: Mapping[str, str]  # for every service
     notes: Sequence[Note]
-    emulation: Emulation | None = None
+    emulation: EmulatedCluster | None = None
 
     @property
     def extender_weight(self) -> int:
@@ -64,7 +64,7 @@ class Contents:
         """Gives the URL of each part."""
         announce(f"{len(self.nodes)} {'emulated' if self.emulation else 'simulated'} nodes")
         for node in self.nodes:
-            plane.admin.post(NODES.path(), opted_in(node) if self._may_sleep else node)
+            plane.admin.post(NODES.path(), _with_sleep_label(node) if self._may_sleep else node)
 
         emulated = self.emulation.cluster.nodes if self.emulation else ()
         agents = [f"agent-{name}" for name in emulated] or ["agent"]
@@ -82,7 +82,7 @@ class Contents:
         services, prefixes = _wiring(plane, addresses, self.emulation), {}
         if self._may_sleep:
             names = (node["metadata"]["name"] for node in self.nodes)
-            services["simulator"]["simulator"] |= add_bmcs(plane, names, common["POD_NAMESPACE"])
+            services["simulator"]["simulator"] |= _add_bmcs(plane, names, common["POD_NAMESPACE"])
             if self.emulation:
                 prefixes = {f"agent-{n}": self.emulation.while_up(plane.state, n) for n in emulated}
         for service, processes in services.items():
@@ -113,7 +113,7 @@ class Contents:
                 enforced, changed_at = count, time.monotonic()
 
 
-class SimulatorOnly(Contents):
+class SimulatorOnlyDeployment(SandboxDeployment):
     """The same nodes under the stock scheduler: no agent, controller or extender."""
 
     def start(self, plane: ControlPlane, announce: Callable[[str], None]) -> dict[str, str]:
@@ -135,9 +135,9 @@ class SimulatorOnly(Contents):
         return endpoints
 
 
-def choose(
+def deployment_for_inventory(
     nodes: Path | None, trace: Path | None, profiles_dir: Path | None, variables: Mapping[str, str]
-) -> Contents:
+) -> SandboxDeployment:
     """Reads the files now, so that a bad one is refused before anything starts."""
     scenario = load_scenario("mixed", nodes=nodes, trace=trace, profiles_dir=profiles_dir)
     for machine in scenario.machines:
@@ -147,15 +147,15 @@ def choose(
                 "use lower-case letters, digits, dashes and dots"
             )
     manifests = [node_manifest(machine) for machine in scenario.machines]
-    return Contents(manifests, _with_trace(variables, trace), scenario.notes)
+    return SandboxDeployment(manifests, _with_trace(variables, trace), scenario.notes)
 
 
 def choose_emulated(
     spec: Path, trace: Path | None, profiles_dir: Path | None, variables: Mapping[str, str]
-) -> Contents:
+) -> SandboxDeployment:
     emulation = read_emulation(spec, profiles_dir)
     notes = [*emulation.cluster.notes, *(read_trace(trace).notes if trace else ())]
-    return Contents(emulation.manifests(), _with_trace(variables, trace), notes, emulation)
+    return SandboxDeployment(emulation.manifests(), _with_trace(variables, trace), notes, emulation)
 
 
 def _with_trace(variables: Mapping[str, str], trace: Path | None) -> Mapping[str, str]:
@@ -163,7 +163,7 @@ def _with_trace(variables: Mapping[str, str], trace: Path | None) -> Mapping[str
 
 
 def _wiring(
-    plane: ControlPlane, addresses: Mapping[str, str], emulation: Emulation | None
+    plane: ControlPlane, addresses: Mapping[str, str], emulation: EmulatedCluster | None
 ) -> dict[str, dict[str, dict[str, str]]]:
     """By service and process, what `--set` cannot change: it keeps them off real hardware."""
     telemetry = f"http://{addresses['simulator']}/telemetry/{{node}}"
@@ -199,7 +199,7 @@ def _wiring(
 
 
 def _simulator_wiring(
-    plane: ControlPlane, addresses: Mapping[str, str], emulation: Emulation | None
+    plane: ControlPlane, addresses: Mapping[str, str], emulation: EmulatedCluster | None
 ) -> dict[str, str]:
     return {
         "SIM_ADDR": addresses["simulator"],
@@ -209,7 +209,7 @@ def _simulator_wiring(
     }
 
 
-def opted_in(node: Mapping[str, Any]) -> dict[str, Any]:
+def _with_sleep_label(node: Mapping[str, Any]) -> dict[str, Any]:
     """Unless the fleet's own labels say otherwise."""
     metadata = node["metadata"]
     return {
@@ -218,7 +218,7 @@ def opted_in(node: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
-def add_bmcs(plane: ControlPlane, nodes: Iterable[str], namespace: str) -> dict[str, str]:
+def _add_bmcs(plane: ControlPlane, nodes: Iterable[str], namespace: str) -> dict[str, str]:
     """Gives the simulator's variables."""
     keys, address, password = plane.identities, f"{LOOPBACK}:{free_port()}", secrets.token_urlsafe()
     password_file = plane.state / "redfish-password"

@@ -17,7 +17,7 @@ MAX_EMULATED_NODES = 64
 
 
 @dataclass(frozen=True)
-class Emulation:
+class EmulatedCluster:
     """`state` in each method is the directory that holds the trees and the agents' files."""
 
     spec_file: Path
@@ -73,11 +73,11 @@ class Emulation:
                 (rootfs / path.lstrip("/")).touch()
 
 
-def read_emulation(spec_file: Path, profiles_dir: Path | None) -> Emulation:
+def read_emulation(spec_file: Path, profiles_dir: Path | None) -> EmulatedCluster:
     cluster = read_cluster_spec(spec_file, Library(profiles_dir))
     if len(cluster.nodes) > MAX_EMULATED_NODES:
         raise InputError(
             f"{spec_file}: {len(cluster.nodes):,} nodes, each with an agent process, are over the "
             f"limit of {MAX_EMULATED_NODES}; list fewer, or pass the file as --nodes"
         )
-    return Emulation(spec_file.absolute(), profiles_dir and profiles_dir.absolute(), cluster)
+    return EmulatedCluster(spec_file.absolute(), profiles_dir and profiles_dir.absolute(), cluster)

@@ -44,15 +44,15 @@ def free_port() -> int:
                 return port
 
 
-class _Record(msgspec.Struct, rename="camel"):
+class _ProcessRecord(msgspec.Struct, rename="camel"):
     pid: int
     # Seconds after boot. With the pid it tells our process from a later one of the same number.
     started: float
 
 
-class _State(msgspec.Struct):
+class _ProcessFile(msgspec.Struct):
     version: Literal[1] = 1
-    processes: dict[str, _Record] = {}
+    processes: dict[str, _ProcessRecord] = {}
 
 
 class Processes:
@@ -63,9 +63,9 @@ class Processes:
         self._state_file = directory / "processes.json"
         self._children: dict[str, subprocess.Popen[bytes]] = {}
         try:
-            self._state = msgspec.json.decode(self._state_file.read_bytes(), type=_State)
+            self._state = msgspec.json.decode(self._state_file.read_bytes(), type=_ProcessFile)
         except (FileNotFoundError, NotADirectoryError):
-            self._state = _State()
+            self._state = _ProcessFile()
         except (OSError, msgspec.DecodeError) as exc:
             raise JoulieError(f"{self._state_file}: {exc}; is this a sandbox's directory?") from exc
 
@@ -88,7 +88,7 @@ class Processes:
                 stderr=output,
                 start_new_session=True,
             )
-        self._state.processes[name] = _Record(child.pid, _started(psutil.Process(child.pid)))
+        self._state.processes[name] = _ProcessRecord(child.pid, _started(psutil.Process(child.pid)))
         self._save()
 
     def find(self, name: str) -> psutil.Process | None:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from joulie.api.errors import InputError, JoulieError
 from joulie.sim.sandbox.binaries import ensure_binaries
-from joulie.sim.sandbox.contents import Contents
+from joulie.sim.sandbox.contents import SandboxDeployment
 from joulie.sim.sandbox.control_plane import ControlPlane
 from joulie.sim.sandbox.processes import Processes
 
@@ -18,7 +18,7 @@ _OWN_ENTRIES = ("state", "logs", "kubeconfig", "endpoints.json")
 
 
 def up(
-    directory: Path, contents: Contents | None, announce: Callable[[str], None]
+    directory: Path, deployment: SandboxDeployment | None, announce: Callable[[str], None]
 ) -> dict[str, str]:
     """Start a bare control plane, or one with contents, and give the URL of each part.
 
@@ -33,11 +33,11 @@ def up(
             endpoints = {"kube-apiserver": plane.server}
             announce("kube-controller-manager")
             plane.start_controller_manager()
-            if contents:
-                endpoints |= contents.start(plane, announce)
+            if deployment:
+                endpoints |= deployment.start(plane, announce)
             # Last, so that no pod is placed before the extender can answer for it.
             announce("kube-scheduler")
-            weight = contents.extender_weight if contents else 1
+            weight = deployment.extender_weight if deployment else 1
             plane.start_scheduler(endpoints.get("extender", ""), weight=weight)
             document = json.dumps({"version": 1, "endpoints": endpoints}, indent=2)
             (directory / "endpoints.json").write_text(document + "\n")

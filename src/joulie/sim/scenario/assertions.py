@@ -8,7 +8,7 @@ from msgspec import Meta, field
 from joulie.api.twin import SchedulableClass
 from joulie.config.settings import duration
 from joulie.sim.scenario.expectations import Unit
-from joulie.sim.scenario.outcome import Outcome, latency, quantile, ratio
+from joulie.sim.scenario.outcome import VariantOutcome, latency, quantile, ratio
 from joulie.sim.simulator.runs.records import JobRecord
 from joulie.sim.world.inputs.documents import Scalar, Strict, as_text
 from joulie.sim.world.profiles.values import Name
@@ -17,7 +17,7 @@ Severity: TypeAlias = Literal["fail", "warn"]
 Class: TypeAlias = Literal["performance", "standard"]
 Quantile: TypeAlias = Annotated[float, Meta(ge=0.5, le=1)] | Literal["max"]
 Figures: TypeAlias = Mapping[str, float | None]
-Outcomes: TypeAlias = Mapping[str, Outcome]  # by variant
+VariantOutcomes: TypeAlias = Mapping[str, VariantOutcome]  # by variant
 
 ONLY = ""  # the key of an assertion's figure, where it has just one
 
@@ -39,16 +39,16 @@ class Assertion(Strict, frozen=True, kw_only=True):
     def usual_expectation(self) -> str | None:
         return None
 
-    def measure(self, outcome: Outcome, others: Outcomes) -> Figures:
+    def measure(self, outcome: VariantOutcome, others: VariantOutcomes) -> Figures:
         raise NotImplementedError
 
 
-class Filtered(Assertion, frozen=True, kw_only=True):
+class FilteredAssertion(Assertion, frozen=True, kw_only=True):
     workload_class: Class | None = field(default=None, name="class")
     workload: str | None = None
     node_profile: str | None = None
 
-    def jobs(self, outcome: Outcome) -> list[JobRecord]:
+    def jobs(self, outcome: VariantOutcome) -> list[JobRecord]:
         profiles = {name: node.profile for name, node in outcome.record.nodes.items()}
         return [
             job
@@ -59,17 +59,17 @@ class Filtered(Assertion, frozen=True, kw_only=True):
         ]
 
 
-class Jobs(Filtered, frozen=True):
+class JobsAssertion(FilteredAssertion, frozen=True):
     keys = ("completedFraction", "completed", "failed", "incomplete")
 
-    def measure(self, outcome: Outcome, others: Outcomes) -> Figures:
+    def measure(self, outcome: VariantOutcome, others: VariantOutcomes) -> Figures:
         if not (states := [job.state for job in self.jobs(outcome)]):
             return {}
         counts = {state: states.count(state) for state in ("completed", "failed", "incomplete")}
         return {**counts, "completedFraction": counts["completed"] / len(states)}
 
 
-class Latency(Filtered, frozen=True, kw_only=True):
+class LatencyAssertion(FilteredAssertion, frozen=True, kw_only=True):
     metric: Literal["duration", "queueWait", "runTime", "slowdown"]
     quantile: Quantile = 0.95
     reference: str | None = None  # a variant; the figure is then the ratio to that one's
@@ -78,18 +78,18 @@ class Latency(Filtered, frozen=True, kw_only=True):
     def unit(self) -> Unit:
         return "" if self.reference or self.metric == "slowdown" else "s"
 
-    def measure(self, outcome: Outcome, others: Outcomes) -> Figures:
-        def figure(of: Outcome) -> float | None:
+    def measure(self, outcome: VariantOutcome, others: VariantOutcomes) -> Figures:
+        def figure(of: VariantOutcome) -> float | None:
             return latency(self.jobs(of), self.metric, _share(self.quantile))
 
         own = figure(outcome)
         return {ONLY: ratio(own, figure(others[self.reference])) if self.reference else own}
 
 
-class Stall(Assertion, frozen=True):
+class StallAssertion(Assertion, frozen=True):
     keys = ("gangIncomplete", "noProgress", "runStalled")
 
-    def measure(self, outcome: Outcome, others: Outcomes) -> Figures:
+    def measure(self, outcome: VariantOutcome, others: VariantOutcomes) -> Figures:
         stalls = [job.stall for job in outcome.record.jobs]
         return {
             "gangIncomplete": stalls.count("gangIncomplete"),
@@ -98,7 +98,7 @@ class Stall(Assertion, frozen=True):
         }
 
 
-class Placement(Filtered, frozen=True, kw_only=True):
+class PlacementAssertion(FilteredAssertion, frozen=True, kw_only=True):
     forbidden: SchedulableClass | Annotated[tuple[SchedulableClass, ...], Meta(min_length=1)]
     grace_seconds: Annotated[float, Meta(ge=0)] = 0.0
 
@@ -106,7 +106,7 @@ class Placement(Filtered, frozen=True, kw_only=True):
     def usual_expectation(self) -> str:
         return "== 0"
 
-    def measure(self, outcome: Outcome, others: Outcomes) -> Figures:
+    def measure(self, outcome: VariantOutcome, others: VariantOutcomes) -> Figures:
         forbidden = {self.forbidden} if isinstance(self.forbidden, str) else set(self.forbidden)
         spent = [
             sum(job.seconds_by_node_class.get(name, 0.0) for name in forbidden)
@@ -116,7 +116,7 @@ class Placement(Filtered, frozen=True, kw_only=True):
         return {ONLY: sum(seconds > self.grace_seconds for seconds in spent) if spent else None}
 
 
-class Energy(Assertion, frozen=True):
+class EnergyAssertion(Assertion, frozen=True):
     scope: Annotated[str, Meta(pattern=r"^(total|class:(performance|standard)|node:.+)\Z")] = (
         "total"
     )
@@ -127,7 +127,7 @@ class Energy(Assertion, frozen=True):
     def unit(self) -> Unit:
         return "J"
 
-    def measure(self, outcome: Outcome, others: Outcomes) -> Figures:
+    def measure(self, outcome: VariantOutcome, others: VariantOutcomes) -> Figures:
         kind, _, name = self.scope.partition(":")
         if kind == "class":
             jobs = outcome.of_class(name)
@@ -141,25 +141,25 @@ class Energy(Assertion, frozen=True):
         return {ONLY: ratio(joules, completed if self.per_job else 1) if parts else None}
 
 
-class Events(Assertion, frozen=True, kw_only=True):
+class EventsAssertion(Assertion, frozen=True, kw_only=True):
     event: str
     where: dict[str, Scalar] | None = None
 
-    def measure(self, outcome: Outcome, others: Outcomes) -> Figures:
+    def measure(self, outcome: VariantOutcome, others: VariantOutcomes) -> Figures:
         name, wanted = f"joulie.sim.{self.event.removeprefix('joulie.sim.')}", self.where or {}
         attributes = as_text(wanted).items()
         found = (e.name == name and attributes <= e.attributes.items() for e in outcome.events)
         return {ONLY: sum(found)}
 
 
-class Objects(Assertion, frozen=True):
+class ObjectsAssertion(Assertion, frozen=True):
     keys = ("jobsNotComplete", "strayPodsOnFakeNodes", "nodeHardwares", "controlBlocked")
 
-    def measure(self, outcome: Outcome, others: Outcomes) -> Figures:
+    def measure(self, outcome: VariantOutcome, others: VariantOutcomes) -> Figures:
         return outcome.objects
 
 
-class TwinPower(Assertion, frozen=True):
+class TwinPowerAssertion(Assertion, frozen=True):
     warmup: str = "0s"
     tolerance: Annotated[float, Meta(ge=0)] = 0.1
     quantile: Quantile = 0.95
@@ -172,7 +172,7 @@ class TwinPower(Assertion, frozen=True):
     def usual_expectation(self) -> str:
         return f"<= {self.tolerance:g}"
 
-    def measure(self, outcome: Outcome, others: Outcomes) -> Figures:
+    def measure(self, outcome: VariantOutcome, others: VariantOutcomes) -> Figures:
         warmup_s = duration(self.warmup)
         errors = [
             each.error
@@ -182,24 +182,24 @@ class TwinPower(Assertion, frozen=True):
         return {ONLY: quantile(errors, _share(self.quantile))}
 
 
-class PromQl(Assertion, frozen=True, kw_only=True):
+class PromQlAssertion(Assertion, frozen=True, kw_only=True):
     query: Annotated[str, Meta(min_length=1)]
     at: Literal["end"] = "end"
 
-    def measure(self, outcome: Outcome, others: Outcomes) -> Figures:
+    def measure(self, outcome: VariantOutcome, others: VariantOutcomes) -> Figures:
         return {ONLY: outcome.answers.get(self.query)}
 
 
 TYPES: dict[str, type[Assertion]] = {
-    "jobs": Jobs,
-    "latency": Latency,
-    "stall": Stall,
-    "placement": Placement,
-    "energy": Energy,
-    "events": Events,
-    "objects": Objects,
-    "twinPower": TwinPower,
-    "promql": PromQl,
+    "jobs": JobsAssertion,
+    "latency": LatencyAssertion,
+    "stall": StallAssertion,
+    "placement": PlacementAssertion,
+    "energy": EnergyAssertion,
+    "events": EventsAssertion,
+    "objects": ObjectsAssertion,
+    "twinPower": TwinPowerAssertion,
+    "promql": PromQlAssertion,
 }
 
 

@@ -26,7 +26,7 @@ class TwinError(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Outcome:
+class VariantOutcome:
     record: RunRecord
     ending: Ending
     events: Sequence[LoggedEvent] = ()

@@ -10,9 +10,14 @@ import msgspec
 from joulie.api.errors import InputError
 from joulie.api.times import parse_duration
 from joulie.api.units import HOUR, Seconds
-from joulie.sim.scenario.schema import CapturedQuery, VariantKeys, WallTimeKeys
+from joulie.sim.scenario.checks import (
+    AssertionCheck,
+    ComparisonCheck,
+    read_assertion,
+    read_comparison,
+)
+from joulie.sim.scenario.schema import CapturedQuery, VariantSpec, WallTimeKeys
 from joulie.sim.scenario.variants import Variant, variant_of
-from joulie.sim.scenario.verdicts import Check, Contest, check_of, contest_of
 from joulie.sim.simulator.runs.groups import spelt_out
 from joulie.sim.simulator.runs.options import Overrides
 from joulie.sim.simulator.runs.store import MAX_RUN_JOBS
@@ -21,16 +26,16 @@ from joulie.sim.world.inputs.notes import Note
 from joulie.sim.world.jobs import Job
 from joulie.sim.world.profiles.problems import Problems, salvage
 from joulie.sim.world.workloads.admission import admit
-from joulie.sim.world.workloads.job_groups import amount
+from joulie.sim.world.workloads.job_groups import parse_amount
 from joulie.sim.world.workloads.scenario import Scenario, load_scenario, read_scenario_file
 from joulie.sim.world.workloads.schema import ScenarioFile
 
 _LONGEST_S = 6 * HOUR
-_FULLEST = 0.9
+_MAX_UTILIZATION = 0.9
 
 
 @dataclass(frozen=True)
-class Plan:
+class ScenarioPlan:
     scenario: Scenario
     spec: Path | None  # of the machines, if they are emulated
     profiles_dir: Path | None
@@ -41,23 +46,23 @@ class Plan:
     variants: Sequence[Variant]
     capture_interval_s: Seconds
     captured: Sequence[CapturedQuery]
-    checks: Sequence[Check]
-    contests: Sequence[Contest]
+    checks: Sequence[AssertionCheck]
+    comparisons: Sequence[ComparisonCheck]
     notes: Sequence[Note]
 
 
-def read_plan(path: Path, profiles_dir: Path | None = None) -> Plan:
+def read_plan(path: Path, profiles_dir: Path | None = None) -> ScenarioPlan:
     file = read_scenario_file(path)
     # The slash keeps a file called `mixed` from being taken for the builtin.
     scenario = load_scenario(f"{path.parent}/{path.name}", profiles_dir=profiles_dir)
     keys, problems = convert(_stated(file, WallTimeKeys), WallTimeKeys, str(path)), Problems(path)
     if file.budgets:
         problems.add("budgets", "only `joulie replay` applies them; remove the key")
-    drain_s = amount(parse_duration, keys.drain, "drain", problems, may_be_zero=True)
+    drain_s = parse_amount(parse_duration, keys.drain, "drain", problems, may_be_zero=True)
     for key, seconds in (("duration", scenario.duration_s), ("drain", drain_s)):
         if seconds > _LONGEST_S:
             problems.add(key, "over 6h in wall time; shorten it, or use replay")
-    interval_s = amount(parse_duration, keys.capture.interval, "capture.interval", problems)
+    interval_s = parse_amount(parse_duration, keys.capture.interval, "capture.interval", problems)
     if interval_s < 1:
         problems.add("capture.interval", "give 1s or more")
 
@@ -66,9 +71,11 @@ def read_plan(path: Path, profiles_dir: Path | None = None) -> Plan:
     checks = [
         check
         for index, stated in enumerate(keys.assertions)
-        if (check := check_of(stated, names, f"assertions[{index}]", problems))
+        if (check := read_assertion(stated, names, f"assertions[{index}]", problems))
     ]
-    contests = [contest_of(c, names, f"compare[{i}]", problems) for i, c in enumerate(keys.compare)]
+    comparisons = [
+        read_comparison(c, names, f"compare[{i}]", problems) for i, c in enumerate(keys.compare)
+    ]
     if len(checks) == len(keys.assertions):
         problems.require_unique("assertions", (check.assertion.name for check in checks))
     problems.require_unique("compare", (each.name for each in keys.compare))
@@ -78,11 +85,11 @@ def read_plan(path: Path, profiles_dir: Path | None = None) -> Plan:
 
     jobs, deadline_s = scenario.jobs(file.seed), scenario.duration_s + drain_s
     notes = [note for note in scenario.notes if note.kind != "keysUnused"]
-    return Plan(
+    return ScenarioPlan(
         scenario=scenario,
         spec=path.parent / file.cluster.spec if file.cluster.spec else None,
         profiles_dir=profiles_dir,
-        notes=[*notes, *_check_room(jobs, scenario, deadline_s, path)],
+        notes=[*notes, *_check_capacity(jobs, scenario, deadline_s, path)],
         jobs=[spelt_out(job, scenario.machines) for job in jobs],
         overrides=overrides,
         deadline_s=deadline_s,
@@ -91,7 +98,7 @@ def read_plan(path: Path, profiles_dir: Path | None = None) -> Plan:
         capture_interval_s=interval_s,
         captured=keys.capture.prometheus,
         checks=checks,
-        contests=contests,
+        comparisons=comparisons,
     )
 
 
@@ -125,7 +132,7 @@ def _variants(
         "SIM_FACILITY_TEMP_PERIOD_H": str(scenario.climate.period_h),
         "RECONCILE_INTERVAL": "1m" if file.cluster.timing == "production" else "5s",
     }
-    top = VariantKeys("default", "", file.joulie, keys.simulator)
+    top = VariantSpec("default", "", file.joulie, keys.simulator)
     common = variant_of(top, Variant("", True, defaults), "", problems)
     return [
         variant_of(own, common, f"variants[{index}].", problems)
@@ -133,7 +140,7 @@ def _variants(
     ] or [common]
 
 
-def _check_room(
+def _check_capacity(
     jobs: Sequence[Job], scenario: Scenario, deadline_s: Seconds, path: Path
 ) -> list[Note]:
     """A job that fits no node is only noted: a scenario may be about just that."""
@@ -142,19 +149,19 @@ def _check_room(
     machines, remedy = scenario.machines, "lengthen drain, or ask for less"
     fitting = admit(jobs, machines).jobs
     last_s = max((job.submit_s + job.duration_s for job in fitting), default=0.0)
-    if last_s > _FULLEST * deadline_s:
+    if last_s > _MAX_UTILIZATION * deadline_s:
         raise InputError(
             f"{path}: the last job cannot end before {last_s:.0f} s, which is over "
-            f"{_FULLEST:.0%} of duration and drain; {remedy}"
+            f"{_MAX_UTILIZATION:.0%} of duration and drain; {remedy}"
         )
     for what, asked, present in (
         ("cores", sum(j.cores * j.duration_s for j in fitting), sum(m.cores for m in machines)),
         ("GPUs", sum(j.gpus * j.duration_s for j in fitting), sum(m.gpu_count for m in machines)),
     ):
-        if asked > _FULLEST * present * deadline_s:
+        if asked > _MAX_UTILIZATION * present * deadline_s:
             raise InputError(
                 f"{path}: the jobs need {asked / present / deadline_s:.0%} of the {what} for all "
-                f"of duration and drain, and {_FULLEST:.0%} is the most; {remedy}"
+                f"of duration and drain, and {_MAX_UTILIZATION:.0%} is the most; {remedy}"
             )
     unfit = len(jobs) - len(fitting)
     return [Note("jobsUnfit", "Never to finish, for want of a node", unfit, "job")] if unfit else []

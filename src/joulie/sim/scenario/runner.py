@@ -13,13 +13,13 @@ from joulie.api.errors import InputError, JoulieError
 from joulie.kube.client import KubeClient
 from joulie.kube.credentials import from_kubeconfig
 from joulie.sim.sandbox import stack
-from joulie.sim.sandbox.contents import Contents, SimulatorOnly
+from joulie.sim.sandbox.contents import SandboxDeployment, SimulatorOnlyDeployment
 from joulie.sim.sandbox.emulation import read_emulation
-from joulie.sim.scenario.assertions import Objects, PromQl, TwinPower
-from joulie.sim.scenario.outcome import Ending, LoggedEvent, Outcome, TwinError
-from joulie.sim.scenario.plan import Plan
-from joulie.sim.scenario.probes import Probes
-from joulie.sim.scenario.summary import Judgement, judge
+from joulie.sim.scenario.assertions import ObjectsAssertion, PromQlAssertion, TwinPowerAssertion
+from joulie.sim.scenario.client import SandboxClient
+from joulie.sim.scenario.outcome import Ending, LoggedEvent, TwinError, VariantOutcome
+from joulie.sim.scenario.plan import ScenarioPlan
+from joulie.sim.scenario.summary import ScenarioSummary, summarise
 from joulie.sim.scenario.variants import Variant
 from joulie.sim.simulator.runs.files import LOGS
 from joulie.sim.simulator.runs.store import TRACE, read_record
@@ -34,27 +34,27 @@ _LAST_SCRAPE_S = 6.0  # a little over the sandbox's scrape interval
 _TIMEOUT = aiohttp.ClientTimeout(total=120)
 
 
-def run_scenario(plan: Plan, out: Path, announce: Callable[[str], None]) -> Judgement:
+def run_scenario(plan: ScenarioPlan, out: Path, announce: Callable[[str], None]) -> ScenarioSummary:
     out = out.resolve()
     _prepare(plan, out)
-    outcomes: dict[str, Outcome] = {}
+    outcomes: dict[str, VariantOutcome] = {}
     try:
         for variant in plan.variants:
             announce(f"{variant.name}: starting a sandbox")
             outcomes[variant.name] = run_variant(plan, variant, out / variant.name, announce)
-        judgement = judge(plan, outcomes)
+        summary = summarise(plan, outcomes)
     except JoulieError as exc:
-        judgement = Judgement(plan.scenario.name, outcomes, [], [], str(exc))
+        summary = ScenarioSummary(plan.scenario.name, outcomes, [], [], str(exc))
     draft = out / f".{SUMMARY}"
     try:
-        draft.write_text(json.dumps(judgement.document(), indent=2) + "\n")
+        draft.write_text(json.dumps(summary.document(), indent=2) + "\n")
         draft.replace(out / SUMMARY)
     except OSError as exc:
         raise InputError(f"--out {out}: {exc.strerror}; free some space") from exc
-    return judgement
+    return summary
 
 
-def _prepare(plan: Plan, out: Path) -> None:
+def _prepare(plan: ScenarioPlan, out: Path) -> None:
     for path in (path.resolve() for path in plan.scenario.files):
         if path == out / SUMMARY or any(path.is_relative_to(out / v.name) for v in plan.variants):
             raise InputError(f"--out {out} could replace the input {path.name}; name another")
@@ -67,16 +67,16 @@ def _prepare(plan: Plan, out: Path) -> None:
 
 
 def run_variant(
-    plan: Plan, variant: Variant, out: Path, announce: Callable[[str], None]
-) -> Outcome:
+    plan: ScenarioPlan, variant: Variant, out: Path, announce: Callable[[str], None]
+) -> VariantOutcome:
     """Leaves the run's files in `out`, and the services' logs in its `sandbox/logs`."""
     sandbox = out / "sandbox"
     runs = sandbox / "state" / "runs"
-    endpoints = stack.up(sandbox, contents_of(plan, variant, runs), lambda _: None)
+    endpoints = stack.up(sandbox, _deployment(plan, variant, runs), lambda _: None)
     try:
         announce(f"{variant.name}: running {len(plan.jobs):,} jobs")
-        trial = _Trial(plan, variant.name, runs)
-        asyncio.run(trial.run(sandbox / "kubeconfig", endpoints))
+        run = _VariantRun(plan, variant.name, runs)
+        asyncio.run(run.run(sandbox / "kubeconfig", endpoints))
         for name in (_NODE_EVENTS, _CAPTURE):
             (out / name).unlink(missing_ok=True)
         shutil.copytree(runs / variant.name, out, dirs_exist_ok=True)
@@ -87,12 +87,12 @@ def run_variant(
     finally:
         stack.down(sandbox)
     events = [*_events(out / LOGS), *_events(out / _NODE_EVENTS)]
-    return Outcome(
-        read_record(out), trial.ending, events, trial.objects, trial.twin_errors, trial.answers
+    return VariantOutcome(
+        read_record(out), run.ending, events, run.objects, run.twin_errors, run.answers
     )
 
 
-def contents_of(plan: Plan, variant: Variant, runs: Path) -> Contents:
+def _deployment(plan: ScenarioPlan, variant: Variant, runs: Path) -> SandboxDeployment:
     """`runs` takes the run's files, and the emulated nodes' events."""
     variables = {
         **variant.variables,
@@ -103,12 +103,12 @@ def contents_of(plan: Plan, variant: Variant, runs: Path) -> Contents:
     emulation = read_emulation(plan.spec, plan.profiles_dir) if plan.spec else None
     machines = plan.scenario.machines
     nodes = emulation.manifests() if emulation else [node_manifest(m) for m in machines]
-    kind = Contents if variant.with_joulie else SimulatorOnly
+    kind = SandboxDeployment if variant.with_joulie else SimulatorOnlyDeployment
     return kind(nodes=nodes, variables=variables, notes=(), emulation=emulation)
 
 
-class _Trial:
-    def __init__(self, plan: Plan, name: str, runs: Path) -> None:
+class _VariantRun:
+    def __init__(self, plan: ScenarioPlan, name: str, runs: Path) -> None:
         self._plan, self._name, self._directory = plan, name, runs / name
         self._asked = [check.assertion for check in plan.checks if name in check.variants]
         self.ending: Ending = "finished"
@@ -121,36 +121,36 @@ class _Trial:
             aiohttp.ClientSession(timeout=_TIMEOUT) as session,
             KubeClient(await from_kubeconfig(str(kubeconfig)), "joulie-scenario") as kube,
         ):
-            probes = Probes(session, kube, endpoints)
-            queries = [each.query for each in self._asked if isinstance(each, PromQl)]
+            client = SandboxClient(session, kube, endpoints)
+            queries = [each.query for each in self._asked if isinstance(each, PromQlAssertion)]
             for query in queries:
-                await probes.samples(query)  # a bad one is refused now, not after the run
-            await self._start(probes)
-            await self._follow(probes)
-            final = await probes.run_api("POST", "/current/finish")
+                await client.samples(query)  # a bad one is refused now, not after the run
+            await self._start(client)
+            await self._follow(client)
+            final = await client.run_api("POST", "/current/finish")
             if final["phase"] == "finished":
                 self.ending = "finished"
-            if any(isinstance(each, Objects) for each in self._asked):
-                self.objects = await probes.objects(settle=final["phase"] == "finished")
+            if any(isinstance(each, ObjectsAssertion) for each in self._asked):
+                self.objects = await client.objects(settle=final["phase"] == "finished")
             await asyncio.sleep(_LAST_SCRAPE_S if queries else 0)
             for query in queries:
-                samples = await probes.samples(query)
+                samples = await client.samples(query)
                 self.answers[query] = samples[0].value if len(samples) == 1 else None
 
-    async def _start(self, probes: Probes) -> None:
+    async def _start(self, client: SandboxClient) -> None:
         plan, options = self._plan, self._plan.overrides
-        await probes.make_namespaces(
+        await client.make_namespaces(
             {options.namespace or job.pod.namespace or "default" for job in plan.jobs}
         )
         lines = (jsonl_line(job, options.base_speed_per_core or 1) for job in plan.jobs)
         self._directory.mkdir(parents=True)
         (self._directory / TRACE).write_bytes(b"".join(lines))
         request = {"runId": self._name, "options": msgspec.to_builtins(options)}
-        await probes.run_api("POST", "", request)
+        await client.run_api("POST", "", request)
 
-    async def _follow(self, probes: Probes) -> None:
+    async def _follow(self, client: SandboxClient) -> None:
         plan, capture_due_s = self._plan, 0.0
-        while (status := await probes.run_api("GET", "/current"))["phase"] == "running":
+        while (status := await client.run_api("GET", "/current"))["phase"] == "running":
             elapsed_s = status["elapsedSeconds"]
             if status["runStalled"] and plan.abort_on_stall:
                 self.ending = "aborted"
@@ -160,14 +160,14 @@ class _Trial:
                 return
             if elapsed_s >= capture_due_s:
                 capture_due_s = elapsed_s + plan.capture_interval_s
-                await self._capture(probes, elapsed_s)
+                await self._capture(client, elapsed_s)
             await asyncio.sleep(_POLL_S)
 
-    async def _capture(self, probes: Probes, elapsed_s: float) -> None:
-        if any(isinstance(each, TwinPower) for each in self._asked):
-            self.twin_errors += await probes.twin_errors(elapsed_s)
+    async def _capture(self, client: SandboxClient, elapsed_s: float) -> None:
+        if any(isinstance(each, TwinPowerAssertion) for each in self._asked):
+            self.twin_errors += await client.twin_errors(elapsed_s)
         for each in self._plan.captured:
-            series = [sample._asdict() for sample in await probes.samples(each.query)]
+            series = [sample._asdict() for sample in await client.samples(each.query)]
             line = {"version": 1, "name": each.name, "elapsedSeconds": elapsed_s, "series": series}
             with (self._directory / _CAPTURE).open("ab") as file:
                 file.write(msgspec.json.encode(line) + b"\n")

@@ -7,20 +7,20 @@ from msgspec import Meta, field
 from joulie.sim.scenario.assertions import Severity
 from joulie.sim.world.inputs.documents import Scalar, Strict
 from joulie.sim.world.profiles.values import Name
-from joulie.sim.world.workloads.schema import Joulie
+from joulie.sim.world.workloads.schema import JoulieSection
 
 MAX_VARIANTS = 4
 
 
-class Simulator(Strict, frozen=True):
+class SimulatorSection(Strict, frozen=True):
     variables: dict[str, Scalar] | None = field(default=None, name="set")
 
 
-class VariantKeys(Strict, frozen=True):
+class VariantSpec(Strict, frozen=True):
     name: Name
     description: str = ""
-    joulie: Joulie = Joulie()
-    simulator: Simulator = Simulator()
+    joulie: JoulieSection = JoulieSection()
+    simulator: SimulatorSection = SimulatorSection()
 
 
 class CapturedQuery(Strict, frozen=True):
@@ -28,12 +28,12 @@ class CapturedQuery(Strict, frozen=True):
     query: Annotated[str, Meta(min_length=1)]
 
 
-class Capture(Strict, frozen=True):
+class CaptureSection(Strict, frozen=True):
     interval: str = "15s"
     prometheus: tuple[CapturedQuery, ...] = ()
 
 
-class Comparison(Strict, frozen=True):
+class ComparisonSpec(Strict, frozen=True):
     name: Name
     variant: str
     reference: str
@@ -46,8 +46,8 @@ class WallTimeKeys(Strict, frozen=True):
     drain: str | float = "10m"
     abort_on_run_stalled: bool = True
     isolation: Literal["cluster", "reuse"] = "cluster"
-    simulator: Simulator = Simulator()
-    variants: Annotated[tuple[VariantKeys, ...], Meta(max_length=MAX_VARIANTS)] = ()
-    capture: Capture = Capture()
-    compare: tuple[Comparison, ...] = ()
+    simulator: SimulatorSection = SimulatorSection()
+    variants: Annotated[tuple[VariantSpec, ...], Meta(max_length=MAX_VARIANTS)] = ()
+    capture: CaptureSection = CaptureSection()
+    compare: tuple[ComparisonSpec, ...] = ()
     assertions: tuple[dict[str, Any], ...] = ()

@@ -4,24 +4,24 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from joulie.sim.scenario.assertions import Jobs, Outcomes
+from joulie.sim.scenario.assertions import JobsAssertion, VariantOutcomes
+from joulie.sim.scenario.checks import CLASSES, LATENCIES, QUANTILES, CheckResult, metric
 from joulie.sim.scenario.expectations import parse_expectation
-from joulie.sim.scenario.outcome import Outcome
-from joulie.sim.scenario.plan import Plan
-from joulie.sim.scenario.verdicts import CLASSES, LATENCIES, QUANTILES, Verdict, metric
+from joulie.sim.scenario.outcome import VariantOutcome
+from joulie.sim.scenario.plan import ScenarioPlan
 
 SCHEMA = "joulie.simcluster.summary/v1"
 
 
 @dataclass(frozen=True)
-class Judgement:
+class ScenarioSummary:
     name: str
-    outcomes: Outcomes
-    assertions: list[Verdict]
-    comparisons: list[Verdict]
+    outcomes: VariantOutcomes
+    assertions: list[CheckResult]
+    comparisons: list[CheckResult]
     error: str = ""  # why the scenario could not be run
 
-    def having(self, result: str) -> list[Verdict]:
+    def having(self, result: str) -> list[CheckResult]:
         return [each for each in (*self.assertions, *self.comparisons) if each.result == result]
 
     @property
@@ -42,8 +42,8 @@ class Judgement:
             "test.suite.name": self.name,
             "test.suite.run.status": self.status,
             "exitCode": self.exit_code,
-            "failures": [self.error] if self.error else list(map(wording, self.having("fail"))),
-            "warnings": list(map(wording, self.having("warn"))),
+            "failures": [self.error] if self.error else list(map(describe, self.having("fail"))),
+            "warnings": list(map(describe, self.having("warn"))),
             "assertions": list(map(_entry, self.assertions)),
             "comparisons": list(map(_entry, self.comparisons)),
             "runs": {
@@ -56,46 +56,46 @@ class Judgement:
         }
 
 
-def judge(plan: Plan, outcomes: Outcomes) -> Judgement:
-    stated = [verdict for check in plan.checks for verdict in check.verdicts(outcomes)]
-    comparisons = [contest.verdict(outcomes) for contest in plan.contests]
+def summarise(plan: ScenarioPlan, outcomes: VariantOutcomes) -> ScenarioSummary:
+    stated = [checked for check in plan.checks for checked in check.evaluate(outcomes)]
+    comparisons = [comparison.evaluate(outcomes) for comparison in plan.comparisons]
     assertions = [*_implied(plan, outcomes), *stated]
-    return Judgement(plan.scenario.name, outcomes, assertions, comparisons)
+    return ScenarioSummary(plan.scenario.name, outcomes, assertions, comparisons)
 
 
-def wording(verdict: Verdict) -> str:
-    expectation = verdict.expectation
+def describe(checked: CheckResult) -> str:
+    expectation = checked.expectation
     found = "has no data"
-    if verdict.value is not None:
-        found = f"is {verdict.value:.6g} {expectation.unit if expectation else ''}".rstrip()
+    if checked.value is not None:
+        found = f"is {checked.value:.6g} {expectation.unit if expectation else ''}".rstrip()
     expected = f", expected {expectation.text}" if expectation else ""
-    remark = f" ({verdict.remark})" if verdict.remark else ""
-    return f"{verdict.name} [{verdict.variant}]: {verdict.figure} {found}{expected}{remark}"
+    remark = f" ({checked.remark})" if checked.remark else ""
+    return f"{checked.name} [{checked.variant}]: {checked.figure} {found}{expected}{remark}"
 
 
-def _implied(plan: Plan, outcomes: Outcomes) -> Iterator[Verdict]:
+def _implied(plan: ScenarioPlan, outcomes: VariantOutcomes) -> Iterator[CheckResult]:
     """Every job must complete, unless a `jobs` assertion says how many."""
     for name, outcome in outcomes.items():
         own = (check.assertion for check in plan.checks if name in check.variants)
-        if not any(isinstance(each, Jobs) for each in own):
+        if not any(isinstance(each, JobsAssertion) for each in own):
             undone = sum(job.state != "completed" for job in outcome.record.jobs)
             reason = next((job.reason for job in outcome.record.jobs if job.reason), "")
             none = parse_expectation("== 0", "")
-            yield Verdict("all-jobs-complete", name, "undone", undone, none, "fail", reason)
+            yield CheckResult("all-jobs-complete", name, "undone", undone, none, "fail", reason)
 
 
-def _entry(verdict: Verdict) -> dict[str, Any]:
+def _entry(checked: CheckResult) -> dict[str, Any]:
     return {
-        "name": verdict.name,
-        "variant": verdict.variant,
-        "figure": verdict.figure,
-        "value": verdict.value,
-        "expect": verdict.expectation and verdict.expectation.text,
-        "result": verdict.result,
+        "name": checked.name,
+        "variant": checked.variant,
+        "figure": checked.figure,
+        "value": checked.value,
+        "expect": checked.expectation and checked.expectation.text,
+        "result": checked.result,
     }
 
 
-def _classes(outcome: Outcome) -> dict[str, Any]:
+def _classes(outcome: VariantOutcome) -> dict[str, Any]:
     return {
         name: {
             "jobs": len(jobs),

@@ -11,7 +11,7 @@ from joulie.config.settings import declared
 from joulie.controller.settings import Settings as ControllerSettings
 from joulie.extender.settings import Settings as ExtenderSettings
 from joulie.service.logs import LogSettings
-from joulie.sim.scenario.schema import VariantKeys
+from joulie.sim.scenario.schema import VariantSpec
 from joulie.sim.simulator.settings import Settings as SimulatorSettings
 from joulie.sim.world.inputs.documents import Scalar, as_text
 from joulie.sim.world.profiles.problems import Problems
@@ -32,7 +32,7 @@ class Variant:
     variables: Mapping[str, str]  # for every service
 
 
-def variant_of(keys: VariantKeys, beneath: Variant, prefix: str, problems: Problems) -> Variant:
+def variant_of(keys: VariantSpec, beneath: Variant, prefix: str, problems: Problems) -> Variant:
     """Lay a variant's keys over another variant. `prefix` goes before each key in a problem."""
     joulie = keys.joulie
     if joulie.values:

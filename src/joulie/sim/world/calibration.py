@@ -31,7 +31,7 @@ _EXPONENTS = np.arange(0.5, 3.5001, 0.02)
 _LEAST_DEPTH = 0.3
 
 
-class Point(NamedTuple):
+class SweepPoint(NamedTuple):
     limit: Watts
     seconds: float
     watts: Watts
@@ -43,16 +43,16 @@ class Sweep:
 
     dataset: str
     name: str
-    points: tuple[Point, ...]
+    points: tuple[SweepPoint, ...]
 
     @classmethod
-    def of(cls, dataset: str, name: str, points: Sequence[Point]) -> Self:
+    def of(cls, dataset: str, name: str, points: Sequence[SweepPoint]) -> Self:
         """Repeated measurements of one limit are averaged."""
         by_limit = defaultdict(list)
         for point in points:
             by_limit[point.limit].append(point)
         means = (
-            Point(limit, fmean(p.seconds for p in same), fmean(p.watts for p in same))
+            SweepPoint(limit, fmean(p.seconds for p in same), fmean(p.watts for p in same))
             for limit, same in sorted(by_limit.items())
         )
         return cls(dataset, name, tuple(means))
@@ -75,7 +75,7 @@ class Sweep:
         return 100 * float(np.sqrt(np.mean(np.subtract(predicted, self.throughputs) ** 2)))
 
 
-class Fit(NamedTuple):
+class SweepFit(NamedTuple):
     sweep: Sweep
     curve: CapCurve
 
@@ -86,7 +86,7 @@ class Fit(NamedTuple):
 
 @dataclass(frozen=True)
 class Calibration:
-    fits: list[Fit]
+    fits: list[SweepFit]
     skipped: list[Sweep]  # too few limits for a curve of two parameters
     median_rmse_pct: float
     left_out_median_rmse_pct: float | None
@@ -100,7 +100,7 @@ def calibrate_file(path: Path) -> Calibration:
             f"{path}: no workload was measured at {LEAST_LIMITS} power limits or more; the rows "
             f"of one workload must agree in {', '.join(_IDENTITY)}"
         )
-    fits = [Fit(sweep, fit_curve([sweep])) for sweep in sweeps]
+    fits = [SweepFit(sweep, fit_curve([sweep])) for sweep in sweeps]
     left_out = left_out_rmse_pct(sweeps)
     return Calibration(
         fits=fits,
@@ -149,7 +149,7 @@ def read_sweeps(path: Path) -> list[Sweep]:
         identity = tuple(
             re.sub(r"\A([0-9]+)[.,]0\Z", r"\1", cell) for cell in cells
         )  # 128.0 is 128
-        points[identity].append(Point(*(_measure(row, column) for column in _MEASURES)))
+        points[identity].append(SweepPoint(*(_measure(row, column) for column in _MEASURES)))
     return [Sweep.of(key[0], "/".join(key), measured) for key, measured in sorted(points.items())]
 
 

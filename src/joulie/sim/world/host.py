@@ -22,7 +22,7 @@ _PSU_LOSS_OF_LOAD = 0.05
 
 
 @dataclass(frozen=True)
-class Host:
+class HostOverhead:
     """`rated_watts` is that of the processors; fans and power supplies are sized by it."""
 
     rated_watts: Watts

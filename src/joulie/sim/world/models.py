@@ -15,7 +15,7 @@ _RESERVED_CORES_SHARE = 0.1
 
 
 @dataclass(frozen=True, slots=True)
-class CpuModel:
+class CpuRatings:
     """One socket. `curve` names the family of measured servers whose load curve it follows."""
 
     key: str
@@ -38,7 +38,7 @@ class CpuModel:
 
 
 @dataclass(frozen=True, slots=True)
-class GpuModel:
+class GpuRatings:
     key: str
     vendor: str
     idle_watts: Watts
@@ -53,40 +53,40 @@ class GpuModel:
         return math.sqrt(self.half_precision_tflops / 125 * self.memory_gb_per_s / 900)
 
 
-CPU_MODELS: Mapping[str, CpuModel] = {
+CPU_MODELS: Mapping[str, CpuRatings] = {
     model.key: model
     for model in (
-        CpuModel("AMD_EPYC_9654", 96, 360, 1.5, 2.4, 3.7, 1.35, "epyc-9654"),
-        CpuModel("AMD_EPYC_9655", 96, 400, 1.5, 2.6, 4.5, 1.55, "epyc-9655"),
-        CpuModel("AMD_EPYC_9965", 192, 500, 1.5, 2.25, 3.7, 1.45, "epyc-9965"),
-        CpuModel("AMD_EPYC_9534", 64, 280, 1.5, 2.45, 3.7, 1.35, "epyc"),
-        CpuModel("AMD_EPYC_9375F", 32, 320, 1.5, 3.8, 4.8, 1.55, "epyc"),
-        CpuModel("INTEL_XEON_GOLD_6530", 32, 270, 0.8, 2.1, 4.0, 1.3, "xeon-3rd"),
-        CpuModel("INTEL_XEON_PLATINUM_8260", 24, 165, 1.0, 2.4, 3.9, 1.0, "xeon-2nd"),
-        CpuModel("INTEL_XEON_GOLD_6252", 24, 150, 1.0, 2.1, 3.7, 1.0, "xeon-2nd"),
-        CpuModel("INTEL_XEON_PLATINUM_9282", 56, 400, 1.0, 2.6, 3.8, 1.0, "xeon-2nd"),
-        CpuModel("INTEL_XEON_SILVER_4216", 16, 100, 0.8, 2.1, 3.2, 1.0, "xeon-2nd"),
-        CpuModel("INTEL_XEON_6787P", 86, 350, 0.8, 2.0, 3.8, 1.35, "xeon-3rd"),
+        CpuRatings("AMD_EPYC_9654", 96, 360, 1.5, 2.4, 3.7, 1.35, "epyc-9654"),
+        CpuRatings("AMD_EPYC_9655", 96, 400, 1.5, 2.6, 4.5, 1.55, "epyc-9655"),
+        CpuRatings("AMD_EPYC_9965", 192, 500, 1.5, 2.25, 3.7, 1.45, "epyc-9965"),
+        CpuRatings("AMD_EPYC_9534", 64, 280, 1.5, 2.45, 3.7, 1.35, "epyc"),
+        CpuRatings("AMD_EPYC_9375F", 32, 320, 1.5, 3.8, 4.8, 1.55, "epyc"),
+        CpuRatings("INTEL_XEON_GOLD_6530", 32, 270, 0.8, 2.1, 4.0, 1.3, "xeon-3rd"),
+        CpuRatings("INTEL_XEON_PLATINUM_8260", 24, 165, 1.0, 2.4, 3.9, 1.0, "xeon-2nd"),
+        CpuRatings("INTEL_XEON_GOLD_6252", 24, 150, 1.0, 2.1, 3.7, 1.0, "xeon-2nd"),
+        CpuRatings("INTEL_XEON_PLATINUM_9282", 56, 400, 1.0, 2.6, 3.8, 1.0, "xeon-2nd"),
+        CpuRatings("INTEL_XEON_SILVER_4216", 16, 100, 0.8, 2.1, 3.2, 1.0, "xeon-2nd"),
+        CpuRatings("INTEL_XEON_6787P", 86, 350, 0.8, 2.0, 3.8, 1.35, "xeon-3rd"),
     )
 }
 
-GPU_MODELS: Mapping[str, GpuModel] = {
+GPU_MODELS: Mapping[str, GpuRatings] = {
     model.key: model
     for model in (
-        GpuModel("NVIDIA_H100_NVL", "nvidia", 58.6, 200, 400, 835, 3900),
-        GpuModel("NVIDIA_H100_SXM", "nvidia", 69.6, 200, 700, 989, 3350),
-        GpuModel("NVIDIA_L40S", "nvidia", 36.3, 100, 350, 362, 864),
-        GpuModel("NVIDIA_A100", "nvidia", 55, 100, 400, 312, 2039),
-        GpuModel("NVIDIA_A40", "nvidia", 30, 100, 300, 150, 696),
-        GpuModel("NVIDIA_A10", "nvidia", 20, 100, 150, 125, 600),
-        GpuModel("NVIDIA_V100", "nvidia", 35, 100, 250, 125, 900),
-        GpuModel("NVIDIA_P100", "nvidia", 28, 125, 250, 18.7, 732),
-        GpuModel("NVIDIA_T4", "nvidia", 12, 60, 70, 65, 320),
-        GpuModel("AMD_INSTINCT_MI300X", "amd", 120, 400, 750, 1307, 5300),
-        GpuModel("AMD_RADEON_PRO_W7900", "amd", 10.8, 200, 295, 123, 864),
-        GpuModel("INTEL_DATA_CENTER_GPU_FLEX_170", "intel", 30, 75, 150, 138, 576),
-        GpuModel("INTEL_DATA_CENTER_GPU_MAX_1100", "intel", 50, 150, 300, 355, 1229),
-        GpuModel("INTEL_DATA_CENTER_GPU_MAX_1550", "intel", 100, 300, 600, 832, 3277),
+        GpuRatings("NVIDIA_H100_NVL", "nvidia", 58.6, 200, 400, 835, 3900),
+        GpuRatings("NVIDIA_H100_SXM", "nvidia", 69.6, 200, 700, 989, 3350),
+        GpuRatings("NVIDIA_L40S", "nvidia", 36.3, 100, 350, 362, 864),
+        GpuRatings("NVIDIA_A100", "nvidia", 55, 100, 400, 312, 2039),
+        GpuRatings("NVIDIA_A40", "nvidia", 30, 100, 300, 150, 696),
+        GpuRatings("NVIDIA_A10", "nvidia", 20, 100, 150, 125, 600),
+        GpuRatings("NVIDIA_V100", "nvidia", 35, 100, 250, 125, 900),
+        GpuRatings("NVIDIA_P100", "nvidia", 28, 125, 250, 18.7, 732),
+        GpuRatings("NVIDIA_T4", "nvidia", 12, 60, 70, 65, 320),
+        GpuRatings("AMD_INSTINCT_MI300X", "amd", 120, 400, 750, 1307, 5300),
+        GpuRatings("AMD_RADEON_PRO_W7900", "amd", 10.8, 200, 295, 123, 864),
+        GpuRatings("INTEL_DATA_CENTER_GPU_FLEX_170", "intel", 30, 75, 150, 138, 576),
+        GpuRatings("INTEL_DATA_CENTER_GPU_MAX_1100", "intel", 50, 150, 300, 355, 1229),
+        GpuRatings("INTEL_DATA_CENTER_GPU_MAX_1550", "intel", 100, 300, 600, 832, 3277),
     )
 }
 
@@ -100,7 +100,7 @@ _MODEL_WORDS = {
 }
 
 
-def find_cpu(name: str) -> CpuModel | None:
+def find_cpu(name: str) -> CpuRatings | None:
     """The model with this key, alias or /proc/cpuinfo name."""
     if entry := builtin_catalog().cpu(name):
         return CPU_MODELS.get(entry.key)
@@ -109,7 +109,7 @@ def find_cpu(name: str) -> CpuModel | None:
     return next((m for m in CPU_MODELS.values() if {*m.key.lower().split("_")[1:]} <= words), None)
 
 
-def find_gpu(name: str) -> GpuModel | None:
+def find_gpu(name: str) -> GpuRatings | None:
     """The model with this key, alias or product name."""
     if entry := builtin_catalog().gpu(name):
         return GPU_MODELS.get(entry.key)

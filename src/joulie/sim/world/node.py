@@ -11,14 +11,14 @@ from dataclasses import dataclass, replace
 from joulie.api.units import Celsius, Joules, Seconds, Watts
 from joulie.sim.world.cpu import Socket
 from joulie.sim.world.gpu import Gpu
-from joulie.sim.world.host import Host
+from joulie.sim.world.host import HostOverhead
 from joulie.sim.world.jobs import Job
 from joulie.sim.world.machines import Machine
 from joulie.sim.world.models import Reference
 from joulie.sim.world.sleep import ASLEEP_WATTS, BOOT_CPU_LOAD, BOOT_S, SHUTDOWN_S, PowerState
 from joulie.sim.world.tasks import Task, Work
 from joulie.sim.world.thermal import USUAL_INLET_C, Cooler
-from joulie.sim.world.traits import Traits, draw_traits
+from joulie.sim.world.traits import JobTraits, draw_traits
 
 
 @dataclass(slots=True)
@@ -55,7 +55,11 @@ class Node:
         integrate: bool = True,
     ) -> None:
         self.machine = machine
-        self.socket, self.gpu, self.host = Socket.of(machine), Gpu.of(machine), Host.of(machine)
+        self.socket, self.gpu, self.host = (
+            Socket.of(machine),
+            Gpu.of(machine),
+            HostOverhead.of(machine),
+        )
         self.now = now
         self.tasks: list[Task] = []
         self.cpu_caps = [self.socket.tdp_watts] * machine.sockets
@@ -68,7 +72,7 @@ class Node:
         self.power_state = PowerState.ON
         self.boots = 0  # completed since it was made
         self._switched_s = math.inf  # when the shutdown or the boot is over
-        self.background: Traits | None = None
+        self.background: JobTraits | None = None
         self._seed = seed
         self._cpu_speed = reference.cpu_speed(machine)
         self._gpu_speed = reference.gpu_speed(machine)
@@ -147,7 +151,7 @@ class Node:
             self.power_state, self._switched_s = PowerState.BOOTING, self.now + takes_s
             self._change()
 
-    def set_background(self, traits: Traits | None) -> None:
+    def set_background(self, traits: JobTraits | None) -> None:
         """Keep the cores and GPUs that no task holds at work, without end."""
         self.background = traits
         self._change()
@@ -338,7 +342,7 @@ class Node:
         self.power = Meters([socket_watts] * sockets, [self.gpu.idle_watts] * gpus, 0.0)
         self.power.rest = self.host.rest_watts(self.power.processors, self.cpu_load, self.inlet_c)
 
-    def _run_background(self, traits: Traits, gpu_watts: list[Watts]) -> None:
+    def _run_background(self, traits: JobTraits, gpu_watts: list[Watts]) -> None:
         for index in self._free_gpus:
             cap = min(self.gpu_caps[index], self._gpu_cooler.most_watts)
             gpu_watts[index], _ = self.gpu.operate(

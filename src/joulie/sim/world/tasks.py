@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from joulie.api.units import Seconds
 from joulie.sim.world.jobs import Job
-from joulie.sim.world.traits import Traits
+from joulie.sim.world.traits import JobTraits
 
 
 @dataclass(slots=True)
@@ -33,7 +33,7 @@ class Task:
     """
 
     job: Job
-    traits: Traits
+    traits: JobTraits
     gpus: tuple[int, ...]
     ideal_s: Seconds
     cpu: Work

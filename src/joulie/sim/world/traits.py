@@ -19,7 +19,7 @@ _NEAR = 0.1
 
 
 @dataclass(frozen=True, slots=True)
-class Traits:
+class JobTraits:
     cpu_utilization: float  # of the cores that it requests
     cpu_speed_exponent: float  # 1: its speed follows the clock; 0: the clock does not matter
     feed_intensity: float
@@ -27,7 +27,7 @@ class Traits:
     gpu_curve: CapCurve
 
 
-def draw_traits(job: Job, seed: int) -> Traits:
+def draw_traits(job: Job, seed: int) -> JobTraits:
     """Chance depends on the seed and the name alone. What the trace states overrides it."""
     digest = hashlib.blake2b(f"{seed}/{job.name}".encode(errors="replace"), digest_size=16).digest()
     use, clock, feed, pick = [word / 2**32 for word in struct.unpack("<4I", digest)]
@@ -44,7 +44,7 @@ def draw_traits(job: Job, seed: int) -> Traits:
         exponent = (1 - (stated.memory_intensity or 0)) * (1 - (stated.io_intensity or 0))
 
     utilization = _GPU_JOB_CPU_UTILIZATION if job.gpus else _CPU_JOB_UTILIZATION
-    return Traits(
+    return JobTraits(
         cpu_utilization=_stated_or_drawn(stated.cpu_utilization, utilization, use),
         cpu_speed_exponent=exponent,
         feed_intensity=_stated_or_drawn(stated.cpu_feed_intensity, _FEED_INTENSITY, feed),

@@ -9,7 +9,7 @@ from joulie.api.errors import InputError
 from joulie.sim.world.inputs.inventory import read_inventory
 from joulie.sim.world.profiles.cluster import read_cluster_spec
 from joulie.sim.world.profiles.library import Library
-from joulie.sim.world.profiles.provenance import values_of
+from joulie.sim.world.profiles.provenance import strip_sources
 from joulie.sim.world.profiles.rendering import render_node
 from joulie.sim.world.workloads.scenario import load_scenario
 from tests.support.cluster import NODES
@@ -137,7 +137,7 @@ def test_any_value_anywhere_is_accepted_or_refused_in_words(tmp_path_factory, da
         faults=[{"kind": "gpuLost", "node": "n-0", "gpu": 1}],
     )
     head = {"schemaVersion": 1, "name": "lab", "description": "A test.", "src": "assumed:x"}
-    profile = head | copy.deepcopy(values_of(BUILTIN.get(H100).facts))
+    profile = head | copy.deepcopy(strip_sources(BUILTIN.get(H100).sourced_values))
     holder, key = data.draw(st.sampled_from([*places(spec), *places(profile)]))
     holder[key] = data.draw(JUNK)
     (directory / "lab.yaml").write_text(yaml.safe_dump(profile))

@@ -32,7 +32,7 @@ def test_a_builtin_is_a_machine_that_the_physics_knows(name):
     assert not tally.notes()
     assert machine.cores == profile.hardware.cpu.logical_cpus
     assert machine.overrides.cpu_tdp_watts is None
-    assert dict(citations(profile.facts))["cpu.coresPerSocket"]
+    assert dict(citations(profile.sourced_values))["cpu.coresPerSocket"]
 
 
 def test_a_local_profile_changes_only_what_it_states(tmp_path):

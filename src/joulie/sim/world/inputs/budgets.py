@@ -17,19 +17,19 @@ from joulie.sim.world.inputs.objects import manifests_in
 MAX_BUDGETS = 1000
 
 
-class _Expression(Expression, frozen=True, forbid_unknown_fields=True):
+class _StrictExpression(Expression, frozen=True, forbid_unknown_fields=True):
     pass
 
 
-class _Selector(BudgetSelector, frozen=True, forbid_unknown_fields=True):
-    match_expressions: tuple[_Expression, ...] = ()
+class _StrictSelector(BudgetSelector, frozen=True, forbid_unknown_fields=True):
+    match_expressions: tuple[_StrictExpression, ...] = ()
 
 
-class _Window(Window, frozen=True, forbid_unknown_fields=True):
+class _StrictWindow(Window, frozen=True, forbid_unknown_fields=True):
     pass
 
 
-class _CarbonStep(CarbonStep, frozen=True, forbid_unknown_fields=True):
+class _StrictCarbonStep(CarbonStep, frozen=True, forbid_unknown_fields=True):
     pass
 
 
@@ -37,9 +37,9 @@ class NamedBudget(BudgetSpec, frozen=True, forbid_unknown_fields=True, kw_only=T
     """A PowerBudget's spec with its name. A misspelt key is an error, as under `kubectl`."""
 
     name: Annotated[str, Meta(min_length=1, max_length=253)]
-    node_selector: _Selector
-    windows: Annotated[tuple[_Window, ...], Meta(max_length=64)] = ()
-    carbon_steps: Annotated[tuple[_CarbonStep, ...], Meta(max_length=16)] = ()
+    node_selector: _StrictSelector
+    windows: Annotated[tuple[_StrictWindow, ...], Meta(max_length=64)] = ()
+    carbon_steps: Annotated[tuple[_StrictCarbonStep, ...], Meta(max_length=16)] = ()
 
     @property
     def lowest_limit(self) -> float:
@@ -58,10 +58,10 @@ def read_budgets(path: Path) -> tuple[NamedBudget, ...]:
         budgets.append(convert(spec | {"name": metadata["name"]}, NamedBudget, f"{where}, spec"))
     if not budgets:
         raise InputError(f"{path}: no PowerBudget; save `kubectl get powerbudgets -o yaml`")
-    return checked(budgets, str(path))
+    return validate_budgets(budgets, str(path))
 
 
-def checked(budgets: Iterable[NamedBudget], source: str) -> tuple[NamedBudget, ...]:
+def validate_budgets(budgets: Iterable[NamedBudget], source: str) -> tuple[NamedBudget, ...]:
     """What the API server's rules would refuse."""
     by_name: dict[str, NamedBudget] = {}
     for budget in budgets:

@@ -8,17 +8,17 @@ from joulie.api.text import quoted
 from joulie.api.units import Watts
 from joulie.sim.world.inputs.notes import Tally
 from joulie.sim.world.machines import Machine
-from joulie.sim.world.models import CPU_MODELS, GPU_MODELS, GpuModel, find_cpu, find_gpu
+from joulie.sim.world.models import CPU_MODELS, GPU_MODELS, GpuRatings, find_cpu, find_gpu
 
 MAX_CORES = 8192
 MAX_SOCKETS = 64
 MAX_MEMORY_GIB = 2**17
 MAX_GPUS = 256
 
-_CPU_STAND_IN = "INTEL_XEON_GOLD_6252"
+_FALLBACK_CPU = "INTEL_XEON_GOLD_6252"
 _THREADS_PER_CORE = 2
 # The first word that a name holds decides. G2 and G3 are Alibaba's undisclosed models.
-_GPU_STAND_IN_BY_WORD = {
+_GPU_SUBSTITUTE_BY_WORD = {
     **dict.fromkeys(("g2", "l4"), "NVIDIA_A10"),
     "g3": "NVIDIA_A100",
     "pcie h100": "NVIDIA_H100_NVL",
@@ -28,7 +28,7 @@ _GPU_STAND_IN_BY_WORD = {
     **dict.fromkeys(("amd", "instinct"), "AMD_INSTINCT_MI300X"),
     "intel": "INTEL_DATA_CENTER_GPU_FLEX_170",
 }
-_GPU_STAND_IN = "NVIDIA_A100"
+_FALLBACK_GPU = "NVIDIA_A100"
 
 
 @dataclass(frozen=True)
@@ -63,8 +63,8 @@ def identify(name: str, hardware: Hardware, tally: Tally) -> Machine:
     """The machine to simulate. Every stand-in and guess goes on the tally."""
     cpu = find_cpu(hardware.cpu)
     if cpu is None:
-        cpu = CPU_MODELS[_CPU_STAND_IN]
-        tally.count("cpuStandIn", _stand_in_text("CPU", hardware.cpu, cpu.key), name)
+        cpu = CPU_MODELS[_FALLBACK_CPU]
+        tally.count("cpuStandIn", _substitution_text("CPU", hardware.cpu, cpu.key), name)
     sockets = hardware.sockets
     if not sockets:
         sockets = max(1, round(hardware.cores / (_THREADS_PER_CORE * cpu.cores)))
@@ -85,16 +85,16 @@ def identify(name: str, hardware: Hardware, tally: Tally) -> Machine:
     )
 
 
-def _gpu_model(name: str, hardware: Hardware, tally: Tally) -> GpuModel:
+def _gpu_model(name: str, hardware: Hardware, tally: Tally) -> GpuRatings:
     if model := find_gpu(hardware.gpu):
         return model
     words = set(normalise_model(f"{hardware.gpu_vendor} {hardware.gpu}").split())
-    keys = (key for hint, key in _GPU_STAND_IN_BY_WORD.items() if words.issuperset(hint.split()))
-    model = GPU_MODELS[next(keys, _GPU_STAND_IN)]
-    tally.count("gpuStandIn", _stand_in_text("GPU", hardware.gpu, model.key), name)
+    keys = (key for hint, key in _GPU_SUBSTITUTE_BY_WORD.items() if words.issuperset(hint.split()))
+    model = GPU_MODELS[next(keys, _FALLBACK_GPU)]
+    tally.count("gpuStandIn", _substitution_text("GPU", hardware.gpu, model.key), name)
     return model
 
 
-def _stand_in_text(part: str, stated: str, key: str) -> str:
+def _substitution_text(part: str, stated: str, key: str) -> str:
     problem = f"{part} {quoted(stated)} is unknown" if stated else f"{part} model not stated"
     return f"{problem}, so {key} stands in"

@@ -14,7 +14,7 @@ from joulie.sim.world.inputs.documents import Strict, convert, decode_json
 from joulie.sim.world.inputs.hardware import Hardware, identify
 from joulie.sim.world.inputs.nodes import machine_of
 from joulie.sim.world.inputs.notes import Note, Tally
-from joulie.sim.world.inputs.pools import MAX_NODES, Pool, machines_of_pools
+from joulie.sim.world.inputs.pools import MAX_NODES, InventoryPool, machines_of_pools
 from joulie.sim.world.machines import Machine
 from joulie.sim.world.profiles.cluster import ClusterSpec, read_cluster_spec
 from joulie.sim.world.profiles.library import Library
@@ -33,28 +33,28 @@ _CONTROL_PLANE_TAINTS = ("node-role.kubernetes.io/control-plane", "node-role.kub
 
 
 @dataclass(frozen=True)
-class Inventory:
+class NodeInventory:
     machines: tuple[Machine, ...]
     notes: tuple[Note, ...]
 
 
-class _Pools(Strict, frozen=True):
-    nodes: tuple[Pool, ...]
+class _InventoryFile(Strict, frozen=True):
+    nodes: tuple[InventoryPool, ...]
 
 
-class _Kind(Model, frozen=True):
+class _KindField(Model, frozen=True):
     kind: str = ""
 
 
-class _Item(Node, frozen=True):
+class _NodeItem(Node, frozen=True):
     kind: str = "Node"
 
 
-class _List(Model, frozen=True):
-    items: tuple[_Item, ...]
+class _NodeList(Model, frozen=True):
+    items: tuple[_NodeItem, ...]
 
 
-def read_inventory(path: Path, library: Library | None = None) -> Inventory:
+def read_inventory(path: Path, library: Library | None = None) -> NodeInventory:
     """`library` has the profiles that it may name; by default, the builtin ones."""
     library = library or Library()
     text, source, tally = read_text(path, MAX_INVENTORY_BYTES), str(path), Tally("node")
@@ -69,17 +69,19 @@ def read_inventory(path: Path, library: Library | None = None) -> Inventory:
     return _inventory(machines, source, tally)
 
 
-def inventory_of_pools(pools: Sequence[Pool], where: str, library: Library) -> Inventory:
+def inventory_of_pools(
+    pools: Sequence[InventoryPool], where: str, library: Library
+) -> NodeInventory:
     tally = Tally("node")
     return _inventory(machines_of_pools(pools, where, tally, library), where, tally)
 
 
-def inventory_of_spec(cluster: ClusterSpec) -> Inventory:
+def inventory_of_spec(cluster: ClusterSpec) -> NodeInventory:
     tally = Tally("node")
     return _inventory(_from_spec(cluster, tally), cluster.name, tally)
 
 
-def _inventory(machines: Iterable[Machine], source: str, tally: Tally) -> Inventory:
+def _inventory(machines: Iterable[Machine], source: str, tally: Tally) -> NodeInventory:
     by_name: dict[str, Machine] = {}
     for machine in machines:
         if not machine.name:
@@ -91,16 +93,16 @@ def _inventory(machines: Iterable[Machine], source: str, tally: Tally) -> Invent
     if not by_name:
         why = "".join(f" {note}." for note in tally.notes())
         raise InputError(f"{source}: no node that can run jobs; list at least one.{why}")
-    return Inventory(tuple(by_name.values()), tally.notes())
+    return NodeInventory(tuple(by_name.values()), tally.notes())
 
 
 def _from_json(text: str, source: str, tally: Tally, library: Library) -> Iterator[Machine]:
-    kind = decode_json(text, _Kind, source).kind
+    kind = decode_json(text, _KindField, source).kind
     if kind == "Node":
-        return _from_nodes([decode_json(text, _Item, source)], source, tally)
+        return _from_nodes([decode_json(text, _NodeItem, source)], source, tally)
     if kind or '"items"' in text:
-        return _from_nodes(decode_json(text, _List, source).items, source, tally)
-    pools = convert(decode_json(text, dict, source), _Pools, source).nodes
+        return _from_nodes(decode_json(text, _NodeList, source).items, source, tally)
+    pools = convert(decode_json(text, dict, source), _InventoryFile, source).nodes
     return machines_of_pools(pools, f"{source}: nodes", tally, library)
 
 
@@ -111,15 +113,15 @@ def _from_yaml(text: str, source: str, tally: Tally, library: Library) -> Iterat
     document = parse_yaml(text, source)
     kind = document.get("kind") if isinstance(document, dict) else None
     if kind == "Node":
-        return _from_nodes([convert(document, _Item, source)], source, tally)
+        return _from_nodes([convert(document, _NodeItem, source)], source, tally)
     if kind in ("List", "NodeList"):
-        return _from_nodes(convert(document, _List, source).items, source, tally)
+        return _from_nodes(convert(document, _NodeList, source).items, source, tally)
     if kind == "ClusterSpec":
         return _from_spec(read_cluster_spec(Path(source), library), tally)
     if kind:
         raise InputError(f"{source}: a {quoted(str(kind))} is no inventory; list them under nodes:")
     return machines_of_pools(
-        convert(document, _Pools, source).nodes, f"{source}: nodes", tally, library
+        convert(document, _InventoryFile, source).nodes, f"{source}: nodes", tally, library
     )
 
 
@@ -135,7 +137,7 @@ def _from_spec(cluster: ClusterSpec, tally: Tally) -> Iterator[Machine]:
         yield replace(node.machine, labels=pool_labels(cluster, node))
 
 
-def _from_nodes(nodes: Sequence[_Item], source: str, tally: Tally) -> Iterator[Machine]:
+def _from_nodes(nodes: Sequence[_NodeItem], source: str, tally: Tally) -> Iterator[Machine]:
     for node in nodes:
         name = node.metadata.name
         if node.kind != "Node":

@@ -47,7 +47,7 @@ def _plain_jobs(rows: Iterable[Row], tally: Tally) -> Iterator[Job]:
             gpus=math.ceil(gpus),
             performance=performance,
         )
-        yield lasting(job, row.number("duration_s"))
+        yield with_duration(job, row.number("duration_s"))
 
 
 def _alibaba_jobs(rows: Iterable[Row], tally: Tally) -> Iterator[Job]:
@@ -72,7 +72,7 @@ def _alibaba_jobs(rows: Iterable[Row], tally: Tally) -> Iterator[Job]:
             tally.count("jobsClipped", "Clipped at 24 h", job.name)
         if job.gpus and shares_a_gpu:
             tally.count("gpusRoundedUp", _ROUNDED_UP, job.name)
-        yield lasting(replace(job, submit_s=job.submit_s - start_s), min(job.duration_s, DAY))
+        yield with_duration(replace(job, submit_s=job.submit_s - start_s), min(job.duration_s, DAY))
 
 
 def _alibaba_pod(row: Row) -> Job:
@@ -95,10 +95,10 @@ def _alibaba_pod(row: Row) -> Job:
         performance=_QOS_IS_PERFORMANCE[qos.lower()],
         gpu_models=frozenset(filter(None, models)),
     )
-    return lasting(job, duration_s)
+    return with_duration(job, duration_s)
 
 
-def lasting(job: Job, duration_s: Seconds) -> Job:
+def with_duration(job: Job, duration_s: Seconds) -> Job:
     """The job with its whole duration as work for its GPUs, or for its cores if it has none."""
     if job.gpus:
         return replace(job, gpu_work_s=duration_s)

@@ -28,28 +28,28 @@ _WHOLE_GPU_KEYS = ("nvidia.com/gpu", "amd.com/gpu", "gpu")
 
 
 # Generators add keys of their own to a trace, so these accept any.
-class _WorkClass(pods.WorkClass, frozen=True, forbid_unknown_fields=False): ...
+class _LenientWorkClass(pods.WorkClass, frozen=True, forbid_unknown_fields=False): ...
 
 
-class _Profile(pods.Profile, frozen=True, forbid_unknown_fields=False): ...
+class _LenientUsageProfile(pods.UsageProfile, frozen=True, forbid_unknown_fields=False): ...
 
 
-class _Sensitivity(pods.Sensitivity, frozen=True, forbid_unknown_fields=False): ...
+class _LenientSensitivity(pods.Sensitivity, frozen=True, forbid_unknown_fields=False): ...
 
 
-class _Template(Model, frozen=True):
+class _JobPodTemplate(Model, frozen=True):
     requests: ResourceList | None = None
     affinity: dict[str, Any] | None = None
     node_selector: dict[str, str] | None = None
     tolerations: pods.Tolerations | None = None
 
 
-class _Work(Model, frozen=True):
+class _WorkUnits(Model, frozen=True):
     cpu_units: Finite = 0.0
     gpu_units: Finite = 0.0
 
 
-class _Record(Model, frozen=True):
+class _JobLine(Model, frozen=True):
     job_id: str | int
     schema_version: str = ""
     submit_time_offset_sec: Annotated[float, Meta(ge=0, le=1e18)] = 0.0
@@ -59,11 +59,11 @@ class _Record(Model, frozen=True):
     pod_role: str = ""
     gang: bool = False
     intent_class: str = ""
-    pod_template: _Template = field(default_factory=_Template)
-    work: _Work = field(default_factory=_Work)
-    sensitivity: _Sensitivity = field(default_factory=_Sensitivity)
-    workload_class: _WorkClass = field(default_factory=_WorkClass)
-    workload_profile: _Profile = field(default_factory=_Profile)
+    pod_template: _JobPodTemplate = field(default_factory=_JobPodTemplate)
+    work: _WorkUnits = field(default_factory=_WorkUnits)
+    sensitivity: _LenientSensitivity = field(default_factory=_LenientSensitivity)
+    workload_class: _LenientWorkClass = field(default_factory=_LenientWorkClass)
+    workload_profile: _LenientUsageProfile = field(default_factory=_LenientUsageProfile)
     draw_profile: bool = False
 
 
@@ -91,10 +91,10 @@ def jsonl_jobs(
             what = 'Skipped for want of "type": "job" or a "jobId"'
             tally.extend([Note("linesSkipped", what, 1, "line", f"at line {number}")])
             continue
-        for remark in misspelt_keys(stated, _Record):
+        for remark in misspelt_keys(stated, _JobLine):
             tally.extend([Note("keysIgnored", remark, 1, "line", f"at line {number}")])
         try:
-            job = _job(convert(stated, _Record, where), where, units_per_s, tally)
+            job = _job(convert(stated, _JobLine, where), where, units_per_s, tally)
         except ValueError as exc:
             raise InputError(f"{where}: {exc}") from exc
         if job and taken is not None:
@@ -111,7 +111,7 @@ def jsonl_line(job: Job, units_per_s: float) -> bytes:
     requests: ResourceList = {"cpu": repr(job.cores), "memory": str(round(job.memory_gib * GIB))}
     if job.gpus:
         requests[pod.gpu_resource] = str(job.gpus)
-    record = _Record(
+    record = _JobLine(
         job_id=job.name,
         schema_version="v3",
         submit_time_offset_sec=job.submit_s,
@@ -121,18 +121,18 @@ def jsonl_line(job: Job, units_per_s: float) -> bytes:
         pod_role=pod.role,
         gang=bool(job.gang),
         intent_class=job.workload_class,
-        pod_template=_Template(
+        pod_template=_JobPodTemplate(
             requests,
             dict(pod.affinity or {}) or None,
             dict(pod.node_selector or {}) or None,
             tuple(map(dict, pod.tolerations)) or None,
         ),
-        work=_Work(
+        work=_WorkUnits(
             job.cpu_work_s * job.cores * units_per_s or _NO_CPU_UNITS,
             job.gpu_work_s * job.gpus * units_per_s,
         ),
-        sensitivity=_Sensitivity(profile.cpu_sensitivity, profile.gpu_sensitivity),
-        workload_profile=_Profile(
+        sensitivity=_LenientSensitivity(profile.cpu_sensitivity, profile.gpu_sensitivity),
+        workload_profile=_LenientUsageProfile(
             *(profile.cpu_utilization, profile.gpu_utilization, profile.memory_intensity),
             *(profile.io_intensity, profile.cpu_feed_intensity),
         ),
@@ -143,7 +143,7 @@ def jsonl_line(job: Job, units_per_s: float) -> bytes:
     return msgspec.json.encode(fields) + b"\n"
 
 
-def _job(record: _Record, where: str, units_per_s: float, tally: Tally) -> Job | None:
+def _job(record: _JobLine, where: str, units_per_s: float, tally: Tally) -> Job | None:
     if record.schema_version not in ("", "v2", "v3"):
         raise ValueError(f"schemaVersion {quoted(record.schema_version)} is unknown; use v2 or v3")
     name, template = str(record.job_id), record.pod_template

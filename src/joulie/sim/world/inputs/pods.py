@@ -30,7 +30,7 @@ class WorkClass(Strict, frozen=True):
     gpu: str = ""
 
 
-class Profile(Strict, frozen=True):
+class UsageProfile(Strict, frozen=True):
     cpu_utilization: Finite | None = None
     gpu_utilization: Finite | None = None
     memory_intensity: Finite | None = None
@@ -79,7 +79,7 @@ def node_terms(
 
 
 def work_profile(
-    work_class: WorkClass, stated: Profile, sensitivity: Sensitivity, *, gpus: int
+    work_class: WorkClass, stated: UsageProfile, sensitivity: Sensitivity, *, gpus: int
 ) -> WorkProfile:
     """What is stated, or else usual for the class. Raises `ValueError` on an unknown class."""
     cpu = _class_word("cpu", work_class.cpu, _CPU_UTILIZATION)
@@ -97,7 +97,7 @@ def work_profile(
     )
 
 
-def stated_profile(stated: Profile, sensitivity: Sensitivity) -> WorkProfile:
+def stated_profile(stated: UsageProfile, sensitivity: Sensitivity) -> WorkProfile:
     """Only what is stated: the rest is left to chance."""
     shares = (
         *(stated.cpu_utilization, stated.gpu_utilization, stated.memory_intensity),

@@ -14,7 +14,7 @@ from joulie.sim.world.inputs.hardware import Hardware, identify
 from joulie.sim.world.inputs.notes import Tally
 from joulie.sim.world.machines import Machine
 from joulie.sim.world.models import gpu_vendor
-from joulie.sim.world.profiles.library import Library, Profile
+from joulie.sim.world.profiles.library import HardwareProfile, Library
 from joulie.sim.world.profiles.machines import machine_of_profile
 
 MAX_NODES = 50_000
@@ -25,7 +25,7 @@ _Watts: TypeAlias = Annotated[float, Meta(ge=0, le=5000)]
 _PCI_VENDORS = {"nvidia": "10de", "amd": "1002", "intel": "8086"}
 
 
-class Pool(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+class InventoryPool(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     node_name: str = ""
     node_name_prefix: str = ""
     replicas: _Count | None = None
@@ -42,11 +42,13 @@ class Pool(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     labels: dict[str, Scalar] | None = None
 
 
-_HARDWARE_KEYS = Pool.__struct_fields__[Pool.__struct_fields__.index("vendor") : -1]
+_HARDWARE_KEYS = InventoryPool.__struct_fields__[
+    InventoryPool.__struct_fields__.index("vendor") : -1
+]
 
 
 def machines_of_pools(
-    pools: Sequence[Pool], where: str, tally: Tally, library: Library
+    pools: Sequence[InventoryPool], where: str, tally: Tally, library: Library
 ) -> Iterator[Machine]:
     """`where` names the list in errors."""
     for index, pool in enumerate(pools):
@@ -57,7 +59,7 @@ def machines_of_pools(
             raise InputError(f"{where}[{index}]: {exc}") from exc
         labels = None  # one copy for the whole pool
         for name in names:
-            if isinstance(stated, Profile):
+            if isinstance(stated, HardwareProfile):
                 machine = machine_of_profile(name, stated, tally)
             else:
                 machine = identify(name, stated, tally)
@@ -65,7 +67,7 @@ def machines_of_pools(
             yield replace(machine, labels=labels)
 
 
-def _names(pool: Pool) -> list[str]:
+def _names(pool: InventoryPool) -> list[str]:
     name, prefix = pool.node_name.strip(), pool.node_name_prefix.strip()
     if name and not prefix and pool.replicas in (None, 1):
         return [name]
@@ -74,7 +76,7 @@ def _names(pool: Pool) -> list[str]:
     raise ValueError("give either node_name, or node_name_prefix with replicas")
 
 
-def _hardware(pool: Pool) -> Hardware:
+def _hardware(pool: InventoryPool) -> Hardware:
     if pool.cpu_cores is None or pool.memory_gib is None:
         raise ValueError("give cpu_cores and memory_gib, or a profile")
     if pool.product and pool.gpu_count is None:
@@ -95,7 +97,7 @@ def _hardware(pool: Pool) -> Hardware:
     )
 
 
-def _profile(pool: Pool, library: Library) -> Profile:
+def _profile(pool: InventoryPool, library: Library) -> HardwareProfile:
     if stated := [key for key in _HARDWARE_KEYS if getattr(pool, key) is not None]:
         raise ValueError(f"a profile states all the hardware; remove it or {', '.join(stated)}")
     return library.get(pool.profile)

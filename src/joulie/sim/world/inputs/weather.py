@@ -9,7 +9,7 @@ from joulie.sim.world.facility import Climate
 from joulie.sim.world.inputs.documents import Strict
 
 
-class Weather(Strict, frozen=True):
+class WeatherSpec(Strict, frozen=True):
     ambient_c: Annotated[float, Meta(ge=-60, le=60)] | None = None
     amplitude_c: Annotated[float, Meta(ge=0, le=60)] | None = None
     period_h: Annotated[float, Meta(ge=1, le=1e6)] | None = None

@@ -9,7 +9,7 @@ from joulie.api.selectors import is_label_key, is_label_value
 from joulie.api.text import quoted
 from joulie.sim.world.profiles.gpu_schema import Gpus
 from joulie.sim.world.profiles.problems import Problems
-from joulie.sim.world.profiles.schema import Cpufreq, Hardware, Subzone, Taint
+from joulie.sim.world.profiles.schema import Cpufreq, Hardware, Subzone, TaintSpec
 
 MAX_LOGICAL_CPUS = 4096
 _MOST_ZONES = 8
@@ -47,7 +47,7 @@ def check_labels(labels: Mapping[str, str], path: str, problems: Problems) -> No
 
 
 def check_taints(
-    taints: Sequence[Taint], path: str, problems: Problems, earlier: Iterable[Taint] = ()
+    taints: Sequence[TaintSpec], path: str, problems: Problems, earlier: Iterable[TaintSpec] = ()
 ) -> None:
     seen = {(taint.key, taint.effect) for taint in earlier}
     for index, taint in enumerate(taints):

@@ -19,19 +19,19 @@ from joulie.config.settings import duration, interval
 from joulie.sim.world.inputs.notes import Note, Tally
 from joulie.sim.world.machines import Machine
 from joulie.sim.world.profiles.checks import check_exposure, check_labels, check_taints
-from joulie.sim.world.profiles.library import Library, Profile
+from joulie.sim.world.profiles.library import HardwareProfile, Library
 from joulie.sim.world.profiles.machines import machine_of_profile
 from joulie.sim.world.profiles.problems import Problems, salvage
-from joulie.sim.world.profiles.provenance import values_of
+from joulie.sim.world.profiles.provenance import strip_sources
 from joulie.sim.world.profiles.schema import Hardware
 from joulie.sim.world.profiles.spec_schema import (
     MAX_SPEC_NODES,
-    Defaults,
+    ClusterSpecBody,
+    ClusterSpecFile,
+    FacilitySpec,
     Fault,
-    Pool,
-    Site,
-    Spec,
-    SpecFile,
+    NodePoolSpec,
+    PoolDefaults,
 )
 
 S = TypeVar("S", bound=Struct)
@@ -49,7 +49,7 @@ class SpecNode:
     """`hardware` is the profile's with the pool's overrides; `pool` includes the defaults."""
 
     name: str
-    pool: Pool
+    pool: NodePoolSpec
     hardware: Hardware
     machine: Machine
     digest: str  # of the values that the profile and the overrides state
@@ -60,7 +60,7 @@ class ClusterSpec:
     name: str
     nodes: Mapping[str, SpecNode]
     kwok: bool
-    site: Site
+    site: FacilitySpec
     faults: tuple[Fault, ...]
     pools_without_tools: frozenset[str]  # whose agents find none of what the GPU tools require
     notes: tuple[Note, ...]
@@ -76,7 +76,7 @@ def read_cluster_spec(path: Path, library: Library) -> ClusterSpec:
     if not isinstance(document, dict):
         raise InputError(f"{path}: not a cluster spec, which is a mapping with kind: ClusterSpec")
     problems, tally = Problems(path), Tally("node")
-    file = salvage(document, SpecFile, problems)
+    file = salvage(document, ClusterSpecFile, problems)
     spec = file.spec
     _check_metadata(spec.defaults, "spec.defaults", problems)
     _check_zones(spec.facility, problems)
@@ -128,7 +128,9 @@ def check_fault(fault: Fault, cluster: ClusterSpec, prefix: str, problems: Probl
         problems.add(prefix + "gpu", f"give the GPU's index, from 0 to {gpus.count - 1}")
 
 
-def _nodes(spec: Spec, library: Library, tally: Tally, problems: Problems) -> dict[str, SpecNode]:
+def _nodes(
+    spec: ClusterSpecBody, library: Library, tally: Tally, problems: Problems
+) -> dict[str, SpecNode]:
     if not spec.pools:
         problems.add("spec.pools", "list at least one pool")
     if sum(pool.count for pool in spec.pools) > MAX_SPEC_NODES:
@@ -153,7 +155,9 @@ def _nodes(spec: Spec, library: Library, tally: Tally, problems: Problems) -> di
     return nodes
 
 
-def _node_names(pool: Pool, taken: set[str], path: str, problems: Problems) -> Sequence[str]:
+def _node_names(
+    pool: NodePoolSpec, taken: set[str], path: str, problems: Problems
+) -> Sequence[str]:
     names = [f"{pool.prefix or pool.name}-{pool.start_index + i}" for i in range(pool.count)]
     where = f"{path}.{'name' if pool.prefix is None else 'prefix'}"
     if names and len(names[-1]) > _LONGEST_NAME:
@@ -165,8 +169,8 @@ def _node_names(pool: Pool, taken: set[str], path: str, problems: Problems) -> S
 
 
 def _check_pool(
-    pool: Pool, site: Site, library: Library, path: str, problems: Problems
-) -> Profile | None:
+    pool: NodePoolSpec, site: FacilitySpec, library: Library, path: str, problems: Problems
+) -> HardwareProfile | None:
     profile = None
     with problems.at(f"{path}.profile"):
         profile = library.get(pool.profile)
@@ -183,7 +187,7 @@ def _check_pool(
     return profile
 
 
-def _check_metadata(block: Pool | Defaults, path: str, problems: Problems) -> None:
+def _check_metadata(block: NodePoolSpec | PoolDefaults, path: str, problems: Problems) -> None:
     for key in filter(_OUR_LABELS.fullmatch, block.labels):
         problems.add(f"{path}.labels.{key}", "the simulator or the agent owns it; remove it")
     check_labels(block.labels, f"{path}.labels", problems)
@@ -194,7 +198,7 @@ def _check_metadata(block: Pool | Defaults, path: str, problems: Problems) -> No
             problems.add(f"{path}.annotations.{key}", "write the key like example.com/name")
 
 
-def _check_zones(site: Site, problems: Problems) -> None:
+def _check_zones(site: FacilitySpec, problems: Problems) -> None:
     for index, zone in enumerate(site.cooling_zones):
         path = f"spec.facility.coolingZones[{index}].name"
         if not zone.name or not is_label_value(zone.name):
@@ -202,7 +206,7 @@ def _check_zones(site: Site, problems: Problems) -> None:
     problems.require_unique("spec.facility.coolingZones", (z.name for z in site.cooling_zones))
 
 
-def _check_zone_name(name: str, site: Site, path: str, problems: Problems) -> None:
+def _check_zone_name(name: str, site: FacilitySpec, path: str, problems: Problems) -> None:
     known = [zone.name for zone in site.cooling_zones]
     if name not in known:
         remedy = suggestion(name, known) if known else "declare it"
@@ -214,7 +218,7 @@ def _overlaid(base: S, top: Struct) -> S:
     return structs.replace(base, **stated)
 
 
-def _with_defaults(pool: Pool, defaults: Defaults) -> Pool:
+def _with_defaults(pool: NodePoolSpec, defaults: PoolDefaults) -> NodePoolSpec:
     return structs.replace(
         pool,
         labels=defaults.labels | pool.labels,
@@ -223,7 +227,7 @@ def _with_defaults(pool: Pool, defaults: Defaults) -> Pool:
     )
 
 
-def _overridden(hardware: Hardware, pool: Pool, path: str, problems: Problems) -> Hardware:
+def _overridden(hardware: Hardware, pool: NodePoolSpec, path: str, problems: Problems) -> Hardware:
     node = structs.replace(hardware.node, nfd=pool.overrides.nfd or hardware.node.nfd)
     gpus, stated = hardware.gpus, pool.overrides.gpus
     if stated and gpus is None:
@@ -236,8 +240,8 @@ def _overridden(hardware: Hardware, pool: Pool, path: str, problems: Problems) -
     return structs.replace(hardware, node=node, gpus=gpus)
 
 
-def _digest(profile: Profile, pool: Pool) -> str:
-    stated = [values_of(profile.facts), to_builtins(pool.overrides)]
+def _digest(profile: HardwareProfile, pool: NodePoolSpec) -> str:
+    stated = [strip_sources(profile.sourced_values), to_builtins(pool.overrides)]
     text = json.dumps(stated, sort_keys=True, default=str)
     return hashlib.sha256(text.encode()).hexdigest()
 

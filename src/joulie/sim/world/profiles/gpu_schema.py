@@ -26,7 +26,7 @@ class GpuPci(Strict, frozen=True):
     drm: bool = True
 
 
-class Limits(Strict, frozen=True):
+class GpuPowerLimits(Strict, frozen=True):
     min_w: Wattage
     max_w: Annotated[float, Meta(gt=0, le=5000)]
     default_w: Wattage | None = None
@@ -41,7 +41,7 @@ class Limits(Strict, frozen=True):
         return self.default if self.current_w is None else self.current_w
 
 
-class Requirement(Strict, frozen=True):
+class ToolRequirement(Strict, frozen=True):
     paths: tuple[
         Annotated[
             str,
@@ -56,23 +56,23 @@ class Requirement(Strict, frozen=True):
     stderr: str = ""
 
 
-class Tool(Strict, frozen=True):
+class GpuToolSpec(Strict, frozen=True):
     name: Literal["nvidia-smi", "rocm-smi", "amd-smi"]
     variant: Line = "default"
-    requires: tuple[Requirement, ...] = ()
+    requires: tuple[ToolRequirement, ...] = ()
 
 
-class ClockRange(Strict, frozen=True):
+class ClockRangeSpec(Strict, frozen=True):
     min_mhz: _MHz = field(name="minMHz")
     max_mhz: _MHz = field(name="maxMHz")
     idle_mhz: _MHz | None = field(name="idleMHz", default=None)
 
 
-class SmClock(ClockRange, frozen=True):
+class SmClock(ClockRangeSpec, frozen=True):
     sustained_max_mhz: _MHz | None = field(name="sustainedMaxMHz", default=None)
 
 
-class MemoryClock(ClockRange, frozen=True):
+class MemoryClock(ClockRangeSpec, frozen=True):
     runtime_lock: bool = False
 
 
@@ -83,7 +83,7 @@ class SupportedClocks(Strict, frozen=True):
     mem_mhz: tuple[_MHz, ...] = field(name="memMHz", default=())
 
 
-class Clocks(Strict, frozen=True):
+class GpuClocksSpec(Strict, frozen=True):
     sm: SmClock
     mem: MemoryClock
     idle_pstate: Line = field(name="idlePState", default="P0")
@@ -92,7 +92,7 @@ class Clocks(Strict, frozen=True):
     locks_reset_on_deinit: bool = True
 
 
-class Levels(Strict, frozen=True):
+class DpmLevels(Strict, frozen=True):
     accept: tuple[FileName, ...]
     reject: dict[FileName, FileName] = field(default_factory=dict)  # level: errno
 
@@ -103,7 +103,7 @@ class Sclk(Strict, frozen=True):
     fine: bool = True
 
 
-class Tables(Strict, frozen=True):
+class DpmTables(Strict, frozen=True):
     sclk: Sclk
     mclk: tuple[_MHz, ...] = ()
     fclk: tuple[_MHz, ...] = ()
@@ -122,8 +122,8 @@ class PowerProfiles(Strict, frozen=True):
 
 
 class Dpm(Strict, frozen=True):
-    levels: Levels
-    tables: Tables
+    levels: DpmLevels
+    tables: DpmTables
     default: FileName = "auto"
     od: Overdrive = Overdrive()
     power_profiles: PowerProfiles | None = None
@@ -140,10 +140,10 @@ class Gpus(Strict, frozen=True):
     count: Annotated[int, Meta(ge=1, le=64)]
     product: Line
     pci: GpuPci
-    limits: Limits
+    limits: GpuPowerLimits
     exposure: Exposure = "whole"
     labeller: Literal["listed", "gfd"] = "listed"
-    tools: tuple[Tool, ...] = ()
+    tools: tuple[GpuToolSpec, ...] = ()
     memory_mib: Natural = field(name="memoryMiB", default=0)
 
     architecture: FileName = "unknown"
@@ -156,7 +156,7 @@ class Gpus(Strict, frozen=True):
     timeslice_replicas: Replicas | None = None
     persistence_mode: Persistence = "enabled"
     field_support: dict[Line, Line] = field(default_factory=dict)
-    clocks: Clocks | None = None
+    clocks: GpuClocksSpec | None = None
 
     vbios_version: Line = ""
     gfx_version: Line = ""

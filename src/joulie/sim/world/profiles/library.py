@@ -10,8 +10,8 @@ from joulie.api.text import quoted
 from joulie.config.files import MIB, parse_yaml, read_text
 from joulie.sim.world.profiles import provenance
 from joulie.sim.world.profiles.checks import check_hardware
-from joulie.sim.world.profiles.problems import Problems, refuse, salvage
-from joulie.sim.world.profiles.schema import Hardware, Header, Source
+from joulie.sim.world.profiles.problems import Problems, raise_problems, salvage
+from joulie.sim.world.profiles.schema import Hardware, ProfileHeader, ProfileSource
 
 MAX_PROFILE_BYTES = MIB
 MAX_ANCESTORS = 16
@@ -32,12 +32,12 @@ WITHOUT_EFFECT = {
 
 
 @dataclass(frozen=True)
-class Profile:
+class HardwareProfile:
     name: str
     description: str
     hardware: Hardware
-    facts: Any  # the merged tree, with each value's source
-    sources: Mapping[str, Source]
+    sourced_values: Any  # the merged tree, with each value's source
+    sources: Mapping[str, ProfileSource]
     unused_keys: tuple[str, ...]
 
 
@@ -46,18 +46,18 @@ class Library:
 
     def __init__(self, directory: Path | None = None) -> None:
         self._paths = {path.stem: path for path in sorted(_BUILTIN.glob("*.yaml"))}
-        self._loaded: dict[str, Profile | None] = {}
+        self._loaded: dict[str, HardwareProfile | None] = {}
         self._errors: list[str] = []
         self.local_names = self._add_directory(directory) if directory else []
         for name in self.local_names:
             self._load(name, ())
-        refuse(self._errors)
+        raise_problems(self._errors)
 
     @property
     def names(self) -> list[str]:
         return list(self._paths)
 
-    def get(self, name: str) -> Profile:
+    def get(self, name: str) -> HardwareProfile:
         """Raises `ValueError` for a name that is unknown."""
         if name not in self._paths:
             raise ValueError(f"profile {quoted(name)} is unknown; {suggestion(name, self._paths)}")
@@ -84,11 +84,11 @@ class Library:
                 names.append(path.stem)
         return names
 
-    def _load(self, name: str, heirs: tuple[str, ...]) -> Profile | None:
+    def _load(self, name: str, descendants: tuple[str, ...]) -> HardwareProfile | None:
         if name not in self._loaded:
             problems = Problems(self._paths[name])
             try:
-                profile = self._read(name, heirs, problems)
+                profile = self._read(name, descendants, problems)
             except InputError as exc:
                 profile = None
                 self._errors.append(str(exc))
@@ -96,41 +96,55 @@ class Library:
             self._loaded[name] = None if problems else profile
         return self._loaded[name]
 
-    def _read(self, name: str, heirs: tuple[str, ...], problems: Problems) -> Profile | None:
+    def _read(
+        self, name: str, descendants: tuple[str, ...], problems: Problems
+    ) -> HardwareProfile | None:
         path = self._paths[name]
         document = parse_yaml(read_text(path, MAX_PROFILE_BYTES), str(path))
         if not isinstance(document, dict):
             raise InputError(f"{path}: not a profile, which is a mapping with schemaVersion: 1")
-        header = salvage({key: document.pop(key, None) for key in _HEADER_KEYS}, Header, problems)
+        header = salvage(
+            {key: document.pop(key, None) for key in _HEADER_KEYS}, ProfileHeader, problems
+        )
         if header.name != name:
             problems.add("name", f"must be the file's name, {quoted(name)}; rename one of them")
         # Kept apart, so that a value without a source is still checked for its type and range.
         unsourced = Problems(path)
-        facts, sources = provenance.facts_of(document, unsourced), dict(header.sources)
+        sourced_values, sources = (
+            provenance.attach_sources(document, unsourced),
+            dict(header.sources),
+        )
         if header.extends:
-            if (parent := self._parent(header.extends, (*heirs, name), problems)) is None:
+            if (parent := self._parent(header.extends, (*descendants, name), problems)) is None:
                 self._errors += unsourced.lines()
                 return None
-            facts, sources = provenance.merge(parent.facts, facts), {**parent.sources, **sources}
-        provenance.check_citations(facts, sources, unsourced)
+            sourced_values, sources = (
+                provenance.merge(parent.sourced_values, sourced_values),
+                {**parent.sources, **sources},
+            )
+        provenance.check_citations(sourced_values, sources, unsourced)
         self._errors += unsourced.lines()
-        values = provenance.values_of(facts)
+        values = provenance.strip_sources(sourced_values)
         unused = _drop_unused(values)
         hardware = salvage(values, Hardware, problems)
         check_hardware(hardware, problems)
-        profile = Profile(name, header.description.strip(), hardware, facts, sources, unused)
+        profile = HardwareProfile(
+            name, header.description.strip(), hardware, sourced_values, sources, unused
+        )
         return None if unsourced else profile
 
-    def _parent(self, name: str, heirs: tuple[str, ...], problems: Problems) -> Profile | None:
+    def _parent(
+        self, name: str, descendants: tuple[str, ...], problems: Problems
+    ) -> HardwareProfile | None:
         if name not in self._paths:
             problems.add("extends", f"{quoted(name)} is unknown; {suggestion(name, self._paths)}")
-        elif name in heirs:
-            circle = " extends ".join((*heirs[heirs.index(name) :], name))
+        elif name in descendants:
+            circle = " extends ".join((*descendants[descendants.index(name) :], name))
             problems.add("extends", f"{circle}; break the circle")
-        elif len(heirs) > MAX_ANCESTORS:
+        elif len(descendants) > MAX_ANCESTORS:
             problems.add("extends", f"more than {MAX_ANCESTORS} profiles in a chain; shorten it")
         else:
-            return self._load(name, heirs)
+            return self._load(name, descendants)
         return None
 
 

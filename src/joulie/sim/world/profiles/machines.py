@@ -10,7 +10,7 @@ from joulie.sim.world.inputs.notes import Tally
 from joulie.sim.world.machines import Machine
 from joulie.sim.world.models import CPU_MODELS
 from joulie.sim.world.overrides import Overrides
-from joulie.sim.world.profiles.library import Profile
+from joulie.sim.world.profiles.library import HardwareProfile
 from joulie.sim.world.profiles.schema import Hardware
 
 
@@ -23,7 +23,7 @@ def allocatable_bytes(hardware: Hardware) -> float:
     return hardware.node.capacity.memory_ki * 1024 - parse_quantity(hardware.node.reserved.memory)
 
 
-def machine_of_profile(name: str, profile: Profile, tally: Tally) -> Machine:
+def machine_of_profile(name: str, profile: HardwareProfile, tally: Tally) -> Machine:
     """Stand-ins, and keys that have no effect, go on the tally."""
     hardware, gpus = profile.hardware, profile.hardware.gpus
     stated = inventory.Hardware(

@@ -82,10 +82,10 @@ class Problems:
 
     def raise_if_any(self) -> None:
         """Raise an `InputError` that lists the problems, if there are any."""
-        refuse(self.lines())
+        raise_problems(self.lines())
 
 
-def refuse(lines: list[str]) -> None:
+def raise_problems(lines: list[str]) -> None:
     """Raise an `InputError` with these lines of problems, if there are any."""
     if len(lines) > _MOST_SHOWN:
         lines = [*lines[:_MOST_SHOWN], f"and {len(lines) - _MOST_SHOWN:,} more"]
@@ -93,7 +93,7 @@ def refuse(lines: list[str]) -> None:
         raise InputError("\n".join(lines))
 
 
-def below(path: str, key: object) -> str:
+def child_path(path: str, key: object) -> str:
     """Return the path of a key within the mapping at `path`."""
     return f"{path}.{key}" if path else str(key)
 
@@ -137,13 +137,13 @@ class _Converter:
         for key in value if kind.__struct_config__.forbid_unknown_fields else ():
             if key not in fields:
                 remedy = suggestion(str(key), fields)
-                self.problems.add(below(path, key), f"not a known key; {remedy}")
+                self.problems.add(child_path(path, key), f"not a known key; {remedy}")
         stated = {}
         for key, field in fields.items():
             if key in value and not (self.strict and value[key] is None):
-                stated[field.name] = self.convert(value[key], field.type, below(path, key))
+                stated[field.name] = self.convert(value[key], field.type, child_path(path, key))
             elif field.required:
-                self.problems.add(below(path, key), "is missing; add it")
+                self.problems.add(child_path(path, key), "is missing; add it")
                 stated[field.name] = _blank(_base(field.type))
         with self.problems.at(path):
             return kind(**stated)
@@ -156,7 +156,9 @@ class _Converter:
         if isinstance(value, list):
             return tuple(self.convert(v, first, f"{path}[{i}]") for i, v in enumerate(value))
         return {
-            self.convert(key, first, below(path, key)): self.convert(v, others[0], below(path, key))
+            self.convert(key, first, child_path(path, key)): self.convert(
+                v, others[0], child_path(path, key)
+            )
             for key, v in value.items()
         }
 

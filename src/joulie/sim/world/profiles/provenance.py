@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from joulie.api.text import quoted
-from joulie.sim.world.profiles.problems import Problems, below
-from joulie.sim.world.profiles.schema import Source
+from joulie.sim.world.profiles.problems import Problems, child_path
+from joulie.sim.world.profiles.schema import ProfileSource
 
 _CITATION = re.compile(r"(?s)(published|corpus|measured|derived):([^#\s]+)(#.+)?|assumed:\s*\S.*")
 # These say how to lay a machine out or present it. They claim nothing, so they need no source.
@@ -20,55 +20,57 @@ _REPLACED_WHOLE = re.compile(r"node\.labels\..+")
 
 
 @dataclass(frozen=True)
-class Fact:
+class SourcedValue:
     value: Any
     source: str  # empty: a choice
 
 
-def facts_of(value: Any, problems: Problems, path: str = "", source: str = "") -> Any:
+def attach_sources(value: Any, problems: Problems, path: str = "", source: str = "") -> Any:
     """The same tree with a `Fact` at each leaf. The nearest `src` above a value is its source."""
     if isinstance(value, dict):
         source = str(value.get("src") or source)
         if "v" in value:
             for key in value.keys() - {"v", "src"}:
-                problems.add(below(path, key), "a fact has only v and src; remove it")
-            return _fact(value["v"], problems, path, source)
+                problems.add(child_path(path, key), "a fact has only v and src; remove it")
+            return _sourced(value["v"], problems, path, source)
         return {
-            key: facts_of(item, problems, below(path, key), source)
+            key: attach_sources(item, problems, child_path(path, key), source)
             for key, item in value.items()
             if key != "src" and item is not None
         }
     if isinstance(value, list) and (not value or any(isinstance(item, dict) for item in value)):
-        return [facts_of(item, problems, f"{path}[{i}]", source) for i, item in enumerate(value)]
-    return _fact(value, problems, path, source)
+        return [
+            attach_sources(item, problems, f"{path}[{i}]", source) for i, item in enumerate(value)
+        ]
+    return _sourced(value, problems, path, source)
 
 
-def _fact(value: Any, problems: Problems, path: str, source: str) -> Fact:
+def _sourced(value: Any, problems: Problems, path: str, source: str) -> SourcedValue:
     if not source and not _CHOICES.fullmatch(path):
         problems.add(path, 'has no source; write {v: VALUE, src: "assumed:why"}, or cite one')
-    return Fact(value, source)
+    return SourcedValue(value, source)
 
 
 def merge(parent: Any, child: Any, path: str = "") -> Any:
     """Mappings merge deeply. Lists, facts and each group of labels are replaced."""
     if isinstance(parent, dict) and isinstance(child, dict) and not _REPLACED_WHOLE.fullmatch(path):
         return parent | {
-            key: merge(parent.get(key), item, below(path, key)) for key, item in child.items()
+            key: merge(parent.get(key), item, child_path(path, key)) for key, item in child.items()
         }
     return child
 
 
-def values_of(tree: Any) -> Any:
+def strip_sources(tree: Any) -> Any:
     if isinstance(tree, dict):
-        return {key: values_of(item) for key, item in tree.items()}
-    return [values_of(item) for item in tree] if isinstance(tree, list) else tree.value
+        return {key: strip_sources(item) for key, item in tree.items()}
+    return [strip_sources(item) for item in tree] if isinstance(tree, list) else tree.value
 
 
 def citations(tree: Any, path: str = "") -> Iterator[tuple[str, str]]:
     """Each field that has a source, with it."""
     if isinstance(tree, dict):
         for key, item in tree.items():
-            yield from citations(item, below(path, key))
+            yield from citations(item, child_path(path, key))
     elif isinstance(tree, list):
         for index, item in enumerate(tree):
             yield from citations(item, f"{path}[{index}]")
@@ -76,7 +78,7 @@ def citations(tree: Any, path: str = "") -> Iterator[tuple[str, str]]:
         yield path, tree.source
 
 
-def check_citations(tree: Any, sources: Mapping[str, Source], problems: Problems) -> None:
+def check_citations(tree: Any, sources: Mapping[str, ProfileSource], problems: Problems) -> None:
     """A faulty `src` is reported once, at the first field that it covers."""
     first_use: dict[str, str] = {}
     for field, citation in citations(tree):

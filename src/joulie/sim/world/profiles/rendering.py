@@ -8,7 +8,7 @@ from joulie.api import labels as keys
 from joulie.sim.world.profiles.cluster import ClusterSpec, SpecNode
 from joulie.sim.world.profiles.gpu_schema import GpuPci, Gpus
 from joulie.sim.world.profiles.machines import allocatable_bytes, allocatable_cores
-from joulie.sim.world.profiles.schema import Hardware, PciDevice, Taint
+from joulie.sim.world.profiles.schema import Hardware, PciDevice, TaintSpec
 from joulie.sim.world.profiles.values import hex_digits
 
 CLUSTER_LABEL = "sim.joulie.io/cluster"
@@ -27,7 +27,7 @@ def render_node(cluster: ClusterSpec, node: SpecNode) -> dict[str, Any]:
     taints = [*hardware.node.taints, *pool.taints]
     if cluster.kwok:
         annotations[keys.FAKE_NODE] = "fake"
-        taints.append(Taint(keys.FAKE_NODE, "NoSchedule", "fake"))
+        taints.append(TaintSpec(keys.FAKE_NODE, "NoSchedule", "fake"))
     capacity = {
         "cpu": str(hardware.node.capacity.cpu or hardware.cpu.logical_cpus),
         "memory": f"{hardware.node.capacity.memory_ki}Ki",

@@ -9,21 +9,21 @@ from joulie.sim.world.profiles.gpu_schema import Gpus
 from joulie.sim.world.profiles.values import FileName, Hex, Line, Name, Natural, Positive, Wattage
 
 
-class Source(Strict, frozen=True):
+class ProfileSource(Strict, frozen=True):
     kind: Literal["published", "corpus", "measured"]
     ref: str
     note: str = ""
 
 
-class Header(Strict, frozen=True):
+class ProfileHeader(Strict, frozen=True):
     schema_version: Literal[1]
     name: Name
     description: Annotated[str, Meta(pattern=r"\S", description="a sentence")]
     extends: str = ""
-    sources: dict[str, Source] = field(default_factory=dict)
+    sources: dict[str, ProfileSource] = field(default_factory=dict)
 
 
-class Taint(Strict, frozen=True, omit_defaults=True):
+class TaintSpec(Strict, frozen=True, omit_defaults=True):
     key: str
     effect: Literal["NoSchedule", "PreferNoSchedule", "NoExecute"]
     value: str = ""
@@ -43,11 +43,11 @@ class Reserved(Strict, frozen=True):
     memory: str | float = 0
 
 
-class NodeObject(Strict, frozen=True):
+class NodeSection(Strict, frozen=True):
     capacity: Capacity
     nfd: Literal["present", "absent"] = "present"
     labels: dict[str, LabelGroup] = field(default_factory=dict)
-    taints: tuple[Taint, ...] = ()
+    taints: tuple[TaintSpec, ...] = ()
     reserved: Reserved = Reserved()
     extended_resources: dict[str, str | int] = field(default_factory=dict)
 
@@ -127,11 +127,11 @@ class ControlType(Strict, frozen=True):
     zones: tuple[Zone, ...] = ()
 
 
-class Powercap(Strict, frozen=True):
+class PowercapSpec(Strict, frozen=True):
     control_types: tuple[ControlType, ...] = ()
 
 
-class Epp(Strict, frozen=True):
+class EppSpec(Strict, frozen=True):
     available: str | tuple[str, ...]
     default: FileName
 
@@ -154,7 +154,7 @@ class Cpufreq(Strict, frozen=True):
     policy_boost: bool | Literal[0, 1] | None = None
     boost_scope: Literal["global", "per-cpu", "no-turbo"] | None = None
     hwp: bool = False
-    epp: Epp | None = None
+    epp: EppSpec | None = None
     tunables: dict[FileName, dict[FileName, Natural]] = field(default_factory=dict)
 
     @property
@@ -184,7 +184,7 @@ class PlatformPhysics(Strict, frozen=True):
     other_w: Wattage | None = None
 
 
-class CapCurve(Strict, frozen=True):
+class CapCurveSpec(Strict, frozen=True):
     a: Annotated[float, Meta(ge=0, le=1e6)]
     b: Annotated[float, Meta(gt=0, le=10)]
 
@@ -192,10 +192,10 @@ class CapCurve(Strict, frozen=True):
 class GpuPhysics(Strict, frozen=True):
     idle_w: Wattage | None = None
     natural_max_w: Annotated[float, Meta(gt=0, le=5000)] | None = None
-    cap_curve: CapCurve | None = None
+    cap_curve: CapCurveSpec | None = None
 
 
-class Physics(Strict, frozen=True):
+class PhysicsSection(Strict, frozen=True):
     cpu: CpuPhysics = CpuPhysics()
     dram: DramPhysics = DramPhysics()
     platform: PlatformPhysics = PlatformPhysics()
@@ -203,11 +203,11 @@ class Physics(Strict, frozen=True):
 
 
 class Hardware(Strict, frozen=True):
-    node: NodeObject
+    node: NodeSection
     cpu: Cpu
     pci: tuple[PciDevice, ...] = ()
-    powercap: Powercap = Powercap()
+    powercap: PowercapSpec = PowercapSpec()
     cpufreq: Cpufreq | None = None
     hsmp: Hsmp | None = None
     gpus: Gpus | None = None
-    physics: Physics = Physics()
+    physics: PhysicsSection = PhysicsSection()

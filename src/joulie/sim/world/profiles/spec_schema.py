@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, TypeAlias
 from msgspec import Meta, field
 
 from joulie.sim.world.inputs.documents import Fraction, Strict
-from joulie.sim.world.inputs.weather import Weather
+from joulie.sim.world.inputs.weather import WeatherSpec
 from joulie.sim.world.profiles.gpu_schema import (
     Exposure,
     MigDevices,
@@ -13,7 +13,7 @@ from joulie.sim.world.profiles.gpu_schema import (
     Persistence,
     Replicas,
 )
-from joulie.sim.world.profiles.schema import Taint
+from joulie.sim.world.profiles.schema import TaintSpec
 from joulie.sim.world.profiles.values import Name
 
 MAX_SPEC_NODES = 50_000
@@ -33,7 +33,7 @@ class BaseLoad(Strict, frozen=True):
     gpu_class: GpuClass | None = None
 
 
-class Defaults(Strict, frozen=True):
+class PoolDefaults(Strict, frozen=True):
     kwok: bool = True
     labels: dict[str, str] = field(default_factory=dict)
     annotations: dict[str, str] = field(default_factory=dict)
@@ -45,7 +45,7 @@ class CoolingZone(Strict, frozen=True):
     offset_c: Annotated[float, Meta(ge=-60, le=60)] = 0.0
 
 
-class Site(Weather, frozen=True):
+class FacilitySpec(WeatherSpec, frozen=True):
     # In wall time a day of a few minutes is of use.
     period_h: Annotated[float, Meta(ge=0.001, le=1e6)] | None = None
     cooling_zones: tuple[CoolingZone, ...] = ()
@@ -64,7 +64,7 @@ class PoolOverrides(Strict, frozen=True, omit_defaults=True):
     gpus: GpuOverrides | None = None
 
 
-class Pool(Strict, frozen=True):
+class NodePoolSpec(Strict, frozen=True):
     name: Name
     profile: str
     count: Annotated[int, Meta(ge=1, le=MAX_SPEC_NODES)]
@@ -74,7 +74,7 @@ class Pool(Strict, frozen=True):
     cooling_zone: str = ""
     labels: dict[str, str] = field(default_factory=dict)
     annotations: dict[str, str] = field(default_factory=dict)
-    taints: tuple[Taint, ...] = ()
+    taints: tuple[TaintSpec, ...] = ()
     base_load: BaseLoad = BaseLoad()
     overrides: PoolOverrides = PoolOverrides()
 
@@ -91,20 +91,20 @@ class Fault(Strict, frozen=True, omit_defaults=True):
     duration: str = ""  # empty: until it is deleted
 
 
-class Spec(Strict, frozen=True):
-    pools: tuple[Pool, ...]
-    defaults: Defaults = Defaults()
-    facility: Site = Site()
+class ClusterSpecBody(Strict, frozen=True):
+    pools: tuple[NodePoolSpec, ...]
+    defaults: PoolDefaults = PoolDefaults()
+    facility: FacilitySpec = FacilitySpec()
     faults: tuple[Fault, ...] = ()
     harness: Any = None
 
 
-class Metadata(Strict, frozen=True):
+class ClusterSpecMetadata(Strict, frozen=True):
     name: Name
 
 
-class SpecFile(Strict, frozen=True):
+class ClusterSpecFile(Strict, frozen=True):
     api_version: Literal["sim.joulie.io/v1alpha1"]
     kind: Literal["ClusterSpec"]
-    metadata: Metadata
-    spec: Spec
+    metadata: ClusterSpecMetadata
+    spec: ClusterSpecBody

@@ -44,7 +44,7 @@ class Recipe(Strict, frozen=True):
 
 
 @dataclass(frozen=True)
-class _Shape:
+class _JobSize:
     cores: float
     memory_gib: float
     gpus: int
@@ -52,12 +52,12 @@ class _Shape:
 
 
 @dataclass(frozen=True)
-class _Pool:
+class _NodeGroup:
     """The nodes that one kind of job is meant for: one vendor's GPUs, or no GPUs."""
 
     vendor: str
     capacity: float  # in reference GPUs or cores
-    shapes: list[_Shape]
+    shapes: list[_JobSize]
     odds: NDArray[np.float64]
 
 
@@ -84,7 +84,7 @@ def generate_jobs(
 
 
 def _draw(
-    pool: _Pool,
+    pool: _NodeGroup,
     recipe: Recipe,
     bursts_s: NDArray[np.float64],
     duration_s: Seconds,
@@ -129,7 +129,7 @@ def _arrivals(
     return np.asarray(np.interp(rng.random(count) * total[-1], total, edges_s))
 
 
-def _pools(machines: Sequence[Machine]) -> Iterator[_Pool]:
+def _pools(machines: Sequence[Machine]) -> Iterator[_NodeGroup]:
     reference = Reference.of(machines)
     kinds = list({kind_of(machine): machine for machine in machines}.values())
     for vendor in sorted({gpu_vendor(machine) for machine in kinds}):
@@ -139,12 +139,12 @@ def _pools(machines: Sequence[Machine]) -> Iterator[_Pool]:
             for m in members
         )
         shapes, odds = zip(*_shapes(vendor, kinds, reference), strict=True)
-        yield _Pool(vendor, capacity, list(shapes), np.array(odds) / sum(odds))
+        yield _NodeGroup(vendor, capacity, list(shapes), np.array(odds) / sum(odds))
 
 
 def _shapes(
     vendor: str, kinds: Sequence[Machine], reference: Reference
-) -> Iterator[tuple[_Shape, float]]:
+) -> Iterator[tuple[_JobSize, float]]:
     """Each size of job with its odds, cut down where the pool's nodes are too small for it."""
     members = [machine for machine in kinds if gpu_vendor(machine) == vendor]
     sizes = [(0, cores, odds) for cores, odds in _CORES_PER_CPU_JOB.items()]
@@ -166,4 +166,4 @@ def _shapes(
         longest_s = max(2 * _SHORTEST_S, _LONGEST_S * min(1.0, slowest))
         for gib, memory_odds in _GIB_PER_CORE.items():
             memory_gib = min(gib * cores, share * roomiest.memory_gib)
-            yield _Shape(cores, memory_gib, gpus, longest_s), odds * memory_odds
+            yield _JobSize(cores, memory_gib, gpus, longest_s), odds * memory_odds

@@ -13,7 +13,7 @@ from joulie.api.times import parse_duration
 from joulie.api.units import GIB
 from joulie.sim.world.inputs import pods
 from joulie.sim.world.inputs.documents import as_text
-from joulie.sim.world.inputs.job_tables import lasting
+from joulie.sim.world.inputs.job_tables import with_duration
 from joulie.sim.world.inputs.notes import Tally
 from joulie.sim.world.inputs.trace import MAX_JOBS, Trace, trace_of
 from joulie.sim.world.jobs import Job, PodDetails
@@ -30,7 +30,7 @@ def trace_of_groups(groups: Sequence[JobGroup], path: Path) -> Trace:
     return trace_of(jobs, where, Tally("job"))
 
 
-def amount(
+def parse_amount(
     parse: Callable[[str], float],
     value: str | float,
     field: str,
@@ -48,7 +48,9 @@ def amount(
 
 
 def _jobs(group: JobGroup, where: str, problems: Problems) -> Iterator[Job]:
-    every_s = amount(parse_duration, group.every, f"{where}.every", problems, may_be_zero=True)
+    every_s = parse_amount(
+        parse_duration, group.every, f"{where}.every", problems, may_be_zero=True
+    )
     if (job := _first_job(group, where, problems)) is None:
         return
     for index in range(group.count):
@@ -71,11 +73,11 @@ def _first_job(group: JobGroup, where: str, problems: Problems) -> Job | None:
         remedy = "name one such as nvidia.com/gpu"
         problems.add(f"{where}.gpus.resource", f"{quoted(resource)} is no GPU; {remedy}")
     requests, selector = group.requests, as_text(group.node_selector or {})
-    cores = amount(parse_quantity, requests.cpu, f"{where}.requests.cpu", problems)
-    memory = amount(
+    cores = parse_amount(parse_quantity, requests.cpu, f"{where}.requests.cpu", problems)
+    memory = parse_amount(
         parse_quantity, requests.memory, f"{where}.requests.memory", problems, may_be_zero=True
     )
-    runtime_s = amount(parse_duration, group.runtime, f"{where}.runtime", problems)
+    runtime_s = parse_amount(parse_duration, group.runtime, f"{where}.runtime", problems)
     affinity = salvage(group.affinity or {}, Affinity, problems, f"{where}.affinity", strict=False)
     with problems.at(f"{where}.class"):
         performance = pods.is_performance_class(group.intent_class, affinity, selector)
@@ -103,4 +105,4 @@ def _first_job(group: JobGroup, where: str, problems: Problems) -> Job | None:
             tolerations=group.tolerations or (),
         ),
     )
-    return lasting(job, runtime_s)
+    return with_duration(job, runtime_s)

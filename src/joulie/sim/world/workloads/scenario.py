@@ -10,10 +10,10 @@ from joulie.api.times import parse_duration
 from joulie.api.units import DAY, Seconds
 from joulie.config.files import read_yaml
 from joulie.sim.world.facility import Climate
-from joulie.sim.world.inputs.budgets import NamedBudget, checked, read_budgets
+from joulie.sim.world.inputs.budgets import NamedBudget, read_budgets, validate_budgets
 from joulie.sim.world.inputs.documents import as_text, convert
 from joulie.sim.world.inputs.inventory import (
-    Inventory,
+    NodeInventory,
     inventory_of_pools,
     inventory_of_spec,
     read_inventory,
@@ -26,8 +26,8 @@ from joulie.sim.world.profiles.cluster import read_cluster_spec
 from joulie.sim.world.profiles.library import Library
 from joulie.sim.world.profiles.problems import Problems
 from joulie.sim.world.workloads.generator import Recipe, generate_jobs
-from joulie.sim.world.workloads.job_groups import amount, trace_of_groups
-from joulie.sim.world.workloads.schema import Cluster, ScenarioFile, Workload
+from joulie.sim.world.workloads.job_groups import parse_amount, trace_of_groups
+from joulie.sim.world.workloads.schema import ClusterSection, ScenarioFile, WorkloadSection
 
 _BUILTIN = Path(__file__).with_name("builtin")
 
@@ -70,7 +70,7 @@ def load_scenario(
     path = _locate(name)
     file = read_scenario_file(path)
     problems = Problems(path)
-    duration_s = amount(parse_duration, file.duration, "duration", problems)
+    duration_s = parse_amount(parse_duration, file.duration, "duration", problems)
     if duration_s > MAX_SPAN_DAYS * DAY:
         problems.add("duration", f"more than {MAX_SPAN_DAYS} days; shorten it")
     problems.raise_if_any()
@@ -106,7 +106,7 @@ def load_scenario(
             *filter(None, (nodes, trace, budgets)),
             *(path.parent / name for name in named if name),
         ),
-        budgets=read_budgets(budgets) if budgets else checked(file.budgets, str(path)),
+        budgets=read_budgets(budgets) if budgets else validate_budgets(file.budgets, str(path)),
     )
 
 
@@ -145,13 +145,13 @@ def read_scenario_file(path: Path) -> ScenarioFile:
     return file
 
 
-def _inventory(cluster: Cluster, path: Path, library: Library) -> Inventory:
+def _inventory(cluster: ClusterSection, path: Path, library: Library) -> NodeInventory:
     if cluster.nodes:
         return inventory_of_pools(cluster.nodes, f"{path}: cluster.nodes", library)
     return read_inventory(path.parent / cluster.inventory, library)
 
 
-def _workload(workload: Workload, path: Path, duration_s: Seconds) -> Recipe | Trace:
+def _workload(workload: WorkloadSection, path: Path, duration_s: Seconds) -> Recipe | Trace:
     if workload.generate:
         if workload.generate.synthetic is None or workload.generate.workloadgen is not None:
             raise InputError(

@@ -6,10 +6,10 @@ from msgspec import Meta, field
 
 from joulie.sim.world.inputs.budgets import NamedBudget
 from joulie.sim.world.inputs.documents import Scalar, Strict
-from joulie.sim.world.inputs.pods import Profile, Sensitivity, Tolerations, WorkClass
-from joulie.sim.world.inputs.pools import Pool
+from joulie.sim.world.inputs.pods import Sensitivity, Tolerations, UsageProfile, WorkClass
+from joulie.sim.world.inputs.pools import InventoryPool
 from joulie.sim.world.inputs.trace import MAX_JOBS
-from joulie.sim.world.inputs.weather import Weather
+from joulie.sim.world.inputs.weather import WeatherSpec
 from joulie.sim.world.profiles.values import Name
 from joulie.sim.world.workloads.generator import Recipe
 
@@ -19,57 +19,57 @@ _Count: TypeAlias = Annotated[int, Meta(ge=1, le=MAX_JOBS)]
 Duration: TypeAlias = str | float
 
 
-class Cluster(Strict, frozen=True):
-    nodes: tuple[Pool, ...] | None = None
+class ClusterSection(Strict, frozen=True):
+    nodes: tuple[InventoryPool, ...] | None = None
     inventory: str = ""
     spec: str = ""
     timing: Literal["dev", "production"] | None = None
 
 
-class Requests(Strict, frozen=True):
+class JobRequests(Strict, frozen=True):
     cpu: str | float
     memory: str | float = 0.0
 
 
-class Gpus(Strict, frozen=True):
+class GpuRequest(Strict, frozen=True):
     count: Annotated[int, Meta(ge=0)]
     resource: str = ""
 
 
 class JobGroup(Strict, frozen=True):
     name: Name
-    requests: Requests
+    requests: JobRequests
     runtime: Duration
     intent_class: str = field(default="", name="class")
     count: _Count = 1
     every: Duration = "0"
     pods: _Count = 1
     gang: bool = False
-    gpus: Gpus | None = None
+    gpus: GpuRequest | None = None
     work_class: WorkClass = WorkClass()
-    profile: Profile = Profile()
+    profile: UsageProfile = UsageProfile()
     sensitivity: Sensitivity = Sensitivity()
     affinity: dict[str, Any] | None = None
     node_selector: dict[str, Scalar] | None = None
     tolerations: Tolerations | None = None
 
 
-class Generate(Strict, frozen=True):
+class GenerateSection(Strict, frozen=True):
     synthetic: Recipe | None = None
     workloadgen: dict[str, Any] | None = None
 
 
-class Placement(Strict, frozen=True):
+class PlacementSection(Strict, frozen=True):
     node_selector: dict[str, Scalar] | None = None
     tolerations: Tolerations | None = None
 
 
-class Workload(Strict, frozen=True):
+class WorkloadSection(Strict, frozen=True):
     jobs: tuple[JobGroup, ...] | None = None
-    generate: Generate | None = None
+    generate: GenerateSection | None = None
     trace: str = ""
     base_speed_per_core: Annotated[float, Meta(ge=1e-6, le=1e9)] = 1.0
-    placement: Placement = Placement()
+    placement: PlacementSection = PlacementSection()
     namespace: Any = None
     owner: Any = None
     intent: Any = None
@@ -78,7 +78,7 @@ class Workload(Strict, frozen=True):
     stall_report: Any = None
 
 
-class Joulie(Strict, frozen=True):
+class JoulieSection(Strict, frozen=True):
     variables: dict[str, Scalar] | None = field(default=None, name="set")
     enabled: bool | None = None
     input_preset: Literal["otel", "kepler", "kepler-legacy"] | None = None
@@ -88,14 +88,14 @@ class Joulie(Strict, frozen=True):
 class ScenarioFile(Strict, frozen=True):
     schema_version: Literal[1]
     name: Name
-    cluster: Cluster
+    cluster: ClusterSection
     duration: Duration
-    workload: Workload
+    workload: WorkloadSection
     description: str = ""
     seed: Annotated[int, Meta(ge=0, le=2**62)] = 1
     seeds: Annotated[int, Meta(ge=1, le=MAX_SEEDS)] = 5
-    facility: Weather = Weather()
-    joulie: Joulie = Joulie()
+    facility: WeatherSpec = WeatherSpec()
+    joulie: JoulieSection = JoulieSection()
     budgets: tuple[NamedBudget, ...] = ()
     drain: Any = None
     abort_on_run_stalled: Any = None

@@ -25,20 +25,20 @@ from joulie.telemetry.prometheus import Prometheus, PrometheusSettings, Sample
 _SETTLING_S = 30.0
 
 
-class _JobStatus(Model, frozen=True):
+class _BatchJobStatus(Model, frozen=True):
     conditions: tuple[Condition, ...] = ()
 
 
-class _Job(Object, frozen=True):
-    status: _JobStatus = field(default_factory=_JobStatus)
+class _BatchJob(Object, frozen=True):
+    status: _BatchJobStatus = field(default_factory=_BatchJobStatus)
 
 
-_JOBS = Resource("batch/v1", "Job", "jobs", _Job)
+_JOBS = Resource("batch/v1", "Job", "jobs", _BatchJob)
 _NAMESPACES = Resource("v1", "Namespace", "namespaces", Object)
 _ACCOUNTS = Resource("v1", "ServiceAccount", "serviceaccounts", Object)
 
 
-class Probes:
+class SandboxClient:
     def __init__(
         self, session: aiohttp.ClientSession, kube: KubeClient, endpoints: Mapping[str, str]
     ) -> None:

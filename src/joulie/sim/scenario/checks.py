@@ -4,10 +4,17 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from joulie.sim.scenario.assertions import ONLY, TYPES, Assertion, Latency, Outcomes, Severity
+from joulie.sim.scenario.assertions import (
+    ONLY,
+    TYPES,
+    Assertion,
+    LatencyAssertion,
+    Severity,
+    VariantOutcomes,
+)
 from joulie.sim.scenario.expectations import Expectation, parse_expectation
-from joulie.sim.scenario.outcome import Outcome, latency, ratio
-from joulie.sim.scenario.schema import Comparison
+from joulie.sim.scenario.outcome import VariantOutcome, latency, ratio
+from joulie.sim.scenario.schema import ComparisonSpec
 from joulie.sim.world.profiles.problems import Problems, salvage
 
 CLASSES = ("performance", "standard")
@@ -18,7 +25,7 @@ _CLASS_METRICS = ("energy", "throughput", *(f"{m}.{q}" for m in LATENCIES for q 
 _METRICS = ("energy.total", *(f"class.{c}.{m}" for c in CLASSES for m in _CLASS_METRICS))
 
 
-class Verdict(NamedTuple):
+class CheckResult(NamedTuple):
     name: str
     variant: str
     figure: str  # what was measured
@@ -34,40 +41,40 @@ class Verdict(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Check:
+class AssertionCheck:
     assertion: Assertion
     variants: Collection[str]
     expectations: Mapping[str, Expectation]  # by figure
 
-    def verdicts(self, outcomes: Outcomes) -> Iterator[Verdict]:
+    def evaluate(self, outcomes: VariantOutcomes) -> Iterator[CheckResult]:
         stated = self.assertion
         for variant in self.variants:
             figures = stated.measure(outcomes[variant], outcomes)
             for key, expectation in self.expectations.items():
                 figure, value = key or stated.type, figures.get(key)
-                yield Verdict(stated.name, variant, figure, value, expectation, stated.severity)
+                yield CheckResult(stated.name, variant, figure, value, expectation, stated.severity)
 
 
 @dataclass(frozen=True)
-class Contest:
-    comparison: Comparison
+class ComparisonCheck:
+    comparison: ComparisonSpec
     expectation: Expectation | None
 
-    def verdict(self, outcomes: Outcomes) -> Verdict:
+    def evaluate(self, outcomes: VariantOutcomes) -> CheckResult:
         stated = self.comparison
         own, reference = outcomes[stated.variant], outcomes[stated.reference]
         value, remark = None, "jobs were left undone, so the work is unequal"
         if own.all_completed and reference.all_completed:
             value, remark = ratio(metric(own, stated.metric), metric(reference, stated.metric)), ""
         figure = f"{stated.metric} / {stated.reference}"
-        return Verdict(
+        return CheckResult(
             stated.name, stated.variant, figure, value, self.expectation, stated.severity, remark
         )
 
 
-def check_of(
+def read_assertion(
     keys: Mapping[str, Any], variants: Collection[str], where: str, problems: Problems
-) -> Check | None:
+) -> AssertionCheck | None:
     """Read one entry of `assertions`. Returns `None` if its keys are too wrong to go on."""
     before, kind = len(problems), str(keys.get("type", ""))
     problems.require_one_of(f"{where}.type", kind, TYPES)
@@ -76,7 +83,7 @@ def check_of(
     assertion = salvage(keys, TYPES[kind], problems, where, strict=False)
     if len(problems) > before:
         return None
-    reference = assertion.reference if isinstance(assertion, Latency) else None
+    reference = assertion.reference if isinstance(assertion, LatencyAssertion) else None
     for name in assertion.variants:
         problems.require_one_of(f"{where}.variants", name, variants)
     if reference:
@@ -84,12 +91,12 @@ def check_of(
     chosen = assertion.variants or [name for name in variants if name != reference]
     if not chosen:
         problems.add(f"{where}.reference", "there is no other variant; add one")
-    return Check(assertion, chosen, _expectations(assertion, f"{where}.expect", problems))
+    return AssertionCheck(assertion, chosen, _expectations(assertion, f"{where}.expect", problems))
 
 
-def contest_of(
-    stated: Comparison, variants: Collection[str], where: str, problems: Problems
-) -> Contest:
+def read_comparison(
+    stated: ComparisonSpec, variants: Collection[str], where: str, problems: Problems
+) -> ComparisonCheck:
     problems.require_one_of(f"{where}.variant", stated.variant, variants)
     if others := [name for name in variants if name != stated.variant]:
         problems.require_one_of(f"{where}.reference", stated.reference, others)
@@ -98,11 +105,11 @@ def contest_of(
     problems.require_one_of(f"{where}.metric", stated.metric, _METRICS)
     if stated.expect is not None:
         with problems.at(f"{where}.expect"):
-            return Contest(stated, parse_expectation(stated.expect, ""))
-    return Contest(stated, None)
+            return ComparisonCheck(stated, parse_expectation(stated.expect, ""))
+    return ComparisonCheck(stated, None)
 
 
-def metric(outcome: Outcome, name: str) -> float | None:
+def metric(outcome: VariantOutcome, name: str) -> float | None:
     if name == "energy.total":
         return sum(node.wall_joules for node in outcome.record.nodes.values())
     _, workload_class, figure, *share = name.split(".")
