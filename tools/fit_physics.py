@@ -28,7 +28,10 @@ HEADER = """\
 
 
 def gpu_workloads(data: Path) -> list[GpuWorkload]:
-    """Each dataset on each GPU weighs the same, however many batch sizes it was run at."""
+    """Fit each measured GPU workload.
+
+    Each dataset on each GPU weighs the same, however many batch sizes it was run at.
+    """
     workloads = []
     for gpu in POOLED_GPUS:
         model = GPU_MODELS[f"NVIDIA_{gpu.upper()}"]
@@ -44,6 +47,7 @@ def gpu_workloads(data: Path) -> list[GpuWorkload]:
 
 
 def fit(data: Path) -> Fitted:
+    """Fit every figure of fitted.yaml to the measurements in a directory."""
     workloads = gpu_workloads(data)
     speed, power = fit_clock_curves(measurements.clock_sweep(data, "gpt3"))
     cpu = fit_cpu_clock(measurements.rapl_sweeps(data))
@@ -66,10 +70,12 @@ def fit(data: Path) -> Fitted:
 
 
 def rounded(values) -> tuple[float, ...]:
+    """Round values to the four decimals that fitted.yaml keeps."""
     return tuple(round(float(value), 4) for value in values)
 
 
 def main() -> None:
+    """Rewrite fitted.yaml and print the errors."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="the folder that holds gpu-power and cpu-power")
     data = parser.parse_args().data

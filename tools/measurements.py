@@ -26,6 +26,7 @@ class SpecPowerResult(NamedTuple):
 
     @property
     def host(self) -> HostOverhead:
+        """The model of what this server draws beside its processors."""
         return HostOverhead(self.sockets * self.tdp_watts, self.sockets, 0, self.memory_gib)
 
 
@@ -41,11 +42,13 @@ CATALOGUE_SERVERS = tuple(
 
 
 def rows(path: Path) -> list[dict[str, str]]:
+    """Read a CSV file's rows by column name."""
     with path.open(newline="") as file:
         return list(csv.DictReader(file))
 
 
 def servers(data: Path) -> list[SpecPowerResult]:
+    """Read the SPECpower results, and assign each to a family of CPUs."""
     columns = ["ActiveIdle", *(f"{load}_AvgPower" for load in range(10, 101, 10))]
     found = []
     for row in rows(data / "cpu-power/specpower_2019_2022.csv"):
@@ -63,10 +66,12 @@ def servers(data: Path) -> list[SpecPowerResult]:
 
 
 def zeus(data: Path, gpu: str) -> list[Sweep]:
+    """Read Zeus's power-limit sweeps on one GPU model."""
     return read_sweeps(data / f"gpu-power/zeus_summary_power_{gpu}.csv")
 
 
 def perseus(data: Path, gpu: str) -> list[Sweep]:
+    """Read Perseus's power-limit sweeps of large-model training on one GPU model."""
     points = defaultdict(list)
     for row in rows(data / f"gpu-power/perseus_power_limit_{gpu}.csv"):
         gpus, seconds = int(row["dp"]) * int(row["tp"]) * int(row["pp"]), float(row["time"])
@@ -76,6 +81,7 @@ def perseus(data: Path, gpu: str) -> list[Sweep]:
 
 
 def geforce(data: Path) -> list[Sweep]:
+    """Read the power-limit sweeps of LLM inference on GeForce cards."""
     points = defaultdict(list)
     for row in rows(data / "gpu-power/llm_inference_geforce.csv"):
         point = float(row["power_limit_w"]), 1 / float(row["tokens_per_s"]), float(row["power_w"])
@@ -84,7 +90,10 @@ def geforce(data: Path) -> list[Sweep]:
 
 
 def h100(data: Path, activity: float, idle_watts: float) -> list[Sweep]:
-    """The file has no draw, so it is taken to be that of the given activity."""
+    """Read the H100 training sweeps.
+
+    The file has no draw, so that of the given activity is used.
+    """
     draw = idle_watts + activity * (700 - idle_watts)
     points = defaultdict(list)
     for row in rows(data / "gpu-power/h100_training_secondhand.csv"):
@@ -95,7 +104,10 @@ def h100(data: Path, activity: float, idle_watts: float) -> list[Sweep]:
 
 
 def clock_sweep(data: Path, model: str) -> np.ndarray:
-    """Rows of clock, speed and watts over all stages; the first two relative to the top clock."""
+    """Read a model's clock sweep as rows of clock, speed and watts, summed over all stages.
+
+    Clock and speed are relative to those at the top clock.
+    """
     totals = defaultdict(lambda: np.zeros(2))
     for row in rows(data / f"gpu-power/perseus_clock_{model}_a100_sxm.csv"):
         totals[float(row["frequency"])] += float(row["time"]), float(row["energy"])
@@ -106,7 +118,10 @@ def clock_sweep(data: Path, model: str) -> np.ndarray:
 
 
 def rapl_sweeps(data: Path) -> list[Sweep]:
-    """Runs of a second or more that 15 W slows, without the 2 W cap, which was not honoured."""
+    """Read the RAPL sweeps of the programs that run for a second or more and that 15 W slows.
+
+    The 2 W cap is left out, because the machine did not honour it.
+    """
     points = defaultdict(list)
     for row in rows(data / "cpu-power/rapl_cap_sweep_clbg.csv"):
         limit, seconds = float(row["power_limit_w"]), float(row["time_ms"]) / 1000

@@ -1,4 +1,4 @@
-"""How far the shipped physics is from each set of measurements, in percent unless stated."""
+"""Measures how far the shipped physics is from each data set, in percent unless stated."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -23,25 +23,30 @@ Figures = Iterator[tuple[str, float]]
 
 
 def measure(data: Path) -> dict[str, float]:
+    """Return every error that docs/physics.md reports, by name."""
     parts = (gpu_caps, other_gpus, gpu_clocks, gpu_speeds, cpu_caps, server_curves)
     return {name: float(value) for part in parts for name, value in part(data)}
 
 
 def rmse(predicted, measured) -> float:
+    """Return the root mean square error between two lists of shares, in percentage points."""
     return 100 * float(np.sqrt(np.mean(np.subtract(predicted, measured) ** 2)))
 
 
 def spread(name: str, errors: list[float]) -> Figures:
+    """Yield the median and the 90th percentile of some errors."""
     yield f"{name}, median", median(errors)
     yield f"{name}, 90th percentile", np.quantile(errors, 0.9)
 
 
 def power_error(sweep: Sweep) -> float:
+    """Return the error of assuming that a GPU draws the lesser of its cap and its uncapped draw."""
     limits, _, watts = np.array(sweep.points).T
     return rmse(np.minimum(limits, sweep.draw) / sweep.draw, watts / sweep.draw)
 
 
 def gpu_caps(data: Path) -> Figures:
+    """Yield the errors of the cap curve on Zeus's sweeps."""
     for gpu in ("v100", "a40", "p100"):
         sweeps = measurements.zeus(data, gpu)
         yield from spread(f"{gpu} own curve", [s.rmse_pct(fit_curve([s])) for s in sweeps])
@@ -50,7 +55,7 @@ def gpu_caps(data: Path) -> Figures:
 
 
 def other_gpus(data: Path) -> Figures:
-    """Against the mean curve of the jobs that the world draws."""
+    """Yield the errors of the simulated jobs' mean cap curve on sweeps outside the fit."""
     fit = fitted()
     weights = [workload.weight for workload in fit.gpu_workloads]
     h100 = measurements.h100(data, fit.gpu_busy_activity, GPU_MODELS["NVIDIA_H100_SXM"].idle_watts)
@@ -76,6 +81,7 @@ def other_gpus(data: Path) -> Figures:
 
 
 def gpu_clocks(data: Path) -> Figures:
+    """Yield the errors of the clock curves on a model that they were not fitted to."""
     clock, speed, watts = measurements.clock_sweep(data, "bloom").T
     gpu = Gpu(GPU_MODELS["NVIDIA_A100"].idle_watts, 0, watts[-1])
     curve = fitted().gpu_workloads[0].curve
@@ -85,6 +91,7 @@ def gpu_clocks(data: Path) -> Figures:
 
 
 def gpu_speeds(data: Path) -> Figures:
+    """Yield the measured and the modelled speeds of other GPUs, relative to a V100."""
     v100 = {sweep.name: sweep.points[-1].seconds for sweep in measurements.zeus(data, "v100")}
     for gpu in ("a40", "p100"):
         sweeps = [sweep for sweep in measurements.zeus(data, gpu) if sweep.name in v100]
@@ -94,6 +101,7 @@ def gpu_speeds(data: Path) -> Figures:
 
 
 def cpu_caps(data: Path) -> Figures:
+    """Yield the errors of the CPU clock model on the RAPL sweeps."""
     sweeps = measurements.rapl_sweeps(data)
     static_watts = fit_cpu_clock(sweeps).static_watts
     yield "rapl workloads, count", len(sweeps)
@@ -113,7 +121,7 @@ def cpu_caps(data: Path) -> Figures:
 
 
 def server_curves(data: Path) -> Figures:
-    """Errors are shares of each server's measured peak."""
+    """Yield the errors of the load curves on SPECpower results, as shares of each server's peak."""
     servers, curves = measurements.servers(data), fitted().package_power_by_load
 
     def error(server: measurements.SpecPowerResult, predicted: np.ndarray) -> float:

@@ -1,4 +1,4 @@
-"""`joulie calibrate`."""
+"""Defines `joulie calibrate`, which fits the GPU cap curve to a user's measurements."""
 
 import json
 from pathlib import Path

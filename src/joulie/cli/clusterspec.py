@@ -1,4 +1,4 @@
-"""`joulie clusterspec`."""
+"""Defines `joulie clusterspec`, which checks, lists and renders emulated fleets."""
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""`joulie sandbox`."""
+"""Defines `joulie sandbox`, which starts and stops a local cluster."""
 
 import shlex
 import signal

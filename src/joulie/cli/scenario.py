@@ -1,4 +1,4 @@
-"""`joulie scenario`."""
+"""Defines `joulie scenario`, which validates scenarios and runs them in a sandbox."""
 
 import signal
 from pathlib import Path

@@ -1,8 +1,8 @@
-"""The offline bound: energy that no schedule can undercut, even with perfect foresight.
+"""Computes the offline bound: energy that no schedule can undercut, even with perfect foresight.
 
-It is the dual of a linear program. Each resource of each kind of machine has a price, and so has
-each class's time; every job then takes its cheapest machine and speed alone. Any prices give a
-lower bound, so they are fitted on a sample of the jobs and only then applied to all.
+It is the dual of a linear program. Each resource of each machine type has a price, and so has each
+class's run time; every job then takes its cheapest machine and speed alone. Any prices give a lower
+bound, so they are fitted on a sample of the jobs and only then applied to all.
 """
 
 from collections.abc import Sequence
@@ -31,7 +31,10 @@ _CHUNK = 50_000
 
 @dataclass(frozen=True)
 class Terms:
-    """What a schedule must keep to. The sequences have an entry for each class with jobs."""
+    """The constraints that a schedule must meet.
+
+    Each sequence has an entry for each class with jobs.
+    """
 
     horizon_s: Seconds  # energy is counted at least this long
     deadline_s: Seconds  # all work is done by then
@@ -42,6 +45,8 @@ class Terms:
 
 @dataclass(frozen=True)
 class _ShadowPrices:
+    """What a job pays for each second that it holds resources, and for each second that it runs."""
+
     resources: Floats  # kinds by resources, in watts for all of one node's
     time: Floats  # by class, in watts
 
@@ -49,7 +54,10 @@ class _ShadowPrices:
 def least_energy(
     machines: Sequence[Machine], jobs: Sequence[Job], seed: int, climate: Climate, terms: Terms
 ) -> Joules:
-    """Of the facility. Every job fits some machine."""
+    """Return a lower bound on the facility's energy for these jobs.
+
+    Every job must fit some machine.
+    """
     program = _EnergyProgram(machines, jobs, seed, terms)
     it_j = program.least_joules(program.fit_prices())
     it_j += terms.horizon_s * sum(kind.count * kind.least_w for kind in program.kinds)
@@ -60,6 +68,8 @@ def least_energy(
 
 
 class _EnergyProgram:
+    """The linear program that assigns jobs to machine types and speeds for the least energy."""
+
     def __init__(
         self, machines: Sequence[Machine], jobs: Sequence[Job], seed: int, terms: Terms
     ) -> None:
@@ -74,6 +84,7 @@ class _EnergyProgram:
         self._run_s: Floats = (1 + slowdown) * terms.baseline_run_s
 
     def least_joules(self, prices: _ShadowPrices) -> Joules:
+        """Return the bound that these prices give on the energy of all the jobs."""
         paid = 0.0
         for start in range(0, len(self._class), _CHUNK):
             rows = np.arange(start, min(start + _CHUNK, len(self._class)))
@@ -120,12 +131,15 @@ class _EnergyProgram:
         return best
 
     def _value_of_capacity(self, prices: _ShadowPrices) -> Joules:
-        """What the prices charge for the capacity and the time that there are."""
+        """Return what the prices charge for all the capacity and run time that there is."""
         scarcity_w = np.maximum(0.0, prices.resources.sum(axis=1) - self._awake_w)
         return float(scarcity_w @ self._node_s + prices.time @ self._run_s)
 
     def _sample(self) -> tuple[Ints, Floats]:
-        """Jobs in proportion to their length, each with the number that it stands for."""
+        """Sample jobs in proportion to their length, with the number that each represents.
+
+        Similar jobs come out next to each other.
+        """
         length = np.maximum(self._work.cpu_s, self._work.gpu_s) + 1e-9
         order = np.lexsort((*self._work.needs.T, self._rules, self._class))
         if len(length) <= _SAMPLE:

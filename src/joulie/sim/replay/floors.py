@@ -1,4 +1,4 @@
-"""The least time and wall energy that each job could take on each kind of machine.
+"""Finds the least time and wall energy that each job could take on each type of machine.
 
 Every simplification here errs low, so that what is built on it stays a lower bound.
 """
@@ -31,7 +31,7 @@ _FANS_TANGENT_AT = 0.5
 
 @dataclass(frozen=True)
 class JobColumns:
-    """The jobs in columns, with all that is hidden from policies."""
+    """The jobs as arrays, including the traits that policies cannot see."""
 
     needs: Floats  # jobs by cores, memory and GPUs
     cpu_s: Floats
@@ -46,6 +46,7 @@ class JobColumns:
 
     @classmethod
     def of(cls, jobs: Sequence[Job], slowdown: Floats, seed: int) -> "JobColumns":
+        """Build the arrays. `slowdown` is the most that each job may be slowed."""
         workloads: dict[tuple[float, CapCurve], int] = {}
         table = np.empty((len(jobs), 10))
         for row, job in enumerate(jobs):
@@ -64,13 +65,15 @@ class JobColumns:
 
 
 class LeastCosts(NamedTuple):
+    """The least time and energy of some jobs on one machine type, in each band of speed."""
+
     seconds: Floats  # jobs by bands
     joules: Floats  # over what the node draws when empty; infinite where the job cannot run
     shares: Floats  # jobs by resources
 
 
 class MachineType:
-    """Machines that differ only in name and labels."""
+    """A set of machines that differ only in name and labels."""
 
     def __init__(self, machine: Machine, count: int, reference: Reference) -> None:
         self.machine, self.count = machine, count
@@ -93,6 +96,7 @@ class MachineType:
         self.awake_w: Watts = empty_w - self.least_w
 
     def floor(self, work: JobColumns, rows: Ints, allowed: Flags) -> LeastCosts:
+        """Return the least costs here of the jobs in `rows`. `allowed` says which may run here."""
         machine, needs = self.machine, work.needs[rows]
         cpu_s = work.cpu_s[rows, None] / self._cpu_speed
         gpu_s = work.gpu_s[rows, None] / self._gpu_speed
@@ -118,7 +122,7 @@ class MachineType:
         return LeastCosts(seconds, joules, np.minimum(1.0, needs / np.maximum(capacity, 1e-9)))
 
     def _cpu_w(self, clock: Floats) -> Floats:
-        """What a full load adds to the packages, at the rate of their most efficient load."""
+        """Return what a full load adds to the packages, at their most efficient rate."""
         socket = self._socket
         idle_w, *curve = socket.watts_by_load
         shed = 1 - np.maximum(clock, socket.least_clock) ** socket.power_exponent
@@ -130,7 +134,7 @@ class MachineType:
 
 
 def machine_types(machines: Sequence[Machine]) -> tuple[list[MachineType], Ints]:
-    """Also gives each machine's place among the kinds."""
+    """Group machines into types. Returns the types, and the index of each machine's type."""
     places: dict[Machine, int] = {}
     plain = (replace(machine, name="", labels={}) for machine in machines)
     kind_of = np.array([places.setdefault(machine, len(places)) for machine in plain])
@@ -144,10 +148,10 @@ def _device_speed(loss: Floats, sensitivity: Floats) -> Floats:
 
 @lru_cache(maxsize=4096)
 def _gpu_frontier(gpu: Gpu, activity: float, curve: CapCurve) -> tuple[Floats, Floats]:
-    """Rising speeds, and the least power above idle that any ceiling and cap need for each."""
+    """Return rising speeds, and the least power above idle that any limits need for each."""
     points = [gpu.operate(activity, curve, np.inf, clock) for clock in _CLOCKS.tolist()]
     watts, by_clock = np.array(points).T
     by_cap = np.array([curve.throughput(cap, watts[0]) for cap in watts.tolist()])
-    # A cap takes over from the ceiling at whichever point leaves the most speed.
+    # A cap takes over from the clock limit at whichever point leaves the most speed.
     tops = np.minimum.accumulate(by_cap * np.maximum.accumulate(by_clock / by_cap))
     return tops[::-1], np.append(watts[1:] - gpu.idle_watts, 0.0)[::-1]

@@ -12,7 +12,10 @@ _KEPT_CONNECTIONS = 32
 
 
 class Admin:
-    """Threads may share one. It keeps its connections: a handshake costs more than a request."""
+    """A blocking client for the API server, with the administrator's rights.
+
+    Threads may share one. It keeps its connections, because a handshake costs more than a request.
+    """
 
     def __init__(self, server: str, tls: ssl.SSLContext, token: str) -> None:
         self._token = token
@@ -21,7 +24,10 @@ class Admin:
         )
 
     def request(self, method: str, path: str, body: object = None) -> Any:
-        """A PATCH is a merge patch. Failures are those of `kube.errors`."""
+        """Send one request and return its JSON answer.
+
+        A PATCH is a merge patch. Failures are those of `kube.errors`.
+        """
         content_type = "merge-patch+json" if method == "PATCH" else "json"
         try:
             response = self._connections.urlopen(
@@ -41,10 +47,13 @@ class Admin:
         return response.json()
 
     def get(self, path: str) -> Any:
+        """Read an object or a list."""
         return self.request("GET", path)
 
     def post(self, path: str, body: object) -> Any:
+        """Create an object."""
         return self.request("POST", path, body)
 
     def patch(self, path: str, body: object) -> Any:
+        """Apply a merge patch to an object."""
         return self.request("PATCH", path, body)

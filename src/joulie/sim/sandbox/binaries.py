@@ -21,7 +21,10 @@ _NEEDED = ("etcd", "kube-apiserver", "kube-scheduler", "kube-controller-manager"
 
 
 def ensure_binaries() -> Path:
-    """The directory that holds them. `JOULIE_SANDBOX_BIN` names one of your own instead."""
+    """Return the directory of the control plane's programs, installing them if need be.
+
+    `JOULIE_SANDBOX_BIN` names a directory to use instead.
+    """
     if own := os.environ.get("JOULIE_SANDBOX_BIN"):
         if missing := [name for name in _NEEDED if not shutil.which(name, path=own)]:
             raise InputError(f"JOULIE_SANDBOX_BIN: {own} lacks {', '.join(missing)}; add them")

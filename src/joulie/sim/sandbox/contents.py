@@ -1,4 +1,4 @@
-"""What a full sandbox runs on its control plane: simulated nodes, Prometheus and the services."""
+"""Deploys simulated nodes, Prometheus and Joulie's services on a sandbox's control plane."""
 
 import secrets
 import sys
@@ -43,6 +43,8 @@ _METERED = {"NODE_POWER_SOURCE": "prometheus", "PROMETHEUS_RATE_WINDOW": "30s"}
 
 @dataclass(frozen=True)
 class SandboxDeployment:
+    """The nodes and services that a sandbox runs on its control plane."""
+
     nodes: Sequence[Mapping[str, Any]]
     variables: Mapping[str, str]  # for every service
     notes: Sequence[Note]
@@ -50,6 +52,7 @@ class SandboxDeployment:
 
     @property
     def extender_weight(self) -> int:
+        """The weight that kube-scheduler gives the extender under the chosen policy."""
         adaptive = self.variables.get("POLICY_TYPE", "").strip().lower() == "adaptive"
         return RECOMMENDED_WEIGHT if adaptive else 1
 
@@ -61,7 +64,7 @@ class SandboxDeployment:
             return False
 
     def start(self, plane: ControlPlane, announce: Callable[[str], None]) -> dict[str, str]:
-        """Gives the URL of each part."""
+        """Create the nodes, start every service, and return the URL of each part."""
         announce(f"{len(self.nodes)} {'emulated' if self.emulation else 'simulated'} nodes")
         for node in self.nodes:
             plane.admin.post(NODES.path(), _with_sleep_label(node) if self._may_sleep else node)
@@ -99,7 +102,10 @@ class SandboxDeployment:
         return endpoints
 
     def _wait_until_enforced(self, plane: ControlPlane) -> None:
-        """Or until nothing more happens: variables too may keep nodes out of the plan."""
+        """Wait until every managed node's plan is enforced, or until progress stops.
+
+        Variables can keep nodes out of the plan, so some may never be.
+        """
         planned = sum(
             own.get(labels.MANAGED) == "true" and own.get(labels.RESERVED) != "true"
             for own in (node["metadata"]["labels"] for node in self.nodes)
@@ -114,9 +120,10 @@ class SandboxDeployment:
 
 
 class SimulatorOnlyDeployment(SandboxDeployment):
-    """The same nodes under the stock scheduler: no agent, controller or extender."""
+    """A deployment without Joulie: the same nodes, but no agent, controller or extender."""
 
     def start(self, plane: ControlPlane, announce: Callable[[str], None]) -> dict[str, str]:
+        """Create the nodes, start Prometheus and the simulator, and return their URLs."""
         announce("the nodes, Prometheus and the simulator")
         for node in self.nodes:
             plane.admin.post(NODES.path(), node)
@@ -138,7 +145,10 @@ class SimulatorOnlyDeployment(SandboxDeployment):
 def deployment_for_inventory(
     nodes: Path | None, trace: Path | None, profiles_dir: Path | None, variables: Mapping[str, str]
 ) -> SandboxDeployment:
-    """Reads the files now, so that a bad one is refused before anything starts."""
+    """Describe a deployment on an inventory's nodes, or by default on those of `mixed`.
+
+    The files are read at once, so that a bad one is refused before anything starts.
+    """
     scenario = load_scenario("mixed", nodes=nodes, trace=trace, profiles_dir=profiles_dir)
     for machine in scenario.machines:
         if not is_node_name(machine.name):
@@ -153,6 +163,7 @@ def deployment_for_inventory(
 def choose_emulated(
     spec: Path, trace: Path | None, profiles_dir: Path | None, variables: Mapping[str, str]
 ) -> SandboxDeployment:
+    """Describe a deployment on the emulated machines of a cluster spec."""
     emulation = read_emulation(spec, profiles_dir)
     notes = [*emulation.cluster.notes, *(read_trace(trace).notes if trace else ())]
     return SandboxDeployment(emulation.manifests(), _with_trace(variables, trace), notes, emulation)
@@ -165,7 +176,10 @@ def _with_trace(variables: Mapping[str, str], trace: Path | None) -> Mapping[str
 def _wiring(
     plane: ControlPlane, addresses: Mapping[str, str], emulation: EmulatedCluster | None
 ) -> dict[str, dict[str, dict[str, str]]]:
-    """By service and process, what `--set` cannot change: it keeps them off real hardware."""
+    """Return the variables that connect the processes, by service and process.
+
+    `--set` cannot change them, because they keep the services off real hardware.
+    """
     telemetry = f"http://{addresses['simulator']}/telemetry/{{node}}"
     control = f"http://{addresses['simulator']}/control/{{node}}"
     if emulation:
@@ -210,7 +224,7 @@ def _simulator_wiring(
 
 
 def _with_sleep_label(node: Mapping[str, Any]) -> dict[str, Any]:
-    """Unless the fleet's own labels say otherwise."""
+    """Opt a Node in to sleep, unless its own labels say otherwise."""
     metadata = node["metadata"]
     return {
         **node,
@@ -219,7 +233,7 @@ def _with_sleep_label(node: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _add_bmcs(plane: ControlPlane, nodes: Iterable[str], namespace: str) -> dict[str, str]:
-    """Gives the simulator's variables."""
+    """Create each node's BMC Secret, and return the simulator's Redfish variables."""
     keys, address, password = plane.identities, f"{LOOPBACK}:{free_port()}", secrets.token_urlsafe()
     password_file = plane.state / "redfish-password"
     write_private(password_file, password.encode())

@@ -1,4 +1,4 @@
-"""etcd, the Kubernetes control plane and Prometheus, on free loopback ports."""
+"""Runs etcd, the Kubernetes control plane and Prometheus on free loopback ports."""
 
 import json
 import time
@@ -20,7 +20,10 @@ _TOKEN_SECONDS = 365 * 86400
 
 
 class ControlPlane:
-    """Keeps `kubeconfig` and `logs/` in its directory, and all else under `state/`."""
+    """A real Kubernetes control plane, run as local processes.
+
+    It keeps `kubeconfig` and `logs/` in its directory, and all else under `state/`.
+    """
 
     def __init__(self, directory: Path, binaries: Path) -> None:
         self.binaries = binaries
@@ -38,7 +41,7 @@ class ControlPlane:
         )
 
     def start_api(self) -> None:
-        """etcd and kube-apiserver, with Joulie's CRDs and a usable `default` namespace."""
+        """Start etcd and kube-apiserver, with Joulie's CRDs and a usable `default` namespace."""
         self._start_etcd()
         self.start_apiserver()
         definitions = crds.definitions() + crds.simulator_definitions()
@@ -74,6 +77,7 @@ class ControlPlane:
         self.processes.wait_until_ready("etcd", f"{self._etcd_url}/health", tls)
 
     def start_apiserver(self) -> None:
+        """Start kube-apiserver, or start it again on the same port, and wait until it is ready."""
         keys = self.identities
         self._start_component(
             "kube-apiserver",
@@ -102,7 +106,10 @@ class ControlPlane:
         )
 
     def start_scheduler(self, extender_url: str = "", **extender: Any) -> None:
-        """`extender` overrides keys of the extender's stanza."""
+        """Start kube-scheduler, with an extender if there is a URL.
+
+        `extender` overrides keys of the extender's configuration.
+        """
         stanza = {
             "urlPrefix": extender_url,
             "filterVerb": "filter",
@@ -123,6 +130,7 @@ class ControlPlane:
         self._start_component("kube-scheduler", free_port(), "/readyz", f"--config={config_file}")
 
     def start_controller_manager(self) -> None:
+        """Start kube-controller-manager, without the node lifecycle controller."""
         self._start_component(
             "kube-controller-manager",
             free_port(),
@@ -148,7 +156,7 @@ class ControlPlane:
         self.processes.wait_until_ready(name, url, self.identities.client_tls)
 
     def start_prometheus(self, targets: Mapping[str, str], interval: str = "5s") -> str:
-        """Scrape each job's `host:port`, and give Prometheus' URL."""
+        """Start Prometheus with a `host:port` to scrape for each job, and return its URL."""
         jobs = [
             {"job_name": job, "honor_labels": True, "static_configs": [{"targets": [address]}]}
             for job, address in targets.items()
@@ -167,7 +175,7 @@ class ControlPlane:
         return f"http://{address}"
 
     def add_account(self, name: str, rules: Sequence[Mapping[str, Any]]) -> Path:
-        """A service account that may do only what the RBAC rules allow; gives its kubeconfig."""
+        """Create a service account with these RBAC rules, and return the path of its kubeconfig."""
         metadata = {"metadata": {"name": name}}
         accounts = "/api/v1/namespaces/default/serviceaccounts"
         binding = {
@@ -184,7 +192,7 @@ class ControlPlane:
         return self.identities.write_kubeconfig(path, self.server, grant["status"]["token"])
 
     def _retry(self, method: str, path: str, body: object = None) -> None:
-        """A new server needs a moment before it serves CRDs and its first namespaces."""
+        """Repeat a request until it succeeds: a new server is slow to serve CRDs and namespaces."""
         deadline = time.monotonic() + 60
         while True:
             try:

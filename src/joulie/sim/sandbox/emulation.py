@@ -1,4 +1,4 @@
-"""A sandbox's emulated nodes, and what keeps each one's agent within its own tree."""
+"""Prepares a sandbox's emulated nodes, and confines each one's agent to its own tree of files."""
 
 import sys
 from dataclasses import dataclass
@@ -18,14 +18,17 @@ MAX_EMULATED_NODES = 64
 
 @dataclass(frozen=True)
 class EmulatedCluster:
-    """`state` in each method is the directory that holds the trees and the agents' files."""
+    """The machines of a cluster spec, as a sandbox emulates them.
+
+    In each method, `state` is the directory that holds the trees and the agents' files.
+    """
 
     spec_file: Path
     profiles_dir: Path | None
     cluster: ClusterSpec
 
     def manifests(self) -> list[dict[str, Any]]:
-        """Managed unless the spec says otherwise, and open to the pods of a trace."""
+        """Return the Nodes to create, ready for a trace's pods and by default managed."""
         usual = dict([(labels.MANAGED, "true"), labels.FAKE_NODE_LABEL])
         manifests = [render_node(self.cluster, node) for node in self.cluster.nodes.values()]
         for manifest in manifests:
@@ -34,6 +37,7 @@ class EmulatedCluster:
         return manifests
 
     def simulator_variables(self, state: Path) -> dict[str, str]:
+        """Return the variables that make the simulator emulate these machines."""
         return {
             "SIM_EMULATE": "true",
             "SIM_CLUSTER_SPEC": str(self.spec_file),
@@ -42,7 +46,10 @@ class EmulatedCluster:
         }
 
     def prepare_agent(self, state: Path, node: str) -> dict[str, str]:
-        """Gives its variables. Its PATH is the node's `bin` alone, so it finds no real GPU tool."""
+        """Create the files that a node's agent needs, and return its variables.
+
+        Its PATH is the node's `bin` alone, so it finds no real GPU tool.
+        """
         tree, own = state / "hwemu" / node, state / "agents" / node
         self._deliver_tools(own / "rootfs", node)
         return {
@@ -58,12 +65,12 @@ class EmulatedCluster:
         }
 
     def while_up(self, state: Path, node: str) -> list[str]:
-        """Goes before an agent's command, so that the agent stops and starts with its node."""
+        """Return a prefix for an agent's command that stops and starts the agent with its node."""
         marker = state / "hwemu" / node / "state" / "powered_down"
         return [sys.executable, "-m", "joulie.sim.sandbox.while_up", str(marker)]
 
     def _deliver_tools(self, rootfs: Path, name: str) -> None:
-        """An empty file stands for each library that a GPU tool needs."""
+        """Create an empty file in place of each library that the node's GPU tools need."""
         node = self.cluster.nodes[name]
         if node.hardware.gpus is None or node.pool.name in self.cluster.pools_without_tools:
             return
@@ -74,6 +81,7 @@ class EmulatedCluster:
 
 
 def read_emulation(spec_file: Path, profiles_dir: Path | None) -> EmulatedCluster:
+    """Read a cluster spec, and refuse one with more nodes than a sandbox can emulate."""
     cluster = read_cluster_spec(spec_file, Library(profiles_dir))
     if len(cluster.nodes) > MAX_EMULATED_NODES:
         raise InputError(

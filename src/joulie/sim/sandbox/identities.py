@@ -12,6 +12,8 @@ from joulie.sim.sandbox.processes import LOOPBACK
 
 
 class Identities:
+    """The certificates, key and administrator's token of one sandbox, written to a directory."""
+
     def __init__(self, directory: Path) -> None:
         self._authority = trustme.CA(organization_name="joulie-sandbox")
         directory.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -30,9 +32,11 @@ class Identities:
 
     @property
     def client_tls(self) -> ssl.SSLContext:
+        """A new TLS context that trusts the sandbox's servers."""
         return ssl.create_default_context(cafile=self.ca_file)
 
     def write_kubeconfig(self, path: Path, server: str, token: str) -> Path:
+        """Write a kubeconfig that uses this server and token, and return its path."""
         name = "joulie-sandbox"
         cluster = {
             "server": server,
@@ -51,6 +55,7 @@ class Identities:
 
 
 def write_private(path: Path, content: bytes) -> None:
+    """Replace a file with one that only its owner can read."""
     path.unlink(missing_ok=True)
     path.touch(mode=0o600)
     path.write_bytes(content)

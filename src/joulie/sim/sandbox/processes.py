@@ -1,4 +1,4 @@
-"""The sandbox's processes, recorded on disk so that a later command can stop them."""
+"""Starts the sandbox's processes, and records them so that a later command can stop them."""
 
 import os
 import socket
@@ -29,6 +29,7 @@ _handed_out: set[int] = set()
 
 
 def free_port() -> int:
+    """Return an unused loopback port that this process has not returned before."""
     while True:
         with socket.socket() as probe:
             probe.bind((LOOPBACK, 0))
@@ -45,18 +46,22 @@ def free_port() -> int:
 
 
 class _ProcessRecord(msgspec.Struct, rename="camel"):
+    """What identifies one started process."""
+
     pid: int
     # Seconds after boot. With the pid it tells our process from a later one of the same number.
     started: float
 
 
 class _ProcessFile(msgspec.Struct):
+    """The content of `processes.json`."""
+
     version: Literal[1] = 1
     processes: dict[str, _ProcessRecord] = {}
 
 
 class Processes:
-    """Each runs in a session of its own and logs to `logs/NAME.log`."""
+    """The processes of one sandbox. Each has a session of its own and logs to `logs/NAME.log`."""
 
     def __init__(self, directory: Path) -> None:
         self._directory = directory
@@ -70,12 +75,16 @@ class Processes:
             raise JoulieError(f"{self._state_file}: {exc}; is this a sandbox's directory?") from exc
 
     def log_file(self, name: str) -> Path:
+        """Return the path of a process's log."""
         return self._directory / "logs" / f"{name}.log"
 
     def start(
         self, name: str, command: Sequence[str | Path], environ: Mapping[str, str] | None = None
     ) -> None:
-        """The process gets only `environ` and the basics, never the caller's own settings."""
+        """Start a process and record it.
+
+        It gets `environ` and a few basic variables, but never the caller's own settings.
+        """
         basics = {key: os.environ[key] for key in _INHERITED_VARIABLES if key in os.environ}
         self.log_file(name).parent.mkdir(parents=True, exist_ok=True)
         with self.log_file(name).open("ab") as output:
@@ -92,7 +101,7 @@ class Processes:
         self._save()
 
     def find(self, name: str) -> psutil.Process | None:
-        """The process, if it still runs."""
+        """Return the process of this name, if it still runs."""
         if record := self._state.processes.get(name):
             with suppress(psutil.NoSuchProcess):
                 process = psutil.Process(record.pid)
@@ -102,9 +111,14 @@ class Processes:
         return None
 
     def running(self) -> list[str]:
+        """Return the names of the processes that still run."""
         return [name for name in self._state.processes if self.find(name)]
 
     def wait_until_ready(self, name: str, url: str, tls: ssl.SSLContext | None = None) -> None:
+        """Wait until the URL answers.
+
+        If the process exits or is too slow, the error cites its log.
+        """
         opener = urllib.request.build_opener(
             urllib.request.ProxyHandler({}), urllib.request.HTTPSHandler(context=tls)
         )
@@ -118,7 +132,10 @@ class Processes:
         raise JoulieError("\n".join([f"{name} {fate}; the end of {self.log_file(name)}:", *tail]))
 
     def stop(self, name: str, grace: float = _STOP_SECONDS) -> int | None:
-        """SIGTERM, and SIGKILL after `grace`. Gives the exit code if this object started it."""
+        """Stop a process with SIGTERM, and with SIGKILL after `grace` seconds.
+
+        Returns its exit code if this object started it.
+        """
         if process := self.find(name):
             with suppress(psutil.NoSuchProcess):
                 if grace:
@@ -133,7 +150,7 @@ class Processes:
         return child.wait() if child else None
 
     def stop_all(self, grace: float = _STOP_SECONDS) -> None:
-        """Last started first, so that the services can still reach the API server as they stop."""
+        """Stop every process, newest first, so that services still have the API server."""
         names = reversed([*self._state.processes])
         for _, peers in groupby(names, lambda name: name.startswith("agent-") or name):
             together = list(peers)

@@ -1,4 +1,4 @@
-"""What each service may do in the cluster: no more than it needs."""
+"""The RBAC rules of each service, which allow no more than it needs."""
 
 from typing import Any
 
@@ -10,7 +10,7 @@ _READ = "get list watch"
 
 
 def rule(group: str, resources: str, verbs: str, names: str = "") -> dict[str, Any]:
-    """An RBAC rule from words separated by spaces."""
+    """Build an RBAC rule from lists of words separated by spaces."""
     return {
         "apiGroups": [group],
         "resources": resources.split(),

@@ -12,7 +12,10 @@ _POLL_SECONDS = 0.1
 
 
 def run_while_up(powered_down: Path, command: list[str]) -> int:
-    """Returns once the command ends by itself. SIGTERM is passed on to it."""
+    """Run a command whenever the marker file is absent, and stop it when the file appears.
+
+    Returns once the command ends by itself. SIGTERM is passed on to it.
+    """
     signal.signal(signal.SIGTERM, _leave)
     while True:
         while powered_down.exists():

@@ -1,4 +1,4 @@
-"""The types of assertion: each one's keys, and the figures that it takes from an outcome."""
+"""Defines the types of assertion: each one's keys, and the figures that it measures."""
 
 from collections.abc import Mapping
 from typing import Annotated, ClassVar, Literal, TypeAlias
@@ -23,6 +23,8 @@ ONLY = ""  # the key of an assertion's figure, where it has just one
 
 
 class Assertion(Strict, frozen=True, kw_only=True):
+    """The keys that every entry of a scenario's `assertions` has. Each subclass is one `type`."""
+
     keys: ClassVar[tuple[str, ...]] = ()  # those of `expect`, where that is a map
 
     name: Name
@@ -33,22 +35,31 @@ class Assertion(Strict, frozen=True, kw_only=True):
 
     @property
     def unit(self) -> Unit:
+        """The unit of the measured figure, which decides the suffixes that `expect` may use."""
         return ""
 
     @property
     def usual_expectation(self) -> str | None:
+        """The bound that applies when `expect` is absent, if this type has one."""
         return None
 
     def measure(self, outcome: VariantOutcome, others: VariantOutcomes) -> Figures:
+        """Return this assertion's figures for one variant.
+
+        A missing or `None` figure has no data.
+        """
         raise NotImplementedError
 
 
 class FilteredAssertion(Assertion, frozen=True, kw_only=True):
+    """An assertion on the jobs of one class, workload or node profile."""
+
     workload_class: Class | None = field(default=None, name="class")
     workload: str | None = None
     node_profile: str | None = None
 
     def jobs(self, outcome: VariantOutcome) -> list[JobRecord]:
+        """Return the jobs that pass the filter."""
         profiles = {name: node.profile for name, node in outcome.record.nodes.items()}
         return [
             job
@@ -60,9 +71,12 @@ class FilteredAssertion(Assertion, frozen=True, kw_only=True):
 
 
 class JobsAssertion(FilteredAssertion, frozen=True):
+    """An assertion on how many jobs completed, failed or were left incomplete."""
+
     keys = ("completedFraction", "completed", "failed", "incomplete")
 
     def measure(self, outcome: VariantOutcome, others: VariantOutcomes) -> Figures:
+        """Count the jobs in each final state."""
         if not (states := [job.state for job in self.jobs(outcome)]):
             return {}
         counts = {state: states.count(state) for state in ("completed", "failed", "incomplete")}
@@ -70,15 +84,20 @@ class JobsAssertion(FilteredAssertion, frozen=True):
 
 
 class LatencyAssertion(FilteredAssertion, frozen=True, kw_only=True):
+    """An assertion on a quantile of the jobs' waits, run times or slowdowns."""
+
     metric: Literal["duration", "queueWait", "runTime", "slowdown"]
     quantile: Quantile = 0.95
     reference: str | None = None  # a variant; the figure is then the ratio to that one's
 
     @property
     def unit(self) -> Unit:
+        """Seconds, or none for a ratio."""
         return "" if self.reference or self.metric == "slowdown" else "s"
 
     def measure(self, outcome: VariantOutcome, others: VariantOutcomes) -> Figures:
+        """Return the quantile, or its ratio to that of the reference variant."""
+
         def figure(of: VariantOutcome) -> float | None:
             return latency(self.jobs(of), self.metric, _share(self.quantile))
 
@@ -87,9 +106,12 @@ class LatencyAssertion(FilteredAssertion, frozen=True, kw_only=True):
 
 
 class StallAssertion(Assertion, frozen=True):
+    """An assertion on jobs, and the whole run, ceasing to make progress."""
+
     keys = ("gangIncomplete", "noProgress", "runStalled")
 
     def measure(self, outcome: VariantOutcome, others: VariantOutcomes) -> Figures:
+        """Count the stalls of each kind."""
         stalls = [job.stall for job in outcome.record.jobs]
         return {
             "gangIncomplete": stalls.count("gangIncomplete"),
@@ -99,14 +121,18 @@ class StallAssertion(Assertion, frozen=True):
 
 
 class PlacementAssertion(FilteredAssertion, frozen=True, kw_only=True):
+    """An assertion that jobs stay off certain classes of node."""
+
     forbidden: SchedulableClass | Annotated[tuple[SchedulableClass, ...], Meta(min_length=1)]
     grace_seconds: Annotated[float, Meta(ge=0)] = 0.0
 
     @property
     def usual_expectation(self) -> str:
+        """No job may run on a forbidden class."""
         return "== 0"
 
     def measure(self, outcome: VariantOutcome, others: VariantOutcomes) -> Figures:
+        """Count the jobs that ran on forbidden classes for longer than the grace."""
         forbidden = {self.forbidden} if isinstance(self.forbidden, str) else set(self.forbidden)
         spent = [
             sum(job.seconds_by_node_class.get(name, 0.0) for name in forbidden)
@@ -117,6 +143,8 @@ class PlacementAssertion(FilteredAssertion, frozen=True, kw_only=True):
 
 
 class EnergyAssertion(Assertion, frozen=True):
+    """An assertion on the energy of the fleet, one class of job or one node."""
+
     scope: Annotated[str, Meta(pattern=r"^(total|class:(performance|standard)|node:.+)\Z")] = (
         "total"
     )
@@ -125,9 +153,11 @@ class EnergyAssertion(Assertion, frozen=True):
 
     @property
     def unit(self) -> Unit:
+        """Joules."""
         return "J"
 
     def measure(self, outcome: VariantOutcome, others: VariantOutcomes) -> Figures:
+        """Sum the energy in scope, and divide it by the completed jobs if `perJob` is set."""
         kind, _, name = self.scope.partition(":")
         if kind == "class":
             jobs = outcome.of_class(name)
@@ -142,10 +172,13 @@ class EnergyAssertion(Assertion, frozen=True):
 
 
 class EventsAssertion(Assertion, frozen=True, kw_only=True):
+    """An assertion on how often the simulator logged an event."""
+
     event: str
     where: dict[str, Scalar] | None = None
 
     def measure(self, outcome: VariantOutcome, others: VariantOutcomes) -> Figures:
+        """Count the events with this name and these attributes."""
         name, wanted = f"joulie.sim.{self.event.removeprefix('joulie.sim.')}", self.where or {}
         attributes = as_text(wanted).items()
         found = (e.name == name and attributes <= e.attributes.items() for e in outcome.events)
@@ -153,13 +186,18 @@ class EventsAssertion(Assertion, frozen=True, kw_only=True):
 
 
 class ObjectsAssertion(Assertion, frozen=True):
+    """An assertion on the Kubernetes objects that are there at the end of the run."""
+
     keys = ("jobsNotComplete", "strayPodsOnFakeNodes", "nodeHardwares", "controlBlocked")
 
     def measure(self, outcome: VariantOutcome, others: VariantOutcomes) -> Figures:
+        """Return the counts taken at the end of the run."""
         return outcome.objects
 
 
 class TwinPowerAssertion(Assertion, frozen=True):
+    """An assertion that the power in the NodeTwins agrees with the simulator's."""
+
     warmup: str = "0s"
     tolerance: Annotated[float, Meta(ge=0)] = 0.1
     quantile: Quantile = 0.95
@@ -170,9 +208,11 @@ class TwinPowerAssertion(Assertion, frozen=True):
 
     @property
     def usual_expectation(self) -> str:
+        """The error must be within the tolerance."""
         return f"<= {self.tolerance:g}"
 
     def measure(self, outcome: VariantOutcome, others: VariantOutcomes) -> Figures:
+        """Return a quantile of the relative errors sampled after the warm-up."""
         warmup_s = duration(self.warmup)
         errors = [
             each.error
@@ -183,10 +223,13 @@ class TwinPowerAssertion(Assertion, frozen=True):
 
 
 class PromQlAssertion(Assertion, frozen=True, kw_only=True):
+    """An assertion on the value of a PromQL query at the end of the run."""
+
     query: Annotated[str, Meta(min_length=1)]
     at: Literal["end"] = "end"
 
     def measure(self, outcome: VariantOutcome, others: VariantOutcomes) -> Figures:
+        """Return the value that Prometheus gave."""
         return {ONLY: outcome.answers.get(self.query)}
 
 

@@ -1,4 +1,4 @@
-"""Assertions and comparisons, checked against the scenario and then against its outcomes."""
+"""Reads a scenario's assertions and comparisons, and evaluates them on the variants' outcomes."""
 
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
@@ -26,6 +26,8 @@ _METRICS = ("energy.total", *(f"class.{c}.{m}" for c in CLASSES for m in _CLASS_
 
 
 class CheckResult(NamedTuple):
+    """One measured figure of one variant, with the bound that it had to meet."""
+
     name: str
     variant: str
     figure: str  # what was measured
@@ -36,17 +38,21 @@ class CheckResult(NamedTuple):
 
     @property
     def result(self) -> str:
+        """The word `pass`, or else the check's severity: `fail` or `warn`."""
         passed = self.expectation is None or self.expectation.holds_for(self.value)
         return "pass" if passed else self.severity
 
 
 @dataclass(frozen=True)
 class AssertionCheck:
+    """A validated assertion, with the variants that it applies to and its parsed bounds."""
+
     assertion: Assertion
     variants: Collection[str]
     expectations: Mapping[str, Expectation]  # by figure
 
     def evaluate(self, outcomes: VariantOutcomes) -> Iterator[CheckResult]:
+        """Yield a result for each bounded figure of each variant."""
         stated = self.assertion
         for variant in self.variants:
             figures = stated.measure(outcomes[variant], outcomes)
@@ -57,10 +63,13 @@ class AssertionCheck:
 
 @dataclass(frozen=True)
 class ComparisonCheck:
+    """A validated comparison of two variants, with its parsed bound if it has one."""
+
     comparison: ComparisonSpec
     expectation: Expectation | None
 
     def evaluate(self, outcomes: VariantOutcomes) -> CheckResult:
+        """Return the variant's figure over the reference's. Both must have completed every job."""
         stated = self.comparison
         own, reference = outcomes[stated.variant], outcomes[stated.reference]
         value, remark = None, "jobs were left undone, so the work is unequal"
@@ -97,6 +106,7 @@ def read_assertion(
 def read_comparison(
     stated: ComparisonSpec, variants: Collection[str], where: str, problems: Problems
 ) -> ComparisonCheck:
+    """Validate one entry of `compare`."""
     problems.require_one_of(f"{where}.variant", stated.variant, variants)
     if others := [name for name in variants if name != stated.variant]:
         problems.require_one_of(f"{where}.reference", stated.reference, others)
@@ -110,6 +120,7 @@ def read_comparison(
 
 
 def metric(outcome: VariantOutcome, name: str) -> float | None:
+    """Return a metric that comparisons can name, such as `energy.total`, or `None` without data."""
     if name == "energy.total":
         return sum(node.wall_joules for node in outcome.record.nodes.values())
     _, workload_class, figure, *share = name.split(".")

@@ -1,4 +1,4 @@
-"""What the runner asks of a sandbox: of the simulator, the API server and Prometheus."""
+"""Talks to a running sandbox: its simulator, its API server and its Prometheus."""
 
 import asyncio
 import math
@@ -26,10 +26,14 @@ _SETTLING_S = 30.0
 
 
 class _BatchJobStatus(Model, frozen=True):
+    """The part of a Kubernetes Job's status that says whether it is complete."""
+
     conditions: tuple[Condition, ...] = ()
 
 
 class _BatchJob(Object, frozen=True):
+    """A Kubernetes Job, with only the fields that are read here."""
+
     status: _BatchJobStatus = field(default_factory=_BatchJobStatus)
 
 
@@ -39,6 +43,8 @@ _ACCOUNTS = Resource("v1", "ServiceAccount", "serviceaccounts", Object)
 
 
 class SandboxClient:
+    """The requests that the scenario runner makes of one sandbox."""
+
     def __init__(
         self, session: aiohttp.ClientSession, kube: KubeClient, endpoints: Mapping[str, str]
     ) -> None:
@@ -47,6 +53,7 @@ class SandboxClient:
         self._prometheus = Prometheus(session, endpoints["prometheus"], PrometheusSettings())
 
     async def make_namespaces(self, names: Iterable[str]) -> None:
+        """Create each namespace with its default service account, unless it exists."""
         for name in names:
             with suppress(Conflict):
                 await self._kube.create(_NAMESPACES, {"metadata": {"name": name}})
@@ -54,6 +61,7 @@ class SandboxClient:
                 await self._kube.create(_ACCOUNTS, {"metadata": {"name": "default"}}, name)
 
     async def run_api(self, method: str, path: str, body: object = None) -> Any:
+        """Call the simulator's run API and return its answer."""
         async with self._session.request(method, self._simulator + RUNS + path, json=body) as reply:
             answer = await reply.json()
         if not reply.ok:
@@ -61,6 +69,7 @@ class SandboxClient:
         return answer
 
     async def samples(self, query: str) -> list[Sample]:
+        """Run a PromQL query and return its finite samples."""
         try:
             samples, _ = await self._prometheus.samples(query)
         except FetchError as exc:
@@ -68,7 +77,10 @@ class SandboxClient:
         return [sample for sample in samples if math.isfinite(sample.value)]
 
     async def twin_errors(self, elapsed_s: float) -> list[TwinError]:
-        """A twin without a measurement is wrong by the whole."""
+        """Compare each NodeTwin's power with the simulator's.
+
+        A twin without a measurement has an error of 100 %.
+        """
         errors = []
         for twin in await self._kube.list_all(NODE_TWINS):
             node, measurement = twin.spec.node_name, twin.status.power_measurement
@@ -80,7 +92,10 @@ class SandboxClient:
         return errors
 
     async def objects(self, *, settle: bool) -> dict[str, int]:
-        """With `settle`, the kubelet and the Job controller get a while to catch up."""
+        """Count the objects that an `objects` assertion can bound.
+
+        With `settle`, the kubelet and the Job controller first get a while to catch up.
+        """
         with suppress(TimeoutError):
             async with asyncio.timeout(_SETTLING_S):
                 while settle and any((await self._leftovers()).values()):  # noqa: ASYNC110

@@ -1,4 +1,4 @@
-"""A bound on a figure, as a scenario writes it: `>= 0.9`, `< 2m`, `> 0 J`."""
+"""Parses a bound on a figure, as a scenario writes it: `>= 0.9`, `< 2m`, `> 0 J`."""
 
 import operator
 import re
@@ -31,18 +31,23 @@ _PARTS = re.compile(rf"\s*({'|'.join(_OPERATORS)})?(.*)", re.DOTALL)
 
 @dataclass(frozen=True)
 class Expectation:
+    """A bound on a figure, both as it was written and parsed."""
+
     text: str
     comparison: str
     bound: float
     unit: Unit
 
     def holds_for(self, figure: float | None) -> bool:
-        """No data is no proof."""
+        """Return whether the figure meets the bound. A figure without data does not."""
         return figure is not None and _OPERATORS[self.comparison](figure, self.bound)
 
 
 def parse_expectation(stated: Scalar, unit: Unit) -> Expectation:
-    """A bare value must be met exactly; `true` means at least once, and `false` never."""
+    """Parse a bound, or raise `ValueError`.
+
+    A bare value must be met exactly; `true` means at least once, and `false` never.
+    """
     text = ("> 0" if stated else "== 0") if isinstance(stated, bool) else str(stated).strip()
     parts = _PARTS.fullmatch(text)
     assert parts

@@ -36,6 +36,8 @@ _MAX_UTILIZATION = 0.9
 
 @dataclass(frozen=True)
 class ScenarioPlan:
+    """A validated scenario, with all that is needed to run and evaluate it in a sandbox."""
+
     scenario: Scenario
     spec: Path | None  # of the machines, if they are emulated
     profiles_dir: Path | None
@@ -52,6 +54,7 @@ class ScenarioPlan:
 
 
 def read_plan(path: Path, profiles_dir: Path | None = None) -> ScenarioPlan:
+    """Read a scenario file and validate it for a run in wall time."""
     file = read_scenario_file(path)
     # The slash keeps a file called `mixed` from being taken for the builtin.
     scenario = load_scenario(f"{path.parent}/{path.name}", profiles_dir=profiles_dir)
@@ -103,7 +106,7 @@ def read_plan(path: Path, profiles_dir: Path | None = None) -> ScenarioPlan:
 
 
 def _stated(part: msgspec.Struct, kind: type[msgspec.Struct]) -> dict[str, Any]:
-    """The keys of `kind` that this part of the file sets."""
+    """Return the keys of `kind` that this part of the file sets."""
     values = {f.encode_name: getattr(part, f.name, None) for f in msgspec.structs.fields(kind)}
     return {key: value for key, value in values.items() if value is not None}
 
@@ -143,7 +146,10 @@ def _variants(
 def _check_capacity(
     jobs: Sequence[Job], scenario: Scenario, deadline_s: Seconds, path: Path
 ) -> list[Note]:
-    """A job that fits no node is only noted: a scenario may be about just that."""
+    """Refuse a workload that cannot finish in time.
+
+    A job that fits no node only gets a note, because a scenario may be about just that.
+    """
     if not 0 < len(jobs) <= MAX_RUN_JOBS:
         raise InputError(f"{path}: workload: {len(jobs):,} jobs; a run has 1 to {MAX_RUN_JOBS:,}")
     machines, remedy = scenario.machines, "lengthen drain, or ask for less"

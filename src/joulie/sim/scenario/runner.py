@@ -1,4 +1,4 @@
-"""Runs one variant in a sandbox of its own."""
+"""Runs each variant of a scenario in a sandbox of its own, and writes the summary."""
 
 import asyncio
 import json
@@ -35,6 +35,7 @@ _TIMEOUT = aiohttp.ClientTimeout(total=120)
 
 
 def run_scenario(plan: ScenarioPlan, out: Path, announce: Callable[[str], None]) -> ScenarioSummary:
+    """Run every variant in turn, evaluate the checks, and write `summary.json` in `out`."""
     out = out.resolve()
     _prepare(plan, out)
     outcomes: dict[str, VariantOutcome] = {}
@@ -69,7 +70,10 @@ def _prepare(plan: ScenarioPlan, out: Path) -> None:
 def run_variant(
     plan: ScenarioPlan, variant: Variant, out: Path, announce: Callable[[str], None]
 ) -> VariantOutcome:
-    """Leaves the run's files in `out`, and the services' logs in its `sandbox/logs`."""
+    """Run one variant in a fresh sandbox.
+
+    It leaves the run's files in `out`, and the services' logs in `out/sandbox/logs`.
+    """
     sandbox = out / "sandbox"
     runs = sandbox / "state" / "runs"
     endpoints = stack.up(sandbox, _deployment(plan, variant, runs), lambda _: None)
@@ -93,7 +97,7 @@ def run_variant(
 
 
 def _deployment(plan: ScenarioPlan, variant: Variant, runs: Path) -> SandboxDeployment:
-    """`runs` takes the run's files, and the emulated nodes' events."""
+    """Describe a variant's sandbox. `runs` takes the run's files and the emulated nodes' events."""
     variables = {
         **variant.variables,
         "SIM_WORKLOAD_MODEL": "v1",
@@ -108,6 +112,8 @@ def _deployment(plan: ScenarioPlan, variant: Variant, runs: Path) -> SandboxDepl
 
 
 class _VariantRun:
+    """Drives one variant through the simulator's run API, and samples what its assertions need."""
+
     def __init__(self, plan: ScenarioPlan, name: str, runs: Path) -> None:
         self._plan, self._name, self._directory = plan, name, runs / name
         self._asked = [check.assertion for check in plan.checks if name in check.variants]
@@ -117,6 +123,7 @@ class _VariantRun:
         self.answers: dict[str, float | None] = {}
 
     async def run(self, kubeconfig: Path, endpoints: Mapping[str, str]) -> None:
+        """Submit the jobs, follow them to the end, and take the final measurements."""
         async with (
             aiohttp.ClientSession(timeout=_TIMEOUT) as session,
             KubeClient(await from_kubeconfig(str(kubeconfig)), "joulie-scenario") as kube,
@@ -174,7 +181,7 @@ class _VariantRun:
 
 
 def _events(path: Path) -> Iterator[LoggedEvent]:
-    """From lines of OTLP JSON. The last may be half written, since the simulator still ran."""
+    """Read events from lines of OTLP JSON, skipping a last line that is half written."""
     *lines, _ = path.read_bytes().split(b"\n") if path.exists() else [b""]
     for logs in (logs for line in lines for logs in json.loads(line)["resourceLogs"]):
         for record in (record for scope in logs["scopeLogs"] for record in scope["logRecords"]):

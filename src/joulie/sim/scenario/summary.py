@@ -1,4 +1,4 @@
-"""The judgement of a whole scenario, and `summary.json`."""
+"""Evaluates a whole scenario, and builds its `summary.json`."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -15,6 +15,8 @@ SCHEMA = "joulie.simcluster.summary/v1"
 
 @dataclass(frozen=True)
 class ScenarioSummary:
+    """The results of all of a scenario's checks, or the reason that it could not be run."""
+
     name: str
     outcomes: VariantOutcomes
     assertions: list[CheckResult]
@@ -22,20 +24,24 @@ class ScenarioSummary:
     error: str = ""  # why the scenario could not be run
 
     def having(self, result: str) -> list[CheckResult]:
+        """Return the checks with this result: `pass`, `warn` or `fail`."""
         return [each for each in (*self.assertions, *self.comparisons) if each.result == result]
 
     @property
     def exit_code(self) -> int:
+        """The command's exit code: 0 passed, 1 failed, 2 could not be run."""
         return 2 if self.error else 1 if self.having("fail") else 0
 
     @property
     def status(self) -> str:
+        """The overall status: `success`, `failure`, `timed_out` or `aborted`."""
         if self.exit_code != 1:
             return "aborted" if self.error else "success"
         endings = (self.outcomes[each.variant].ending for each in self.having("fail"))
         return next((ending for ending in endings if ending != "finished"), "failure")
 
     def document(self) -> dict[str, Any]:
+        """Return the content of `summary.json`."""
         outcomes = self.outcomes.items()
         return {
             "schema": SCHEMA,
@@ -57,6 +63,7 @@ class ScenarioSummary:
 
 
 def summarise(plan: ScenarioPlan, outcomes: VariantOutcomes) -> ScenarioSummary:
+    """Evaluate every assertion and comparison on the variants' outcomes."""
     stated = [checked for check in plan.checks for checked in check.evaluate(outcomes)]
     comparisons = [comparison.evaluate(outcomes) for comparison in plan.comparisons]
     assertions = [*_implied(plan, outcomes), *stated]
@@ -64,6 +71,7 @@ def summarise(plan: ScenarioPlan, outcomes: VariantOutcomes) -> ScenarioSummary:
 
 
 def describe(checked: CheckResult) -> str:
+    """Return one line that says what a check found and what it expected."""
     expectation = checked.expectation
     found = "has no data"
     if checked.value is not None:
@@ -74,7 +82,7 @@ def describe(checked: CheckResult) -> str:
 
 
 def _implied(plan: ScenarioPlan, outcomes: VariantOutcomes) -> Iterator[CheckResult]:
-    """Every job must complete, unless a `jobs` assertion says how many."""
+    """Check that every job completed, in each variant that has no `jobs` assertion."""
     for name, outcome in outcomes.items():
         own = (check.assertion for check in plan.checks if name in check.variants)
         if not any(isinstance(each, JobsAssertion) for each in own):

@@ -1,4 +1,4 @@
-"""A variant's settings: its own over the scenario's, each checked as its service would."""
+"""Merges a variant's settings over the scenario's, and checks each as its service would."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -27,6 +27,8 @@ _RESERVED = re.compile(
 
 @dataclass(frozen=True)
 class Variant:
+    """The settings under which a scenario's workload is run once."""
+
     name: str
     with_joulie: bool
     variables: Mapping[str, str]  # for every service

@@ -1,1 +1,1 @@
-"""The simulated truth: hardware, physics, facility and workloads. No policy may see it."""
+"""The simulated world: hardware, physics, facility and workloads. No policy may import it."""

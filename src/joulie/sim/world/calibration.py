@@ -1,4 +1,4 @@
-"""Fits the GPU cap curve to a measured sweep of power limits."""
+"""Fits the GPU cap curve to a measured sweep of power limits, and saves it as a profile."""
 
 import re
 from collections import defaultdict
@@ -32,6 +32,8 @@ _LEAST_DEPTH = 0.3
 
 
 class SweepPoint(NamedTuple):
+    """One measurement: the time and mean power of a fixed amount of work under one limit."""
+
     limit: Watts
     seconds: float
     watts: Watts
@@ -39,7 +41,7 @@ class SweepPoint(NamedTuple):
 
 @dataclass(frozen=True)
 class Sweep:
-    """One workload at rising limits. The greatest limit stands for no limit."""
+    """One workload measured at rising power limits. The greatest limit counts as no limit."""
 
     dataset: str
     name: str
@@ -47,7 +49,7 @@ class Sweep:
 
     @classmethod
     def of(cls, dataset: str, name: str, points: Sequence[SweepPoint]) -> Self:
-        """Repeated measurements of one limit are averaged."""
+        """Build a sweep from measurements in any order, averaging those of the same limit."""
         by_limit = defaultdict(list)
         for point in points:
             by_limit[point.limit].append(point)
@@ -59,33 +61,41 @@ class Sweep:
 
     @property
     def draw(self) -> Watts:
+        """The workload's power without a limit."""
         return self.points[-1].watts
 
     @property
     def throughputs(self) -> list[float]:
+        """The throughput at each limit, as a share of that without a limit."""
         return [self.points[-1].seconds / point.seconds for point in self.points]
 
     @property
     def shows_curve(self) -> bool:
+        """Whether the lowest limit is far enough below the draw to tell a curve from noise."""
         return self.points[0].limit <= (1 - _LEAST_DEPTH) * self.draw
 
     def rmse_pct(self, curve: CapCurve) -> float:
-        """In points of throughput, over all its limits."""
+        """Return a curve's error over all of the limits, in percentage points of throughput."""
         predicted = [curve.throughput(point.limit, self.draw) for point in self.points]
         return 100 * float(np.sqrt(np.mean(np.subtract(predicted, self.throughputs) ** 2)))
 
 
 class SweepFit(NamedTuple):
+    """A sweep with the curve that was fitted to it."""
+
     sweep: Sweep
     curve: CapCurve
 
     @property
     def rmse_pct(self) -> float:
+        """The fit's error, in percentage points of throughput."""
         return self.sweep.rmse_pct(self.curve)
 
 
 @dataclass(frozen=True)
 class Calibration:
+    """The fitted curves of every workload in a file, and their errors."""
+
     fits: list[SweepFit]
     skipped: list[Sweep]  # too few limits for a curve of two parameters
     median_rmse_pct: float
@@ -93,6 +103,7 @@ class Calibration:
 
 
 def calibrate_file(path: Path) -> Calibration:
+    """Fit a curve to each workload in a CSV file of measurements."""
     everything = read_sweeps(path)
     sweeps = [sweep for sweep in everything if len(sweep.points) >= LEAST_LIMITS]
     if not sweeps:
@@ -111,7 +122,10 @@ def calibrate_file(path: Path) -> Calibration:
 
 
 def fit_curve(sweeps: Sequence[Sweep]) -> CapCurve:
-    """Least squares for one curve: for each b on a grid, the best a has a closed form."""
+    """Fit one curve to all the sweeps by least squares.
+
+    It tries each `b` on a grid, since the best `a` then has a closed form.
+    """
     depth = np.array([max(0.0, 1 - p.limit / s.draw) for s in sweeps for p in s.points])
     loss = 1 - np.array([throughput for sweep in sweeps for throughput in sweep.throughputs])
     if not depth.any():
@@ -123,9 +137,10 @@ def fit_curve(sweeps: Sequence[Sweep]) -> CapCurve:
 
 
 def left_out_rmse_pct(sweeps: Sequence[Sweep]) -> list[float]:
-    """Each workload's error under one curve fitted to the other datasets; none if there are none.
+    """Return each workload's error under one curve fitted to the other datasets.
 
-    Batch sizes of one dataset behave alike, so leaving out less would flatter the fit.
+    The list is empty if there is only one dataset. Batch sizes of one dataset behave alike, so
+    leaving out less would flatter the fit.
     """
     by_dataset = defaultdict(list)
     for sweep in sweeps:
@@ -141,7 +156,7 @@ def left_out_rmse_pct(sweeps: Sequence[Sweep]) -> list[float]:
 
 
 def read_sweeps(path: Path) -> list[Sweep]:
-    """Every workload of a file with the columns of the Zeus summaries, however short its sweep."""
+    """Read every workload, however short its sweep, from a CSV file with Zeus's columns."""
     table = parse_table(read_text(path, MAX_SWEEP_BYTES), str(path), [_IDENTITY + _MEASURES])
     points = defaultdict(list)
     for row in table.rows:
@@ -163,7 +178,10 @@ def _measure(row: Row, column: str) -> float:
 def write_calibrated_profile(
     path: Path, parent: str, calibration: Calibration, sweep_file: Path
 ) -> None:
-    """One curve for all the workloads. `parent` is a builtin, or a profile beside `path`."""
+    """Write a hardware profile with one curve fitted to all the workloads.
+
+    It extends `parent`, which is a builtin profile or one beside `path`.
+    """
     _check_target(path, parent)
     sweeps = [fit.sweep for fit in calibration.fits if fit.sweep.shows_curve]
     if not sweeps:

@@ -11,7 +11,10 @@ from joulie.sim.world.models import CPU_MODELS, socket_tdp_watts
 
 @dataclass(frozen=True, slots=True)
 class Socket:
-    """Clocks are shares of the clock that the socket sustains when nothing limits it."""
+    """The power model of one CPU socket.
+
+    Clocks are shares of the clock that it sustains when nothing limits it.
+    """
 
     tdp_watts: Watts
     watts_by_load: tuple[Watts, ...]
@@ -21,6 +24,7 @@ class Socket:
 
     @classmethod
     def of(cls, machine: Machine) -> Self:
+        """Build the model of each of a machine's sockets."""
         model, fit, stated = CPU_MODELS[machine.cpu_model], fitted(), machine.overrides
         tdp = socket_tdp_watts(machine)
         watts = stated.cpu_curve(tuple(tdp * s for s in fit.package_power_by_load[model.curve]))
@@ -37,9 +41,10 @@ class Socket:
     def operate(
         self, load: float, cap: Watts, clock_limit: float = 1.0, throttled: float = 0.0
     ) -> tuple[Watts, float]:
-        """Watts and mean clock, with a share of the cores `throttled` to the least clock.
+        """Return the socket's watts and mean clock under a load and its limits.
 
-        A cap below the draw at the least clock is not met, as on real hardware.
+        `throttled` is the share of the cores held at the least clock. A cap below the draw at the
+        least clock is not met, as on real hardware.
         """
         natural = read_curve(self.watts_by_load, load)
         if natural <= cap and clock_limit >= 1 and not throttled:

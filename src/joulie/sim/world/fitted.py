@@ -15,12 +15,13 @@ LEAST_THROUGHPUT = 0.1
 
 
 class CapCurve(Struct, frozen=True, array_like=True):
-    """throughput = 1 - a * max(0, 1 - cap / uncapped draw) ** b"""
+    """A GPU workload's response to a cap: throughput = 1 - a * max(0, 1 - cap / draw) ** b."""
 
     a: float
     b: float
 
     def throughput(self, cap: Watts, draw: Watts) -> float:
+        """Return the share of its throughput that a workload keeps, given its uncapped `draw`."""
         if cap >= draw:
             return 1.0
         loss: float = self.a * (1 - cap / draw) ** self.b
@@ -28,7 +29,10 @@ class CapCurve(Struct, frozen=True, array_like=True):
 
 
 class GpuWorkload(Struct, frozen=True, array_like=True):
-    """`activity` places its uncapped draw between the GPU's idle (0) and its greatest limit (1)."""
+    """A measured GPU workload that a simulated job can take after.
+
+    `activity` places its uncapped draw between the GPU's idle power (0) and its greatest limit (1).
+    """
 
     weight: float
     activity: float
@@ -36,7 +40,10 @@ class GpuWorkload(Struct, frozen=True, array_like=True):
 
 
 class Fitted(Struct, frozen=True):
-    """Each curve is sampled at even steps of its argument, from 0 to 1."""
+    """The content of fitted.yaml.
+
+    Each curve is sampled at even steps of its argument, from 0 to 1.
+    """
 
     version: Literal[1]
     gpu_workloads: tuple[GpuWorkload, ...]
@@ -50,12 +57,16 @@ class Fitted(Struct, frozen=True):
 
 @cache
 def fitted() -> Fitted:
+    """Return the fitted figures, reading them on the first call."""
     text = resources.files(__package__).joinpath("fitted.yaml").read_text("utf-8")
     return msgspec.convert(parse_yaml(text, "fitted.yaml"), Fitted)
 
 
 def read_curve(samples: tuple[float, ...], argument: float) -> float:
-    """Interpolate. numpy's costs ten times as much for one value, and replay reads millions."""
+    """Interpolate between evenly spaced samples, at an argument from 0 to 1.
+
+    `numpy.interp` costs ten times as much for one value, and replay reads millions.
+    """
     if argument >= 1:
         return samples[-1]
     position = argument * (len(samples) - 1)

@@ -1,4 +1,4 @@
-"""Whether a job could ever run on a machine, whatever else runs there."""
+"""Says whether a job could ever run on a machine, whatever else runs there."""
 
 from collections.abc import Mapping
 
@@ -9,11 +9,15 @@ from joulie.sim.world.models import GPU_MODELS
 
 
 def requestable(thing: Job | Machine) -> tuple[int, int]:
-    """Whole millicores and bytes, as Kubernetes counts, so that no sum misses by a rounding."""
+    """Return a job's request, or a machine's capacity, in whole millicores and bytes.
+
+    Kubernetes counts in these, and no sum of them misses by a rounding error.
+    """
     return round(thing.cores * 1000), round(thing.memory_gib * GIB)
 
 
 def fits(job: Job, machine: Machine) -> bool:
+    """Return whether the job could run on the machine if that were empty."""
     (cpu, memory), (has_cpu, has_memory) = requestable(job), requestable(machine)
     return (
         cpu <= has_cpu
@@ -25,6 +29,7 @@ def fits(job: Job, machine: Machine) -> bool:
 
 
 def accepts_gpu(job: Job, machine: Machine) -> bool:
+    """Return whether the machine's GPUs are of a vendor and model that the job can use."""
     if not job.gpus:
         return True
     if not machine.gpu_count or job.gpu_vendor not in ("", GPU_MODELS[machine.gpu_model].vendor):
@@ -33,6 +38,7 @@ def accepts_gpu(job: Job, machine: Machine) -> bool:
 
 
 def accepts_labels(job: Job, labels: Mapping[str, str]) -> bool:
+    """Return whether a node's labels meet the job's selector and required affinity."""
     return not job.node_terms or any(
         all(requirement.matches(labels) for requirement in term) for term in job.node_terms
     )

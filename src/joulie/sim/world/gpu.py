@@ -12,6 +12,8 @@ from joulie.sim.world.overrides import stated_or
 
 @dataclass(frozen=True, slots=True)
 class Gpu:
+    """The power model of one GPU."""
+
     idle_watts: Watts
     min_cap_watts: Watts
     max_cap_watts: Watts
@@ -19,7 +21,7 @@ class Gpu:
 
     @classmethod
     def of(cls, machine: Machine) -> Self:
-        """All zeros on a machine without GPUs."""
+        """Build the model of each of a machine's GPUs. It is all zeros if the machine has none."""
         least, most = gpu_cap_range(machine)
         idle = GPU_MODELS[machine.gpu_model].idle_watts if machine.gpu_count else 0.0
         full = machine.overrides.gpu_full_watts
@@ -29,7 +31,7 @@ class Gpu:
     def operate(
         self, activity: float, curve: CapCurve, cap: Watts, clock_limit: float = 1.0
     ) -> tuple[Watts, float]:
-        """Watts, and speed as a share of the speed without limits."""
+        """Return the GPU's watts under its limits, and its share of the unlimited speed."""
         dynamic = activity * ((self.full_watts or self.max_cap_watts) - self.idle_watts)
         natural = watts = self.idle_watts + dynamic
         speed = 1.0

@@ -1,4 +1,4 @@
-"""What a server draws beside its processors. No cap reaches it, and every figure is assumed."""
+"""Models what a server draws beside its processors. No cap reaches it; every figure is assumed."""
 
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -23,7 +23,10 @@ _PSU_LOSS_OF_LOAD = 0.05
 
 @dataclass(frozen=True)
 class HostOverhead:
-    """`rated_watts` is that of the processors; fans and power supplies are sized by it."""
+    """The power model of a server's memory, board, fans and power supplies.
+
+    `rated_watts` is that of the processors; fans and power supplies are sized by it.
+    """
 
     rated_watts: Watts
     sockets: float
@@ -33,12 +36,14 @@ class HostOverhead:
 
     @classmethod
     def of(cls, machine: Machine) -> Self:
+        """Build the model for a machine."""
         sockets = machine.sockets * host_share(machine)
         return cls(
             peak_watts(machine), sockets, machine.gpu_count, machine.memory_gib, machine.overrides
         )
 
     def memory_watts(self, cpu_load: float) -> Watts:
+        """Return the memory's power at a CPU load from 0 to 1."""
         if self.stated.memory_watts is not None:
             return self.stated.memory_watts
         extra = (_MEMORY_BUSY_WATTS_PER_GIB - _MEMORY_IDLE_WATTS_PER_GIB) * cpu_load
@@ -47,7 +52,7 @@ class HostOverhead:
     def rest_watts(
         self, processor_watts: Watts, cpu_load: float, inlet_c: Celsius = USUAL_INLET_C
     ) -> Watts:
-        """Memory, board, fans and the loss in the power supplies."""
+        """Return the power of the memory, board and fans, plus the loss in the power supplies."""
         fan_speed = processor_watts / self.rated_watts
         if inlet_c > USUAL_INLET_C:
             fan_speed += _FAN_SPEED_PER_DEGREE * (inlet_c - USUAL_INLET_C)

@@ -11,7 +11,10 @@ from joulie.api.units import Seconds
 
 @dataclass(frozen=True, slots=True)
 class WorkProfile:
-    """What a trace says about a job's behaviour, each from 0 to 1. `None` is left to chance."""
+    """A job's behaviour as its trace states it, each figure from 0 to 1.
+
+    `None` is left to chance.
+    """
 
     cpu_utilization: float | None = None
     gpu_utilization: float | None = None
@@ -24,7 +27,10 @@ class WorkProfile:
 
 @dataclass(frozen=True, slots=True)
 class PodDetails:
-    """What only a real cluster needs to know of a job, as it was stated. Empty: nothing was."""
+    """The fields of a job that only its pod on a real cluster needs.
+
+    An empty one was not stated.
+    """
 
     namespace: str = ""
     workload_id: str = ""
@@ -38,10 +44,11 @@ class PodDetails:
 
 @dataclass(frozen=True, slots=True)
 class Job:
-    """One pod. It ends when its CPU work and its GPU work, which run side by side, are both done.
+    """The work of one pod.
 
-    Work is in seconds, uncapped, on the reference hardware. A GPU job known only by its
-    duration has no CPU work: its cores feed its GPUs for as long as those run.
+    It ends when its CPU work and its GPU work, side by side, are both done. Work is in seconds,
+    uncapped, on the reference hardware. A GPU job known only by its duration has no CPU work: its
+    cores feed its GPUs for as long as those run.
     """
 
     name: str
@@ -63,8 +70,10 @@ class Job:
 
     @property
     def duration_s(self) -> Seconds:
+        """The job's run time on the reference hardware, without limits."""
         return max(self.cpu_work_s, self.gpu_work_s)
 
     @property
     def workload_class(self) -> str:
+        """The name of the job's class: `performance` or `standard`."""
         return "performance" if self.performance else "standard"

@@ -9,7 +9,11 @@ from joulie.sim.world.overrides import Overrides
 
 @dataclass(frozen=True, slots=True)
 class Machine:
-    """`cpu_model` and `gpu_model` are keys of `world.models`, possibly declared stand-ins."""
+    """The hardware and labels of one simulated node.
+
+    `cpu_model` and `gpu_model` are keys of `world.models`. They may be substitutes for hardware
+    that has no model there.
+    """
 
     name: str
     cpu_model: str

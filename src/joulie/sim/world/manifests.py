@@ -1,4 +1,4 @@
-"""Machines as fake Kubernetes Nodes."""
+"""Describes simulated machines as Kubernetes Nodes."""
 
 import re
 import uuid
@@ -16,17 +16,17 @@ _GPU_RESOURCES = {"nvidia": "nvidia.com/gpu", "amd": "amd.com/gpu", "intel": "gp
 
 
 def gpu_resource(machine: Machine) -> str:
-    """The resource that pods request its GPUs by; empty without GPUs."""
+    """Return the resource by which pods request the machine's GPUs, or "" if it has none."""
     return _GPU_RESOURCES[gpu_vendor(machine)] if machine.gpu_count else ""
 
 
 def system_uuid(node: str) -> str:
-    """What a simulated machine's firmware tells both its BMC and its kubelet."""
+    """Return the UUID that a simulated machine reports to both its BMC and its kubelet."""
     return str(uuid.uuid5(uuid.NAMESPACE_DNS, f"{node}.sim.joulie.io"))
 
 
 def node_manifest(machine: Machine) -> dict[str, Any]:
-    """A managed Node that is ready for pods, labelled so that its hardware can be read back."""
+    """Return a managed Node that is ready for pods, with labels that describe its hardware."""
     labels = {
         **machine.labels,
         **dict([keys.FAKE_NODE_LABEL]),

@@ -16,7 +16,10 @@ _RESERVED_CORES_SHARE = 0.1
 
 @dataclass(frozen=True, slots=True)
 class CpuRatings:
-    """One socket. `curve` names the family of measured servers whose load curve it follows."""
+    """The ratings of one CPU model, for one socket.
+
+    `curve` names the family of measured servers whose load curve it follows.
+    """
 
     key: str
     cores: int
@@ -29,16 +32,19 @@ class CpuRatings:
 
     @property
     def sustained_ghz(self) -> float:
+        """The clock under load without limits, taken as midway between base and boost."""
         return (self.base_ghz + self.boost_ghz) / 2
 
     @property
     def speed(self) -> float:
-        """Work per second of one core, where a Xeon Platinum 8260's is 1."""
+        """The work per second of one core, where a Xeon Platinum 8260's is 1."""
         return self.work_per_clock * self.sustained_ghz / 3.15
 
 
 @dataclass(frozen=True, slots=True)
 class GpuRatings:
+    """The ratings of one GPU model."""
+
     key: str
     vendor: str
     idle_watts: Watts
@@ -49,7 +55,7 @@ class GpuRatings:
 
     @property
     def speed(self) -> float:
-        """Work per second, where a V100's is 1: arithmetic and memory bandwidth count alike."""
+        """The work per second, where a V100's is 1. Arithmetic and memory bandwidth count alike."""
         return math.sqrt(self.half_precision_tflops / 125 * self.memory_gb_per_s / 900)
 
 
@@ -101,7 +107,7 @@ _MODEL_WORDS = {
 
 
 def find_cpu(name: str) -> CpuRatings | None:
-    """The model with this key, alias or /proc/cpuinfo name."""
+    """Return the CPU model with this key, alias or /proc/cpuinfo name, if there is one."""
     if entry := builtin_catalog().cpu(name):
         return CPU_MODELS.get(entry.key)
     words = set(normalise_model(name).split())
@@ -110,7 +116,7 @@ def find_cpu(name: str) -> CpuRatings | None:
 
 
 def find_gpu(name: str) -> GpuRatings | None:
-    """The model with this key, alias or product name."""
+    """Return the GPU model with this key, alias or product name, if there is one."""
     if entry := builtin_catalog().gpu(name):
         return GPU_MODELS.get(entry.key)
     keys = (_MODEL_WORDS.get(word) for word in normalise_model(name).split())
@@ -118,18 +124,19 @@ def find_gpu(name: str) -> GpuRatings | None:
 
 
 def host_share(machine: Machine) -> float:
-    """The part of its sockets that a machine has: less than 1 for a VM."""
+    """Return the share of its physical sockets that a machine has, which is below 1 for a VM."""
     share = machine.cores / (machine.sockets * CPU_MODELS[machine.cpu_model].cores)
     return 1.0 if share >= 1 - _RESERVED_CORES_SHARE else share
 
 
 def socket_tdp_watts(machine: Machine) -> Watts:
+    """Return the rated power of each of a machine's sockets, or of a VM's share of one."""
     usual = CPU_MODELS[machine.cpu_model].tdp_watts * host_share(machine)
     return machine.overrides.cpu_rating(usual)
 
 
 def gpu_cap_range(machine: Machine) -> tuple[Watts, Watts]:
-    """The least and the greatest limit of each GPU; zeros where there is none."""
+    """Return the least and the greatest power limit of each GPU, or zeros if there is none."""
     if not machine.gpu_count:
         return 0.0, 0.0
     model = GPU_MODELS[machine.gpu_model]
@@ -138,35 +145,37 @@ def gpu_cap_range(machine: Machine) -> tuple[Watts, Watts]:
 
 
 def peak_watts(machine: Machine) -> Watts:
-    """The rated watts of its processors, which is a node's weight in the fleet's load."""
+    """Return the rated power of all of a machine's processors, which is its weight in the load."""
     cpus = machine.sockets * socket_tdp_watts(machine)
     return cpus + machine.gpu_count * gpu_cap_range(machine)[1]
 
 
 @dataclass(frozen=True, slots=True)
 class Reference:
-    """The hardware on which a job takes its stated time: the fleet's mean core and mean GPU."""
+    """The speeds of the fleet's mean core and mean GPU, on which a job takes its stated time."""
 
     core: float
     gpu: float
 
     @classmethod
     def of(cls, machines: Sequence[Machine]) -> Self:
+        """Average the speeds of a fleet's cores, and those of its GPUs."""
         return cls(
             _weighted_mean([(_core_speed(m), m.cores) for m in machines]),
             _weighted_mean([(_gpu_speed(m), m.gpu_count) for m in machines]),
         )
 
     def cpu_speed(self, machine: Machine) -> float:
+        """Return the speed of a machine's cores, relative to the reference."""
         return _core_speed(machine) / self.core
 
     def gpu_speed(self, machine: Machine) -> float:
-        """Zero on a machine without GPUs."""
+        """Return the speed of a machine's GPUs relative to the reference, or 0 if it has none."""
         return _gpu_speed(machine) / self.gpu
 
 
 def _core_speed(machine: Machine) -> float:
-    """Per core that a pod can request. Past the physical count, those are threads."""
+    """Return the speed of each core that a pod can request, which may be a hardware thread."""
     model = CPU_MODELS[machine.cpu_model]
     physical = machine.sockets * model.cores
     threads_per_core = max(1.0, machine.cores / physical)
@@ -186,5 +195,5 @@ def _weighted_mean(pairs: Sequence[tuple[float, float]]) -> float:
 
 
 def gpu_vendor(machine: Machine) -> str:
-    """Empty without GPUs."""
+    """Return the vendor of a machine's GPUs, or "" if it has none."""
     return GPU_MODELS[machine.gpu_model].vendor if machine.gpu_count else ""

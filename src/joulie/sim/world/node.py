@@ -23,7 +23,7 @@ from joulie.sim.world.traits import JobTraits, draw_traits
 
 @dataclass(slots=True)
 class Meters:
-    """Watts or joules of each part. `rest` is memory, board, fans and power supply loss."""
+    """The watts or joules of each part of a node. `rest` is memory, board, fans and supply loss."""
 
     sockets: list[float]
     gpus: list[float]
@@ -31,10 +31,12 @@ class Meters:
 
     @property
     def processors(self) -> float:
+        """The total of the CPU sockets and the GPUs, which is what an agent can measure."""
         return sum(self.sockets) + sum(self.gpus)
 
     @property
     def wall(self) -> float:
+        """The total of the whole node."""
         return self.processors + self.rest
 
 
@@ -87,7 +89,7 @@ class Node:
         self._gpu_c = [self._gpu_cooler.settled_c(watts) for watts in self.power.gpus]
 
     def advance(self, to_s: Seconds) -> list[Task]:
-        """Move to a later time. Returns the tasks that ended on the way, which have left."""
+        """Move to a later time, and return the tasks that ended and left on the way."""
         ended: list[Task] = []
         while self.next_change_s <= to_s:
             self.now = now = self.next_change_s
@@ -109,6 +111,10 @@ class Node:
         return ended
 
     def add(self, job: Job, *, paused: bool = False) -> Task:
+        """Start a job on the lowest free GPUs.
+
+        Raises `ValueError` if the node is off or has too few.
+        """
         if self.power_state is not PowerState.ON:
             raise ValueError(f"{job.name} cannot start: {self.machine.name} is not on")
         free = self._free_gpus
@@ -127,15 +133,17 @@ class Node:
         return task
 
     def remove(self, task: Task) -> None:
+        """Take a task off the node before it has ended."""
         self._release(task)
         self._change()
 
     def set_paused(self, task: Task, paused: bool) -> None:
+        """Pause or resume a task."""
         task.paused = paused
         self._change((task,) if task in self.tasks else ())
 
     def shut_down(self, takes_s: Seconds = SHUTDOWN_S) -> list[Task]:
-        """Returns the tasks that this kills. Only a node that is on takes notice."""
+        """Begin to shut down, if the node is on, and return the tasks that this kills."""
         if self.power_state is not PowerState.ON:
             return []
         killed = self.tasks.copy()
@@ -146,13 +154,13 @@ class Node:
         return killed
 
     def power_on(self, takes_s: Seconds = BOOT_S) -> None:
-        """Only a node that is off takes notice."""
+        """Begin to boot, if the node is off."""
         if self.power_state is PowerState.OFF:
             self.power_state, self._switched_s = PowerState.BOOTING, self.now + takes_s
             self._change()
 
     def set_background(self, traits: JobTraits | None) -> None:
-        """Keep the cores and GPUs that no task holds at work, without end."""
+        """Put an endless load on the cores and GPUs that no task holds. `None` removes it."""
         self.background = traits
         self._change()
 
@@ -178,12 +186,13 @@ class Node:
         return True
 
     def cap_cpu(self, watts: Watts | None, socket: int | None = None) -> None:
-        """Limit one socket, or each. `None` lifts the cap."""
+        """Cap the power of one socket, or of each. `None` lifts the cap."""
         for index in _chosen(socket, self.cpu_caps):
             self.cpu_caps[index] = self._accepted_cpu_cap(watts)
         self._change()
 
     def limit_cpu_clock(self, share: float) -> None:
+        """Limit the CPU clock to a share of its sustained clock."""
         self.cpu_clock_limit = share
         self._change()
 
@@ -193,27 +202,33 @@ class Node:
         self._change()
 
     def cap_gpu(self, watts: Watts | None, gpu: int | None = None) -> None:
-        """Limit one GPU, or each, within the range that it accepts. `None` lifts the cap."""
+        """Cap the power of one GPU, or of each, within the range that it accepts.
+
+        `None` lifts the cap.
+        """
         chosen = _chosen(gpu, self.gpu_caps)
         self.cap_gpus([watts if i in chosen else cap for i, cap in enumerate(self.gpu_caps)])
 
     def cap_gpus(self, watts: Iterable[Watts | None]) -> None:
+        """Give each GPU its own cap, within the range that it accepts. `None` lifts a cap."""
         self.gpu_caps[:] = self._accepted_gpu_caps(watts)
         self._change(self.tasks)
 
     def limit_gpu_clock(self, share: float, gpu: int | None = None) -> None:
+        """Limit the clock of one GPU, or of each, to a share of its highest clock."""
         for index in _chosen(gpu, self.gpu_caps):
             self.gpu_clock_limits[index] = share
         self._change(self.tasks)
 
     def set_inlet(self, inlet_c: Celsius) -> None:
+        """Set the temperature of the air that enters the node."""
         self._integrate()
         self.inlet_c = inlet_c
         self._fit_coolers()
         self._operate(self.tasks)
 
     def check_heat(self) -> None:
-        """Until the next check, throttle only a kind of processor that is hot by now.
+        """Decide by temperature whether the CPUs and the GPUs throttle until the next check.
 
         A node that is never checked throttles from the first moment, as if it had warmed up.
         """
@@ -225,15 +240,17 @@ class Node:
 
     @property
     def is_up(self) -> bool:
+        """Whether the node is on and can run tasks."""
         return self.power_state is PowerState.ON
 
     @property
     def coolable_socket_watts(self) -> Watts:
+        """The most that thermal throttling lets a socket draw."""
         return self._cpu_cooler.most_watts if self._cpu_hot else math.inf
 
     @property
     def energy(self) -> Meters:
-        """Joules since the node was made."""
+        """The joules that each part has used since the node was made."""
         elapsed = self._unintegrated_s
 
         def grown(joules: list[Joules], watts: list[Watts]) -> list[Joules]:
@@ -247,10 +264,12 @@ class Node:
 
     @property
     def socket_temperatures(self) -> list[Celsius]:
+        """The temperature of each CPU socket."""
         return self._cpu_cooler.after(self._unintegrated_s, self._socket_c, self.power.sockets)
 
     @property
     def gpu_temperatures(self) -> list[Celsius]:
+        """The temperature of each GPU."""
         return self._gpu_cooler.after(self._unintegrated_s, self._gpu_c, self.power.gpus)
 
     @property
@@ -331,7 +350,7 @@ class Node:
         return socket_watts
 
     def _operate_unready(self) -> None:
-        """No limit is in force while the operating system is not up."""
+        """Find the power of a node that is off, stopping or booting, when no limit is in force."""
         sockets, gpus = len(self.cpu_caps), len(self.gpu_caps)
         self.cpu_load = BOOT_CPU_LOAD if self.power_state is PowerState.BOOTING else 0.0
         self.cpu_clock, self.next_change_s = 1.0, self._switched_s

@@ -22,9 +22,10 @@ class Cooling:
 
 @dataclass(frozen=True, slots=True)
 class Overrides:
-    """Watts are those of one socket or one GPU. `None` keeps the model's figure.
+    """Figures of one machine that replace those of its CPU and GPU models.
 
-    A GPU's range of limits is part of the `Machine` itself.
+    Watts are those of one socket or one GPU, and `None` keeps the model's figure. A GPU's range of
+    limits is part of the `Machine` itself.
     """
 
     cpu_tdp_watts: Watts | None = None  # the highest cap, which also scales the load curve
@@ -43,12 +44,15 @@ class Overrides:
     board_watts: Watts | None = None  # of the whole node
 
     def cpu_rating(self, usual: Watts) -> Watts:
-        """Unless stated, a rating rises to a stated draw, which it would otherwise cap."""
+        """Return a socket's rated power.
+
+        Unless it is stated, it rises to any stated draw, which it would otherwise cap.
+        """
         stated = (self.cpu_idle_watts or 0.0, self.cpu_full_watts or 0.0)
         return self.cpu_tdp_watts or max(usual, *(self.cpu_watts_by_load or stated))
 
     def cpu_curve(self, usual: tuple[Watts, ...]) -> tuple[Watts, ...]:
-        """The usual curve of watts by load, stretched between the stated ends."""
+        """Return a socket's watts by load: the stated curve, or the usual one stretched to fit."""
         if self.cpu_watts_by_load:
             return self.cpu_watts_by_load
         if self.cpu_idle_watts is None and self.cpu_full_watts is None:
@@ -61,4 +65,5 @@ class Overrides:
 
 
 def stated_or(stated: float | None, usual: float) -> float:
+    """Return the stated figure, even if it is 0, or else the usual one."""
     return usual if stated is None else stated

@@ -1,4 +1,4 @@
-"""A server that is switched off, and the way there and back. Every figure is assumed."""
+"""The power states of a server, and what switching it off and on costs. Every figure is assumed."""
 
 from enum import Enum
 
@@ -11,7 +11,7 @@ BOOT_CPU_LOAD = 0.5  # memory training, firmware and start-up run without power 
 
 
 class PowerState(Enum):
-    """The values are Redfish's."""
+    """Whether a server is on, off or on the way between. The values are Redfish's."""
 
     ON = "On"
     STOPPING = "PoweringOff"

@@ -10,7 +10,10 @@ from joulie.sim.world.traits import JobTraits
 
 @dataclass(slots=True)
 class Work:
-    """Seconds at full speed still to do. Only a change of speed touches it: no error builds up."""
+    """The progress of a task's CPU work or GPU work, in seconds at full speed.
+
+    It is updated only when the speed changes, so no rounding error builds up.
+    """
 
     left_s: Seconds
     speed: float = 0.0
@@ -18,6 +21,7 @@ class Work:
     done_s: Seconds = math.inf
 
     def set_speed(self, speed: float, now: Seconds) -> None:
+        """Count the work done so far, and go on at a new speed."""
         if speed == self.speed or self.done_s <= now:
             return
         self.left_s = max(0.0, self.left_s - self.speed * (now - self.since_s))
@@ -27,9 +31,10 @@ class Work:
 
 @dataclass(slots=True, eq=False)
 class Task:
-    """`ideal_s` is its run time on this node without limits; `gpus` are the devices it holds.
+    """A job that has been started on a node.
 
-    A paused task holds its devices, but neither advances nor draws.
+    `ideal_s` is its run time there without limits, and `gpus` are the devices that it holds. A
+    paused task keeps them, but neither advances nor draws power.
     """
 
     job: Job
@@ -45,5 +50,5 @@ class Task:
 
     @property
     def speed(self) -> float:
-        """That of the work that ends last, as a share of its speed without limits."""
+        """The speed of the work that ends last, as a share of its speed without limits."""
         return self.gpu.speed if self.gpu.done_s > self.cpu.done_s else self.cpu.speed

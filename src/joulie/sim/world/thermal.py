@@ -1,4 +1,4 @@
-"""A processor's temperature: one lag toward where its power would hold it. Figures are assumed."""
+"""Models a processor's temperature as a first-order lag behind its power. Figures are assumed."""
 
 import math
 from dataclasses import dataclass, field
@@ -21,23 +21,28 @@ class Cooler:
 
     @cached_property
     def most_watts(self) -> Watts:
-        """The power at which throttling and temperature settle. It acts as one more cap."""
+        """The most power that thermal throttling allows once it has settled. It acts as a cap."""
         if self.cooling.throttle_c is None or not self.rated_watts:
             return math.inf
         start, full = self.cooling.throttle_c
         return self.rated_watts * max(0.0, full - self._air_c) / (full - start + self._rise_c)
 
     def is_hot(self, temperatures: list[Celsius]) -> bool:
+        """Return whether any of the temperatures is high enough to throttle."""
         thresholds = self.cooling.throttle_c
         return thresholds is not None and any(each >= thresholds[0] for each in temperatures)
 
     def settled_c(self, watts: Watts) -> Celsius:
+        """Return the temperature that a constant power leads to."""
         return self._air_c + self._rise_c * watts / self.rated_watts
 
     def after(
         self, elapsed_s: Seconds, start_c: list[Celsius], watts: list[Watts]
     ) -> list[Celsius]:
-        """The exact solution at constant power, so two short steps equal one long step."""
+        """Return each processor's temperature after a time at constant power.
+
+        The solution is exact, so two short steps equal one long step.
+        """
         lag_s = self.cooling.time_constant_s
         kept = math.exp(-elapsed_s / lag_s) if lag_s else 0.0
         return [

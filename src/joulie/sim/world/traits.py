@@ -1,4 +1,4 @@
-"""What a job really does to the hardware: hidden from policies, and the same under each."""
+"""Draws how each job really uses the hardware. Policies cannot see it, and all meet the same."""
 
 import hashlib
 import math
@@ -20,6 +20,8 @@ _NEAR = 0.1
 
 @dataclass(frozen=True, slots=True)
 class JobTraits:
+    """How much power a job draws, and how much speed it loses to limits."""
+
     cpu_utilization: float  # of the cores that it requests
     cpu_speed_exponent: float  # 1: its speed follows the clock; 0: the clock does not matter
     feed_intensity: float
@@ -28,7 +30,10 @@ class JobTraits:
 
 
 def draw_traits(job: Job, seed: int) -> JobTraits:
-    """Chance depends on the seed and the name alone. What the trace states overrides it."""
+    """Draw a job's traits from the seed and its name alone.
+
+    What its trace states replaces a draw.
+    """
     digest = hashlib.blake2b(f"{seed}/{job.name}".encode(errors="replace"), digest_size=16).digest()
     use, clock, feed, pick = [word / 2**32 for word in struct.unpack("<4I", digest)]
     fit, stated = fitted(), job.profile
@@ -55,7 +60,10 @@ def draw_traits(job: Job, seed: int) -> JobTraits:
 
 @cache
 def _cumulative_weights(near: float | None) -> list[float]:
-    """Curve and draw go together, so a stated draw favours the workloads measured near it."""
+    """Return the running odds of the measured workloads, favouring those with activity `near`.
+
+    A workload's curve and its draw go together, so a stated draw hints at the curve.
+    """
     weights = (
         w.weight * (1 if near is None else math.exp(-(((w.activity - near) / _NEAR) ** 2)))
         for w in fitted().gpu_workloads

@@ -1,4 +1,4 @@
-"""Power budgets for a replay: a scenario's list, or the manifests that a cluster would take."""
+"""Reads power budgets for a replay, from a scenario's list or from PowerBudget manifests."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -18,19 +18,21 @@ MAX_BUDGETS = 1000
 
 
 class _StrictExpression(Expression, frozen=True, forbid_unknown_fields=True):
-    pass
+    """A selector's expression that refuses unknown keys."""
 
 
 class _StrictSelector(BudgetSelector, frozen=True, forbid_unknown_fields=True):
+    """A node selector that refuses unknown keys."""
+
     match_expressions: tuple[_StrictExpression, ...] = ()
 
 
 class _StrictWindow(Window, frozen=True, forbid_unknown_fields=True):
-    pass
+    """A time window that refuses unknown keys."""
 
 
 class _StrictCarbonStep(CarbonStep, frozen=True, forbid_unknown_fields=True):
-    pass
+    """A carbon step that refuses unknown keys."""
 
 
 class NamedBudget(BudgetSpec, frozen=True, forbid_unknown_fields=True, kw_only=True):
@@ -43,11 +45,13 @@ class NamedBudget(BudgetSpec, frozen=True, forbid_unknown_fields=True, kw_only=T
 
     @property
     def lowest_limit(self) -> float:
+        """The lowest limit, in watts, that any window or carbon step can bring."""
         others = [w.limit_watts for w in self.windows] + [s.limit_watts for s in self.carbon_steps]
         return min([self.limit_watts, *others])
 
 
 def read_budgets(path: Path) -> tuple[NamedBudget, ...]:
+    """Read the PowerBudgets in a file of manifests, ignoring other kinds."""
     budgets = []
     for where, kind, body in manifests_in(path):
         if kind != "powerbudget":
@@ -62,7 +66,7 @@ def read_budgets(path: Path) -> tuple[NamedBudget, ...]:
 
 
 def validate_budgets(budgets: Iterable[NamedBudget], source: str) -> tuple[NamedBudget, ...]:
-    """What the API server's rules would refuse."""
+    """Return the budgets, or raise `InputError` for one that the API server would refuse."""
     by_name: dict[str, NamedBudget] = {}
     for budget in budgets:
         fault = "the name is taken; rename it" if budget.name in by_name else _fault(budget)

@@ -1,4 +1,4 @@
-"""Checks a parsed YAML or JSON document against a type, with errors that name the field."""
+"""Converts YAML and JSON documents to typed structs, with errors that name the field."""
 
 import re
 from collections.abc import Mapping
@@ -24,6 +24,7 @@ class Strict(msgspec.Struct, rename="camel", frozen=True, forbid_unknown_fields=
 
 
 def convert(document: object, kind: type[T], source: str) -> T:
+    """Convert a parsed document to a type, or raise an `InputError` that lists every problem."""
     problems = Problems(source)
     result = salvage(document, kind, problems, strict=False)
     problems.raise_if_any()
@@ -31,7 +32,10 @@ def convert(document: object, kind: type[T], source: str) -> T:
 
 
 def decode_json(text: str, kind: type[T], source: str) -> T:
-    """Decodes only the fields of `kind`, so a large file stays cheap."""
+    """Decode JSON text straight to a type.
+
+    Other fields are skipped, so a large file stays cheap.
+    """
     try:
         return msgspec.json.decode(text, type=kind, strict=False)
     except msgspec.ValidationError as exc:
@@ -46,6 +50,7 @@ def decode_json(text: str, kind: type[T], source: str) -> T:
 
 
 def as_text(values: Mapping[str, Scalar]) -> dict[str, str]:
+    """Turn the booleans and numbers of a YAML mapping back into strings, as labels need."""
     return {k: str(v).lower() if isinstance(v, bool) else str(v) for k, v in values.items()}
 
 

@@ -33,7 +33,7 @@ _FALLBACK_GPU = "NVIDIA_A100"
 
 @dataclass(frozen=True)
 class Hardware:
-    """A node in its inventory's own words. Empty or zero: not stated."""
+    """A node's hardware as its inventory names it. An empty or zero field was not stated."""
 
     cores: float
     memory_gib: float
@@ -60,7 +60,7 @@ class Hardware:
 
 
 def identify(name: str, hardware: Hardware, tally: Tally) -> Machine:
-    """The machine to simulate. Every stand-in and guess goes on the tally."""
+    """Return the machine that simulates this hardware, noting each substitute and guess."""
     cpu = find_cpu(hardware.cpu)
     if cpu is None:
         cpu = CPU_MODELS[_FALLBACK_CPU]

@@ -34,28 +34,41 @@ _CONTROL_PLANE_TAINTS = ("node-role.kubernetes.io/control-plane", "node-role.kub
 
 @dataclass(frozen=True)
 class NodeInventory:
+    """The machines of a fleet, with notes on what was assumed or left out."""
+
     machines: tuple[Machine, ...]
     notes: tuple[Note, ...]
 
 
 class _InventoryFile(Strict, frozen=True):
+    """An inventory file: a list of pools under `nodes`."""
+
     nodes: tuple[InventoryPool, ...]
 
 
 class _KindField(Model, frozen=True):
+    """Any JSON object, decoded only as far as its `kind`."""
+
     kind: str = ""
 
 
 class _NodeItem(Node, frozen=True):
+    """A Node with its `kind`, so that another object in a List can be refused."""
+
     kind: str = "Node"
 
 
 class _NodeList(Model, frozen=True):
+    """A Kubernetes List of Nodes."""
+
     items: tuple[_NodeItem, ...]
 
 
 def read_inventory(path: Path, library: Library | None = None) -> NodeInventory:
-    """`library` has the profiles that it may name; by default, the builtin ones."""
+    """Read a fleet from a file in any of the supported formats.
+
+    `library` has the profiles that the file may name; by default, the builtin ones.
+    """
     library = library or Library()
     text, source, tally = read_text(path, MAX_INVENTORY_BYTES), str(path), Tally("node")
     if not text.strip():
@@ -72,11 +85,13 @@ def read_inventory(path: Path, library: Library | None = None) -> NodeInventory:
 def inventory_of_pools(
     pools: Sequence[InventoryPool], where: str, library: Library
 ) -> NodeInventory:
+    """Build a fleet from the pools that a scenario lists. `where` names the list in errors."""
     tally = Tally("node")
     return _inventory(machines_of_pools(pools, where, tally, library), where, tally)
 
 
 def inventory_of_spec(cluster: ClusterSpec) -> NodeInventory:
+    """Build a fleet from the nodes of a cluster spec."""
     tally = Tally("node")
     return _inventory(_from_spec(cluster, tally), cluster.name, tally)
 

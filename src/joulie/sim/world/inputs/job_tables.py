@@ -1,4 +1,4 @@
-"""Traces in CSV: the plain form, and the pod list of Alibaba's 2023 GPU trace."""
+"""Reads traces in CSV: the plain form, and the pod list of Alibaba's 2023 GPU trace."""
 
 import math
 from collections.abc import Iterable, Iterator
@@ -23,6 +23,7 @@ _ROUNDED_UP = "GPU fraction rounded up to a whole GPU"
 
 
 def table_jobs(text: str, source: str, tally: Tally) -> Iterator[Job]:
+    """Read the jobs of a CSV trace, whose columns tell its format."""
     table = parse_table(text, source, [_PLAIN_COLUMNS, _ALIBABA_COLUMNS])
     return _alibaba_jobs(table.rows, tally) if table.layout else _plain_jobs(table.rows, tally)
 
@@ -99,7 +100,7 @@ def _alibaba_pod(row: Row) -> Job:
 
 
 def with_duration(job: Job, duration_s: Seconds) -> Job:
-    """The job with its whole duration as work for its GPUs, or for its cores if it has none."""
+    """Return the job with this duration as work for its GPUs, or for its cores if it has none."""
     if job.gpus:
         return replace(job, gpu_work_s=duration_s)
     return replace(job, cpu_work_s=duration_s)

@@ -1,4 +1,4 @@
-"""The simulator's own trace format: one JSON object a line."""
+"""Reads and writes the simulator's own trace format, which has one JSON object a line."""
 
 from collections.abc import Iterator
 from functools import lru_cache
@@ -27,17 +27,22 @@ _NO_CPU_UNITS = 1e-9  # 0 would mean the default
 _WHOLE_GPU_KEYS = ("nvidia.com/gpu", "amd.com/gpu", "gpu")
 
 
-# Generators add keys of their own to a trace, so these accept any.
-class _LenientWorkClass(pods.WorkClass, frozen=True, forbid_unknown_fields=False): ...
+# Generators add keys of their own to a trace, so these three accept any.
+class _LenientWorkClass(pods.WorkClass, frozen=True, forbid_unknown_fields=False):
+    """A job's `workloadClass`, with unknown keys allowed."""
 
 
-class _LenientUsageProfile(pods.UsageProfile, frozen=True, forbid_unknown_fields=False): ...
+class _LenientUsageProfile(pods.UsageProfile, frozen=True, forbid_unknown_fields=False):
+    """A job's `workloadProfile`, with unknown keys allowed."""
 
 
-class _LenientSensitivity(pods.Sensitivity, frozen=True, forbid_unknown_fields=False): ...
+class _LenientSensitivity(pods.Sensitivity, frozen=True, forbid_unknown_fields=False):
+    """A job's `sensitivity`, with unknown keys allowed."""
 
 
 class _JobPodTemplate(Model, frozen=True):
+    """A job's `podTemplate`: its requests and its rules on nodes."""
+
     requests: ResourceList | None = None
     affinity: dict[str, Any] | None = None
     node_selector: dict[str, str] | None = None
@@ -45,11 +50,15 @@ class _JobPodTemplate(Model, frozen=True):
 
 
 class _WorkUnits(Model, frozen=True):
+    """A job's `work`: its request multiplied by its seconds, for CPUs and for GPUs."""
+
     cpu_units: Finite = 0.0
     gpu_units: Finite = 0.0
 
 
 class _JobLine(Model, frozen=True):
+    """One line of a trace that describes a job."""
+
     job_id: str | int
     schema_version: str = ""
     submit_time_offset_sec: Annotated[float, Meta(ge=0, le=1e18)] = 0.0
@@ -73,9 +82,10 @@ _shared_profile = lru_cache(maxsize=1024)(pods.work_profile)
 def jsonl_jobs(
     text: str, source: str, units_per_s: float, tally: Tally, taken: set[str] | None = None
 ) -> Iterator[Job]:
-    """`units_per_s` is the work that one core or GPU does in a second.
+    """Read the jobs of a JSONL trace.
 
-    With `taken`, which gains each name, a name that is used twice is an error.
+    `units_per_s` is the work that one core or GPU does in a second. With `taken`, which gains each
+    name, a name that is used twice is an error.
     """
     for number, line in enumerate(text.split("\n"), start=1):
         where = f"{source}, line {number}"
@@ -106,7 +116,10 @@ def jsonl_jobs(
 
 
 def jsonl_line(job: Job, units_per_s: float) -> bytes:
-    """Reads back as the same job, if `job.pod` states its GPU resource and its rules on nodes."""
+    """Encode a job as one line of a trace.
+
+    It reads back as the same job if `job.pod` states its GPU resource and its rules on nodes.
+    """
     pod, profile = job.pod, job.profile
     requests: ResourceList = {"cpu": repr(job.cores), "memory": str(round(job.memory_gib * GIB))}
     if job.gpus:

@@ -1,4 +1,4 @@
-"""Kubernetes Nodes as machines."""
+"""Turns Kubernetes Nodes into machines to simulate."""
 
 from joulie.api import labels as keys
 from joulie.api.core import Node
@@ -15,12 +15,16 @@ _VENDORS = ("nvidia", "amd", "intel")
 
 
 def machine_of(node: Node) -> tuple[Machine, tuple[Note, ...]]:
-    """Raises `InputError` if the Node offers no CPU or memory, or a quantity is malformed."""
+    """Return the machine that simulates a Node, with notes on what was assumed."""
     tally = Tally("node")
     return identify(node.metadata.name, hardware_of(node), tally), tally.notes()
 
 
 def hardware_of(node: Node) -> Hardware:
+    """Read a Node's hardware from its labels and resources.
+
+    Raises `InputError` if it offers no CPU or memory, or if a quantity is malformed.
+    """
     labels = node.metadata.labels
     try:
         return Hardware(

@@ -1,4 +1,4 @@
-"""What was skipped, changed or assumed on the way from a user's file to a run."""
+"""Records what was skipped, changed or assumed on the way from a user's file to a run."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -9,7 +9,10 @@ from joulie.api.text import counted, quoted
 
 @dataclass(frozen=True)
 class Note:
-    """`kind` is a stable name for programs. `count` is in `unit`s, if the note counts anything."""
+    """A remark to the user about their input.
+
+    `kind` is a stable name for programs. `count` is in `unit`s, if the note counts anything.
+    """
 
     kind: str
     what: str
@@ -25,7 +28,7 @@ class Note:
 
 
 class Tally:
-    """Adds up notes that say the same, and remembers where each first applied."""
+    """A collection of notes that adds up equal ones and remembers where each first applied."""
 
     def __init__(self, unit: str) -> None:
         self._unit = unit
@@ -33,14 +36,17 @@ class Tally:
         self._counts: Counter[tuple[str, str]] = Counter()
 
     def count(self, kind: str, what: str, name: str) -> None:
+        """Count one more job or node, called `name`, to which a note applies."""
         if (kind, what) not in self._first:
             self._first[kind, what] = Note(kind, what, 1, self._unit, quoted(name))
         self._counts[kind, what] += 1
 
     def extend(self, notes: Iterable[Note]) -> None:
+        """Add notes that have been counted already."""
         for note in notes:
             self._first.setdefault((note.kind, note.what), note)
             self._counts[note.kind, note.what] += note.count
 
     def notes(self) -> tuple[Note, ...]:
+        """Return the notes with their totals, in order of first appearance."""
         return tuple(replace(note, count=self._counts[key]) for key, note in self._first.items())

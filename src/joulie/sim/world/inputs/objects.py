@@ -1,4 +1,4 @@
-"""The Kubernetes objects in a file of manifests: documents and Lists, in YAML or JSON."""
+"""Reads the Kubernetes objects in a file of manifests: documents and Lists, in YAML or JSON."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,12 +9,15 @@ from joulie.config.files import read_yaml_documents
 
 
 class Manifest(NamedTuple):
+    """One Kubernetes object from a file, with its place there for error messages."""
+
     where: str
     kind: str  # in lower case
     body: dict[str, Any]
 
 
 def manifests_in(path: Path) -> Iterator[Manifest]:
+    """Yield each object in a file, unpacking Lists."""
     for number, document in enumerate(read_yaml_documents(path), start=1):
         where = f"{path}, document {number}"
         found = [(where, document)]
@@ -27,7 +30,7 @@ def manifests_in(path: Path) -> Iterator[Manifest]:
 
 
 def _without_nulls(value: Any) -> Any:
-    """The API server reads a key without a value as absent."""
+    """Drop the keys that have no value, which the API server reads as absent."""
     if isinstance(value, dict):
         return {key: _without_nulls(item) for key, item in value.items() if item is not None}
     return [_without_nulls(item) for item in value] if isinstance(value, list) else value

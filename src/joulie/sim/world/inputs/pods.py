@@ -26,11 +26,15 @@ _GPU_UTILIZATION = {
 
 
 class WorkClass(Strict, frozen=True):
+    """What bounds a job's CPU work and its GPU work, such as `cpu.memory_bound`."""
+
     cpu: str = ""
     gpu: str = ""
 
 
 class UsageProfile(Strict, frozen=True):
+    """How hard a job uses each resource, from 0 to 1, where its trace says so."""
+
     cpu_utilization: Finite | None = None
     gpu_utilization: Finite | None = None
     memory_intensity: Finite | None = None
@@ -40,6 +44,8 @@ class UsageProfile(Strict, frozen=True):
 
 
 class Sensitivity(Strict, frozen=True):
+    """Factors from 0 to 1 on the speed that a job loses to CPU and GPU limits."""
+
     cpu: Finite = 1.0
     gpu: Finite = 1.0
 
@@ -47,7 +53,10 @@ class Sensitivity(Strict, frozen=True):
 def is_performance_class(
     word: str, affinity: Affinity | None = None, selector: Mapping[str, str] | None = None
 ) -> bool:
-    """Raises `ValueError` on a word that is neither class."""
+    """Return whether a job is in the performance class, by name or because it avoids eco nodes.
+
+    Raises `ValueError` on a word that is neither class.
+    """
     classes = ("performance", "standard")
     if word.strip().lower() not in ("", *classes):
         raise ValueError(f"{quoted(word)} is not a class; {suggestion(word, classes)}")
@@ -59,13 +68,17 @@ def is_performance_class(
 
 
 def gpu_vendor(resource: str) -> str:
+    """Return the vendor of a GPU resource such as `amd.com/gpu`. The default is NVIDIA."""
     return next((vendor for vendor in ("amd", "intel") if f"{vendor}.com" in resource), "nvidia")
 
 
 def node_terms(
     affinity: Affinity | None, selector: Mapping[str, str]
 ) -> tuple[tuple[Requirement, ...], ...]:
-    """The rules on node labels, without those on the power profile, which the class carries."""
+    """Combine a selector and a required affinity into alternative sets of label requirements.
+
+    Those on the power profile are left out, because the job's class carries them.
+    """
     common = [Requirement(key, "In", (value,)) for key, value in selector.items()]
     stated = [
         [rule.requirement for rule in term.match_expressions]
@@ -81,7 +94,10 @@ def node_terms(
 def work_profile(
     work_class: WorkClass, stated: UsageProfile, sensitivity: Sensitivity, *, gpus: int
 ) -> WorkProfile:
-    """What is stated, or else usual for the class. Raises `ValueError` on an unknown class."""
+    """Build a job's profile from what is stated, and otherwise from what is usual for its class.
+
+    Raises `ValueError` on an unknown class.
+    """
     cpu = _class_word("cpu", work_class.cpu, _CPU_UTILIZATION)
     gpu = _class_word("gpu", work_class.gpu, _GPU_UTILIZATION)
     memory_bound = not {cpu, gpu}.isdisjoint({"memory_bound", "bandwidth_bound"})
@@ -98,7 +114,7 @@ def work_profile(
 
 
 def stated_profile(stated: UsageProfile, sensitivity: Sensitivity) -> WorkProfile:
-    """Only what is stated: the rest is left to chance."""
+    """Build a job's profile from what is stated, leaving the rest to chance."""
     shares = (
         *(stated.cpu_utilization, stated.gpu_utilization, stated.memory_intensity),
         *(stated.io_intensity, stated.cpu_feed_intensity_gpu),

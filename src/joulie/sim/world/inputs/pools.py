@@ -1,4 +1,4 @@
-"""The inventory's YAML form: pools of equal nodes."""
+"""Reads the inventory's YAML form, which lists pools of equal nodes."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -26,6 +26,8 @@ _PCI_VENDORS = {"nvidia": "10de", "amd": "1002", "intel": "8086"}
 
 
 class InventoryPool(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """One entry of an inventory: equal nodes, described by their hardware or by a profile."""
+
     node_name: str = ""
     node_name_prefix: str = ""
     replicas: _Count | None = None
@@ -50,7 +52,7 @@ _HARDWARE_KEYS = InventoryPool.__struct_fields__[
 def machines_of_pools(
     pools: Sequence[InventoryPool], where: str, tally: Tally, library: Library
 ) -> Iterator[Machine]:
-    """`where` names the list in errors."""
+    """Yield a machine for each node of each pool. `where` names the list in errors."""
     for index, pool in enumerate(pools):
         try:
             names = _names(pool)
@@ -104,7 +106,7 @@ def _profile(pool: InventoryPool, library: Library) -> HardwareProfile:
 
 
 def _usual_labels(machine: Machine) -> dict[str, str]:
-    """What a real node of this kind would carry, for the traces that select on it."""
+    """Return the labels that a real node of this kind would carry, for node selectors."""
     labels = {keys.MANAGED: "true"}
     if machine.gpu_count:
         vendor = _PCI_VENDORS[gpu_vendor(machine)]

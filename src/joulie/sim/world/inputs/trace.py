@@ -25,19 +25,23 @@ _LATEST_START_S = 7 * DAY
 
 @dataclass(frozen=True)
 class Trace:
-    """Jobs in order of submission, each with a name of its own."""
+    """Jobs in order of submission, each with a unique name, and notes on how they were read."""
 
     jobs: tuple[Job, ...]
     notes: tuple[Note, ...]
 
 
 def trace_files(path: Path) -> list[Path]:
+    """Return the files of a trace: the path itself, or a directory's `*.jsonl`."""
     # Unlike `Path.is_dir`, this leaves a name that is too long for the reader to report.
     return sorted(path.glob("*.jsonl")) if os.path.isdir(path) else [path]  # noqa: PTH112
 
 
 def read_trace(path: Path, units_per_s: float = 1.0, *, unique_ids: bool = False) -> Trace:
-    """`units_per_s` is the work that a core or GPU does in a second, for traces that state work."""
+    """Read a trace in any of the supported formats.
+
+    For traces that state work, `units_per_s` is what a core or GPU does in a second.
+    """
     files = trace_files(path)
     if not files:
         raise InputError(f"{path}: the directory holds no *.jsonl file; name the trace itself")
@@ -48,6 +52,7 @@ def read_trace(path: Path, units_per_s: float = 1.0, *, unique_ids: bool = False
 
 
 def trace_of(stated: Iterable[Job], source: str, tally: Tally) -> Trace:
+    """Turn jobs as they were stated into a trace: runnable, uniquely named and in order."""
     jobs = sorted(_runnable(stated, source, tally), key=lambda job: job.submit_s)
     if not jobs:
         why = "".join(f" {note}." for note in tally.notes())

@@ -10,11 +10,14 @@ from joulie.sim.world.inputs.documents import Strict
 
 
 class WeatherSpec(Strict, frozen=True):
+    """The `facility` keys that describe the outdoor temperature. Each is optional."""
+
     ambient_c: Annotated[float, Meta(ge=-60, le=60)] | None = None
     amplitude_c: Annotated[float, Meta(ge=0, le=60)] | None = None
     period_h: Annotated[float, Meta(ge=1, le=1e6)] | None = None
 
     def over(self, fallback: Climate) -> Climate:
+        """Return the fallback climate with the stated figures in place of its own."""
         stated = {
             "mean_c": self.ambient_c,
             "amplitude_c": self.amplitude_c,

@@ -1,4 +1,4 @@
-"""The rules of a hardware profile that span several fields."""
+"""Checks the rules of a hardware profile that span several fields."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -18,6 +18,7 @@ _ZONE_FILE = re.compile(r"name|enabled|(max_)?energy_.*|constraint_.*|subsystem|
 
 
 def check_hardware(hardware: Hardware, problems: Problems) -> None:
+    """Record every way in which a profile's values contradict each other or the emulator."""
     if hardware.cpu.logical_cpus > MAX_LOGICAL_CPUS:
         problems.add("cpu", f"more than {MAX_LOGICAL_CPUS:,} logical CPUs; state fewer")
     _check_node(hardware, problems)
@@ -38,6 +39,7 @@ def check_hardware(hardware: Hardware, problems: Problems) -> None:
 
 
 def check_labels(labels: Mapping[str, str], path: str, problems: Problems) -> None:
+    """Record each label whose key or value Kubernetes would refuse."""
     for key, value in labels.items():
         if not is_label_key(key):
             problems.add(f"{path}.{key}", "not a label key; write it like example.com/name")
@@ -49,6 +51,7 @@ def check_labels(labels: Mapping[str, str], path: str, problems: Problems) -> No
 def check_taints(
     taints: Sequence[TaintSpec], path: str, problems: Problems, earlier: Iterable[TaintSpec] = ()
 ) -> None:
+    """Record each taint that is malformed, or that repeats another or one of the `earlier` ones."""
     seen = {(taint.key, taint.effect) for taint in earlier}
     for index, taint in enumerate(taints):
         where = f"{path}[{index}]"
@@ -62,6 +65,7 @@ def check_taints(
 
 
 def check_exposure(gpus: Gpus, path: str, problems: Problems) -> None:
+    """Record a problem if these GPUs cannot be offered to pods in the way that is stated."""
     where = f"{path}.exposure"
     if gpus.exposure.startswith(("mig", "timeslice")) and gpus.vendor != "nvidia":
         problems.add(where, f"{gpus.exposure} needs NVIDIA GPUs; use whole or dra")

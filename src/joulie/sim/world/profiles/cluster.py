@@ -46,7 +46,10 @@ _ONLY_UTILIZATION = "Of baseLoad, only cpuUtil and gpuUtil have an effect"
 
 @dataclass(frozen=True)
 class SpecNode:
-    """`hardware` is the profile's with the pool's overrides; `pool` includes the defaults."""
+    """One node of a cluster spec.
+
+    `hardware` is its profile's with the pool's overrides, and `pool` includes the spec's defaults.
+    """
 
     name: str
     pool: NodePoolSpec
@@ -57,6 +60,8 @@ class SpecNode:
 
 @dataclass(frozen=True)
 class ClusterSpec:
+    """A validated cluster spec, with its pools expanded into nodes."""
+
     name: str
     nodes: Mapping[str, SpecNode]
     kwok: bool
@@ -67,11 +72,12 @@ class ClusterSpec:
 
     @property
     def zones(self) -> dict[str, float]:
-        """Each cooling zone's degrees above the outdoor air."""
+        """The degrees by which each cooling zone is warmer than the outdoor air."""
         return {zone.name: zone.offset_c for zone in self.site.cooling_zones}
 
 
 def read_cluster_spec(path: Path, library: Library) -> ClusterSpec:
+    """Read and validate a cluster spec, whose profiles come from the library."""
     document = read_yaml(path)
     if not isinstance(document, dict):
         raise InputError(f"{path}: not a cluster spec, which is a mapping with kind: ClusterSpec")
@@ -97,6 +103,7 @@ def read_cluster_spec(path: Path, library: Library) -> ClusterSpec:
 
 
 def check_fault(fault: Fault, cluster: ClusterSpec, prefix: str, problems: Problems) -> None:
+    """Record what is wrong with a fault for this cluster. `prefix` goes before each key."""
     for key, text, parse in (
         ("after", fault.after, duration),
         ("duration", fault.duration, interval),
@@ -247,7 +254,7 @@ def _digest(profile: HardwareProfile, pool: NodePoolSpec) -> str:
 
 
 def _pools_without_tools(harness: Any, problems: Problems) -> frozenset[str]:
-    """All else under `harness` belongs to other tools."""
+    """Return the pools with `toolDelivery: none`. All else under `harness` is for other tools."""
     pools = harness.get("pools") if isinstance(harness, dict) else None
     found = set()
     for name, block in pools.items() if isinstance(pools, dict) else ():

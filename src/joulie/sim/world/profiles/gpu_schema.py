@@ -20,6 +20,8 @@ _MHz: TypeAlias = Annotated[int, Meta(ge=1, le=50_000)]
 
 
 class GpuPci(Strict, frozen=True):
+    """The PCI identity of each GPU."""
+
     device_class: Hex = field(name="class")
     vendor: Hex
     device: Hex
@@ -27,6 +29,8 @@ class GpuPci(Strict, frozen=True):
 
 
 class GpuPowerLimits(Strict, frozen=True):
+    """The range of a GPU's power limit, and the values that it starts with."""
+
     min_w: Wattage
     max_w: Annotated[float, Meta(gt=0, le=5000)]
     default_w: Wattage | None = None
@@ -34,14 +38,18 @@ class GpuPowerLimits(Strict, frozen=True):
 
     @property
     def default(self) -> float:
+        """The limit after a reset, which is the greatest unless stated."""
         return self.max_w if self.default_w is None else self.default_w
 
     @property
     def current(self) -> float:
+        """The limit at the start, which is the default unless stated."""
         return self.default if self.current_w is None else self.current_w
 
 
 class ToolRequirement(Strict, frozen=True):
+    """A file that a GPU tool needs at one of several paths, and how the tool fails without it."""
+
     paths: tuple[
         Annotated[
             str,
@@ -57,33 +65,46 @@ class ToolRequirement(Strict, frozen=True):
 
 
 class GpuToolSpec(Strict, frozen=True):
+    """A vendor's command-line tool that the emulated node has."""
+
     name: Literal["nvidia-smi", "rocm-smi", "amd-smi"]
     variant: Line = "default"
     requires: tuple[ToolRequirement, ...] = ()
 
 
 class ClockRangeSpec(Strict, frozen=True):
+    """The range of one of a GPU's clocks."""
+
     min_mhz: _MHz = field(name="minMHz")
     max_mhz: _MHz = field(name="maxMHz")
     idle_mhz: _MHz | None = field(name="idleMHz", default=None)
 
 
 class SmClock(ClockRangeSpec, frozen=True):
+    """The clock of an NVIDIA GPU's streaming multiprocessors."""
+
     sustained_max_mhz: _MHz | None = field(name="sustainedMaxMHz", default=None)
 
 
 class MemoryClock(ClockRangeSpec, frozen=True):
+    """The clock of an NVIDIA GPU's memory."""
+
     runtime_lock: bool = False
 
 
 class SupportedClocks(Strict, frozen=True):
-    """Empty: steps of 15 MHz, and the memory's two ends."""
+    """The clocks that an NVIDIA GPU lists.
+
+    If empty, they are steps of 15 MHz, and the two ends of the memory's range.
+    """
 
     sm_mhz: tuple[_MHz, ...] = field(name="smMHz", default=())
     mem_mhz: tuple[_MHz, ...] = field(name="memMHz", default=())
 
 
 class GpuClocksSpec(Strict, frozen=True):
+    """The clocks of an NVIDIA GPU, and how locks on them behave."""
+
     sm: SmClock
     mem: MemoryClock
     idle_pstate: Line = field(name="idlePState", default="P0")
@@ -93,17 +114,23 @@ class GpuClocksSpec(Strict, frozen=True):
 
 
 class DpmLevels(Strict, frozen=True):
+    """The performance levels that an AMD GPU accepts, and its errors for the others."""
+
     accept: tuple[FileName, ...]
     reject: dict[FileName, FileName] = field(default_factory=dict)  # level: errno
 
 
 class Sclk(Strict, frozen=True):
+    """The range of an AMD GPU's shader clock."""
+
     min_mhz: _MHz = field(name="minMHz")
     max_mhz: _MHz = field(name="maxMHz")
     fine: bool = True
 
 
 class DpmTables(Strict, frozen=True):
+    """The clock and PCIe states that an AMD GPU lists in sysfs."""
+
     sclk: Sclk
     mclk: tuple[_MHz, ...] = ()
     fclk: tuple[_MHz, ...] = ()
@@ -112,16 +139,22 @@ class DpmTables(Strict, frozen=True):
 
 
 class Overdrive(Strict, frozen=True):
+    """Whether an AMD GPU has an overdrive table, and whether that can be written."""
+
     enabled: bool = False
     writable: bool = True
 
 
 class PowerProfiles(Strict, frozen=True):
+    """The power profile modes of an AMD GPU."""
+
     modes: tuple[FileName, ...]
     default: FileName
 
 
 class Dpm(Strict, frozen=True):
+    """The dynamic power management of an AMD GPU."""
+
     levels: DpmLevels
     tables: DpmTables
     default: FileName = "auto"
@@ -130,12 +163,16 @@ class Dpm(Strict, frozen=True):
 
 
 class IntelDriver(Strict, frozen=True):
+    """The driver of an Intel GPU, and the units of its hwmon files."""
+
     driver: Literal["i915", "xe"] = "i915"
     power_unit_shift: Annotated[int, Meta(ge=0, le=15)] = 3
     max_interval_ms: Natural = field(name="maxIntervalMS", default=28000)
 
 
 class Gpus(Strict, frozen=True):
+    """The GPUs of a machine, which are all alike."""
+
     vendor: Literal["nvidia", "amd", "intel"]
     count: Annotated[int, Meta(ge=1, le=64)]
     product: Line

@@ -33,6 +33,8 @@ WITHOUT_EFFECT = {
 
 @dataclass(frozen=True)
 class HardwareProfile:
+    """A validated hardware profile, merged with the profiles that it extends."""
+
     name: str
     description: str
     hardware: Hardware
@@ -42,7 +44,10 @@ class HardwareProfile:
 
 
 class Library:
-    """Every local profile is checked at once; a builtin is read when it is first asked for."""
+    """The hardware profiles that can be named: the builtin ones, and those of a local directory.
+
+    Every local profile is checked at once; a builtin is read when it is first asked for.
+    """
 
     def __init__(self, directory: Path | None = None) -> None:
         self._paths = {path.stem: path for path in sorted(_BUILTIN.glob("*.yaml"))}
@@ -55,10 +60,11 @@ class Library:
 
     @property
     def names(self) -> list[str]:
+        """The names of all the profiles, builtin ones first."""
         return list(self._paths)
 
     def get(self, name: str) -> HardwareProfile:
-        """Raises `ValueError` for a name that is unknown."""
+        """Return the profile of this name. Raises `ValueError` if there is none."""
         if name not in self._paths:
             raise ValueError(f"profile {quoted(name)} is unknown; {suggestion(name, self._paths)}")
         if (profile := self._load(name, ())) is None:

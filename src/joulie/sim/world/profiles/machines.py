@@ -1,4 +1,4 @@
-"""A hardware profile as a machine of the one physical model."""
+"""Turns a hardware profile into a machine that the physics can simulate."""
 
 from dataclasses import replace
 
@@ -15,16 +15,21 @@ from joulie.sim.world.profiles.schema import Hardware
 
 
 def allocatable_cores(hardware: Hardware) -> float:
+    """Return the cores that pods can request: the capacity less what is reserved."""
     node = hardware.node
     return (node.capacity.cpu or hardware.cpu.logical_cpus) - parse_quantity(node.reserved.cpu)
 
 
 def allocatable_bytes(hardware: Hardware) -> float:
+    """Return the memory that pods can request: the capacity less what is reserved."""
     return hardware.node.capacity.memory_ki * 1024 - parse_quantity(hardware.node.reserved.memory)
 
 
 def machine_of_profile(name: str, profile: HardwareProfile, tally: Tally) -> Machine:
-    """Stand-ins, and keys that have no effect, go on the tally."""
+    """Return the machine that simulates a profile.
+
+    Substitute processors, and keys that have no effect, are noted on the tally.
+    """
     hardware, gpus = profile.hardware, profile.hardware.gpus
     stated = inventory.Hardware(
         cores=allocatable_cores(hardware),

@@ -1,4 +1,4 @@
-"""The facts of a profile, where each comes from, and how a profile extends another."""
+"""Tracks the source of each value in a profile, also when one profile extends another."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -21,12 +21,14 @@ _REPLACED_WHOLE = re.compile(r"node\.labels\..+")
 
 @dataclass(frozen=True)
 class SourcedValue:
+    """A value in a profile, with the citation that supports it."""
+
     value: Any
     source: str  # empty: a choice
 
 
 def attach_sources(value: Any, problems: Problems, path: str = "", source: str = "") -> Any:
-    """The same tree with a `Fact` at each leaf. The nearest `src` above a value is its source."""
+    """Return the tree with a `SourcedValue` at each leaf, citing the nearest `src` above."""
     if isinstance(value, dict):
         source = str(value.get("src") or source)
         if "v" in value:
@@ -52,7 +54,10 @@ def _sourced(value: Any, problems: Problems, path: str, source: str) -> SourcedV
 
 
 def merge(parent: Any, child: Any, path: str = "") -> Any:
-    """Mappings merge deeply. Lists, facts and each group of labels are replaced."""
+    """Lay a profile's tree over its parent's.
+
+    Mappings merge deeply. Lists, values and each group of labels are replaced.
+    """
     if isinstance(parent, dict) and isinstance(child, dict) and not _REPLACED_WHOLE.fullmatch(path):
         return parent | {
             key: merge(parent.get(key), item, child_path(path, key)) for key, item in child.items()
@@ -61,13 +66,14 @@ def merge(parent: Any, child: Any, path: str = "") -> Any:
 
 
 def strip_sources(tree: Any) -> Any:
+    """Return the tree with plain values at its leaves."""
     if isinstance(tree, dict):
         return {key: strip_sources(item) for key, item in tree.items()}
     return [strip_sources(item) for item in tree] if isinstance(tree, list) else tree.value
 
 
 def citations(tree: Any, path: str = "") -> Iterator[tuple[str, str]]:
-    """Each field that has a source, with it."""
+    """Yield the path and the citation of each value that has one."""
     if isinstance(tree, dict):
         for key, item in tree.items():
             yield from citations(item, child_path(path, key))
@@ -79,7 +85,7 @@ def citations(tree: Any, path: str = "") -> Iterator[tuple[str, str]]:
 
 
 def check_citations(tree: Any, sources: Mapping[str, ProfileSource], problems: Problems) -> None:
-    """A faulty `src` is reported once, at the first field that it covers."""
+    """Record each faulty `src` once, at the first field that it covers."""
     first_use: dict[str, str] = {}
     for field, citation in citations(tree):
         first_use.setdefault(citation, field)

@@ -1,4 +1,4 @@
-"""The nodes of a cluster spec as Kubernetes Nodes, labelled as the usual discovery tools would."""
+"""Renders a cluster spec's nodes as Kubernetes Nodes, labelled as the discovery tools would."""
 
 from typing import Any
 
@@ -22,6 +22,7 @@ _NFD_VENDORS = {"GenuineIntel": "Intel", "AuthenticAMD": "AMD"}
 
 
 def render_node(cluster: ClusterSpec, node: SpecNode) -> dict[str, Any]:
+    """Return the Node manifest of one of the spec's nodes."""
     hardware, pool = node.hardware, node.pool
     annotations = pool.annotations | {PROFILE_ANNOTATION: pool.profile}
     taints = [*hardware.node.taints, *pool.taints]
@@ -54,7 +55,7 @@ def render_node(cluster: ClusterSpec, node: SpecNode) -> dict[str, Any]:
 
 
 def pool_labels(cluster: ClusterSpec, node: SpecNode) -> dict[str, str]:
-    """Every label but the host name."""
+    """Return the labels that a node shares with its pool, which are all but its host name."""
     pool = node.pool
     place = {keys.RACK: pool.rack, keys.COOLING_ZONE: pool.cooling_zone}
     return {

@@ -1,4 +1,4 @@
-"""A hardware profile once its parents are merged in and its sources set aside."""
+"""The schema of a hardware profile, once its parents are merged in and its sources set aside."""
 
 from typing import Annotated, Literal
 
@@ -10,12 +10,16 @@ from joulie.sim.world.profiles.values import FileName, Hex, Line, Name, Natural,
 
 
 class ProfileSource(Strict, frozen=True):
+    """A document or a measurement that a profile's values can cite."""
+
     kind: Literal["published", "corpus", "measured"]
     ref: str
     note: str = ""
 
 
 class ProfileHeader(Strict, frozen=True):
+    """The keys that describe a profile itself. They are not inherited, except for `sources`."""
+
     schema_version: Literal[1]
     name: Name
     description: Annotated[str, Meta(pattern=r"\S", description="a sentence")]
@@ -24,26 +28,36 @@ class ProfileHeader(Strict, frozen=True):
 
 
 class TaintSpec(Strict, frozen=True, omit_defaults=True):
+    """A taint on an emulated Node."""
+
     key: str
     effect: Literal["NoSchedule", "PreferNoSchedule", "NoExecute"]
     value: str = ""
 
 
 class LabelGroup(Strict, frozen=True):
+    """A set of Node labels, which a child profile replaces as a whole."""
+
     values: dict[str, str] = field(default_factory=dict)
 
 
 class Capacity(Strict, frozen=True):
+    """The memory and the CPUs that the Node reports."""
+
     memory_ki: Annotated[int, Meta(ge=1024, le=2**37)]
     cpu: Annotated[int, Meta(ge=1, le=4096)] | None = None  # None: the logical CPUs
 
 
 class Reserved(Strict, frozen=True):
+    """The CPU and the memory that the kubelet keeps from pods, as quantities."""
+
     cpu: str | float = 0
     memory: str | float = 0
 
 
 class NodeSection(Strict, frozen=True):
+    """The `node` block: how the machine appears as a Kubernetes Node."""
+
     capacity: Capacity
     nfd: Literal["present", "absent"] = "present"
     labels: dict[str, LabelGroup] = field(default_factory=dict)
@@ -53,6 +67,8 @@ class NodeSection(Strict, frozen=True):
 
 
 class PciDevice(Strict, frozen=True):
+    """A PCI device other than the GPUs."""
+
     device_class: Hex = field(name="class")
     vendor: Hex
     device: Hex
@@ -60,6 +76,8 @@ class PciDevice(Strict, frozen=True):
 
 
 class Cpu(Strict, frozen=True):
+    """The `cpu` block: the processors' identity and topology."""
+
     vendor_id: Line = field(name="vendorID")
     model_name: Line
     sockets: Annotated[int, Meta(ge=1, le=64)]
@@ -76,25 +94,34 @@ class Cpu(Strict, frozen=True):
 
     @property
     def cores(self) -> int:
+        """The number of physical cores in all sockets."""
         return self.sockets * self.cores_per_socket
 
     @property
     def logical_cpus(self) -> int:
+        """The number of hardware threads in all sockets."""
         return self.cores * self.threads_per_core
 
     @property
     def packages(self) -> int:
-        """The sockets that draw power: a guest that shows one for each CPU shares a single one."""
+        """The number of sockets that draw power.
+
+        A guest that shows a socket for each CPU has only one.
+        """
         return 1 if self.one_socket_per_vcpu else self.sockets
 
     def socket_of(self, cpu: int) -> int:
+        """Return the socket that a logical CPU is on."""
         return cpu % self.cores // self.cores_per_socket
 
     def siblings(self, cpu: int) -> range:
+        """Return the logical CPUs that share a core with this one, itself included."""
         return range(cpu % self.cores, self.logical_cpus, self.cores)
 
 
 class Constraint(Strict, frozen=True):
+    """One power limit of a RAPL zone."""
+
     name: Literal["long_term", "short_term", "peak_power"]
     power_limit_uw: Natural = field(name="powerLimitUW")
     max_power_uw: Natural | None = field(name="maxPowerUW", default=None)
@@ -103,6 +130,8 @@ class Constraint(Strict, frozen=True):
 
 
 class Subzone(Strict, frozen=True):
+    """A RAPL zone that has no zones within it, such as `core` or `dram`."""
+
     name_format: Line  # each %d takes the next of the package's and the die's number
     repeat: Literal["per-package", "per-die", "once"] = "once"
     enabled: bool | Literal[0, 1] = False
@@ -115,32 +144,44 @@ class Subzone(Strict, frozen=True):
 
     @property
     def is_package(self) -> bool:
+        """Whether the zone covers a CPU package, or one die of it."""
         return self.name_format.startswith("package")
 
 
 class Zone(Subzone, frozen=True):
+    """A top-level RAPL zone, with the zones within it."""
+
     children: tuple[Subzone, ...] = ()
 
 
 class ControlType(Strict, frozen=True):
+    """A powercap control type, such as `intel-rapl`, with its zones."""
+
     name: Literal["intel-rapl", "intel-rapl-mmio"]
     zones: tuple[Zone, ...] = ()
 
 
 class PowercapSpec(Strict, frozen=True):
+    """The `powercap` block: what the machine has under /sys/class/powercap."""
+
     control_types: tuple[ControlType, ...] = ()
 
 
 class EppSpec(Strict, frozen=True):
+    """The energy-performance preferences that the cpufreq driver offers."""
+
     available: str | tuple[str, ...]
     default: FileName
 
     @property
     def words(self) -> list[str]:
+        """The preferences on offer, as a list."""
         return self.available.split() if isinstance(self.available, str) else [*self.available]
 
 
 class Cpufreq(Strict, frozen=True):
+    """The `cpufreq` block: the frequency driver, its governors and its range."""
+
     driver: FileName
     governor: FileName
     available_governors: Line
@@ -159,16 +200,21 @@ class Cpufreq(Strict, frozen=True):
 
     @property
     def governors(self) -> list[str]:
+        """The governors on offer, as a list."""
         return self.available_governors.split()
 
 
 class Hsmp(Strict, frozen=True):
+    """The `hsmp` block: the socket power cap of AMD's Host System Management Port."""
+
     cap_max_uw: Positive = field(name="capMaxUW")
     cap_default_uw: Positive = field(name="capDefaultUW")
     layout: Literal["platform"] = "platform"
 
 
 class CpuPhysics(Strict, frozen=True):
+    """Figures that adjust the power model of a CPU package."""
+
     idle_pkg_w: Wattage | None = None
     max_pkg_w: Annotated[float, Meta(gt=0, le=5000)] | None = None
     beta_freq: Annotated[float, Meta(ge=0.3, le=5)] | None = None
@@ -177,25 +223,35 @@ class CpuPhysics(Strict, frozen=True):
 
 
 class DramPhysics(Strict, frozen=True):
+    """A fixed power for the memory, in place of the model's."""
+
     watts_per_socket: Wattage | None = None
 
 
 class PlatformPhysics(Strict, frozen=True):
+    """A fixed power for the rest of the board, in place of the model's."""
+
     other_w: Wattage | None = None
 
 
 class CapCurveSpec(Strict, frozen=True):
+    """The parameters of a GPU cap curve, as `joulie calibrate` writes them."""
+
     a: Annotated[float, Meta(ge=0, le=1e6)]
     b: Annotated[float, Meta(gt=0, le=10)]
 
 
 class GpuPhysics(Strict, frozen=True):
+    """Figures that adjust the power model of a GPU."""
+
     idle_w: Wattage | None = None
     natural_max_w: Annotated[float, Meta(gt=0, le=5000)] | None = None
     cap_curve: CapCurveSpec | None = None
 
 
 class PhysicsSection(Strict, frozen=True):
+    """The `physics` block: figures that replace those of the fitted model."""
+
     cpu: CpuPhysics = CpuPhysics()
     dram: DramPhysics = DramPhysics()
     platform: PlatformPhysics = PlatformPhysics()
@@ -203,6 +259,8 @@ class PhysicsSection(Strict, frozen=True):
 
 
 class Hardware(Strict, frozen=True):
+    """Everything that a hardware profile says about a machine."""
+
     node: NodeSection
     cpu: Cpu
     pci: tuple[PciDevice, ...] = ()

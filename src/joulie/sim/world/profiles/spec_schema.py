@@ -1,4 +1,4 @@
-"""A cluster spec as it is written."""
+"""The schema of a cluster spec file."""
 
 from typing import Annotated, Any, Literal, TypeAlias
 
@@ -26,6 +26,8 @@ FaultKind: TypeAlias = Literal["gpuLost", "toolHang", "driverReload", "coolingFa
 
 
 class BaseLoad(Strict, frozen=True):
+    """The load that runs on whatever cores and GPUs no pod holds."""
+
     cpu_util: Fraction | None = None
     gpu_util: Fraction | None = None
     memory_intensity: Fraction | None = None
@@ -34,6 +36,8 @@ class BaseLoad(Strict, frozen=True):
 
 
 class PoolDefaults(Strict, frozen=True):
+    """The settings that every pool has unless it states its own."""
+
     kwok: bool = True
     labels: dict[str, str] = field(default_factory=dict)
     annotations: dict[str, str] = field(default_factory=dict)
@@ -41,17 +45,23 @@ class PoolDefaults(Strict, frozen=True):
 
 
 class CoolingZone(Strict, frozen=True):
+    """A part of the site whose air is warmer or cooler than that outdoors."""
+
     name: str
     offset_c: Annotated[float, Meta(ge=-60, le=60)] = 0.0
 
 
 class FacilitySpec(WeatherSpec, frozen=True):
+    """The `facility` block: the weather and the cooling zones."""
+
     # In wall time a day of a few minutes is of use.
     period_h: Annotated[float, Meta(ge=0.001, le=1e6)] | None = None
     cooling_zones: tuple[CoolingZone, ...] = ()
 
 
 class GpuOverrides(Strict, frozen=True, omit_defaults=True):
+    """The GPU settings that a pool can change in its profile."""
+
     persistence_mode: Persistence | None = None
     exposure: Exposure | None = None
     mig_profile: MigProfile | None = None
@@ -60,11 +70,15 @@ class GpuOverrides(Strict, frozen=True, omit_defaults=True):
 
 
 class PoolOverrides(Strict, frozen=True, omit_defaults=True):
+    """The settings that a pool can change in its profile."""
+
     nfd: Literal["present", "absent"] | None = None
     gpus: GpuOverrides | None = None
 
 
 class NodePoolSpec(Strict, frozen=True):
+    """A number of nodes with the same hardware profile."""
+
     name: Name
     profile: str
     count: Annotated[int, Meta(ge=1, le=MAX_SPEC_NODES)]
@@ -80,7 +94,10 @@ class NodePoolSpec(Strict, frozen=True):
 
 
 class Fault(Strict, frozen=True, omit_defaults=True):
-    """In a spec, `after` counts from the simulator's start; in a request, from the request."""
+    """A failure to inject into the emulated hardware.
+
+    In a spec, `after` counts from the simulator's start; in a request, from the request.
+    """
 
     kind: FaultKind
     node: str = ""
@@ -92,6 +109,8 @@ class Fault(Strict, frozen=True, omit_defaults=True):
 
 
 class ClusterSpecBody(Strict, frozen=True):
+    """The `spec` of a cluster spec."""
+
     pools: tuple[NodePoolSpec, ...]
     defaults: PoolDefaults = PoolDefaults()
     facility: FacilitySpec = FacilitySpec()
@@ -100,10 +119,14 @@ class ClusterSpecBody(Strict, frozen=True):
 
 
 class ClusterSpecMetadata(Strict, frozen=True):
+    """The `metadata` of a cluster spec."""
+
     name: Name
 
 
 class ClusterSpecFile(Strict, frozen=True):
+    """A whole cluster spec file."""
+
     api_version: Literal["sim.joulie.io/v1alpha1"]
     kind: Literal["ClusterSpec"]
     metadata: ClusterSpecMetadata

@@ -1,4 +1,4 @@
-"""Kinds of value that profiles and specs share. Whatever becomes a file name is confined here."""
+"""Types of value that profiles and specs share. Their patterns keep file names within a tree."""
 
 from typing import Annotated, TypeAlias
 
@@ -32,4 +32,5 @@ Hex: TypeAlias = (
 
 
 def hex_digits(value: int | str, width: int) -> str:
+    """Format a PCI identifier as `width` hexadecimal digits, without `0x`."""
     return f"{value if isinstance(value, int) else int(value, 16):0{width}x}"

@@ -12,7 +12,10 @@ from joulie.sim.world.machines import Machine
 
 
 def admit(jobs: Sequence[Job], machines: Sequence[Machine]) -> Trace:
-    """The jobs that fit some machine. A gang stays or goes as one."""
+    """Return the jobs that fit some machine, with notes on the others.
+
+    A gang stays or goes as one.
+    """
     kinds = list({kind_of(machine): machine for machine in machines}.values())
 
     @cache
@@ -40,10 +43,10 @@ def admit(jobs: Sequence[Job], machines: Sequence[Machine]) -> Trace:
 
 
 def shape_of(job: Job) -> Job:
-    """What the job asks of a node, so that equal requests compare equal."""
+    """Return the job without its name and times, so that equal requests compare equal."""
     return replace(job, name="", submit_s=0.0, cpu_work_s=0.0, gpu_work_s=0.0, gang="")
 
 
 def kind_of(m: Machine) -> tuple[str, str, int, str, int, float, float]:
-    """Equal for machines of the same hardware; sorts those with the same GPU together."""
+    """Return a key that is equal for equal hardware, and that sorts by GPU first."""
     return m.gpu_product, m.gpu_model, m.gpu_count, m.cpu_model, m.sockets, m.cores, m.memory_gib

@@ -36,6 +36,8 @@ _BLOCK = 512
 
 
 class Recipe(Strict, frozen=True):
+    """The settings of the synthetic workload generator."""
+
     load: Annotated[float, Meta(gt=0, le=10)] = 0.62  # offered to each pool while jobs arrive
     performance_fraction: Fraction = 0.25
     daily_swing: Fraction = 0.35  # of the arrival rate, above and below its mean
@@ -45,6 +47,8 @@ class Recipe(Strict, frozen=True):
 
 @dataclass(frozen=True)
 class _JobSize:
+    """The request of a generated job, and the longest that such a job may take."""
+
     cores: float
     memory_gib: float
     gpus: int
@@ -64,7 +68,10 @@ class _NodeGroup:
 def generate_jobs(
     machines: Sequence[Machine], recipe: Recipe, duration_s: Seconds, seed: int
 ) -> list[Job]:
-    """Jobs in order of submission. Each fits some machine, and takes at most 24 h on any."""
+    """Generate jobs in order of submission.
+
+    Each fits some machine, and takes at most 24 h on any.
+    """
     bursts = max(1, round(recipe.bursts_per_day * duration_s / DAY))
     bursts_s = _arrivals(np.random.default_rng([seed, 0]), bursts, recipe, duration_s)
     jobs: list[Job] = []
@@ -122,7 +129,7 @@ def _draw(
 def _arrivals(
     rng: np.random.Generator, count: int, recipe: Recipe, duration_s: Seconds
 ) -> NDArray[np.float64]:
-    """Times whose rate follows the day, by inverting its running total."""
+    """Draw arrival times whose rate follows the time of day, by inverting its running total."""
     edges_s = np.linspace(0, duration_s, 2 + int(duration_s / 600))
     rate = 1 + recipe.daily_swing * np.cos(2 * np.pi * (edges_s[1:] - _BUSIEST_TIME_OF_DAY_S) / DAY)
     total = np.concatenate([[0.0], np.cumsum(rate)])
@@ -145,7 +152,7 @@ def _pools(machines: Sequence[Machine]) -> Iterator[_NodeGroup]:
 def _shapes(
     vendor: str, kinds: Sequence[Machine], reference: Reference
 ) -> Iterator[tuple[_JobSize, float]]:
-    """Each size of job with its odds, cut down where the pool's nodes are too small for it."""
+    """Yield each size of job with its odds, cut down where the nodes are too small for it."""
     members = [machine for machine in kinds if gpu_vendor(machine) == vendor]
     sizes = [(0, cores, odds) for cores, odds in _CORES_PER_CPU_JOB.items()]
     if vendor:

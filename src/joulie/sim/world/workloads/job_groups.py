@@ -1,4 +1,4 @@
-"""The jobs that a scenario lists one group at a time."""
+"""Expands the groups of jobs that a scenario lists under `workload.jobs`."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -22,6 +22,7 @@ from joulie.sim.world.workloads.schema import JobGroup
 
 
 def trace_of_groups(groups: Sequence[JobGroup], path: Path) -> Trace:
+    """Return the trace of a scenario's job groups. `path` names the scenario in errors."""
     where, problems = f"{path}: workload.jobs", Problems(path)
     if sum(group.count * group.pods for group in groups) > MAX_JOBS:
         raise InputError(f"{where}: more than the limit of {MAX_JOBS:,} jobs; lower a count")
@@ -67,7 +68,7 @@ def _jobs(group: JobGroup, where: str, problems: Problems) -> Iterator[Job]:
 
 
 def _first_job(group: JobGroup, where: str, problems: Problems) -> Job | None:
-    """Return `None` once the scenario has a problem."""
+    """Return the job that the group repeats, or `None` once the scenario has a problem."""
     gpus, resource = (group.gpus.count, group.gpus.resource) if group.gpus else (0, "")
     if resource and not gpu_share(resource):
         remedy = "name one such as nvidia.com/gpu"

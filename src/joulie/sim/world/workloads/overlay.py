@@ -17,15 +17,19 @@ _FEWEST_DAYS_WITH_A_RHYTHM = 2
 
 
 def period_of(jobs: Sequence[Job]) -> Seconds:
-    """The time after which a copy wraps round: whole days for a trace of two or more."""
+    """Return the time after which a copy of the trace wraps round.
+
+    For a trace of two days or more it is a whole number of days.
+    """
     span_s = max(job.submit_s for job in jobs) + 1
     return span_s if span_s < _FEWEST_DAYS_WITH_A_RHYTHM * DAY else math.ceil(span_s / DAY) * DAY
 
 
 def overlay(jobs: Sequence[Job], copies: float, window_s: Seconds, seed: int) -> list[Job]:
-    """The arrivals of the first `window_s`, in order. The first copy is the trace as it is.
+    """Lay time-shifted copies over a trace, and return the arrivals of the first `window_s`.
 
-    A fraction of a copy is a random sample of its jobs. More copies only ever add jobs.
+    The first copy is the trace as it is, and a fraction of a copy is a random sample of its jobs.
+    More copies only ever add jobs.
     """
     period_s = period_of(jobs)
     gang_leaders: dict[str, int] = {}
@@ -44,7 +48,7 @@ def overlay(jobs: Sequence[Job], copies: float, window_s: Seconds, seed: int) ->
 
 
 def sample_fleet(machines: Sequence[Machine], size: int) -> tuple[Machine, ...]:
-    """Every kind of node in proportion, and at least one node of each GPU model."""
+    """Pick `size` machines: every kind in proportion, and at least one of each GPU model."""
     order = sorted(range(len(machines)), key=lambda index: kind_of(machines[index]))
 
     def evenly(indexes: Sequence[int], count: int) -> set[int]:

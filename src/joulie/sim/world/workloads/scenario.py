@@ -34,6 +34,8 @@ _BUILTIN = Path(__file__).with_name("builtin")
 
 @dataclass(frozen=True)
 class Scenario:
+    """A loaded scenario: a fleet, its weather, its workload and Joulie's settings."""
+
     name: str
     title: str  # the name, or the files that replace its parts
     description: str
@@ -48,13 +50,17 @@ class Scenario:
     budgets: tuple[NamedBudget, ...] = ()
 
     def jobs(self, seed: int) -> list[Job]:
-        """In order of submission. A trace's jobs are the same for every seed, and may not fit."""
+        """Return the jobs for a seed, in order of submission.
+
+        A trace's jobs are the same for every seed, and some may fit no machine.
+        """
         if isinstance(self.workload, Recipe):
             return generate_jobs(self.machines, self.workload, self.duration_s, seed)
         return list(self.workload)
 
 
 def builtin_names() -> list[str]:
+    """Return the names of the builtin scenarios."""
     return sorted(path.stem for path in _BUILTIN.glob("*.yaml"))
 
 
@@ -66,7 +72,10 @@ def load_scenario(
     budgets: Path | None = None,
     profiles_dir: Path | None = None,
 ) -> Scenario:
-    """`name` is a builtin's or a file's. The other files replace the scenario's own."""
+    """Load the builtin scenario or the file called `name`.
+
+    Any other file given replaces its part.
+    """
     path = _locate(name)
     file = read_scenario_file(path)
     problems = Problems(path)
@@ -127,6 +136,7 @@ def _locate(name: str) -> Path:
 
 
 def read_scenario_file(path: Path) -> ScenarioFile:
+    """Parse a scenario file, without reading the files that it names."""
     document = read_yaml(path)
     if not isinstance(document, dict) or document.keys() & {"nodes", "items", "jobId"}:
         raise InputError(

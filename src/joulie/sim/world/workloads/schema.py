@@ -20,6 +20,8 @@ Duration: TypeAlias = str | float
 
 
 class ClusterSection(Strict, frozen=True):
+    """The `cluster` key: the fleet, as pools, an inventory file or a cluster spec."""
+
     nodes: tuple[InventoryPool, ...] | None = None
     inventory: str = ""
     spec: str = ""
@@ -27,16 +29,22 @@ class ClusterSection(Strict, frozen=True):
 
 
 class JobRequests(Strict, frozen=True):
+    """The CPU and the memory that each pod of a group requests, as quantities."""
+
     cpu: str | float
     memory: str | float = 0.0
 
 
 class GpuRequest(Strict, frozen=True):
+    """The GPUs that each pod of a group requests."""
+
     count: Annotated[int, Meta(ge=0)]
     resource: str = ""
 
 
 class JobGroup(Strict, frozen=True):
+    """One entry of `workload.jobs`: equal jobs that arrive at a fixed interval."""
+
     name: Name
     requests: JobRequests
     runtime: Duration
@@ -55,16 +63,22 @@ class JobGroup(Strict, frozen=True):
 
 
 class GenerateSection(Strict, frozen=True):
+    """The `workload.generate` key, which names a generator."""
+
     synthetic: Recipe | None = None
     workloadgen: dict[str, Any] | None = None
 
 
 class PlacementSection(Strict, frozen=True):
+    """The `workload.placement` key: a node selector and tolerations for every pod."""
+
     node_selector: dict[str, Scalar] | None = None
     tolerations: Tolerations | None = None
 
 
 class WorkloadSection(Strict, frozen=True):
+    """The `workload` key: where the jobs come from, and how they are run."""
+
     jobs: tuple[JobGroup, ...] | None = None
     generate: GenerateSection | None = None
     trace: str = ""
@@ -79,6 +93,8 @@ class WorkloadSection(Strict, frozen=True):
 
 
 class JoulieSection(Strict, frozen=True):
+    """The `joulie` key: whether Joulie runs, and with which variables."""
+
     variables: dict[str, Scalar] | None = field(default=None, name="set")
     enabled: bool | None = None
     input_preset: Literal["otel", "kepler", "kepler-legacy"] | None = None
@@ -86,6 +102,8 @@ class JoulieSection(Strict, frozen=True):
 
 
 class ScenarioFile(Strict, frozen=True):
+    """A whole scenario file."""
+
     schema_version: Literal[1]
     name: Name
     cluster: ClusterSection
@@ -107,7 +125,7 @@ class ScenarioFile(Strict, frozen=True):
     assertions: Any = None
 
     def wall_time_keys(self) -> list[str]:
-        """Those that the file sets."""
+        """Return the keys that the file sets but that only a run in wall time uses."""
         workload = self.workload
         values = {
             "cluster.timing": self.cluster.timing,
