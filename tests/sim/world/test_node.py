@@ -169,6 +169,42 @@ def test_temperature_lags_behind_power_and_hot_air_throttles():
     assert task.speed < 1
 
 
+def test_setting_all_limits_at_once_equals_setting_each_and_skips_a_repeat():
+    jobs = replace(CPU_JOB, cores=180), GPU_JOB
+    (together, *tasks), (apart, *others) = running(*jobs), running(*jobs)
+    assert together.set_limits(220, [400, 1, None, 9000], 0.9, 0.8)
+    apart.cap_cpu(220)
+    apart.cap_gpus([400, 1, None, 9000])
+    apart.limit_cpu_clock(0.9)
+    apart.limit_gpu_clock(0.8)
+    assert together.power == apart.power
+    assert [task.end_s for task in tasks] == pytest.approx([task.end_s for task in others])
+    assert not together.set_limits(220, [400, 200, 700, None], 0.9, 0.8)
+    assert together.set_limits(None, [None] * 4)
+    assert [task.speed for task in tasks] == [1, 1]
+
+
+def test_a_task_speeds_up_when_its_neighbour_leaves_a_capped_cpu():
+    half = replace(CPU_JOB, cores=96)
+    node, short, long = running(replace(half, name="short", cpu_work_s=100), half)
+    node.cap_cpu(250)
+    assert long.speed < 1
+    assert node.advance(500) == [short]
+    assert long.speed == 1
+
+
+def test_a_node_that_does_not_integrate_runs_alike_but_has_no_energy():
+    usual, task = running(GPU_JOB)
+    light = Node(SERVER, Reference.of([SERVER]), 1, integrate=False)
+    other = light.add(GPU_JOB)
+    for node in (usual, light):
+        node.advance(400)
+        node.cap_gpu(420)
+    assert (light.power, other.end_s) == (usual.power, task.end_s)
+    with pytest.raises(RuntimeError, match="neither energy nor temperatures"):
+        light.energy  # noqa: B018
+
+
 def test_traits_depend_on_seed_and_name_but_not_on_class_or_time():
     job = replace(GPU_JOB, profile=WorkProfile())
     assert draw_traits(job, 1) == draw_traits(replace(job, performance=True, submit_s=9), 1)
