@@ -1,8 +1,9 @@
-"""The least time and wall energy that each job could take on each kind of machine.
+"""Finds the least time and wall energy that each job could take on each type of machine.
 
 Every simplification here errs low, so that what is built on it stays a lower bound.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -15,7 +16,7 @@ from joulie.control.columns import Flags, Floats, Ints
 from joulie.sim.world.cpu import Socket
 from joulie.sim.world.fitted import CapCurve
 from joulie.sim.world.gpu import Gpu
-from joulie.sim.world.host import Host
+from joulie.sim.world.host import HostOverhead
 from joulie.sim.world.jobs import Job
 from joulie.sim.world.machines import Machine
 from joulie.sim.world.models import Reference
@@ -29,8 +30,8 @@ _FANS_TANGENT_AT = 0.5
 
 
 @dataclass(frozen=True)
-class Work:
-    """The jobs in columns, with all that is hidden from policies."""
+class JobColumns:
+    """The jobs as arrays, including the traits that policies cannot see."""
 
     needs: Floats  # jobs by cores, memory and GPUs
     cpu_s: Floats
@@ -44,34 +45,43 @@ class Work:
     workloads: Sequence[tuple[float, CapCurve]]
 
     @classmethod
-    def of(cls, jobs: Sequence[Job], slowdown: Floats, seed: int) -> "Work":
+    def of(cls, jobs: Sequence[Job], slowdown: Floats, seed: int) -> "JobColumns":
+        """Build the arrays. `slowdown` is the most that each job may be slowed."""
         workloads: dict[tuple[float, CapCurve], int] = {}
         table = np.empty((len(jobs), 10))
-        for row, job in zip(table, jobs, strict=True):
+        for row, job in enumerate(jobs):
             traits, profile = draw_traits(job, seed), job.profile
-            workload = np.floor(100 * traits.gpu_activity) / 100, traits.gpu_curve
-            row[:3] = job.cores, job.memory_gib, job.gpus
-            row[3:5] = job.cpu_work_s, job.gpu_work_s * (job.gpus > 0)
-            row[5:7] = job.cores * traits.cpu_utilization, traits.cpu_speed_exponent
-            row[7:9] = profile.cpu_sensitivity, profile.gpu_sensitivity
-            row[9] = workloads.setdefault(workload, len(workloads))
+            workload = math.floor(100 * traits.gpu_activity) / 100, traits.gpu_curve
+            table[row] = (
+                *(job.cores, job.memory_gib, job.gpus),
+                *(job.cpu_work_s, job.gpu_work_s * (job.gpus > 0)),
+                *(job.cores * traits.cpu_utilization, traits.cpu_speed_exponent),
+                *(profile.cpu_sensitivity, profile.gpu_sensitivity),
+                workloads.setdefault(workload, len(workloads)),
+            )
         cpu_s, gpu_s, busy, exponent, cpu, gpu, index = table[:, 3:].T
         rest = slowdown, index.astype(int), list(workloads)
         return cls(table[:, :3], cpu_s, gpu_s, busy, exponent, cpu, gpu, *rest)
 
 
-class Floor(NamedTuple):
+class LeastCosts(NamedTuple):
+    """The least time and energy of some jobs on one machine type, in each band of speed."""
+
     seconds: Floats  # jobs by bands
     joules: Floats  # over what the node draws when empty; infinite where the job cannot run
     shares: Floats  # jobs by resources
 
 
-class Kind:
-    """Machines that differ only in name and labels."""
+class MachineType:
+    """A set of machines that differ only in name and labels."""
 
     def __init__(self, machine: Machine, count: int, reference: Reference) -> None:
         self.machine, self.count = machine, count
-        self._socket, self._gpu, host = Socket.of(machine), Gpu.of(machine), Host.of(machine)
+        self._socket, self._gpu, host = (
+            Socket.of(machine),
+            Gpu.of(machine),
+            HostOverhead.of(machine),
+        )
         self._cpu_speed = reference.cpu_speed(machine)
         self._gpu_speed = reference.gpu_speed(machine) or 1.0
         # Fans make the wall draw convex in the processors', so it lies above any tangent.
@@ -85,7 +95,8 @@ class Kind:
         self.least_w: Watts = min(ASLEEP_WATTS, empty_w)
         self.awake_w: Watts = empty_w - self.least_w
 
-    def floor(self, work: Work, rows: Ints, allowed: Flags) -> Floor:
+    def floor(self, work: JobColumns, rows: Ints, allowed: Flags) -> LeastCosts:
+        """Return the least costs here of the jobs in `rows`. `allowed` says which may run here."""
         machine, needs = self.machine, work.needs[rows]
         cpu_s = work.cpu_s[rows, None] / self._cpu_speed
         gpu_s = work.gpu_s[rows, None] / self._gpu_speed
@@ -108,10 +119,10 @@ class Kind:
 
         capacity = np.array([machine.cores, machine.memory_gib, machine.gpu_count])
         joules[~allowed | (needs > capacity + 1e-3).any(axis=1)] = np.inf
-        return Floor(seconds, joules, np.minimum(1.0, needs / np.maximum(capacity, 1e-9)))
+        return LeastCosts(seconds, joules, np.minimum(1.0, needs / np.maximum(capacity, 1e-9)))
 
     def _cpu_w(self, clock: Floats) -> Floats:
-        """What a full load adds to the packages, at the rate of their most efficient load."""
+        """Return what a full load adds to the packages, at their most efficient rate."""
         socket = self._socket
         idle_w, *curve = socket.watts_by_load
         shed = 1 - np.maximum(clock, socket.least_clock) ** socket.power_exponent
@@ -122,13 +133,13 @@ class Kind:
         return self.machine.sockets * least
 
 
-def kinds_of(machines: Sequence[Machine]) -> tuple[list[Kind], Ints]:
-    """Also gives each machine's place among the kinds."""
+def machine_types(machines: Sequence[Machine]) -> tuple[list[MachineType], Ints]:
+    """Group machines into types. Returns the types, and the index of each machine's type."""
     places: dict[Machine, int] = {}
     plain = (replace(machine, name="", labels={}) for machine in machines)
     kind_of = np.array([places.setdefault(machine, len(places)) for machine in plain])
     reference, counts = Reference.of(machines), np.bincount(kind_of).tolist()
-    return [Kind(m, n, reference) for m, n in zip(places, counts, strict=True)], kind_of
+    return [MachineType(m, n, reference) for m, n in zip(places, counts, strict=True)], kind_of
 
 
 def _device_speed(loss: Floats, sensitivity: Floats) -> Floats:
@@ -137,10 +148,10 @@ def _device_speed(loss: Floats, sensitivity: Floats) -> Floats:
 
 @lru_cache(maxsize=4096)
 def _gpu_frontier(gpu: Gpu, activity: float, curve: CapCurve) -> tuple[Floats, Floats]:
-    """Rising speeds, and the least power above idle that any ceiling and cap need for each."""
+    """Return rising speeds, and the least power above idle that any limits need for each."""
     points = [gpu.operate(activity, curve, np.inf, clock) for clock in _CLOCKS.tolist()]
     watts, by_clock = np.array(points).T
     by_cap = np.array([curve.throughput(cap, watts[0]) for cap in watts.tolist()])
-    # A cap takes over from the ceiling at whichever point leaves the most speed.
+    # A cap takes over from the clock limit at whichever point leaves the most speed.
     tops = np.minimum.accumulate(by_cap * np.maximum.accumulate(by_clock / by_cap))
     return tops[::-1], np.append(watts[1:] - gpu.idle_watts, 0.0)[::-1]

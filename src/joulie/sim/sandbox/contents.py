@@ -1,8 +1,10 @@
-"""What a full sandbox runs on its control plane: simulated nodes, Prometheus and the services."""
+"""Deploys simulated nodes, Prometheus and Joulie's services on a sandbox's control plane."""
 
+import secrets
 import sys
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,17 +15,19 @@ from joulie.api.selectors import is_node_name
 from joulie.api.text import quoted
 from joulie.config.settings import boolean
 from joulie.control.policies.adaptive.placement import RECOMMENDED_WEIGHT
+from joulie.kube.errors import Conflict
 from joulie.kube.resources import NODE_TWINS, NODES
-from joulie.sim.sandbox.bmcs import add_bmcs, opted_in
 from joulie.sim.sandbox.control_plane import ControlPlane
-from joulie.sim.sandbox.emulation import Emulation, read_emulation
+from joulie.sim.sandbox.emulation import EmulatedCluster, read_emulation
+from joulie.sim.sandbox.identities import write_private
 from joulie.sim.sandbox.processes import LOOPBACK, free_port
 from joulie.sim.sandbox.roles import ROLES
 from joulie.sim.world.inputs.notes import Note
 from joulie.sim.world.inputs.trace import read_trace
-from joulie.sim.world.manifests import node_manifest
+from joulie.sim.world.manifests import REDFISH_SYSTEMS, node_manifest
 from joulie.sim.world.workloads.scenario import load_scenario
 
+_USERNAME = "joulie"
 _STALL_SECONDS = 20.0
 _DEFAULTS = {
     "NODE_SELECTOR": f"{labels.MANAGED}=true",
@@ -38,14 +42,17 @@ _METERED = {"NODE_POWER_SOURCE": "prometheus", "PROMETHEUS_RATE_WINDOW": "30s"}
 
 
 @dataclass(frozen=True)
-class Contents:
+class SandboxDeployment:
+    """The nodes and services that a sandbox runs on its control plane."""
+
     nodes: Sequence[Mapping[str, Any]]
     variables: Mapping[str, str]  # for every service
     notes: Sequence[Note]
-    emulation: Emulation | None = None
+    emulation: EmulatedCluster | None = None
 
     @property
     def extender_weight(self) -> int:
+        """The weight that kube-scheduler gives the extender under the chosen policy."""
         adaptive = self.variables.get("POLICY_TYPE", "").strip().lower() == "adaptive"
         return RECOMMENDED_WEIGHT if adaptive else 1
 
@@ -57,10 +64,10 @@ class Contents:
             return False
 
     def start(self, plane: ControlPlane, announce: Callable[[str], None]) -> dict[str, str]:
-        """Gives the URL of each part."""
+        """Create the nodes, start every service, and return the URL of each part."""
         announce(f"{len(self.nodes)} {'emulated' if self.emulation else 'simulated'} nodes")
         for node in self.nodes:
-            plane.admin.post(NODES.path(), opted_in(node) if self._may_sleep else node)
+            plane.admin.post(NODES.path(), _with_sleep_label(node) if self._may_sleep else node)
 
         emulated = self.emulation.cluster.nodes if self.emulation else ()
         agents = [f"agent-{name}" for name in emulated] or ["agent"]
@@ -78,7 +85,7 @@ class Contents:
         services, prefixes = _wiring(plane, addresses, self.emulation), {}
         if self._may_sleep:
             names = (node["metadata"]["name"] for node in self.nodes)
-            services["simulator"]["simulator"] |= add_bmcs(plane, names, common["POD_NAMESPACE"])
+            services["simulator"]["simulator"] |= _add_bmcs(plane, names, common["POD_NAMESPACE"])
             if self.emulation:
                 prefixes = {f"agent-{n}": self.emulation.while_up(plane.state, n) for n in emulated}
         for service, processes in services.items():
@@ -95,7 +102,10 @@ class Contents:
         return endpoints
 
     def _wait_until_enforced(self, plane: ControlPlane) -> None:
-        """Or until nothing more happens: variables too may keep nodes out of the plan."""
+        """Wait until every managed node's plan is enforced, or until progress stops.
+
+        Variables can keep nodes out of the plan, so some may never be.
+        """
         planned = sum(
             own.get(labels.MANAGED) == "true" and own.get(labels.RESERVED) != "true"
             for own in (node["metadata"]["labels"] for node in self.nodes)
@@ -109,10 +119,36 @@ class Contents:
                 enforced, changed_at = count, time.monotonic()
 
 
-def choose(
+class SimulatorOnlyDeployment(SandboxDeployment):
+    """A deployment without Joulie: the same nodes, but no agent, controller or extender."""
+
+    def start(self, plane: ControlPlane, announce: Callable[[str], None]) -> dict[str, str]:
+        """Create the nodes, start Prometheus and the simulator, and return their URLs."""
+        announce("the nodes, Prometheus and the simulator")
+        for node in self.nodes:
+            plane.admin.post(NODES.path(), node)
+        addresses = {name: f"{LOOPBACK}:{free_port()}" for name in ("simulator", "gpu-metrics")}
+        endpoints = {
+            "prometheus": plane.start_prometheus(addresses),
+            "simulator": f"http://{addresses['simulator']}",
+        }
+        environ = {
+            **self.variables,
+            **_simulator_wiring(plane, addresses, self.emulation),
+            "KUBECONFIG": str(plane.add_account("joulie-simulator", ROLES["simulator"])),
+        }
+        plane.processes.start("simulator", [sys.executable, "-m", "joulie", "simulator"], environ)
+        plane.processes.wait_until_ready("simulator", f"{endpoints['simulator']}/readyz")
+        return endpoints
+
+
+def deployment_for_inventory(
     nodes: Path | None, trace: Path | None, profiles_dir: Path | None, variables: Mapping[str, str]
-) -> Contents:
-    """Reads the files now, so that a bad one is refused before anything starts."""
+) -> SandboxDeployment:
+    """Describe a deployment on an inventory's nodes, or by default on those of `mixed`.
+
+    The files are read at once, so that a bad one is refused before anything starts.
+    """
     scenario = load_scenario("mixed", nodes=nodes, trace=trace, profiles_dir=profiles_dir)
     for machine in scenario.machines:
         if not is_node_name(machine.name):
@@ -121,15 +157,16 @@ def choose(
                 "use lower-case letters, digits, dashes and dots"
             )
     manifests = [node_manifest(machine) for machine in scenario.machines]
-    return Contents(manifests, _with_trace(variables, trace), scenario.notes)
+    return SandboxDeployment(manifests, _with_trace(variables, trace), scenario.notes)
 
 
 def choose_emulated(
     spec: Path, trace: Path | None, profiles_dir: Path | None, variables: Mapping[str, str]
-) -> Contents:
+) -> SandboxDeployment:
+    """Describe a deployment on the emulated machines of a cluster spec."""
     emulation = read_emulation(spec, profiles_dir)
     notes = [*emulation.cluster.notes, *(read_trace(trace).notes if trace else ())]
-    return Contents(emulation.manifests(), _with_trace(variables, trace), notes, emulation)
+    return SandboxDeployment(emulation.manifests(), _with_trace(variables, trace), notes, emulation)
 
 
 def _with_trace(variables: Mapping[str, str], trace: Path | None) -> Mapping[str, str]:
@@ -137,18 +174,15 @@ def _with_trace(variables: Mapping[str, str], trace: Path | None) -> Mapping[str
 
 
 def _wiring(
-    plane: ControlPlane, addresses: Mapping[str, str], emulation: Emulation | None
+    plane: ControlPlane, addresses: Mapping[str, str], emulation: EmulatedCluster | None
 ) -> dict[str, dict[str, dict[str, str]]]:
-    """By service and process, what `--set` cannot change: it keeps them off real hardware."""
+    """Return the variables that connect the processes, by service and process.
+
+    `--set` cannot change them, because they keep the services off real hardware.
+    """
     telemetry = f"http://{addresses['simulator']}/telemetry/{{node}}"
     control = f"http://{addresses['simulator']}/control/{{node}}"
-    simulator = {
-        "SIM_ADDR": addresses["simulator"],
-        "SIM_GPU_METRICS_ADDR": addresses["gpu-metrics"],
-        "SIM_DEBUG_PERSIST_DIR": str(plane.state / "simulator"),
-    }
     if emulation:
-        simulator |= emulation.simulator_variables(plane.state)
         agents = {
             f"agent-{node}": emulation.prepare_agent(plane.state, node)
             for node in emulation.cluster.nodes
@@ -171,8 +205,52 @@ def _wiring(
         "METRICS_ADDR": addresses["extender-metrics"],
     }
     return {
-        "simulator": {"simulator": simulator},
+        "simulator": {"simulator": _simulator_wiring(plane, addresses, emulation)},
         "agent": {name: own | {"METRICS_ADDR": addresses[name]} for name, own in agents.items()},
         "controller": {"controller": controller},
         "extender": {"extender": extender},
+    }
+
+
+def _simulator_wiring(
+    plane: ControlPlane, addresses: Mapping[str, str], emulation: EmulatedCluster | None
+) -> dict[str, str]:
+    return {
+        "SIM_ADDR": addresses["simulator"],
+        "SIM_GPU_METRICS_ADDR": addresses["gpu-metrics"],
+        "SIM_DEBUG_PERSIST_DIR": str(plane.state / "simulator"),
+        **(emulation.simulator_variables(plane.state) if emulation else {}),
+    }
+
+
+def _with_sleep_label(node: Mapping[str, Any]) -> dict[str, Any]:
+    """Opt a Node in to sleep, unless its own labels say otherwise."""
+    metadata = node["metadata"]
+    return {
+        **node,
+        "metadata": metadata | {"labels": {labels.SLEEP: "true"} | metadata["labels"]},
+    }
+
+
+def _add_bmcs(plane: ControlPlane, nodes: Iterable[str], namespace: str) -> dict[str, str]:
+    """Create each node's BMC Secret, and return the simulator's Redfish variables."""
+    keys, address, password = plane.identities, f"{LOOPBACK}:{free_port()}", secrets.token_urlsafe()
+    password_file = plane.state / "redfish-password"
+    write_private(password_file, password.encode())
+    with suppress(Conflict):
+        plane.admin.post("/api/v1/namespaces", {"metadata": {"name": namespace}})
+    account = {"username": _USERNAME, "password": password, "ca.crt": keys.ca_file.read_text()}
+    for node in nodes:
+        system = f"https://{address}{REDFISH_SYSTEMS}/{node}"
+        secret = {
+            "metadata": {"name": node, "labels": {labels.BMC: "true"}},
+            "stringData": {"node": node, "address": system} | account,
+        }
+        plane.admin.post(f"/api/v1/namespaces/{namespace}/secrets", secret)
+    return {
+        "SIM_REDFISH_ADDR": address,
+        "SIM_REDFISH_TLS_CERT_FILE": str(keys.cert_file),
+        "SIM_REDFISH_TLS_KEY_FILE": str(keys.key_file),
+        "SIM_REDFISH_USERNAME": _USERNAME,
+        "SIM_REDFISH_PASSWORD_FILE": str(password_file),
     }

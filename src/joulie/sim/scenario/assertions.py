@@ -1,4 +1,4 @@
-"""The types of assertion: each one's keys, and the figures that it takes from an outcome."""
+"""Defines the types of assertion: each one's keys, and the figures that it measures."""
 
 from collections.abc import Mapping
 from typing import Annotated, ClassVar, Literal, TypeAlias
@@ -8,21 +8,23 @@ from msgspec import Meta, field
 from joulie.api.twin import SchedulableClass
 from joulie.config.settings import duration
 from joulie.sim.scenario.expectations import Unit
-from joulie.sim.scenario.outcome import Outcome, latency, quantile, ratio
+from joulie.sim.scenario.outcome import VariantOutcome, latency, quantile, ratio
 from joulie.sim.simulator.runs.records import JobRecord
 from joulie.sim.world.inputs.documents import Scalar, Strict, as_text
-from joulie.sim.world.workloads.schema import Name
+from joulie.sim.world.profiles.values import Name
 
 Severity: TypeAlias = Literal["fail", "warn"]
 Class: TypeAlias = Literal["performance", "standard"]
 Quantile: TypeAlias = Annotated[float, Meta(ge=0.5, le=1)] | Literal["max"]
 Figures: TypeAlias = Mapping[str, float | None]
-Outcomes: TypeAlias = Mapping[str, Outcome]  # by variant
+VariantOutcomes: TypeAlias = Mapping[str, VariantOutcome]  # by variant
 
 ONLY = ""  # the key of an assertion's figure, where it has just one
 
 
 class Assertion(Strict, frozen=True, kw_only=True):
+    """The keys that every entry of a scenario's `assertions` has. Each subclass is one `type`."""
+
     keys: ClassVar[tuple[str, ...]] = ()  # those of `expect`, where that is a map
 
     name: Name
@@ -33,22 +35,31 @@ class Assertion(Strict, frozen=True, kw_only=True):
 
     @property
     def unit(self) -> Unit:
+        """The unit of the measured figure, which decides the suffixes that `expect` may use."""
         return ""
 
     @property
     def usual_expectation(self) -> str | None:
+        """The bound that applies when `expect` is absent, if this type has one."""
         return None
 
-    def measure(self, outcome: Outcome, others: Outcomes) -> Figures:
+    def measure(self, outcome: VariantOutcome, others: VariantOutcomes) -> Figures:
+        """Return this assertion's figures for one variant.
+
+        A missing or `None` figure has no data.
+        """
         raise NotImplementedError
 
 
-class Filtered(Assertion, frozen=True, kw_only=True):
+class FilteredAssertion(Assertion, frozen=True, kw_only=True):
+    """An assertion on the jobs of one class, workload or node profile."""
+
     workload_class: Class | None = field(default=None, name="class")
     workload: str | None = None
     node_profile: str | None = None
 
-    def jobs(self, outcome: Outcome) -> list[JobRecord]:
+    def jobs(self, outcome: VariantOutcome) -> list[JobRecord]:
+        """Return the jobs that pass the filter."""
         profiles = {name: node.profile for name, node in outcome.record.nodes.items()}
         return [
             job
@@ -59,37 +70,48 @@ class Filtered(Assertion, frozen=True, kw_only=True):
         ]
 
 
-class Jobs(Filtered, frozen=True):
+class JobsAssertion(FilteredAssertion, frozen=True):
+    """An assertion on how many jobs completed, failed or were left incomplete."""
+
     keys = ("completedFraction", "completed", "failed", "incomplete")
 
-    def measure(self, outcome: Outcome, others: Outcomes) -> Figures:
+    def measure(self, outcome: VariantOutcome, others: VariantOutcomes) -> Figures:
+        """Count the jobs in each final state."""
         if not (states := [job.state for job in self.jobs(outcome)]):
             return {}
         counts = {state: states.count(state) for state in ("completed", "failed", "incomplete")}
         return {**counts, "completedFraction": counts["completed"] / len(states)}
 
 
-class Latency(Filtered, frozen=True, kw_only=True):
+class LatencyAssertion(FilteredAssertion, frozen=True, kw_only=True):
+    """An assertion on a quantile of the jobs' waits, run times or slowdowns."""
+
     metric: Literal["duration", "queueWait", "runTime", "slowdown"]
     quantile: Quantile = 0.95
     reference: str | None = None  # a variant; the figure is then the ratio to that one's
 
     @property
     def unit(self) -> Unit:
+        """Seconds, or none for a ratio."""
         return "" if self.reference or self.metric == "slowdown" else "s"
 
-    def measure(self, outcome: Outcome, others: Outcomes) -> Figures:
-        def figure(of: Outcome) -> float | None:
+    def measure(self, outcome: VariantOutcome, others: VariantOutcomes) -> Figures:
+        """Return the quantile, or its ratio to that of the reference variant."""
+
+        def figure(of: VariantOutcome) -> float | None:
             return latency(self.jobs(of), self.metric, _share(self.quantile))
 
         own = figure(outcome)
         return {ONLY: ratio(own, figure(others[self.reference])) if self.reference else own}
 
 
-class Stall(Assertion, frozen=True):
+class StallAssertion(Assertion, frozen=True):
+    """An assertion on jobs, and the whole run, ceasing to make progress."""
+
     keys = ("gangIncomplete", "noProgress", "runStalled")
 
-    def measure(self, outcome: Outcome, others: Outcomes) -> Figures:
+    def measure(self, outcome: VariantOutcome, others: VariantOutcomes) -> Figures:
+        """Count the stalls of each kind."""
         stalls = [job.stall for job in outcome.record.jobs]
         return {
             "gangIncomplete": stalls.count("gangIncomplete"),
@@ -98,15 +120,19 @@ class Stall(Assertion, frozen=True):
         }
 
 
-class Placement(Filtered, frozen=True, kw_only=True):
+class PlacementAssertion(FilteredAssertion, frozen=True, kw_only=True):
+    """An assertion that jobs stay off certain classes of node."""
+
     forbidden: SchedulableClass | Annotated[tuple[SchedulableClass, ...], Meta(min_length=1)]
     grace_seconds: Annotated[float, Meta(ge=0)] = 0.0
 
     @property
     def usual_expectation(self) -> str:
+        """No job may run on a forbidden class."""
         return "== 0"
 
-    def measure(self, outcome: Outcome, others: Outcomes) -> Figures:
+    def measure(self, outcome: VariantOutcome, others: VariantOutcomes) -> Figures:
+        """Count the jobs that ran on forbidden classes for longer than the grace."""
         forbidden = {self.forbidden} if isinstance(self.forbidden, str) else set(self.forbidden)
         spent = [
             sum(job.seconds_by_node_class.get(name, 0.0) for name in forbidden)
@@ -116,7 +142,9 @@ class Placement(Filtered, frozen=True, kw_only=True):
         return {ONLY: sum(seconds > self.grace_seconds for seconds in spent) if spent else None}
 
 
-class Energy(Assertion, frozen=True):
+class EnergyAssertion(Assertion, frozen=True):
+    """An assertion on the energy of the fleet, one class of job or one node."""
+
     scope: Annotated[str, Meta(pattern=r"^(total|class:(performance|standard)|node:.+)\Z")] = (
         "total"
     )
@@ -125,9 +153,11 @@ class Energy(Assertion, frozen=True):
 
     @property
     def unit(self) -> Unit:
+        """Joules."""
         return "J"
 
-    def measure(self, outcome: Outcome, others: Outcomes) -> Figures:
+    def measure(self, outcome: VariantOutcome, others: VariantOutcomes) -> Figures:
+        """Sum the energy in scope, and divide it by the completed jobs if `perJob` is set."""
         kind, _, name = self.scope.partition(":")
         if kind == "class":
             jobs = outcome.of_class(name)
@@ -141,25 +171,33 @@ class Energy(Assertion, frozen=True):
         return {ONLY: ratio(joules, completed if self.per_job else 1) if parts else None}
 
 
-class Events(Assertion, frozen=True, kw_only=True):
+class EventsAssertion(Assertion, frozen=True, kw_only=True):
+    """An assertion on how often the simulator logged an event."""
+
     event: str
     where: dict[str, Scalar] | None = None
 
-    def measure(self, outcome: Outcome, others: Outcomes) -> Figures:
+    def measure(self, outcome: VariantOutcome, others: VariantOutcomes) -> Figures:
+        """Count the events with this name and these attributes."""
         name, wanted = f"joulie.sim.{self.event.removeprefix('joulie.sim.')}", self.where or {}
         attributes = as_text(wanted).items()
         found = (e.name == name and attributes <= e.attributes.items() for e in outcome.events)
         return {ONLY: sum(found)}
 
 
-class Objects(Assertion, frozen=True):
+class ObjectsAssertion(Assertion, frozen=True):
+    """An assertion on the Kubernetes objects that are there at the end of the run."""
+
     keys = ("jobsNotComplete", "strayPodsOnFakeNodes", "nodeHardwares", "controlBlocked")
 
-    def measure(self, outcome: Outcome, others: Outcomes) -> Figures:
+    def measure(self, outcome: VariantOutcome, others: VariantOutcomes) -> Figures:
+        """Return the counts taken at the end of the run."""
         return outcome.objects
 
 
-class TwinPower(Assertion, frozen=True):
+class TwinPowerAssertion(Assertion, frozen=True):
+    """An assertion that the power in the NodeTwins agrees with the simulator's."""
+
     warmup: str = "0s"
     tolerance: Annotated[float, Meta(ge=0)] = 0.1
     quantile: Quantile = 0.95
@@ -170,9 +208,11 @@ class TwinPower(Assertion, frozen=True):
 
     @property
     def usual_expectation(self) -> str:
+        """The error must be within the tolerance."""
         return f"<= {self.tolerance:g}"
 
-    def measure(self, outcome: Outcome, others: Outcomes) -> Figures:
+    def measure(self, outcome: VariantOutcome, others: VariantOutcomes) -> Figures:
+        """Return a quantile of the relative errors sampled after the warm-up."""
         warmup_s = duration(self.warmup)
         errors = [
             each.error
@@ -182,24 +222,27 @@ class TwinPower(Assertion, frozen=True):
         return {ONLY: quantile(errors, _share(self.quantile))}
 
 
-class PromQl(Assertion, frozen=True, kw_only=True):
+class PromQlAssertion(Assertion, frozen=True, kw_only=True):
+    """An assertion on the value of a PromQL query at the end of the run."""
+
     query: Annotated[str, Meta(min_length=1)]
     at: Literal["end"] = "end"
 
-    def measure(self, outcome: Outcome, others: Outcomes) -> Figures:
+    def measure(self, outcome: VariantOutcome, others: VariantOutcomes) -> Figures:
+        """Return the value that Prometheus gave."""
         return {ONLY: outcome.answers.get(self.query)}
 
 
 TYPES: dict[str, type[Assertion]] = {
-    "jobs": Jobs,
-    "latency": Latency,
-    "stall": Stall,
-    "placement": Placement,
-    "energy": Energy,
-    "events": Events,
-    "objects": Objects,
-    "twinPower": TwinPower,
-    "promql": PromQl,
+    "jobs": JobsAssertion,
+    "latency": LatencyAssertion,
+    "stall": StallAssertion,
+    "placement": PlacementAssertion,
+    "energy": EnergyAssertion,
+    "events": EventsAssertion,
+    "objects": ObjectsAssertion,
+    "twinPower": TwinPowerAssertion,
+    "promql": PromQlAssertion,
 }
 
 

@@ -1,4 +1,4 @@
-"""Fits the GPU cap curve to a measured sweep of power limits."""
+"""Fits the GPU cap curve to a measured sweep of power limits, and saves it as a profile."""
 
 import re
 from collections import defaultdict
@@ -10,12 +10,16 @@ from typing import NamedTuple, Self
 from unicodedata import normalize
 
 import numpy as np
+import yaml
 
 from joulie.api.errors import InputError
 from joulie.api.units import Watts
 from joulie.config.files import MIB, read_text
 from joulie.config.tables import Row, parse_table
 from joulie.sim.world.fitted import CapCurve
+from joulie.sim.world.profiles.library import Library
+from joulie.sim.world.profiles.problems import Problems, salvage
+from joulie.sim.world.profiles.values import Name
 
 MAX_SWEEP_BYTES = 2 * MIB
 LEAST_LIMITS = 3
@@ -27,7 +31,9 @@ _EXPONENTS = np.arange(0.5, 3.5001, 0.02)
 _LEAST_DEPTH = 0.3
 
 
-class Point(NamedTuple):
+class SweepPoint(NamedTuple):
+    """One measurement: the time and mean power of a fixed amount of work under one limit."""
+
     limit: Watts
     seconds: float
     watts: Watts
@@ -35,60 +41,69 @@ class Point(NamedTuple):
 
 @dataclass(frozen=True)
 class Sweep:
-    """One workload at rising limits. The greatest limit stands for no limit."""
+    """One workload measured at rising power limits. The greatest limit counts as no limit."""
 
     dataset: str
     name: str
-    points: tuple[Point, ...]
+    points: tuple[SweepPoint, ...]
 
     @classmethod
-    def of(cls, dataset: str, name: str, points: Sequence[Point]) -> Self:
-        """Repeated measurements of one limit are averaged."""
+    def of(cls, dataset: str, name: str, points: Sequence[SweepPoint]) -> Self:
+        """Build a sweep from measurements in any order, averaging those of the same limit."""
         by_limit = defaultdict(list)
         for point in points:
             by_limit[point.limit].append(point)
         means = (
-            Point(limit, fmean(p.seconds for p in same), fmean(p.watts for p in same))
+            SweepPoint(limit, fmean(p.seconds for p in same), fmean(p.watts for p in same))
             for limit, same in sorted(by_limit.items())
         )
         return cls(dataset, name, tuple(means))
 
     @property
     def draw(self) -> Watts:
+        """The workload's power without a limit."""
         return self.points[-1].watts
 
     @property
     def throughputs(self) -> list[float]:
+        """The throughput at each limit, as a share of that without a limit."""
         return [self.points[-1].seconds / point.seconds for point in self.points]
 
     @property
     def shows_curve(self) -> bool:
+        """Whether the lowest limit is far enough below the draw to tell a curve from noise."""
         return self.points[0].limit <= (1 - _LEAST_DEPTH) * self.draw
 
     def rmse_pct(self, curve: CapCurve) -> float:
-        """In points of throughput, over all its limits."""
+        """Return a curve's error over all of the limits, in percentage points of throughput."""
         predicted = [curve.throughput(point.limit, self.draw) for point in self.points]
         return 100 * float(np.sqrt(np.mean(np.subtract(predicted, self.throughputs) ** 2)))
 
 
-class Fit(NamedTuple):
+class SweepFit(NamedTuple):
+    """A sweep with the curve that was fitted to it."""
+
     sweep: Sweep
     curve: CapCurve
 
     @property
     def rmse_pct(self) -> float:
+        """The fit's error, in percentage points of throughput."""
         return self.sweep.rmse_pct(self.curve)
 
 
 @dataclass(frozen=True)
 class Calibration:
-    fits: list[Fit]
+    """The fitted curves of every workload in a file, and their errors."""
+
+    fits: list[SweepFit]
     skipped: list[Sweep]  # too few limits for a curve of two parameters
     median_rmse_pct: float
     left_out_median_rmse_pct: float | None
 
 
 def calibrate_file(path: Path) -> Calibration:
+    """Fit a curve to each workload in a CSV file of measurements."""
     everything = read_sweeps(path)
     sweeps = [sweep for sweep in everything if len(sweep.points) >= LEAST_LIMITS]
     if not sweeps:
@@ -96,7 +111,7 @@ def calibrate_file(path: Path) -> Calibration:
             f"{path}: no workload was measured at {LEAST_LIMITS} power limits or more; the rows "
             f"of one workload must agree in {', '.join(_IDENTITY)}"
         )
-    fits = [Fit(sweep, fit_curve([sweep])) for sweep in sweeps]
+    fits = [SweepFit(sweep, fit_curve([sweep])) for sweep in sweeps]
     left_out = left_out_rmse_pct(sweeps)
     return Calibration(
         fits=fits,
@@ -107,7 +122,10 @@ def calibrate_file(path: Path) -> Calibration:
 
 
 def fit_curve(sweeps: Sequence[Sweep]) -> CapCurve:
-    """Least squares for one curve: for each b on a grid, the best a has a closed form."""
+    """Fit one curve to all the sweeps by least squares.
+
+    It tries each `b` on a grid, since the best `a` then has a closed form.
+    """
     depth = np.array([max(0.0, 1 - p.limit / s.draw) for s in sweeps for p in s.points])
     loss = 1 - np.array([throughput for sweep in sweeps for throughput in sweep.throughputs])
     if not depth.any():
@@ -119,9 +137,10 @@ def fit_curve(sweeps: Sequence[Sweep]) -> CapCurve:
 
 
 def left_out_rmse_pct(sweeps: Sequence[Sweep]) -> list[float]:
-    """Each workload's error under one curve fitted to the other datasets; none if there are none.
+    """Return each workload's error under one curve fitted to the other datasets.
 
-    Batch sizes of one dataset behave alike, so leaving out less would flatter the fit.
+    The list is empty if there is only one dataset. Batch sizes of one dataset behave alike, so
+    leaving out less would flatter the fit.
     """
     by_dataset = defaultdict(list)
     for sweep in sweeps:
@@ -137,7 +156,7 @@ def left_out_rmse_pct(sweeps: Sequence[Sweep]) -> list[float]:
 
 
 def read_sweeps(path: Path) -> list[Sweep]:
-    """Every workload of a file with the columns of the Zeus summaries, however short its sweep."""
+    """Read every workload, however short its sweep, from a CSV file with Zeus's columns."""
     table = parse_table(read_text(path, MAX_SWEEP_BYTES), str(path), [_IDENTITY + _MEASURES])
     points = defaultdict(list)
     for row in table.rows:
@@ -145,7 +164,7 @@ def read_sweeps(path: Path) -> list[Sweep]:
         identity = tuple(
             re.sub(r"\A([0-9]+)[.,]0\Z", r"\1", cell) for cell in cells
         )  # 128.0 is 128
-        points[identity].append(Point(*(_measure(row, column) for column in _MEASURES)))
+        points[identity].append(SweepPoint(*(_measure(row, column) for column in _MEASURES)))
     return [Sweep.of(key[0], "/".join(key), measured) for key, measured in sorted(points.items())]
 
 
@@ -154,3 +173,50 @@ def _measure(row: Row, column: str) -> float:
     if not least <= (value := row.number(column)) <= most:
         raise row.error(column, f"{value:g} is no measurement; correct it or remove the row")
     return value
+
+
+def write_calibrated_profile(
+    path: Path, parent: str, calibration: Calibration, sweep_file: Path
+) -> None:
+    """Write a hardware profile with one curve fitted to all the workloads.
+
+    It extends `parent`, which is a builtin profile or one beside `path`.
+    """
+    _check_target(path, parent)
+    sweeps = [fit.sweep for fit in calibration.fits if fit.sweep.shows_curve]
+    if not sweeps:
+        raise InputError(
+            f"{sweep_file}: no limit is well below a workload's draw, so there is no curve to "
+            "write; measure at lower limits"
+        )
+    curve = fit_curve(sweeps)
+    error = median(sweep.rmse_pct(curve) for sweep in sweeps)
+    note = f"One curve for {len(sweeps)} workloads; median RMSE {error:.2f} points of throughput."
+    profile = {
+        "schemaVersion": 1,
+        "name": path.stem,
+        "extends": parent,
+        "description": f"{parent} with a measured response to GPU power limits.",
+        "sources": {"sweep": {"kind": "measured", "ref": sweep_file.name, "note": note}},
+        "physics": {"gpu": {"capCurve": {"src": "derived:sweep", "a": curve.a, "b": curve.b}}},
+    }
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("x", encoding="utf-8") as file:
+            yaml.safe_dump(profile, file, sort_keys=False, width=100)
+    except OSError as exc:
+        raise InputError(f"{path}: {exc.strerror}; choose another name or directory") from exc
+
+
+def _check_target(path: Path, parent: str) -> None:
+    problems, builtins = Problems(path), Library()
+    salvage(path.stem, Name, problems, "name")
+    if path.suffix != ".yaml":
+        problems.add("name", "a profile's file ends in .yaml")
+    elif path.stem in builtins.names:
+        problems.add("name", "a builtin profile has this name; choose another")
+    is_local = parent not in builtins.names and (path.parent / f"{parent}.yaml").is_file()
+    with problems.at("--extends"):
+        if (Library(path.parent) if is_local else builtins).get(parent).hardware.gpus is None:
+            raise ValueError(f"{parent} has no GPUs; name the profile of a GPU machine")
+    problems.raise_if_any()

@@ -1,4 +1,4 @@
-"""What a job really does to the hardware: hidden from policies, and the same under each."""
+"""Draws how each job really uses the hardware. Policies cannot see it, and all meet the same."""
 
 import hashlib
 import math
@@ -19,7 +19,9 @@ _NEAR = 0.1
 
 
 @dataclass(frozen=True, slots=True)
-class Traits:
+class JobTraits:
+    """How much power a job draws, and how much speed it loses to limits."""
+
     cpu_utilization: float  # of the cores that it requests
     cpu_speed_exponent: float  # 1: its speed follows the clock; 0: the clock does not matter
     feed_intensity: float
@@ -27,8 +29,11 @@ class Traits:
     gpu_curve: CapCurve
 
 
-def draw_traits(job: Job, seed: int) -> Traits:
-    """Chance depends on the seed and the name alone. What the trace states overrides it."""
+def draw_traits(job: Job, seed: int) -> JobTraits:
+    """Draw a job's traits from the seed and its name alone.
+
+    What its trace states replaces a draw.
+    """
     digest = hashlib.blake2b(f"{seed}/{job.name}".encode(errors="replace"), digest_size=16).digest()
     use, clock, feed, pick = [word / 2**32 for word in struct.unpack("<4I", digest)]
     fit, stated = fitted(), job.profile
@@ -44,7 +49,7 @@ def draw_traits(job: Job, seed: int) -> Traits:
         exponent = (1 - (stated.memory_intensity or 0)) * (1 - (stated.io_intensity or 0))
 
     utilization = _GPU_JOB_CPU_UTILIZATION if job.gpus else _CPU_JOB_UTILIZATION
-    return Traits(
+    return JobTraits(
         cpu_utilization=_stated_or_drawn(stated.cpu_utilization, utilization, use),
         cpu_speed_exponent=exponent,
         feed_intensity=_stated_or_drawn(stated.cpu_feed_intensity, _FEED_INTENSITY, feed),
@@ -55,7 +60,10 @@ def draw_traits(job: Job, seed: int) -> Traits:
 
 @cache
 def _cumulative_weights(near: float | None) -> list[float]:
-    """Curve and draw go together, so a stated draw favours the workloads measured near it."""
+    """Return the running odds of the measured workloads, favouring those with activity `near`.
+
+    A workload's curve and its draw go together, so a stated draw hints at the curve.
+    """
     weights = (
         w.weight * (1 if near is None else math.exp(-(((w.activity - near) / _NEAR) ** 2)))
         for w in fitted().gpu_workloads

@@ -1,4 +1,4 @@
-"""Power budgets for a replay: a scenario's list, or the manifests that a cluster would take."""
+"""Reads power budgets for a replay, from a scenario's list or from PowerBudget manifests."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -17,37 +17,41 @@ from joulie.sim.world.inputs.objects import manifests_in
 MAX_BUDGETS = 1000
 
 
-class _Expression(Expression, frozen=True, forbid_unknown_fields=True):
-    pass
+class _StrictExpression(Expression, frozen=True, forbid_unknown_fields=True):
+    """A selector's expression that refuses unknown keys."""
 
 
-class _Selector(BudgetSelector, frozen=True, forbid_unknown_fields=True):
-    match_expressions: tuple[_Expression, ...] = ()
+class _StrictSelector(BudgetSelector, frozen=True, forbid_unknown_fields=True):
+    """A node selector that refuses unknown keys."""
+
+    match_expressions: tuple[_StrictExpression, ...] = ()
 
 
-class _Window(Window, frozen=True, forbid_unknown_fields=True):
-    pass
+class _StrictWindow(Window, frozen=True, forbid_unknown_fields=True):
+    """A time window that refuses unknown keys."""
 
 
-class _CarbonStep(CarbonStep, frozen=True, forbid_unknown_fields=True):
-    pass
+class _StrictCarbonStep(CarbonStep, frozen=True, forbid_unknown_fields=True):
+    """A carbon step that refuses unknown keys."""
 
 
 class NamedBudget(BudgetSpec, frozen=True, forbid_unknown_fields=True, kw_only=True):
     """A PowerBudget's spec with its name. A misspelt key is an error, as under `kubectl`."""
 
     name: Annotated[str, Meta(min_length=1, max_length=253)]
-    node_selector: _Selector
-    windows: Annotated[tuple[_Window, ...], Meta(max_length=64)] = ()
-    carbon_steps: Annotated[tuple[_CarbonStep, ...], Meta(max_length=16)] = ()
+    node_selector: _StrictSelector
+    windows: Annotated[tuple[_StrictWindow, ...], Meta(max_length=64)] = ()
+    carbon_steps: Annotated[tuple[_StrictCarbonStep, ...], Meta(max_length=16)] = ()
 
     @property
     def lowest_limit(self) -> float:
+        """The lowest limit, in watts, that any window or carbon step can bring."""
         others = [w.limit_watts for w in self.windows] + [s.limit_watts for s in self.carbon_steps]
         return min([self.limit_watts, *others])
 
 
 def read_budgets(path: Path) -> tuple[NamedBudget, ...]:
+    """Read the PowerBudgets in a file of manifests, ignoring other kinds."""
     budgets = []
     for where, kind, body in manifests_in(path):
         if kind != "powerbudget":
@@ -58,11 +62,11 @@ def read_budgets(path: Path) -> tuple[NamedBudget, ...]:
         budgets.append(convert(spec | {"name": metadata["name"]}, NamedBudget, f"{where}, spec"))
     if not budgets:
         raise InputError(f"{path}: no PowerBudget; save `kubectl get powerbudgets -o yaml`")
-    return checked(budgets, str(path))
+    return validate_budgets(budgets, str(path))
 
 
-def checked(budgets: Iterable[NamedBudget], source: str) -> tuple[NamedBudget, ...]:
-    """What the API server's rules would refuse."""
+def validate_budgets(budgets: Iterable[NamedBudget], source: str) -> tuple[NamedBudget, ...]:
+    """Return the budgets, or raise `InputError` for one that the API server would refuse."""
     by_name: dict[str, NamedBudget] = {}
     for budget in budgets:
         fault = "the name is taken; rename it" if budget.name in by_name else _fault(budget)

@@ -1,4 +1,4 @@
-"""Traces in CSV: the plain form, and the pod list of Alibaba's 2023 GPU trace."""
+"""Reads traces in CSV: the plain form, and the pod list of Alibaba's 2023 GPU trace."""
 
 import math
 from collections.abc import Iterable, Iterator
@@ -23,6 +23,7 @@ _ROUNDED_UP = "GPU fraction rounded up to a whole GPU"
 
 
 def table_jobs(text: str, source: str, tally: Tally) -> Iterator[Job]:
+    """Read the jobs of a CSV trace, whose columns tell its format."""
     table = parse_table(text, source, [_PLAIN_COLUMNS, _ALIBABA_COLUMNS])
     return _alibaba_jobs(table.rows, tally) if table.layout else _plain_jobs(table.rows, tally)
 
@@ -47,7 +48,7 @@ def _plain_jobs(rows: Iterable[Row], tally: Tally) -> Iterator[Job]:
             gpus=math.ceil(gpus),
             performance=performance,
         )
-        yield lasting(job, row.number("duration_s"))
+        yield with_duration(job, row.number("duration_s"))
 
 
 def _alibaba_jobs(rows: Iterable[Row], tally: Tally) -> Iterator[Job]:
@@ -72,7 +73,7 @@ def _alibaba_jobs(rows: Iterable[Row], tally: Tally) -> Iterator[Job]:
             tally.count("jobsClipped", "Clipped at 24 h", job.name)
         if job.gpus and shares_a_gpu:
             tally.count("gpusRoundedUp", _ROUNDED_UP, job.name)
-        yield lasting(replace(job, submit_s=job.submit_s - start_s), min(job.duration_s, DAY))
+        yield with_duration(replace(job, submit_s=job.submit_s - start_s), min(job.duration_s, DAY))
 
 
 def _alibaba_pod(row: Row) -> Job:
@@ -95,11 +96,11 @@ def _alibaba_pod(row: Row) -> Job:
         performance=_QOS_IS_PERFORMANCE[qos.lower()],
         gpu_models=frozenset(filter(None, models)),
     )
-    return lasting(job, duration_s)
+    return with_duration(job, duration_s)
 
 
-def lasting(job: Job, duration_s: Seconds) -> Job:
-    """The job with its whole duration as work for its GPUs, or for its cores if it has none."""
+def with_duration(job: Job, duration_s: Seconds) -> Job:
+    """Return the job with this duration as work for its GPUs, or for its cores if it has none."""
     if job.gpus:
         return replace(job, gpu_work_s=duration_s)
     return replace(job, cpu_work_s=duration_s)

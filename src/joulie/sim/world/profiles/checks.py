@@ -1,4 +1,4 @@
-"""The rules of a hardware profile that span several fields."""
+"""Checks the rules of a hardware profile that span several fields."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -9,7 +9,7 @@ from joulie.api.selectors import is_label_key, is_label_value
 from joulie.api.text import quoted
 from joulie.sim.world.profiles.gpu_schema import Gpus
 from joulie.sim.world.profiles.problems import Problems
-from joulie.sim.world.profiles.schema import Cpufreq, Hardware, Subzone, Taint
+from joulie.sim.world.profiles.schema import Cpufreq, Hardware, Subzone, TaintSpec
 
 MAX_LOGICAL_CPUS = 4096
 _MOST_ZONES = 8
@@ -18,6 +18,7 @@ _ZONE_FILE = re.compile(r"name|enabled|(max_)?energy_.*|constraint_.*|subsystem|
 
 
 def check_hardware(hardware: Hardware, problems: Problems) -> None:
+    """Record every way in which a profile's values contradict each other or the emulator."""
     if hardware.cpu.logical_cpus > MAX_LOGICAL_CPUS:
         problems.add("cpu", f"more than {MAX_LOGICAL_CPUS:,} logical CPUs; state fewer")
     _check_node(hardware, problems)
@@ -38,6 +39,7 @@ def check_hardware(hardware: Hardware, problems: Problems) -> None:
 
 
 def check_labels(labels: Mapping[str, str], path: str, problems: Problems) -> None:
+    """Record each label whose key or value Kubernetes would refuse."""
     for key, value in labels.items():
         if not is_label_key(key):
             problems.add(f"{path}.{key}", "not a label key; write it like example.com/name")
@@ -47,8 +49,9 @@ def check_labels(labels: Mapping[str, str], path: str, problems: Problems) -> No
 
 
 def check_taints(
-    taints: Sequence[Taint], path: str, problems: Problems, earlier: Iterable[Taint] = ()
+    taints: Sequence[TaintSpec], path: str, problems: Problems, earlier: Iterable[TaintSpec] = ()
 ) -> None:
+    """Record each taint that is malformed, or that repeats another or one of the `earlier` ones."""
     seen = {(taint.key, taint.effect) for taint in earlier}
     for index, taint in enumerate(taints):
         where = f"{path}[{index}]"
@@ -62,6 +65,7 @@ def check_taints(
 
 
 def check_exposure(gpus: Gpus, path: str, problems: Problems) -> None:
+    """Record a problem if these GPUs cannot be offered to pods in the way that is stated."""
     where = f"{path}.exposure"
     if gpus.exposure.startswith(("mig", "timeslice")) and gpus.vendor != "nvidia":
         problems.add(where, f"{gpus.exposure} needs NVIDIA GPUs; use whole or dra")
@@ -87,11 +91,6 @@ def _check_order(path: str, rising: Mapping[str, float | None], problems: Proble
             problems.add(f"{path}.{key}", f"{value:g} is above {next_key}; correct one of them")
 
 
-def _check_choice(path: str, word: str, offered: Sequence[str], problems: Problems) -> None:
-    if word not in offered:
-        problems.add(path, f"{quoted(word)} is not on offer; use one of: {', '.join(offered)}")
-
-
 def _check_node(hardware: Hardware, problems: Problems) -> None:
     node = hardware.node
     for name, group in node.labels.items():
@@ -103,12 +102,10 @@ def _check_node(hardware: Hardware, problems: Problems) -> None:
         "reserved.memory": (node.reserved.memory, node.capacity.memory_ki * 1024),
         **{f"extendedResources.{k}": (v, 2**62) for k, v in node.extended_resources.items()},
     }
-    for key, (quantity, ceiling) in amounts.items():
-        try:
-            if ceiling and not 0 <= parse_quantity(quantity) < ceiling:
-                problems.add(f"node.{key}", "must be at least 0, and below the capacity")
-        except ValueError as exc:
-            problems.add(f"node.{key}", str(exc))
+    for key, (quantity, capacity) in amounts.items():
+        with problems.at(f"node.{key}"):
+            if capacity and not 0 <= parse_quantity(quantity) < capacity:
+                raise ValueError("must be at least 0, and below the capacity")
     for key in node.extended_resources:
         if "/" not in key or not is_label_key(key):
             problems.add(f"node.extendedResources.{key}", "name it like example.com/device")
@@ -147,9 +144,9 @@ def _check_cpufreq(cpufreq: Cpufreq, problems: Problems) -> None:
     _check_order("cpufreq", {**least, "baseKHz": cpufreq.base_khz, **most}, problems)
     if any(not cpufreq.min_khz <= khz <= cpufreq.max_khz for khz in cpufreq.available_khz):
         problems.add("cpufreq.availableKHz", "must lie from cpuinfoMinKHz to cpuinfoMaxKHz")
-    _check_choice("cpufreq.governor", cpufreq.governor, cpufreq.governors, problems)
+    problems.require_one_of("cpufreq.governor", cpufreq.governor, cpufreq.governors)
     if cpufreq.epp:
-        _check_choice("cpufreq.epp.default", cpufreq.epp.default, cpufreq.epp.words, problems)
+        problems.require_one_of("cpufreq.epp.default", cpufreq.epp.default, cpufreq.epp.words)
     for governor in cpufreq.tunables:
         if re.fullmatch(r"boost|policy[0-9]+", governor):
             problems.add(f"cpufreq.tunables.{governor}", "not a governor; remove it")
@@ -176,6 +173,6 @@ def _check_gpus(gpus: Gpus, problems: Problems) -> None:
     if dpm := gpus.dpm:
         sclk = {"minMHz": dpm.tables.sclk.min_mhz, "maxMHz": dpm.tables.sclk.max_mhz}
         _check_order("gpus.dpm.tables.sclk", sclk, problems)
-        _check_choice("gpus.dpm.default", dpm.default, dpm.levels.accept, problems)
+        problems.require_one_of("gpus.dpm.default", dpm.default, dpm.levels.accept)
         if modes := dpm.power_profiles:
-            _check_choice("gpus.dpm.powerProfiles.default", modes.default, modes.modes, problems)
+            problems.require_one_of("gpus.dpm.powerProfiles.default", modes.default, modes.modes)

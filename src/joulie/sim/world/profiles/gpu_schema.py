@@ -20,13 +20,17 @@ _MHz: TypeAlias = Annotated[int, Meta(ge=1, le=50_000)]
 
 
 class GpuPci(Strict, frozen=True):
+    """The PCI identity of each GPU."""
+
     device_class: Hex = field(name="class")
     vendor: Hex
     device: Hex
     drm: bool = True
 
 
-class Limits(Strict, frozen=True):
+class GpuPowerLimits(Strict, frozen=True):
+    """The range of a GPU's power limit, and the values that it starts with."""
+
     min_w: Wattage
     max_w: Annotated[float, Meta(gt=0, le=5000)]
     default_w: Wattage | None = None
@@ -34,14 +38,18 @@ class Limits(Strict, frozen=True):
 
     @property
     def default(self) -> float:
+        """The limit after a reset, which is the greatest unless stated."""
         return self.max_w if self.default_w is None else self.default_w
 
     @property
     def current(self) -> float:
+        """The limit at the start, which is the default unless stated."""
         return self.default if self.current_w is None else self.current_w
 
 
-class Requirement(Strict, frozen=True):
+class ToolRequirement(Strict, frozen=True):
+    """A file that a GPU tool needs at one of several paths, and how the tool fails without it."""
+
     paths: tuple[
         Annotated[
             str,
@@ -56,34 +64,47 @@ class Requirement(Strict, frozen=True):
     stderr: str = ""
 
 
-class Tool(Strict, frozen=True):
+class GpuToolSpec(Strict, frozen=True):
+    """A vendor's command-line tool that the emulated node has."""
+
     name: Literal["nvidia-smi", "rocm-smi", "amd-smi"]
     variant: Line = "default"
-    requires: tuple[Requirement, ...] = ()
+    requires: tuple[ToolRequirement, ...] = ()
 
 
-class ClockRange(Strict, frozen=True):
+class ClockRangeSpec(Strict, frozen=True):
+    """The range of one of a GPU's clocks."""
+
     min_mhz: _MHz = field(name="minMHz")
     max_mhz: _MHz = field(name="maxMHz")
     idle_mhz: _MHz | None = field(name="idleMHz", default=None)
 
 
-class SmClock(ClockRange, frozen=True):
+class SmClock(ClockRangeSpec, frozen=True):
+    """The clock of an NVIDIA GPU's streaming multiprocessors."""
+
     sustained_max_mhz: _MHz | None = field(name="sustainedMaxMHz", default=None)
 
 
-class MemoryClock(ClockRange, frozen=True):
+class MemoryClock(ClockRangeSpec, frozen=True):
+    """The clock of an NVIDIA GPU's memory."""
+
     runtime_lock: bool = False
 
 
 class SupportedClocks(Strict, frozen=True):
-    """Empty: steps of 15 MHz, and the memory's two ends."""
+    """The clocks that an NVIDIA GPU lists.
+
+    If empty, they are steps of 15 MHz, and the two ends of the memory's range.
+    """
 
     sm_mhz: tuple[_MHz, ...] = field(name="smMHz", default=())
     mem_mhz: tuple[_MHz, ...] = field(name="memMHz", default=())
 
 
-class Clocks(Strict, frozen=True):
+class GpuClocksSpec(Strict, frozen=True):
+    """The clocks of an NVIDIA GPU, and how locks on them behave."""
+
     sm: SmClock
     mem: MemoryClock
     idle_pstate: Line = field(name="idlePState", default="P0")
@@ -92,18 +113,24 @@ class Clocks(Strict, frozen=True):
     locks_reset_on_deinit: bool = True
 
 
-class Levels(Strict, frozen=True):
+class DpmLevels(Strict, frozen=True):
+    """The performance levels that an AMD GPU accepts, and its errors for the others."""
+
     accept: tuple[FileName, ...]
     reject: dict[FileName, FileName] = field(default_factory=dict)  # level: errno
 
 
 class Sclk(Strict, frozen=True):
+    """The range of an AMD GPU's shader clock."""
+
     min_mhz: _MHz = field(name="minMHz")
     max_mhz: _MHz = field(name="maxMHz")
     fine: bool = True
 
 
-class Tables(Strict, frozen=True):
+class DpmTables(Strict, frozen=True):
+    """The clock and PCIe states that an AMD GPU lists in sysfs."""
+
     sclk: Sclk
     mclk: tuple[_MHz, ...] = ()
     fclk: tuple[_MHz, ...] = ()
@@ -112,38 +139,48 @@ class Tables(Strict, frozen=True):
 
 
 class Overdrive(Strict, frozen=True):
+    """Whether an AMD GPU has an overdrive table, and whether that can be written."""
+
     enabled: bool = False
     writable: bool = True
 
 
 class PowerProfiles(Strict, frozen=True):
+    """The power profile modes of an AMD GPU."""
+
     modes: tuple[FileName, ...]
     default: FileName
 
 
 class Dpm(Strict, frozen=True):
-    levels: Levels
-    tables: Tables
+    """The dynamic power management of an AMD GPU."""
+
+    levels: DpmLevels
+    tables: DpmTables
     default: FileName = "auto"
     od: Overdrive = Overdrive()
     power_profiles: PowerProfiles | None = None
 
 
 class IntelDriver(Strict, frozen=True):
+    """The driver of an Intel GPU, and the units of its hwmon files."""
+
     driver: Literal["i915", "xe"] = "i915"
     power_unit_shift: Annotated[int, Meta(ge=0, le=15)] = 3
     max_interval_ms: Natural = field(name="maxIntervalMS", default=28000)
 
 
 class Gpus(Strict, frozen=True):
+    """The GPUs of a machine, which are all alike."""
+
     vendor: Literal["nvidia", "amd", "intel"]
     count: Annotated[int, Meta(ge=1, le=64)]
     product: Line
     pci: GpuPci
-    limits: Limits
+    limits: GpuPowerLimits
     exposure: Exposure = "whole"
     labeller: Literal["listed", "gfd"] = "listed"
-    tools: tuple[Tool, ...] = ()
+    tools: tuple[GpuToolSpec, ...] = ()
     memory_mib: Natural = field(name="memoryMiB", default=0)
 
     architecture: FileName = "unknown"
@@ -156,7 +193,7 @@ class Gpus(Strict, frozen=True):
     timeslice_replicas: Replicas | None = None
     persistence_mode: Persistence = "enabled"
     field_support: dict[Line, Line] = field(default_factory=dict)
-    clocks: Clocks | None = None
+    clocks: GpuClocksSpec | None = None
 
     vbios_version: Line = ""
     gfx_version: Line = ""

@@ -1,4 +1,4 @@
-"""A hardware profile as a machine of the one physical model."""
+"""Turns a hardware profile into a machine that the physics can simulate."""
 
 from dataclasses import replace
 
@@ -10,21 +10,26 @@ from joulie.sim.world.inputs.notes import Tally
 from joulie.sim.world.machines import Machine
 from joulie.sim.world.models import CPU_MODELS
 from joulie.sim.world.overrides import Overrides
-from joulie.sim.world.profiles.library import Profile
+from joulie.sim.world.profiles.library import HardwareProfile
 from joulie.sim.world.profiles.schema import Hardware
 
 
 def allocatable_cores(hardware: Hardware) -> float:
+    """Return the cores that pods can request: the capacity less what is reserved."""
     node = hardware.node
     return (node.capacity.cpu or hardware.cpu.logical_cpus) - parse_quantity(node.reserved.cpu)
 
 
 def allocatable_bytes(hardware: Hardware) -> float:
+    """Return the memory that pods can request: the capacity less what is reserved."""
     return hardware.node.capacity.memory_ki * 1024 - parse_quantity(hardware.node.reserved.memory)
 
 
-def machine_of_profile(name: str, profile: Profile, tally: Tally) -> Machine:
-    """Stand-ins, and keys that have no effect, go on the tally."""
+def machine_of_profile(name: str, profile: HardwareProfile, tally: Tally) -> Machine:
+    """Return the machine that simulates a profile.
+
+    Substitute processors, and keys that have no effect, are noted on the tally.
+    """
     hardware, gpus = profile.hardware, profile.hardware.gpus
     stated = inventory.Hardware(
         cores=allocatable_cores(hardware),

@@ -1,4 +1,4 @@
-"""The nodes of a cluster spec as Kubernetes Nodes, labelled as the usual discovery tools would."""
+"""Renders a cluster spec's nodes as Kubernetes Nodes, labelled as the discovery tools would."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ from joulie.api import labels as keys
 from joulie.sim.world.profiles.cluster import ClusterSpec, SpecNode
 from joulie.sim.world.profiles.gpu_schema import GpuPci, Gpus
 from joulie.sim.world.profiles.machines import allocatable_bytes, allocatable_cores
-from joulie.sim.world.profiles.schema import Hardware, PciDevice, Taint
+from joulie.sim.world.profiles.schema import Hardware, PciDevice, TaintSpec
 from joulie.sim.world.profiles.values import hex_digits
 
 CLUSTER_LABEL = "sim.joulie.io/cluster"
@@ -22,12 +22,13 @@ _NFD_VENDORS = {"GenuineIntel": "Intel", "AuthenticAMD": "AMD"}
 
 
 def render_node(cluster: ClusterSpec, node: SpecNode) -> dict[str, Any]:
+    """Return the Node manifest of one of the spec's nodes."""
     hardware, pool = node.hardware, node.pool
     annotations = pool.annotations | {PROFILE_ANNOTATION: pool.profile}
     taints = [*hardware.node.taints, *pool.taints]
     if cluster.kwok:
         annotations[keys.FAKE_NODE] = "fake"
-        taints.append(Taint(keys.FAKE_NODE, "NoSchedule", "fake"))
+        taints.append(TaintSpec(keys.FAKE_NODE, "NoSchedule", "fake"))
     capacity = {
         "cpu": str(hardware.node.capacity.cpu or hardware.cpu.logical_cpus),
         "memory": f"{hardware.node.capacity.memory_ki}Ki",
@@ -54,7 +55,7 @@ def render_node(cluster: ClusterSpec, node: SpecNode) -> dict[str, Any]:
 
 
 def pool_labels(cluster: ClusterSpec, node: SpecNode) -> dict[str, str]:
-    """Every label but the host name."""
+    """Return the labels that a node shares with its pool, which are all but its host name."""
     pool = node.pool
     place = {keys.RACK: pool.rack, keys.COOLING_ZONE: pool.cooling_zone}
     return {

@@ -36,6 +36,8 @@ _BLOCK = 512
 
 
 class Recipe(Strict, frozen=True):
+    """The settings of the synthetic workload generator."""
+
     load: Annotated[float, Meta(gt=0, le=10)] = 0.62  # offered to each pool while jobs arrive
     performance_fraction: Fraction = 0.25
     daily_swing: Fraction = 0.35  # of the arrival rate, above and below its mean
@@ -44,7 +46,9 @@ class Recipe(Strict, frozen=True):
 
 
 @dataclass(frozen=True)
-class _Shape:
+class _JobSize:
+    """The request of a generated job, and the longest that such a job may take."""
+
     cores: float
     memory_gib: float
     gpus: int
@@ -52,19 +56,22 @@ class _Shape:
 
 
 @dataclass(frozen=True)
-class _Pool:
+class _NodeGroup:
     """The nodes that one kind of job is meant for: one vendor's GPUs, or no GPUs."""
 
     vendor: str
     capacity: float  # in reference GPUs or cores
-    shapes: list[_Shape]
+    shapes: list[_JobSize]
     odds: NDArray[np.float64]
 
 
 def generate_jobs(
     machines: Sequence[Machine], recipe: Recipe, duration_s: Seconds, seed: int
 ) -> list[Job]:
-    """Jobs in order of submission. Each fits some machine, and takes at most 24 h on any."""
+    """Generate jobs in order of submission.
+
+    Each fits some machine, and takes at most 24 h on any.
+    """
     bursts = max(1, round(recipe.bursts_per_day * duration_s / DAY))
     bursts_s = _arrivals(np.random.default_rng([seed, 0]), bursts, recipe, duration_s)
     jobs: list[Job] = []
@@ -84,7 +91,7 @@ def generate_jobs(
 
 
 def _draw(
-    pool: _Pool,
+    pool: _NodeGroup,
     recipe: Recipe,
     bursts_s: NDArray[np.float64],
     duration_s: Seconds,
@@ -122,14 +129,14 @@ def _draw(
 def _arrivals(
     rng: np.random.Generator, count: int, recipe: Recipe, duration_s: Seconds
 ) -> NDArray[np.float64]:
-    """Times whose rate follows the day, by inverting its running total."""
+    """Draw arrival times whose rate follows the time of day, by inverting its running total."""
     edges_s = np.linspace(0, duration_s, 2 + int(duration_s / 600))
     rate = 1 + recipe.daily_swing * np.cos(2 * np.pi * (edges_s[1:] - _BUSIEST_TIME_OF_DAY_S) / DAY)
     total = np.concatenate([[0.0], np.cumsum(rate)])
     return np.asarray(np.interp(rng.random(count) * total[-1], total, edges_s))
 
 
-def _pools(machines: Sequence[Machine]) -> Iterator[_Pool]:
+def _pools(machines: Sequence[Machine]) -> Iterator[_NodeGroup]:
     reference = Reference.of(machines)
     kinds = list({kind_of(machine): machine for machine in machines}.values())
     for vendor in sorted({gpu_vendor(machine) for machine in kinds}):
@@ -139,13 +146,13 @@ def _pools(machines: Sequence[Machine]) -> Iterator[_Pool]:
             for m in members
         )
         shapes, odds = zip(*_shapes(vendor, kinds, reference), strict=True)
-        yield _Pool(vendor, capacity, list(shapes), np.array(odds) / sum(odds))
+        yield _NodeGroup(vendor, capacity, list(shapes), np.array(odds) / sum(odds))
 
 
 def _shapes(
     vendor: str, kinds: Sequence[Machine], reference: Reference
-) -> Iterator[tuple[_Shape, float]]:
-    """Each size of job with its odds, cut down where the pool's nodes are too small for it."""
+) -> Iterator[tuple[_JobSize, float]]:
+    """Yield each size of job with its odds, cut down where the nodes are too small for it."""
     members = [machine for machine in kinds if gpu_vendor(machine) == vendor]
     sizes = [(0, cores, odds) for cores, odds in _CORES_PER_CPU_JOB.items()]
     if vendor:
@@ -166,4 +173,4 @@ def _shapes(
         longest_s = max(2 * _SHORTEST_S, _LONGEST_S * min(1.0, slowest))
         for gib, memory_odds in _GIB_PER_CORE.items():
             memory_gib = min(gib * cores, share * roomiest.memory_gib)
-            yield _Shape(cores, memory_gib, gpus, longest_s), odds * memory_odds
+            yield _JobSize(cores, memory_gib, gpus, longest_s), odds * memory_odds

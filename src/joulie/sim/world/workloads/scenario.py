@@ -10,10 +10,10 @@ from joulie.api.times import parse_duration
 from joulie.api.units import DAY, Seconds
 from joulie.config.files import read_yaml
 from joulie.sim.world.facility import Climate
-from joulie.sim.world.inputs.budgets import NamedBudget, checked, read_budgets
+from joulie.sim.world.inputs.budgets import NamedBudget, read_budgets, validate_budgets
 from joulie.sim.world.inputs.documents import as_text, convert
 from joulie.sim.world.inputs.inventory import (
-    Inventory,
+    NodeInventory,
     inventory_of_pools,
     inventory_of_spec,
     read_inventory,
@@ -24,15 +24,18 @@ from joulie.sim.world.jobs import Job
 from joulie.sim.world.machines import Machine
 from joulie.sim.world.profiles.cluster import read_cluster_spec
 from joulie.sim.world.profiles.library import Library
+from joulie.sim.world.profiles.problems import Problems
 from joulie.sim.world.workloads.generator import Recipe, generate_jobs
-from joulie.sim.world.workloads.job_groups import amount, trace_of_groups
-from joulie.sim.world.workloads.schema import Cluster, ScenarioFile, Workload
+from joulie.sim.world.workloads.job_groups import parse_amount, trace_of_groups
+from joulie.sim.world.workloads.schema import ClusterSection, ScenarioFile, WorkloadSection
 
 _BUILTIN = Path(__file__).with_name("builtin")
 
 
 @dataclass(frozen=True)
 class Scenario:
+    """A loaded scenario: a fleet, its weather, its workload and Joulie's settings."""
+
     name: str
     title: str  # the name, or the files that replace its parts
     description: str
@@ -47,13 +50,17 @@ class Scenario:
     budgets: tuple[NamedBudget, ...] = ()
 
     def jobs(self, seed: int) -> list[Job]:
-        """In order of submission. A trace's jobs are the same for every seed, and may not fit."""
+        """Return the jobs for a seed, in order of submission.
+
+        A trace's jobs are the same for every seed, and some may fit no machine.
+        """
         if isinstance(self.workload, Recipe):
             return generate_jobs(self.machines, self.workload, self.duration_s, seed)
         return list(self.workload)
 
 
 def builtin_names() -> list[str]:
+    """Return the names of the builtin scenarios."""
     return sorted(path.stem for path in _BUILTIN.glob("*.yaml"))
 
 
@@ -65,12 +72,17 @@ def load_scenario(
     budgets: Path | None = None,
     profiles_dir: Path | None = None,
 ) -> Scenario:
-    """`name` is a builtin's or a file's. The other files replace the scenario's own."""
+    """Load the builtin scenario or the file called `name`.
+
+    Any other file given replaces its part.
+    """
     path = _locate(name)
     file = read_scenario_file(path)
-    duration_s = amount(parse_duration, file.duration, f"{path}: duration")
+    problems = Problems(path)
+    duration_s = parse_amount(parse_duration, file.duration, "duration", problems)
     if duration_s > MAX_SPAN_DAYS * DAY:
-        raise InputError(f"{path}: duration: more than {MAX_SPAN_DAYS} days; shorten it")
+        problems.add("duration", f"more than {MAX_SPAN_DAYS} days; shorten it")
+    problems.raise_if_any()
     library, climate = Library(profiles_dir), Climate()
     if file.cluster.spec and not nodes:
         spec = read_cluster_spec(path.parent / file.cluster.spec, library)
@@ -103,7 +115,7 @@ def load_scenario(
             *filter(None, (nodes, trace, budgets)),
             *(path.parent / name for name in named if name),
         ),
-        budgets=read_budgets(budgets) if budgets else checked(file.budgets, str(path)),
+        budgets=read_budgets(budgets) if budgets else validate_budgets(file.budgets, str(path)),
     )
 
 
@@ -124,6 +136,7 @@ def _locate(name: str) -> Path:
 
 
 def read_scenario_file(path: Path) -> ScenarioFile:
+    """Parse a scenario file, without reading the files that it names."""
     document = read_yaml(path)
     if not isinstance(document, dict) or document.keys() & {"nodes", "items", "jobId"}:
         raise InputError(
@@ -142,13 +155,13 @@ def read_scenario_file(path: Path) -> ScenarioFile:
     return file
 
 
-def _inventory(cluster: Cluster, path: Path, library: Library) -> Inventory:
+def _inventory(cluster: ClusterSection, path: Path, library: Library) -> NodeInventory:
     if cluster.nodes:
         return inventory_of_pools(cluster.nodes, f"{path}: cluster.nodes", library)
     return read_inventory(path.parent / cluster.inventory, library)
 
 
-def _workload(workload: Workload, path: Path, duration_s: Seconds) -> Recipe | Trace:
+def _workload(workload: WorkloadSection, path: Path, duration_s: Seconds) -> Recipe | Trace:
     if workload.generate:
         if workload.generate.synthetic is None or workload.generate.workloadgen is not None:
             raise InputError(
@@ -157,7 +170,7 @@ def _workload(workload: Workload, path: Path, duration_s: Seconds) -> Recipe | T
             )
         return workload.generate.synthetic
     if workload.jobs:
-        trace = trace_of_groups(workload.jobs, f"{path}: workload.jobs")
+        trace = trace_of_groups(workload.jobs, path)
     else:
         trace = read_trace(path.parent / workload.trace, workload.base_speed_per_core)
     late = Tally("job")

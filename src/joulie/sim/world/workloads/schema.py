@@ -6,70 +6,84 @@ from msgspec import Meta, field
 
 from joulie.sim.world.inputs.budgets import NamedBudget
 from joulie.sim.world.inputs.documents import Scalar, Strict
-from joulie.sim.world.inputs.pods import Profile, Sensitivity, Tolerations, WorkClass
-from joulie.sim.world.inputs.pools import Pool
+from joulie.sim.world.inputs.pods import Sensitivity, Tolerations, UsageProfile, WorkClass
+from joulie.sim.world.inputs.pools import InventoryPool
 from joulie.sim.world.inputs.trace import MAX_JOBS
-from joulie.sim.world.inputs.weather import Weather
+from joulie.sim.world.inputs.weather import WeatherSpec
+from joulie.sim.world.profiles.values import Name
 from joulie.sim.world.workloads.generator import Recipe
 
 MAX_SEEDS = 100
 
 _Count: TypeAlias = Annotated[int, Meta(ge=1, le=MAX_JOBS)]
-Name: TypeAlias = Annotated[str, Meta(pattern=r"^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?\Z")]
 Duration: TypeAlias = str | float
 
 
-class Cluster(Strict, frozen=True):
-    nodes: tuple[Pool, ...] | None = None
+class ClusterSection(Strict, frozen=True):
+    """The `cluster` key: the fleet, as pools, an inventory file or a cluster spec."""
+
+    nodes: tuple[InventoryPool, ...] | None = None
     inventory: str = ""
     spec: str = ""
     timing: Literal["dev", "production"] | None = None
 
 
-class Requests(Strict, frozen=True):
+class JobRequests(Strict, frozen=True):
+    """The CPU and the memory that each pod of a group requests, as quantities."""
+
     cpu: str | float
     memory: str | float = 0.0
 
 
-class Gpus(Strict, frozen=True):
+class GpuRequest(Strict, frozen=True):
+    """The GPUs that each pod of a group requests."""
+
     count: Annotated[int, Meta(ge=0)]
     resource: str = ""
 
 
 class JobGroup(Strict, frozen=True):
+    """One entry of `workload.jobs`: equal jobs that arrive at a fixed interval."""
+
     name: Name
-    requests: Requests
+    requests: JobRequests
     runtime: Duration
     intent_class: str = field(default="", name="class")
     count: _Count = 1
     every: Duration = "0"
     pods: _Count = 1
     gang: bool = False
-    gpus: Gpus | None = None
+    gpus: GpuRequest | None = None
     work_class: WorkClass = WorkClass()
-    profile: Profile = Profile()
+    profile: UsageProfile = UsageProfile()
     sensitivity: Sensitivity = Sensitivity()
     affinity: dict[str, Any] | None = None
     node_selector: dict[str, Scalar] | None = None
     tolerations: Tolerations | None = None
 
 
-class Generate(Strict, frozen=True):
+class GenerateSection(Strict, frozen=True):
+    """The `workload.generate` key, which names a generator."""
+
     synthetic: Recipe | None = None
     workloadgen: dict[str, Any] | None = None
 
 
-class Placement(Strict, frozen=True):
+class PlacementSection(Strict, frozen=True):
+    """The `workload.placement` key: a node selector and tolerations for every pod."""
+
     node_selector: dict[str, Scalar] | None = None
     tolerations: Tolerations | None = None
 
 
-class Workload(Strict, frozen=True):
+class WorkloadSection(Strict, frozen=True):
+    """The `workload` key: where the jobs come from, and how they are run."""
+
     jobs: tuple[JobGroup, ...] | None = None
-    generate: Generate | None = None
+    generate: GenerateSection | None = None
     trace: str = ""
     base_speed_per_core: Annotated[float, Meta(ge=1e-6, le=1e9)] = 1.0
-    placement: Placement = Placement()
+    placement: PlacementSection = PlacementSection()
     namespace: Any = None
     owner: Any = None
     intent: Any = None
@@ -78,7 +92,9 @@ class Workload(Strict, frozen=True):
     stall_report: Any = None
 
 
-class Joulie(Strict, frozen=True):
+class JoulieSection(Strict, frozen=True):
+    """The `joulie` key: whether Joulie runs, and with which variables."""
+
     variables: dict[str, Scalar] | None = field(default=None, name="set")
     enabled: bool | None = None
     input_preset: Literal["otel", "kepler", "kepler-legacy"] | None = None
@@ -86,16 +102,18 @@ class Joulie(Strict, frozen=True):
 
 
 class ScenarioFile(Strict, frozen=True):
+    """A whole scenario file."""
+
     schema_version: Literal[1]
     name: Name
-    cluster: Cluster
+    cluster: ClusterSection
     duration: Duration
-    workload: Workload
+    workload: WorkloadSection
     description: str = ""
     seed: Annotated[int, Meta(ge=0, le=2**62)] = 1
     seeds: Annotated[int, Meta(ge=1, le=MAX_SEEDS)] = 5
-    facility: Weather = Weather()
-    joulie: Joulie = Joulie()
+    facility: WeatherSpec = WeatherSpec()
+    joulie: JoulieSection = JoulieSection()
     budgets: tuple[NamedBudget, ...] = ()
     drain: Any = None
     abort_on_run_stalled: Any = None
@@ -107,7 +125,7 @@ class ScenarioFile(Strict, frozen=True):
     assertions: Any = None
 
     def wall_time_keys(self) -> list[str]:
-        """Those that the file sets."""
+        """Return the keys that the file sets but that only a run in wall time uses."""
         workload = self.workload
         values = {
             "cluster.timing": self.cluster.timing,
