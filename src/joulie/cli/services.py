@@ -37,7 +37,7 @@ def simulator() -> None:
     if wants_standalone(os.environ):
         _replay_standalone()
     else:
-        run("simulator")
+        run("sim.simulator")
 
 
 def _replay_standalone() -> None:
