@@ -1,11 +1,13 @@
 import asyncio
+import errno
 import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
+from inotify_simple import INotify
 
 from joulie.api.errors import JoulieError
-from joulie.sim.simulator.emulator import watcher
 from joulie.sim.simulator.emulator.emulator import Emulator
 from joulie.sim.simulator.emulator.settings import EmulateSettings
 from joulie.sim.world.facility import Climate
@@ -114,9 +116,25 @@ async def test_changes_to_other_files_are_undone(rig):
     assert not rig.events
 
 
-async def test_writes_are_found_without_inotify_too(rig, monkeypatch):
-    monkeypatch.setattr(watcher.libc, "inotify_add_watch", lambda *_: -1)
+@pytest.mark.parametrize("call", ["__init__", "add_watch"])
+async def test_writes_are_found_without_inotify_too(rig, monkeypatch, caplog, call):
+    def exhausted(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(INotify, call, exhausted)
     await rig.start(XEON)
+    assert rig.judged(LIMIT, 120_060_000) == ("120000000", "quantized")
+    assert "raise fs.inotify.max_user_watches" in caplog.text
+
+
+async def test_a_write_is_found_after_the_inotify_queue_has_overflowed(rig):
+    await rig.start(XEON)
+    capacity = int(Path("/proc/sys/fs/inotify/max_queued_events").read_text())
+    if capacity > 2**17:
+        pytest.skip("this kernel's queue takes too long to fill")
+    # Two files in turn, since the kernel merges an event with the one before it.
+    for index in range(capacity + 1):
+        (rig.tree / f"{RAPL}:0/noise{index % 2}").write_text("x")
     assert rig.judged(LIMIT, 120_060_000) == ("120000000", "quantized")
 
 

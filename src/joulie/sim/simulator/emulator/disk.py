@@ -3,13 +3,11 @@
 import ctypes
 import os
 
-libc = ctypes.CDLL(None, use_errno=True)
-
 _AT_CWD = -100
 _RENAME_EXCHANGE = 2
 _PAGE = 4096  # the most that sysfs takes in a write
 _LONGEST_FILE = 2**23
-_renameat2 = getattr(libc, "renameat2", None)
+_renameat2 = getattr(ctypes.CDLL(None), "renameat2", None)
 
 
 def read(path: str, expected: int = 0) -> str | None:
