@@ -9,9 +9,8 @@ from pathlib import Path
 import psutil
 
 from benchmarks.report import Scoreboard
-from joulie.sim.simulator.emulator.emulator import Emulator
 from joulie.sim.simulator.emulator.settings import EmulateSettings
-from joulie.sim.world.facility import Climate
+from tests.sim.simulator.emulator.rig import emulated_fleet
 from tests.support.specs import pool, write_spec
 
 NODES = 200
@@ -22,7 +21,7 @@ async def measure(directory, board):
     nodes = pool("intel-xeon-2s-rapl", count=NODES, baseLoad={"cpuUtil": 0.9})
     settings = EmulateSettings(True, write_spec(directory, nodes), directory / "root")
     now = time.time()
-    emulator = Emulator(settings, Climate(), 1, lambda: now, lambda _: None)
+    fleet, emulator = emulated_fleet(settings, lambda: now)
 
     def tick_ms(capped=(), watts=0):
         nonlocal now
@@ -31,7 +30,8 @@ async def measure(directory, board):
             for zone in (settings.root / f"n-{index}").glob("sys/class/powercap/intel-rapl:?"):
                 (zone / "constraint_0_power_limit_uw").write_text(f"{watts}000000")
         began = time.perf_counter()
-        emulator.step()
+        fleet.advance(now)
+        emulator.sync()
         return 1000 * (time.perf_counter() - began)
 
     began = time.perf_counter()

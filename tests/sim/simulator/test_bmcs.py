@@ -9,7 +9,8 @@ from joulie.sim.sandbox.processes import LOOPBACK, free_port
 from joulie.sim.simulator.bmc.service import bmcs
 from joulie.sim.simulator.bmc.settings import BmcSettings
 from joulie.sim.simulator.descriptions import NodeDescription
-from joulie.sim.simulator.fleet import Fleet
+from joulie.sim.simulator.fleet import SimFleet
+from joulie.sim.world.facility import Climate
 from joulie.sim.world.machines import Machine
 from tests.support.cluster import NODES, PODS, http_get
 from tests.support.redfish import System
@@ -78,7 +79,7 @@ def test_a_node_sleeps_and_wakes_through_redfish(cluster, nodes, tmp_path):
 
 
 def test_the_ledger_charges_the_sleep_and_the_boot():
-    fleet = Fleet(seed=1, now=0)
+    fleet = SimFleet(1, Climate(), now=0)
     fleet.follow({"n": NodeDescription(Machine("n", "AMD_EPYC_9654", 2, 192, 512), fake=True)})
     server = fleet.nodes["n"].hardware
     idle = server.power.wall
@@ -108,4 +109,4 @@ async def test_unusable_files_stop_the_start(tmp_path, password, cause):
     (file := tmp_path / "file").write_text(password)
     settings = BmcSettings((LOOPBACK, free_port()), file, file, password_file=file)
     with pytest.raises(InputError, match=cause):
-        await bmcs(settings, None, None).__aenter__()
+        await bmcs(settings, None, None, None).__aenter__()

@@ -9,9 +9,10 @@ from joulie.api.errors import InputError
 from joulie.config.settings import load
 from joulie.sim.simulator.controls import Control, apply
 from joulie.sim.simulator.descriptions import Describer
-from joulie.sim.simulator.fleet import Fleet
+from joulie.sim.simulator.fleet import SimFleet
 from joulie.sim.simulator.readings import legacy_document
 from joulie.sim.simulator.settings import Settings
+from joulie.sim.world.facility import Climate
 from joulie.sim.world.jobs import Job, WorkProfile
 from tests.support.cluster import node_manifest
 
@@ -36,7 +37,7 @@ def start(tmp_path):
                 (tmp_path / name).write_text(yaml.safe_dump(document) if document else "")
                 environ[name] = str(tmp_path / name)
         node = msgspec.convert(node_manifest("n", labels, {"cpu": "192"}), Node)
-        fleet = Fleet(seed=1, now=0)
+        fleet = SimFleet(1, Climate(), now=0)
         fleet.follow({"n": Describer.of(load(Settings, environ)).describe(node)})
         return fleet, fleet.nodes["n"]
 
@@ -181,4 +182,5 @@ def test_the_energy_of_a_departed_node_stays_counted(start):
     fleet, node = start()
     fleet.advance(10)
     fleet.follow({})
-    assert fleet.departed_joules == pytest.approx(10 * node.hardware.power.wall)
+    fleet.advance(20)
+    assert fleet.add_up().joules == pytest.approx(10 * node.hardware.power.wall)

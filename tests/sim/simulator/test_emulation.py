@@ -72,6 +72,24 @@ def test_emulated_and_label_based_nodes_side_by_side(cluster, nodes, environ, tm
     ]
 
 
+def test_the_selector_chooses_only_among_the_label_based_nodes(cluster, nodes, environ):
+    spec = read_cluster_spec(environ["SIM_CLUSTER_SPEC"], Library(None))
+    cluster.post(NODES, render_node(spec, spec.nodes["web-0"]))
+    environ["SIM_NODE_SELECTOR"] = "kubernetes.io/hostname=cpu"
+    simulator = cluster.start("simulator", environ)
+
+    def listed():
+        answer = json.loads(http_get(f"{simulator.url}/debug/nodes"))
+        return [(node["name"], "emulated" in node) for node in answer["nodes"]]
+
+    assert listed() == [("cpu", False), ("web-0", True), ("web-1", True)]
+    assert simulator.metric("joulie_sim_node_class_info") == 1
+    cluster.add_pod("busy", nodeName="web-0")
+    eventually(lambda: cluster.get(f"{PODS}/busy")["status"]["phase"] == "Running")
+    cluster.patch(f"{NODES}/cpu", {"metadata": {"labels": {"kubernetes.io/hostname": "other"}}})
+    eventually(lambda: listed() == [("web-0", True), ("web-1", True)])
+
+
 def test_it_ticks_without_a_cluster_and_with_a_dead_receiver(cluster, environ, tmp_path):
     environ |= {
         "SIM_K8S_POD_WATCH": "false",

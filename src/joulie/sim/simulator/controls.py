@@ -5,7 +5,7 @@ from typing import Any, Literal, NamedTuple
 from joulie.api.core import Model
 from joulie.api.times import format_time
 from joulie.api.units import Seconds, clamp, round_half_away
-from joulie.sim.simulator.fleet import ModelledNode
+from joulie.sim.simulator.node import SimNode
 
 
 class Control(Model, frozen=True):
@@ -20,7 +20,7 @@ class Outcome(NamedTuple):
     message: str = ""
 
 
-def _cap_cpu(node: ModelledNode, control: Control) -> Outcome:
+def _cap_cpu(node: SimNode, control: Control) -> Outcome:
     if control.cap_watts <= 0:
         return Outcome("error", "capWatts must be above 0")
     if control.cap_watts < (least := node.description.cpu_caps.least):
@@ -29,13 +29,13 @@ def _cap_cpu(node: ModelledNode, control: Control) -> Outcome:
     return Outcome("applied")
 
 
-def _throttle_cpu(node: ModelledNode, control: Control) -> Outcome:
+def _throttle_cpu(node: SimNode, control: Control) -> Outcome:
     node.throttle_pct = round_half_away(clamp(control.throttle_pct, 0, 100))
     node.hardware.throttle_cpu(node.throttle_pct / 100)
     return Outcome("applied")
 
 
-def _cap_gpus(node: ModelledNode, control: Control) -> Outcome:
+def _cap_gpus(node: SimNode, control: Control) -> Outcome:
     if not node.hardware.machine.gpu_count:
         return Outcome("blocked", "the node has no GPU")
     if control.cap_watts_per_gpu < (least := node.hardware.gpu.min_cap_watts):
@@ -52,7 +52,7 @@ ACTIONS = {
 }
 
 
-def apply(node: ModelledNode, control: Control, now: Seconds) -> Outcome:
+def apply(node: SimNode, control: Control, now: Seconds) -> Outcome:
     action = ACTIONS.get(control.action)
     outcome = action(node, control) if action else Outcome("error", "unsupported action")
     node.last_action = control.action if action else "unknown"
@@ -60,7 +60,7 @@ def apply(node: ModelledNode, control: Control, now: Seconds) -> Outcome:
     return outcome
 
 
-def state_of(node: ModelledNode) -> dict[str, Any]:
+def state_of(node: SimNode) -> dict[str, Any]:
     hardware = node.hardware
     gpu_cap = min(hardware.gpu_caps, default=0.0)
     return {

@@ -11,26 +11,29 @@ from aiohttp.typedefs import Handler
 from joulie.api.times import format_time
 from joulie.sim.simulator import controls
 from joulie.sim.simulator.files import SnapshotFile, open_plain
-from joulie.sim.simulator.journal import TIMESERIES_HEADER
+from joulie.sim.simulator.fleet import SimFleet
+from joulie.sim.simulator.journal import TIMESERIES_HEADER, Journal
+from joulie.sim.simulator.node import SimNode
 from joulie.sim.simulator.routes import as_json
 from joulie.sim.simulator.settings import DebugSettings
-from joulie.sim.simulator.site import Site
 
 _VERSION = {"version": 1}
 
 
 class Debug:
     def __init__(
-        self, site: Site, jobs: Callable[[], list[dict[str, Any]]], settings: DebugSettings
+        self,
+        fleet: SimFleet,
+        journal: Journal,
+        jobs: Callable[[], list[dict[str, Any]]],
+        settings: DebugSettings,
     ) -> None:
-        self._site = site
+        self._fleet, self._journal = fleet, journal
         self._settings = settings
         self._documents: dict[str, Callable[[], dict[str, Any]]] = {
             "nodes": lambda: _listing("nodes", self._nodes()),
             "jobs": lambda: _listing("jobs", jobs()),
-            "events": lambda: _listing(
-                "events", list(site.journal.events)[-settings.events_served :]
-            ),
+            "events": lambda: _listing("events", list(journal.events)[-settings.events_served :]),
             "energy": self._energy,
         }
 
@@ -44,7 +47,7 @@ class Debug:
         files = {name: SnapshotFile(directory / f"{name}.json") for name in self._documents}
 
         async def save() -> None:
-            await self._site.journal.flush()
+            await self._journal.flush()
             for name, file in files.items():
                 await file.save(msgspec.json.encode(self._documents[name]()))
 
@@ -56,26 +59,11 @@ class Debug:
             await save()
 
     def _nodes(self) -> list[dict[str, Any]]:
-        modelled = [
-            {
-                "name": name,
-                "class": node.description.node_class,
-                "cpuModel": node.hardware.machine.cpu_model,
-                "sockets": node.hardware.machine.sockets,
-                "gpuModel": node.hardware.machine.gpu_model,
-                "gpus": node.hardware.machine.gpu_count,
-                "hostPowerWatts": node.hardware.power.wall,
-                "state": controls.state_of(node),
-            }
-            for name, node in self._site.fleet.nodes.items()
-        ]
-        return modelled + [
-            {"name": name, "emulated": True, "hostPowerWatts": node.host.power_w}
-            for name, node in self._site.emulated.items()
-        ]
+        nodes = sorted(self._fleet.nodes.values(), key=lambda node: node.emulated)
+        return [_node_entry(node) for node in nodes]
 
     def _energy(self) -> dict[str, Any]:
-        totals = self._site.totals
+        totals = self._fleet.totals
         return _VERSION | {
             "totalJoules": totals.joules,
             "byNodeJoules": totals.joules_by_node,
@@ -83,7 +71,7 @@ class Debug:
         }
 
     async def _timeseries(self, _: web.Request) -> web.Response:
-        if (series := self._site.journal.timeseries) is None:
+        if (series := self._journal.timeseries) is None:
             raise web.HTTPNotFound(text="SIM_DEBUG_PERSIST_DIR is empty, so no series is kept")
         await series.flush()
 
@@ -98,6 +86,22 @@ class Debug:
         except OSError as exc:
             raise web.HTTPServiceUnavailable(text=f"{series.path}: {exc.strerror}") from exc
         return web.Response(body=body, content_type="text/csv")
+
+
+def _node_entry(node: SimNode) -> dict[str, Any]:
+    machine, watts = node.hardware.machine, node.hardware.power.wall
+    if node.emulated:
+        return {"name": node.name, "emulated": True, "hostPowerWatts": watts}
+    return {
+        "name": node.name,
+        "class": node.description.node_class,
+        "cpuModel": machine.cpu_model,
+        "sockets": machine.sockets,
+        "gpuModel": machine.gpu_model,
+        "gpus": machine.gpu_count,
+        "hostPowerWatts": watts,
+        "state": controls.state_of(node),
+    }
 
 
 def _listing(name: str, items: list[dict[str, Any]]) -> dict[str, Any]:

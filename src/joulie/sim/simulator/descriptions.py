@@ -18,6 +18,8 @@ from joulie.sim.world.inputs.notes import Tally
 from joulie.sim.world.machines import Machine
 from joulie.sim.world.models import CPU_MODELS, find_cpu, find_gpu, gpu_cap_range
 from joulie.sim.world.overrides import Cooling, Overrides
+from joulie.sim.world.profiles.cluster import SpecNode
+from joulie.sim.world.profiles.rendering import PROFILE_ANNOTATION
 
 _HIGHEST_CPU_CAP: Watts = 5000.0
 _USUAL_SOCKETS = 2
@@ -41,10 +43,17 @@ class NodeDescription:
     node_class: str = _NO_CLASS.name
     origins: Mapping[str, str] = field(default_factory=dict)  # of its figures, by class key
     warnings: tuple[str, ...] = ()
+    annotated_profile: str = ""  # the hardware profile that an emulated node's Node names
 
 
 def is_fake(node: Node) -> bool:
     return node.metadata.annotations.get(keys.FAKE_NODE) == "fake"
+
+
+def describe_emulated(node: Node, spec: SpecNode) -> NodeDescription:
+    """Describe the Node of an emulated node, whose hardware only the cluster spec decides."""
+    profile = node.metadata.annotations.get(PROFILE_ANNOTATION, "")
+    return NodeDescription(spec.machine, is_fake(node), annotated_profile=profile)
 
 
 @dataclass(frozen=True)

@@ -1,93 +1,116 @@
-"""The modelled nodes: one piece of simulated hardware for each selected Node."""
+"""The fleet: every simulated node, on one clock and in one facility."""
 
 import logging
-import uuid
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
-from joulie.api.units import Joules, Seconds, Watts
+from joulie.api.units import Seconds
 from joulie.sim.simulator.descriptions import NodeDescription
+from joulie.sim.simulator.facility import FacilityAccount, FacilityAir, FacilityTotals
+from joulie.sim.simulator.node import SimNode
 from joulie.sim.world import node as physics
+from joulie.sim.world.facility import Climate
+from joulie.sim.world.jobs import Job, WorkProfile
 from joulie.sim.world.models import Reference
+from joulie.sim.world.profiles.cluster import ClusterSpec, SpecNode
+from joulie.sim.world.traits import draw_traits
 
 log = logging.getLogger(__name__)
 
-
-@dataclass
-class ModelledNode:
-    """The hardware, and the settings that it was last given."""
-
-    hardware: physics.Node
-    description: NodeDescription
-    cpu_cap_watts: Watts = 0.0
-    throttle_pct: int = 0
-    last_action: str = ""
-    last_result: str = ""
-    last_update: Seconds | None = None
-    boot_id: str = field(default_factory=lambda: str(uuid.uuid4()))
-
-    def boot(self) -> None:
-        """No setting outlives the operating system."""
-        self.boot_id, self.throttle_pct = str(uuid.uuid4()), 0
-        self.hardware.throttle_cpu(0.0)
-        self.hardware.cap_gpu(None)
-        self.cap_cpus(self.description.cpu_caps.initial)
-
-    def cap_cpus(self, watts: Watts) -> None:
-        self.cpu_cap_watts = min(watts, self.description.cpu_caps.most)
-        self.hardware.cap_cpu(self.cpu_cap_watts / self.hardware.machine.sockets)
+# A smaller change of the inlet is not worth solving a node's physics again.
+_INLET_STEP_C = 0.05
 
 
-class Fleet:
-    """Times are Unix seconds. Only `advance` moves them: a read or a control never does."""
+class SimFleet:
+    """All simulated nodes by name. Only `advance` moves time; a read or a control never does.
 
-    def __init__(self, seed: int, now: Seconds) -> None:
-        self.nodes: dict[str, ModelledNode] = {}
-        self.now = now
-        self.departed_joules: Joules = 0.0  # used by machines that are no longer here
+    The nodes of the cluster spec are emulated and always there, and its weather overrides
+    `climate`. The label-based nodes come and go with their Nodes. Times are Unix seconds.
+    """
+
+    def __init__(
+        self, seed: int, climate: Climate, now: Seconds, spec: ClusterSpec | None = None
+    ) -> None:
+        self.now, self.spec = now, spec
+        self.air = FacilityAir(*((spec.site.over(climate), spec.zones) if spec else (climate, {})))
+        self.account = FacilityAccount(self.air)
+        self.totals = self.account.totals((), now)  # as of the last `add_up`
+        self.nodes: dict[str, SimNode] = {}
         self._seed = seed
-        self._reference: Reference | None = None
+        self._reference: Reference | None = None  # of the label-based nodes
         self._warned: set[str] = set()
+        if spec:
+            reference = Reference.of([each.machine for each in spec.nodes.values()])
+            for name, each in spec.nodes.items():
+                self.nodes[name] = self._emulated_node(each, reference)
+
+    def hardware(self, name: str) -> physics.Node | None:
+        """Return the physics of a node, or `None` if it is not simulated."""
+        return node.hardware if (node := self.nodes.get(name)) else None
+
+    def ready_node(self, name: str) -> SimNode | None:
+        """Return a node if pods can run on it: the cluster has its Node, and it is up."""
+        node = self.nodes.get(name)
+        return node if node and node.in_cluster and node.hardware.is_up else None
+
+    def in_cluster(self) -> list[SimNode]:
+        """Return the nodes whose Nodes the cluster has, whether they are up or not."""
+        return [node for node in self.nodes.values() if node.in_cluster]
 
     def follow(self, described: Mapping[str, NodeDescription]) -> None:
-        """Add and drop nodes. One whose hardware changed is a new machine, without limits."""
-        for name, known in list(self.nodes.items()):
+        """Match the fleet to the cluster's Nodes.
+
+        A label-based node whose hardware has changed is replaced by a new one, without limits.
+        """
+        for name, node in list(self.nodes.items()):
             description = described.get(name)
-            if description is known.description:
-                continue
-            if description and _hardware_of(description) == _hardware_of(known.description):
-                known.description = description
+            if description is node.description or node.emulated:
+                node.in_cluster = description is not None
+                node.description = description or node.description
+            elif description and _hardware_of(description) == _hardware_of(node.description):
+                node.description = description
             else:
-                self.departed_joules += self.nodes.pop(name).hardware.energy.wall
-        for name in sorted(described.keys() - self.nodes.keys()):
-            # Fixed by the first fleet seen, so that a node joining changes no running pod's pace.
-            self._reference = self._reference or Reference.of(
-                [each.machine for each in described.values()]
-            )
-            self.nodes[name] = self._new_node(described[name], self._reference)
+                del self.nodes[name]
+        added = [described[name] for name in sorted(described.keys() - self.nodes.keys())]
+        for description in added:
+            # Fixed by the first nodes seen, so that a node joining changes no running pod's pace.
+            self._reference = self._reference or Reference.of([each.machine for each in added])
+            node = self._label_based_node(description, self._reference)
+            self.nodes[node.name] = node
 
     def advance(self, now: Seconds) -> None:
-        self.now = now
+        """Run every node up to `now`, and book the energy that it used."""
+        seconds, self.now = now - self.now, now
+        self.air.advance(seconds)
+        self.account.book({node: node.advance(now) for node in self.nodes.values()}, seconds)
         for node in self.nodes.values():
-            boots = node.hardware.boots
-            node.hardware.advance(now)
-            if node.hardware.boots != boots:
-                node.boot()
-            stated = node.hardware.machine.overrides
-            if stated.cpu_cooling.throttle_c or stated.gpu_cooling.throttle_c:
-                node.hardware.check_heat()
+            if node.spec:
+                inlet_c = self.air.inlet_c(node.spec.pool.cooling_zone)
+                if abs(inlet_c - node.hardware.inlet_c) >= _INLET_STEP_C:
+                    node.hardware.set_inlet(inlet_c)
 
-    def _new_node(self, description: NodeDescription, reference: Reference) -> ModelledNode:
+    def add_up(self) -> FacilityTotals:
+        """Bring `totals` up to date, and return it."""
+        self.totals = self.account.totals(self.nodes.values(), self.now)
+        return self.totals
+
+    def _emulated_node(self, spec: SpecNode, reference: Reference) -> SimNode:
+        hardware = physics.Node(spec.machine, reference, self._seed, self.now)
+        load = spec.pool.base_load
+        if load.cpu_util or load.gpu_util:
+            profile = WorkProfile(load.cpu_util or 0.0, load.gpu_util or 0.0)
+            endless = Job(spec.name, 0, 0, 0, 0, 0, profile=profile)
+            hardware.set_background(draw_traits(endless, self._seed))
+        return SimNode(hardware, NodeDescription(spec.machine, fake=False), spec)
+
+    def _label_based_node(self, description: NodeDescription, reference: Reference) -> SimNode:
         machine = description.machine
-        node = ModelledNode(physics.Node(machine, reference, self._seed, self.now), description)
-        node.hardware.check_heat()
-        node.cap_cpus(description.cpu_caps.initial)
         identity = {"node": machine.name, "cpu": machine.cpu_model, "gpu": machine.gpu_model}
         log.info("modelling a node", extra=identity | {"class": description.node_class})
         for warning in set(description.warnings) - self._warned:
             self._warned.add(warning)
             log.warning("%s", warning, extra={"node": machine.name})
-        return node
+        return SimNode(physics.Node(machine, reference, self._seed, self.now), description)
 
 
 def _hardware_of(description: NodeDescription) -> object:

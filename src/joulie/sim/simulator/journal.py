@@ -8,9 +8,9 @@ from typing import Any
 import msgspec
 
 from joulie.api.times import format_time
+from joulie.sim.simulator.facility import FacilityTotals
 from joulie.sim.simulator.files import LogFile
 from joulie.sim.simulator.settings import DebugSettings
-from joulie.sim.simulator.totals import Totals
 
 TIMESERIES_HEADER = (
     b"timestamp_utc,elapsed_sec,it_power_w,cpu_power_w,gpu_power_w,pue,cooling_power_w,"
@@ -34,12 +34,13 @@ class Journal:
         if self.event_file:
             self.event_file.add(msgspec.json.encode(event))
 
-    def sample(self, totals: Totals, pods_running: int) -> None:
+    def sample(self, totals: FacilityTotals, pods_running: int) -> None:
         if self.timeseries is None:
             return
+        power = totals.power
         figures = (
-            *(totals.elapsed_s, totals.it_watts, totals.cpu_watts, totals.gpu_watts, totals.pue),
-            *(totals.cooling_watts, totals.it_watts + totals.cooling_watts, totals.ambient_c),
+            *(totals.elapsed_s, power.it_watts, totals.cpu_watts, totals.gpu_watts, power.pue),
+            *(power.cooling_watts, power.it_watts + power.cooling_watts, totals.ambient_c),
             *(totals.cpu_utilization, totals.gpu_utilization),
         )
         cells = (

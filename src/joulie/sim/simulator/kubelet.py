@@ -14,9 +14,10 @@ from joulie.api.units import Seconds
 from joulie.kube.client import KubeClient
 from joulie.kube.errors import KubeError, NotFound
 from joulie.kube.resources import PODS, Resource
+from joulie.sim.simulator.fleet import SimFleet
+from joulie.sim.simulator.journal import Journal
 from joulie.sim.simulator.metrics import Metrics
 from joulie.sim.simulator.pod_jobs import COMPLETE, GROUP, RUN_TAG, job_of
-from joulie.sim.simulator.site import Site
 from joulie.sim.world.jobs import Job
 from joulie.sim.world.node import Node
 from joulie.sim.world.tasks import Task, Work
@@ -114,8 +115,8 @@ class Placed:
 
 
 class Kubelet:
-    def __init__(self, site: Site, metrics: Metrics) -> None:
-        self._site = site
+    def __init__(self, fleet: SimFleet, journal: Journal, metrics: Metrics) -> None:
+        self._fleet, self._journal = fleet, journal
         self._metrics = metrics
         self.placed: dict[str, Placed] = {}  # by the pod's uid
         self._reported: dict[str, str] = {}  # phases written, which the watch may not show yet
@@ -145,12 +146,12 @@ class Kubelet:
         `orders` replace what a pod says of its work, by its uid; `None` is no work.
         """
         wanted = {
-            pod.uid: (place.hardware, pod, job)
+            pod.uid: (node.hardware, pod, job)
             for pod in pods.values()
-            if (place := self._site.workplace(pod.node))
+            if (node := self._fleet.ready_node(pod.node))
             and isinstance(job := orders.get(pod.uid, pod.job), Job)
             and not (pod.deleting or pod.complete or pod.phase in ENDED_PHASES)
-            and (place.fake or pod.phase == "Running")
+            and (node.description.fake or pod.phase == "Running")
         }
         for uid, placed in list(self.placed.items()):
             if placed.done and not placed.counted:
@@ -167,7 +168,9 @@ class Kubelet:
     async def report(self, client: KubeClient, pods: Mapping[str, SeenPod]) -> None:
         """Write the phases of the pods on fake nodes. A failed write waits for the next call."""
         on_fake_nodes = [
-            pod for pod in pods.values() if (at := self._site.workplace(pod.node)) and at.fake
+            pod
+            for pod in pods.values()
+            if (node := self._fleet.ready_node(pod.node)) and node.description.fake
         ]
         self._reported = {pod.uid: self._reported.get(pod.uid, "") for pod in on_fake_nodes}
         for pod in on_fake_nodes:
@@ -196,7 +199,7 @@ class Kubelet:
         if phase in (pod.phase, self._reported[pod.uid]):
             return
         if pod.phase == "Pending":
-            status["startTime"] = format_time(self._site.fleet.now)
+            status["startTime"] = format_time(self._fleet.now)
         # The uid keeps the write off a newer pod of the same name.
         patch = {"metadata": {"uid": pod.uid}, "status": {"phase": phase, **status}}
         await client.patch(PODS, pod.name, patch, namespace=pod.namespace, subresource="status")
@@ -206,7 +209,7 @@ class Kubelet:
         placed.counted, job, node = True, placed.task.job, placed.pod.node
         self._metrics.jobs_completed.labels(job.workload_class, node).inc()
         self._metrics.job_time.observe(seconds := placed.task.end_s - placed.started_s)
-        self._site.journal.note("job_completed", node, {"job": job.name, "seconds": seconds})
+        self._journal.note("job_completed", node, {"job": job.name, "seconds": seconds})
 
 
 def _start(hardware: Node, job: Job) -> Task:

@@ -1,11 +1,14 @@
-"""The simulator's loops: step the physics, report on pods, and carry out runs."""
+"""Wires the simulator together: the fleet and its clock, the cluster, the routes and the export."""
 
 import asyncio
 from collections.abc import Callable, Mapping
 from contextlib import AsyncExitStack
 
+from aiohttp import web
+
 from joulie.api.core import Node
 from joulie.api.twin import NodeTwin
+from joulie.api.units import Seconds
 from joulie.kube.client import KubeClient, Scope
 from joulie.kube.credentials import find_credentials
 from joulie.kube.informer import Informer
@@ -13,110 +16,159 @@ from joulie.kube.resources import NODE_TWINS, NODES
 from joulie.service.http import listening, new_registry, operations_app
 from joulie.service.lifecycle import in_background
 from joulie.sim.simulator.bmc.service import bmcs
+from joulie.sim.simulator.clock import PeriodicTask, keep_ticking, wall_time
 from joulie.sim.simulator.debug import Debug
-from joulie.sim.simulator.descriptions import Describer, NodeDescription
-from joulie.sim.simulator.emulation import Emulation
+from joulie.sim.simulator.descriptions import Describer, NodeDescription, describe_emulated
+from joulie.sim.simulator.emulator.emulator import Emulator, load_cluster_spec
+from joulie.sim.simulator.emulator.routes import EmulatorRoutes
+from joulie.sim.simulator.emulator.snapshot import Event
+from joulie.sim.simulator.export.service import SnapshotExport
+from joulie.sim.simulator.fleet import SimFleet
 from joulie.sim.simulator.gpus.service import gpu_fleets
+from joulie.sim.simulator.journal import Journal
 from joulie.sim.simulator.kubelet import KUBELET_PODS, Kubelet, seen_pod
 from joulie.sim.simulator.metrics import Metrics
 from joulie.sim.simulator.routes import NodeRoutes
 from joulie.sim.simulator.runs.engine import Engine
 from joulie.sim.simulator.runs.routes import RunRoutes
 from joulie.sim.simulator.settings import Settings, warn_of_variables_without_effect
-from joulie.sim.simulator.site import Site, wall_time
 
 
 async def serve(settings: Settings, environ: Mapping[str, str]) -> None:
+    """Run the simulator until it is cancelled."""
     warn_of_variables_without_effect(environ)
     await _Simulator(settings).serve(environ)
 
 
 class _Simulator:
+    """The parts of one simulator process.
+
+    Each step advances the fleet and then follows the cluster. After a step, the physics tick
+    samples the facility and the emulate tick syncs the trees, each if it is due.
+    """
+
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._describer = Describer.of(settings)
         self._registry = new_registry()
         self._metrics = metrics = Metrics(self._registry)
-        self._site = site = Site(settings, wall_time())
-        metrics.site.nodes = site.fleet.nodes
-        self._kubelet = Kubelet(site, metrics)
-        self._emulation = Emulation(settings, site, metrics) if settings.emulate.enabled else None
-        self._engine = Engine(settings, site, self._kubelet, metrics)
+        self._journal = journal = Journal(settings.debug)
+        spec = load_cluster_spec(settings.emulate) if settings.emulate.enabled else None
+        self._fleet = fleet = SimFleet(settings.seed, settings.weather.climate, wall_time(), spec)
+        metrics.site.nodes = fleet.nodes
+        self._kubelet = Kubelet(fleet, journal, metrics)
+        self._engine = Engine(settings, fleet, self._kubelet, journal, metrics)
+        self._emulator: Emulator | None = None
+        self._export: SnapshotExport | None = None
+        if spec:
+            self._emulator = Emulator(fleet, settings.emulate, wall_time, self._on_event)
+            self._export = SnapshotExport(settings, spec.name, metrics)
+        self._follow_cluster: Callable[[], None] | None = None  # once the cluster has been read
         self._ready = False
 
     async def serve(self, environ: Mapping[str, str]) -> None:
-        settings, emulation = self._settings, self._emulation
-        debug = Debug(self._site, self._kubelet.jobs, settings.debug)
-        node_routes = NodeRoutes(self._site, self._metrics, emulation)
-        app = operations_app(self._registry, lambda: self._ready)
-        app.middlewares.append(self._metrics.middleware())
-        run_routes = RunRoutes(self._engine, watching=settings.watch_cluster)
-        app.add_routes([*node_routes.table(), *run_routes.table(), *debug.table()])
+        """Start every part in turn, and then keep time."""
+        settings, fleet, metrics = self._settings, self._fleet, self._metrics
+        debug = Debug(fleet, self._journal, self._kubelet.jobs, settings.debug)
+        tasks = [PeriodicTask(settings.tick, self._sample)]
         async with AsyncExitStack() as stack:
+            start = stack.enter_async_context
             client = None
             if settings.watch_cluster:
-                client = KubeClient(await find_credentials(environ), "joulie-simulator")
-                await stack.enter_async_context(client)
-                hardware, writes = self._site.hardware, self._metrics.gpu_pool_writes
-                await stack.enter_async_context(
-                    gpu_fleets(client, settings.gpu_fleets, environ, hardware, writes)
+                client = await start(
+                    KubeClient(await find_credentials(environ), "joulie-simulator")
                 )
-            app.add_routes(emulation.routes() if emulation else [])
-            await stack.enter_async_context(listening(app, settings.listen_at(environ), "SIM_ADDR"))
-            if emulation:
-                await stack.enter_async_context(in_background(emulation.run()))
-                await emulation.ticking.wait()
-            await stack.enter_async_context(bmcs(settings.bmc, self._site, client))
-            await stack.enter_async_context(in_background(debug.keep_files()))
-            await (self._run_beside(client) if client else self._keep_stepping(lambda: None))
+                writes = metrics.gpu_pool_writes
+                await start(
+                    gpu_fleets(client, settings.gpu_fleets, environ, fleet.hardware, writes)
+                )
+            await start(listening(self._app(debug), settings.listen_at(environ), "SIM_ADDR"))
+            if self._emulator and self._export:
+                await start(in_background(self._export.sender.run()))
+                await start(self._emulator.opened())
+                overrun = metrics.tick_overruns.inc
+                tasks.insert(0, PeriodicTask(settings.emulate.tick, self._sync_trees, overrun))
+            await start(bmcs(settings.bmc, fleet, self._journal, client))
+            await start(in_background(debug.keep_files()))
+            if client:
+                await start(in_background(self._watch_cluster(client)))
+            await keep_ticking(self._step, tasks)
 
-    async def _run_beside(self, client: KubeClient) -> None:
-        settings, site, emulation = self._settings, self._site, self._emulation
-        nodes = Informer(client, NODES, self._describe, Scope(labels=settings.node_selector.text))
+    def _app(self, debug: Debug) -> web.Application:
+        app = operations_app(self._registry, lambda: self._ready)
+        app.middlewares.append(self._metrics.middleware())
+        app.add_routes(NodeRoutes(self._fleet, self._journal, self._metrics, self._export).table())
+        app.add_routes(RunRoutes(self._engine, watching=self._settings.watch_cluster).table())
+        app.add_routes(debug.table())
+        if self._emulator and self._export:
+            app.add_routes(EmulatorRoutes(self._emulator).table())
+            app.add_routes(self._export.exporters.routes())
+        return app
+
+    async def _watch_cluster(self, client: KubeClient) -> None:
+        """Read the cluster, have each step follow it from then on, and write to it."""
+        settings, engine = self._settings, self._engine
+        # The spec alone decides which nodes are emulated, so with one the selector is applied here.
+        scope = Scope() if self._emulator else Scope(labels=settings.node_selector.text)
+        nodes = Informer(client, NODES, self._describe, scope)
         pods = Informer(client, KUBELET_PODS, seen_pod)
-        # The spec alone decides which nodes are emulated, whatever the selector.
-        emulated = emulation and Informer(client, NODES, emulation.registration)
-        informers = [each for each in (nodes, pods, emulated) if each]
         # Not waited for: a cluster without Joulie has no such kind.
-        twins, engine = Informer(client, NODE_TWINS, _class_of), self._engine
-        watched = [*informers, twins] if engine.v1 else informers
-
-        def follow_nodes() -> None:
-            site.fleet.follow(nodes.items)
-            if emulation and emulated:
-                emulation.follow(emulated.items)
+        twins = Informer(client, NODE_TWINS, _class_of)
 
         def follow() -> None:
-            follow_nodes()
+            self._fleet.follow(nodes.items)
+            if self._emulator:
+                self._emulator.report_mismatches()
             engine.step(pods.items, dict(twins.items.values()))
 
-        async def report() -> None:
-            while True:
-                await self._kubelet.report(client, pods.items)
-                await asyncio.sleep(settings.tick)
-
-        async with in_background(*(each.run() for each in watched)):
-            for informer in informers:
-                await informer.synced.wait()
-            site.fleet.advance(wall_time())
-            follow_nodes()
+        async with in_background(nodes.run(), pods.run(), *([twins.run()] if engine.v1 else [])):
+            await nodes.synced.wait()
+            await pods.synced.wait()
+            self._step(wall_time())
+            self._fleet.follow(nodes.items)
             await engine.open(client)
-            async with in_background(report(), engine.keep_writing(), engine.keep_cleaning()):
-                await self._keep_stepping(follow)
-
-    async def _keep_stepping(self, follow: Callable[[], None]) -> None:
-        while True:
-            self._site.fleet.advance(wall_time())
-            follow()
-            self._metrics.site.totals = totals = self._site.add_up()
-            self._site.journal.sample(totals, self._kubelet.running)
-            self._ready = True
-            await asyncio.sleep(self._settings.tick)
+            self._follow_cluster = follow
+            self._step(wall_time())
+            self._sample()
+            async with in_background(engine.keep_writing(), engine.keep_cleaning()):
+                while True:
+                    await self._kubelet.report(client, pods.items)
+                    await asyncio.sleep(settings.tick)
 
     def _describe(self, node: Node) -> NodeDescription | None:
-        if self._emulation and node.metadata.name in self._emulation.names:
-            return None
-        return self._describer.describe(node)
+        spec = self._fleet.spec
+        if spec and (emulated := spec.nodes.get(node.metadata.name)):
+            return describe_emulated(node, emulated)
+        if self._settings.node_selector.matches(node.metadata.labels):
+            return self._describer.describe(node)
+        return None
+
+    def _step(self, now: Seconds) -> None:
+        self._fleet.advance(now)
+        if self._follow_cluster:
+            self._follow_cluster()
+
+    def _sample(self) -> None:
+        if self._settings.watch_cluster and not self._follow_cluster:
+            return  # the fleet is not whole yet
+        self._metrics.site.totals = totals = self._fleet.add_up()
+        self._journal.sample(totals, self._kubelet.running)
+        self._ready = True
+
+    def _sync_trees(self) -> None:
+        assert self._emulator
+        assert self._export
+        with self._metrics.tick_time.time():
+            snapshot = self._emulator.sync()
+        self._export.publish(snapshot)
+        self._metrics.emulated_nodes.set(len(snapshot.nodes))
+        for name in self._emulator.failing:
+            self._metrics.step_errors.labels(name).inc()
+
+    def _on_event(self, event: Event) -> None:
+        assert self._export
+        self._export.sender.take_event(event)
+        self._journal.note(event.name, event.node, event.attributes)
 
 
 def _class_of(twin: NodeTwin) -> tuple[str, str]:

@@ -9,10 +9,10 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from joulie.sim.simulator.fleet import ModelledNode
-from joulie.sim.simulator.totals import Totals
+from joulie.sim.simulator.facility import FacilityTotals
+from joulie.sim.simulator.node import SimNode
 
-_NODE_GAUGES: dict[str, tuple[str, Callable[[ModelledNode], float]]] = {
+_NODE_GAUGES: dict[str, tuple[str, Callable[[SimNode], float]]] = {
     "power_watts": ("CPU package and GPU power.", lambda node: node.hardware.power.processors),
     "cap_watts": ("CPU cap of the whole node.", lambda node: node.cpu_cap_watts),
     "rapl_cap_watts": ("The same cap, as RAPL's.", lambda node: node.cpu_cap_watts),
@@ -21,22 +21,23 @@ _NODE_GAUGES: dict[str, tuple[str, Callable[[ModelledNode], float]]] = {
     "freq_scale": ("CPU clock over its unlimited clock.", lambda node: node.hardware.cpu_clock),
     "running_pods": ("Pods at work.", lambda node: len(node.hardware.tasks)),
 }
-_FACILITY_GAUGES: dict[str, tuple[str, Callable[[Totals], float]]] = {
+_FACILITY_GAUGES: dict[str, tuple[str, Callable[[FacilityTotals], float]]] = {
     "ambient_temp_celsius": ("Outdoor temperature.", lambda totals: totals.ambient_c),
-    "it_power_watts": ("Wall power of all nodes.", lambda totals: totals.it_watts),
-    "cooling_power_watts": ("Cooling and distribution.", lambda totals: totals.cooling_watts),
-    "pue": ("Facility power over IT power.", lambda totals: totals.pue),
+    "it_power_watts": ("Wall power of all nodes.", lambda totals: totals.power.it_watts),
+    "cooling_power_watts": ("Cooling and distribution.", lambda t: t.power.cooling_watts),
+    "pue": ("Facility power over IT power.", lambda totals: totals.power.pue),
 }
 JOB_SECONDS = (1, 5, 10, 30, 60, 120, 300, 600, 1200, 1800, 3600, 7200)
 
 
 class SiteGauges(Collector):
     def __init__(self) -> None:
-        self.nodes: Mapping[str, ModelledNode] = {}
-        self.totals: Totals | None = None
+        self.nodes: Mapping[str, SimNode] = {}
+        self.totals: FacilityTotals | None = None
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
-        nodes = dict(self.nodes)  # a scrape runs in its own thread
+        # Copied first, since a scrape runs in its own thread.
+        nodes = {name: node for name, node in dict(self.nodes).items() if not node.emulated}
         for suffix, (meaning, read) in _NODE_GAUGES.items():
             family = GaugeMetricFamily(f"joulie_sim_node_{suffix}", meaning, labels=["node"])
             for name, node in nodes.items():

@@ -9,8 +9,8 @@ from typing import Any
 from joulie.api.times import format_time
 from joulie.api.units import Seconds
 from joulie.sim.simulator.emulator.snapshot import NodeSnapshot
-from joulie.sim.simulator.fleet import ModelledNode
-from joulie.sim.world.fitted import fitted
+from joulie.sim.simulator.gpu_load import gpu_utilization
+from joulie.sim.simulator.node import SimNode
 from joulie.sim.world.models import gpu_vendor
 from joulie.sim.world.node import Node
 from joulie.sim.world.tasks import Task
@@ -20,7 +20,7 @@ _BOUND = 0.7  # the intensity from which work is named after what holds it back
 _FREE = 0.3
 
 
-def otlp_document(node: ModelledNode) -> otlp.MetricsRequest:
+def otlp_document(node: SimNode) -> otlp.MetricsRequest:
     hardware = node.hardware
     power, now = hardware.power, hardware.now
     components = [otlp.point(sum(power.sockets), {"hw.id": "cpu", "hw.type": "cpu"}, now)]
@@ -36,7 +36,7 @@ def otlp_document(node: ModelledNode) -> otlp.MetricsRequest:
     return otlp.MetricsRequest([otlp.resource_metrics(resource, metrics)])
 
 
-def legacy_document(node: ModelledNode) -> dict[str, Any]:
+def legacy_document(node: SimNode) -> dict[str, Any]:
     """Power is constant between changes, so each average equals its instant figure."""
     hardware, origins = node.hardware, node.description.origins
     return {
@@ -66,16 +66,7 @@ def emulated_legacy_document(node: NodeSnapshot, time: Seconds) -> dict[str, Any
     }
 
 
-def gpu_utilization(hardware: Node) -> float:
-    """The mean over its GPUs, idle ones included."""
-    busy = sum(
-        len(task.gpus) * min(1.0, task.traits.gpu_activity / fitted().gpu_busy_activity)
-        for task in _on_gpus(hardware)
-    )
-    return busy / hardware.machine.gpu_count if busy else 0.0
-
-
-def _legacy_cpu(node: ModelledNode) -> dict[str, Any]:
+def _legacy_cpu(node: SimNode) -> dict[str, Any]:
     hardware = node.hardware
     watts, cap = sum(hardware.power.sockets), node.cpu_cap_watts
     cool_watts, _ = hardware.socket.operate(

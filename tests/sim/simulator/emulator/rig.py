@@ -2,8 +2,9 @@
 
 from contextlib import AsyncExitStack
 
-from joulie.sim.simulator.emulator.emulator import Emulator
+from joulie.sim.simulator.emulator.emulator import Emulator, load_cluster_spec
 from joulie.sim.simulator.emulator.settings import EmulateSettings
+from joulie.sim.simulator.fleet import SimFleet
 from joulie.sim.world.facility import Climate
 from tests.support.specs import pool, write_profile, write_spec
 
@@ -11,6 +12,12 @@ BUSY = {"baseLoad": {"cpuUtil": 1, "gpuUtil": 1}}
 RAPL = "sys/class/powercap/intel-rapl"
 CPU = "sys/devices/system/cpu"
 GPU0 = "sys/bus/pci/devices/0000:10:00.0"
+
+
+def emulated_fleet(settings, clock, on_event=lambda _: None):
+    """The fleet of a cluster spec, and its emulator."""
+    fleet = SimFleet(1, Climate(), clock(), load_cluster_spec(settings))
+    return fleet, Emulator(fleet, settings, clock, on_event)
 
 
 class Rig:
@@ -37,13 +44,14 @@ class Rig:
         settings = EmulateSettings(
             True, self.directory / "spec.yaml", self.root, profiles_dir=self._profiles
         )
-        return Emulator(settings, Climate(), 1, lambda: self.now, self.events.append)
+        return emulated_fleet(settings, lambda: self.now, self.events.append)
 
     async def restart(self):
         await self.stop()
-        self.emulator = self.another()
+        self.fleet, self.emulator = self.another()
         await self._stack.enter_async_context(self.emulator.opened())
-        self.emulator.step()
+        self.fleet.advance(self.now)
+        self.emulator.sync()
 
     async def stop(self):
         await self._stack.aclose()
@@ -51,7 +59,8 @@ class Rig:
     def tick(self, seconds=1.0):
         self.events.clear()
         self.now += seconds
-        self.emulator.step()
+        self.fleet.advance(self.now)
+        self.emulator.sync()
         return self.node
 
     @property

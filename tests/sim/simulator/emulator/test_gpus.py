@@ -47,7 +47,7 @@ async def test_without_its_libraries_the_tool_fails_and_under_mig_it_has_no_util
 
 async def test_without_persistence_a_limit_lasts_only_while_the_gpu_is_held(rig):
     await rig.start("nvidia-l40s-4gpu", spec={"defaults": {}})
-    rig.emulator.hardware["n-0"].add(Job("a", 0, 0, 100, 1, 1, gpus=1, profile=WorkProfile(1, 1)))
+    rig.fleet.hardware("n-0").add(Job("a", 0, 0, 100, 1, 1, gpus=1, profile=WorkProfile(1, 1)))
     assert rig.judged(f"{NVML}/power_limit_mw", 200_000) == ("200000", "accepted")
     assert (rig.gpu_watts[0], rig.read(f"{NVML}/pstate")) == (200, "P0")
     rig.tick(1000)

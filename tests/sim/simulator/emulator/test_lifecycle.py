@@ -8,11 +8,10 @@ import pytest
 from inotify_simple import INotify
 
 from joulie.api.errors import JoulieError
-from joulie.sim.simulator.emulator.emulator import Emulator
+from joulie.sim.simulator.clock import PeriodicTask, keep_ticking
 from joulie.sim.simulator.emulator.settings import EmulateSettings
-from joulie.sim.world.facility import Climate
 from joulie.sim.world.jobs import Job, WorkProfile
-from tests.sim.simulator.emulator.rig import CPU, RAPL
+from tests.sim.simulator.emulator.rig import CPU, RAPL, emulated_fleet
 from tests.support.specs import pool, write_spec
 from tests.support.waiting import eventually_async
 
@@ -87,7 +86,7 @@ async def test_a_directory_that_is_no_tree_is_left_alone(rig):
 async def test_a_second_emulator_is_refused(rig):
     await rig.start("vm-no-powercap")
     with pytest.raises(JoulieError, match="another simulator is using"):
-        await rig.another().opened().__aenter__()
+        await rig.another()[1].opened().__aenter__()
 
 
 async def test_an_empty_file_keeps_its_value_and_is_refilled_later(rig):
@@ -149,7 +148,7 @@ async def test_a_broken_tree_leaves_the_other_nodes_running(rig):
 async def test_the_base_load_fills_only_what_pods_leave_free(rig):
     await rig.start("nvidia-h100-sxm-4gpu", baseLoad={"cpuUtil": 0.2, "gpuUtil": 0.5})
     job = Job("a", 0, 0, 1e6, 64, 1, gpus=1, profile=WorkProfile(1, 1))
-    rig.emulator.hardware["n-0"].add(job)
+    rig.fleet.hardware("n-0").add(job)
     node = rig.tick()
     assert node.cpu_utilization == pytest.approx(0.6)
     assert [gpu.utilization for gpu in node.gpus] == pytest.approx([1, 0.5, 0.5, 0.5])
@@ -170,23 +169,27 @@ async def test_a_node_that_differs_from_the_spec_is_told_once_for_each_change(ri
     await rig.start("vm-no-powercap")
     rig.events.clear()
     for profiles in ({}, {}, {"n-0": XEON}, {"n-0": XEON}, {"n-0": "vm-no-powercap"}, {}):
-        rig.emulator.compare_nodes(profiles)
+        own = rig.fleet.nodes["n-0"].description
+        rig.fleet.follow({n: replace(own, annotated_profile=p) for n, p in profiles.items()})
+        rig.emulator.report_mismatches()
     told = [event.attributes["error.type"] for event in rig.events]
     assert told == ["node_missing", "profile_mismatch", "node_missing"]
 
 
 async def test_a_late_tick_is_counted_and_the_next_books_the_time(tmp_path):
-    spec, ticks, clock = write_spec(tmp_path, pool("vm-no-powercap")), [], [0.0]
-    settings = replace(EmulateSettings(True, spec, tmp_path / "root"), tick=0.01)
+    spec, snapshots, overruns, clock = write_spec(tmp_path, pool("vm-no-powercap")), [], [], [0.0]
+    settings = EmulateSettings(True, spec, tmp_path / "root")
+    fleet, emulator = emulated_fleet(settings, lambda: clock[0])
 
-    def on_tick(tick):
-        ticks.append(tick)
-        clock[0] += 5 if len(ticks) == 1 else 0.001
+    def sync():
+        snapshots.append(emulator.sync())
+        clock[0] += 5 if len(snapshots) == 1 else 0.001
 
-    emulator = Emulator(settings, Climate(20, 0), 1, lambda: clock[0], lambda _: None)
-    running = asyncio.create_task(emulator.run(on_tick))
-    await eventually_async(lambda: len(ticks) >= 3)
-    running.cancel()
-    assert [tick.overran for tick in ticks[:3]] == [False, True, False]
-    host = ticks[1].snapshot.nodes[0].host
-    assert host.energy_j == pytest.approx(5 * host.power_w)
+    task = PeriodicTask(0.01, sync, lambda: overruns.append(len(snapshots)))
+    async with emulator.opened():
+        running = asyncio.create_task(keep_ticking(fleet.advance, [task], lambda: clock[0]))
+        await eventually_async(lambda: len(snapshots) >= 3)
+        running.cancel()
+    assert overruns == [1]
+    host = snapshots[1].nodes[0].host
+    assert host.energy_j == pytest.approx(5 * host.power_w, rel=1e-3)

@@ -19,7 +19,7 @@ async def shut_down_with_limits(rig):
         rig.write(path, value)
     rig.tick(1000)
     assert all(rig.read(path) != defaults[path] for path in SETTINGS)
-    rig.emulator.hardware["n-0"].shut_down()
+    rig.fleet.hardware("n-0").shut_down()
     rig.tick(60)
     return defaults
 
@@ -31,7 +31,7 @@ async def test_a_boot_resets_limits_and_counters_but_not_the_ledger(rig):
     assert (rig.tree / "state/powered_down").exists()
     assert rig.tick(100).host.energy_j - off.host.energy_j == pytest.approx(1000)
 
-    rig.emulator.hardware["n-0"].power_on()
+    rig.fleet.hardware("n-0").power_on()
     assert rig.tick(299).power_state == "PoweringOn"
     up = rig.tick()
     assert not (rig.tree / "state/powered_down").exists()

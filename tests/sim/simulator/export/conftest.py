@@ -2,9 +2,8 @@ import asyncio
 
 import pytest
 
-from joulie.sim.simulator.emulator.emulator import Emulator
 from joulie.sim.simulator.emulator.settings import EmulateSettings
-from joulie.sim.world.facility import Climate
+from tests.sim.simulator.emulator.rig import emulated_fleet
 
 SPEC = """\
 apiVersion: sim.joulie.io/v1alpha1
@@ -27,13 +26,14 @@ def snapshots(tmp_path_factory):
     directory, clock = tmp_path_factory.mktemp("export"), [1.8e9]
     (spec := directory / "spec.yaml").write_text(SPEC)
     settings = EmulateSettings(enabled=True, spec=spec, root=directory / "root")
-    emulator = Emulator(settings, Climate(), 1, lambda: clock[0], lambda _: None)
+    fleet, emulator = emulated_fleet(settings, lambda: clock[0])
 
     async def steps():
         taken = []
         async with emulator.opened():
             for _ in range(3):
-                taken.append(emulator.step())
+                fleet.advance(clock[0])
+                taken.append(emulator.sync())
                 clock[0] += 10
         return taken
 

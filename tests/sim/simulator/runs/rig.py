@@ -1,10 +1,14 @@
 """A run on modelled nodes in virtual time. Its pods are the real manifests, bound by hand."""
 
+from dataclasses import replace
+
 import msgspec
 from prometheus_client import CollectorRegistry
 
 from joulie.api.core import Node
 from joulie.sim.simulator.descriptions import Describer
+from joulie.sim.simulator.fleet import SimFleet
+from joulie.sim.simulator.journal import Journal
 from joulie.sim.simulator.kubelet import Kubelet, KubeletPod, seen_pod
 from joulie.sim.simulator.metrics import Metrics
 from joulie.sim.simulator.runs.groups import groups_of, manifest, spelt_out
@@ -12,7 +16,7 @@ from joulie.sim.simulator.runs.records import RunRecord, job_records
 from joulie.sim.simulator.runs.run import Run
 from joulie.sim.simulator.runs.settings import WorkloadSettings
 from joulie.sim.simulator.settings import Settings
-from joulie.sim.simulator.site import Site
+from joulie.sim.world.facility import Climate
 from joulie.sim.world.machines import Machine
 from joulie.sim.world.manifests import node_manifest
 
@@ -25,10 +29,10 @@ def options(**changes):
 
 class Rig:
     def __init__(self, jobs, record=None, **changes):
-        self.site = Site(Settings(), now=0)
+        self.fleet = SimFleet(1, Climate(), now=0)
         node = Describer.of(Settings()).describe(msgspec.convert(node_manifest(MACHINE), Node))
-        self.site.fleet.follow({"n": node})
-        self.hardware = self.site.fleet.nodes["n"].hardware
+        self.fleet.follow({"n": node})
+        self.hardware = self.fleet.nodes["n"].hardware
         jobs = [spelt_out(job, [MACHINE]) for job in jobs]
         chosen = options(owner="pod", **changes)
         self.record = record or RunRecord(1, "r", "", "", chosen, job_records(jobs))
@@ -36,8 +40,8 @@ class Rig:
         self.run = Run(
             self.record,
             groups_of(jobs, chosen, "sim"),
-            self.site,
-            Kubelet(self.site, Metrics(CollectorRegistry())),
+            self.fleet,
+            Kubelet(self.fleet, Journal(Settings().debug), Metrics(CollectorRegistry())),
             lambda name, job: self.events.append((name, job and job.id)),
         )
         for group in self.run.groups[self.record.groups_submitted :]:
@@ -46,13 +50,19 @@ class Rig:
 
     def add_pod(self, name, node="n", status=None, *, foreign=False):
         (group,) = (group for group in self.run.groups if group.jobs[0].name == name)
-        pod = manifest(group, self.record.options, "other" if foreign else "r")
+        bare = msgspec.structs.replace(self.record.options, owner="pod")
+        pod = manifest(group, bare, "other" if foreign else self.record.run_id)
         uid = f"foreign-{name}" if foreign else name
         pod["metadata"] |= {"uid": uid, "namespace": "default"}
         pod["spec"]["nodeName"], pod["status"] = node, status or {}
         self.pods[uid] = seen_pod(msgspec.convert(pod, KubeletPod))
 
+    def resume_pod(self, job):
+        """Add the pod that a stored record remembers for one of its jobs."""
+        self.add_pod(job.id)
+        self.pods[job.pod_uid] = replace(self.pods.pop(job.id), uid=job.pod_uid)
+
     def step(self, *times, node_class="eco"):
         for now in times:
-            self.site.fleet.advance(now)
+            self.fleet.advance(now)
             self.run.step(self.pods, {"n": node_class})

@@ -14,7 +14,8 @@ from joulie.kube.errors import Conflict, KubeError, NotFound
 from joulie.kube.informer import Informer
 from joulie.kube.resources import NODES, Resource
 from joulie.service.lifecycle import in_background
-from joulie.sim.simulator.site import Site, wall_time
+from joulie.sim.simulator.clock import wall_time
+from joulie.sim.simulator.fleet import SimFleet
 from joulie.sim.world.manifests import READY, system_uuid
 from joulie.sim.world.sleep import PowerState
 
@@ -48,13 +49,13 @@ class _Node(Object, frozen=True):
 _NODES = Resource(NODES.api_version, NODES.kind, NODES.plural, _Node)
 
 
-async def report_nodes(client: KubeClient, site: Site) -> None:
+async def report_nodes(client: KubeClient, fleet: SimFleet) -> None:
     nodes = Informer(client, _NODES, _if_fake)
     async with in_background(nodes.run()):
         while True:
             await asyncio.sleep(_PAUSE_SECONDS)
             for name, node in list(nodes.items.items()):
-                if not (status := _changes(node, site)):
+                if not (status := _changes(node, fleet)):
                     continue
                 version = {"resourceVersion": node.metadata.resource_version}
                 patch = {"metadata": version, "status": status}
@@ -72,14 +73,14 @@ def _if_fake(node: _Node) -> _Node | None:
     return node if node.metadata.annotations.get(labels.FAKE_NODE) == "fake" else None
 
 
-def _changes(node: _Node, site: Site) -> dict[str, Any]:
+def _changes(node: _Node, fleet: SimFleet) -> dict[str, Any]:
     name, shown = node.metadata.name, node.status
-    if (hardware := site.hardware(name)) is None:
+    if (simulated := fleet.nodes.get(name)) is None:
         return {}
     changes: dict[str, Any] = {}
-    if shown.node_info != (identity := _Identity(system_uuid(name), site.boot_id(name))):
+    if shown.node_info != (identity := _Identity(system_uuid(name), simulated.boot_id)):
         changes["nodeInfo"] = identity
-    ready = _READINESS[hardware.power_state]
+    ready = _READINESS[simulated.hardware.power_state]
     if not any(_says(each, ready) for each in shown.conditions):
         times = dict.fromkeys(("lastHeartbeatTime", "lastTransitionTime"), format_time(wall_time()))
         others = [each for each in shown.conditions if each.get("type") != "Ready"]

@@ -9,7 +9,8 @@ import msgspec
 from aiohttp import BasicAuth, web
 
 from joulie.sim.simulator.bmc.settings import BmcSettings
-from joulie.sim.simulator.site import Site
+from joulie.sim.simulator.fleet import SimFleet
+from joulie.sim.simulator.journal import Journal
 from joulie.sim.world.manifests import REDFISH_SYSTEMS as SYSTEMS
 from joulie.sim.world.manifests import system_uuid
 from joulie.sim.world.node import Node
@@ -27,8 +28,10 @@ class _Reset(msgspec.Struct, rename="pascal"):
 
 
 class Redfish:
-    def __init__(self, settings: BmcSettings, password: str, site: Site) -> None:
-        self._settings, self._site = settings, site
+    def __init__(
+        self, settings: BmcSettings, password: str, fleet: SimFleet, journal: Journal
+    ) -> None:
+        self._settings, self._fleet, self._journal = settings, fleet, journal
         self._account = f"{settings.username}:{password}".encode()
 
     def app(self) -> web.Application:
@@ -61,7 +64,7 @@ class Redfish:
         return _resource(_ROOT, kind, {"Id": "RootService", "Name": "Joulie simulator", **links})
 
     async def _systems(self, _: web.Request) -> web.Response:
-        names = sorted({*self._site.fleet.nodes, *self._site.emulated_hardware})
+        names = sorted(self._fleet.nodes)
         members = [{"@odata.id": f"{SYSTEMS}/{name}"} for name in names]
         body = {"Name": "Systems", "Members@odata.count": len(members), "Members": members}
         return _resource(SYSTEMS, "ComputerSystemCollection.ComputerSystemCollection", body)
@@ -94,11 +97,11 @@ class Redfish:
             server.power_on(self._settings.boot_time)
         else:
             server.shut_down(self._settings.shutdown_time)
-        self._site.journal.note("reset", name, {"resetType": wanted, "powerState": before.value})
+        self._journal.note("reset", name, {"resetType": wanted, "powerState": before.value})
         return web.Response(status=204)
 
     def _server(self, name: str) -> Node:
-        if server := self._site.hardware(name):
+        if server := self._fleet.hardware(name):
             return server
         raise _error(web.HTTPNotFound, "ResourceMissingAtURI", "no such node is simulated")
 

@@ -12,19 +12,22 @@ from joulie.service.lifecycle import in_background
 from joulie.sim.simulator.bmc.node_status import report_nodes
 from joulie.sim.simulator.bmc.redfish import Redfish
 from joulie.sim.simulator.bmc.settings import BmcSettings
-from joulie.sim.simulator.site import Site
+from joulie.sim.simulator.fleet import SimFleet
+from joulie.sim.simulator.journal import Journal
 
 
 @asynccontextmanager
-async def bmcs(settings: BmcSettings, site: Site, client: KubeClient | None) -> AsyncIterator[None]:
+async def bmcs(
+    settings: BmcSettings, fleet: SimFleet, journal: Journal, client: KubeClient | None
+) -> AsyncIterator[None]:
     if settings.address is None:
         yield
         return
     assert settings.password_file
-    app = Redfish(settings, _password(settings.password_file), site).app()
+    app = Redfish(settings, _password(settings.password_file), fleet, journal).app()
     async with (
         listening(app, settings.address, "SIM_REDFISH_ADDR", _tls(settings)),
-        in_background(*([report_nodes(client, site)] if client else [])),
+        in_background(*([report_nodes(client, fleet)] if client else [])),
     ):
         yield
 

@@ -15,6 +15,7 @@ from joulie.sim.simulator.emulator.ledger import NodeTotals
 from joulie.sim.simulator.emulator.nvidia import NvidiaGpu
 from joulie.sim.simulator.emulator.snapshot import GpuSnapshot, Limit, Meter
 from joulie.sim.simulator.emulator.tree import Tree, Verdict
+from joulie.sim.simulator.gpu_load import gpu_demands, utilization_at
 from joulie.sim.world.fitted import fitted
 from joulie.sim.world.node import Meters, Node
 from joulie.sim.world.profiles.cluster import SpecNode
@@ -58,10 +59,10 @@ class Accelerators:
         return [verdict for gpu in self.gpus if gpu.index not in held for verdict in gpu.rest()]
 
     def observe(self, energy: Meters, elapsed_s: Seconds) -> None:
-        physics, demands = self._physics, self._demands()
+        physics, demands = self._physics, gpu_demands(self._physics)
         for index, gpu in enumerate(self.gpus):
             watts, joules = physics.power.gpus[index], energy.gpus[index]
-            demand = 0.0 if gpu.lost else demands[index]
+            demand = demands[index]
             capped = demand > 0 and watts >= physics.gpu_caps[index]
             self._activities[index] = Activity(
                 watts=watts,
@@ -69,7 +70,7 @@ class Accelerators:
                     (joules - self._activities[index].joules) / elapsed_s if elapsed_s else watts
                 ),
                 joules=joules,
-                utilization=min(1.0, demand / fitted().gpu_busy_activity),
+                utilization=utilization_at(demand),
                 clock=self._clock_at(watts, demand) if capped else gpu.clock_limit,
                 capped=capped,
             )
@@ -107,17 +108,6 @@ class Accelerators:
                 governor=gpu.governor,
                 temperature_c=temperature,
             )
-
-    def _demands(self) -> list[float]:
-        """The activity that each GPU's work would have without limits."""
-        physics = self._physics
-        background = physics.background if physics.is_up else None
-        demands = [background.gpu_activity if background else 0.0] * len(self.gpus)
-        for task in physics.tasks:
-            working = not task.paused and task.gpu.left_s and task.gpu.done_s > physics.now
-            for index in task.gpus:
-                demands[index] = task.traits.gpu_activity if working else 0.0
-        return demands
 
     def _clock_at(self, watts: Watts, demand: float) -> float:
         """The clock at which the fitted curve has this work draw these watts."""

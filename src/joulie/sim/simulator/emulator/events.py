@@ -2,7 +2,7 @@
 
 from joulie.api.units import Seconds
 from joulie.sim.simulator.emulator.faults import Entry
-from joulie.sim.simulator.emulator.node import EmulatedNode
+from joulie.sim.simulator.emulator.node import NodeEmulator
 from joulie.sim.simulator.emulator.snapshot import Event
 from joulie.sim.simulator.emulator.tree import Verdict
 from joulie.sim.world.profiles.cluster import SpecNode
@@ -31,7 +31,7 @@ def of_verdict(node: str, verdict: Verdict, now: Seconds) -> Event:
     )
 
 
-def of_readiness(node: EmulatedNode, now: Seconds) -> Event:
+def of_readiness(node: NodeEmulator, now: Seconds) -> Event:
     attributes: dict[str, str | int | bool] = {
         f"{_PREFIX}profile": node.spec.pool.profile,
         f"{_PREFIX}pool": node.spec.pool.name,

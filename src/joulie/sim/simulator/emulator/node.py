@@ -1,8 +1,8 @@
-"""One emulated machine: a tree of files over a node of the physical model."""
+"""What makes one node emulated: a tree of files that shows and sets its physics."""
 
 from pathlib import Path
 
-from joulie.api.units import Celsius, Seconds
+from joulie.api.units import Seconds
 from joulie.sim.simulator.emulator.accelerators import Accelerators
 from joulie.sim.simulator.emulator.gpu import declare_pci_device
 from joulie.sim.simulator.emulator.layout import Layout
@@ -12,26 +12,34 @@ from joulie.sim.simulator.emulator.snapshot import Meter, NodeSnapshot
 from joulie.sim.simulator.emulator.topology import BOOT_ID, declare_topology
 from joulie.sim.simulator.emulator.tree import Tree, Verdict
 from joulie.sim.simulator.emulator.watcher import Watcher
-from joulie.sim.world.node import Node
+from joulie.sim.world.node import Meters, Node
 from joulie.sim.world.profiles.cluster import SpecNode
 
 POWERED_DOWN = "state/powered_down"
 _TOOL_HANG = "state/tool_hang"
-# A smaller change of the inlet is not worth solving the node's physics again.
-_INLET_STEP_C = 0.05
 
 
-class EmulatedNode:
-    """Making one makes or resumes its tree, and leaves the physics alone until the first tick."""
+class NodeEmulator:
+    """One node's tree of files, with the drivers that connect it to the node's physics.
+
+    The constructor makes or resumes the tree and leaves the physics alone, so it may run in a
+    thread. `earlier` is the energy counted before this process; a resumed tree keeps its boot id.
+    """
 
     def __init__(
-        self, spec: SpecNode, physics: Node, root: Path, earlier: NodeTotals, watcher: Watcher
+        self,
+        spec: SpecNode,
+        physics: Node,
+        root: Path,
+        earlier: NodeTotals,
+        watcher: Watcher,
+        boot_id: str,
     ) -> None:
-        self.spec, self._physics, self._earlier, self._watcher = spec, physics, earlier, watcher
-        self._root, self._boots, self._is_up = root, physics.boots, True
+        self.spec, self._physics, self.earlier, self._watcher = spec, physics, earlier, watcher
+        self._root, self._is_up = root, True
         self._faults: tuple[set[int], bool] = set(), False
         self.resumed = (root / "sys").exists()
-        self.added = self._assemble()
+        self.added = self._assemble(boot_id)
         tree = self._tree
         if (root / POWERED_DOWN).exists():
             tree.overwrite()
@@ -44,47 +52,52 @@ class EmulatedNode:
                 gpu.resume(tree)
         else:
             tree.assume_as_built()
-        self._stepped_at: Seconds | None = None
+        self.boot_id = self._layout.readings[BOOT_ID]
+        self.snapshot: NodeSnapshot | None = None  # the last that `describe` took
+        self._synced_at: Seconds | None = None
 
-    def advance(self, now: Seconds, inlet_c: Celsius) -> None:
-        """Run the physics up to now, under the limits of the tick before."""
-        physics = self._physics
-        if self._stepped_at is None:
-            self._apply()
-        self._elapsed_s = 0.0 if self._stepped_at is None else now - self._stepped_at
-        self._stepped_at = now
-        self._processors.count_dram(self._elapsed_s)
-        physics.advance(now)
-        if abs(inlet_c - physics.inlet_c) >= _INLET_STEP_C:
-            physics.set_inlet(inlet_c)
-        self._energy = physics.energy
+    def apply_limits(self) -> None:
+        """Hand the limits that the files hold to the physics."""
+        self._processors.apply()
+        self._accelerators.apply()
 
-    def exchange(self, now: Seconds) -> list[Verdict]:
-        """Judge what was written and publish the readings. Raises `OSError` on a broken tree."""
-        if self._boots != self._physics.boots:
-            self._boot()
+    def count_dram(self, seconds: Seconds) -> None:
+        """Count the memory's energy for a step that the physics is about to take."""
+        self._processors.count_dram(seconds)
+
+    def sync(self, energy: Meters, boot_id: str) -> list[Verdict]:
+        """Judge what was written and publish the readings. Raises `OSError` on a broken tree.
+
+        A new `boot_id` means that the node has booted, which resets every file.
+        """
+        now, self._energy = self._physics.now, energy
+        elapsed_s = 0.0 if self._synced_at is None else now - self._synced_at
+        self._synced_at = now
+        if boot_id != self.boot_id:
+            self._boot(boot_id)
+            elapsed_s = 0.0
         tree, accelerators = self._tree, self._accelerators
         if self._is_up != self._physics.is_up:
             tree.set_marker(POWERED_DOWN, self._is_up)
             self._is_up = self._physics.is_up
         if not self._is_up:
-            accelerators.observe(self._energy, self._elapsed_s)
+            accelerators.observe(energy, elapsed_s)
             return []
         try:
             verdicts, touched = tree.judge(self._watcher.take(tree.root), now)
             if forgotten := accelerators.rest():
                 tree.settle()
             if touched or forgotten:
-                self._apply()
+                self.apply_limits()
         finally:
-            accelerators.observe(self._energy, self._elapsed_s)
-        self._processors.publish(tree, self._energy)
+            accelerators.observe(energy, elapsed_s)
+        self._processors.publish(tree, energy)
         accelerators.publish(tree)
         return verdicts + forgotten
 
     def describe(self) -> NodeSnapshot:
         spec, physics, cpu = self.spec, self._physics, self.spec.hardware.cpu
-        return NodeSnapshot(
+        self.snapshot = NodeSnapshot(
             name=spec.name,
             profile=spec.pool.profile,
             pool=spec.pool.name,
@@ -96,12 +109,13 @@ class EmulatedNode:
             cpu_model=cpu.model_name,
             cpu_utilization=physics.cpu_load,
             inlet_c=physics.inlet_c,
-            host=Meter(physics.power.wall, self._earlier.host_j + self._energy.wall),
-            sockets=tuple(self._processors.describe(self._energy, self._earlier)),
-            gpus=tuple(self._accelerators.describe(self._earlier)),
+            host=Meter(physics.power.wall, self.earlier.host_j + self._energy.wall),
+            sockets=tuple(self._processors.describe(self._energy, self.earlier)),
+            gpus=tuple(self._accelerators.describe(self.earlier)),
             power_state=physics.power_state.value,
-            boot_id=self._layout.readings[BOOT_ID],
+            boot_id=self.boot_id,
         )
+        return self.snapshot
 
     def set_faults(self, lost_gpus: set[int], tools_hang: bool) -> None:
         """A GPU that comes back has been reset."""
@@ -122,13 +136,13 @@ class EmulatedNode:
     def _take_effect(self) -> None:
         """Of a change that no write made. This tick's snapshot shows it."""
         self._tree.settle()
-        self._apply()
+        self.apply_limits()
         self._accelerators.observe(self._energy, 0.0)
 
-    def _assemble(self) -> int:
+    def _assemble(self, boot_id: str) -> int:
         """Load every driver with its defaults. Gives the number of entries that the tree lacked."""
         spec, layout = self.spec, Layout()
-        declare_topology(layout, spec.hardware)
+        declare_topology(layout, spec.hardware, boot_id)
         others = spec.hardware.pci
         for index, device in enumerate(others):
             declare_pci_device(layout, 1 + index, device, sum(each.drm for each in others[:index]))
@@ -139,18 +153,13 @@ class EmulatedNode:
         self._watcher.watch(self._tree.root, self._tree.live_directories)
         return added
 
-    def _boot(self) -> None:
+    def _boot(self, boot_id: str) -> None:
         """The directories stay, since an agent's container may have them mounted."""
         before = self._processors
-        self._assemble()
+        self._assemble(boot_id)
         self._processors.follow_on(before, self._energy)
         self._tree.overwrite()
         self._watcher.take(self._tree.root)
-        self._elapsed_s = 0.0
         self.reload_gpu_driver()
         self.set_faults(*self._faults)
-        self._boots = self._physics.boots
-
-    def _apply(self) -> None:
-        self._processors.apply()
-        self._accelerators.apply()
+        self.boot_id = boot_id

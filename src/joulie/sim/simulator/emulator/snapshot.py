@@ -106,12 +106,3 @@ class Event(_Frozen, frozen=True):
     node: str  # empty: the facility
     message: str
     attributes: Mapping[str, str | int | bool]
-
-
-class Tick(_Frozen, frozen=True):
-    """One turn of the loop, for the simulator's metrics and export."""
-
-    snapshot: Snapshot
-    duration_s: Seconds
-    overran: bool  # it ended after the next was due
-    failed_nodes: tuple[str, ...]

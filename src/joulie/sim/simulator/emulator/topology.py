@@ -1,7 +1,5 @@
 """What a node says of its CPUs and its memory, in /proc and in sysfs."""
 
-import uuid
-
 from joulie.sim.simulator.emulator.layout import Layout
 from joulie.sim.world.profiles.schema import Cpu, Hardware
 
@@ -9,7 +7,7 @@ BOOT_ID = "proc/sys/kernel/random/boot_id"
 CPUS = "sys/devices/system/cpu"
 
 
-def declare_topology(layout: Layout, hardware: Hardware) -> None:
+def declare_topology(layout: Layout, hardware: Hardware, boot_id: str) -> None:
     cpu = hardware.cpu
     flags = ["fpu", "tsc", "msr", "sse2", "ht", "lm", "avx2"]
     if hardware.cpufreq and hardware.cpufreq.hwp:
@@ -21,7 +19,7 @@ def declare_topology(layout: Layout, hardware: Hardware) -> None:
     layout.add_link("proc/cpuinfo", "cpuinfo")
     layout.fixed["proc/meminfo"] = f"MemTotal:       {hardware.node.capacity.memory_ki} kB"
     # A reading, so that it outlasts a restart of the simulator.
-    layout.readings[BOOT_ID] = str(uuid.uuid4())
+    layout.readings[BOOT_ID] = boot_id
 
     every = f"0-{numbers[-1]}" if len(numbers) > 1 else "0"
     layout.add_fixed(CPUS, online=every, possible=every, present=every)

@@ -11,6 +11,8 @@ from joulie.api.errors import InputError, JoulieError
 from joulie.api.text import quoted
 from joulie.api.times import format_time
 from joulie.kube.client import KubeClient
+from joulie.sim.simulator.fleet import SimFleet
+from joulie.sim.simulator.journal import Journal
 from joulie.sim.simulator.kubelet import Kubelet, SeenPod
 from joulie.sim.simulator.metrics import Metrics
 from joulie.sim.simulator.runs.feeder import Feeder
@@ -21,7 +23,6 @@ from joulie.sim.simulator.runs.records import JobRecord, RunRecord, job_records
 from joulie.sim.simulator.runs.run import Run
 from joulie.sim.simulator.runs.store import Store, Taken, read_jobs
 from joulie.sim.simulator.settings import Settings
-from joulie.sim.simulator.site import Site
 from joulie.sim.world.jobs import Job
 
 log = logging.getLogger(__name__)
@@ -31,9 +32,16 @@ _LEGACY_ID = "legacy"
 
 
 class Engine:
-    def __init__(self, settings: Settings, site: Site, kubelet: Kubelet, metrics: Metrics) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        fleet: SimFleet,
+        kubelet: Kubelet,
+        journal: Journal,
+        metrics: Metrics,
+    ) -> None:
         self._settings = workload = settings.workload
-        self._site, self._kubelet, self._metrics = site, kubelet, metrics
+        self._fleet, self._kubelet, self._journal, self._metrics = fleet, kubelet, journal, metrics
         self._tick = workload.tick or settings.tick
         self.v1 = workload.is_v1(emulating=settings.emulate.enabled)
         directory = _runs_directory(settings, v1=self.v1)
@@ -47,7 +55,7 @@ class Engine:
     @property
     def cluster(self) -> str:
         """The name of the emulated one, if there is one."""
-        return self._site.snapshot.cluster if self._site.snapshot else ""
+        return self._fleet.spec.name if self._fleet.spec else ""
 
     @property
     def options(self) -> Options:
@@ -151,7 +159,7 @@ class Engine:
                     self._announce("job.resumed", job)
 
     async def _read(self, path: Path, options: Options) -> Sequence[Job]:
-        machines = [place.hardware.machine for place in self._site.workplaces()]
+        machines = [node.hardware.machine for node in self._fleet.in_cluster()]
         trace = await asyncio.to_thread(read_jobs, path, options, machines, v1=self.v1)
         for note in trace.notes:
             log.warning("trace: %s", note)
@@ -165,7 +173,7 @@ class Engine:
         groups = await asyncio.to_thread(groups_of, list(hastened.values()), options, prefix)
         if self.store:
             self._files = RunFiles(self.store.directory(record.run_id), record, hastened)
-        self.run = Run(record, groups, self._site, self._kubelet, self._announce)
+        self.run = Run(record, groups, self._fleet, self._kubelet, self._announce)
         return self.run
 
     async def _release(self, run: Run) -> None:
@@ -196,7 +204,7 @@ class Engine:
         elif name == "job.submitted":
             self._metrics.jobs_submitted.labels(job.workload_class).inc()
             payload = {"job": job.id, "class": job.workload_class}
-            self._site.journal.note("job_submitted", "", payload)
+            self._journal.note("job_submitted", "", payload)
 
 
 def new_run_id() -> str:

@@ -10,13 +10,13 @@ from typing import Any
 import msgspec
 
 from joulie.api.times import parse_time
+from joulie.sim.simulator.clock import wall_time
 from joulie.sim.simulator.emulator.snapshot import Event
 from joulie.sim.simulator.export.records import resource_logs
 from joulie.sim.simulator.files import LogFile, SnapshotFile
 from joulie.sim.simulator.metrics import JOB_SECONDS
 from joulie.sim.simulator.runs.records import ACTIVE, JobRecord, RunRecord
 from joulie.sim.simulator.runs.store import RECORD
-from joulie.sim.simulator.site import wall_time
 from joulie.sim.world.jobs import Job
 from joulie.telemetry import otlp
 

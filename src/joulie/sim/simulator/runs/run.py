@@ -6,11 +6,11 @@ from dataclasses import replace
 from typing import TypeAlias
 
 from joulie.api.units import Seconds
+from joulie.sim.simulator.fleet import SimFleet
 from joulie.sim.simulator.kubelet import Kubelet, Placed, SeenPod
-from joulie.sim.simulator.runs.energy import Meters
+from joulie.sim.simulator.runs.energy import RunEnergy
 from joulie.sim.simulator.runs.groups import Group, run_tag
 from joulie.sim.simulator.runs.records import ACTIVE, JobRecord, JobState, RunRecord
-from joulie.sim.simulator.site import Site
 from joulie.sim.world.jobs import Job
 
 # Takes an event's name, such as `job.started`, and the job that it concerns.
@@ -22,7 +22,7 @@ class Run:
         self,
         record: RunRecord,
         groups: Sequence[Group],
-        site: Site,
+        fleet: SimFleet,
         kubelet: Kubelet,
         announce: Announce,
     ) -> None:
@@ -35,7 +35,7 @@ class Run:
             if job.state in ("completed", "failed") and not job.released
         }
         self.over = record.phase != "running"  # the clock and the meters have stopped
-        self._site, self._kubelet = site, kubelet
+        self._fleet, self._kubelet = fleet, kubelet
         self.tag = run_tag(record.run_id)
         self._groups = {(group.namespace, group.name): group for group in groups}
         self._group_of = {job.name: group for group in groups for job in group.jobs}
@@ -44,7 +44,7 @@ class Run:
         self._unfinished_in_gang = Counter(
             job.gang for job in self._stated.values() if self.jobs[job.name].state != "completed"
         )
-        self._meters = Meters(site, record.nodes)
+        self._energy = RunEnergy(fleet, record.nodes)
         self._origin: Seconds | None = None
 
     @property
@@ -93,7 +93,7 @@ class Run:
     def stop(self) -> None:
         """What has not ended by now is incomplete."""
         self.over = True
-        self._meters.close()
+        self._energy.close()
         self._active.clear()
         for job in self.record.jobs:
             if job.state in ("notDue", *ACTIVE):
@@ -109,12 +109,12 @@ class Run:
         ]
 
     def _account(self, node_classes: Mapping[str, str]) -> None:
-        record, now = self.record, self._site.fleet.now
+        record, now = self.record, self._fleet.now
         if self._origin is None:
             self._origin = now - record.elapsed_seconds
         before, record.elapsed_seconds = record.elapsed_seconds, now - self._origin
         at_work = self._at_work()
-        self._meters.read(self._kubelet.placed.values(), {p.task: job for job, p in at_work})
+        self._energy.charge({placed.task: job for job, placed in at_work})
         for job, placed in at_work:
             if node_class := node_classes.get(job.node):
                 spent = min(placed.task.end_s - self._origin, record.elapsed_seconds) - before

@@ -1,0 +1,29 @@
+"""Hands the emulator's snapshots and events to the OTLP sender and the look-alike exporters."""
+
+from joulie.sim.simulator.emulator.snapshot import NodeSnapshot, Snapshot
+from joulie.sim.simulator.export.exporters import Exporters
+from joulie.sim.simulator.export.sender import Sender
+from joulie.sim.simulator.metrics import Metrics
+from joulie.sim.simulator.settings import Settings
+from joulie.telemetry.otlp import MetricsRequest
+
+
+class SnapshotExport:
+    """Every form in which the emulated nodes' figures leave the simulator."""
+
+    def __init__(self, settings: Settings, cluster: str, metrics: Metrics) -> None:
+        directory = settings.export.directory(settings.debug.directory)
+        self.sender = Sender(settings.export, directory, cluster, metrics)
+        self.exporters = Exporters(settings.export)
+        self.snapshot: Snapshot | None = None
+
+    def publish(self, snapshot: Snapshot) -> None:
+        """Make this the snapshot that is pushed, scraped and served."""
+        self.snapshot = snapshot
+        self.exporters.follow(snapshot)
+        self.sender.take_snapshot(snapshot)
+
+    def node_document(self, node: NodeSnapshot) -> MetricsRequest:
+        """Return one node of the published snapshot as an OTLP document."""
+        assert self.snapshot
+        return MetricsRequest([self.sender.resources.node_metrics(node, self.snapshot)])
