@@ -5,8 +5,7 @@ One sandbox goes through three stages, and each test judges what was seen at the
 
 import json
 import time
-from collections import deque
-from statistics import fmean
+from itertools import pairwise
 from typing import NamedTuple
 
 import pytest
@@ -50,6 +49,8 @@ PROFILES = {
 # One has nothing to cap, and the other's driver accepts a single limit.
 UNMOVED = ("vm-no-powercap", "amd-radeon-pro-w7900-4gpu")
 RATE_WINDOW_S = 15
+# A stalled process moves energy from one reading to the next, so only the ends of this are noisy.
+METERING_S = 90
 SETTINGS = {
     "STATIC_HP_FRAC": "1",
     "CPU_PERFORMANCE_CAP_PCT_OF_MAX": "60",
@@ -72,6 +73,8 @@ SETTING_FILES = (
 class Seen(NamedTuple):
     sockets: list[float]  # watts, by the emulator's ledger
     gpus: list[float]
+    joules: float  # of both together
+    time: float  # of the emulator's tick
     hardware: dict
     twin: dict
 
@@ -84,25 +87,36 @@ class Seen(NamedTuple):
         return self.twin.get("powerMeasurement", {}).get("measuredNodePowerW")
 
 
+class Energy(NamedTuple):
+    """A node's joules over the metering window."""
+
+    by_twin: float
+    by_ledger: float
+
+
 class Story(NamedTuple):
     before: dict[str, Seen]
     capped: dict[str, Seen]
     after: dict[str, Seen]
-    mean_measured: dict[str, float]
+    energy: dict[str, Energy]
     files_before: dict
     files_after: dict
 
 
 def look(sandbox):
     hardware, twins = sandbox.objects("nodehardwares"), sandbox.objects("nodetwins")
+    snapshot = json.loads(sandbox.get("simulator", "/debug/emulate"))
     return {
         node["profile"]: Seen(
             [socket["package"]["powerW"] for socket in node["sockets"]],
             [gpu["meter"]["powerW"] for gpu in node["gpus"]],
+            sum(socket["package"]["energyJ"] for socket in node["sockets"])
+            + sum(gpu["meter"]["energyJ"] for gpu in node["gpus"]),
+            snapshot["time"],
             hardware.get(node["name"], {}).get("status", {}),
             twins.get(node["name"], {}).get("status", {}),
         )
-        for node in json.loads(sandbox.get("simulator", "/debug/emulate"))["nodes"]
+        for node in snapshot["nodes"]
     }
 
 
@@ -124,24 +138,19 @@ def setting_files(sandbox):
     }
 
 
-def mean_measured(sandbox, capped):
-    """A stalled process skews a rate over so short a window, so each node gets several tries."""
-    time.sleep(RATE_WINDOW_S)  # until it holds no sample from before the caps
-    readings = {name: deque(maxlen=8) for name in PROFILES if PROFILES[name].metered}
-    means = dict.fromkeys(readings)
+def metered_energy(sandbox):
+    """Integrates each twin's watts over one window, which is fixed before anything is read."""
+    time.sleep(2 * RATE_WINDOW_S)  # until no twin shows a rate from before the caps
+    end, looks = time.monotonic() + METERING_S, [look(sandbox)]
+    while time.monotonic() < end:
+        time.sleep(2)
+        looks.append(look(sandbox))
 
-    def agrees(name, mean):
-        return mean == pytest.approx(capped[name].watts, rel=0.05)
+    def energy(seen):
+        by_twin = sum((a.measured or 0) * (b.time - a.time) for a, b in pairwise(seen))
+        return Energy(by_twin, seen[-1].joules - seen[0].joules)
 
-    def read(sandbox):
-        twins = look(sandbox)
-        for name, latest in readings.items():
-            latest.append(twins[name].measured or 0)
-            if len(latest) == latest.maxlen and not agrees(name, means[name]):
-                means[name] = fmean(latest)
-        return means
-
-    return settled(read, sandbox, agrees)
+    return {name: energy([each[name] for each in looks]) for name in PROFILES}
 
 
 def tell_story(sandbox):
@@ -158,11 +167,11 @@ def tell_story(sandbox):
 
     sandbox.kubectl("label", "nodes", "--all", "joulie.io/reserved-")
     capped = settled(look, sandbox, is_capped)
-    measured = mean_measured(sandbox, capped)
+    energy = metered_energy(sandbox)
     sandbox.kubectl("label", "nodes", "--all", "joulie.io/reserved=true")
     after = settled(look, sandbox, lambda n, seen: seen.watts == pytest.approx(before[n].watts))
     files_after = settled(setting_files, sandbox, lambda name, files: files == files_before[name])
-    return Story(before, capped, after, measured, files_before, files_after)
+    return Story(before, capped, after, energy, files_before, files_after)
 
 
 @pytest.fixture(scope="module")
@@ -215,9 +224,10 @@ def test_the_agent_discovers_caps_and_restores(story, name):
     assert story.files_before[name] or expected.cpu_backend == "none"
 
 
-def test_the_twins_measure_the_ledgers_watts_within_5_percent(story):
-    for name, seen in story.capped.items():
-        if PROFILES[name].metered:
-            assert story.mean_measured[name] == pytest.approx(seen.watts, rel=0.05), name
-        else:
-            assert seen.measured is None, name
+@pytest.mark.parametrize("name", PROFILES)
+def test_a_twin_measures_the_ledgers_energy_within_5_percent(story, name):
+    by_twin, by_ledger = story.energy[name]
+    if PROFILES[name].metered:
+        assert by_twin / by_ledger == pytest.approx(1, abs=0.05)
+    else:
+        assert (story.capped[name].measured, by_twin) == (None, 0)
