@@ -12,7 +12,7 @@ import msgspec
 import pytest
 
 from joulie.sim.simulator.emulator.settings import EmulateSettings
-from joulie.sim.simulator.runs.store import Store, read_jobs
+from joulie.sim.simulator.runs.store import RunStore, read_jobs
 from tests.sim.simulator.emulator.rig import emulated_fleet
 from tests.sim.simulator.runs.rig import Rig
 from tests.support.scratch import scratch_directory
@@ -50,7 +50,7 @@ async def test_the_trees_are_recognised_and_the_ledger_goes_on(copy):
 
 def test_a_run_is_read_whole_and_does_only_the_work_that_was_left(copy):
     document = stored(SAMPLE, "_runs/first/run.json")
-    record, trace = Store(copy / "root" / "_runs").current()
+    record, trace = RunStore(copy / "root" / "_runs").current()
     assert json.loads(msgspec.json.encode(record)) == document
 
     rig = Rig(read_jobs(trace, record.options, [], v1=True).jobs, record)

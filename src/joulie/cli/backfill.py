@@ -52,7 +52,7 @@ def backfill(
     """Write the DCGM history of a simulated GPU fleet, as OpenMetrics for promtool."""
     import asyncio
 
-    from joulie.sim.simulator.gpus.history import History
+    from joulie.sim.simulator.gpus.history import SeriesHistory
     from joulie.sim.simulator.gpus.series import MEANINGS
     from joulie.sim.simulator.gpus.snapshot import read_cluster, read_manifests, take_census
 
@@ -61,8 +61,8 @@ def backfill(
     if out and out.exists() and any(file.exists() and out.samefile(file) for file in files or ()):
         raise InputError(f"--out: {out} is one of the manifests; choose another file")
     objects = read_manifests(files) if files else asyncio.run(read_cluster(os.environ))
-    census, notes = take_census(objects)
-    history = History(census, times, names, labels)
+    inventory, notes = take_census(objects)
+    history = SeriesHistory(inventory, times, names, labels)
     print_notes(notes)
     if out is None:
         sys.stdout.buffer.writelines(piece.encode() for piece in history.text())

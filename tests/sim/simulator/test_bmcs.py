@@ -6,7 +6,7 @@ import pytest
 
 from joulie.api.errors import InputError
 from joulie.sim.sandbox.processes import LOOPBACK, free_port
-from joulie.sim.simulator.bmc.service import bmcs
+from joulie.sim.simulator.bmc.service import serve_bmcs
 from joulie.sim.simulator.bmc.settings import BmcSettings
 from joulie.sim.simulator.descriptions import NodeDescription
 from joulie.sim.simulator.fleet import SimFleet
@@ -80,7 +80,7 @@ def test_a_node_sleeps_and_wakes_through_redfish(cluster, nodes, tmp_path):
 
 def test_the_ledger_charges_the_sleep_and_the_boot():
     fleet = SimFleet(1, Climate(), now=0)
-    fleet.follow({"n": NodeDescription(Machine("n", "AMD_EPYC_9654", 2, 192, 512), fake=True)})
+    fleet.sync_nodes({"n": NodeDescription(Machine("n", "AMD_EPYC_9654", 2, 192, 512), fake=True)})
     server = fleet.nodes["n"].hardware
     idle = server.power.wall
 
@@ -109,4 +109,4 @@ async def test_unusable_files_stop_the_start(tmp_path, password, cause):
     (file := tmp_path / "file").write_text(password)
     settings = BmcSettings((LOOPBACK, free_port()), file, file, password_file=file)
     with pytest.raises(InputError, match=cause):
-        await bmcs(settings, None, None, None).__aenter__()
+        await serve_bmcs(settings, None, None, None).__aenter__()

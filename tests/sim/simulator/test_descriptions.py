@@ -7,7 +7,7 @@ import yaml
 from joulie.api.core import Node
 from joulie.api.errors import InputError
 from joulie.config.settings import load
-from joulie.sim.simulator.controls import Control, apply
+from joulie.sim.simulator.controls import ControlRequest, apply
 from joulie.sim.simulator.descriptions import Describer
 from joulie.sim.simulator.fleet import SimFleet
 from joulie.sim.simulator.readings import legacy_document
@@ -38,7 +38,7 @@ def start(tmp_path):
                 environ[name] = str(tmp_path / name)
         node = msgspec.convert(node_manifest("n", labels, {"cpu": "192"}), Node)
         fleet = SimFleet(1, Climate(), now=0)
-        fleet.follow({"n": Describer.of(load(Settings, environ)).describe(node)})
+        fleet.sync_nodes({"n": Describer.of(load(Settings, environ)).describe(node)})
         return fleet, fleet.nodes["n"]
 
     return start
@@ -116,7 +116,7 @@ def test_cpu_caps_start_stated_and_stay_in_their_range(start):
     assert cpu(node)["packagePowerWatts"] == pytest.approx(450)
 
     def cap(watts):
-        return apply(node, Control("rapl.set_power_cap_watts", watts), now=0)
+        return apply(node, ControlRequest("rapl.set_power_cap_watts", watts), now=0)
 
     assert cap(59) == ("error", "capWatts must be at least 60")
     assert (cap(9000).result, cpu(node)["capWatts"]) == ("applied", 560)
@@ -181,6 +181,6 @@ def test_stand_ins_are_declared(start, caplog):
 def test_the_energy_of_a_departed_node_stays_counted(start):
     fleet, node = start()
     fleet.advance(10)
-    fleet.follow({})
+    fleet.sync_nodes({})
     fleet.advance(20)
     assert fleet.add_up().joules == pytest.approx(10 * node.hardware.power.wall)

@@ -21,7 +21,7 @@ async def rig():
         rig = Rig(directory)
         facility = {"ambientC": 35, "amplitudeC": 0}
         await rig.start("nvidia-h100-sxm-4gpu", rack="r1", spec={"facility": facility})
-        rig.fleet.follow({"n-0": rig.fleet.nodes["n-0"].description, "plain": PLAIN})
+        rig.fleet.sync_nodes({"n-0": rig.fleet.nodes["n-0"].description, "plain": PLAIN})
         yield rig
         await rig.stop()
 
@@ -51,7 +51,7 @@ async def test_a_run_is_charged_what_the_facility_books(rig):
         rig.tick(seconds)
         if described:
             in_cluster_j = rig.node.host.energy_j
-            rig.fleet.follow(described)
+            rig.fleet.sync_nodes(described)
         run.charge({})
     booked = rig.fleet.add_up().joules_by_node
     assert {name: record.wall_joules for name, record in records.items()} == pytest.approx(

@@ -17,26 +17,26 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Catalogue:
+class SimCatalogue:
     ratings: Catalog
     two_socket_curves: Mapping[str, tuple[Watts, ...]] = field(default_factory=dict)  # by key
 
 
-def load_catalogue(path: Path | None) -> Catalogue:
+def load_catalogue(path: Path | None) -> SimCatalogue:
     """An absent or broken file leaves the builtin."""
     if path is not None:
         try:
             return read_catalogue(path)
         except InputError as exc:
             log.warning("using the built-in hardware catalogue: %s", exc)
-    return Catalogue(builtin_catalog())
+    return SimCatalogue(builtin_catalog())
 
 
-def read_catalogue(path: Path) -> Catalogue:
+def read_catalogue(path: Path) -> SimCatalogue:
     """An empty file is an empty catalogue."""
     if (document := read_yaml(path)) is None:
-        return Catalogue(replace(builtin_catalog(), cpus={}, gpus={}))
-    return Catalogue(read_catalog(path), _curves(document, path))
+        return SimCatalogue(replace(builtin_catalog(), cpus={}, gpus={}))
+    return SimCatalogue(read_catalog(path), _curves(document, path))
 
 
 def _curves(document: Mapping[str, Any], path: Path) -> dict[str, tuple[Watts, ...]]:

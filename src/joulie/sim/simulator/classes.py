@@ -39,7 +39,7 @@ _MODEL_KEYS = (*_FIGURES, _CURVE, *_TEXTS, *KEYS_WITHOUT_EFFECT)
 
 
 @dataclass(frozen=True)
-class NodeClass:
+class SimNodeClass:
     name: str
     match_labels: Mapping[str, str] = field(default_factory=dict)
     figures: Mapping[str, Any] = field(default_factory=dict)  # by field of `ModelSettings`
@@ -50,7 +50,7 @@ class NodeClass:
         return self.match_labels.items() <= labels.items()
 
 
-def classes_or_none(path: Path | None, base: ModelSettings) -> list[NodeClass]:
+def classes_or_none(path: Path | None, base: ModelSettings) -> list[SimNodeClass]:
     """The simulator must start even when the classes' ConfigMap is absent or broken."""
     try:
         return read_classes(path, base) if path else []
@@ -59,12 +59,12 @@ def classes_or_none(path: Path | None, base: ModelSettings) -> list[NodeClass]:
         return []
 
 
-def read_classes(path: Path, base: ModelSettings) -> list[NodeClass]:
+def read_classes(path: Path, base: ModelSettings) -> list[SimNodeClass]:
     """Raises one `InputError` with all of the file's problems. Ranges are checked over `base`."""
     document = read_yaml(path) or {"classes": None}
     if not isinstance(document, dict):
         raise InputError(f"{path}: not a file of node classes, which begins with `classes:`")
-    reader = _Reader(base)
+    reader = _ClassFileReader(base)
     entries = reader.mapping(document, "", ("classes",)).get("classes") or []
     if not isinstance(entries, list) or len(entries) > MAX_CLASSES:
         raise InputError(f"{path}: classes: write a list of at most {MAX_CLASSES} classes")
@@ -78,13 +78,13 @@ def read_classes(path: Path, base: ModelSettings) -> list[NodeClass]:
     return classes
 
 
-class _Reader:
+class _ClassFileReader:
     def __init__(self, base: ModelSettings) -> None:
         self.problems: list[str] = []
         self.ignored: set[str] = set()
         self._base = base
 
-    def node_class(self, entry: object, where: str) -> NodeClass:
+    def node_class(self, entry: object, where: str) -> SimNodeClass:
         parts = self.mapping(entry, where, _CLASS_KEYS)
         if not (name := _text(parts.get("name"))):
             self.problems.append(f"{where}.name: missing; name the class")
@@ -106,7 +106,7 @@ class _Reader:
                 self.problems.append(f"{where}.model.{key}: {exc}")
         conflicts = replace(self._base, **figures).conflicts(class_key)
         self.problems += [f"{where}.model: {each}; set both, in order" for each in conflicts]
-        return NodeClass(name, labels, figures, curve, texts)
+        return SimNodeClass(name, labels, figures, curve, texts)
 
     def mapping(self, value: object, where: str, known: tuple[str, ...]) -> dict[str, Any]:
         """The entries that have a value, under the known spelling of their keys."""

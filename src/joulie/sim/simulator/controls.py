@@ -8,53 +8,55 @@ from joulie.api.units import Seconds, clamp, round_half_away
 from joulie.sim.simulator.node import SimNode
 
 
-class Control(Model, frozen=True):
+class ControlRequest(Model, frozen=True):
     action: str = ""
     cap_watts: float = 0.0
     throttle_pct: float = 0.0
     cap_watts_per_gpu: float = 0.0
 
 
-class Outcome(NamedTuple):
+class ControlResponse(NamedTuple):
     result: Literal["applied", "blocked", "error"]
     message: str = ""
 
 
-def _cap_cpu(node: SimNode, control: Control) -> Outcome:
+def _cap_cpu(node: SimNode, control: ControlRequest) -> ControlResponse:
     if control.cap_watts <= 0:
-        return Outcome("error", "capWatts must be above 0")
+        return ControlResponse("error", "capWatts must be above 0")
     if control.cap_watts < (least := node.description.cpu_caps.least):
-        return Outcome("error", f"capWatts must be at least {least:g}")
+        return ControlResponse("error", f"capWatts must be at least {least:g}")
     node.cap_cpus(control.cap_watts)
-    return Outcome("applied")
+    return ControlResponse("applied")
 
 
-def _throttle_cpu(node: SimNode, control: Control) -> Outcome:
+def _throttle_cpu(node: SimNode, control: ControlRequest) -> ControlResponse:
     node.throttle_pct = round_half_away(clamp(control.throttle_pct, 0, 100))
     node.hardware.throttle_cpu(node.throttle_pct / 100)
-    return Outcome("applied")
+    return ControlResponse("applied")
 
 
-def _cap_gpus(node: SimNode, control: Control) -> Outcome:
+def _cap_gpus(node: SimNode, control: ControlRequest) -> ControlResponse:
     if not node.hardware.machine.gpu_count:
-        return Outcome("blocked", "the node has no GPU")
+        return ControlResponse("blocked", "the node has no GPU")
     if control.cap_watts_per_gpu < (least := node.hardware.gpu.min_cap_watts):
-        return Outcome("error", f"capWattsPerGpu must be at least {least:g}")
+        return ControlResponse("error", f"capWattsPerGpu must be at least {least:g}")
     node.hardware.cap_gpu(control.cap_watts_per_gpu)
-    return Outcome("applied")
+    return ControlResponse("applied")
 
 
 ACTIONS = {
     "rapl.set_power_cap_watts": _cap_cpu,
     "dvfs.set_throttle_pct": _throttle_cpu,
     "gpu.set_power_cap_watts": _cap_gpus,
-    "gpu.set_clock_policy": lambda *_: Outcome("blocked", "clock policies are not modelled"),
+    "gpu.set_clock_policy": lambda *_: ControlResponse(
+        "blocked", "clock policies are not modelled"
+    ),
 }
 
 
-def apply(node: SimNode, control: Control, now: Seconds) -> Outcome:
+def apply(node: SimNode, control: ControlRequest, now: Seconds) -> ControlResponse:
     action = ACTIONS.get(control.action)
-    outcome = action(node, control) if action else Outcome("error", "unsupported action")
+    outcome = action(node, control) if action else ControlResponse("error", "unsupported action")
     node.last_action = control.action if action else "unknown"
     node.last_result, node.last_update = outcome.result, now
     return outcome

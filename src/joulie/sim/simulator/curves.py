@@ -13,7 +13,7 @@ from joulie.sim.simulator.model_settings import MOST_WATTS
 _SAMPLES = 101
 
 
-class _Point(Model, frozen=True):
+class _CurvePoint(Model, frozen=True):
     load_pct: Annotated[float, msgspec.Meta(ge=0, le=100)]
     power_w: Annotated[float, msgspec.Meta(ge=0, le=MOST_WATTS)]
 
@@ -21,7 +21,7 @@ class _Point(Model, frozen=True):
 def parse_curve(document: object) -> tuple[Watts, ...]:
     """Watts at even steps of load, level beyond the outer points. Raises `ValueError`."""
     try:
-        points = msgspec.convert(document, list[_Point], strict=False)
+        points = msgspec.convert(document, list[_CurvePoint], strict=False)
     except msgspec.ValidationError as exc:
         raise ValueError(f"{exc}; write a list of {{loadPct: 50, powerW: 400}}") from exc
     if len(points) < 2:

@@ -10,9 +10,9 @@ from aiohttp.typedefs import Handler
 
 from joulie.api.times import format_time
 from joulie.sim.simulator import controls
+from joulie.sim.simulator.debug_log import TIMESERIES_HEADER, DebugLog
 from joulie.sim.simulator.files import SnapshotFile, open_plain
 from joulie.sim.simulator.fleet import SimFleet
-from joulie.sim.simulator.journal import TIMESERIES_HEADER, Journal
 from joulie.sim.simulator.node import SimNode
 from joulie.sim.simulator.routes import as_json
 from joulie.sim.simulator.settings import DebugSettings
@@ -20,24 +20,24 @@ from joulie.sim.simulator.settings import DebugSettings
 _VERSION = {"version": 1}
 
 
-class Debug:
+class DebugRoutes:
     def __init__(
         self,
         fleet: SimFleet,
-        journal: Journal,
+        debug_log: DebugLog,
         jobs: Callable[[], list[dict[str, Any]]],
         settings: DebugSettings,
     ) -> None:
-        self._fleet, self._journal = fleet, journal
+        self._fleet, self._debug_log = fleet, debug_log
         self._settings = settings
         self._documents: dict[str, Callable[[], dict[str, Any]]] = {
             "nodes": lambda: _listing("nodes", self._nodes()),
             "jobs": lambda: _listing("jobs", jobs()),
-            "events": lambda: _listing("events", list(journal.events)[-settings.events_served :]),
+            "events": lambda: _listing("events", list(debug_log.events)[-settings.events_served :]),
             "energy": self._energy,
         }
 
-    def table(self) -> list[web.RouteDef]:
+    def routes(self) -> list[web.RouteDef]:
         routes = [web.get(f"/debug/{name}", _serving(d)) for name, d in self._documents.items()]
         return [*routes, web.get("/debug/timeseries", self._timeseries)]
 
@@ -47,7 +47,7 @@ class Debug:
         files = {name: SnapshotFile(directory / f"{name}.json") for name in self._documents}
 
         async def save() -> None:
-            await self._journal.flush()
+            await self._debug_log.flush()
             for name, file in files.items():
                 await file.save(msgspec.json.encode(self._documents[name]()))
 
@@ -71,7 +71,7 @@ class Debug:
         }
 
     async def _timeseries(self, _: web.Request) -> web.Response:
-        if (series := self._journal.timeseries) is None:
+        if (series := self._debug_log.timeseries) is None:
             raise web.HTTPNotFound(text="SIM_DEBUG_PERSIST_DIR is empty, so no series is kept")
         await series.flush()
 

@@ -8,8 +8,8 @@ from joulie.api import labels as keys
 from joulie.api.core import Node
 from joulie.api.errors import InputError
 from joulie.api.units import Celsius, Watts
-from joulie.sim.simulator.catalogue import Catalogue, load_catalogue
-from joulie.sim.simulator.classes import NodeClass, classes_or_none
+from joulie.sim.simulator.catalogue import SimCatalogue, load_catalogue
+from joulie.sim.simulator.classes import SimNodeClass, classes_or_none
 from joulie.sim.simulator.model_settings import ModelSettings
 from joulie.sim.simulator.settings import Settings
 from joulie.sim.world.inputs.hardware import Hardware, identify
@@ -23,11 +23,11 @@ from joulie.sim.world.profiles.rendering import PROFILE_ANNOTATION
 
 _HIGHEST_CPU_CAP: Watts = 5000.0
 _USUAL_SOCKETS = 2
-_NO_CLASS = NodeClass("default")
+_NO_CLASS = SimNodeClass("default")
 
 
 @dataclass(frozen=True)
-class CpuCaps:
+class NodeCpuCaps:
     """Of the whole node."""
 
     least: Watts = 0.0
@@ -39,7 +39,7 @@ class CpuCaps:
 class NodeDescription:
     machine: Machine
     fake: bool  # no kubelet stands behind it, so we may act as one
-    cpu_caps: CpuCaps = CpuCaps()
+    cpu_caps: NodeCpuCaps = NodeCpuCaps()
     node_class: str = _NO_CLASS.name
     origins: Mapping[str, str] = field(default_factory=dict)  # of its figures, by class key
     warnings: tuple[str, ...] = ()
@@ -59,8 +59,8 @@ def describe_emulated(node: Node, spec: SpecNode) -> NodeDescription:
 @dataclass(frozen=True)
 class Describer:
     variables: ModelSettings  # with both thresholds
-    classes: Sequence[NodeClass]
-    catalogue: Catalogue
+    classes: Sequence[SimNodeClass]
+    catalogue: SimCatalogue
 
     @classmethod
     def of(cls, settings: Settings) -> Self:
@@ -111,11 +111,11 @@ class Describer:
         """An inventory's machine with the stated figures. What hardware it has stays."""
         return self._with_figures(machine, machine.cpu_model)
 
-    def _class_of(self, labels: Mapping[str, str]) -> tuple[NodeClass, ModelSettings]:
+    def _class_of(self, labels: Mapping[str, str]) -> tuple[SimNodeClass, ModelSettings]:
         found = next((each for each in self.classes if each.matches(labels)), _NO_CLASS)
         return found, replace(self.variables, **found.figures)
 
-    def _identity(self, own: Hardware, node_class: NodeClass, stated: ModelSettings) -> Hardware:
+    def _identity(self, own: Hardware, node_class: SimNodeClass, stated: ModelSettings) -> Hardware:
         """A class beats the Node, and the Node beats a variable; the GPU count differs."""
         by_class = node_class.figures
         cpu = node_class.texts.get("cpuModel") or own.cpu
@@ -166,12 +166,12 @@ def _provenance(model: object, entry: object) -> str:
     return "fitted" if model else "catalogue" if entry else "stand-in"
 
 
-def _cpu_caps(stated: ModelSettings, sockets: int) -> CpuCaps:
+def _cpu_caps(stated: ModelSettings, sockets: int) -> NodeCpuCaps:
     most = stated.rapl_cap_max_w or _HIGHEST_CPU_CAP
     if stated.cpu_socket_cap_max_w:
         most = min(most, sockets * stated.cpu_socket_cap_max_w)
     least = min(stated.rapl_cap_min_w or 0.0, most)
-    return CpuCaps(least, most, max(least, min(stated.default_cap_w or most, most)))
+    return NodeCpuCaps(least, most, max(least, min(stated.default_cap_w or most, most)))
 
 
 def _overrides(stated: ModelSettings, sockets: int) -> Overrides:

@@ -7,8 +7,8 @@ from statistics import fmean
 from typing import NamedTuple
 
 from joulie.api.units import Celsius, Joules, Seconds, Watts
-from joulie.sim.simulator.emulator.ledger import Ledger
-from joulie.sim.simulator.emulator.snapshot import FacilitySnapshot, Meter
+from joulie.sim.simulator.emulator.ledger import FacilityLedger
+from joulie.sim.simulator.emulator.snapshot import FacilitySnapshot, MeterSnapshot
 from joulie.sim.simulator.gpu_load import gpu_utilization
 from joulie.sim.simulator.node import SimNode, StepEnergy
 from joulie.sim.world.facility import Climate, Facility
@@ -94,7 +94,7 @@ class FacilityAccount:
         self._cooling_j: Joules = 0.0
         self._racks_j: dict[str, Joules] = {}
 
-    def resume(self, ledger: Ledger, emulated: Collection[SimNode]) -> None:
+    def resume(self, ledger: FacilityLedger, emulated: Collection[SimNode]) -> None:
         """Go on from the energy that an earlier simulator counted for the emulated nodes."""
         self._joules += sum(node.wall_joules for node in emulated)
         self._it_j, self._cooling_j = ledger.it_j, ledger.cooling_j
@@ -139,10 +139,12 @@ class FacilityAccount:
         return FacilitySnapshot(
             ambient_c=self._air.outdoor_c,
             pue=power.pue,
-            it=Meter(power.it_watts, self._it_j),
-            cooling=Meter(power.cooling_watts, self._cooling_j),
+            it=MeterSnapshot(power.it_watts, self._it_j),
+            cooling=MeterSnapshot(power.cooling_watts, self._cooling_j),
             zones_c=self._air.zones_c,
-            racks={rack: Meter(racks_w[rack], joules) for rack, joules in self._racks_j.items()},
+            racks={
+                rack: MeterSnapshot(racks_w[rack], joules) for rack, joules in self._racks_j.items()
+            },
         )
 
     def _power(self, nodes: Collection[SimNode]) -> FacilityPower:

@@ -28,7 +28,7 @@ def open_plain(path: Path, mode: str) -> BinaryIO:
     return file
 
 
-class _File:
+class _BackgroundFile:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._failing = False
@@ -48,7 +48,7 @@ class _File:
             self._failing = False
 
 
-class LogFile(_File):
+class LogFile(_BackgroundFile):
     """Lines appended in batches. A full file becomes `NAME.1`, in place of the one before."""
 
     def __init__(self, path: Path, header: bytes = b"") -> None:
@@ -74,7 +74,7 @@ class LogFile(_File):
             file.write(data if file.tell() else self._header + data)
 
 
-class SnapshotFile(_File):
+class SnapshotFile(_BackgroundFile):
     """Replaced whole, so that it is never seen half written."""
 
     async def save(self, data: bytes) -> None:

@@ -57,7 +57,7 @@ class SimFleet:
         """Return the nodes whose Nodes the cluster has, whether they are up or not."""
         return [node for node in self.nodes.values() if node.in_cluster]
 
-    def follow(self, described: Mapping[str, NodeDescription]) -> None:
+    def sync_nodes(self, described: Mapping[str, NodeDescription]) -> None:
         """Match the fleet to the cluster's Nodes.
 
         A label-based node whose hardware has changed is replaced by a new one, without limits.

@@ -14,8 +14,8 @@ from joulie.api.units import Seconds
 from joulie.kube.client import KubeClient
 from joulie.kube.errors import KubeError, NotFound
 from joulie.kube.resources import PODS, Resource
+from joulie.sim.simulator.debug_log import DebugLog
 from joulie.sim.simulator.fleet import SimFleet
-from joulie.sim.simulator.journal import Journal
 from joulie.sim.simulator.metrics import Metrics
 from joulie.sim.simulator.pod_jobs import COMPLETE, GROUP, RUN_TAG, job_of
 from joulie.sim.world.jobs import Job
@@ -27,23 +27,23 @@ log = logging.getLogger(__name__)
 _INDEX = "batch.kubernetes.io/job-completion-index"
 
 
-class _Condition(Model, frozen=True):
+class _KubeletPodCondition(Model, frozen=True):
     reason: str = ""
 
 
-class _Status(PodStatus, frozen=True):
-    conditions: tuple[_Condition, ...] = ()
+class _KubeletPodStatus(PodStatus, frozen=True):
+    conditions: tuple[_KubeletPodCondition, ...] = ()
 
 
 class KubeletPod(Pod, frozen=True):
-    status: _Status = field(default_factory=_Status)
+    status: _KubeletPodStatus = field(default_factory=_KubeletPodStatus)
 
 
 KUBELET_PODS = Resource("v1", "Pod", "pods", KubeletPod)
 
 
 @dataclass(frozen=True)
-class SeenPod:
+class ObservedPod:
     uid: str
     namespace: str
     name: str
@@ -59,7 +59,7 @@ class SeenPod:
     index: int
 
 
-def seen_pod(pod: KubeletPod) -> SeenPod | None:
+def observed_pod(pod: KubeletPod) -> ObservedPod | None:
     """`None` for a pod that needs nothing of a kubelet or of a run."""
     meta, phase = pod.metadata, pod.status.phase
     deleting, run_tag = meta.deletion_timestamp is not None, meta.labels.get(RUN_TAG, "")
@@ -70,7 +70,7 @@ def seen_pod(pod: KubeletPod) -> SeenPod | None:
         job = job_of(pod)
     except ValueError as exc:
         job = str(exc)
-    return SeenPod(
+    return ObservedPod(
         uid=meta.uid,
         namespace=meta.namespace,
         name=meta.name,
@@ -86,11 +86,11 @@ def seen_pod(pod: KubeletPod) -> SeenPod | None:
     )
 
 
-class Placed:
+class RunningPod:
     """A pod's work on its node. If a run `ordered` that work, the run also ends the pod."""
 
-    def __init__(self, pod: SeenPod, hardware: Node, job: Job, *, ordered: bool) -> None:
-        self.pod, self.hardware, self.ordered = pod, hardware, ordered
+    def __init__(self, pod: ObservedPod, hardware: Node, job: Job, *, owned_by_run: bool) -> None:
+        self.pod, self.hardware, self.owned_by_run = pod, hardware, owned_by_run
         self.started_s = hardware.now
         self.counted = False
         self.task = _start(hardware, job)
@@ -114,33 +114,35 @@ class Placed:
         )
 
 
-class Kubelet:
-    def __init__(self, fleet: SimFleet, journal: Journal, metrics: Metrics) -> None:
-        self._fleet, self._journal = fleet, journal
+class FakeKubelet:
+    def __init__(self, fleet: SimFleet, debug_log: DebugLog, metrics: Metrics) -> None:
+        self._fleet, self._debug_log = fleet, debug_log
         self._metrics = metrics
-        self.placed: dict[str, Placed] = {}  # by the pod's uid
+        self.pods: dict[str, RunningPod] = {}  # by the pod's uid
         self._reported: dict[str, str] = {}  # phases written, which the watch may not show yet
 
     @property
-    def running(self) -> int:
-        return sum(not placed.done for placed in self.placed.values())
+    def unfinished(self) -> int:
+        return sum(not running_pod.done for running_pod in self.pods.values())
 
     def jobs(self) -> list[dict[str, Any]]:
         return [
             {
-                "jobId": placed.task.job.name,
-                "namespace": placed.pod.namespace,
-                "pod": placed.pod.name,
-                "node": placed.pod.node,
-                "class": placed.task.job.workload_class,
-                "startedAt": format_time(placed.started_s),
-                "speed": placed.task.speed,
-                "completed": placed.done,
+                "jobId": running_pod.task.job.name,
+                "namespace": running_pod.pod.namespace,
+                "pod": running_pod.pod.name,
+                "node": running_pod.pod.node,
+                "class": running_pod.task.job.workload_class,
+                "startedAt": format_time(running_pod.started_s),
+                "speed": running_pod.task.speed,
+                "completed": running_pod.done,
             }
-            for placed in self.placed.values()
+            for running_pod in self.pods.values()
         ]
 
-    def follow(self, pods: Mapping[str, SeenPod], orders: Mapping[str, Job | None]) -> None:
+    def sync_pods(
+        self, pods: Mapping[str, ObservedPod], run_work: Mapping[str, Job | None]
+    ) -> None:
         """Give each node's hardware the work of its pods. On a real node, only once they run.
 
         `orders` replace what a pod says of its work, by its uid; `None` is no work.
@@ -149,23 +151,23 @@ class Kubelet:
             pod.uid: (node.hardware, pod, job)
             for pod in pods.values()
             if (node := self._fleet.ready_node(pod.node))
-            and isinstance(job := orders.get(pod.uid, pod.job), Job)
+            and isinstance(job := run_work.get(pod.uid, pod.job), Job)
             and not (pod.deleting or pod.complete or pod.phase in ENDED_PHASES)
             and (node.description.fake or pod.phase == "Running")
         }
-        for uid, placed in list(self.placed.items()):
-            if placed.done and not placed.counted:
-                self._count(placed)
-            stays = uid in wanted and wanted[uid][0] is placed.hardware
-            if not stays or placed.ordered != (uid in orders):
-                del self.placed[uid]
-                if placed.task in placed.hardware.tasks:
-                    placed.hardware.remove(placed.task)
+        for uid, running_pod in list(self.pods.items()):
+            if running_pod.done and not running_pod.counted:
+                self._count(running_pod)
+            stays = uid in wanted and wanted[uid][0] is running_pod.hardware
+            if not stays or running_pod.owned_by_run != (uid in run_work):
+                del self.pods[uid]
+                if running_pod.task in running_pod.hardware.tasks:
+                    running_pod.hardware.remove(running_pod.task)
         for uid, (hardware, pod, job) in wanted.items():
-            if uid not in self.placed:
-                self.placed[uid] = Placed(pod, hardware, job, ordered=uid in orders)
+            if uid not in self.pods:
+                self.pods[uid] = RunningPod(pod, hardware, job, owned_by_run=uid in run_work)
 
-    async def report(self, client: KubeClient, pods: Mapping[str, SeenPod]) -> None:
+    async def report(self, client: KubeClient, pods: Mapping[str, ObservedPod]) -> None:
         """Write the phases of the pods on fake nodes. A failed write waits for the next call."""
         on_fake_nodes = [
             pod
@@ -181,21 +183,23 @@ class Kubelet:
             except KubeError as exc:
                 log.warning("cannot update pod %s/%s: %s", pod.namespace, pod.name, exc)
 
-    async def _report(self, client: KubeClient, pod: SeenPod) -> None:
-        placed = self.placed.get(pod.uid)
+    async def _report(self, client: KubeClient, pod: ObservedPod) -> None:
+        running_pod = self.pods.get(pod.uid)
         if pod.deleting:
             options = {"gracePeriodSeconds": 0, "preconditions": {"uid": pod.uid}}
             await client.delete(PODS, pod.name, pod.namespace, options)
         elif pod.phase in ENDED_PHASES:
             return
-        elif pod.complete or (placed and placed.done and not placed.ordered):
+        elif pod.complete or (running_pod and running_pod.done and not running_pod.owned_by_run):
             await self._set_phase(client, pod, "Succeeded")
-        elif placed:
+        elif running_pod:
             await self._set_phase(client, pod, "Running")
         elif isinstance(pod.job, str):
             await self._set_phase(client, pod, "Failed", reason="BadAnnotation", message=pod.job)
 
-    async def _set_phase(self, client: KubeClient, pod: SeenPod, phase: str, **status: str) -> None:
+    async def _set_phase(
+        self, client: KubeClient, pod: ObservedPod, phase: str, **status: str
+    ) -> None:
         if phase in (pod.phase, self._reported[pod.uid]):
             return
         if pod.phase == "Pending":
@@ -205,11 +209,11 @@ class Kubelet:
         await client.patch(PODS, pod.name, patch, namespace=pod.namespace, subresource="status")
         self._reported[pod.uid] = phase
 
-    def _count(self, placed: Placed) -> None:
-        placed.counted, job, node = True, placed.task.job, placed.pod.node
+    def _count(self, running_pod: RunningPod) -> None:
+        running_pod.counted, job, node = True, running_pod.task.job, running_pod.pod.node
         self._metrics.jobs_completed.labels(job.workload_class, node).inc()
-        self._metrics.job_time.observe(seconds := placed.task.end_s - placed.started_s)
-        self._journal.note("job_completed", node, {"job": job.name, "seconds": seconds})
+        self._metrics.job_time.observe(seconds := running_pod.task.end_s - running_pod.started_s)
+        self._debug_log.add_event("job_completed", node, {"job": job.name, "seconds": seconds})
 
 
 def _start(hardware: Node, job: Job) -> Task:

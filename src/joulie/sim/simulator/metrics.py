@@ -30,7 +30,7 @@ _FACILITY_GAUGES: dict[str, tuple[str, Callable[[FacilityTotals], float]]] = {
 JOB_SECONDS = (1, 5, 10, 30, 60, 120, 300, 600, 1200, 1800, 3600, 7200)
 
 
-class SiteGauges(Collector):
+class FleetCollector(Collector):
     def __init__(self) -> None:
         self.nodes: Mapping[str, SimNode] = {}
         self.totals: FacilityTotals | None = None
@@ -64,8 +64,8 @@ class Metrics:
         def histogram(name: str, meaning: str, *labels: str) -> Histogram:
             return Histogram(f"joulie_sim_{name}_seconds", meaning, labels, registry=registry)
 
-        self.site = SiteGauges()
-        registry.register(self.site)
+        self.fleet = FleetCollector()
+        registry.register(self.fleet)
         self._requests = counter("requests", "HTTP requests.", "route", "method", "status")
         self._request_time = histogram("request_duration", "Time to answer.", "route", "method")
         self.controls = counter("controls", "Control requests.", "node", "action")

@@ -7,11 +7,11 @@ from aiohttp import web
 
 from joulie.sim.simulator import controls, readings
 from joulie.sim.simulator.clock import wall_time
+from joulie.sim.simulator.debug_log import DebugLog
 from joulie.sim.simulator.emulator.snapshot import NodeSnapshot
 from joulie.sim.simulator.export.service import SnapshotExport
 from joulie.sim.simulator.facility import FacilityTotals
 from joulie.sim.simulator.fleet import SimFleet
-from joulie.sim.simulator.journal import Journal
 from joulie.sim.simulator.metrics import Metrics
 from joulie.sim.simulator.node import SimNode
 
@@ -22,13 +22,13 @@ _NODE = "{node:[^/]*}"
 
 class NodeRoutes:
     def __init__(
-        self, fleet: SimFleet, journal: Journal, metrics: Metrics, export: SnapshotExport | None
+        self, fleet: SimFleet, debug_log: DebugLog, metrics: Metrics, export: SnapshotExport | None
     ) -> None:
-        self._fleet, self._journal, self._metrics = fleet, journal, metrics
+        self._fleet, self._debug_log, self._metrics = fleet, debug_log, metrics
         self._export = export  # in emulate mode
         self._warned_of_legacy = False
 
-    def table(self) -> list[web.RouteDef]:
+    def routes(self) -> list[web.RouteDef]:
         routes = [
             web.get(f"/telemetry/{_NODE}", self._telemetry),
             web.get(f"/otlp/telemetry/{_NODE}", self._telemetry),
@@ -73,7 +73,7 @@ class NodeRoutes:
         if (known := self._fleet.nodes.get(name)) and known.emulated:
             raise web.HTTPConflict(text="this node is emulated; write its limits to its files")
         try:
-            control = msgspec.json.decode(await request.read(), type=controls.Control)
+            control = msgspec.json.decode(await request.read(), type=controls.ControlRequest)
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as exc:
             raise web.HTTPBadRequest(text=f"not a control request: {exc}") from exc
         node = self._node(name)
@@ -83,7 +83,7 @@ class NodeRoutes:
         self._metrics.controls.labels(name, node.last_action).inc()
         self._metrics.control_results.labels(name, node.last_action, outcome.result).inc()
         asked = msgspec.to_builtins(control) | {"action": node.last_action}
-        self._journal.note("control", name, asked | outcome._asdict())
+        self._debug_log.add_event("control", name, asked | outcome._asdict())
         return as_json(
             {
                 "ok": outcome.result == "applied",

@@ -89,7 +89,7 @@ class Rig:
         for path in paths:
             path.write_text(f"{value}\n")
 
-    def judged(self, path, value):
+    def write_and_tick(self, path, value):
         """What the file holds a tick after a write, and the outcomes that were told."""
         self.write(path, value)
         self.tick()

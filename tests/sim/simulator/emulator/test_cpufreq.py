@@ -21,8 +21,8 @@ async def test_an_active_powersave_follows_the_preference_and_performance_pins_i
     assert 1_000_000 < khz < stock_khz
     assert rig.node.sockets[0].governor.preset == "efficiency"
     assert after(rig, "scaling_governor", "performance") == (stock_watts, stock_khz)
-    assert rig.judged(f"{FIRST}/{EPP}", "power") == ("performance", "ebusy")
-    assert rig.judged(f"{FIRST}/scaling_governor", "schedutil") == ("performance", "einval")
+    assert rig.write_and_tick(f"{FIRST}/{EPP}", "power") == ("performance", "ebusy")
+    assert rig.write_and_tick(f"{FIRST}/scaling_governor", "schedutil") == ("performance", "einval")
 
 
 async def test_writes_within_one_tick_are_judged_in_their_order(rig):
@@ -30,10 +30,14 @@ async def test_writes_within_one_tick_are_judged_in_their_order(rig):
     offered = f"{FIRST}/energy_performance_available_preferences"
     assert rig.read(offered) == "performance"
     rig.write(f"{FIRST}/{EPP}", "power")
-    assert rig.judged(f"{FIRST}/scaling_governor", "powersave")[1:] == ("ebusy", "accepted")
+    assert rig.write_and_tick(f"{FIRST}/scaling_governor", "powersave")[1:] == ("ebusy", "accepted")
     assert "balance_power" in rig.read(offered)
     rig.write(f"{CPU}/cpufreq/policy1/scaling_governor", "powersave")
-    assert rig.judged(f"{CPU}/cpufreq/policy1/{EPP}", "power") == ("power", "accepted", "accepted")
+    assert rig.write_and_tick(f"{CPU}/cpufreq/policy1/{EPP}", "power") == (
+        "power",
+        "accepted",
+        "accepted",
+    )
 
 
 async def test_a_table_driver_steps_down_boosts_from_the_top_and_pins_under_powersave(rig):
@@ -52,18 +56,18 @@ async def test_a_table_driver_steps_down_boosts_from_the_top_and_pins_under_powe
 
 async def test_a_low_maximum_drags_the_minimum_down_for_as_long_as_it_lasts(rig):
     await rig.start("intel-xeon-6530-2s-rapl")
-    assert rig.judged(f"{FIRST}/scaling_min_freq", 2_000_000) == ("2000000", "accepted")
-    assert rig.judged(f"{FIRST}/scaling_max_freq", 1) == ("800000", "clamped")
+    assert rig.write_and_tick(f"{FIRST}/scaling_min_freq", 2_000_000) == ("2000000", "accepted")
+    assert rig.write_and_tick(f"{FIRST}/scaling_max_freq", 1) == ("800000", "clamped")
     assert rig.read(f"{FIRST}/scaling_min_freq") == "800000"
-    assert rig.judged(f"{FIRST}/scaling_max_freq", 9_000_000) == ("4000000", "clamped")
+    assert rig.write_and_tick(f"{FIRST}/scaling_max_freq", 9_000_000) == ("4000000", "clamped")
     assert rig.read(f"{FIRST}/scaling_min_freq") == "2000000"
-    rig.judged(f"{CPU}/intel_pstate/no_turbo", 1)
+    rig.write_and_tick(f"{CPU}/intel_pstate/no_turbo", 1)
     assert rig.read(f"{FIRST}/scaling_max_freq") == "2100000"
 
 
 async def test_only_userspace_takes_a_speed(rig):
     await rig.start("intel-xeon-6530-2s-rapl")
-    assert rig.judged(f"{FIRST}/scaling_setspeed", 1_200_000) == ("<unsupported>", "einval")
+    assert rig.write_and_tick(f"{FIRST}/scaling_setspeed", 1_200_000) == ("<unsupported>", "einval")
     watts, _ = after(rig, "scaling_governor", "userspace")
     slow_watts, khz = after(rig, "scaling_setspeed", 1_200_000)
     assert (khz, slow_watts < watts) == (1_200_000, True)
@@ -82,6 +86,6 @@ async def test_throttling_half_of_the_cpus_saves_half_as_much(rig):
 
 async def test_a_binding_cap_lowers_the_clock_of_its_own_socket(rig):
     await rig.start("intel-xeon-2s-rapl")
-    rig.judged(f"{RAPL}:0/constraint_0_power_limit_uw", 80_000_000)
+    rig.write_and_tick(f"{RAPL}:0/constraint_0_power_limit_uw", 80_000_000)
     first, second = (int(rig.read(f"{CPU}/cpu{n}/cpufreq/scaling_cur_freq")) for n in (0, 24))
     assert first < 0.8 * second

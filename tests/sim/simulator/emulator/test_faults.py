@@ -10,7 +10,7 @@ H100, FAULTS = "nvidia-h100-nvl-8gpu", "/sim/v1/faults"
 
 def client_of(rig):
     app = web.Application()
-    app.add_routes(EmulatorRoutes(rig.emulator).table())
+    app.add_routes(EmulatorRoutes(rig.emulator).routes())
     return TestClient(TestServer(app, host="127.0.0.1"))
 
 
@@ -76,7 +76,7 @@ async def test_a_lost_amd_gpu_has_no_hwmon_device_until_it_is_back(rig):
     assert len(list(rig.tree.glob("sys/class/hwmon/*"))) == 3
     rig.tick(5)
     rig.tick()
-    assert rig.judged("sys/class/hwmon/hwmon2/power1_cap", 1)[0] == "241000000"
+    assert rig.write_and_tick("sys/class/hwmon/hwmon2/power1_cap", 1)[0] == "241000000"
     assert int(rig.read("sys/class/hwmon/hwmon2/power1_average")) > 200e6
 
 

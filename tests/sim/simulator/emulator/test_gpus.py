@@ -34,7 +34,10 @@ async def test_nvidia_smi_caps_and_locks_a_gpu(rig):
     assert (locked[2], float(locked[0]) < natural) == ("990", True)
     assert [gpu.governor.preset for gpu in rig.node.gpus[:2]] == ["auto", "efficient"]
     assert "not supported" in run_tool(rig, "nvidia-smi", "-lmc", "2619").stdout
-    assert rig.judged(f"{NVML}/power_limit_mw", 100_000) == ("250000", "reverted_out_of_range")
+    assert rig.write_and_tick(f"{NVML}/power_limit_mw", 100_000) == (
+        "250000",
+        "reverted_out_of_range",
+    )
 
 
 async def test_without_its_libraries_the_tool_fails_and_under_mig_it_has_no_utilisation(rig):
@@ -48,20 +51,20 @@ async def test_without_its_libraries_the_tool_fails_and_under_mig_it_has_no_util
 async def test_without_persistence_a_limit_lasts_only_while_the_gpu_is_held(rig):
     await rig.start("nvidia-l40s-4gpu", spec={"defaults": {}})
     rig.fleet.hardware("n-0").add(Job("a", 0, 0, 100, 1, 1, gpus=1, profile=WorkProfile(1, 1)))
-    assert rig.judged(f"{NVML}/power_limit_mw", 200_000) == ("200000", "accepted")
+    assert rig.write_and_tick(f"{NVML}/power_limit_mw", 200_000) == ("200000", "accepted")
     assert (rig.gpu_watts[0], rig.read(f"{NVML}/pstate")) == (200, "P0")
     rig.tick(1000)
     assert rig.outcomes == ["reset-persistence-off"]
     assert (rig.read(f"{NVML}/power_limit_mw"), rig.read(f"{NVML}/pstate")) == ("350000", "P8")
     rig.write(f"{NVML}/persistence_mode", "Enabled")
-    assert rig.judged(f"{NVML}/power_limit_mw", 200_000)[0] == "200000"
+    assert rig.write_and_tick(f"{NVML}/power_limit_mw", 200_000)[0] == "200000"
 
 
 async def test_amdgpu_takes_whole_watts_within_its_range(rig):
     await rig.start("amd-instinct-mi300x-8gpu")
     cap = f"{HWMON}/power1_cap"
-    assert rig.judged(cap, 450_900_000) == ("450000000", "quantized")
-    assert rig.judged(cap, 751_000_000) == ("450000000", "reverted_out_of_range")
+    assert rig.write_and_tick(cap, 450_900_000) == ("450000000", "quantized")
+    assert rig.write_and_tick(cap, 751_000_000) == ("450000000", "reverted_out_of_range")
     assert rig.read(f"{HWMON}/power1_input") == "450000000"
     assert rig.read(f"{HWMON}/power1_cap_default") == "750000000"
     assert not (rig.tree / HWMON / "power1_average").exists()
@@ -72,27 +75,30 @@ async def test_amdgpu_takes_whole_watts_within_its_range(rig):
 async def test_an_overdrive_ceiling_needs_the_manual_level_and_a_commit(rig):
     await rig.start("amd-instinct-mi300x-8gpu")
     natural = rig.gpu_watts[0]
-    assert rig.judged(LEVEL, "high") == ("auto", "einval")
-    assert rig.judged(OVERDRIVE, "s 1 1500")[1] == "einval"
-    rig.judged(LEVEL, "manual")
-    assert rig.judged(OVERDRIVE, "s 1 1500") == ("OD_SCLK:\n0: 500Mhz\n1: 1500Mhz", "accepted")
+    assert rig.write_and_tick(LEVEL, "high") == ("auto", "einval")
+    assert rig.write_and_tick(OVERDRIVE, "s 1 1500")[1] == "einval"
+    rig.write_and_tick(LEVEL, "manual")
+    assert rig.write_and_tick(OVERDRIVE, "s 1 1500") == (
+        "OD_SCLK:\n0: 500Mhz\n1: 1500Mhz",
+        "accepted",
+    )
     assert rig.gpu_watts[0] == natural
-    rig.judged(OVERDRIVE, "c")
+    rig.write_and_tick(OVERDRIVE, "c")
     await rig.restart()
     assert rig.gpu_watts[0] < 0.7 * natural
     assert "1500Mhz *" in rig.read(f"{GPU0}/pp_dpm_sclk")
-    rig.judged(LEVEL, "auto")
+    rig.write_and_tick(LEVEL, "auto")
     assert (rig.gpu_watts[0], "2100Mhz" in rig.read(OVERDRIVE)) == (natural, True)
 
 
 async def test_rocm_smi_sets_the_level_and_profile_of_a_card_with_a_pinned_limit(rig):
     await rig.start("amd-radeon-pro-w7900-4gpu")
-    assert rig.judged(f"{HWMON}/power1_cap", 200_000_000)[1] == "reverted_out_of_range"
+    assert rig.write_and_tick(f"{HWMON}/power1_cap", 200_000_000)[1] == "reverted_out_of_range"
     run_tool(rig, "rocm-smi", "-d", "0", "--setperflevel", "low")
     rig.tick()
     assert rig.gpu_watts[0] < rig.gpu_watts[1] / 2
     assert "96Mhz *" in rig.read(f"{GPU0}/pp_dpm_mclk")
-    assert "COMPUTE*" in rig.judged(f"{GPU0}/pp_power_profile_mode", 5)[0]
+    assert "COMPUTE*" in rig.write_and_tick(f"{GPU0}/pp_power_profile_mode", 5)[0]
     assert "COMPUTE" in run_tool(rig, "rocm-smi", "-d", "0", "--showprofile").stdout
 
 
@@ -100,10 +106,10 @@ async def test_the_first_of_two_dies_reports_and_caps_both(rig):
     changes = "gpus: {secondaryDies: true, limits: {minW: 100}}"
     await rig.start("amd-instinct-mi300x-8gpu", changes=changes)
     second = "sys/class/hwmon/hwmon3"
-    assert rig.judged(f"{second}/power1_cap", 300_000_000) == ("0", "einval")
+    assert rig.write_and_tick(f"{second}/power1_cap", 300_000_000) == ("0", "einval")
     assert rig.read(f"{second}/power1_cap_max") != "0"
     assert not (rig.tree / second / "power1_input").exists()
-    rig.judged(f"{HWMON}/power1_cap", 400_000_000)
+    rig.write_and_tick(f"{HWMON}/power1_cap", 400_000_000)
     assert (rig.gpu_watts[:2], rig.read(f"{HWMON}/power1_input")) == ([200, 200], "400000000")
 
 
@@ -112,8 +118,8 @@ async def test_an_intel_gpu_clamps_silently_and_takes_zero_for_no_limit(rig, dri
     await rig.start("intel-flex-170-4gpu", changes=f"gpus: {{intel: {{driver: {driver}}}}}")
     limit, energy = f"{HWMON}/power{channel}_max", f"{HWMON}/energy{channel}_input"
     natural = rig.gpu_watts[0]
-    assert rig.judged(limit, 5_000_000) == ("40000000", "clamped")
+    assert rig.write_and_tick(limit, 5_000_000) == ("40000000", "clamped")
     before = int(rig.read(energy))
-    assert rig.judged(limit, 0) == ("0", "accepted")
+    assert rig.write_and_tick(limit, 0) == ("0", "accepted")
     assert int(rig.read(energy)) - before == pytest.approx(40e6, abs=100)
     assert (rig.gpu_watts[0], rig.node.gpus[0].limit) == (natural, None)

@@ -91,7 +91,7 @@ async def test_a_second_emulator_is_refused(rig):
 
 async def test_an_empty_file_keeps_its_value_and_is_refilled_later(rig):
     await rig.start(XEON)
-    rig.judged(LIMIT, 100_000_000)
+    rig.write_and_tick(LIMIT, 100_000_000)
     (rig.tree / LIMIT).write_text("")
     rig.tick()
     assert (rig.read(LIMIT), rig.cpu_watts[0]) == ("", pytest.approx(100))
@@ -122,7 +122,7 @@ async def test_writes_are_found_without_inotify_too(rig, monkeypatch, caplog, ca
 
     monkeypatch.setattr(INotify, call, exhausted)
     await rig.start(XEON)
-    assert rig.judged(LIMIT, 120_060_000) == ("120000000", "quantized")
+    assert rig.write_and_tick(LIMIT, 120_060_000) == ("120000000", "quantized")
     assert "raise fs.inotify.max_user_watches" in caplog.text
 
 
@@ -134,7 +134,7 @@ async def test_a_write_is_found_after_the_inotify_queue_has_overflowed(rig):
     # Two files in turn, since the kernel merges an event with the one before it.
     for index in range(capacity + 1):
         (rig.tree / f"{RAPL}:0/noise{index % 2}").write_text("x")
-    assert rig.judged(LIMIT, 120_060_000) == ("120000000", "quantized")
+    assert rig.write_and_tick(LIMIT, 120_060_000) == ("120000000", "quantized")
 
 
 async def test_a_broken_tree_leaves_the_other_nodes_running(rig):
@@ -170,7 +170,7 @@ async def test_a_node_that_differs_from_the_spec_is_told_once_for_each_change(ri
     rig.events.clear()
     for profiles in ({}, {}, {"n-0": XEON}, {"n-0": XEON}, {"n-0": "vm-no-powercap"}, {}):
         own = rig.fleet.nodes["n-0"].description
-        rig.fleet.follow({n: replace(own, annotated_profile=p) for n, p in profiles.items()})
+        rig.fleet.sync_nodes({n: replace(own, annotated_profile=p) for n, p in profiles.items()})
         rig.emulator.report_mismatches()
     told = [event.attributes["error.type"] for event in rig.events]
     assert told == ["node_missing", "profile_mismatch", "node_missing"]

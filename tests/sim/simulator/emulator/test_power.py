@@ -43,7 +43,7 @@ async def test_a_boot_resets_limits_and_counters_but_not_the_ledger(rig):
 
     rig.tick()
     assert rig.events == []
-    assert rig.judged("state/nvml/gpu0/power_limit_mw", 250_000) == ("250000", "accepted")
+    assert rig.write_and_tick("state/nvml/gpu0/power_limit_mw", 250_000) == ("250000", "accepted")
 
 
 async def test_a_restart_boots_a_node_that_was_off(rig):

@@ -42,31 +42,34 @@ async def test_zones_are_numbered_linked_and_protected_as_the_kernel_does(rig):
 async def test_limits_are_judged_as_the_register_would_hold_them(rig):
     await rig.start(XEON)
     natural = rig.cpu_watts[0]
-    assert rig.judged(LIMIT, 100_000_000) == ("100000000", "accepted")
+    assert rig.write_and_tick(LIMIT, 100_000_000) == ("100000000", "accepted")
     assert rig.cpu_watts == pytest.approx([100, natural])
-    assert rig.judged(LIMIT, 120_060_000) == ("120000000", "quantized")
-    assert rig.judged(LIMIT, "lots") == ("120000000", "parse_error")
-    assert rig.judged(LIMIT, 300_000_000) == ("300000000", "accepted")
+    assert rig.write_and_tick(LIMIT, 120_060_000) == ("120000000", "quantized")
+    assert rig.write_and_tick(LIMIT, "lots") == ("120000000", "parse_error")
+    assert rig.write_and_tick(LIMIT, 300_000_000) == ("300000000", "accepted")
     assert rig.node.sockets[0].limit.enforced_w == 165
-    assert rig.judged(LIMIT, 4_100_000_000) == ("4000000", "quantized")
+    assert rig.write_and_tick(LIMIT, 4_100_000_000) == ("4000000", "quantized")
     assert 4 < rig.cpu_watts[0] < natural / 2
-    assert rig.judged(f"{RAPL}:0/enabled", 0) == ("0", "accepted")
+    assert rig.write_and_tick(f"{RAPL}:0/enabled", 0) == ("0", "accepted")
     assert rig.cpu_watts[0] == natural
     window = f"{RAPL}:0/constraint_0_time_window_us"
-    assert rig.judged(window, 2_000_000) == ("1998848", "quantized")
+    assert rig.write_and_tick(window, 2_000_000) == ("1998848", "quantized")
 
 
 async def test_a_dram_zone_takes_no_limit_and_stays_disabled(rig):
     await rig.start(XEON)
-    assert rig.judged(f"{RAPL}:0:0/constraint_0_power_limit_uw", 5_000_000) == ("0", "enodata")
-    assert rig.judged(f"{RAPL}:0:0/enabled", 1) == ("0", "clamped")
+    assert rig.write_and_tick(f"{RAPL}:0:0/constraint_0_power_limit_uw", 5_000_000) == (
+        "0",
+        "enodata",
+    )
+    assert rig.write_and_tick(f"{RAPL}:0:0/enabled", 1) == ("0", "clamped")
 
 
 async def test_a_limit_that_the_bios_locked_binds_and_refuses_writes(rig):
     locked = "{name: long_term, powerLimitUW: 110000000, rejectWrites: locked}"
     await rig.start(XEON, changes=PACKAGE.replace("LIMIT", locked))
-    assert rig.judged(LIMIT, 90_000_000) == ("110000000", "enodata")
-    assert rig.judged(f"{RAPL}:0/enabled", 1) == ("0", "enosys")
+    assert rig.write_and_tick(LIMIT, 90_000_000) == ("110000000", "enodata")
+    assert rig.write_and_tick(f"{RAPL}:0/enabled", 1) == ("0", "enosys")
     assert rig.cpu_watts == pytest.approx([110, 110])
 
 
@@ -107,7 +110,7 @@ async def test_an_epyc_is_measured_by_rapl_and_capped_by_hsmp(rig):
     await rig.start("amd-epyc-2s-hsmp")
     assert not list(rig.tree.glob(f"{RAPL}:0/constraint*"))
     cap = "sys/class/hwmon/hwmon1/power1_cap"
-    assert rig.judged(cap, 500_000_000) == ("400000000", "clamped")
-    assert rig.judged(cap, 200_000_400) == ("200000000", "quantized")
+    assert rig.write_and_tick(cap, 500_000_000) == ("400000000", "clamped")
+    assert rig.write_and_tick(cap, 200_000_400) == ("200000000", "quantized")
     assert rig.read("sys/class/hwmon/hwmon1/power1_input") == "200000000"
     assert rig.cpu_watts[0] > 250

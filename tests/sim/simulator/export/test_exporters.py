@@ -5,14 +5,14 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from joulie.api.errors import InputError
 from joulie.config.settings import load
-from joulie.sim.simulator.export.exporters import Exporters
+from joulie.sim.simulator.export.exporters import LookalikeExporters
 from joulie.sim.simulator.export.settings import ExportSettings
 
 
 async def scrape(snapshots, name, **environ):
-    exporters = Exporters(load(ExportSettings, {"SIM_EXPORTERS": name, **environ}))
+    exporters = LookalikeExporters(load(ExportSettings, {"SIM_EXPORTERS": name, **environ}))
     for snapshot in snapshots:
-        exporters.follow(snapshot)
+        exporters.update(snapshot)
     app = web.Application()
     app.add_routes(exporters.routes())
     async with TestClient(TestServer(app)) as client:

@@ -3,8 +3,8 @@ import pytest
 from msgspec.structs import replace
 
 from joulie.config.settings import load
-from joulie.sim.simulator.emulator.snapshot import Governor
-from joulie.sim.simulator.export.points import Resources
+from joulie.sim.simulator.emulator.snapshot import GovernorSnapshot
+from joulie.sim.simulator.export.points import OtlpResources
 from joulie.telemetry.otlp import MetricsRequest
 from joulie.telemetry.power_documents import PowerDocuments
 from joulie.telemetry.push_settings import PushSettings
@@ -14,7 +14,7 @@ from tests.support.otlp_receiver import attributes, decode_metrics, values
 @pytest.fixture
 def resources():
     stated = {"OTEL_RESOURCE_ATTRIBUTES": "site=a%2Cb,k8s.node.name=mine,service.instance.id=mine"}
-    return Resources(load(PushSettings, stated), "lab")
+    return OtlpResources(load(PushSettings, stated), "lab")
 
 
 def encoded(resource):
@@ -67,6 +67,8 @@ def test_a_governor_that_was_left_reads_zero(resources, snapshots):
     last = snapshots[-1]
     node = last.nodes[0]
     resources.node_metrics(node, last)
-    node = replace(node, gpus=(replace(node.gpus[0], governor=Governor("low", "-lgc 345,345")),))
+    node = replace(
+        node, gpus=(replace(node.gpus[0], governor=GovernorSnapshot("low", "-lgc 345,345")),)
+    )
     exported = decoded(resources.node_metrics(node, last))
     assert values(exported, "joulie.hw.governor", hw_id="gpu0") == [0, 1]

@@ -8,8 +8,8 @@ from prometheus_client import CollectorRegistry
 from joulie.api.errors import InputError
 from joulie.config.settings import load
 from joulie.service.lifecycle import in_background
-from joulie.sim.simulator.emulator.snapshot import Event
-from joulie.sim.simulator.export.sender import MAX_WAITING_RECORDS, Sender
+from joulie.sim.simulator.emulator.snapshot import SimEvent
+from joulie.sim.simulator.export.sender import MAX_WAITING_RECORDS, OtlpSender
 from joulie.sim.simulator.export.settings import ExportSettings
 from joulie.sim.simulator.metrics import Metrics
 from tests.support.otlp_receiver import (
@@ -21,7 +21,9 @@ from tests.support.otlp_receiver import (
 )
 from tests.support.waiting import eventually_async
 
-EVENT = Event("joulie.sim.cap.reset", "WARN", 1.8e9, "nv-0", "reset", {"a": "b", "n": 3, "t": True})
+EVENT = SimEvent(
+    "joulie.sim.cap.reset", "WARN", 1.8e9, "nv-0", "reset", {"a": "b", "n": 3, "t": True}
+)
 
 
 class Bench:
@@ -32,7 +34,7 @@ class Bench:
         settings = load(
             ExportSettings, {"OTEL_EXPORTER_OTLP_ENDPOINT": self.receiver.url} | environ
         )
-        self.sender = Sender(settings, self.directory, "lab", Metrics(self.registry))
+        self.sender = OtlpSender(settings, self.directory, "lab", Metrics(self.registry))
         return self.sender
 
     def count(self, name, **labels):

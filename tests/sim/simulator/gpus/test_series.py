@@ -7,11 +7,11 @@ import pytest
 
 from joulie.api.core import Node
 from joulie.api.gpu_pools import GPUModel, GPUPool
-from joulie.sim.simulator.gpus.census import Census
+from joulie.sim.simulator.gpus.assignment import assign_pools
+from joulie.sim.simulator.gpus.consumers import GpuPod, ResourceClaim, allocation_of, consumer_of
+from joulie.sim.simulator.gpus.inventory import CardInventory
 from joulie.sim.simulator.gpus.nodes import node_state
-from joulie.sim.simulator.gpus.plan import make_plan
 from joulie.sim.simulator.gpus.series import LABELS, exposition
-from joulie.sim.simulator.gpus.users import GpuPod, ResourceClaim, grant_of, user_of
 from joulie.sim.world import node as physics
 from joulie.sim.world.inputs.hardware import Hardware, identify
 from joulie.sim.world.inputs.notes import Tally
@@ -34,18 +34,20 @@ HALVES = {"sharingMode": "mig", "migPartition": [{"profile": "3g.40gb", "count":
 USED, FREE = "DCGM_FI_DEV_FB_USED", "DCGM_FI_DEV_FB_FREE"
 
 
-def observe(spec, *objects, census=None, now=0, card=None):
-    plan = make_plan(
+def observe(spec, *objects, inventory=None, now=0, card=None):
+    assignment = assign_pools(
         [msgspec.convert(pool(**spec), GPUPool)],
         {"h100": msgspec.convert(card or model(), GPUModel)},
         {"n1": node_state(msgspec.convert(node(), Node)).candidate},
     )
-    users = [user_of(msgspec.convert(o, GpuPod)) for o in objects if o["kind"] == "Pod"]
-    grants = [grant_of(msgspec.convert(o, ResourceClaim)) for o in objects if o["kind"] != "Pod"]
-    census = census or Census()
-    census.follow(plan.equipment, filter(None, users), filter(None, grants))
-    census.meter(now)
-    return Scrape("".join(exposition(census.read(now))))
+    consumers = [consumer_of(msgspec.convert(o, GpuPod)) for o in objects if o["kind"] == "Pod"]
+    allocations = [
+        allocation_of(msgspec.convert(o, ResourceClaim)) for o in objects if o["kind"] != "Pod"
+    ]
+    inventory = inventory or CardInventory()
+    inventory.update(assignment.node_gpus, filter(None, consumers), filter(None, allocations))
+    inventory.meter(now)
+    return Scrape("".join(exposition(inventory.read(now))))
 
 
 def asking(name, count=1, resource="nvidia.com/gpu"):
@@ -109,22 +111,24 @@ def test_only_a_reserved_claim_for_our_device_holds_it():
 
 
 def test_containers_that_split_a_templated_claim_get_their_own_devices():
-    user, claim = holding("trainer", "gpu-0", "gpu-1")
-    user["spec"]["resourceClaims"] = [{"name": "gpu", "resourceClaimTemplateName": "template"}]
-    user["status"] = {"resourceClaimStatuses": [{"name": "gpu", "resourceClaimName": "trainer"}]}
-    for container, request in zip(user["spec"]["containers"], "ab", strict=True):
+    consumer, claim = holding("trainer", "gpu-0", "gpu-1")
+    consumer["spec"]["resourceClaims"] = [{"name": "gpu", "resourceClaimTemplateName": "template"}]
+    consumer["status"] = {
+        "resourceClaimStatuses": [{"name": "gpu", "resourceClaimName": "trainer"}]
+    }
+    for container, request in zip(consumer["spec"]["containers"], "ab", strict=True):
         container["resources"] = {"claims": [{"name": "gpu", "request": request}]}
     first, second = claim["status"]["allocation"]["devices"]["results"]
     first["request"], second["request"] = "b/large", "a"
-    containers = [s.labels["container"] for s in observe({}, user, claim).select(UTIL)]
+    containers = [s.labels["container"] for s in observe({}, consumer, claim).select(UTIL)]
     assert containers == ["train", "logs"]
 
 
 def test_a_pod_that_asks_for_the_extended_resource_keeps_its_card():
-    census, spec = Census(), {"gpusPerNode": 4}
+    inventory, spec = CardInventory(), {"gpusPerNode": 4}
 
     def pods(*objects, **changes):
-        return observe(spec | changes, *objects, census=census).pods()
+        return observe(spec | changes, *objects, inventory=inventory).pods()
 
     assert pods(asking("b", 2), asking("c")) == ["b", "b", "c", None]
     ended = asking("b", 2) | {"status": {"phase": "Succeeded"}}
@@ -139,11 +143,11 @@ def test_a_pod_that_asks_for_the_extended_resource_keeps_its_card():
 
 
 def test_an_init_container_adds_only_what_the_others_do_not_hold():
-    user = asking("a")
-    user["spec"]["initContainers"] = [
+    consumer = asking("a")
+    consumer["spec"]["initContainers"] = [
         {"name": "warm", "resources": {"limits": {"nvidia.com/gpu": 2}}}
     ]
-    samples = observe({"gpusPerNode": 3}, user).select(UTIL)
+    samples = observe({"gpusPerNode": 3}, consumer).select(UTIL)
     assert [s.labels.get("container") for s in samples] == ["train", "warm", None]
 
 
@@ -177,25 +181,25 @@ def test_with_physics_an_instance_draws_by_its_share_of_the_slices():
 
 
 def test_with_physics_energy_is_the_integral_of_power_and_temperature_lags():
-    census, spec = Census(), {"physics": True, "gpusPerNode": 1}
-    idle = observe(spec, census=census)
-    started = observe(spec, asking("a"), census=census, now=10)
-    later = observe(spec, asking("a"), census=census, now=1000)
+    inventory, spec = CardInventory(), {"physics": True, "gpusPerNode": 1}
+    idle = observe(spec, inventory=inventory)
+    started = observe(spec, asking("a"), inventory=inventory, now=10)
+    later = observe(spec, asking("a"), inventory=inventory, now=1000)
     assert started.values(TEMPERATURE) == idle.values(TEMPERATURE) < later.values(TEMPERATURE)
     joules = 10 * idle.values(POWER)[0] + 990 * later.values(POWER)[0]
     assert math.isclose(later.values(ENERGY)[0], 1000 * joules, rel_tol=1e-5)
-    assert not observe({}, census=census).values(ENERGY)
+    assert not observe({}, inventory=inventory).values(ENERGY)
 
 
 def test_a_node_has_no_series_while_it_is_powered_off_and_then_counts_energy_afresh():
     machine = identify("n1", Hardware(8, 64, gpu="H100 SXM", gpu_count=2), Tally("node"))
     hardware = physics.Node(machine, Reference.of([machine]), seed=1)
-    census, spec = Census({"n1": hardware}.get), {"physics": True}
-    observe(spec, census=census)
-    assert min(observe(spec, census=census, now=10).values(ENERGY)) > 0
+    inventory, spec = CardInventory({"n1": hardware}.get), {"physics": True}
+    observe(spec, inventory=inventory)
+    assert min(observe(spec, inventory=inventory, now=10).values(ENERGY)) > 0
     hardware.shut_down(takes_s=1)
     hardware.advance(20)
-    assert not observe(spec, census=census, now=20).samples
+    assert not observe(spec, inventory=inventory, now=20).samples
     hardware.power_on(takes_s=1)
     hardware.advance(30)
-    assert observe(spec, census=census, now=30).values(ENERGY) == [0, 0]
+    assert observe(spec, inventory=inventory, now=30).values(ENERGY) == [0, 0]

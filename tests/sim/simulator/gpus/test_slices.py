@@ -4,24 +4,24 @@ import msgspec
 import pytest
 
 from joulie.api.gpu_pools import GPUModel, GPUPool
-from joulie.sim.simulator.gpus.plan import Candidate, make_plan
-from joulie.sim.simulator.gpus.slices import Features, name_prefix, slice_specs
+from joulie.sim.simulator.gpus.assignment import CandidateNode, assign_pools
+from joulie.sim.simulator.gpus.slices import SliceFeatures, name_prefix, slice_specs
 from tests.sim.simulator.gpus.manifests import model, pool
 
 MIG = {"sharingMode": "mig"}
-APART = Features("apart", taints=True)
+APART = SliceFeatures("apart", taints=True)
 
 
 def plan_for(spec, card=None, node="n1"):
-    return make_plan(
+    return assign_pools(
         [msgspec.convert(pool(**spec), GPUPool)],
         {"h100": msgspec.convert(model(**card or {}), GPUModel)},
-        {node: Candidate(fake=True, own_labels={"zone": "a"})},
+        {node: CandidateNode(fake=True, own_labels={"zone": "a"})},
     )
 
 
 def slices(spec, card=None, features=APART):
-    return slice_specs(plan_for(spec, card).equipment["n1"], "east-n1", features)
+    return slice_specs(plan_for(spec, card).node_gpus["n1"], "east-n1", features)
 
 
 def devices(*args):
@@ -86,8 +86,8 @@ def test_counters_go_in_slices_of_their_own_where_the_server_wants_that():
 
 def test_the_longest_node_names_give_slice_names_that_fit_and_differ():
     names = ["n" * 253, "n" * 252 + "m"]
-    equipment = [plan_for({}, node=name).equipment[name] for name in names]
-    prefixes = {name_prefix(each, usual_is_taken=False) for each in equipment}
+    node_gpus = [plan_for({}, node=name).node_gpus[name] for name in names]
+    prefixes = {name_prefix(each, usual_is_taken=False) for each in node_gpus}
     assert len(prefixes) == 2
     assert all(len(f"{prefix}-counters-15") <= 253 for prefix in prefixes)
 
@@ -124,6 +124,6 @@ def split(*shares):
     ],
 )
 def test_an_invalid_pool_equips_nothing_and_says_why(spec, card, reason, cause):
-    plan = plan_for(spec, card)
-    assert (plan.equipment, plan.invalid["east"].reason) == ({}, reason)
-    assert cause in str(plan.invalid["east"])
+    assignment = plan_for(spec, card)
+    assert (assignment.node_gpus, assignment.invalid["east"].reason) == ({}, reason)
+    assert cause in str(assignment.invalid["east"])

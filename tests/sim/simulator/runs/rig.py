@@ -6,14 +6,14 @@ import msgspec
 from prometheus_client import CollectorRegistry
 
 from joulie.api.core import Node
+from joulie.sim.simulator.debug_log import DebugLog
 from joulie.sim.simulator.descriptions import Describer
 from joulie.sim.simulator.fleet import SimFleet
-from joulie.sim.simulator.journal import Journal
-from joulie.sim.simulator.kubelet import Kubelet, KubeletPod, seen_pod
+from joulie.sim.simulator.kubelet import FakeKubelet, KubeletPod, observed_pod
 from joulie.sim.simulator.metrics import Metrics
 from joulie.sim.simulator.runs.groups import groups_of, manifest, spelt_out
 from joulie.sim.simulator.runs.records import RunRecord, job_records
-from joulie.sim.simulator.runs.run import Run
+from joulie.sim.simulator.runs.run import WorkloadRun
 from joulie.sim.simulator.runs.settings import WorkloadSettings
 from joulie.sim.simulator.settings import Settings
 from joulie.sim.world.facility import Climate
@@ -31,17 +31,17 @@ class Rig:
     def __init__(self, jobs, record=None, **changes):
         self.fleet = SimFleet(1, Climate(), now=0)
         node = Describer.of(Settings()).describe(msgspec.convert(node_manifest(MACHINE), Node))
-        self.fleet.follow({"n": node})
+        self.fleet.sync_nodes({"n": node})
         self.hardware = self.fleet.nodes["n"].hardware
         jobs = [spelt_out(job, [MACHINE]) for job in jobs]
         chosen = options(owner="pod", **changes)
         self.record = record or RunRecord(1, "r", "", "", chosen, job_records(jobs))
         self.pods, self.events = {}, []
-        self.run = Run(
+        self.run = WorkloadRun(
             self.record,
             groups_of(jobs, chosen, "sim"),
             self.fleet,
-            Kubelet(self.fleet, Journal(Settings().debug), Metrics(CollectorRegistry())),
+            FakeKubelet(self.fleet, DebugLog(Settings().debug), Metrics(CollectorRegistry())),
             lambda name, job: self.events.append((name, job and job.id)),
         )
         for group in self.run.groups[self.record.groups_submitted :]:
@@ -55,7 +55,7 @@ class Rig:
         uid = f"foreign-{name}" if foreign else name
         pod["metadata"] |= {"uid": uid, "namespace": "default"}
         pod["spec"]["nodeName"], pod["status"] = node, status or {}
-        self.pods[uid] = seen_pod(msgspec.convert(pod, KubeletPod))
+        self.pods[uid] = observed_pod(msgspec.convert(pod, KubeletPod))
 
     def resume_pod(self, job):
         """Add the pod that a stored record remembers for one of its jobs."""

@@ -32,21 +32,21 @@ _READINESS = {
 }
 
 
-class _Identity(Model, frozen=True):
+class _NodeSystemInfo(Model, frozen=True):
     system_uuid: str = field(default="", name="systemUUID")
     boot_id: str = field(default="", name="bootID")
 
 
-class _Status(Model, frozen=True):
-    node_info: _Identity = field(default_factory=_Identity)
+class _FakeNodeStatus(Model, frozen=True):
+    node_info: _NodeSystemInfo = field(default_factory=_NodeSystemInfo)
     conditions: tuple[dict[str, Any], ...] = ()  # whole, as the others are written back
 
 
-class _Node(Object, frozen=True):
-    status: _Status = field(default_factory=_Status)
+class _FakeNode(Object, frozen=True):
+    status: _FakeNodeStatus = field(default_factory=_FakeNodeStatus)
 
 
-_NODES = Resource(NODES.api_version, NODES.kind, NODES.plural, _Node)
+_NODES = Resource(NODES.api_version, NODES.kind, NODES.plural, _FakeNode)
 
 
 async def report_nodes(client: KubeClient, fleet: SimFleet) -> None:
@@ -69,16 +69,16 @@ async def report_nodes(client: KubeClient, fleet: SimFleet) -> None:
                     break
 
 
-def _if_fake(node: _Node) -> _Node | None:
+def _if_fake(node: _FakeNode) -> _FakeNode | None:
     return node if node.metadata.annotations.get(labels.FAKE_NODE) == "fake" else None
 
 
-def _changes(node: _Node, fleet: SimFleet) -> dict[str, Any]:
+def _changes(node: _FakeNode, fleet: SimFleet) -> dict[str, Any]:
     name, shown = node.metadata.name, node.status
     if (simulated := fleet.nodes.get(name)) is None:
         return {}
     changes: dict[str, Any] = {}
-    if shown.node_info != (identity := _Identity(system_uuid(name), simulated.boot_id)):
+    if shown.node_info != (identity := _NodeSystemInfo(system_uuid(name), simulated.boot_id)):
         changes["nodeInfo"] = identity
     ready = _READINESS[simulated.hardware.power_state]
     if not any(_says(each, ready) for each in shown.conditions):

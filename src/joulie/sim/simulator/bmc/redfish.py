@@ -9,8 +9,8 @@ import msgspec
 from aiohttp import BasicAuth, web
 
 from joulie.sim.simulator.bmc.settings import BmcSettings
+from joulie.sim.simulator.debug_log import DebugLog
 from joulie.sim.simulator.fleet import SimFleet
-from joulie.sim.simulator.journal import Journal
 from joulie.sim.world.manifests import REDFISH_SYSTEMS as SYSTEMS
 from joulie.sim.world.manifests import system_uuid
 from joulie.sim.world.node import Node
@@ -23,15 +23,15 @@ _LONGEST_BODY = 4096
 _WAITS_FOR = {"On": PowerState.STOPPING, "GracefulShutdown": PowerState.BOOTING}
 
 
-class _Reset(msgspec.Struct, rename="pascal"):
+class _ResetRequest(msgspec.Struct, rename="pascal"):
     reset_type: str
 
 
-class Redfish:
+class SimulatedBmc:
     def __init__(
-        self, settings: BmcSettings, password: str, fleet: SimFleet, journal: Journal
+        self, settings: BmcSettings, password: str, fleet: SimFleet, debug_log: DebugLog
     ) -> None:
-        self._settings, self._fleet, self._journal = settings, fleet, journal
+        self._settings, self._fleet, self._debug_log = settings, fleet, debug_log
         self._account = f"{settings.username}:{password}".encode()
 
     def app(self) -> web.Application:
@@ -84,7 +84,7 @@ class Redfish:
 
     async def _reset(self, request: web.Request) -> web.Response:
         try:
-            wanted = msgspec.json.decode(await request.read(), type=_Reset).reset_type
+            wanted = msgspec.json.decode(await request.read(), type=_ResetRequest).reset_type
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as exc:
             raise _error(web.HTTPBadRequest, "MalformedJSON", str(exc)) from exc
         server = self._server(name := request.match_info["node"])
@@ -97,7 +97,7 @@ class Redfish:
             server.power_on(self._settings.boot_time)
         else:
             server.shut_down(self._settings.shutdown_time)
-        self._journal.note("reset", name, {"resetType": wanted, "powerState": before.value})
+        self._debug_log.add_event("reset", name, {"resetType": wanted, "powerState": before.value})
         return web.Response(status=204)
 
     def _server(self, name: str) -> Node:

@@ -10,21 +10,21 @@ from joulie.kube.client import KubeClient
 from joulie.service.http import listening
 from joulie.service.lifecycle import in_background
 from joulie.sim.simulator.bmc.node_status import report_nodes
-from joulie.sim.simulator.bmc.redfish import Redfish
+from joulie.sim.simulator.bmc.redfish import SimulatedBmc
 from joulie.sim.simulator.bmc.settings import BmcSettings
+from joulie.sim.simulator.debug_log import DebugLog
 from joulie.sim.simulator.fleet import SimFleet
-from joulie.sim.simulator.journal import Journal
 
 
 @asynccontextmanager
-async def bmcs(
-    settings: BmcSettings, fleet: SimFleet, journal: Journal, client: KubeClient | None
+async def serve_bmcs(
+    settings: BmcSettings, fleet: SimFleet, debug_log: DebugLog, client: KubeClient | None
 ) -> AsyncIterator[None]:
     if settings.address is None:
         yield
         return
     assert settings.password_file
-    app = Redfish(settings, _password(settings.password_file), fleet, journal).app()
+    app = SimulatedBmc(settings, _password(settings.password_file), fleet, debug_log).app()
     async with (
         listening(app, settings.address, "SIM_REDFISH_ADDR", _tls(settings)),
         in_background(*([report_nodes(client, fleet)] if client else [])),

@@ -7,35 +7,35 @@ from collections.abc import Callable, Iterator
 import msgspec
 
 from joulie.api.units import Seconds, Watts
-from joulie.sim.simulator.emulator.amdgpu import AmdGpu
-from joulie.sim.simulator.emulator.gpu import Activity, Gpu
-from joulie.sim.simulator.emulator.intel_gpu import IntelGpu
-from joulie.sim.simulator.emulator.layout import Layout
-from joulie.sim.simulator.emulator.ledger import NodeTotals
-from joulie.sim.simulator.emulator.nvidia import NvidiaGpu
-from joulie.sim.simulator.emulator.snapshot import GpuSnapshot, Limit, Meter
-from joulie.sim.simulator.emulator.tree import Tree, Verdict
+from joulie.sim.simulator.emulator.amdgpu import EmulatedAmdGpu
+from joulie.sim.simulator.emulator.gpu import EmulatedGpu, GpuActivity
+from joulie.sim.simulator.emulator.intel_gpu import EmulatedIntelGpu
+from joulie.sim.simulator.emulator.layout import TreeLayout
+from joulie.sim.simulator.emulator.ledger import NodeLedger
+from joulie.sim.simulator.emulator.nvidia import EmulatedNvidiaGpu
+from joulie.sim.simulator.emulator.snapshot import GpuSnapshot, LimitSnapshot, MeterSnapshot
+from joulie.sim.simulator.emulator.tree import FileTree, WriteResult
 from joulie.sim.simulator.gpu_load import gpu_demands, utilization_at
 from joulie.sim.world.fitted import fitted
 from joulie.sim.world.node import Meters, Node
 from joulie.sim.world.profiles.cluster import SpecNode
 
-_DRIVERS: dict[str, Callable[[Layout, SpecNode, int], Gpu]] = {
-    "nvidia": NvidiaGpu,
-    "amd": AmdGpu,
-    "intel": IntelGpu,
+_DRIVERS: dict[str, Callable[[TreeLayout, SpecNode, int], EmulatedGpu]] = {
+    "nvidia": EmulatedNvidiaGpu,
+    "amd": EmulatedAmdGpu,
+    "intel": EmulatedIntelGpu,
 }
 
 
-class Accelerators:
-    def __init__(self, layout: Layout, spec: SpecNode, physics: Node) -> None:
-        stated, self._physics = spec.hardware.gpus, physics
-        count = stated.count if stated else 0
-        self.gpus = [_DRIVERS[stated.vendor](layout, spec, i) for i in range(count) if stated]
-        self._dies = 2 if stated and stated.secondary_dies else 1
-        self._activities = [Activity(0.0, 0.0, 0.0, 0.0, 1.0, False)] * count
+class EmulatedAccelerators:
+    def __init__(self, layout: TreeLayout, spec: SpecNode, physics: Node) -> None:
+        config, self._physics = spec.hardware.gpus, physics
+        count = config.count if config else 0
+        self.gpus = [_DRIVERS[config.vendor](layout, spec, i) for i in range(count) if config]
+        self._dies = 2 if config and config.secondary_dies else 1
+        self._activities = [GpuActivity(0.0, 0.0, 0.0, 0.0, 1.0, False)] * count
 
-        tools = {tool.name: msgspec.to_builtins(tool) for tool in stated.tools} if stated else {}
+        tools = {tool.name: msgspec.to_builtins(tool) for tool in config.tools} if config else {}
         for tool in tools.values():
             # Through `lib`, so that it holds on the host and where /emu/bin is beside /emu/lib.
             layout.add_link(f"bin/{tool.pop('name')}", "lib/fakesmi")
@@ -43,20 +43,20 @@ class Accelerators:
         layout.directories.add("bin")
         layout.fixed["state/tools.json"] = json.dumps({"schemaVersion": 1, "tools": tools})
 
-    def apply(self) -> None:
+    def apply_limits(self) -> None:
         """Hand the limits in force to the physics. A lost GPU stops work, and idles."""
         for gpu in self.gpus:
             limit = self.gpus[gpu.index - gpu.index % self._dies].limit
             self._physics.cap_gpu(None if limit is None else limit / self._dies, gpu.index)
             self._physics.limit_gpu_clock(0.0 if gpu.lost else gpu.clock_limit, gpu.index)
 
-    def rest(self) -> list[Verdict]:
+    def reset_idle(self) -> list[WriteResult]:
         """A GPU that a pod holds is open, however little the pod does."""
         physics = self._physics
         if physics.background and physics.background.gpu_activity:
             return []
         held = {index for task in physics.tasks for index in task.gpus}
-        return [verdict for gpu in self.gpus if gpu.index not in held for verdict in gpu.rest()]
+        return [result for gpu in self.gpus if gpu.index not in held for result in gpu.reset_idle()]
 
     def observe(self, energy: Meters, elapsed_s: Seconds) -> None:
         physics, demands = self._physics, gpu_demands(self._physics)
@@ -64,7 +64,7 @@ class Accelerators:
             watts, joules = physics.power.gpus[index], energy.gpus[index]
             demand = demands[index]
             capped = demand > 0 and watts >= physics.gpu_caps[index]
-            self._activities[index] = Activity(
+            self._activities[index] = GpuActivity(
                 watts=watts,
                 mean_watts=(
                     (joules - self._activities[index].joules) / elapsed_s if elapsed_s else watts
@@ -75,7 +75,7 @@ class Accelerators:
                 capped=capped,
             )
 
-    def publish(self, tree: Tree) -> None:
+    def publish(self, tree: FileTree) -> None:
         for gpu, activity in zip(self.gpus, self._activities, strict=True):
             if self._dies > 1:
                 other = self._activities[gpu.index ^ 1]
@@ -85,25 +85,25 @@ class Accelerators:
                 )
             gpu.publish(tree, activity, self._physics.gpu_caps[gpu.index])
 
-    def describe(self, earlier: NodeTotals) -> Iterator[GpuSnapshot]:
+    def describe(self, earlier: NodeLedger) -> Iterator[GpuSnapshot]:
         physics = self._physics
         for gpu, activity, temperature in zip(
             self.gpus, self._activities, physics.gpu_temperatures, strict=True
         ):
-            limit, ceiling, top = gpu.limit, gpu.ceiling_mhz, gpu.top_mhz
+            limit, clock_ceiling, top = gpu.limit, gpu.clock_ceiling_mhz, gpu.top_mhz
             enforced = physics.gpu_caps[gpu.index] * self._dies
             yield GpuSnapshot(
-                vendor=gpu.stated.vendor,
-                product=gpu.stated.product,
+                vendor=gpu.config.vendor,
+                product=gpu.config.product,
                 uuid=gpu.uuid,
                 bus_id=gpu.bus_id,
                 lost=gpu.lost,
-                meter=Meter(activity.watts, earlier.gpus_j[gpu.index] + activity.joules),
+                meter=MeterSnapshot(activity.watts, earlier.gpus_j[gpu.index] + activity.joules),
                 idle_w=physics.gpu.idle_watts,
                 utilization=activity.utilization,
-                limit=None if limit is None else Limit(limit, enforced),
+                limit=None if limit is None else LimitSnapshot(limit, enforced),
                 clocks_hz={name: mhz * 10**6 for name, mhz in gpu.clocks_mhz(activity).items()},
-                clock_limit_hz=ceiling and ceiling * 10**6,
+                clock_limit_hz=clock_ceiling and clock_ceiling * 10**6,
                 max_clock_hz=top and top * 10**6,
                 governor=gpu.governor,
                 temperature_c=temperature,

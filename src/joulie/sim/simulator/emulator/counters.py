@@ -3,15 +3,21 @@
 import hashlib
 
 from joulie.api.units import Joules
-from joulie.sim.simulator.emulator.layout import Layout
-from joulie.sim.simulator.emulator.tree import Tree
+from joulie.sim.simulator.emulator.layout import TreeLayout
+from joulie.sim.simulator.emulator.tree import FileTree
 
 
-class Counter:
+class EnergyCounterFile:
     """The file counts in `file_unit_nj`. A `seed` text starts it somewhere within its range."""
 
     def __init__(
-        self, layout: Layout, path: str, unit_nj: int, steps: int, file_unit_nj: int, seed: str = ""
+        self,
+        layout: TreeLayout,
+        path: str,
+        unit_nj: int,
+        steps: int,
+        file_unit_nj: int,
+        seed: str = "",
     ) -> None:
         self._layout, self._path = layout, path
         self._unit_nj, self._steps, self._file_unit_nj = unit_nj, steps, file_unit_nj
@@ -26,7 +32,7 @@ class Counter:
         """Read zero at this energy."""
         self._start = -self._units(joules)
 
-    def publish(self, tree: Tree, joules: Joules) -> None:
+    def publish(self, tree: FileTree, joules: Joules) -> None:
         """`joules` count from this process's start."""
         tree.publish(self._path, self._value(joules))
 

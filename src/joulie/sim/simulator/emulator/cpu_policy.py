@@ -7,15 +7,15 @@ CPU all the clock that it may have. So only what holds a busy CPU back changes t
 from dataclasses import dataclass
 
 from joulie.sim.simulator.emulator.layout import (
-    Knob,
-    Layout,
-    Outcome,
-    Part,
-    Refused,
+    Adjustment,
+    HwComponent,
+    TreeLayout,
+    WritableAttribute,
+    WriteRejected,
     parse_number,
     parse_switch,
 )
-from joulie.sim.simulator.emulator.snapshot import Governor
+from joulie.sim.simulator.emulator.snapshot import GovernorSnapshot
 from joulie.sim.world.profiles.schema import Cpufreq
 
 _EPP_VALUES = {"performance": 0, "balance_performance": 128, "balance_power": 192, "power": 255}
@@ -25,10 +25,10 @@ _NO_LIMIT = 2**31 - 1
 
 
 @dataclass(slots=True)
-class Shared:
+class CpufreqGlobals:
     """What all the policies of a node have in common."""
 
-    stated: Cpufreq
+    config: Cpufreq
     sustained_khz: int  # a busy CPU's clock when nothing limits it
     epp_ceiling_drop: float
     boost: bool
@@ -36,61 +36,71 @@ class Shared:
     max_perf_pct: int = 100
 
 
-class Policy:
+class EmulatedCpufreqPolicy:
     __slots__ = ("_boost", "_epp", "_max", "_min", "_setspeed", "_shared", "governor", "socket")
 
-    def __init__(self, shared: Shared, socket: int) -> None:
-        stated = shared.stated
-        self._shared, self.socket, self.governor = shared, socket, stated.governor
-        self._min, self._max, self._setspeed = 0, _NO_LIMIT, stated.min_khz
-        self._epp = stated.epp.default if stated.epp else ""
-        self._boost = bool(shared.boost if stated.policy_boost is None else stated.policy_boost)
+    def __init__(self, shared: CpufreqGlobals, socket: int) -> None:
+        config = shared.config
+        self._shared, self.socket, self.governor = shared, socket, config.governor
+        self._min, self._max, self._setspeed = 0, _NO_LIMIT, config.min_khz
+        self._epp = config.epp.default if config.epp else ""
+        self._boost = bool(shared.boost if config.policy_boost is None else config.policy_boost)
 
-    def declare(self, layout: Layout, directory: str, cpus: range) -> None:
-        stated, part = self._shared.stated, Part(f"cpu{self.socket}", "cpu")
+    def declare(self, layout: TreeLayout, directory: str, cpus: range) -> None:
+        config, component = self._shared.config, HwComponent(f"cpu{self.socket}", "cpu")
         listed = " ".join(map(str, cpus))
         layout.add_fixed(
             directory,
-            scaling_driver=stated.driver,
-            scaling_available_governors=stated.available_governors,
-            cpuinfo_min_freq=stated.min_khz,
-            cpuinfo_max_freq=stated.max_khz,
+            scaling_driver=config.driver,
+            scaling_available_governors=config.available_governors,
+            cpuinfo_min_freq=config.min_khz,
+            cpuinfo_max_freq=config.max_khz,
             cpuinfo_transition_latency=0 if self._active else 20000,
             affected_cpus=listed,
             related_cpus=listed,
         )
-        if stated.available_khz:
-            table = " ".join(map(str, sorted(stated.available_khz, reverse=True)))
+        if config.available_khz:
+            table = " ".join(map(str, sorted(config.available_khz, reverse=True)))
             layout.add_fixed(directory, scaling_available_frequencies=table)
-        if stated.base_khz and stated.driver.startswith("intel"):
-            layout.add_fixed(directory, base_frequency=stated.base_khz)
-        knobs = {}
-        if stated.boost_scope == "per-cpu" or stated.policy_boost is not None:
-            knobs["boost"] = Knob(part, self._show_boost, self._write_boost)
-        knobs |= {
-            "scaling_governor": Knob(part, self._show_governor, self._write_governor),
-            "scaling_max_freq": Knob(part, self.max_khz, self._write_max),
-            "scaling_min_freq": Knob(part, self.min_khz, self._write_min),
-            "scaling_setspeed": Knob(part, self._show_setspeed, self._write_setspeed),
+        if config.base_khz and config.driver.startswith("intel"):
+            layout.add_fixed(directory, base_frequency=config.base_khz)
+        writable = {}
+        if config.boost_scope == "per-cpu" or config.policy_boost is not None:
+            writable["boost"] = WritableAttribute(component, self._show_boost, self._write_boost)
+        writable |= {
+            "scaling_governor": WritableAttribute(
+                component, self._show_governor, self._write_governor
+            ),
+            "scaling_max_freq": WritableAttribute(component, self.max_khz, self._write_max),
+            "scaling_min_freq": WritableAttribute(component, self.min_khz, self._write_min),
+            "scaling_setspeed": WritableAttribute(
+                component, self._show_setspeed, self._write_setspeed
+            ),
         }
-        if stated.epp:
-            knobs["energy_performance_preference"] = Knob(part, self._show_epp, self._write_epp)
-        layout.knobs |= {f"{directory}/{name}": knob for name, knob in knobs.items()}
+        if config.epp:
+            writable["energy_performance_preference"] = WritableAttribute(
+                component, self._show_epp, self._write_epp
+            )
+        layout.writable |= {
+            f"{directory}/{name}": attribute for name, attribute in writable.items()
+        }
 
     def max_khz(self) -> int:
-        shared, stated = self._shared, self._shared.stated
-        ceiling = stated.max_khz if self._boost else stated.base_khz or stated.max_khz
-        return self._step(min(self._max, ceiling, stated.max_khz * shared.max_perf_pct // 100))
+        shared, config = self._shared, self._shared.config
+        clock_ceiling = config.max_khz if self._boost else config.base_khz or config.max_khz
+        return self._step(
+            min(self._max, clock_ceiling, config.max_khz * shared.max_perf_pct // 100)
+        )
 
     def min_khz(self) -> int:
         """A lower maximum drags it down for as long as it lasts."""
         shared = self._shared
-        wanted = max(self._min, shared.stated.max_khz * shared.min_perf_pct // 100)
-        above = [khz for khz in shared.stated.available_khz if khz >= wanted]
-        return min(self.max_khz(), min(above, default=max(wanted, shared.stated.min_khz)))
+        wanted = max(self._min, shared.config.max_khz * shared.min_perf_pct // 100)
+        above = [khz for khz in shared.config.available_khz if khz >= wanted]
+        return min(self.max_khz(), min(above, default=max(wanted, shared.config.min_khz)))
 
     def busy_khz(self) -> int:
-        shared, table = self._shared, self._shared.stated.available_khz
+        shared, table = self._shared, self._shared.config.available_khz
         least, khz = self.min_khz(), self.max_khz()
         if self.governor == "powersave" and not self._active:
             return least
@@ -98,7 +108,7 @@ class Policy:
             khz = self._userspace_khz()
         # A table driver boosts only from its top entry.
         if table and khz == max(table) and self._boost:
-            khz = shared.stated.max_khz
+            khz = shared.config.max_khz
         beyond_stock = max(0, self._epp_value - _STOCK_EPP) / _STOCK_EPP
         share = max(0.5, 1 - shared.epp_ceiling_drop * beyond_stock)
         return max(least, min(khz, round(shared.sustained_khz * share)))
@@ -109,26 +119,26 @@ class Policy:
 
     @property
     def available_preferences(self) -> str:
-        stated = self._shared.stated
-        if stated.driver == "amd-pstate-epp" and self._pins_epp:
+        config = self._shared.config
+        if config.driver == "amd-pstate-epp" and self._pins_epp:
             return "performance"
-        return " ".join(stated.epp.words if stated.epp else ())
+        return " ".join(config.epp.words if config.epp else ())
 
-    def describe(self) -> Governor:
+    def describe(self) -> GovernorSnapshot:
         native = f"{self.governor} epp={self._show_epp()}" if self._epp else self.governor
         if self.governor == "performance":
-            return Governor("performance", native)
+            return GovernorSnapshot("performance", native)
         if self.governor == "userspace" or (self.governor == "powersave" and not self._active):
-            return Governor("custom", native)
+            return GovernorSnapshot("custom", native)
         thrifty = self.governor == "conservative" or self._epp_value > _STOCK_EPP
-        return Governor("efficiency" if thrifty else "balanced", native)
+        return GovernorSnapshot("efficiency" if thrifty else "balanced", native)
 
     def set_boost(self, on: bool) -> None:
         self._boost = on
 
     @property
     def _active(self) -> bool:
-        return self._shared.stated.driver in _ACTIVE_DRIVERS
+        return self._shared.config.driver in _ACTIVE_DRIVERS
 
     @property
     def _pins_epp(self) -> bool:
@@ -141,23 +151,23 @@ class Policy:
 
     def _step(self, khz: int) -> int:
         """Within the range, and down to an entry of the table if there is one."""
-        stated = self._shared.stated
-        if table := stated.available_khz:
+        config = self._shared.config
+        if table := config.available_khz:
             return max((entry for entry in table if entry <= khz), default=min(table))
-        return max(stated.min_khz, min(khz, stated.max_khz))
+        return max(config.min_khz, min(khz, config.max_khz))
 
-    def _adjustment(self, wanted: int, effective: int) -> Outcome:
-        stated = self._shared.stated
+    def _adjustment(self, wanted: int, effective: int) -> Adjustment:
+        config = self._shared.config
         if wanted == effective:
             return None
-        within = stated.available_khz and stated.min_khz <= wanted <= stated.max_khz
+        within = config.available_khz and config.min_khz <= wanted <= config.max_khz
         return "quantized" if within else "clamped"
 
-    def _write_max(self, text: str) -> Outcome:
+    def _write_max(self, text: str) -> Adjustment:
         self._max = _frequency(text)
         return self._adjustment(self._max, self.max_khz())
 
-    def _write_min(self, text: str) -> Outcome:
+    def _write_min(self, text: str) -> Adjustment:
         self._min = _frequency(text)
         return self._adjustment(self._min, self.min_khz())
 
@@ -167,18 +177,18 @@ class Policy:
     def _show_setspeed(self) -> object:
         return self._userspace_khz() if self.governor == "userspace" else "<unsupported>"
 
-    def _write_setspeed(self, text: str) -> Outcome:
+    def _write_setspeed(self, text: str) -> Adjustment:
         if self.governor != "userspace":
-            raise Refused("einval")
+            raise WriteRejected("einval")
         self._setspeed = _frequency(text)
         return self._adjustment(self._setspeed, self._userspace_khz())
 
     def _show_governor(self) -> str:
         return self.governor
 
-    def _write_governor(self, text: str) -> Outcome:
-        if text not in self._shared.stated.governors:
-            raise Refused("einval")
+    def _write_governor(self, text: str) -> Adjustment:
+        if text not in self._shared.config.governors:
+            raise WriteRejected("einval")
         if self.governor != "userspace":
             self._setspeed = self.busy_khz()
         self.governor = text
@@ -187,31 +197,31 @@ class Policy:
     def _show_epp(self) -> str:
         return "performance" if self._pins_epp else self._epp
 
-    def _write_epp(self, text: str) -> Outcome:
-        stated = self._shared.stated
-        assert stated.epp
-        if text not in stated.epp.words:
-            if not stated.driver.startswith("intel") or not text.isdecimal():
-                raise Refused("einval")
+    def _write_epp(self, text: str) -> Adjustment:
+        config = self._shared.config
+        assert config.epp
+        if text not in config.epp.words:
+            if not config.driver.startswith("intel") or not text.isdecimal():
+                raise WriteRejected("einval")
             if (value := parse_number(text)) > max(_EPP_VALUES.values()):
-                raise Refused("einval")
+                raise WriteRejected("einval")
             text = next((word for word, v in _EPP_VALUES.items() if v == value), str(value))
         if self._pins_epp and text != "performance":
-            raise Refused("ebusy")
-        self._epp = stated.epp.default if text == "default" else text
+            raise WriteRejected("ebusy")
+        self._epp = config.epp.default if text == "default" else text
         return None
 
     def _show_boost(self) -> int:
         return int(self._boost)
 
-    def _write_boost(self, text: str) -> Outcome:
+    def _write_boost(self, text: str) -> Adjustment:
         if (wanted := parse_switch(text)) and not self._shared.boost:
-            raise Refused("einval")
+            raise WriteRejected("einval")
         self._boost = wanted
         return None
 
 
 def _frequency(text: str) -> int:
     if (khz := parse_number(text)) > _NO_LIMIT:
-        raise Refused("einval")
+        raise WriteRejected("einval")
     return khz

@@ -8,13 +8,13 @@ from contextlib import asynccontextmanager, closing
 from joulie.api.errors import JoulieError
 from joulie.api.units import Seconds
 from joulie.sim.simulator.emulator import events, root
-from joulie.sim.simulator.emulator.faults import Entry, Schedule
-from joulie.sim.simulator.emulator.layout import WrongKind
-from joulie.sim.simulator.emulator.ledger import Ledger, read_ledger, write_ledger
+from joulie.sim.simulator.emulator.faults import FaultSchedule, ScheduledFault
+from joulie.sim.simulator.emulator.layout import WrongFileType
+from joulie.sim.simulator.emulator.ledger import FacilityLedger, read_ledger, write_ledger
 from joulie.sim.simulator.emulator.node import NodeEmulator
 from joulie.sim.simulator.emulator.settings import EmulateSettings
-from joulie.sim.simulator.emulator.snapshot import Event, NodeSnapshot, Snapshot
-from joulie.sim.simulator.emulator.watcher import Watcher
+from joulie.sim.simulator.emulator.snapshot import NodeSnapshot, SimEvent, Snapshot
+from joulie.sim.simulator.emulator.watcher import TreeWatcher
 from joulie.sim.simulator.fleet import SimFleet
 from joulie.sim.simulator.node import SimNode
 from joulie.sim.world.profiles.cluster import ClusterSpec, read_cluster_spec
@@ -47,11 +47,11 @@ class Emulator:
         fleet: SimFleet,
         settings: EmulateSettings,
         clock: Callable[[], Seconds],
-        on_event: Callable[[Event], None],
+        on_event: Callable[[SimEvent], None],
     ) -> None:
         assert fleet.spec
         self.cluster, self.clock = fleet.spec, clock
-        self.faults = Schedule()
+        self.faults = FaultSchedule()
         self.failing: set[str] = set()  # the nodes whose trees the last `sync` could not keep up
         self.snapshot: Snapshot | None = None
         self._fleet, self._settings, self._on_event = fleet, settings, on_event
@@ -62,7 +62,7 @@ class Emulator:
     async def opened(self) -> AsyncIterator[None]:
         """Lock the root, and make or resume every tree. The spec's faults count from then."""
         directory = self._settings.root
-        with root.locked(directory), closing(Watcher()) as watcher:
+        with root.locked(directory), closing(TreeWatcher()) as watcher:
             try:
                 root.claim_trees(directory, self.cluster.nodes.values())
                 root.install_fakesmi(directory, self._settings.fakesmi_source)
@@ -113,22 +113,22 @@ class Emulator:
                 self._on_event(event)
             self._profiles_seen[node.name] = found
 
-    def _make(self, node: SimNode, ledger: Ledger, watcher: Watcher) -> NodeEmulator:
+    def _make(self, node: SimNode, ledger: FacilityLedger, watcher: TreeWatcher) -> NodeEmulator:
         spec, directory = self.cluster.nodes[node.name], self._settings.root / node.name
         try:
             earlier = ledger.totals_of(spec)
             return NodeEmulator(spec, node.hardware, directory, earlier, watcher, node.boot_id)
-        except WrongKind as exc:
+        except WrongFileType as exc:
             raise JoulieError(
                 root.mismatch(directory, f"{exc} is the wrong kind of entry")
             ) from exc
 
-    def _sync_node(self, node: SimNode, changed: list[Entry]) -> NodeSnapshot:
+    def _sync_node(self, node: SimNode, changed: list[ScheduledFault]) -> NodeSnapshot:
         name, emulator, now = node.name, node.emulator, self._fleet.now
         assert emulator
         try:
-            for verdict in emulator.sync(node.energy, node.boot_id):
-                self._on_event(events.of_verdict(name, verdict, now))
+            for result in emulator.sync(node.energy, node.boot_id):
+                self._on_event(events.of_write(name, result, now))
             if own := [entry for entry in changed if entry.fault.node == name]:
                 self._inject(emulator, own)
         except OSError as exc:
@@ -141,7 +141,7 @@ class Emulator:
             self.failing.discard(name)
         return emulator.describe()
 
-    def _inject(self, node: NodeEmulator, changed: list[Entry]) -> None:
+    def _inject(self, node: NodeEmulator, changed: list[ScheduledFault]) -> None:
         active = [fault for fault in self.faults.active if fault.node == node.spec.name]
         lost = {fault.gpu for fault in active if fault.gpu is not None}
         node.set_faults(lost, any(fault.kind == "toolHang" for fault in active))

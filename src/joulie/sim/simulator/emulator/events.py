@@ -1,37 +1,37 @@
 """What happens in the emulator, worded as events."""
 
 from joulie.api.units import Seconds
-from joulie.sim.simulator.emulator.faults import Entry
+from joulie.sim.simulator.emulator.faults import ScheduledFault
 from joulie.sim.simulator.emulator.node import NodeEmulator
-from joulie.sim.simulator.emulator.snapshot import Event
-from joulie.sim.simulator.emulator.tree import Verdict
+from joulie.sim.simulator.emulator.snapshot import SimEvent
+from joulie.sim.simulator.emulator.tree import WriteResult
 from joulie.sim.world.profiles.cluster import SpecNode
 
 _PREFIX = "joulie.sim."
 _LONGEST_VALUE = 200
 
 
-def of_verdict(node: str, verdict: Verdict, now: Seconds) -> Event:
-    written, effective = verdict.written[:_LONGEST_VALUE], verdict.effective[:_LONGEST_VALUE]
+def of_write(node: str, result: WriteResult, now: Seconds) -> SimEvent:
+    written, effective = result.written[:_LONGEST_VALUE], result.effective[:_LONGEST_VALUE]
     attributes: dict[str, str | int | bool] = {
-        "hw.id": verdict.part.id,
-        f"{_PREFIX}file": verdict.path,
-        f"{_PREFIX}outcome": verdict.outcome,
+        "hw.id": result.component.id,
+        f"{_PREFIX}file": result.path,
+        f"{_PREFIX}outcome": result.outcome,
         f"{_PREFIX}value.written": written,
         f"{_PREFIX}value.effective": effective,
     }
-    if verdict.part.type:
-        attributes["hw.type"] = verdict.part.type
-    if verdict.event == "write.rejected":
-        attributes["error.type"] = verdict.outcome
-    message = f"{verdict.path}: {written!r} reads {effective!r} ({verdict.outcome})"
-    applied = verdict.event.endswith("applied")
-    return Event(
-        _PREFIX + verdict.event, "INFO" if applied else "WARN", now, node, message, attributes
+    if result.component.type:
+        attributes["hw.type"] = result.component.type
+    if result.event == "write.rejected":
+        attributes["error.type"] = result.outcome
+    message = f"{result.path}: {written!r} reads {effective!r} ({result.outcome})"
+    applied = result.event.endswith("applied")
+    return SimEvent(
+        _PREFIX + result.event, "INFO" if applied else "WARN", now, node, message, attributes
     )
 
 
-def of_readiness(node: NodeEmulator, now: Seconds) -> Event:
+def of_readiness(node: NodeEmulator, now: Seconds) -> SimEvent:
     attributes: dict[str, str | int | bool] = {
         f"{_PREFIX}profile": node.spec.pool.profile,
         f"{_PREFIX}pool": node.spec.pool.name,
@@ -39,10 +39,10 @@ def of_readiness(node: NodeEmulator, now: Seconds) -> Event:
         f"{_PREFIX}tree.added": node.added,
     }
     message = "tree resumed" if node.resumed else "tree made"
-    return Event(f"{_PREFIX}node.ready", "INFO", now, node.spec.name, message, attributes)
+    return SimEvent(f"{_PREFIX}node.ready", "INFO", now, node.spec.name, message, attributes)
 
 
-def of_mismatch(node: SpecNode, found: str | None, now: Seconds) -> Event:
+def of_mismatch(node: SpecNode, found: str | None, now: Seconds) -> SimEvent:
     """`found` is the profile on the Node, or `None` if there is no Node."""
     attributes = {
         "error.type": "node_missing" if found is None else "profile_mismatch",
@@ -51,10 +51,10 @@ def of_mismatch(node: SpecNode, found: str | None, now: Seconds) -> Event:
     }
     problem = "there is no such Node" if found is None else "the Node names another profile"
     message = f"{problem}; apply the output of `joulie clusterspec render-nodes`"
-    return Event(f"{_PREFIX}node.mismatch", "WARN", now, node.name, message, attributes)
+    return SimEvent(f"{_PREFIX}node.mismatch", "WARN", now, node.name, message, attributes)
 
 
-def of_fault(entry: Entry, now: Seconds) -> Event:
+def of_fault(entry: ScheduledFault, now: Seconds) -> SimEvent:
     fault, verb = entry.fault, "started" if entry.active else "ended"
     attributes: dict[str, str | int | bool] = {
         f"{_PREFIX}fault.id": entry.id,
@@ -65,4 +65,4 @@ def of_fault(entry: Entry, now: Seconds) -> Event:
     if fault.zone:
         attributes["joulie.cooling_zone.name"] = fault.zone
     name, message = f"{_PREFIX}fault.{verb}", f"{fault.kind} {verb}"
-    return Event(name, "WARN" if entry.active else "INFO", now, fault.node, message, attributes)
+    return SimEvent(name, "WARN" if entry.active else "INFO", now, fault.node, message, attributes)

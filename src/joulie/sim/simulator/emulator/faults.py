@@ -10,7 +10,7 @@ from joulie.sim.world.profiles.spec_schema import Fault
 
 
 @dataclass
-class Entry:
+class ScheduledFault:
     id: int
     fault: Fault
     start_s: Seconds
@@ -18,27 +18,27 @@ class Entry:
     active: bool = False
 
 
-class Schedule:
+class FaultSchedule:
     def __init__(self) -> None:
-        self.entries: dict[int, Entry] = {}
+        self.entries: dict[int, ScheduledFault] = {}
         self._ids = count(1)
 
-    def add(self, fault: Fault, now: Seconds) -> Entry:
+    def add(self, fault: Fault, now: Seconds) -> ScheduledFault:
         start_s = now + parse_duration(fault.after or "0s")
         length_s = parse_duration(fault.duration) if fault.duration else math.inf
         if fault.kind == "driverReload":
             length_s = 0.0
-        entry = Entry(next(self._ids), fault, start_s, start_s + length_s)
+        entry = ScheduledFault(next(self._ids), fault, start_s, start_s + length_s)
         self.entries[entry.id] = entry
         return entry
 
-    def cancel(self, entry: Entry) -> None:
+    def cancel(self, entry: ScheduledFault) -> None:
         """One that is under way ends at the next tick."""
         entry.end_s = -math.inf
         if not entry.active:
             del self.entries[entry.id]
 
-    def advance(self, now: Seconds) -> list[Entry]:
+    def advance(self, now: Seconds) -> list[ScheduledFault]:
         """Gives those that began or ended. However short, a fault lasts a tick."""
         changed = []
         for entry in list(self.entries.values()):

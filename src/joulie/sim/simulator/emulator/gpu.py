@@ -7,9 +7,9 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from joulie.api.units import Joules, Watts
-from joulie.sim.simulator.emulator.layout import Layout, Part
-from joulie.sim.simulator.emulator.snapshot import Governor
-from joulie.sim.simulator.emulator.tree import Tree, Verdict
+from joulie.sim.simulator.emulator.layout import HwComponent, TreeLayout
+from joulie.sim.simulator.emulator.snapshot import GovernorSnapshot
+from joulie.sim.simulator.emulator.tree import FileTree, WriteResult
 from joulie.sim.world.profiles.cluster import SpecNode
 from joulie.sim.world.profiles.gpu_schema import GpuPci, Gpus
 from joulie.sim.world.profiles.schema import PciDevice
@@ -18,7 +18,7 @@ from joulie.sim.world.profiles.values import hex_digits
 _FIRST_GPU_BUS = 0x10
 
 
-class Activity(NamedTuple):
+class GpuActivity(NamedTuple):
     """What the physics has a GPU do at a tick."""
 
     watts: Watts
@@ -29,40 +29,40 @@ class Activity(NamedTuple):
     capped: bool
 
 
-def declare_pci_device(layout: Layout, bus: int, stated: PciDevice | GpuPci, card: int) -> str:
+def declare_pci_device(layout: TreeLayout, bus: int, config: PciDevice | GpuPci, card: int) -> str:
     """Gives the device's directory."""
     bus_id = f"0000:{bus:02x}:00.0"
     device = f"sys/devices/pci0000:{bus:02x}/{bus_id}"
-    layout.fixed[f"{device}/class"] = f"0x{hex_digits(stated.device_class, 6)}"
+    layout.fixed[f"{device}/class"] = f"0x{hex_digits(config.device_class, 6)}"
     layout.add_fixed(
         device,
-        vendor=f"0x{hex_digits(stated.vendor, 4)}",
-        device=f"0x{hex_digits(stated.device, 4)}",
+        vendor=f"0x{hex_digits(config.vendor, 4)}",
+        device=f"0x{hex_digits(config.device, 4)}",
     )
     layout.add_fixed(f"{device}/power", runtime_status="active")
     layout.add_link(f"sys/bus/pci/devices/{bus_id}", device)
     layout.add_link(f"{device}/subsystem", "sys/bus/pci")
-    if stated.drm:
+    if config.drm:
         declare_drm_card(layout, device, card)
     return device
 
 
-def declare_drm_card(layout: Layout, device: str, card: int) -> None:
+def declare_drm_card(layout: TreeLayout, device: str, card: int) -> None:
     layout.add_class_device("drm", f"{device}/drm/card{card}")
     layout.add_link(f"{device}/drm/card{card}/device", device)
 
 
-class Gpu(ABC):
+class EmulatedGpu(ABC):
     """The members with defaults are for a GPU whose clocks can be neither read nor set."""
 
-    def __init__(self, layout: Layout, spec: SpecNode, index: int, driver: str) -> None:
+    def __init__(self, layout: TreeLayout, spec: SpecNode, index: int, driver: str) -> None:
         assert spec.hardware.gpus
-        self.stated: Gpus = spec.hardware.gpus
-        self.index, self.part, self.lost = index, Part(f"gpu{index}", "gpu"), False
+        self.config: Gpus = spec.hardware.gpus
+        self.index, self.component, self.lost = index, HwComponent(f"gpu{index}", "gpu"), False
         digest = hashlib.sha256(f"{spec.name}/{index}".encode()).digest()
         self.uuid = f"GPU-{uuid.UUID(bytes=digest[:16])}"
         self.card = sum(other.drm for other in spec.hardware.pci) + index
-        self.device = declare_pci_device(layout, _FIRST_GPU_BUS + index, self.stated.pci, self.card)
+        self.device = declare_pci_device(layout, _FIRST_GPU_BUS + index, self.config.pci, self.card)
         self.bus_id = self.device.rpartition("/")[2]
         layout.directories.add(f"sys/bus/pci/drivers/{driver}")
         layout.add_link(f"{self.device}/driver", f"sys/bus/pci/drivers/{driver}")
@@ -79,16 +79,16 @@ class Gpu(ABC):
         """Fall back to the defaults, as when the driver is loaded anew."""
 
     @abstractmethod
-    def publish(self, tree: Tree, activity: Activity, enforced: Watts) -> None: ...
+    def publish(self, tree: FileTree, activity: GpuActivity, enforced: Watts) -> None: ...
 
-    def resume(self, tree: Tree) -> None:  # noqa: B027
+    def resume(self, tree: FileTree) -> None:  # noqa: B027
         """Take up the counters of an existing tree."""
 
-    def rest(self) -> Iterator[Verdict]:
+    def reset_idle(self) -> Iterator[WriteResult]:
         """Called at each tick without work."""
         return iter(())
 
-    def set_lost(self, tree: Tree, lost: bool) -> None:
+    def set_lost(self, tree: FileTree, lost: bool) -> None:
         self.lost = lost
         tree.set_hidden(self.hwmon, lost)
         tree.set_hidden(f"sys/class/hwmon/{self._hwmon_name}", lost)
@@ -98,22 +98,22 @@ class Gpu(ABC):
         return None
 
     @property
-    def ceiling_mhz(self) -> int | None:
+    def clock_ceiling_mhz(self) -> int | None:
         return None
 
     @property
     def clock_limit(self) -> float:
-        ceiling, top = self.ceiling_mhz, self.top_mhz
+        ceiling, top = self.clock_ceiling_mhz, self.top_mhz
         return min(1.0, ceiling / top) if ceiling and top else 1.0
 
     @property
-    def governor(self) -> Governor | None:
+    def governor(self) -> GovernorSnapshot | None:
         return None
 
-    def clocks_mhz(self, activity: Activity) -> Mapping[str, int]:
+    def clocks_mhz(self, activity: GpuActivity) -> Mapping[str, int]:
         return {}
 
-    def _declare_hwmon(self, layout: Layout, name: str) -> None:
+    def _declare_hwmon(self, layout: TreeLayout, name: str) -> None:
         layout.add_fixed(self.hwmon, name=name)
         layout.add_class_device("hwmon", self.hwmon)
         layout.add_link(f"{self.hwmon}/device", self.device)

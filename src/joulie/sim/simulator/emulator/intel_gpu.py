@@ -1,17 +1,22 @@
 """A discrete Intel GPU under i915 or xe: a limit and an energy counter, and no watts."""
 
 from joulie.api.units import Joules, Watts, clamp
-from joulie.sim.simulator.emulator.counters import Counter
-from joulie.sim.simulator.emulator.gpu import Activity, Gpu
-from joulie.sim.simulator.emulator.layout import Knob, Layout, Outcome, parse_number
-from joulie.sim.simulator.emulator.tree import Tree
+from joulie.sim.simulator.emulator.counters import EnergyCounterFile
+from joulie.sim.simulator.emulator.gpu import EmulatedGpu, GpuActivity
+from joulie.sim.simulator.emulator.layout import (
+    Adjustment,
+    TreeLayout,
+    WritableAttribute,
+    parse_number,
+)
+from joulie.sim.simulator.emulator.tree import FileTree
 from joulie.sim.world.profiles.cluster import SpecNode
 
 _ENERGY_UNIT_NJ = 61035
 
 
-class IntelGpu(Gpu):
-    def __init__(self, layout: Layout, spec: SpecNode, index: int) -> None:
+class EmulatedIntelGpu(EmulatedGpu):
+    def __init__(self, layout: TreeLayout, spec: SpecNode, index: int) -> None:
         assert spec.hardware.gpus
         intel, limits = spec.hardware.gpus.intel, spec.hardware.gpus.limits
         super().__init__(layout, spec, index, intel.driver)
@@ -21,32 +26,32 @@ class IntelGpu(Gpu):
         power = f"{self.hwmon}/power{channel}"
         layout.fixed[f"{power}_rated_max"] = str(round(limits.default * 1e6))
         layout.fixed[f"{power}_max_interval"] = str(intel.max_interval_ms)
-        layout.knobs[f"{power}_max"] = Knob(
-            self.part, lambda: self._limit_uw, self._write_limit, is_cap=True
+        layout.writable[f"{power}_max"] = WritableAttribute(
+            self.component, lambda: self._limit_uw, self._write_limit, is_cap=True
         )
         # The driver widens the register, so its file does not wrap.
         energy = f"{self.hwmon}/energy{channel}_input"
-        self._counter = Counter(layout, energy, _ENERGY_UNIT_NJ, 2**56, 1000)
+        self._counter = EnergyCounterFile(layout, energy, _ENERGY_UNIT_NJ, 2**56, 1000)
 
     @property
     def limit(self) -> Watts | None:
         return self._limit_uw / 1e6 or None
 
     def reload(self, joules: Joules) -> None:
-        self._limit_uw = round(self.stated.limits.default * 1e6)
+        self._limit_uw = round(self.config.limits.default * 1e6)
         self._counter.restart(joules)
 
-    def resume(self, tree: Tree) -> None:
+    def resume(self, tree: FileTree) -> None:
         self._counter.resume()
 
-    def publish(self, tree: Tree, activity: Activity, enforced: Watts) -> None:
+    def publish(self, tree: FileTree, activity: GpuActivity, enforced: Watts) -> None:
         self._counter.publish(tree, activity.joules)
 
-    def _write_limit(self, text: str) -> Outcome:
+    def _write_limit(self, text: str) -> Adjustment:
         """Zero lifts the limit."""
-        wanted, limits = parse_number(text), self.stated.limits
+        wanted, limits = parse_number(text), self.config.limits
         within = clamp(wanted / 1e6, limits.min_w, limits.max_w) if wanted else 0.0
-        units_per_watt = 2**self.stated.intel.power_unit_shift
+        units_per_watt = 2**self.config.intel.power_unit_shift
         self._limit_uw = round(round(within * units_per_watt) / units_per_watt * 1e6)
         if self._limit_uw == wanted:
             return None

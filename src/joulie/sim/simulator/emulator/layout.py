@@ -12,44 +12,44 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from joulie.sim.simulator.emulator import disk
 
-SPARES = "state/.tmp"
+SCRATCH = "state/.tmp"
 READ_ONLY, WRITABLE, ROOT_ONLY = 0o444, 0o644, 0o400
 
 # How a write was adjusted; `None` if it stands as it was written.
-Outcome: TypeAlias = Literal["quantized", "clamped"] | None
+Adjustment: TypeAlias = Literal["quantized", "clamped"] | None
 
 
-class Refused(Exception):
+class WriteRejected(Exception):
     """The kernel would fail this write. The argument is the event's `error.type`."""
 
 
-class WrongKind(Exception):
+class WrongFileType(Exception):
     """An entry of an existing tree is not the file, link or directory that belongs there."""
 
 
-class Part(NamedTuple):
+class HwComponent(NamedTuple):
     id: str
     type: str
 
 
 @dataclass(slots=True)
-class Knob:
+class WritableAttribute:
     """A file that an agent may write. `show` gives what reading it must return."""
 
-    part: Part
+    component: HwComponent
     show: Callable[[], object]
-    write: Callable[[str], Outcome]
+    write: Callable[[str], Adjustment]
     is_cap: bool = False
     # Takes up the file's content after a restart, where what it shows is not what it accepts.
     resume: Callable[[str], object] | None = None
 
 
 @dataclass
-class Layout:
+class TreeLayout:
     """Paths are relative to the node's directory. Texts lack the newline that ends each file."""
 
     fixed: dict[str, str] = field(default_factory=dict)
-    knobs: dict[str, Knob] = field(default_factory=dict)
+    writable: dict[str, WritableAttribute] = field(default_factory=dict)
     readings: dict[str, str] = field(default_factory=dict)  # what each holds now
     modes: dict[str, int] = field(default_factory=dict)  # of the readings that differ
     links: dict[str, str] = field(default_factory=dict)
@@ -68,15 +68,17 @@ class Layout:
     def build(self, root: Path) -> int:
         """Make what is missing, replace nothing, and give the number of entries made."""
         files = {path: (text, READ_ONLY) for path, text in self.fixed.items()}
-        files |= {path: (str(knob.show()), WRITABLE) for path, knob in self.knobs.items()}
+        files |= {
+            path: (str(attribute.show()), WRITABLE) for path, attribute in self.writable.items()
+        }
         files |= {p: (text, self.modes.get(p, READ_ONLY)) for p, text in self.readings.items()}
-        directories = _with_parents({*map(posixpath.dirname, files | self.links), SPARES})
+        directories = _with_parents({*map(posixpath.dirname, files | self.links), SCRATCH})
         made = {
             directory
             for directory in sorted(directories | _with_parents(self.directories))
             if _make_directory(root, directory)
         }
-        for spare in (root / SPARES).iterdir():
+        for spare in (root / SCRATCH).iterdir():
             shutil.rmtree(spare) if spare.is_dir() and not spare.is_symlink() else spare.unlink()
 
         def missing(path: str, is_kind: Callable[[int], bool]) -> bool:
@@ -103,13 +105,13 @@ def as_content(text: str) -> str:
 
 def parse_number(text: str) -> int:
     if not re.fullmatch(r"\+?[0-9]{1,20}", text) or int(text) >= 2**64:
-        raise Refused("parse_error")
+        raise WriteRejected("parse_error")
     return int(text)
 
 
 def parse_switch(text: str) -> bool:
     if (number := parse_number(text)) > 1:
-        raise Refused("einval")
+        raise WriteRejected("einval")
     return bool(number)
 
 
@@ -131,5 +133,5 @@ def _exists(root: Path, path: str, is_kind: Callable[[int], bool]) -> bool:
     except FileNotFoundError:
         return False
     if not is_kind(mode):
-        raise WrongKind(path)
+        raise WrongFileType(path)
     return True

@@ -13,7 +13,7 @@ from joulie.sim.world.profiles.cluster import SpecNode
 _FILE = "facility-ledger.json"
 
 
-class NodeTotals(msgspec.Struct, rename="camel", frozen=True, gc=False):
+class NodeLedger(msgspec.Struct, rename="camel", frozen=True, gc=False):
     host_j: Joules
     packages_j: list[Joules]
     dram_j: Joules  # of each socket
@@ -30,41 +30,41 @@ class NodeTotals(msgspec.Struct, rename="camel", frozen=True, gc=False):
         )
 
 
-class Ledger(msgspec.Struct, rename="camel", frozen=True):
+class FacilityLedger(msgspec.Struct, rename="camel", frozen=True):
     version: Literal[1]
     counting_since: Seconds
     it_j: Joules = 0.0
     cooling_j: Joules = 0.0
     racks_j: dict[str, Joules] = {}
-    nodes: dict[str, NodeTotals] = {}
+    nodes: dict[str, NodeLedger] = {}
 
-    def totals_of(self, node: SpecNode) -> NodeTotals:
+    def totals_of(self, node: SpecNode) -> NodeLedger:
         """Other hardware under the same name counts from zero."""
         sockets, gpus = node.machine.sockets, node.machine.gpu_count
         known = self.nodes.get(node.name)
         if known and (len(known.packages_j), len(known.gpus_j)) == (sockets, gpus):
             return known
-        return NodeTotals(0.0, [0.0] * sockets, 0.0, [0.0] * gpus)
+        return NodeLedger(0.0, [0.0] * sockets, 0.0, [0.0] * gpus)
 
 
-def read_ledger(root: Path, now: Seconds) -> Ledger:
+def read_ledger(root: Path, now: Seconds) -> FacilityLedger:
     try:
-        return msgspec.json.decode((root / _FILE).read_bytes(), type=Ledger)
+        return msgspec.json.decode((root / _FILE).read_bytes(), type=FacilityLedger)
     except FileNotFoundError:
-        return Ledger(1, now)
+        return FacilityLedger(1, now)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as exc:
         raise JoulieError(f"{root / _FILE}: {exc}; delete it to count energy from zero") from exc
 
 
 def write_ledger(root: Path, snapshot: Snapshot) -> None:
     facility = snapshot.facility
-    ledger = Ledger(
+    ledger = FacilityLedger(
         version=1,
         counting_since=snapshot.counting_since,
         it_j=facility.it.energy_j,
         cooling_j=facility.cooling.energy_j,
         racks_j={name: meter.energy_j for name, meter in facility.racks.items()},
-        nodes={node.name: NodeTotals.of(node) for node in snapshot.nodes},
+        nodes={node.name: NodeLedger.of(node) for node in snapshot.nodes},
     )
     draft = root / f".{_FILE}"
     draft.write_bytes(msgspec.json.encode(ledger))

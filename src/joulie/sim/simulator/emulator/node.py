@@ -3,15 +3,15 @@
 from pathlib import Path
 
 from joulie.api.units import Seconds
-from joulie.sim.simulator.emulator.accelerators import Accelerators
+from joulie.sim.simulator.emulator.accelerators import EmulatedAccelerators
 from joulie.sim.simulator.emulator.gpu import declare_pci_device
-from joulie.sim.simulator.emulator.layout import Layout
-from joulie.sim.simulator.emulator.ledger import NodeTotals
-from joulie.sim.simulator.emulator.processors import Processors
-from joulie.sim.simulator.emulator.snapshot import Meter, NodeSnapshot
+from joulie.sim.simulator.emulator.layout import TreeLayout
+from joulie.sim.simulator.emulator.ledger import NodeLedger
+from joulie.sim.simulator.emulator.processors import EmulatedProcessors
+from joulie.sim.simulator.emulator.snapshot import MeterSnapshot, NodeSnapshot
 from joulie.sim.simulator.emulator.topology import BOOT_ID, declare_topology
-from joulie.sim.simulator.emulator.tree import Tree, Verdict
-from joulie.sim.simulator.emulator.watcher import Watcher
+from joulie.sim.simulator.emulator.tree import FileTree, WriteResult
+from joulie.sim.simulator.emulator.watcher import TreeWatcher
 from joulie.sim.world.node import Meters, Node
 from joulie.sim.world.profiles.cluster import SpecNode
 
@@ -31,15 +31,15 @@ class NodeEmulator:
         spec: SpecNode,
         physics: Node,
         root: Path,
-        earlier: NodeTotals,
-        watcher: Watcher,
+        earlier: NodeLedger,
+        watcher: TreeWatcher,
         boot_id: str,
     ) -> None:
         self.spec, self._physics, self.earlier, self._watcher = spec, physics, earlier, watcher
         self._root, self._is_up = root, True
         self._faults: tuple[set[int], bool] = set(), False
         self.resumed = (root / "sys").exists()
-        self.added = self._assemble(boot_id)
+        self.added = self._load_drivers(boot_id)
         tree = self._tree
         if (root / POWERED_DOWN).exists():
             tree.overwrite()
@@ -58,14 +58,14 @@ class NodeEmulator:
 
     def apply_limits(self) -> None:
         """Hand the limits that the files hold to the physics."""
-        self._processors.apply()
-        self._accelerators.apply()
+        self._processors.apply_limits()
+        self._accelerators.apply_limits()
 
     def count_dram(self, seconds: Seconds) -> None:
         """Count the memory's energy for a step that the physics is about to take."""
         self._processors.count_dram(seconds)
 
-    def sync(self, energy: Meters, boot_id: str) -> list[Verdict]:
+    def sync(self, energy: Meters, boot_id: str) -> list[WriteResult]:
         """Judge what was written and publish the readings. Raises `OSError` on a broken tree.
 
         A new `boot_id` means that the node has booted, which resets every file.
@@ -84,16 +84,16 @@ class NodeEmulator:
             accelerators.observe(energy, elapsed_s)
             return []
         try:
-            verdicts, touched = tree.judge(self._watcher.take(tree.root), now)
-            if forgotten := accelerators.rest():
-                tree.settle()
+            results, touched = tree.process_writes(self._watcher.take(tree.root), now)
+            if forgotten := accelerators.reset_idle():
+                tree.rewrite_stale()
             if touched or forgotten:
                 self.apply_limits()
         finally:
             accelerators.observe(energy, elapsed_s)
         self._processors.publish(tree, energy)
         accelerators.publish(tree)
-        return verdicts + forgotten
+        return results + forgotten
 
     def describe(self) -> NodeSnapshot:
         spec, physics, cpu = self.spec, self._physics, self.spec.hardware.cpu
@@ -109,7 +109,7 @@ class NodeEmulator:
             cpu_model=cpu.model_name,
             cpu_utilization=physics.cpu_load,
             inlet_c=physics.inlet_c,
-            host=Meter(physics.power.wall, self.earlier.host_j + self._energy.wall),
+            host=MeterSnapshot(physics.power.wall, self.earlier.host_j + self._energy.wall),
             sockets=tuple(self._processors.describe(self._energy, self.earlier)),
             gpus=tuple(self._accelerators.describe(self.earlier)),
             power_state=physics.power_state.value,
@@ -135,20 +135,20 @@ class NodeEmulator:
 
     def _take_effect(self) -> None:
         """Of a change that no write made. This tick's snapshot shows it."""
-        self._tree.settle()
+        self._tree.rewrite_stale()
         self.apply_limits()
         self._accelerators.observe(self._energy, 0.0)
 
-    def _assemble(self, boot_id: str) -> int:
+    def _load_drivers(self, boot_id: str) -> int:
         """Load every driver with its defaults. Gives the number of entries that the tree lacked."""
-        spec, layout = self.spec, Layout()
+        spec, layout = self.spec, TreeLayout()
         declare_topology(layout, spec.hardware, boot_id)
         others = spec.hardware.pci
         for index, device in enumerate(others):
             declare_pci_device(layout, 1 + index, device, sum(each.drm for each in others[:index]))
-        self._processors = Processors(layout, spec, self._physics)
-        self._accelerators = Accelerators(layout, spec, self._physics)
-        self._layout, self._tree = layout, Tree(self._root, layout)
+        self._processors = EmulatedProcessors(layout, spec, self._physics)
+        self._accelerators = EmulatedAccelerators(layout, spec, self._physics)
+        self._layout, self._tree = layout, FileTree(self._root, layout)
         added = layout.build(self._root)
         self._watcher.watch(self._tree.root, self._tree.live_directories)
         return added
@@ -156,8 +156,8 @@ class NodeEmulator:
     def _boot(self, boot_id: str) -> None:
         """The directories stay, since an agent's container may have them mounted."""
         before = self._processors
-        self._assemble(boot_id)
-        self._processors.follow_on(before, self._energy)
+        self._load_drivers(boot_id)
+        self._processors.continue_after_boot(before, self._energy)
         self._tree.overwrite()
         self._watcher.take(self._tree.root)
         self.reload_gpu_driver()

@@ -4,11 +4,17 @@ from collections.abc import Iterator, Mapping
 from functools import partial
 
 from joulie.api.units import Joules, Watts
-from joulie.sim.simulator.emulator.counters import Counter
-from joulie.sim.simulator.emulator.gpu import Activity, Gpu
-from joulie.sim.simulator.emulator.layout import Knob, Layout, Outcome, Refused, parse_number
-from joulie.sim.simulator.emulator.snapshot import Governor
-from joulie.sim.simulator.emulator.tree import Tree, Verdict
+from joulie.sim.simulator.emulator.counters import EnergyCounterFile
+from joulie.sim.simulator.emulator.gpu import EmulatedGpu, GpuActivity
+from joulie.sim.simulator.emulator.layout import (
+    Adjustment,
+    TreeLayout,
+    WritableAttribute,
+    WriteRejected,
+    parse_number,
+)
+from joulie.sim.simulator.emulator.snapshot import GovernorSnapshot
+from joulie.sim.simulator.emulator.tree import FileTree, WriteResult
 from joulie.sim.simulator.fakesmi.nvml import ALIASES, FIELDS, UNAVAILABLE
 from joulie.sim.world.profiles.cluster import SpecNode
 from joulie.sim.world.profiles.rendering import NVIDIA_DRIVER_VERSION
@@ -21,41 +27,43 @@ _READINGS = (
 )
 
 
-class NvidiaGpu(Gpu):
-    def __init__(self, layout: Layout, spec: SpecNode, index: int) -> None:
+class EmulatedNvidiaGpu(EmulatedGpu):
+    def __init__(self, layout: TreeLayout, spec: SpecNode, index: int) -> None:
         super().__init__(layout, spec, index, "nvidia")
-        stated = self.stated
-        assert stated.clocks
-        self._clocks = clocks = stated.clocks
+        config = self.config
+        assert config.clocks
+        self._clocks = clocks = config.clocks
         sm_steps = range(clocks.sm.max_mhz, clocks.sm.min_mhz - 1, -_SM_STEP_MHZ)
         self._steps = {
             "gpu": sorted(clocks.supported.sm_mhz or sm_steps),
             "mem": sorted(clocks.supported.mem_mhz or {clocks.mem.min_mhz, clocks.mem.max_mhz}),
         }
-        self._limit_mw = round(stated.limits.current * 1000)
-        self._persistent = stated.persistence_mode == "enabled"
+        self._limit_mw = round(config.limits.current * 1000)
+        self._persistent = config.persistence_mode == "enabled"
         self._locks: dict[str, tuple[int, int]] = {}
         self._directory = f"state/nvml/gpu{index}"
-        self._counter = Counter(layout, f"{self._directory}/total_energy_mj", 10**6, 2**64, 10**6)
+        self._counter = EnergyCounterFile(
+            layout, f"{self._directory}/total_energy_mj", 10**6, 2**64, 10**6
+        )
 
         # A field that the GPU does not support is a fixed file that holds the driver's word for it.
         self._tokens = {
             file: token
-            for field, token in stated.field_support.items()
+            for field, token in config.field_support.items()
             if (file := FIELDS.get(ALIASES.get(field, field), ("", ""))[0]).isidentifier()
         }
-        if stated.exposure.startswith("mig"):
+        if config.exposure.startswith("mig"):
             self._tokens["utilization_gpu_pct"] = UNAVAILABLE
         if not clocks.mem.runtime_lock:
             self._tokens["locked_mem_clocks"] = UNAVAILABLE
         self._declare(layout)
 
-    def _declare(self, layout: Layout) -> None:
-        directory, limits = self._directory, self.stated.limits
+    def _declare(self, layout: TreeLayout) -> None:
+        directory, limits = self._directory, self.config.limits
         layout.fixed |= {"dev/nvidiactl": "", "state/nvml/driver_version": NVIDIA_DRIVER_VERSION}
         layout.add_fixed(
             directory,
-            name=self.stated.product,
+            name=self.config.product,
             uuid=self.uuid,
             pci_bus_id=f"0000{self.bus_id}".upper(),
             power_min_limit_mw=round(limits.min_w * 1000),
@@ -69,14 +77,20 @@ class NvidiaGpu(Gpu):
             ),
         )
         layout.add_fixed(directory, **self._tokens)
-        knobs = {
-            "power_limit_mw": Knob(self.part, lambda: self._limit_mw, self._write_limit, True),
-            "persistence_mode": Knob(self.part, self._show_persistence, self._write_persistence),
+        writable = {
+            "power_limit_mw": WritableAttribute(
+                self.component, lambda: self._limit_mw, self._write_limit, True
+            ),
+            "persistence_mode": WritableAttribute(
+                self.component, self._show_persistence, self._write_persistence
+            ),
         }
         for domain in self._steps:
             show, write = partial(self._show_lock, domain), partial(self._write_lock, domain)
-            knobs[f"locked_{domain}_clocks"] = Knob(self.part, show, write)
-        layout.knobs |= {f"{directory}/{f}": k for f, k in knobs.items() if f not in self._tokens}
+            writable[f"locked_{domain}_clocks"] = WritableAttribute(self.component, show, write)
+        layout.writable |= {
+            f"{directory}/{f}": k for f, k in writable.items() if f not in self._tokens
+        }
         layout.readings |= {f"{directory}/{f}": "0" for f in _READINGS if f not in self._tokens}
 
     @property
@@ -88,15 +102,15 @@ class NvidiaGpu(Gpu):
         return self._clocks.sm.sustained_max_mhz or self._clocks.sm.max_mhz
 
     @property
-    def ceiling_mhz(self) -> int:
+    def clock_ceiling_mhz(self) -> int:
         return self._range("gpu")[1]
 
     @property
-    def governor(self) -> Governor:
+    def governor(self) -> GovernorSnapshot:
         flags = {"gpu": "-lgc", "mem": "-lmc"}
         native = " ".join(f"{flags[domain]} {self._show_lock(domain)}" for domain in self._locks)
         if not native:
-            return Governor("auto", "unlocked")
+            return GovernorSnapshot("auto", "unlocked")
         (low, high), steps = self._range("gpu"), self._steps["gpu"]
         if "gpu" not in self._locks:
             preset = "sustained" if self._range("mem")[0] == self._steps["mem"][-1] else "custom"
@@ -104,24 +118,24 @@ class NvidiaGpu(Gpu):
             preset = "low" if high == low else "efficient"
         else:
             preset = "peak" if low == steps[-1] else "custom"
-        return Governor(preset, native)
+        return GovernorSnapshot(preset, native)
 
     def reload(self, joules: Joules) -> None:
-        self._limit_mw = round(self.stated.limits.default * 1000)
-        self._persistent = self.stated.persistence_mode == "enabled"
+        self._limit_mw = round(self.config.limits.default * 1000)
+        self._persistent = self.config.persistence_mode == "enabled"
         self._locks.clear()
         self._counter.restart(joules)
 
-    def resume(self, tree: Tree) -> None:
+    def resume(self, tree: FileTree) -> None:
         self._counter.resume()
         tree.set_marker(f"{self._directory}/lost", False)
 
-    def rest(self) -> Iterator[Verdict]:
+    def reset_idle(self) -> Iterator[WriteResult]:
         """Without persistence mode the driver lets go of an idle GPU, and forgets its settings."""
         if self._persistent:
             return
         forgotten = []
-        if self._limit_mw != (default := round(self.stated.limits.default * 1000)):
+        if self._limit_mw != (default := round(self.config.limits.default * 1000)):
             forgotten.append(("power_limit_mw", str(self._limit_mw), str(default)))
             self._limit_mw = default
         if self._clocks.locks_reset_on_deinit:
@@ -129,13 +143,13 @@ class NvidiaGpu(Gpu):
             self._locks.clear()
         for file, was, now in forgotten:
             path = f"{self._directory}/{file}"
-            yield Verdict("cap.reset", self.part, path, "reset-persistence-off", was, now)
+            yield WriteResult("cap.reset", self.component, path, "reset-persistence-off", was, now)
 
-    def set_lost(self, tree: Tree, lost: bool) -> None:
+    def set_lost(self, tree: FileTree, lost: bool) -> None:
         self.lost = lost
         tree.set_marker(f"{self._directory}/lost", lost)
 
-    def clocks_mhz(self, activity: Activity) -> Mapping[str, int]:
+    def clocks_mhz(self, activity: GpuActivity) -> Mapping[str, int]:
         clocks, busy = self._clocks, activity.utilization > 0
         wanted = {
             "gpu": round(self.top_mhz * activity.clock) if busy else clocks.sm.idle_mhz or 0,
@@ -149,7 +163,7 @@ class NvidiaGpu(Gpu):
             found[name] = self._step(domain, max(floor, min(wanted[domain], high)))
         return found
 
-    def publish(self, tree: Tree, activity: Activity, enforced: Watts) -> None:
+    def publish(self, tree: FileTree, activity: GpuActivity, enforced: Watts) -> None:
         clocks, busy = self.clocks_mhz(activity), activity.utilization > 0
         reasons = _POWER_CAP * activity.capped | _LOCKED * (self.clock_limit < 1) if busy else _IDLE
         values = (
@@ -169,32 +183,32 @@ class NvidiaGpu(Gpu):
     def _range(self, domain: str) -> tuple[int, int]:
         return self._locks.get(domain) or (self._steps[domain][0], self._steps[domain][-1])
 
-    def _write_limit(self, text: str) -> Outcome:
-        wanted, limits = parse_number(text), self.stated.limits
+    def _write_limit(self, text: str) -> Adjustment:
+        wanted, limits = parse_number(text), self.config.limits
         if not limits.min_w <= wanted / 1000 <= limits.max_w:
-            raise Refused("reverted_out_of_range")
+            raise WriteRejected("reverted_out_of_range")
         self._limit_mw = wanted
         return None
 
     def _show_persistence(self) -> str:
         return "Enabled" if self._persistent else "Disabled"
 
-    def _write_persistence(self, text: str) -> Outcome:
+    def _write_persistence(self, text: str) -> Adjustment:
         if text not in ("Enabled", "Disabled"):
-            raise Refused("parse_error")
+            raise WriteRejected("parse_error")
         self._persistent = text == "Enabled"
         return None
 
     def _show_lock(self, domain: str) -> str:
         return ",".join(map(str, self._locks[domain])) if domain in self._locks else "none"
 
-    def _write_lock(self, domain: str, text: str) -> Outcome:
+    def _write_lock(self, domain: str, text: str) -> Adjustment:
         if text == "none":
             self._locks.pop(domain, None)
             return None
         first, _, second = text.partition(",")
         low, high = parse_number(first), parse_number(second)
         if low > high:
-            raise Refused("einval")
+            raise WriteRejected("einval")
         self._locks[domain] = self._step(domain, low), self._step(domain, high)
         return None if self._locks[domain] == (low, high) else "quantized"

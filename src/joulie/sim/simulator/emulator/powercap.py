@@ -4,14 +4,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from joulie.api.units import Joules, Watts
-from joulie.sim.simulator.emulator.counters import Counter
+from joulie.sim.simulator.emulator.counters import EnergyCounterFile
 from joulie.sim.simulator.emulator.layout import (
     ROOT_ONLY,
-    Knob,
-    Layout,
-    Outcome,
-    Part,
-    Refused,
+    Adjustment,
+    HwComponent,
+    TreeLayout,
+    WritableAttribute,
+    WriteRejected,
     parse_number,
 )
 from joulie.sim.world.profiles import schema
@@ -21,119 +21,129 @@ _TIME_UNIT_US = 976
 
 
 @dataclass(frozen=True, slots=True)
-class _Place:
+class _ZoneLocation:
     socket: int
     die: int
     dies: int  # over which the socket's energy and limit are spread
 
 
-class _Constraint:
-    def __init__(self, stated: schema.Constraint, zone: schema.Subzone) -> None:
-        self.stated, self._zone = stated, zone
-        self.limit_uw, self.window_us = stated.power_limit_uw, stated.time_window_us
+class _EmulatedConstraint:
+    def __init__(self, config: schema.Constraint, zone: schema.Subzone) -> None:
+        self.config, self._zone = config, zone
+        self.limit_uw, self.window_us = config.power_limit_uw, config.time_window_us
 
-    def write_limit(self, text: str) -> Outcome:
+    def write_limit(self, text: str) -> Adjustment:
         """The register takes whole units, and silently drops the bits that do not fit."""
         wanted, unit = parse_number(text), self._zone.power_unit_uw
-        if self.stated.reject_writes:
-            raise Refused("enodata")
+        if self.config.reject_writes:
+            raise WriteRejected("enodata")
         bits = self._zone.limit_bits
-        if self.stated.name == "peak_power" and bits == 15:
+        if self.config.name == "peak_power" and bits == 15:
             bits = 13
         self.limit_uw = wanted // unit % 2**bits * unit
         return None if self.limit_uw == wanted else "quantized"
 
-    def write_window(self, text: str) -> Outcome:
+    def write_window(self, text: str) -> Adjustment:
         """The register holds a power of two, and quarters of it."""
         wanted = parse_number(text)
-        if self.stated.reject_writes or self.stated.name == "peak_power":
-            raise Refused("enodata")
+        if self.config.reject_writes or self.config.name == "peak_power":
+            raise WriteRejected("enodata")
         units = min(max(1, wanted // _TIME_UNIT_US), 2**32 - 1)
         whole = 1 << (units.bit_length() - 1)
         self.window_us = whole * (4 * units // whole) * _TIME_UNIT_US // 4
         return None if self.window_us == wanted else "quantized"
 
 
-class _Zone:
+class _EmulatedZone:
     def __init__(
-        self, layout: Layout, directory: str, stated: schema.Subzone, place: _Place, node: str
+        self,
+        layout: TreeLayout,
+        directory: str,
+        config: schema.Subzone,
+        place: _ZoneLocation,
+        node: str,
     ) -> None:
-        self.place, self._enabled = place, bool(stated.enabled)
-        name = stated.name_format.replace("%d", str(place.socket), 1).replace("%d", str(place.die))
-        self.kind = "package" if stated.is_package else name
-        self._constraints = [_Constraint(each, stated) for each in stated.constraints]
+        self.place, self._enabled = place, bool(config.enabled)
+        name = config.name_format.replace("%d", str(place.socket), 1).replace("%d", str(place.die))
+        self.kind = "package" if config.is_package else name
+        self._constraints = [_EmulatedConstraint(each, config) for each in config.constraints]
         self._refusal = next(
-            (each.reject_writes for each in stated.constraints if each.name == "long_term"),
+            (each.reject_writes for each in config.constraints if each.name == "long_term"),
             "disabled",
         )
 
-        unit, steps = stated.energy_unit_nj, 2**32
-        if stated.max_energy_range_uj:
-            steps = ((stated.max_energy_range_uj + 1) * 1000 - 1) // unit + 1
-        energy_range = stated.max_energy_range_uj or (steps - 1) * unit // 1000
+        unit, steps = config.energy_unit_nj, 2**32
+        if config.max_energy_range_uj:
+            steps = ((config.max_energy_range_uj + 1) * 1000 - 1) // unit + 1
+        energy_range = config.max_energy_range_uj or (steps - 1) * unit // 1000
         # Zones that mirror one counter share a seed.
         seed = f"{node}/{self.kind}/{place.socket}/{place.die % place.dies}"
-        self.counter = Counter(layout, f"{directory}/energy_uj", unit, steps, 1000, seed)
+        self.counter = EnergyCounterFile(layout, f"{directory}/energy_uj", unit, steps, 1000, seed)
         layout.modes[f"{directory}/energy_uj"] = ROOT_ONLY
-        layout.fixed |= {f"{directory}/{file}": text for file, text in stated.extra_files.items()}
+        layout.fixed |= {f"{directory}/{file}": text for file, text in config.extra_files.items()}
         layout.add_fixed(directory, name=name, max_energy_range_uj=energy_range)
         layout.add_class_device("powercap", directory)
         layout.add_link(f"{directory}/device", directory.rpartition("/")[0])
 
-        part = {"dram": Part(f"memory{place.socket}", "memory"), "psys": Part("host", "")}.get(
-            name, Part(f"cpu{place.socket}", "cpu")
+        component = {
+            "dram": HwComponent(f"memory{place.socket}", "memory"),
+            "psys": HwComponent("host", ""),
+        }.get(name, HwComponent(f"cpu{place.socket}", "cpu"))
+        layout.writable[f"{directory}/enabled"] = WritableAttribute(
+            component, self._show_enabled, self._write_enabled
         )
-        layout.knobs[f"{directory}/enabled"] = Knob(part, self._show_enabled, self._write_enabled)
         for index, constraint in enumerate(self._constraints):
-            _declare_constraint(layout, f"{directory}/constraint_{index}", constraint, part)
+            _declare_constraint(layout, f"{directory}/constraint_{index}", constraint, component)
 
     def limits(self) -> Iterator[Watts]:
         """For the whole socket. `enabled` switches only the long-term limit."""
         for constraint in self._constraints:
-            stated = constraint.stated
-            on = self._enabled if stated.name == "long_term" else stated.power_limit_uw > 0
-            if on and stated.reject_writes != "disabled":
+            config = constraint.config
+            on = self._enabled if config.name == "long_term" else config.power_limit_uw > 0
+            if on and config.reject_writes != "disabled":
                 yield constraint.limit_uw / 1e6 * self.place.dies
 
     def _show_enabled(self) -> int:
         return int(self._enabled and not self._refusal)
 
-    def _write_enabled(self, text: str) -> Outcome:
+    def _write_enabled(self, text: str) -> Adjustment:
         wanted = bool(parse_number(text))
         if self._refusal == "locked":
-            raise Refused("enosys")
+            raise WriteRejected("enosys")
         self._enabled = wanted
         return None if wanted == self._show_enabled() else "clamped"
 
 
-def _declare_constraint(layout: Layout, prefix: str, constraint: _Constraint, part: Part) -> None:
-    stated = constraint.stated
-    layout.fixed[f"{prefix}_name"] = stated.name
+def _declare_constraint(
+    layout: TreeLayout, prefix: str, constraint: _EmulatedConstraint, component: HwComponent
+) -> None:
+    config = constraint.config
+    layout.fixed[f"{prefix}_name"] = config.name
     # Empty stands for the ENODATA that the kernel gives.
-    most = "" if stated.max_power_uw is None else str(stated.max_power_uw)
+    most = "" if config.max_power_uw is None else str(config.max_power_uw)
     layout.fixed[f"{prefix}_max_power_uw"] = most
-    layout.knobs[f"{prefix}_power_limit_uw"] = Knob(
-        part, lambda: constraint.limit_uw, constraint.write_limit, is_cap=True
+    layout.writable[f"{prefix}_power_limit_uw"] = WritableAttribute(
+        component, lambda: constraint.limit_uw, constraint.write_limit, is_cap=True
     )
-    layout.knobs[f"{prefix}_time_window_us"] = Knob(
-        part, lambda: constraint.window_us, constraint.write_window
+    layout.writable[f"{prefix}_time_window_us"] = WritableAttribute(
+        component, lambda: constraint.window_us, constraint.write_window
     )
 
 
-class Powercap:
-    def __init__(self, layout: Layout, hardware: schema.Hardware, node: str) -> None:
-        self.zones: list[_Zone] = []
+class EmulatedPowercap:
+    def __init__(self, layout: TreeLayout, hardware: schema.Hardware, node: str) -> None:
+        self.zones: list[_EmulatedZone] = []
         self._core_fraction = hardware.physics.cpu.core_fraction
         for control_type in hardware.powercap.control_types:
             base = f"{_DEVICES}/{control_type.name}"
             layout.add_fixed(base, enabled=1)
             layout.add_class_device("powercap", base)
-            for number, (stated, place) in enumerate(_registered(control_type.zones, hardware.cpu)):
+            for number, (config, place) in enumerate(_registered(control_type.zones, hardware.cpu)):
                 name = f"{control_type.name}:{number:x}"
-                self.zones.append(_Zone(layout, f"{base}/{name}", stated, place, node))
+                self.zones.append(_EmulatedZone(layout, f"{base}/{name}", config, place, node))
                 self.zones += [
-                    _Zone(layout, f"{base}/{name}/{name}:{index:x}", child, place, node)
-                    for index, child in enumerate(stated.children)
+                    _EmulatedZone(layout, f"{base}/{name}/{name}:{index:x}", child, place, node)
+                    for index, child in enumerate(config.children)
                 ]
         self.kinds = {zone.kind for zone in self.zones}
 
@@ -145,7 +155,7 @@ class Powercap:
 
     def counted(
         self, packages: Sequence[Joules], dram: Joules, platform: Joules
-    ) -> Iterator[tuple[Counter, Joules]]:
+    ) -> Iterator[tuple[EnergyCounterFile, Joules]]:
         """`dram` is that of one socket."""
         shares = {"package": 1.0, "core": self._core_fraction, "uncore": 1 - self._core_fraction}
         for zone in self.zones:
@@ -158,7 +168,7 @@ class Powercap:
 
 def _registered(
     zones: Sequence[schema.Zone], cpu: schema.Cpu
-) -> Iterator[tuple[schema.Zone, _Place]]:
+) -> Iterator[tuple[schema.Zone, _ZoneLocation]]:
     """In the kernel's order, in which the platform zone follows the first package."""
     # Each die of an AMD package shows the whole socket's counter.
     dies = 1 if cpu.vendor_id == "AuthenticAMD" else cpu.dies_per_package
@@ -166,6 +176,6 @@ def _registered(
         for die in range(cpu.dies_per_package):
             for zone in zones:
                 if zone.repeat == "per-die":
-                    yield zone, _Place(socket, die, dies)
+                    yield zone, _ZoneLocation(socket, die, dies)
                 elif not die and (zone.repeat == "per-package" or not socket):
-                    yield zone, _Place(socket, 0, 1)
+                    yield zone, _ZoneLocation(socket, 0, 1)

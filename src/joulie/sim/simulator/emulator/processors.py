@@ -4,30 +4,34 @@ from collections.abc import Iterator
 from typing import Self
 
 from joulie.api.units import Joules, Seconds, Watts
-from joulie.sim.simulator.emulator.counters import Counter
-from joulie.sim.simulator.emulator.cpufreq import Cpufreq
-from joulie.sim.simulator.emulator.hsmp import HsmpSocket
-from joulie.sim.simulator.emulator.layout import Layout
-from joulie.sim.simulator.emulator.ledger import NodeTotals
-from joulie.sim.simulator.emulator.powercap import Powercap
-from joulie.sim.simulator.emulator.snapshot import Limit, Meter, SocketSnapshot
-from joulie.sim.simulator.emulator.tree import Tree
+from joulie.sim.simulator.emulator.counters import EnergyCounterFile
+from joulie.sim.simulator.emulator.cpufreq import EmulatedCpufreq
+from joulie.sim.simulator.emulator.hsmp import EmulatedHsmpSocket
+from joulie.sim.simulator.emulator.layout import TreeLayout
+from joulie.sim.simulator.emulator.ledger import NodeLedger
+from joulie.sim.simulator.emulator.powercap import EmulatedPowercap
+from joulie.sim.simulator.emulator.snapshot import LimitSnapshot, MeterSnapshot, SocketSnapshot
+from joulie.sim.simulator.emulator.tree import FileTree
 from joulie.sim.world.models import CPU_MODELS
 from joulie.sim.world.node import Meters, Node
 from joulie.sim.world.profiles.cluster import SpecNode
 from joulie.sim.world.sleep import PowerState
 
 
-class Processors:
-    def __init__(self, layout: Layout, spec: SpecNode, physics: Node) -> None:
+class EmulatedProcessors:
+    def __init__(self, layout: TreeLayout, spec: SpecNode, physics: Node) -> None:
         hardware, self._physics = spec.hardware, physics
         self._sockets = range(spec.machine.sockets)
         self._core_fraction = hardware.physics.cpu.core_fraction
-        self._powercap = Powercap(layout, hardware, spec.name)
+        self._powercap = EmulatedPowercap(layout, hardware, spec.name)
         hsmp = hardware.hsmp
-        self._hsmp = [HsmpSocket(layout, hsmp, socket) for socket in self._sockets] if hsmp else []
+        self._hsmp = (
+            [EmulatedHsmpSocket(layout, hsmp, socket) for socket in self._sockets] if hsmp else []
+        )
         sustained_khz = round(CPU_MODELS[spec.machine.cpu_model].sustained_ghz * 1e6)
-        self._cpufreq = Cpufreq(layout, hardware, sustained_khz) if hardware.cpufreq else None
+        self._cpufreq = (
+            EmulatedCpufreq(layout, hardware, sustained_khz) if hardware.cpufreq else None
+        )
         self._requested: list[Watts | None] = [None for _ in self._sockets]
         self._dram_j: Joules = 0.0  # of each socket
         self.has_rapl = bool(self._powercap.zones)
@@ -36,13 +40,13 @@ class Processors:
         for zone in self._powercap.zones:
             zone.counter.resume()
 
-    def follow_on(self, before: Self, energy: Meters) -> None:
+    def continue_after_boot(self, before: Self, energy: Meters) -> None:
         """After a boot the files count from zero, and the ledger goes on."""
         self._dram_j = before._dram_j
         for counter, joules in self._counted(energy):
             counter.restart(joules)
 
-    def apply(self) -> None:
+    def apply_limits(self) -> None:
         """Hand the limits in force to the physics."""
         for socket in self._sockets:
             limits = [*self._powercap.limits(socket)]
@@ -51,14 +55,14 @@ class Processors:
             self._requested[socket] = min(limits, default=None)
             self._physics.cap_cpu(self._requested[socket], socket)
         if cpufreq := self._cpufreq:
-            cpufreq.review()
+            cpufreq.recompute()
             self._physics.limit_cpu_clock(cpufreq.clock_limit)
             self._physics.throttle_cpu(cpufreq.throttled)
 
     def count_dram(self, elapsed_s: Seconds) -> None:
         self._dram_j += self._dram_watts * elapsed_s
 
-    def publish(self, tree: Tree, energy: Meters) -> None:
+    def publish(self, tree: FileTree, energy: Meters) -> None:
         physics = self._physics
         for counter, joules in self._counted(energy):
             counter.publish(tree, joules)
@@ -69,7 +73,7 @@ class Processors:
             free = [(c - slow * least) / (1 - slow) if slow < 1 else c for c in self._clocks()]
             self._cpufreq.publish(tree, physics.cpu_load, free)
 
-    def describe(self, energy: Meters, earlier: NodeTotals) -> Iterator[SocketSnapshot]:
+    def describe(self, energy: Meters, earlier: NodeLedger) -> Iterator[SocketSnapshot]:
         physics, cpufreq, kinds = self._physics, self._cpufreq, self._powercap.kinds
         temperatures, fraction = physics.socket_temperatures, self._core_fraction
         for socket, clock in enumerate(self._clocks()):
@@ -79,15 +83,17 @@ class Processors:
             clock_hz = limit_hz = None
             if cpufreq:
                 clock_hz = round(clock * cpufreq.sustained_khz) * 1000
-                ceiling_hz = round(cpufreq.ceilings_khz[socket]) * 1000
+                ceiling_hz = round(cpufreq.clock_ceilings_khz[socket]) * 1000
                 limit_hz = min(clock_hz, ceiling_hz) if watts >= cap - 1e-6 else ceiling_hz
-            dram = Meter(self._dram_watts, earlier.dram_j + self._dram_j)
+            dram = MeterSnapshot(self._dram_watts, earlier.dram_j + self._dram_j)
             yield SocketSnapshot(
-                package=Meter(watts, joules),
+                package=MeterSnapshot(watts, joules),
                 idle_w=physics.socket.watts_by_load[0],
-                core=Meter(watts * fraction, joules * fraction) if "core" in kinds else None,
+                core=MeterSnapshot(watts * fraction, joules * fraction)
+                if "core" in kinds
+                else None,
                 dram=dram if "dram" in kinds else None,
-                limit=None if requested is None else Limit(requested, cap),
+                limit=None if requested is None else LimitSnapshot(requested, cap),
                 clock_hz=clock_hz,
                 clock_limit_hz=limit_hz,
                 max_clock_hz=cpufreq.max_khz * 1000 if cpufreq else None,
@@ -95,7 +101,7 @@ class Processors:
                 temperature_c=temperatures[socket],
             )
 
-    def _counted(self, energy: Meters) -> Iterator[tuple[Counter, Joules]]:
+    def _counted(self, energy: Meters) -> Iterator[tuple[EnergyCounterFile, Joules]]:
         return self._powercap.counted(energy.sockets, self._dram_j, energy.wall - sum(energy.gpus))
 
     @property

@@ -9,7 +9,7 @@ from aiohttp import web
 from joulie.api.errors import InputError
 from joulie.api.times import format_time
 from joulie.sim.simulator.emulator.emulator import Emulator
-from joulie.sim.simulator.emulator.faults import Entry
+from joulie.sim.simulator.emulator.faults import ScheduledFault
 from joulie.sim.world.profiles.cluster import check_fault
 from joulie.sim.world.profiles.problems import Problems, salvage
 from joulie.sim.world.profiles.spec_schema import Fault
@@ -21,7 +21,7 @@ class EmulatorRoutes:
     def __init__(self, emulator: Emulator) -> None:
         self._emulator = emulator
 
-    def table(self) -> list[web.RouteDef]:
+    def routes(self) -> list[web.RouteDef]:
         return [
             web.get("/debug/emulate", self._snapshot),
             web.get("/sim/v1/faults", self._list_faults),
@@ -61,7 +61,7 @@ class EmulatorRoutes:
         return web.Response(status=204)
 
 
-def _shown(entry: Entry) -> dict[str, Any]:
+def _shown(entry: ScheduledFault) -> dict[str, Any]:
     return {
         "id": entry.id,
         **msgspec.to_builtins(entry.fault),

@@ -12,56 +12,56 @@ from msgspec import Struct
 from joulie.api.units import Celsius, Joules, Seconds, Watts
 
 
-class _Frozen(Struct, frozen=True, rename="camel", gc=False):
+class _SnapshotStruct(Struct, frozen=True, rename="camel", gc=False):
     pass
 
 
-class Meter(_Frozen, frozen=True):
+class MeterSnapshot(_SnapshotStruct, frozen=True):
     power_w: Watts
     energy_j: Joules
 
 
-class Limit(_Frozen, frozen=True):
+class LimitSnapshot(_SnapshotStruct, frozen=True):
     requested_w: Watts  # what the files show
     enforced_w: Watts
 
 
-class Governor(_Frozen, frozen=True):
+class GovernorSnapshot(_SnapshotStruct, frozen=True):
     preset: str  # the vendor-neutral name, or `custom`
     native: str
 
 
-class SocketSnapshot(_Frozen, frozen=True):
-    package: Meter
+class SocketSnapshot(_SnapshotStruct, frozen=True):
+    package: MeterSnapshot
     idle_w: Watts
-    core: Meter | None  # within the package's figure; None without a RAPL zone for it
-    dram: Meter | None  # beside the package's figure; likewise
-    limit: Limit | None
+    core: MeterSnapshot | None  # within the package's figure; None without a RAPL zone for it
+    dram: MeterSnapshot | None  # beside the package's figure; likewise
+    limit: LimitSnapshot | None
     clock_hz: int | None
     clock_limit_hz: int | None  # the least of what the governor and the cap allow
     max_clock_hz: int | None
-    governor: Governor | None
+    governor: GovernorSnapshot | None
     temperature_c: Celsius
 
 
-class GpuSnapshot(_Frozen, frozen=True):
+class GpuSnapshot(_SnapshotStruct, frozen=True):
     vendor: str  # nvidia, amd or intel
     product: str
     uuid: str
     bus_id: str  # as sysfs spells it: 0000:10:00.0
     lost: bool
-    meter: Meter
+    meter: MeterSnapshot
     idle_w: Watts
     utilization: float  # from 0 to 1
-    limit: Limit | None
+    limit: LimitSnapshot | None
     clocks_hz: Mapping[str, int]  # by domain: graphics, memory
     clock_limit_hz: int | None  # of the graphics domain, as are the next
     max_clock_hz: int | None
-    governor: Governor | None
+    governor: GovernorSnapshot | None
     temperature_c: Celsius
 
 
-class NodeSnapshot(_Frozen, frozen=True):
+class NodeSnapshot(_SnapshotStruct, frozen=True):
     name: str
     profile: str
     pool: str
@@ -73,23 +73,23 @@ class NodeSnapshot(_Frozen, frozen=True):
     cpu_model: str
     cpu_utilization: float
     inlet_c: Celsius
-    host: Meter  # at the wall
+    host: MeterSnapshot  # at the wall
     sockets: tuple[SocketSnapshot, ...]
     gpus: tuple[GpuSnapshot, ...]
     power_state: str = "On"  # as Redfish spells it
     boot_id: str = ""
 
 
-class FacilitySnapshot(_Frozen, frozen=True):
+class FacilitySnapshot(_SnapshotStruct, frozen=True):
     ambient_c: Celsius
     pue: float
-    it: Meter
-    cooling: Meter
+    it: MeterSnapshot
+    cooling: MeterSnapshot
     zones_c: Mapping[str, Celsius]
-    racks: Mapping[str, Meter]
+    racks: Mapping[str, MeterSnapshot]
 
 
-class Snapshot(_Frozen, frozen=True):
+class Snapshot(_SnapshotStruct, frozen=True):
     cluster: str
     time: Seconds  # Unix time of the step
     counting_since: Seconds  # when the energy counters were zero
@@ -97,7 +97,7 @@ class Snapshot(_Frozen, frozen=True):
     facility: FacilitySnapshot
 
 
-class Event(_Frozen, frozen=True):
+class SimEvent(_SnapshotStruct, frozen=True):
     """`name` and the keys of `attributes` are spelt out: `joulie.sim.cap.applied`, `hw.id`."""
 
     name: str

@@ -1,13 +1,13 @@
 """What a node says of its CPUs and its memory, in /proc and in sysfs."""
 
-from joulie.sim.simulator.emulator.layout import Layout
+from joulie.sim.simulator.emulator.layout import TreeLayout
 from joulie.sim.world.profiles.schema import Cpu, Hardware
 
 BOOT_ID = "proc/sys/kernel/random/boot_id"
 CPUS = "sys/devices/system/cpu"
 
 
-def declare_topology(layout: Layout, hardware: Hardware, boot_id: str) -> None:
+def declare_topology(layout: TreeLayout, hardware: Hardware, boot_id: str) -> None:
     cpu = hardware.cpu
     flags = ["fpu", "tsc", "msr", "sse2", "ht", "lm", "avx2"]
     if hardware.cpufreq and hardware.cpufreq.hwp:

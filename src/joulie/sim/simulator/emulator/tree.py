@@ -14,32 +14,32 @@ from joulie.api.units import Seconds
 from joulie.sim.simulator.emulator import disk
 from joulie.sim.simulator.emulator.layout import (
     READ_ONLY,
-    SPARES,
+    SCRATCH,
     WRITABLE,
-    Knob,
-    Layout,
-    Part,
-    Refused,
+    HwComponent,
+    TreeLayout,
+    WritableAttribute,
+    WriteRejected,
     as_content,
 )
-from joulie.sim.simulator.emulator.watcher import Changes
+from joulie.sim.simulator.emulator.watcher import ChangedFiles
 
 # A file is empty between a writer's truncation and its write.
 _EMPTY_GRACE_S = 2.0
-_HOST = Part("host", "")
+_HOST = HwComponent("host", "")
 
 
-class Verdict(NamedTuple):
+class WriteResult(NamedTuple):
     event: str  # cap.applied, setting.applied, cap.reset or write.rejected
-    part: Part
+    component: HwComponent
     path: str
     outcome: str
     written: str
     effective: str
 
 
-class Tree:
-    def __init__(self, root: Path, layout: Layout) -> None:
+class FileTree:
+    def __init__(self, root: Path, layout: TreeLayout) -> None:
         self.root = str(root)
         self._layout = layout
         self._on_disk: dict[str, str] = {}  # of the knobs
@@ -51,17 +51,19 @@ class Tree:
     def live_directories(self) -> set[str]:
         """Those that hold a file, but for each CPU's topology, which would double their number."""
         layout = self._layout
-        found = map(posixpath.dirname, layout.fixed | layout.knobs | layout.readings)
+        found = map(posixpath.dirname, layout.fixed | layout.writable | layout.readings)
         return {directory for directory in found if not directory.endswith("/topology")}
 
     def assume_as_built(self) -> None:
-        self._on_disk = {path: str(knob.show()) for path, knob in self._layout.knobs.items()}
+        self._on_disk = {
+            path: str(attribute.show()) for path, attribute in self._layout.writable.items()
+        }
 
     def overwrite(self) -> None:
         """Put the layout's first values in place of whatever the files hold."""
         layout = self._layout
-        self._on_disk = dict.fromkeys(layout.knobs, "")
-        self.settle()
+        self._on_disk = dict.fromkeys(layout.writable, "")
+        self.rewrite_stale()
         for path, text in layout.readings.items():
             self._replace(path, text, layout.modes.get(path, READ_ONLY))
 
@@ -70,39 +72,39 @@ class Tree:
         layout = self._layout
         for path in layout.readings:
             layout.readings[path] = self._read(path) or ""
-        for path, knob in layout.knobs.items():
+        for path, attribute in layout.writable.items():
             text = self._on_disk[path] = self._read(path) or ""
-            if text and text != str(knob.show()):
-                with suppress(Refused):
-                    (knob.resume or knob.write)(text)
-        self.settle()
+            if text and text != str(attribute.show()):
+                with suppress(WriteRejected):
+                    (attribute.resume or attribute.write)(text)
+        self.rewrite_stale()
         list(self._restore_fixed())
 
-    def judge(self, changes: Changes, now: Seconds) -> tuple[list[Verdict], bool]:
+    def process_writes(self, changes: ChangedFiles, now: Seconds) -> tuple[list[WriteResult], bool]:
         """Gives the verdicts worth telling, and whether a setting may have changed."""
-        layout, verdicts, touched = self._layout, [], False
+        layout, results, touched = self._layout, [], False
         if changes is None:
-            changes = dict.fromkeys(layout.knobs, False)
+            changes = dict.fromkeys(layout.writable, False)
         for path, written in (dict.fromkeys(self._empty_since, False) | changes).items():
             if path.startswith(self._hidden):
                 continue
-            if knob := layout.knobs.get(path):
+            if attribute := layout.writable.get(path):
                 text = self._read(path)
                 if written or text != self._on_disk[path]:
                     touched = True
-                    verdicts += self._judge_knob(path, knob, text, now)
+                    results += self._process_write(path, attribute, text, now)
             elif written and path in layout.readings:
-                verdicts += self._restore(path, layout.readings[path])
+                results += self._restore(path, layout.readings[path])
         if any(path in layout.fixed for path in changes):
-            verdicts += self._restore_fixed()  # all of them, as they share inodes
+            results += self._restore_fixed()  # all of them, as they share inodes
         if touched:
-            self.settle()
-        return verdicts, touched
+            self.rewrite_stale()
+        return results, touched
 
-    def settle(self) -> None:
+    def rewrite_stale(self) -> None:
         """Rewrite each knob that does not hold what it should show."""
-        for path, knob in self._layout.knobs.items():
-            text = str(knob.show())
+        for path, attribute in self._layout.writable.items():
+            text = str(attribute.show())
             if text != self._on_disk[path] and not (
                 path in self._empty_since or path.startswith(self._hidden)
             ):
@@ -113,7 +115,7 @@ class Tree:
         text, layout = str(value), self._layout
         if text != layout.readings[path] and not path.startswith(self._hidden):
             spare = self._spares.get(path) or self._spares.setdefault(
-                path, f"{self.root}/{SPARES}/{len(self._spares)}"
+                path, f"{self.root}/{SCRATCH}/{len(self._spares)}"
             )
             disk.exchange(
                 f"{self.root}/{path}", spare, f"{text}\n", layout.modes.get(path, READ_ONLY)
@@ -123,7 +125,7 @@ class Tree:
     def set_hidden(self, path: str, hidden: bool) -> None:
         """Take a directory or a link out of the tree, or put it back."""
         here = Path(self.root, path)
-        away = Path(self.root, SPARES, path.replace("/", "_"))
+        away = Path(self.root, SCRATCH, path.replace("/", "_"))
         others = tuple(prefix for prefix in self._hidden if prefix != f"{path}/")
         if hidden:
             here.rename(away)
@@ -137,38 +139,48 @@ class Tree:
         else:
             Path(self.root, path).unlink(missing_ok=True)
 
-    def _judge_knob(self, path: str, knob: Knob, text: str | None, now: Seconds) -> list[Verdict]:
-        self._on_disk[path], before = text or "", str(knob.show())
+    def _process_write(
+        self, path: str, attribute: WritableAttribute, text: str | None, now: Seconds
+    ) -> list[WriteResult]:
+        self._on_disk[path], before = text or "", str(attribute.show())
         if text == "" and now - self._empty_since.setdefault(path, now) < _EMPTY_GRACE_S:
             self._on_disk[path] = before
             return []
         self._empty_since.pop(path, None)
         if not text:
-            return [Verdict("write.rejected", knob.part, path, "restored", "", before)]
+            return [
+                WriteResult("write.rejected", attribute.component, path, "restored", "", before)
+            ]
         try:
-            outcome = knob.write(text)
-        except Refused as refusal:
+            outcome = attribute.write(text)
+        except WriteRejected as refusal:
             if text == before:  # put back by a writer who found it so
                 return []
-            return [Verdict("write.rejected", knob.part, path, str(refusal), text, before)]
-        if text == before == str(knob.show()):
+            return [
+                WriteResult("write.rejected", attribute.component, path, str(refusal), text, before)
+            ]
+        if text == before == str(attribute.show()):
             return []
-        event = "cap.applied" if knob.is_cap else "setting.applied"
-        return [Verdict(event, knob.part, path, outcome or "accepted", text, str(knob.show()))]
+        event = "cap.applied" if attribute.is_cap else "setting.applied"
+        return [
+            WriteResult(
+                event, attribute.component, path, outcome or "accepted", text, str(attribute.show())
+            )
+        ]
 
-    def _restore_fixed(self) -> Iterator[Verdict]:
+    def _restore_fixed(self) -> Iterator[WriteResult]:
         for path, text in self._layout.fixed.items():
             if not path.startswith(self._hidden):
                 yield from self._restore(path, text)
 
-    def _restore(self, path: str, text: str) -> Iterator[Verdict]:
+    def _restore(self, path: str, text: str) -> Iterator[WriteResult]:
         if (found := self._read(path, len(text))) != text.strip():
             self._replace(path, text, self._layout.modes.get(path, READ_ONLY))
-            yield Verdict("write.rejected", _HOST, path, "restored", found or "", text)
+            yield WriteResult("write.rejected", _HOST, path, "restored", found or "", text)
 
     def _read(self, path: str, expected: int = 0) -> str | None:
         content = disk.read(f"{self.root}/{path}", expected)
         return content and content.strip()
 
     def _replace(self, path: str, text: str, mode: int) -> None:
-        disk.replace(f"{self.root}/{path}", f"{self.root}/{SPARES}/new", as_content(text), mode)
+        disk.replace(f"{self.root}/{path}", f"{self.root}/{SCRATCH}/new", as_content(text), mode)

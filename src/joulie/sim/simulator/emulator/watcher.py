@@ -11,12 +11,12 @@ log = logging.getLogger(__name__)
 
 # By path within a tree, in the order of the last change: whether it was written or removed,
 # as opposed to replaced, which the emulator itself does. `None`: any file may have changed.
-Changes: TypeAlias = dict[str, bool] | None
+ChangedFiles: TypeAlias = dict[str, bool] | None
 
 _WATCHED = flags.MODIFY | flags.MOVED_TO | flags.DELETE
 
 
-class Watcher:
+class TreeWatcher:
     def __init__(self) -> None:
         self._inotify: INotify | None = None
         self._watches: dict[int, tuple[str, str]] = {}
@@ -43,7 +43,7 @@ class Watcher:
                 )
             self._unwatched.add(root)
 
-    def take(self, root: str) -> Changes:
+    def take(self, root: str) -> ChangedFiles:
         """What has changed in one tree since the last call."""
         for watch, mask, _, name in self._inotify.read(timeout=0) if self._inotify else ():
             if mask & flags.Q_OVERFLOW:

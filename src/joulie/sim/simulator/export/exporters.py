@@ -23,20 +23,20 @@ _AMD_LABELS = {
 }
 
 
-class Exporters:
+class LookalikeExporters:
     def __init__(self, settings: ExportSettings) -> None:
         self.nodes: tuple[NodeSnapshot, ...] = ()
         self._settings = settings
-        self._ledger = kepler.Ledger()
+        self._counters = kepler.KeplerCounters()
 
-    def follow(self, snapshot: Snapshot) -> None:
+    def update(self, snapshot: Snapshot) -> None:
         if any(name.startswith("kepler") for name in self._settings.exporters):
-            self._ledger.follow(snapshot)
+            self._counters.update(snapshot)
         self.nodes = snapshot.nodes
 
     def routes(self) -> list[web.RouteDef]:
         def splits(node: NodeSnapshot) -> kepler.Splits:
-            return self._ledger.by_node.get(node.name, {})
+            return self._counters.by_node.get(node.name, {})
 
         settings = self._settings
         samplers: dict[str, Callable[[NodeSnapshot], Iterator[Sample]]] = {
@@ -50,14 +50,14 @@ class Exporters:
         routes = []
         for name in settings.exporters:
             registry = CollectorRegistry()
-            registry.register(_Series(self, samplers[name]))
+            registry.register(_ExporterCollector(self, samplers[name]))
             routes.append(web.get(f"/exporters/{name}/metrics", metrics_route(registry).handler))
         return routes
 
 
-class _Series(Collector):
+class _ExporterCollector(Collector):
     def __init__(
-        self, source: Exporters, sample: Callable[[NodeSnapshot], Iterator[Sample]]
+        self, source: LookalikeExporters, sample: Callable[[NodeSnapshot], Iterator[Sample]]
     ) -> None:
         self._source, self._sample = source, sample
 

@@ -5,22 +5,22 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple, TypeAlias
 
 from joulie.api.units import Joules, Watts
-from joulie.sim.simulator.emulator.snapshot import Meter, NodeSnapshot, Snapshot
+from joulie.sim.simulator.emulator.snapshot import MeterSnapshot, NodeSnapshot, Snapshot
 
 Sample: TypeAlias = tuple[str, dict[str, str], float]
 
 
-class Split(NamedTuple):
+class IdleActiveSplit(NamedTuple):
     idle_j: Joules = 0.0
     active_j: Joules = 0.0
     idle_w: Watts = 0.0
     active_w: Watts = 0.0
 
 
-Splits: TypeAlias = Mapping[tuple[str, int], Split]  # by a part's kind and index
+Splits: TypeAlias = Mapping[tuple[str, int], IdleActiveSplit]  # by a part's kind and index
 
 
-class Ledger:
+class KeplerCounters:
     """Counts from the simulator's start, as Kepler counts from its own."""
 
     def __init__(self) -> None:
@@ -28,7 +28,7 @@ class Ledger:
         self._joules: dict[tuple[str, str, int], Joules] = {}
         self._time: float | None = None
 
-    def follow(self, snapshot: Snapshot) -> None:
+    def update(self, snapshot: Snapshot) -> None:
         elapsed_s = 0.0 if self._time is None else max(0.0, snapshot.time - self._time)
         self._time = snapshot.time
         # Replaced whole, since a scrape reads it from another thread.
@@ -40,19 +40,19 @@ class Ledger:
 
     def _splits(
         self, node: NodeSnapshot, elapsed_s: float
-    ) -> Iterator[tuple[tuple[str, int], Split]]:
+    ) -> Iterator[tuple[tuple[str, int], IdleActiveSplit]]:
         earlier = self.by_node.get(node.name, {})
         for kind, index, meter, idle_w in _parts(node):
-            key, before = (node.name, kind, index), earlier.get((kind, index), Split())
+            key, before = (node.name, kind, index), earlier.get((kind, index), IdleActiveSplit())
             used = max(0.0, meter.energy_j - self._joules.get(key, meter.energy_j))
             self._joules[key] = meter.energy_j
             idle_j = used if idle_w == math.inf else min(used, idle_w * elapsed_s)
             idle_w = min(idle_w, meter.power_w)
             joules = before.idle_j + idle_j, before.active_j + (used - idle_j)
-            yield (kind, index), Split(*joules, idle_w, meter.power_w - idle_w)
+            yield (kind, index), IdleActiveSplit(*joules, idle_w, meter.power_w - idle_w)
 
 
-def _parts(node: NodeSnapshot) -> Iterator[tuple[str, int, Meter, Watts]]:
+def _parts(node: NodeSnapshot) -> Iterator[tuple[str, int, MeterSnapshot, Watts]]:
     """With the watts up to which each counts as idle. `other` is what completes the wall's."""
     metered = []
     for index, socket in enumerate(node.sockets):
@@ -70,18 +70,18 @@ def _parts(node: NodeSnapshot) -> Iterator[tuple[str, int, Meter, Watts]]:
     yield from metered
     watts = node.host.power_w - sum(meter.power_w for _, _, meter, _ in metered)
     joules = node.host.energy_j - sum(meter.energy_j for _, _, meter, _ in metered)
-    yield "other", 0, Meter(watts, joules), math.inf
+    yield "other", 0, MeterSnapshot(watts, joules), math.inf
 
 
-def _sum(splits: Iterable[Split]) -> Split:
-    return Split(*map(sum, zip(*splits, strict=True)))
+def _sum(splits: Iterable[IdleActiveSplit]) -> IdleActiveSplit:
+    return IdleActiveSplit(*map(sum, zip(*splits, strict=True)))
 
 
 def version_0_7(node: NodeSnapshot, splits: Splits) -> Iterator[Sample]:
     if not splits:
         return
     platform = _sum(split for (kind, _), split in splits.items() if kind != "core")
-    uncores = {("uncore", index): Split() for index in range(len(node.sockets))}
+    uncores = {("uncore", index): IdleActiveSplit() for index in range(len(node.sockets))}
     for (kind, index), split in {**splits, **uncores, ("platform", 0): platform}.items():
         if kind == "gpu" and node.gpus[index].lost:
             continue
@@ -103,7 +103,7 @@ def version_0_12(node: NodeSnapshot, splits: Splits, *, gpus: bool) -> Iterator[
             yield from _with_states("gpu", labels, split)
 
 
-def _with_states(part: str, labels: dict[str, str], split: Split) -> Iterator[Sample]:
+def _with_states(part: str, labels: dict[str, str], split: IdleActiveSplit) -> Iterator[Sample]:
     for state, joules, watts in (
         ("", split.idle_j + split.active_j, split.idle_w + split.active_w),
         ("active_", split.active_j, split.active_w),

@@ -8,10 +8,10 @@ from importlib.metadata import version
 from msgspec.structs import replace
 
 from joulie.sim.simulator.emulator.snapshot import (
-    Governor,
+    GovernorSnapshot,
     GpuSnapshot,
-    Limit,
-    Meter,
+    LimitSnapshot,
+    MeterSnapshot,
     NodeSnapshot,
     Snapshot,
     SocketSnapshot,
@@ -26,7 +26,7 @@ _IDENTITY = ("service.instance.id", otlp.NODE_NAME, "host.name")
 _GOVERNOR = "joulie.hw.governor"
 
 
-class _Points:
+class _ResourcePoints:
     """Gathers one resource's points under their metrics."""
 
     def __init__(self, snapshot: Snapshot) -> None:
@@ -42,7 +42,7 @@ class _Points:
             point = replace(point, as_double=None, as_int=str(int(value)))
         self._points[name, unit].append(point)
 
-    def meter(self, prefix: str, meter: Meter, attributes: Mapping[str, str]) -> None:
+    def meter(self, prefix: str, meter: MeterSnapshot, attributes: Mapping[str, str]) -> None:
         self.add(f"{prefix}.energy", "J", meter.energy_j, attributes)
         self.add(f"{prefix}.power", "W", meter.power_w, attributes)
 
@@ -55,7 +55,7 @@ class _Points:
         ]
 
 
-class Resources:
+class OtlpResources:
     """The user's resource attributes go on each, but cannot rename a node."""
 
     def __init__(self, settings: PushSettings, cluster: str) -> None:
@@ -66,7 +66,9 @@ class Resources:
             **{key: value for key, value in stated.items() if key not in _IDENTITY},
         }
         # A governor that was left stays at 0, or its last 1 would linger in every query.
-        self._governors: defaultdict[tuple[str, str], dict[Governor, None]] = defaultdict(dict)
+        self._governors: defaultdict[tuple[str, str], dict[GovernorSnapshot, None]] = defaultdict(
+            dict
+        )
 
     def of_instance(self, instance: str) -> dict[str, str]:
         return self._common | {"service.instance.id": instance}
@@ -76,7 +78,7 @@ class Resources:
         return self._common | dict.fromkeys(_IDENTITY, name) | {"host.id": host_id}
 
     def node_metrics(self, node: NodeSnapshot, snapshot: Snapshot) -> otlp.ResourceMetrics:
-        points = _Points(snapshot)
+        points = _ResourcePoints(snapshot)
         if not node.virtual:
             host = {"hw.id": "host"}
             points.meter("hw.host", node.host, host)
@@ -91,7 +93,7 @@ class Resources:
         return _resource(self.of_node(node.name), points)
 
     def facility_metrics(self, snapshot: Snapshot) -> otlp.ResourceMetrics:
-        points, facility = _Points(snapshot), snapshot.facility
+        points, facility = _ResourcePoints(snapshot), snapshot.facility
         points.add("joulie.facility.ambient_temperature", "Cel", facility.ambient_c, {})
         points.add("joulie.facility.pue", "1", facility.pue, {})
         points.meter("joulie.facility.it", facility.it, {})
@@ -104,7 +106,12 @@ class Resources:
         return _resource(self.of_instance("facility"), points)
 
     def _add_controls(
-        self, points: _Points, node: str, kind: str, index: int, part: SocketSnapshot | GpuSnapshot
+        self,
+        points: _ResourcePoints,
+        node: str,
+        kind: str,
+        index: int,
+        part: SocketSnapshot | GpuSnapshot,
     ) -> None:
         identity = {"hw.id": f"{kind}{index}", "hw.type": kind}
         if part.limit:
@@ -122,16 +129,18 @@ def count_points(resource: otlp.ResourceMetrics) -> int:
     return sum(len((metric.sum or metric.gauge or otlp.Gauge()).data_points) for metric in metrics)
 
 
-def _resource(attributes: Mapping[str, str], points: _Points) -> otlp.ResourceMetrics:
+def _resource(attributes: Mapping[str, str], points: _ResourcePoints) -> otlp.ResourceMetrics:
     return replace(otlp.resource_metrics(attributes, points.metrics()), schema_url=SCHEMA_URL)
 
 
-def _add_limit(points: _Points, limit: Limit, identity: dict[str, str]) -> None:
+def _add_limit(points: _ResourcePoints, limit: LimitSnapshot, identity: dict[str, str]) -> None:
     for state, watts in (("requested", limit.requested_w), ("enforced", limit.enforced_w)):
         points.add("joulie.hw.power.limit", "W", watts, identity | {"joulie.hw.limit.state": state})
 
 
-def _add_socket(points: _Points, node: NodeSnapshot, index: int, socket: SocketSnapshot) -> None:
+def _add_socket(
+    points: _ResourcePoints, node: NodeSnapshot, index: int, socket: SocketSnapshot
+) -> None:
     named = {"hw.id": f"cpu{index}", "hw.name": f"package-{index}"}
     points.meter("hw", socket.package, named | {"hw.type": "cpu"})
     if socket.dram:
@@ -144,7 +153,7 @@ def _add_socket(points: _Points, node: NodeSnapshot, index: int, socket: SocketS
         points.add("hw.cpu.speed.limit", "Hz", hertz, named | {"hw.limit_type": kind})
 
 
-def _add_gpu(points: _Points, index: int, gpu: GpuSnapshot) -> None:
+def _add_gpu(points: _ResourcePoints, index: int, gpu: GpuSnapshot) -> None:
     named = {"hw.id": f"gpu{index}", "hw.name": gpu.product}
     model = {"hw.id": f"gpu{index}", "hw.vendor": _VENDORS[gpu.vendor], "hw.model": gpu.product}
     points.meter("hw", gpu.meter, named | {"hw.type": "gpu"})

@@ -3,13 +3,13 @@
 from collections.abc import Mapping
 from typing import Any
 
-from joulie.sim.simulator.emulator.snapshot import Event
+from joulie.sim.simulator.emulator.snapshot import SimEvent
 from joulie.sim.simulator.export.points import SCHEMA_URL
 
 _SEVERITIES = {"INFO": 9, "WARN": 13, "ERROR": 17}
 
 
-def resource_logs(event: Event, resource: Mapping[str, str]) -> dict[str, Any]:
+def resource_logs(event: SimEvent, resource: Mapping[str, str]) -> dict[str, Any]:
     nanoseconds = str(round(event.time * 1e6) * 1000)
     record = {
         "eventName": event.name,

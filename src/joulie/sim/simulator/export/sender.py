@@ -12,8 +12,8 @@ import aiohttp
 import msgspec
 
 from joulie.service.lifecycle import in_background
-from joulie.sim.simulator.emulator.snapshot import Event, Snapshot
-from joulie.sim.simulator.export.points import Resources, count_points
+from joulie.sim.simulator.emulator.snapshot import SimEvent, Snapshot
+from joulie.sim.simulator.export.points import OtlpResources, count_points
 from joulie.sim.simulator.export.records import resource_logs
 from joulie.sim.simulator.export.settings import ExportSettings
 from joulie.sim.simulator.files import LogFile
@@ -29,11 +29,11 @@ _GATHER_SECONDS = 0.2
 _NO_RECEIVER = 404
 
 
-class Sender:
+class OtlpSender:
     def __init__(
         self, settings: ExportSettings, directory: Path | None, cluster: str, metrics: Metrics
     ) -> None:
-        self.resources = Resources(settings.push, cluster)
+        self.resources = OtlpResources(settings.push, cluster)
         self._own_resource = self.resources.of_instance(settings.instance or socket.gethostname())
         self._push, self._log_push = settings.push, settings.logs.over(settings.push)
         self._logs_url = self._log_push.url
@@ -51,7 +51,7 @@ class Sender:
         self._discard_snapshot()
         self._snapshots.put_nowait(snapshot)
 
-    def take_event(self, event: Event) -> None:
+    def take_event(self, event: SimEvent) -> None:
         self._metrics.events.labels(event.name).inc()
         resource = self.resources.of_node(event.node) if event.node else self._own_resource
         record = resource_logs(event, resource)

@@ -1,8 +1,8 @@
 """Hands the emulator's snapshots and events to the OTLP sender and the look-alike exporters."""
 
 from joulie.sim.simulator.emulator.snapshot import NodeSnapshot, Snapshot
-from joulie.sim.simulator.export.exporters import Exporters
-from joulie.sim.simulator.export.sender import Sender
+from joulie.sim.simulator.export.exporters import LookalikeExporters
+from joulie.sim.simulator.export.sender import OtlpSender
 from joulie.sim.simulator.metrics import Metrics
 from joulie.sim.simulator.settings import Settings
 from joulie.telemetry.otlp import MetricsRequest
@@ -13,14 +13,14 @@ class SnapshotExport:
 
     def __init__(self, settings: Settings, cluster: str, metrics: Metrics) -> None:
         directory = settings.export.directory(settings.debug.directory)
-        self.sender = Sender(settings.export, directory, cluster, metrics)
-        self.exporters = Exporters(settings.export)
+        self.sender = OtlpSender(settings.export, directory, cluster, metrics)
+        self.exporters = LookalikeExporters(settings.export)
         self.snapshot: Snapshot | None = None
 
     def publish(self, snapshot: Snapshot) -> None:
         """Make this the snapshot that is pushed, scraped and served."""
         self.snapshot = snapshot
-        self.exporters.follow(snapshot)
+        self.exporters.update(snapshot)
         self.sender.take_snapshot(snapshot)
 
     def node_document(self, node: NodeSnapshot) -> MetricsRequest:

@@ -4,8 +4,8 @@ import json
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from .amdgpu import Card, find_cards
-from .host import Exit, Host, not_emulated, say, whole_number, write
+from .amdgpu import FakeAmdCard, find_cards
+from .host import ToolExit, ToolHost, not_emulated, print_lines, whole_number, write
 
 _SHORT_OPTIONS = {
     "static": {"-l": "--limit"},
@@ -25,7 +25,7 @@ _LEVELS = {
 _NEEDS_ROOT = "PermissionError: Command requires elevation"
 
 
-def run(arguments: list[str], host: Host, variant: str) -> None:
+def run(arguments: list[str], host: ToolHost, variant: str) -> None:
     command = arguments[0] if arguments else ""
     if not command or command in _REAL_BUT_ABSENT:
         raise not_emulated("amd-smi", command or "without a command")
@@ -37,23 +37,27 @@ def run(arguments: list[str], host: Host, variant: str) -> None:
     if not options:
         raise not_emulated("amd-smi", f"{command} without an option")
     if command in ("set", "reset") and not host.privileged:
-        raise Exit(1, _NEEDS_ROOT, stderr=True)
+        raise ToolExit(1, _NEEDS_ROOT, stderr=True)
     rows: list[dict[str, Any]] = [{"gpu": card.index} for card in cards]
     try:
         for card, row in zip(cards, rows, strict=True):
             for option, values in options.items():
                 row |= _ACTIONS[command, option](card, values, variant)
     except OSError as exc:
-        raise Exit(1, f"ValueError: Unable to {command} it: {exc.strerror}", stderr=True) from exc
+        raise ToolExit(
+            1, f"ValueError: Unable to {command} it: {exc.strerror}", stderr=True
+        ) from exc
     if as_json:
-        say(json.dumps({"gpu_data": rows}, indent=4))
+        print_lines(json.dumps({"gpu_data": rows}, indent=4))
         return
     for row in rows:
-        say(f"GPU: {row.pop('gpu')}", *_indented(row, 1), "")
+        print_lines(f"GPU: {row.pop('gpu')}", *_indented(row, 1), "")
 
 
-def _invalid(word: str) -> Exit:
-    return Exit(1, f"Parameter '{word}' is invalid. Run 'amd-smi -h' for more info.", stderr=True)
+def _invalid(word: str) -> ToolExit:
+    return ToolExit(
+        1, f"Parameter '{word}' is invalid. Run 'amd-smi -h' for more info.", stderr=True
+    )
 
 
 def _parse(arguments: list[str], short: dict[str, str]) -> dict[str, list[str]]:
@@ -71,9 +75,9 @@ def _parse(arguments: list[str], short: dict[str, str]) -> dict[str, list[str]]:
     return options
 
 
-def _chosen(cards: list[Card], names: list[str]) -> list[Card]:
+def _chosen(cards: list[FakeAmdCard], names: list[str]) -> list[FakeAmdCard]:
     if not cards:
-        raise Exit(1, "Drivers not loaded (amdgpu driver not found in modules)", stderr=True)
+        raise ToolExit(1, "Drivers not loaded (amdgpu driver not found in modules)", stderr=True)
     by_name = {str(card.index): card for card in cards}
     if names == ["all"]:
         return cards
@@ -98,22 +102,22 @@ def _watts(watts: float | None) -> object:
     return "N/A" if watts is None else {"value": round(watts), "unit": "W"}
 
 
-def _limits(card: Card, _values: list[str], _variant: str) -> dict[str, Any]:
+def _limits(card: FakeAmdCard, _values: list[str], _variant: str) -> dict[str, Any]:
     files = {"max": "cap_max", "min": "cap_min", "socket": "cap"}
     limits = {f"{name}_power_limit": _watts(card.watts(file)) for name, file in files.items()}
     return {"limit": {"ppt0": limits}}
 
 
-def _power(card: Card, _values: list[str], _variant: str) -> dict[str, Any]:
+def _power(card: FakeAmdCard, _values: list[str], _variant: str) -> dict[str, Any]:
     return {"power": {"socket_power": _watts(card.watts("input") or card.watts("average"))}}
 
 
-def _level(card: Card, _values: list[str], _variant: str) -> dict[str, Any]:
+def _level(card: FakeAmdCard, _values: list[str], _variant: str) -> dict[str, Any]:
     name = next((name for name, level in _LEVELS.items() if level == card.level), "UNKNOWN")
     return {"perf_level": f"AMDSMI_DEV_PERF_LEVEL_{name}"}
 
 
-def _set_cap(card: Card, values: list[str], variant: str) -> dict[str, Any]:
+def _set_cap(card: FakeAmdCard, values: list[str], variant: str) -> dict[str, Any]:
     kind = [] if variant == "7.1" else ["ppt0"]
     if not values or values[:-1] != kind or (watts := whole_number(values[-1])) is None:
         raise _invalid(" ".join(values) or "--power-cap")
@@ -124,21 +128,21 @@ def _set_cap(card: Card, values: list[str], variant: str) -> dict[str, Any]:
     return {"powercap": f"Successfully set power cap to {watts}W"}
 
 
-def _reset_cap(card: Card, _values: list[str], _variant: str) -> dict[str, Any]:
+def _reset_cap(card: FakeAmdCard, _values: list[str], _variant: str) -> dict[str, Any]:
     if not (default := card.watts("cap_default")) or not card.accepts_cap(default):
         return {"powercap": "N/A"}
     card.set_cap(default)
     return {"powercap": f"Successfully reset power cap to {default:.0f}W"}
 
 
-def _set_level(card: Card, values: list[str], _variant: str) -> dict[str, Any]:
+def _set_level(card: FakeAmdCard, values: list[str], _variant: str) -> dict[str, Any]:
     if (name := " ".join(values).upper()) not in _LEVELS:
         raise _invalid(name or "--perf-level")
     card.set_level(_LEVELS[name])
     return {"perflevel": f"Successfully set performance level {name}"}
 
 
-def _limit_clock(card: Card, values: list[str], _variant: str) -> dict[str, Any]:
+def _limit_clock(card: FakeAmdCard, values: list[str], _variant: str) -> dict[str, Any]:
     if values[:-1] != ["sclk", "max"] or not (megahertz := whole_number(values[-1])):
         raise _invalid(" ".join(values) or "--clk-limit")
     card.set_level("manual")
@@ -146,7 +150,7 @@ def _limit_clock(card: Card, values: list[str], _variant: str) -> dict[str, Any]
     return {"clk_limit": f"Successfully changed max of sclk to {megahertz}MHz"}
 
 
-_ACTIONS: dict[tuple[str, str], Callable[[Card, list[str], str], dict[str, Any]]] = {
+_ACTIONS: dict[tuple[str, str], Callable[[FakeAmdCard, list[str], str], dict[str, Any]]] = {
     ("static", "--limit"): _limits,
     ("metric", "--power"): _power,
     ("metric", "--perf-level"): _level,

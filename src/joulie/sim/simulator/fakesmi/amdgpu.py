@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from .host import Host, numbered, read, read_integer, write
+from .host import ToolHost, numbered, read, read_integer, write
 
 _VENDOR = "0x1002"
 _MICRO = 1_000_000
@@ -11,7 +11,7 @@ _LEVEL_FILE = "power_dpm_force_performance_level"
 PROFILE_FILE = "pp_power_profile_mode"
 
 
-class Card:
+class FakeAmdCard:
     def __init__(self, index: int, device: Path, gfx_version: str) -> None:
         self.index, self.device, self.gfx_version = index, device, gfx_version
         self._hwmon = next(device.glob("hwmon/hwmon*"), device / "hwmon")
@@ -43,10 +43,10 @@ class Card:
         return [(number, name, bool(mark)) for number, name, mark in rows]
 
 
-def find_cards(host: Host) -> list[Card]:
+def find_cards(host: ToolHost) -> list[FakeAmdCard]:
     found = [
         (path / "device", read(host.state / "amdgpu" / path.name / "gfx_version"))
         for _, path in numbered(host.sys / "class" / "drm", "card")
         if read(path / "device" / "vendor") == _VENDOR
     ]
-    return [Card(index, *each) for index, each in enumerate(found)]
+    return [FakeAmdCard(index, *each) for index, each in enumerate(found)]

@@ -11,14 +11,14 @@ _READ_ATTEMPTS = 3
 _REWRITE_SECONDS = 0.005
 
 
-class Exit(Exception):
+class ToolExit(Exception):
     """Ends the call with this code, and with this message on standard error or output."""
 
     def __init__(self, code: int, message: str = "", *, stderr: bool = False) -> None:
         self.code, self.message, self.stderr = code, message, stderr
 
 
-class Host:
+class ToolHost:
     def __init__(self, environ: Mapping[str, str]) -> None:
         self.sys = Path(environ.get("HWEMU_SYS_ROOT") or "/host-sys")
         self.state = Path(environ.get("HWEMU_STATE_ROOT") or "/emu/state")
@@ -55,7 +55,7 @@ def write(path: Path, value: object) -> None:
         os.close(descriptor)
 
 
-def say(*lines: str) -> None:
+def print_lines(*lines: str) -> None:
     sys.stdout.writelines(f"{line}\n" for line in lines)
 
 
@@ -65,6 +65,6 @@ def numbered(directory: Path, prefix: str) -> list[tuple[int, Path]]:
     return sorted((number, path) for number, path in found if number is not None)
 
 
-def not_emulated(tool: str, option: str) -> Exit:
+def not_emulated(tool: str, option: str) -> ToolExit:
     """No real tool exits with 64, so a script cannot mistake this for a driver's answer."""
-    return Exit(64, f"fakesmi: {tool} {option} is not emulated", stderr=True)
+    return ToolExit(64, f"fakesmi: {tool} {option} is not emulated", stderr=True)

@@ -7,7 +7,7 @@ import time
 from importlib import import_module
 from pathlib import Path
 
-from .host import Exit, Host
+from .host import ToolExit, ToolHost
 
 _MODULES = {"nvidia-smi": ".nvidia_smi", "rocm-smi": ".rocm_smi", "amd-smi": ".amd_smi"}
 _NOT_FOUND = 127
@@ -15,22 +15,22 @@ _HANG_POLL_SECONDS = 0.1
 
 
 def main() -> None:
-    tool, host = Path(sys.argv[0]).name, Host(os.environ)
+    tool, host = Path(sys.argv[0]).name, ToolHost(os.environ)
     try:
         variant = _check_installed(tool, host)
         while (host.state / "tool_hang").exists():
             time.sleep(_HANG_POLL_SECONDS)
         import_module(_MODULES[tool], __package__).run(sys.argv[1:], host, variant)
-    except Exit as end:
+    except ToolExit as end:
         if end.message:
             (sys.stderr if end.stderr else sys.stdout).write(end.message.rstrip("\n") + "\n")
         sys.exit(end.code)
 
 
-def _check_installed(tool: str, host: Host) -> str:
+def _check_installed(tool: str, host: ToolHost) -> str:
     """Gives the tool's variant."""
     path = host.state / "tools.json"
-    absent = Exit(
+    absent = ToolExit(
         _NOT_FOUND, f"fakesmi: {tool} is not installed on this emulated node", stderr=True
     )
     try:
@@ -42,10 +42,10 @@ def _check_installed(tool: str, host: Host) -> str:
         entry = listing["tools"][tool]
         for need in entry.get("requires") or ():
             if not any((host.rootfs / each.lstrip("/")).exists() for each in need["paths"]):
-                raise Exit(int(need["exit"]), str(need.get("stderr") or ""), stderr=True)
+                raise ToolExit(int(need["exit"]), str(need.get("stderr") or ""), stderr=True)
         return str(entry.get("variant", ""))
     except FileNotFoundError:
         raise absent from None
     except (OSError, ValueError, LookupError, TypeError, AttributeError) as exc:
         remedy = "restart the simulator without this node's tree"
-        raise Exit(1, f"fakesmi: cannot use {path} ({exc!r}); {remedy}", stderr=True) from exc
+        raise ToolExit(1, f"fakesmi: cannot use {path} ({exc!r}); {remedy}", stderr=True) from exc

@@ -3,8 +3,8 @@
 import math
 from collections.abc import Callable
 
-from .host import Exit, Host, read, read_integer, say, whole_number, write
-from .nvml import Gpu
+from .host import ToolExit, ToolHost, print_lines, read, read_integer, whole_number, write
+from .nvml import FakeNvidiaGpu
 
 # Each option: what its messages call it, and the file that it writes.
 SETTINGS = {
@@ -21,50 +21,52 @@ _MODES = {"0": "Disabled", "DISABLED": "Disabled", "1": "Enabled", "ENABLED": "E
 _TERMINATING = "Terminating early due to previous errors."
 
 
-def change(gpus: list[Gpu], option: str, value: str, host: Host, *, strict: bool) -> None:
+def change(
+    gpus: list[FakeNvidiaGpu], option: str, value: str, host: ToolHost, *, strict: bool
+) -> None:
     """Every GPU is checked before the first is written. `strict` makes a warning an error."""
     what, file = SETTINGS[option]
     if not file:
-        raise Exit(3, f"{what} is not supported for GPU {gpus[0].bus_id}.")
-    plan = _PLANS.get(option, _reset)
-    plans = {gpu: plan(gpu, value) for gpu in gpus if _supports(gpu, file)}
+        raise ToolExit(3, f"{what} is not supported for GPU {gpus[0].bus_id}.")
+    prepare = _PREPARERS.get(option, _reset)
+    prepared = {gpu: prepare(gpu, value) for gpu in gpus if _supports(gpu, file)}
     for gpu in gpus:
-        if gpu not in plans:
-            say(f"{what} is not supported for GPU {gpu.bus_id}.")
+        if gpu not in prepared:
+            print_lines(f"{what} is not supported for GPU {gpu.bus_id}.")
             if strict:
-                raise Exit(3, _TERMINATING)
-            say("Treating as warning and moving on.")
+                raise ToolExit(3, _TERMINATING)
+            print_lines("Treating as warning and moving on.")
             continue
-        content, message = plans[gpu]
+        content, message = prepared[gpu]
         refused = f"{what} failed for GPU {gpu.bus_id}: Insufficient Permissions\n{_TERMINATING}"
         if not host.privileged:
-            raise Exit(4, refused)
+            raise ToolExit(4, refused)
         try:
             write(gpu.directory / file, content)
         except OSError as exc:
-            raise Exit(4, refused) from exc
-        say(message)
-    say("All done.")
+            raise ToolExit(4, refused) from exc
+        print_lines(message)
+    print_lines("All done.")
 
 
-def _supports(gpu: Gpu, file: str) -> bool:
+def _supports(gpu: FakeNvidiaGpu, file: str) -> bool:
     current = read(gpu.directory / file)
     return current not in ("", "N/A") and not current.startswith("[")
 
 
-def _power_limit(gpu: Gpu, value: str) -> tuple[str, str]:
+def _power_limit(gpu: FakeNvidiaGpu, value: str) -> tuple[str, str]:
     try:
         watts = float(value)
     except ValueError:
         watts = math.nan
     if not math.isfinite(watts):
-        raise Exit(2, f"Invalid power limit value: {value}")
+        raise ToolExit(2, f"Invalid power limit value: {value}")
     least, most = (
         (read_integer(gpu.directory / f"power_{end}_limit_mw") or 0) / 1000
         for end in ("min", "max")
     )
     if not least <= watts <= most:
-        raise Exit(
+        raise ToolExit(
             2,
             f"Provided power limit {watts:.2f} W is not a valid power limit which should be "
             f"between {least:.2f} W and {most:.2f} W for GPU {gpu.bus_id}\n{_TERMINATING}",
@@ -74,31 +76,31 @@ def _power_limit(gpu: Gpu, value: str) -> tuple[str, str]:
     return str(round(watts * 1000)), message
 
 
-def _persistence(gpu: Gpu, value: str) -> tuple[str, str]:
+def _persistence(gpu: FakeNvidiaGpu, value: str) -> tuple[str, str]:
     if (mode := _MODES.get(value.upper())) is None:
-        raise Exit(2, f"Invalid persistence mode: {value}")
+        raise ToolExit(2, f"Invalid persistence mode: {value}")
     if mode == gpu.cell("persistence_mode"):
         return mode, f"Persistence mode is already {mode} for GPU {gpu.bus_id}."
     return mode, f"{mode} persistence mode for GPU {gpu.bus_id}."
 
 
-def _lock(name: str, key: str) -> Callable[[Gpu, str], tuple[str, str]]:
-    def plan(gpu: Gpu, value: str) -> tuple[str, str]:
+def _lock(name: str, key: str) -> Callable[[FakeNvidiaGpu, str], tuple[str, str]]:
+    def prepare(gpu: FakeNvidiaGpu, value: str) -> tuple[str, str]:
         clocks = [whole_number(part.strip()) for part in value.split(",")]
         low, high = clocks[0], clocks[-1]
         if len(clocks) > 2 or low is None or high is None or low > high:
-            raise Exit(2, f"Invalid clock range: {value}; give MIN[,MAX] in MHz")
+            raise ToolExit(2, f"Invalid clock range: {value}; give MIN[,MAX] in MHz")
         span = f'"({key}ClkMin {low}, {key}ClkMax {high})"'
         return f"{low},{high}", f"{name} clocks set to {span} for GPU {gpu.bus_id}"
 
-    return plan
+    return prepare
 
 
-def _reset(gpu: Gpu, _value: str) -> tuple[str, str]:
+def _reset(gpu: FakeNvidiaGpu, _value: str) -> tuple[str, str]:
     return "none", f"Clocks reset for GPU {gpu.bus_id}"
 
 
-_PLANS: dict[str, Callable[[Gpu, str], tuple[str, str]]] = {
+_PREPARERS: dict[str, Callable[[FakeNvidiaGpu, str], tuple[str, str]]] = {
     "-pl": _power_limit,
     "-pm": _persistence,
     "-lgc": _lock("GPU", "gpu"),

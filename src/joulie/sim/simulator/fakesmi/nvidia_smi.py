@@ -1,8 +1,8 @@
 """nvidia-smi's command line and its queries. Like the real tool, it reports errors on stdout."""
 
-from .host import Exit, Host, not_emulated, read, say
+from .host import ToolExit, ToolHost, not_emulated, print_lines, read
 from .nvidia_settings import SETTINGS, change
-from .nvml import ALIASES, FIELDS, UNAVAILABLE, Gpu, find_gpus
+from .nvml import ALIASES, FIELDS, UNAVAILABLE, FakeNvidiaGpu, find_gpus
 
 _LONG_OPTIONS = {
     "--id": "-i",
@@ -28,17 +28,17 @@ _REAL_BUT_ABSENT = (
 _INVALID = "Invalid combination of input arguments. Please run 'nvidia-smi -h' for help."
 
 
-def run(arguments: list[str], host: Host, _variant: str) -> None:
+def run(arguments: list[str], host: ToolHost, _variant: str) -> None:
     options = _parse(arguments)
     actions = [name for name in options if name in ("-L", "-q", "--query-gpu", *SETTINGS)]
     if len(actions) > 1:
-        raise Exit(255, _INVALID)
+        raise ToolExit(255, _INVALID)
     gpus = find_gpus(host, options.get("-i"))
     if actions == ["-L"]:
-        say(*(gpu.handle_error for gpu in gpus if gpu.lost))
-        say(*(_listed(gpu) for gpu in gpus if not gpu.lost))
+        print_lines(*(gpu.handle_error for gpu in gpus if gpu.lost))
+        print_lines(*(_listed(gpu) for gpu in gpus if not gpu.lost))
     if lost := [gpu for gpu in gpus if gpu.lost]:
-        raise Exit(15, "" if actions == ["-L"] else lost[0].handle_error)
+        raise ToolExit(15, "" if actions == ["-L"] else lost[0].handle_error)
     match actions:
         case []:
             raise not_emulated("nvidia-smi", "without a query or a setting")
@@ -60,44 +60,44 @@ def _parse(arguments: list[str]) -> dict[str, str]:
         if name in _WITH_VALUE:
             value = value if equals else next(rest, "")
             if not value:
-                raise Exit(2, f"Missing value for {name} argument. Please run 'nvidia-smi -h'.")
+                raise ToolExit(2, f"Missing value for {name} argument. Please run 'nvidia-smi -h'.")
         elif name not in _SWITCHES or equals:
-            raise Exit(255, _INVALID)
+            raise ToolExit(255, _INVALID)
         options[name] = value
     return options
 
 
-def _listed(gpu: Gpu) -> str:
+def _listed(gpu: FakeNvidiaGpu) -> str:
     return f"GPU {gpu.index}: {gpu.cell('name')} (UUID: {gpu.cell('uuid')})"
 
 
-def _query(gpus: list[Gpu], asked: str, layout: str) -> None:
+def _query(gpus: list[FakeNvidiaGpu], asked: str, layout: str) -> None:
     words = {word.strip() for word in layout.split(",")}
     if words - {"noheader", "nounits"} != {"csv"}:
-        raise Exit(2, "\"--format=\" switch is missing or invalid. Please run 'nvidia-smi -h'.")
+        raise ToolExit(2, "\"--format=\" switch is missing or invalid. Please run 'nvidia-smi -h'.")
     fields = [ALIASES.get(name.strip(), name.strip()) for name in asked.split(",")]
     for field in fields:
         if field not in FIELDS:
-            raise Exit(2, f'Field "{field}" is not a valid field to query.')
+            raise ToolExit(2, f'Field "{field}" is not a valid field to query.')
     if "noheader" not in words:
-        say(", ".join(f"{f} [{unit}]" if (unit := FIELDS[f][1]) else f for f in fields))
+        print_lines(", ".join(f"{f} [{unit}]" if (unit := FIELDS[f][1]) else f for f in fields))
     for gpu in gpus:
-        say(", ".join(gpu.cell(field, units="nounits" not in words) for field in fields))
+        print_lines(", ".join(gpu.cell(field, units="nounits" not in words) for field in fields))
 
 
-def _supported_clocks(gpus: list[Gpu], section: str) -> None:
+def _supported_clocks(gpus: list[FakeNvidiaGpu], section: str) -> None:
     if section.upper() != "SUPPORTED_CLOCKS":
         raise not_emulated("nvidia-smi", "-q, other than with -d SUPPORTED_CLOCKS,")
-    say("", "==============NVSMI LOG==============", "")
-    say(f"{'Driver Version':<42}: {gpus[0].cell('driver_version')}", "")
-    say(f"{'Attached GPUs':<42}: {len(gpus)}")
+    print_lines("", "==============NVSMI LOG==============", "")
+    print_lines(f"{'Driver Version':<42}: {gpus[0].cell('driver_version')}", "")
+    print_lines(f"{'Attached GPUs':<42}: {len(gpus)}")
     for gpu in gpus:
         table = read(gpu.directory / "supported_clocks")
-        say(f"GPU {gpu.bus_id}")
+        print_lines(f"GPU {gpu.bus_id}")
         if table in ("", UNAVAILABLE):
-            say(f"{'    Supported Clocks':<42}: N/A", "")
+            print_lines(f"{'    Supported Clocks':<42}: N/A", "")
             continue
-        say("    Supported Clocks", *_clock_lines(table), "")
+        print_lines("    Supported Clocks", *_clock_lines(table), "")
 
 
 def _clock_lines(table: str) -> list[str]:

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from .host import Exit, Host, numbered, read, read_integer, whole_number
+from .host import ToolExit, ToolHost, numbered, read, read_integer, whole_number
 
 UNAVAILABLE = "[N/A]"
 _NO_DRIVER = (
@@ -47,7 +47,7 @@ ALIASES = {
 }
 
 
-class Gpu:
+class FakeNvidiaGpu:
     def __init__(self, index: int, directory: Path) -> None:
         self.index, self.directory = index, directory
         self.bus_id = read(directory / "pci_bus_id")
@@ -84,14 +84,14 @@ class Gpu:
         return f"{text} {unit}" if units else text
 
 
-def find_gpus(host: Host, identifiers: str | None) -> list[Gpu]:
+def find_gpus(host: ToolHost, identifiers: str | None) -> list[FakeNvidiaGpu]:
     if not (host.state / "nvml").is_dir():
-        raise Exit(9, _NO_DRIVER)
-    gpus = [Gpu(index, path) for index, path in numbered(host.state / "nvml", "gpu")]
+        raise ToolExit(9, _NO_DRIVER)
+    gpus = [FakeNvidiaGpu(index, path) for index, path in numbered(host.state / "nvml", "gpu")]
     named = [
         next((gpu for gpu in gpus if gpu.is_named(each)), None)
         for each in ([] if identifiers is None else identifiers.split(","))
     ]
     if not gpus or None in named:
-        raise Exit(6, "No devices were found")
+        raise ToolExit(6, "No devices were found")
     return [gpu for gpu in dict.fromkeys(named) if gpu] or gpus

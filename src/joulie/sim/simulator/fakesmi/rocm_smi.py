@@ -5,8 +5,8 @@ import json
 import sys
 from collections.abc import Callable
 
-from .amdgpu import PROFILE_FILE, Card, find_cards
-from .host import Exit, Host, not_emulated, read, say, whole_number, write
+from .amdgpu import PROFILE_FILE, FakeAmdCard, find_cards
+from .host import ToolExit, ToolHost, not_emulated, print_lines, read, whole_number, write
 
 _WIDTH = 90
 _LEVELS = ("auto", "low", "high", "manual")
@@ -16,11 +16,11 @@ _REAL_BUT_ABSENT = (
 )
 
 
-class _Failed(Exception):
+class _SettingFailed(Exception):
     """A setting that one card did not take."""
 
 
-def run(arguments: list[str], host: Host, _variant: str) -> None:
+def run(arguments: list[str], host: ToolHost, _variant: str) -> None:
     if absent := next((each for each in arguments if each in _REAL_BUT_ABSENT), None):
         raise not_emulated("rocm-smi", absent)
     options = vars(_parser().parse_args(arguments))
@@ -44,9 +44,9 @@ def run(arguments: list[str], host: Host, _variant: str) -> None:
         done = [_attempt(change, card, options[name], host) for card in cards]
         lines += [_banner(title), *filter(None, done), _banner()]
     if not options["json"]:
-        say(*lines, _banner("End of ROCm SMI Log"))
+        print_lines(*lines, _banner("End of ROCm SMI Log"))
     elif document:
-        say(json.dumps(document))
+        print_lines(json.dumps(document))
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -64,14 +64,14 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _chosen(cards: list[Card], indices: list[int] | None) -> list[Card]:
+def _chosen(cards: list[FakeAmdCard], indices: list[int] | None) -> list[FakeAmdCard]:
     if not cards:
-        raise Exit(
+        raise ToolExit(
             0, "ERROR:root:Driver not initialized (amdgpu not found in modules)", stderr=True
         )
     for index in indices or ():
         if not 0 <= index < len(cards):
-            raise Exit(0, f"WARNING: No such device card{index}", stderr=True)
+            raise ToolExit(0, f"WARNING: No such device card{index}", stderr=True)
     return [cards[index] for index in indices] if indices else cards
 
 
@@ -79,17 +79,19 @@ def _banner(title: str = "") -> str:
     return (f" {title} " if title else "").center(_WIDTH, "=")
 
 
-def _attempt(change: Callable[[Card, str], str], card: Card, value: str, host: Host) -> str:
+def _attempt(
+    change: Callable[[FakeAmdCard, str], str], card: FakeAmdCard, value: str, host: ToolHost
+) -> str:
     try:
         if not host.privileged:
-            raise _Failed("Permission denied")
+            raise _SettingFailed("Permission denied")
         return f"GPU[{card.index}]\t\t: {change(card, value)}"
-    except (_Failed, OSError) as exc:
+    except (_SettingFailed, OSError) as exc:
         sys.stderr.write(f"ERROR: GPU[{card.index}]\t: {exc}\n")
         return ""
 
 
-def _product(card: Card) -> dict[str, str]:
+def _product(card: FakeAmdCard) -> dict[str, str]:
     vbios = read(card.device / "vbios_version").split("-")
     return {
         "Card Series": read(card.device / "product_name") or "N/A",
@@ -100,60 +102,60 @@ def _product(card: Card) -> dict[str, str]:
     }
 
 
-def _power(card: Card) -> dict[str, str]:
+def _power(card: FakeAmdCard) -> dict[str, str]:
     if watts := card.watts("input"):
         return {"Current Socket Graphics Package Power (W)": str(watts)}
     missing = "N/A (Secondary die)" if card.watts("cap") == 0 else "N/A"
     return {"Average Graphics Package Power (W)": str(card.watts("average") or missing)}
 
 
-def _cap(card: Card) -> dict[str, str]:
+def _cap(card: FakeAmdCard) -> dict[str, str]:
     watts = card.watts("cap")
     return {"Max Graphics Package Power (W)": "N/A" if watts is None else str(watts)}
 
 
-def _profiles(card: Card) -> dict[str, str]:
+def _profiles(card: FakeAmdCard) -> dict[str, str]:
     return {
         f"{place}. Available power profile": name.replace("_", " ") + "*" * current
         for place, (_, name, current) in enumerate(card.profiles, start=1)
     }
 
 
-def _set_cap(card: Card, value: str) -> str:
+def _set_cap(card: FakeAmdCard, value: str) -> str:
     watts = whole_number(value)
     if watts == 0 and (default := card.watts("cap_default")) and card.accepts_cap(default):
         card.set_cap(default)
         return f"Successfully reset Power OverDrive to: {default:.0f}W"
     if not watts or not card.accepts_cap(watts):
-        raise _Failed(f"Unable to set Power OverDrive to {value}W")
+        raise _SettingFailed(f"Unable to set Power OverDrive to {value}W")
     card.set_cap(watts)
     return f"Successfully set power to: {watts}W"
 
 
-def _set_level(card: Card, value: str) -> str:
+def _set_level(card: FakeAmdCard, value: str) -> str:
     if value not in _LEVELS:
-        raise _Failed(f"Invalid Performance level: {value}")
+        raise _SettingFailed(f"Invalid Performance level: {value}")
     card.set_level(value)
     return f"Performance level set to {value}"
 
 
-def _set_profile(card: Card, value: str) -> str:
+def _set_profile(card: FakeAmdCard, value: str) -> str:
     for number, name, _ in card.profiles:
         if value.upper().replace(" ", "_") == name:
             card.set_level("manual")
             write(card.device / PROFILE_FILE, number)
             return f"Successfully set profile to: {name.replace('_', ' ')}"
-    raise _Failed(f"Unable to set Power Profile to {value}")
+    raise _SettingFailed(f"Unable to set Power Profile to {value}")
 
 
-_SHOWS: dict[str, tuple[str, Callable[[Card], dict[str, str]]]] = {
+_SHOWS: dict[str, tuple[str, Callable[[FakeAmdCard], dict[str, str]]]] = {
     "showperflevel": ("Show Performance Level", lambda card: {"Performance Level": card.level}),
     "showmaxpower": ("Power Cap", _cap),
     "showprofile": ("Show Power Profiles", _profiles),
     "showpower": ("Power Consumption", _power),
     "showproductname": ("Product Info", _product),
 }
-_CHANGES: dict[str, tuple[str, Callable[[Card, str], str]]] = {
+_CHANGES: dict[str, tuple[str, Callable[[FakeAmdCard, str], str]]] = {
     "setperflevel": ("Set Performance Level", _set_level),
     "setprofile": ("Set Power Profile", _set_profile),
     "setpoweroverdrive": ("Set GPU Power OverDrive", _set_cap),

@@ -6,17 +6,17 @@ from dataclasses import dataclass
 
 from joulie.api.errors import InputError, suggestion
 from joulie.api.text import quoted
-from joulie.sim.simulator.gpus.census import Census
+from joulie.sim.simulator.gpus.inventory import CardInventory
 from joulie.sim.simulator.gpus.series import ENERGY, LABELS, MEANINGS, label_text
 
 MAX_SAMPLES = 50_000_000
 
 
 @dataclass(frozen=True)
-class History:
+class SeriesHistory:
     """The fleet stays as it is throughout, so only the energy counter moves."""
 
-    census: Census
+    inventory: CardInventory
     times: range  # Unix seconds
     names: Sequence[str]
     target_labels: Mapping[str, str]
@@ -42,7 +42,7 @@ class History:
 
     @property
     def series(self) -> int:
-        nodes = self.census.read(0)
+        nodes = self.inventory.read(0)
         return sum(
             len(each.samples(name, metered)) for name in self.names for each, metered in nodes
         )
@@ -55,7 +55,7 @@ class History:
             # OpenMetrics lets a counter's name end only in _total.
             kind = "unknown" if name == ENERGY else "gauge"
             head = f"# HELP {name} {MEANINGS[name]}\n# TYPE {name} {kind}\n"
-            for series, metered in self.census.read(0):
+            for series, metered in self.inventory.read(0):
                 for index, (labels, value) in enumerate(series.samples(name, metered)):
                     start = f"{name}{{{labels}{',' * bool(extra)}{extra}}} "
                     if name == ENERGY:

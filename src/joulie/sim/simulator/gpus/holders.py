@@ -5,81 +5,104 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from joulie.sim.simulator.gpus.plan import Equipment
-from joulie.sim.simulator.gpus.users import Grant, User
+from joulie.sim.simulator.gpus.assignment import NodeGpus
+from joulie.sim.simulator.gpus.consumers import ClaimAllocation, GpuConsumer
 
 
 @dataclass(frozen=True, slots=True)
-class Holder:
+class DeviceHolder:
     namespace: str
     pod: str
     container: str  # empty where none names the claim
     labels: Mapping[str, str]
 
 
-Holders: TypeAlias = dict[str, Holder]  # by device
+Holders: TypeAlias = dict[str, DeviceHolder]  # by device
 # One device that a container asks for as an extended resource: pod, uid, container, resource, n.
-_Seat: TypeAlias = tuple[str, str, str, str, int]
+_RequestedDevice: TypeAlias = tuple[str, str, str, str, int]
 
 
-class Attribution:
+class DeviceAttribution:
     """Remembers the devices that it picked, so that a pod keeps its own when others leave."""
 
     def __init__(self) -> None:
-        self._picked: dict[str, dict[_Seat, str]] = {}
+        self._picked: dict[str, dict[_RequestedDevice, str]] = {}
 
     def holders(
-        self, equipment: Mapping[str, Equipment], users: Iterable[User], grants: Iterable[Grant]
+        self,
+        node_gpus: Mapping[str, NodeGpus],
+        consumers: Iterable[GpuConsumer],
+        allocations: Iterable[ClaimAllocation],
     ) -> dict[str, Holders]:
         """By node."""
-        by_name = {(user.namespace, user.name): user for user in users}
-        held: dict[str, Holders] = {node: {} for node in equipment}
-        for grant in grants:
-            user = by_name.get((grant.namespace, grant.pod))
-            for result in grant.results:
+        by_name = {(consumer.namespace, consumer.name): consumer for consumer in consumers}
+        held: dict[str, Holders] = {node: {} for node in node_gpus}
+        for allocation in allocations:
+            consumer = by_name.get((allocation.namespace, allocation.pod))
+            for result in allocation.results:
                 if result.pool in held:
-                    container = user.container_for(grant.claim, result.request) if user else ""
-                    holder = Holder(
-                        grant.namespace, grant.pod, container, user.labels if user else {}
+                    container = (
+                        consumer.container_for(allocation.claim, result.request) if consumer else ""
+                    )
+                    holder = DeviceHolder(
+                        allocation.namespace,
+                        allocation.pod,
+                        container,
+                        consumer.labels if consumer else {},
                     )
                     held[result.pool][result.device] = holder
         asking = defaultdict(list)
-        for user in by_name.values():
-            found = equipment.get(user.node)
-            if user.requests and found and found.layout.spec.advertise.extended_resource:
-                asking[user.node].append(user)
+        for consumer in by_name.values():
+            found = node_gpus.get(consumer.node)
+            if consumer.requests and found and found.layout.spec.advertise.extended_resource:
+                asking[consumer.node].append(consumer)
         self._picked = {
-            node: _pick(equipment[node], on_node, held[node], self._picked.get(node, {}))
+            node: _pick(node_gpus[node], on_node, held[node], self._picked.get(node, {}))
             for node, on_node in asking.items()
         }
         return held
 
 
 def _pick(
-    equipment: Equipment, users: list[User], held: Holders, earlier: Mapping[_Seat, str]
-) -> dict[_Seat, str]:
+    node_gpus: NodeGpus,
+    consumers: list[GpuConsumer],
+    held: Holders,
+    earlier: Mapping[_RequestedDevice, str],
+) -> dict[_RequestedDevice, str]:
     """Adds to `held`. A pod for which no device is left goes without."""
     # Cards that take new pods come first; the others are for pods that were there before a fault.
-    cards = sorted(equipment.cards, key=lambda card: card < equipment.unavailable)
+    cards = sorted(node_gpus.cards, key=lambda card: card < node_gpus.unavailable)
     resources = {
-        part.device_name(card): part.resource for card in cards for part in equipment.layout.parts
+        part.device_name(card): part.resource for card in cards for part in node_gpus.layout.parts
     }
-    picked: dict[_Seat, str] = {}
-    for seat, holder in sorted(_seats(users, len(resources)), key=lambda s: s[0] not in earlier):
-        resource = seat[3]
-        for device in (earlier.get(seat, ""), *resources):
+    picked: dict[_RequestedDevice, str] = {}
+    for requested, holder in sorted(
+        _requested_devices(consumers, len(resources)), key=lambda s: s[0] not in earlier
+    ):
+        resource = requested[3]
+        for device in (earlier.get(requested, ""), *resources):
             if resources.get(device) == resource and device not in held:
-                held[device], picked[seat] = holder, device
+                held[device], picked[requested] = holder, device
                 break
     return picked
 
 
-def _seats(users: list[User], most: int) -> Iterator[tuple[_Seat, Holder]]:
-    for user in sorted(users, key=lambda user: (user.created, user.namespace, user.name)):
-        for container, resource, count in user.requests:
-            holder = Holder(user.namespace, user.name, container, user.labels)
+def _requested_devices(
+    consumers: list[GpuConsumer], most: int
+) -> Iterator[tuple[_RequestedDevice, DeviceHolder]]:
+    for consumer in sorted(
+        consumers, key=lambda consumer: (consumer.created, consumer.namespace, consumer.name)
+    ):
+        for container, resource, count in consumer.requests:
+            holder = DeviceHolder(consumer.namespace, consumer.name, container, consumer.labels)
             for number in range(min(count, most)):
                 yield (
-                    (f"{user.namespace}/{user.name}", user.uid, container, resource, number),
+                    (
+                        f"{consumer.namespace}/{consumer.name}",
+                        consumer.uid,
+                        container,
+                        resource,
+                        number,
+                    ),
                     holder,
                 )

@@ -2,8 +2,8 @@
 
 from joulie.api.gpu_pools import API_VERSION, GPUModel, GPUPool
 from joulie.kube.resources import Resource
+from joulie.sim.simulator.gpus.consumers import GpuPod, ResourceClaim
 from joulie.sim.simulator.gpus.slices import ResourceSlice
-from joulie.sim.simulator.gpus.users import GpuPod, ResourceClaim
 
 _DRA = "resource.k8s.io/v1"
 

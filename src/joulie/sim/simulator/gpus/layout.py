@@ -23,7 +23,7 @@ _BUILTIN_PROFILES = (
 )
 
 
-class Invalid(Exception):
+class InvalidPool(Exception):
     """A pool cannot be published as it stands. `reason` is that of its Ready condition."""
 
     def __init__(self, reason: str, message: str) -> None:
@@ -31,19 +31,19 @@ class Invalid(Exception):
         self.reason = reason
 
 
-class Size(NamedTuple):
+class PartitionSize(NamedTuple):
     mib: int
     slices: int
 
-    def times_in(self, budget: "Size") -> int:
-        return min(budget.mib // self.mib, budget.slices // self.slices)
+    def times_in(self, capacity: "PartitionSize") -> int:
+        return min(capacity.mib // self.mib, capacity.slices // self.slices)
 
 
 @dataclass(frozen=True, slots=True)
-class Part:
+class CardPartition:
     """What one claim can take of a card: a MIG instance, or all of it."""
 
-    size: Size
+    size: PartitionSize
     profile: str = ""
     suffix: str = ""
     instance_id: int = 0
@@ -57,34 +57,34 @@ class Part:
 
 
 @dataclass(frozen=True)
-class Layout:
+class CardLayout:
     """Under dynamic MIG the parts overlap, and the budget decides which can be held together."""
 
     model: GPUModelSpec
     spec: GPUPoolSpec
     card_mib: int
-    budget: Size
-    parts: tuple[Part, ...]
+    capacity: PartitionSize
+    parts: tuple[CardPartition, ...]
 
     @property
     def mig(self) -> bool:
         return self.spec.sharing_mode == "mig"
 
 
-def lay_out(spec: GPUPoolSpec, model: GPUModelSpec) -> Layout:
+def lay_out(spec: GPUPoolSpec, model: GPUModelSpec) -> CardLayout:
     _check_counts(spec)
     card_mib = _mebibytes(model.memory, "ModelInvalid", "memory")
     if spec.sharing_mode == "none":
-        whole = Size(card_mib, 1)
-        return Layout(model, spec, card_mib, whole, (Part(whole),))
+        whole = PartitionSize(card_mib, 1)
+        return CardLayout(model, spec, card_mib, whole, (CardPartition(whole),))
     stated = model.mig_budget.memory
-    budget = Size(
+    capacity = PartitionSize(
         _mebibytes(model.memory if stated is None else stated, "MIGProfilesInvalid", "migBudget"),
         model.mig_budget.slices,
     )
-    sizes = _stated_profiles(model, budget) or _builtin_profiles(model, budget)
-    parts = _static(spec, sizes, budget) if spec.mig_partition else _dynamic(sizes, budget)
-    return Layout(model, spec, card_mib, budget, tuple(parts))
+    sizes = _stated_profiles(model, capacity) or _builtin_profiles(model, capacity)
+    parts = _static(spec, sizes, capacity) if spec.mig_partition else _dynamic(sizes, capacity)
+    return CardLayout(model, spec, card_mib, capacity, tuple(parts))
 
 
 def _check_counts(spec: GPUPoolSpec) -> None:
@@ -99,83 +99,93 @@ def _check_counts(spec: GPUPoolSpec) -> None:
         for index, count in enumerate(counts):
             if count > spec.gpus_per_node:
                 remedy = f"lower it to gpusPerNode, {spec.gpus_per_node}, or less"
-                raise Invalid(reason, f"{where.format(index)} is {count}; {remedy}")
+                raise InvalidPool(reason, f"{where.format(index)} is {count}; {remedy}")
 
 
 def _mebibytes(quantity: Quantity, reason: str, where: str) -> int:
     try:
         mib = int(parse_quantity(quantity) / 2**20)
     except ValueError as exc:
-        raise Invalid(reason, f"the model's {where}: {exc}") from exc
+        raise InvalidPool(reason, f"the model's {where}: {exc}") from exc
     if not 1 <= mib <= _MOST_MIB:
-        raise Invalid(
+        raise InvalidPool(
             reason, f"the model's {where}: {quantity} is not 1Mi to 1Pi; write it like 80Gi"
         )
     return mib
 
 
-def _stated_profiles(model: GPUModelSpec, budget: Size) -> dict[str, Size]:
+def _stated_profiles(model: GPUModelSpec, capacity: PartitionSize) -> dict[str, PartitionSize]:
     reason = "MIGProfilesInvalid"
-    sizes: dict[str, Size] = {}
+    sizes: dict[str, PartitionSize] = {}
     for profile in model.mig_profiles:
         where = f"MIG profile {profile.name}"
         if profile.name in sizes:
-            raise Invalid(reason, f"the model's {where} appears twice; remove one")
-        size = sizes[profile.name] = Size(_mebibytes(profile.memory, reason, where), profile.slices)
-        if not size.times_in(budget):
-            raise Invalid(reason, f"the model's {where} {_excess(size, budget)}; raise migBudget")
+            raise InvalidPool(reason, f"the model's {where} appears twice; remove one")
+        size = sizes[profile.name] = PartitionSize(
+            _mebibytes(profile.memory, reason, where), profile.slices
+        )
+        if not size.times_in(capacity):
+            raise InvalidPool(
+                reason, f"the model's {where} {_excess(size, capacity)}; raise migBudget"
+            )
     return sizes
 
 
-def _builtin_profiles(model: GPUModelSpec, budget: Size) -> dict[str, Size]:
+def _builtin_profiles(model: GPUModelSpec, capacity: PartitionSize) -> dict[str, PartitionSize]:
     product = re.sub(r"[^a-z0-9]", "", model.product_name.lower())
     rows = (row for words, row in _BUILTIN_PROFILES if all(word in product for word in words))
-    sizes = {f"{slices}g.{gib}gb": Size(gib * 1024, slices) for slices, gib in next(rows, ())}
-    if fitting := {name: size for name, size in sizes.items() if size.times_in(budget)}:
+    sizes = {
+        f"{slices}g.{gib}gb": PartitionSize(gib * 1024, slices) for slices, gib in next(rows, ())
+    }
+    if fitting := {name: size for name, size in sizes.items() if size.times_in(capacity)}:
         return fitting
-    raise Invalid(
+    raise InvalidPool(
         "MIGProfilesInvalid",
         f"no built-in MIG profile fits {quoted(model.product_name)}; give the model migProfiles",
     )
 
 
-def _static(spec: GPUPoolSpec, sizes: dict[str, Size], budget: Size) -> list[Part]:
+def _static(
+    spec: GPUPoolSpec, sizes: dict[str, PartitionSize], capacity: PartitionSize
+) -> list[CardPartition]:
     reason = "MIGPartitionInvalid"
     counts: dict[str, int] = {}
     for share in spec.mig_partition:
         where = f"migPartition: the profile {quoted(share.profile)}"
         if share.profile not in sizes:
-            raise Invalid(reason, f"{where} is unknown; {suggestion(share.profile, sizes)}")
+            raise InvalidPool(reason, f"{where} is unknown; {suggestion(share.profile, sizes)}")
         if share.profile in counts:
-            raise Invalid(reason, f"{where} appears twice; add the counts up")
+            raise InvalidPool(reason, f"{where} appears twice; add the counts up")
         counts[share.profile] = share.count
     instances = [(name, ordinal) for name in sizes for ordinal in range(counts.get(name, 0))]
     parts = [
-        Part(sizes[name], name, f"{_suffix(name)}-{ordinal}", number)
+        CardPartition(sizes[name], name, f"{_suffix(name)}-{ordinal}", number)
         for number, (name, ordinal) in enumerate(instances)
     ]
-    total = Size(sum(part.size.mib for part in parts), sum(part.size.slices for part in parts))
-    if not total.times_in(budget):
-        raise Invalid(reason, f"migPartition {_excess(total, budget)}; ask for less")
+    total = PartitionSize(
+        sum(part.size.mib for part in parts), sum(part.size.slices for part in parts)
+    )
+    if not total.times_in(capacity):
+        raise InvalidPool(reason, f"migPartition {_excess(total, capacity)}; ask for less")
     return parts
 
 
-def _dynamic(sizes: dict[str, Size], budget: Size) -> list[Part]:
+def _dynamic(sizes: dict[str, PartitionSize], capacity: PartitionSize) -> list[CardPartition]:
     """As many of each profile as fit a card. The first has the name and id that ghostgpu gives."""
-    if (count := sum(size.times_in(budget) for size in sizes.values())) > DEVICES_PER_SLICE:
-        raise Invalid(
+    if (count := sum(size.times_in(capacity) for size in sizes.values())) > DEVICES_PER_SLICE:
+        raise InvalidPool(
             "MIGProfilesInvalid",
             f"a card would have {count} instances, and {DEVICES_PER_SLICE} is the limit; "
             "list fewer migProfiles, or set migPartition",
         )
-    parts: dict[int, Part] = {}
+    parts: dict[int, CardPartition] = {}
     for name, size in sizes.items():
         number = _first_instance_id(name)
-        for ordinal in range(size.times_in(budget)):
+        for ordinal in range(size.times_in(capacity)):
             while number in parts:
                 number += 100
             suffix = f"{_suffix(name)}-{ordinal}" if ordinal else _suffix(name)
-            parts[number] = Part(size, name, suffix, number)
+            parts[number] = CardPartition(size, name, suffix, number)
     return list(parts.values())
 
 
@@ -191,8 +201,8 @@ def _suffix(profile: str) -> str:
     return "-" + profile.replace(".", "-")
 
 
-def _excess(size: Size, budget: Size) -> str:
+def _excess(size: PartitionSize, capacity: PartitionSize) -> str:
     return (
         f"needs {size.slices} slices and {size.mib} MiB, "
-        f"but a card has {budget.slices} and {budget.mib} MiB"
+        f"but a card has {capacity.slices} and {capacity.mib} MiB"
     )

@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import NamedTuple, Self
 
 from joulie.api.units import Celsius, Joules, Seconds, Watts
-from joulie.sim.simulator.gpus.plan import Equipment
+from joulie.sim.simulator.gpus.assignment import NodeGpus
 from joulie.sim.world import node as physics
 from joulie.sim.world.fitted import fitted
 from joulie.sim.world.gpu import Gpu
@@ -14,7 +14,7 @@ from joulie.sim.world.inputs.notes import Tally
 from joulie.sim.world.thermal import Cooler
 
 
-class Limits(NamedTuple):
+class CardLimits(NamedTuple):
     """All that decides a node's GPU power besides the load."""
 
     gpu: Gpu
@@ -23,11 +23,11 @@ class Limits(NamedTuple):
     clocks: tuple[float, ...]
 
     @classmethod
-    def of(cls, equipment: Equipment, modelled: physics.Node | None) -> Self:
+    def of(cls, node_gpus: NodeGpus, modelled: physics.Node | None) -> Self:
         """Joulie's caps land on the modelled node. Without one that has these cards, none apply."""
-        count = len(equipment.cards)
+        count = len(node_gpus.cards)
         if modelled is None or modelled.machine.gpu_count != count:
-            gpu = _gpu_named(equipment.layout.model.product_name)
+            gpu = _gpu_named(node_gpus.layout.model.product_name)
             return cls(gpu, Cooler(gpu.max_cap_watts), (gpu.max_cap_watts,) * count, (1.0,) * count)
         gpu, cooling = modelled.gpu, modelled.machine.overrides.gpu_cooling
         cooler = Cooler(gpu.max_cap_watts, modelled.inlet_c, cooling)
@@ -42,22 +42,22 @@ class Limits(NamedTuple):
         ]
 
 
-class Metered(NamedTuple):
+class CardMeasurement(NamedTuple):
     watts: Watts
     joules: Joules
     celsius: Celsius
 
 
-class Meter:
+class CardMeter:
     """One node's cards. Power is constant between changes, so the energy is exact."""
 
-    def __init__(self, loads: Sequence[float], limits: Limits, now: Seconds) -> None:
+    def __init__(self, loads: Sequence[float], limits: CardLimits, now: Seconds) -> None:
         self._loads, self._limits, self._since = loads, limits, now
         self._watts = limits.watts(loads)
         self._joules = [0.0] * len(loads)
         self._celsius = [limits.cooler.settled_c(watts) for watts in self._watts]
 
-    def follow(self, loads: Sequence[float], limits: Limits, now: Seconds) -> None:
+    def update(self, loads: Sequence[float], limits: CardLimits, now: Seconds) -> None:
         if (loads, limits) != (self._loads, self._limits):
             cards = self.read(now)
             self._joules = [card.joules for card in cards]
@@ -65,11 +65,11 @@ class Meter:
             self._loads, self._limits, self._since = loads, limits, now
             self._watts = limits.watts(loads)
 
-    def read(self, now: Seconds) -> list[Metered]:
+    def read(self, now: Seconds) -> list[CardMeasurement]:
         elapsed = now - self._since
         temperatures = self._limits.cooler.after(elapsed, self._celsius, self._watts)
         return [
-            Metered(watts, joules + watts * elapsed, celsius)
+            CardMeasurement(watts, joules + watts * elapsed, celsius)
             for watts, joules, celsius in zip(self._watts, self._joules, temperatures, strict=True)
         ]
 

@@ -15,8 +15,8 @@ from joulie.api import labels as keys
 from joulie.api.core import Model, Node, ResourceList
 from joulie.api.quantities import parse_quantity
 from joulie.kube.patches import merge_patch
+from joulie.sim.simulator.gpus.assignment import CandidateNode, NodeGpus
 from joulie.sim.simulator.gpus.layout import MIG_PREFIX, WHOLE_GPU
-from joulie.sim.simulator.gpus.plan import Candidate, Equipment
 
 ANNOTATION = "sim.joulie.io/gpu-pool"
 
@@ -26,7 +26,7 @@ _OUR_LABEL = re.compile(
 )
 
 
-class Fittings(Model, frozen=True):
+class NodeGpuFields(Model, frozen=True):
     """The parts of a Node that a pool decides."""
 
     labels: dict[str, str] = msgspec.field(default_factory=dict)
@@ -34,45 +34,49 @@ class Fittings(Model, frozen=True):
     allocatable: dict[str, int] = msgspec.field(default_factory=dict)
 
 
-class Record(Model, frozen=True):
+class PoolAnnotation(Model, frozen=True):
     version: Literal[1]
     pool: str
-    before: Fittings
+    before: NodeGpuFields
 
 
 @dataclass(frozen=True)
-class NodeState:
-    candidate: Candidate
-    fittings: Fittings
-    record: Record | None
+class GpuNodeState:
+    candidate: CandidateNode
+    gpu_fields: NodeGpuFields
+    record: PoolAnnotation | None
 
 
-def node_state(node: Node) -> NodeState | None:
+def node_state(node: Node) -> GpuNodeState | None:
     """`None` for a Node that is none of our business."""
     meta = node.metadata
     fake = keys.FAKE_NODE in meta.annotations
     try:
-        record = msgspec.json.decode(meta.annotations.get(ANNOTATION, ""), type=Record)
+        record = msgspec.json.decode(meta.annotations.get(ANNOTATION, ""), type=PoolAnnotation)
     except (msgspec.DecodeError, RecursionError):
         record = None
     if not fake and record is None:
         return None
     ours = {key: value for key, value in meta.labels.items() if _OUR_LABEL.fullmatch(key)}
-    fittings = Fittings(ours, _gpus_in(node.status.capacity), _gpus_in(node.status.allocatable))
+    gpu_fields = NodeGpuFields(
+        ours, _gpus_in(node.status.capacity), _gpus_in(node.status.allocatable)
+    )
     others = {key: value for key, value in meta.labels.items() if key not in ours}
     own_labels = others | (record.before.labels if record else ours)
-    return NodeState(Candidate(fake, own_labels, record.pool if record else ""), fittings, record)
+    return GpuNodeState(
+        CandidateNode(fake, own_labels, record.pool if record else ""), gpu_fields, record
+    )
 
 
-def node_patch(state: NodeState, equipment: Equipment | None) -> dict[str, Any]:
+def node_patch(state: GpuNodeState, node_gpus: NodeGpus | None) -> dict[str, Any]:
     """For the status subresource, which takes metadata too. Empty if all is as it should be."""
-    before = state.record.before if state.record else state.fittings
+    before = state.record.before if state.record else state.gpu_fields
     wanted, record = before, None
-    if equipment and state.candidate.fake:
-        wanted, record = _fittings(equipment), Record(1, equipment.pool, before)
-    if (wanted, record) == (state.fittings, state.record):
+    if node_gpus and state.candidate.fake:
+        wanted, record = _gpu_fields(node_gpus), PoolAnnotation(1, node_gpus.pool, before)
+    if (wanted, record) == (state.gpu_fields, state.record):
         return {}
-    now = state.fittings
+    now = state.gpu_fields
     return {
         "metadata": {
             "labels": merge_patch(now.labels, wanted.labels),
@@ -93,8 +97,8 @@ def _gpus_in(resources: ResourceList) -> dict[str, int]:
     }
 
 
-def _fittings(equipment: Equipment) -> Fittings:
-    layout, cards = equipment.layout, len(equipment.cards)
+def _gpu_fields(node_gpus: NodeGpus) -> NodeGpuFields:
+    layout, cards = node_gpus.layout, len(node_gpus.cards)
     product = re.sub(r"[^A-Za-z0-9_.-]+", "-", layout.model.product_name).strip("-_.")
     major, _, minor = layout.model.compute_capability.partition(".")
     discovered = {
@@ -109,10 +113,10 @@ def _fittings(equipment: Equipment) -> Fittings:
     # Joulie caps cards, which the labels above do not count under MIG.
     labels |= {keys.GPU_MODEL: product, keys.GPU_COUNT: str(cards)}
     if not layout.spec.advertise.extended_resource:
-        return Fittings(labels)
+        return NodeGpuFields(labels)
     per_card = {WHOLE_GPU: 0, **Counter(part.resource for part in layout.parts)}
-    return Fittings(
+    return NodeGpuFields(
         labels,
         {resource: count * cards for resource, count in per_card.items()},
-        {resource: count * (cards - equipment.unavailable) for resource, count in per_card.items()},
+        {resource: count * (cards - node_gpus.unavailable) for resource, count in per_card.items()},
     )

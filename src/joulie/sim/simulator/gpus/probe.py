@@ -5,10 +5,10 @@ from joulie.kube.errors import Forbidden, KubeError, NotFound, Unavailable
 from joulie.sim.simulator.gpus.kinds import SLICES
 from joulie.sim.simulator.gpus.slices import (
     DRIVER,
-    Device,
     DeviceTaint,
-    Features,
     ResourceSlice,
+    SliceDevice,
+    SliceFeatures,
     SliceSpec,
 )
 
@@ -16,20 +16,22 @@ _POOL = {"name": "probe", "generation": 1, "resourceSliceCount": 1}
 _COUNTERS = {"slices": {"value": "1"}}
 
 
-async def probe_features(client: KubeClient) -> Features:
-    tainted = Device("gpu-0", taints=[DeviceTaint("probe", "NoSchedule")])
+async def probe_features(client: KubeClient) -> SliceFeatures:
+    tainted = SliceDevice("gpu-0", taints=[DeviceTaint("probe", "NoSchedule")])
     kept = await _dry_run(client, SliceSpec(DRIVER, _POOL, "probe", [tainted]))
     taints = any(device.taints for device in kept.devices or ())
 
-    consumer = Device("gpu-0", consumes_counters=[{"counterSet": "gpu-0", "counters": _COUNTERS}])
+    consumer = SliceDevice(
+        "gpu-0", consumes_counters=[{"counterSet": "gpu-0", "counters": _COUNTERS}]
+    )
     counter_set = {"name": "gpu-0", "counters": _COUNTERS}
     try:
         kept = await _dry_run(client, SliceSpec(DRIVER, _POOL, "probe", [consumer], [counter_set]))
     except (Forbidden, NotFound, Unavailable):
         raise
     except KubeError:
-        return Features("apart", taints)
-    return Features("beside" if kept.shared_counters else "dropped", taints)
+        return SliceFeatures("apart", taints)
+    return SliceFeatures("beside" if kept.shared_counters else "dropped", taints)
 
 
 async def _dry_run(client: KubeClient, spec: SliceSpec) -> SliceSpec:

@@ -15,14 +15,14 @@ from joulie.kube.client import KubeClient
 from joulie.kube.errors import Conflict, KubeError, NotFound
 from joulie.kube.patches import merge_patch
 from joulie.kube.resources import NODES
-from joulie.sim.simulator.gpus.caches import Caches
+from joulie.sim.simulator.gpus.assignment import NodeGpus, PoolAssignment
+from joulie.sim.simulator.gpus.informers import GpuInformers
 from joulie.sim.simulator.gpus.kinds import POOLS, SLICES
 from joulie.sim.simulator.gpus.nodes import node_patch, node_state
-from joulie.sim.simulator.gpus.plan import Equipment, Plan
 from joulie.sim.simulator.gpus.probe import probe_features
 from joulie.sim.simulator.gpus.slices import (
-    Features,
-    Fingerprint,
+    SliceFeatures,
+    SliceFingerprint,
     fingerprint,
     metadata_of,
     name_prefix,
@@ -35,40 +35,40 @@ log = logging.getLogger(__name__)
 _WRITES_AT_ONCE = 8
 
 
-class _Write(NamedTuple):
+class _PoolWrite(NamedTuple):
     pool: str
     kind: str
     send: Callable[[], Awaitable[object]]
 
 
 @dataclass(frozen=True)
-class _Wanted:
+class _DesiredSlices:
     """A node's slices by name. Only their fingerprints are kept: a fleet's devices are large."""
 
-    source: tuple[Equipment, str, Features]
-    slices: dict[str, Fingerprint]
+    source: tuple[NodeGpus, str, SliceFeatures]
+    slices: dict[str, SliceFingerprint]
 
 
-class Publisher:
-    def __init__(self, client: KubeClient, caches: Caches, writes: Counter) -> None:
+class PoolPublisher:
+    def __init__(self, client: KubeClient, informers: GpuInformers, writes: Counter) -> None:
         self._client = client
-        self._caches = caches
+        self._informers = informers
         self._writes = writes
-        self._features: Features | None = None
-        self._wanted: dict[str, _Wanted] = {}
+        self._features: SliceFeatures | None = None
+        self._wanted: dict[str, _DesiredSlices] = {}
         self._failures: dict[str, str] = {}  # of this pass, by pool
         self._raced = False
 
-    async def publish(self, pools: list[GPUPool], plan: Plan) -> bool:
+    async def publish(self, pools: list[GPUPool], assignment: PoolAssignment) -> bool:
         """One pass. Says whether it all went through."""
         earlier, self._failures, self._raced = self._failures, {}, False
-        await self._send(self._node_writes(plan))
-        if await self._choose_slices(plan):
+        await self._send(self._node_writes(assignment))
+        if await self._choose_slices(assignment):
             # Deletions first, so that no device is ever offered twice.
-            await self._send(self._slice_deletions(plan))
+            await self._send(self._slice_deletions(assignment))
             await self._send(self._slice_writes())
         if not self._raced:
-            await self._send(self._status_writes(pools, plan))
+            await self._send(self._status_writes(pools, assignment))
         for pool, failure in self._failures.items():
             if pool not in earlier:
                 log.warning("cannot publish a GPUPool, retrying: %s", failure, extra={"pool": pool})
@@ -76,7 +76,7 @@ class Publisher:
             self._features = None  # the server may have been upgraded
         return not (self._failures or self._raced)
 
-    async def _send(self, writes: Iterator[_Write]) -> None:
+    async def _send(self, writes: Iterator[_PoolWrite]) -> None:
         async def work() -> None:
             for pool, kind, send in writes:
                 try:
@@ -91,27 +91,29 @@ class Publisher:
 
         await asyncio.gather(*(work() for _ in range(_WRITES_AT_ONCE)))
 
-    def _node_writes(self, plan: Plan) -> Iterator[_Write]:
-        for name, state in list(self._caches.nodes.items.items()):
-            equipment = plan.equipment.get(name)
-            if state.candidate.pool not in plan.invalid and node_patch(state, equipment):
-                pool = equipment.pool if equipment else state.candidate.pool
-                yield _Write(pool, NODES.kind, partial(self._fit_node, name, equipment))
+    def _node_writes(self, assignment: PoolAssignment) -> Iterator[_PoolWrite]:
+        for name, state in list(self._informers.nodes.items.items()):
+            node_gpus = assignment.node_gpus.get(name)
+            if state.candidate.pool not in assignment.invalid and node_patch(state, node_gpus):
+                pool = node_gpus.pool if node_gpus else state.candidate.pool
+                yield _PoolWrite(pool, NODES.kind, partial(self._patch_node, name, node_gpus))
 
-    async def _fit_node(self, name: str, equipment: Equipment | None) -> None:
+    async def _patch_node(self, name: str, node_gpus: NodeGpus | None) -> None:
         """Read afresh: what is recorded as the Node's own must not come from a stale cache."""
         node = await self._client.get(NODES, name)
-        if (state := node_state(node)) and (patch := node_patch(state, equipment)):
+        if (state := node_state(node)) and (patch := node_patch(state, node_gpus)):
             patch["metadata"]["resourceVersion"] = node.metadata.resource_version
             await self._client.patch(NODES, name, patch, subresource="status")
 
-    async def _choose_slices(self, plan: Plan) -> bool:
-        with_dra = [each for each in plan.equipment.values() if each.layout.spec.advertise.dra]
+    async def _choose_slices(self, assignment: PoolAssignment) -> bool:
+        with_dra = [
+            each for each in assignment.node_gpus.values() if each.layout.spec.advertise.dra
+        ]
         try:
             if with_dra and self._features is None:
                 self._features = await probe_features(self._client)
-            if with_dra and not self._caches.slices.synced.is_set():
-                raise KubeError(f"ResourceSlices are not listed: {self._caches.slices.failure}")
+            if with_dra and not self._informers.slices.synced.is_set():
+                raise KubeError(f"ResourceSlices are not listed: {self._informers.slices.failure}")
         except KubeError as exc:
             remedy = "; use Kubernetes 1.34 or later, or set advertise.dra to false"
             failure = str(exc) + remedy * isinstance(exc, NotFound)
@@ -119,56 +121,60 @@ class Publisher:
             return False
         earlier, self._wanted = self._wanted, {}
         taken: set[str] = set()
-        for equipment in with_dra:
+        for node_gpus in with_dra:
             assert self._features is not None
-            usual = name_prefix(equipment, usual_is_taken=False)
+            usual = name_prefix(node_gpus, usual_is_taken=False)
             source = (
-                equipment,
-                name_prefix(equipment, usual_is_taken=usual in taken),
+                node_gpus,
+                name_prefix(node_gpus, usual_is_taken=usual in taken),
                 self._features,
             )
             taken.add(usual)
-            wanted = earlier.get(equipment.node)
+            wanted = earlier.get(node_gpus.node)
             if wanted is None or wanted.source != source:
                 specs = slice_specs(*source).items()
-                wanted = _Wanted(
-                    source, {n: fingerprint(equipment.pool, spec) for n, spec in specs}
+                wanted = _DesiredSlices(
+                    source, {n: fingerprint(node_gpus.pool, spec) for n, spec in specs}
                 )
                 await asyncio.sleep(0)
-            self._wanted[equipment.node] = wanted
+            self._wanted[node_gpus.node] = wanted
         return True
 
-    def _slice_deletions(self, plan: Plan) -> Iterator[_Write]:
-        for name, stored in list(self._caches.slices.items.items()):
+    def _slice_deletions(self, assignment: PoolAssignment) -> Iterator[_PoolWrite]:
+        for name, stored in list(self._informers.slices.items.items()):
             wanted = self._wanted.get(stored.node)
-            if stored.pool not in plan.invalid and not (wanted and name in wanted.slices):
-                yield _Write(stored.pool, SLICES.kind, partial(self._client.delete, SLICES, name))
+            if stored.pool not in assignment.invalid and not (wanted and name in wanted.slices):
+                yield _PoolWrite(
+                    stored.pool, SLICES.kind, partial(self._client.delete, SLICES, name)
+                )
 
-    def _slice_writes(self) -> Iterator[_Write]:
-        stored = self._caches.slices.items
+    def _slice_writes(self) -> Iterator[_PoolWrite]:
+        stored = self._informers.slices.items
         for wanted in self._wanted.values():
             if all(stored.get(name) == each for name, each in wanted.slices.items()):
                 continue
-            equipment = wanted.source[0]
+            node_gpus = wanted.source[0]
             for name, spec in slice_specs(*wanted.source).items():
-                metadata = metadata_of(equipment, name)
+                metadata = metadata_of(node_gpus, name)
                 if name not in stored:
                     send = partial(
                         self._client.create, SLICES, {"metadata": metadata, "spec": spec}
                     )
-                    yield _Write(equipment.pool, SLICES.kind, send)
+                    yield _PoolWrite(node_gpus.pool, SLICES.kind, send)
                 elif stored[name] != wanted.slices[name]:
                     lists = {"devices": spec.devices, "sharedCounters": spec.shared_counters}
                     patch = {"metadata": metadata, "spec": lists | {"pool": spec.pool}}
                     send = partial(self._client.patch, SLICES, name, patch)
-                    yield _Write(equipment.pool, SLICES.kind, send)
+                    yield _PoolWrite(node_gpus.pool, SLICES.kind, send)
 
-    def _status_writes(self, pools: list[GPUPool], plan: Plan) -> Iterator[_Write]:
+    def _status_writes(
+        self, pools: list[GPUPool], assignment: PoolAssignment
+    ) -> Iterator[_PoolWrite]:
         for pool in pools:
             name = pool.metadata.name
             failure = self._failures.get(name, "")
-            status = pool_status(pool, plan, self._features, failure, time.time())
+            status = pool_status(pool, assignment, self._features, failure, time.time())
             if changed := merge_patch(pool.status, status):
                 patch = {"metadata": {"uid": pool.metadata.uid}, "status": changed}
                 send = partial(self._client.patch, POOLS, name, patch, subresource="status")
-                yield _Write(name, POOLS.kind, send)
+                yield _PoolWrite(name, POOLS.kind, send)

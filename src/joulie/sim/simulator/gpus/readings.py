@@ -4,14 +4,14 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from joulie.api.gpu_pools import GPUPool, LabelSelector, Sample, Utilization
-from joulie.sim.simulator.gpus.holders import Holder, Holders
-from joulie.sim.simulator.gpus.layout import Layout, Part
-from joulie.sim.simulator.gpus.plan import Equipment
+from joulie.sim.simulator.gpus.assignment import NodeGpus
+from joulie.sim.simulator.gpus.holders import DeviceHolder, Holders
+from joulie.sim.simulator.gpus.layout import CardLayout, CardPartition
 
 _TAKES_VALUES = {"In": True, "NotIn": True, "Exists": False, "DoesNotExist": False}
 
 
-class Reading(NamedTuple):
+class DeviceReading(NamedTuple):
     """The fields of a `Sample`, with the defaults of an idle device."""
 
     gpu_util: int = 0
@@ -23,47 +23,47 @@ class Reading(NamedTuple):
     temperature_c: int | None = None
 
 
-_IDLE = Reading()
-_BUSY = Reading(gpu_util=100, fb_used_percent=100, gr_engine_active_percent=100)
+_IDLE = DeviceReading()
+_BUSY = DeviceReading(gpu_util=100, fb_used_percent=100, gr_engine_active_percent=100)
 
 
-class Use(NamedTuple):
-    part: Part
-    reading: Reading
-    holder: Holder | None
+class PartitionState(NamedTuple):
+    part: CardPartition
+    reading: DeviceReading
+    holder: DeviceHolder | None
     busy: bool
 
 
-class Card(NamedTuple):
+class CardState(NamedTuple):
     number: int
-    reading: Reading
-    holder: Holder | None
-    instances: list[Use]  # none without MIG
+    reading: DeviceReading
+    holder: DeviceHolder | None
+    instances: list[PartitionState]  # none without MIG
     load: float  # of the whole silicon, from 0 to 1
     xid: int
 
 
-def read_cards(equipment: Equipment, holders: Holders) -> list[Card]:
-    layout = equipment.layout
+def read_cards(node_gpus: NodeGpus, holders: Holders) -> list[CardState]:
+    layout = node_gpus.layout
     declared = layout.spec.utilization
     idle, allocated = _layered(_IDLE, declared.when_idle), _layered(_BUSY, declared.when_allocated)
 
-    def use(card: int, part: Part) -> Use:
+    def use(card: int, part: CardPartition) -> PartitionState:
         holder = holders.get(part.device_name(card))
-        if equipment.is_faulted(card) or not (holder or equipment.is_occupied(card)):
-            return Use(part, idle, holder, busy=False)
+        if node_gpus.is_faulted(card) or not (holder or node_gpus.is_occupied(card)):
+            return PartitionState(part, idle, holder, busy=False)
         reading = _of_workload(allocated, declared, holder.labels) if holder else allocated
-        return Use(part, reading, holder, busy=True)
+        return PartitionState(part, reading, holder, busy=True)
 
     cards = []
-    for number in equipment.cards:
+    for number in node_gpus.cards:
         uses = [use(number, part) for part in layout.parts]
         load = _load(layout, uses, idle)
-        xid = equipment.fault.xid if equipment.is_faulted(number) else 0
+        xid = node_gpus.fault.xid if node_gpus.is_faulted(number) else 0
         if layout.mig:
-            cards.append(Card(number, _combined(layout, uses), None, uses, load, xid))
+            cards.append(CardState(number, _combined(layout, uses), None, uses, load, xid))
         else:
-            cards.append(Card(number, uses[0].reading, uses[0].holder, [], load, xid))
+            cards.append(CardState(number, uses[0].reading, uses[0].holder, [], load, xid))
     return cards
 
 
@@ -82,7 +82,9 @@ def _is_valid(selector: LabelSelector) -> bool:
     )
 
 
-def _of_workload(allocated: Reading, declared: Utilization, labels: Mapping[str, str]) -> Reading:
+def _of_workload(
+    allocated: DeviceReading, declared: Utilization, labels: Mapping[str, str]
+) -> DeviceReading:
     for workload in declared.workloads:
         selector = workload.pod_selector
         rules = (r.requirement for r in selector.match_expressions)
@@ -95,16 +97,16 @@ def _of_workload(allocated: Reading, declared: Utilization, labels: Mapping[str,
     return allocated
 
 
-def _layered(below: Reading, sample: Sample) -> Reading:
-    stated = {name: getattr(sample, name) for name in Reading._fields}
+def _layered(below: DeviceReading, sample: Sample) -> DeviceReading:
+    stated = {name: getattr(sample, name) for name in DeviceReading._fields}
     return below._replace(**{name: value for name, value in stated.items() if value is not None})
 
 
-def _load(layout: Layout, uses: list[Use], idle: Reading) -> float:
+def _load(layout: CardLayout, uses: list[PartitionState], idle: DeviceReading) -> float:
     """Each busy instance counts by its slices. Overlapping ones share the card between them."""
     busy = [(use.part.size.slices, use.reading.gpu_util) for use in uses if use.busy]
     taken = sum(slices for slices, _ in busy)
-    whole = max(taken, layout.budget.slices)
+    whole = max(taken, layout.capacity.slices)
     return (
         (sum(slices * util for slices, util in busy) + (whole - taken) * idle.gpu_util)
         / whole
@@ -112,7 +114,7 @@ def _load(layout: Layout, uses: list[Use], idle: Reading) -> float:
     )
 
 
-def _combined(layout: Layout, uses: list[Use]) -> Reading:
+def _combined(layout: CardLayout, uses: list[PartitionState]) -> DeviceReading:
     """The card under its instances."""
     readings = {use.reading for use in uses}
     used_mib = sum(use.part.size.mib * use.reading.fb_used_percent // 100 for use in uses)
@@ -121,7 +123,7 @@ def _combined(layout: Layout, uses: list[Use]) -> Reading:
         busy = _highest(getattr(use.reading, name) for use in uses if use.busy)
         return _highest(getattr(each, name) for each in readings) if busy is None else busy
 
-    return Reading(
+    return DeviceReading(
         gpu_util=max(each.gpu_util for each in readings),
         mem_copy_util=max(each.mem_copy_util for each in readings),
         fb_used_percent=min(100, 100 * used_mib // layout.card_mib),

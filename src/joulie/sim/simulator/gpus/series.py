@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from joulie.sim.simulator.gpus.holders import Holder
-from joulie.sim.simulator.gpus.meters import Metered
-from joulie.sim.simulator.gpus.plan import Equipment
-from joulie.sim.simulator.gpus.readings import Card, Reading
+from joulie.sim.simulator.gpus.assignment import NodeGpus
+from joulie.sim.simulator.gpus.holders import DeviceHolder
+from joulie.sim.simulator.gpus.meters import CardMeasurement
+from joulie.sim.simulator.gpus.readings import CardState, DeviceReading
 
 POWER = "DCGM_FI_DEV_POWER_USAGE"
 TEMPERATURE = "DCGM_FI_DEV_GPU_TEMP"
@@ -45,25 +45,25 @@ MEANINGS = {
 class NodeSeries:
     """Pairs of labels and a value, as text. Only the metered ones change by themselves."""
 
-    def __init__(self, equipment: Equipment, cards: Sequence[Card]) -> None:
-        layout = equipment.layout
-        self._cards: list[_Device] = []
-        self._devices: list[_Device] = []
+    def __init__(self, node_gpus: NodeGpus, cards: Sequence[CardState]) -> None:
+        layout = node_gpus.layout
+        self._cards: list[_DeviceSeries] = []
+        self._devices: list[_DeviceSeries] = []
         for card in cards:
             identity = label_text(
                 {
                     "gpu": str(card.number),
-                    "UUID": equipment.uuid(card.number),
+                    "UUID": node_gpus.uuid(card.number),
                     "device": f"nvidia{card.number}",
                     "modelName": layout.model.product_name,
-                    "Hostname": equipment.node,
+                    "Hostname": node_gpus.node,
                 }
             )
             values = _values(card.reading, layout.card_mib, card.xid, whole_card=True)
-            self._cards.append(_Device(identity + _workload(card.holder), values))
+            self._cards.append(_DeviceSeries(identity + _workload(card.holder), values))
             self._devices.append(self._cards[-1])
             self._devices += (
-                _Device(
+                _DeviceSeries(
                     f'{identity},GPU_I_ID="{part.instance_id}",GPU_I_PROFILE="{part.profile}"'
                     + _workload(holder),
                     _values(reading, part.size.mib, card.xid, whole_card=False),
@@ -71,7 +71,7 @@ class NodeSeries:
                 for part, reading, holder, _ in card.instances
             )
 
-    def samples(self, name: str, metered: Sequence[Metered]) -> list[tuple[str, str]]:
+    def samples(self, name: str, metered: Sequence[CardMeasurement]) -> list[tuple[str, str]]:
         """`metered` is empty without the physics, and replaces what is declared otherwise."""
         if metered and name in _METERED:
             pairs = zip(self._cards, metered, strict=True)
@@ -79,7 +79,7 @@ class NodeSeries:
         return [(labels, values[name]) for labels, values in self._devices if name in values]
 
 
-def exposition(nodes: Sequence[tuple[NodeSeries, Sequence[Metered]]]) -> Iterator[str]:
+def exposition(nodes: Sequence[tuple[NodeSeries, Sequence[CardMeasurement]]]) -> Iterator[str]:
     """Prometheus' text format, in pieces of one family of one node."""
     for name, meaning in MEANINGS.items():
         head = (
@@ -96,12 +96,12 @@ def label_text(labels: Mapping[str, str]) -> str:
     return ",".join(f'{key}="{_escaped(value)}"' for key, value in labels.items() if value)
 
 
-class _Device(NamedTuple):
+class _DeviceSeries(NamedTuple):
     labels: str
     values: Mapping[str, str]
 
 
-_METERED: Mapping[str, Callable[[Metered], str]] = {
+_METERED: Mapping[str, Callable[[CardMeasurement], str]] = {
     POWER: lambda meter: f"{meter.watts:.3f}",
     TEMPERATURE: lambda meter: f"{meter.celsius:.0f}",
     ENERGY: lambda meter: f"{meter.joules * 1000:.0f}",
@@ -109,7 +109,7 @@ _METERED: Mapping[str, Callable[[Metered], str]] = {
 
 
 @lru_cache(maxsize=1024)
-def _values(reading: Reading, mib: int, xid: int, *, whole_card: bool) -> Mapping[str, str]:
+def _values(reading: DeviceReading, mib: int, xid: int, *, whole_card: bool) -> Mapping[str, str]:
     used = mib * reading.fb_used_percent // 100
     values = {
         "DCGM_FI_DEV_GPU_UTIL": reading.gpu_util,
@@ -125,7 +125,7 @@ def _values(reading: Reading, mib: int, xid: int, *, whole_card: bool) -> Mappin
     return {name: f"{value:.10g}" for name, value in values.items() if value is not None}
 
 
-def _workload(holder: Holder | None) -> str:
+def _workload(holder: DeviceHolder | None) -> str:
     if holder is None:
         return ""
     labels = {"namespace": holder.namespace, "pod": holder.pod, "container": holder.container}

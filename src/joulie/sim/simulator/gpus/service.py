@@ -14,10 +14,10 @@ from joulie.config.settings import Address
 from joulie.kube.client import KubeClient
 from joulie.service.http import METRICS_CONTENT_TYPE, listening
 from joulie.service.lifecycle import in_background, wait_for_event
-from joulie.sim.simulator.gpus.caches import Caches
-from joulie.sim.simulator.gpus.census import Census, HardwareOf
-from joulie.sim.simulator.gpus.plan import Equipment, make_plan
-from joulie.sim.simulator.gpus.publisher import Publisher
+from joulie.sim.simulator.gpus.assignment import NodeGpus, assign_pools
+from joulie.sim.simulator.gpus.informers import GpuInformers
+from joulie.sim.simulator.gpus.inventory import CardInventory, HardwareOf
+from joulie.sim.simulator.gpus.publisher import PoolPublisher
 from joulie.sim.simulator.gpus.series import exposition
 from joulie.sim.simulator.gpus.settings import GpuFleetSettings
 
@@ -38,9 +38,9 @@ async def gpu_fleets(
     hardware_of: HardwareOf,
     writes: Counter,
 ) -> AsyncIterator[None]:
-    fleets = _Fleets(client, hardware_of, writes)
+    controller = _GpuPoolController(client, hardware_of, writes)
     app = web.Application()
-    app.add_routes([web.get("/metrics", fleets.scrape, allow_head=False)])
+    app.add_routes([web.get("/metrics", controller.scrape, allow_head=False)])
     async with AsyncExitStack() as stack:
         if (address := settings.metrics_address) == "auto":
             host = None if environ.get("KUBERNETES_SERVICE_HOST") else "127.0.0.1"
@@ -50,7 +50,9 @@ async def gpu_fleets(
                 log.warning("no GPU metrics are served: %s", exc)
         elif address != "off":
             await stack.enter_async_context(_serving(app, address))
-        async with in_background(fleets.caches.run(), fleets.publish(), fleets.count()):
+        async with in_background(
+            controller.informers.run(), controller.publish(), controller.keep_inventory()
+        ):
             yield
 
 
@@ -58,59 +60,64 @@ def _serving(app: web.Application, address: Address) -> AbstractAsyncContextMana
     return listening(app, address, "SIM_GPU_METRICS_ADDR")
 
 
-class _Fleets:
+class _GpuPoolController:
     def __init__(self, client: KubeClient, hardware_of: HardwareOf, writes: Counter) -> None:
-        self._supply_changed, self._census_stale = asyncio.Event(), asyncio.Event()
-        self.caches = Caches(client, self._supply_changed.set, self._census_stale.set)
-        self._publisher = Publisher(client, self.caches, writes)
-        self._census = Census(hardware_of)
-        self._equipment: Mapping[str, Equipment] | None = None
+        self._supply_changed, self._inventory_stale = asyncio.Event(), asyncio.Event()
+        self.informers = GpuInformers(client, self._supply_changed.set, self._inventory_stale.set)
+        self._publisher = PoolPublisher(client, self.informers, writes)
+        self._inventory = CardInventory(hardware_of)
+        self._node_gpus: Mapping[str, NodeGpus] | None = None
         self._counted = False
 
     async def publish(self) -> None:
-        caches = self.caches
-        await caches.pools.synced.wait()
+        informers = self.informers
+        await informers.pools.synced.wait()
         while True:
             await asyncio.sleep(_PACE_SECONDS)
-            if not caches.supply_known:
+            if not informers.supply_known:
                 continue
             self._supply_changed.clear()
-            pools = list(caches.pools.items.values())
-            nodes = {name: state.candidate for name, state in caches.nodes.items.items()}
-            plan = make_plan(pools, caches.models.items, nodes)
+            pools = list(informers.pools.items.values())
+            nodes = {name: state.candidate for name, state in informers.nodes.items.items()}
+            assignment = assign_pools(pools, informers.models.items, nodes)
             # The devices of a pool that has become invalid are still there, and still report.
-            equipment = plan.equipment | {
+            node_gpus = assignment.node_gpus | {
                 name: each
-                for name, each in (self._equipment or {}).items()
-                if each.pool in plan.invalid and name in nodes and name not in plan.equipment
+                for name, each in (self._node_gpus or {}).items()
+                if each.pool in assignment.invalid
+                and name in nodes
+                and name not in assignment.node_gpus
             }
-            if equipment != self._equipment:
-                self._equipment = equipment
-                self._census_stale.set()
-            if await self._publisher.publish(pools, plan):
+            if node_gpus != self._node_gpus:
+                self._node_gpus = node_gpus
+                self._inventory_stale.set()
+            if await self._publisher.publish(pools, assignment):
                 await self._supply_changed.wait()
             else:
                 await wait_for_event(self._supply_changed, _RETRY_SECONDS)
 
-    async def count(self) -> None:
-        caches, stale = self.caches, False
+    async def keep_inventory(self) -> None:
+        informers, stale = self.informers, False
         while True:
-            stale |= await wait_for_event(self._census_stale, _METER_SECONDS)
-            if stale and self._equipment is not None and caches.demand_known:
-                users, grants = caches.users.items.values(), caches.grants.items.values()
-                self._census.follow(self._equipment, users, grants)
+            stale |= await wait_for_event(self._inventory_stale, _METER_SECONDS)
+            if stale and self._node_gpus is not None and informers.demand_known:
+                consumers, allocations = (
+                    informers.consumers.items.values(),
+                    informers.allocations.items.values(),
+                )
+                self._inventory.update(self._node_gpus, consumers, allocations)
                 self._counted, stale = True, False
-            self._census.meter(time.monotonic())
+            self._inventory.meter(time.monotonic())
             await asyncio.sleep(_PACE_SECONDS)
 
     async def scrape(self, request: web.Request) -> web.StreamResponse:
-        if not (self._counted or self.caches.no_pools):
+        if not (self._counted or self.informers.no_pools):
             raise web.HTTPServiceUnavailable(text="who holds the GPUs is not known yet")
         response = web.StreamResponse(headers={"Content-Type": METRICS_CONTENT_TYPE})
         with suppress(ConnectionError):  # the scraper gave up
             await response.prepare(request)
             pieces, size = [], 0
-            for piece in exposition(self._census.read(time.monotonic())):
+            for piece in exposition(self._inventory.read(time.monotonic())):
                 pieces.append(piece)
                 if (size := size + len(piece)) > _CHUNK_CHARACTERS:
                     await response.write("".join(pieces).encode())

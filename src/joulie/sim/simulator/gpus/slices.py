@@ -9,8 +9,8 @@ import msgspec
 
 from joulie.api import gpu_pools
 from joulie.api.core import Model, Object
-from joulie.sim.simulator.gpus.layout import DEVICES_PER_SLICE, Part, Size
-from joulie.sim.simulator.gpus.plan import Equipment
+from joulie.sim.simulator.gpus.assignment import NodeGpus
+from joulie.sim.simulator.gpus.layout import DEVICES_PER_SLICE, CardPartition, PartitionSize
 
 DRIVER = "gpu.ghostgpu.dev"
 POOL_LABEL = "ghostgpu.dev/pool"
@@ -22,7 +22,7 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Features:
+class SliceFeatures:
     """What the API server keeps of a slice.
 
     Up to Kubernetes 1.34 counters stand `beside` the devices that use them; later ones need them
@@ -39,7 +39,7 @@ class DeviceTaint(Model, frozen=True):
     value: str = ""
 
 
-class Device(Model, frozen=True):
+class SliceDevice(Model, frozen=True):
     name: str
     attributes: dict[str, Any] | None = None
     capacity: dict[str, Any] | None = None
@@ -51,7 +51,7 @@ class SliceSpec(Model, frozen=True):
     driver: str
     pool: dict[str, Any]
     node_name: str = ""
-    devices: list[Device] | None = None
+    devices: list[SliceDevice] | None = None
     shared_counters: list[Any] | None = None
 
 
@@ -60,7 +60,7 @@ class ResourceSlice(Object, frozen=True):
 
 
 @dataclass(frozen=True, slots=True)
-class Fingerprint:
+class SliceFingerprint:
     """Enough of a slice to tell whether it needs a write."""
 
     pool: str
@@ -68,57 +68,57 @@ class Fingerprint:
     digest: bytes
 
 
-def fingerprint(pool: str, spec: SliceSpec) -> Fingerprint:
+def fingerprint(pool: str, spec: SliceSpec) -> SliceFingerprint:
     digest = hashlib.sha256(msgspec.json.encode(spec, order="sorted")).digest()
-    return Fingerprint(pool, spec.node_name, digest)
+    return SliceFingerprint(pool, spec.node_name, digest)
 
 
-def name_prefix(equipment: Equipment, *, usual_is_taken: bool) -> str:
+def name_prefix(node_gpus: NodeGpus, *, usual_is_taken: bool) -> str:
     """The pool `a` on the node `b-c` and the pool `a-b` on the node `c` share the usual one."""
-    usual = f"{equipment.pool}-{equipment.node}"
+    usual = f"{node_gpus.pool}-{node_gpus.node}"
     if len(usual) <= _LONGEST_PREFIX and not usual_is_taken:
         return usual
-    digest = hashlib.sha256(equipment.node.encode()).hexdigest()[:10]
+    digest = hashlib.sha256(node_gpus.node.encode()).hexdigest()[:10]
     return f"{usual[: _LONGEST_PREFIX - 11].rstrip('.-')}-{digest}"
 
 
-def metadata_of(equipment: Equipment, name: str) -> dict[str, Any]:
+def metadata_of(node_gpus: NodeGpus, name: str) -> dict[str, Any]:
     owner = {
         "apiVersion": gpu_pools.API_VERSION,
         "kind": "GPUPool",
-        "name": equipment.pool,
-        "uid": equipment.pool_uid,
+        "name": node_gpus.pool,
+        "uid": node_gpus.pool_uid,
         "controller": True,
     }
-    return {"name": name, "labels": {POOL_LABEL: equipment.pool}, "ownerReferences": [owner]}
+    return {"name": name, "labels": {POOL_LABEL: node_gpus.pool}, "ownerReferences": [owner]}
 
 
-def published_cards(equipment: Equipment, features: Features) -> range:
+def published_cards(node_gpus: NodeGpus, features: SliceFeatures) -> range:
     """Without device taints, only leaving a card out keeps pods off it."""
-    if not equipment.layout.spec.advertise.dra:
+    if not node_gpus.layout.spec.advertise.dra:
         return range(0)
-    if equipment.layout.mig and features.counters == "dropped":
+    if node_gpus.layout.mig and features.counters == "dropped":
         return range(0)  # its instances would be handed out on top of each other
-    return equipment.cards if features.taints else equipment.cards[equipment.unavailable :]
+    return node_gpus.cards if features.taints else node_gpus.cards[node_gpus.unavailable :]
 
 
-def slice_specs(equipment: Equipment, prefix: str, features: Features) -> dict[str, SliceSpec]:
-    contents = dict(_contents(equipment, features))
-    pool = {"name": equipment.node, "generation": 1, "resourceSliceCount": len(contents)}
+def slice_specs(node_gpus: NodeGpus, prefix: str, features: SliceFeatures) -> dict[str, SliceSpec]:
+    contents = dict(_contents(node_gpus, features))
+    pool = {"name": node_gpus.node, "generation": 1, "resourceSliceCount": len(contents)}
     return {
-        prefix + suffix: SliceSpec(DRIVER, pool, equipment.node, **content)
+        prefix + suffix: SliceSpec(DRIVER, pool, node_gpus.node, **content)
         for suffix, content in contents.items()
     }
 
 
-def _contents(equipment: Equipment, features: Features) -> Iterator[tuple[str, dict[str, Any]]]:
-    layout, cards = equipment.layout, published_cards(equipment, features)
+def _contents(node_gpus: NodeGpus, features: SliceFeatures) -> Iterator[tuple[str, dict[str, Any]]]:
+    layout, cards = node_gpus.layout, published_cards(node_gpus, features)
 
-    def devices(group: Sequence[int]) -> list[Device]:
-        return [_device(equipment, card, part) for card in group for part in layout.parts]
+    def devices(group: Sequence[int]) -> list[SliceDevice]:
+        return [_device(node_gpus, card, part) for card in group for part in layout.parts]
 
     def counter_sets(group: Sequence[int]) -> list[Any]:
-        return [{"name": f"gpu-{card}", "counters": _counters(layout.budget)} for card in group]
+        return [{"name": f"gpu-{card}", "counters": _counters(layout.capacity)} for card in group]
 
     if not layout.mig:
         for k, group in _chunks(cards, DEVICES_PER_SLICE):
@@ -141,12 +141,12 @@ def _chunks(items: Sequence[T], size: int) -> Iterator[tuple[int, Sequence[T]]]:
     return enumerate(items[start : start + size] for start in range(0, len(items), size))
 
 
-def _device(equipment: Equipment, card: int, part: Part) -> Device:
-    model, topology = equipment.layout.model, equipment.layout.spec.topology
+def _device(node_gpus: NodeGpus, card: int, part: CardPartition) -> SliceDevice:
+    model, topology = node_gpus.layout.model, node_gpus.layout.spec.topology
     attributes: dict[str, str | int] = {
         "productName": model.product_name,
         "vendor": model.vendor,
-        "uuid": equipment.uuid(card),
+        "uuid": node_gpus.uuid(card),
     }
     domain = 0
     if topology.nvlink_domain_size:
@@ -158,27 +158,27 @@ def _device(equipment: Equipment, card: int, part: Part) -> Device:
     if part.profile:
         attributes |= {"migProfile": part.profile, "migInstanceID": part.instance_id}
         consumed = [{"counterSet": f"gpu-{card}", "counters": _counters(part.size)}]
-    return Device(
+    return SliceDevice(
         part.device_name(card),
         {key: {"int" if isinstance(v, int) else "string": v} for key, v in attributes.items()},
         {"memory": _memory(part.size.mib)},
         consumed,
-        _taints(equipment, card),
+        _taints(node_gpus, card),
     )
 
 
-def _taints(equipment: Equipment, card: int) -> list[DeviceTaint] | None:
-    if equipment.is_faulted(card):
-        fault = equipment.fault
+def _taints(node_gpus: NodeGpus, card: int) -> list[DeviceTaint] | None:
+    if node_gpus.is_faulted(card):
+        fault = node_gpus.fault
         effect = "NoExecute" if fault.effect == "Evict" else "NoSchedule"
         value = f"xid-{fault.xid}" if fault.xid else "unspecified"
         return [DeviceTaint("ghostgpu.dev/faulted", effect, value)]
-    if equipment.is_occupied(card):
+    if node_gpus.is_occupied(card):
         return [DeviceTaint("ghostgpu.dev/occupied", "NoSchedule", "ghostgpu")]
     return None
 
 
-def _counters(size: Size) -> dict[str, dict[str, str]]:
+def _counters(size: PartitionSize) -> dict[str, dict[str, str]]:
     return {"memory": _memory(size.mib), "slices": {"value": str(size.slices)}}
 
 

@@ -15,12 +15,12 @@ from joulie.kube.credentials import find_credentials
 from joulie.kube.errors import NotFound
 from joulie.kube.informer import key_of, whole
 from joulie.kube.resources import NODES, Resource
-from joulie.sim.simulator.gpus.census import Census
+from joulie.sim.simulator.gpus.assignment import assign_pools
+from joulie.sim.simulator.gpus.consumers import GpuPod, ResourceClaim, allocation_of, consumer_of
+from joulie.sim.simulator.gpus.inventory import CardInventory
 from joulie.sim.simulator.gpus.kinds import CLAIMS, GPU_PODS, MODELS, POOLS
 from joulie.sim.simulator.gpus.nodes import node_state
-from joulie.sim.simulator.gpus.plan import make_plan
 from joulie.sim.simulator.gpus.readings import skipped_workloads
-from joulie.sim.simulator.gpus.users import GpuPod, ResourceClaim, grant_of, user_of
 from joulie.sim.world.inputs.documents import convert
 from joulie.sim.world.inputs.objects import manifests_in
 
@@ -55,7 +55,7 @@ def read_manifests(paths: Sequence[Path]) -> list[Object]:
     return list(objects.values())
 
 
-def take_census(objects: Sequence[Object]) -> tuple[Census, list[str]]:
+def take_census(objects: Sequence[Object]) -> tuple[CardInventory, list[str]]:
     """No cap applies. The notes say what was left out."""
 
     def kept(model: type[T], keep: Callable[[T], Kept | None]) -> dict[str, Kept]:
@@ -70,26 +70,30 @@ def take_census(objects: Sequence[Object]) -> tuple[Census, list[str]]:
 
     pools = kept(GPUPool, whole)
     nodes = {name: state.candidate for name, state in kept(Node, node_state).items()}
-    plan = make_plan(pools.values(), kept(GPUModel, whole), nodes)
-    if plan.invalid:
-        raise InputError("\n".join(f"GPUPool {quoted(n)}: {p}" for n, p in plan.invalid.items()))
+    assignment = assign_pools(pools.values(), kept(GPUModel, whole), nodes)
+    if assignment.invalid:
+        raise InputError(
+            "\n".join(f"GPUPool {quoted(n)}: {p}" for n, p in assignment.invalid.items())
+        )
     if not pools:
         raise InputError("there is no GPUPool; give one, with its GPUModel and its Nodes")
-    if not plan.equipment:
+    if not assignment.node_gpus:
         raise InputError(
             "no Node matches a GPUPool; give Nodes that have the pool's nodeSelector labels "
             f"and the annotation {FAKE_NODE}"
         )
-    users = kept(GpuPod, user_of)
-    census = Census()
-    census.follow(plan.equipment, users.values(), kept(ResourceClaim, grant_of).values())
-    census.meter(0)
-    holding = census.pods()
+    consumers = kept(GpuPod, consumer_of)
+    inventory = CardInventory()
+    inventory.update(
+        assignment.node_gpus, consumers.values(), kept(ResourceClaim, allocation_of).values()
+    )
+    inventory.meter(0)
+    holding = inventory.pods()
     notes = [
         f"the pod {quoted(key)} holds no GPU; check its spec.nodeName, or its claim's status"
-        for key, user in users.items()
-        if (user.namespace, user.name) not in holding
+        for key, consumer in consumers.items()
+        if (consumer.namespace, consumer.name) not in holding
     ]
     for name, pool in pools.items():
         notes += (f"GPUPool {quoted(name)}: {note}" for note in skipped_workloads(pool))
-    return census, notes
+    return inventory, notes

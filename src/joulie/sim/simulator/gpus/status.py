@@ -6,21 +6,25 @@ from joulie.api.core import Condition
 from joulie.api.gpu_pools import GPUPool, GPUPoolStatus
 from joulie.api.times import format_time
 from joulie.api.units import Seconds
-from joulie.sim.simulator.gpus.plan import Equipment, Plan
+from joulie.sim.simulator.gpus.assignment import NodeGpus, PoolAssignment
 from joulie.sim.simulator.gpus.readings import skipped_workloads
-from joulie.sim.simulator.gpus.slices import Features, published_cards
+from joulie.sim.simulator.gpus.slices import SliceFeatures, published_cards
 
 _LONGEST_MESSAGE = 1000
 
 
 def pool_status(
-    pool: GPUPool, plan: Plan, features: Features | None, failure: str, now: Seconds
+    pool: GPUPool,
+    assignment: PoolAssignment,
+    features: SliceFeatures | None,
+    failure: str,
+    now: Seconds,
 ) -> GPUPoolStatus:
     """`features` is `None` where slices cannot be written. `failure` is that of any write."""
     name = pool.metadata.name
-    if problem := plan.invalid.get(name):
-        return _with_verdict(pool.status, pool, problem.reason, str(problem), now)
-    nodes = [each for each in plan.equipment.values() if each.pool == name]
+    if problem := assignment.invalid.get(name):
+        return _with_ready_condition(pool.status, pool, problem.reason, str(problem), now)
+    nodes = [each for each in assignment.node_gpus.values() if each.pool == name]
     devices = sum(
         len(published_cards(each, features)) * len(each.layout.parts) for each in nodes if features
     )
@@ -33,24 +37,26 @@ def pool_status(
         mig_profiles_published=len(profiles),
     )
     if failure:
-        return _with_verdict(counts, pool, "PublishFailed", failure, now)
+        return _with_ready_condition(counts, pool, "PublishFailed", failure, now)
     with_dra = [each for each in nodes if each.layout.spec.advertise.dra]
     if features and features.counters == "dropped" and any(each.layout.mig for each in with_dra):
         message = (
             "the API server drops shared counters, so MIG instances would overlap; "
             "turn on the feature gate DRAPartitionableDevices"
         )
-        return _with_verdict(counts, pool, "FeatureGateOff", message, now)
-    notes = _notes(pool, with_dra, plan.yielded.get(name, []), features)
-    return _with_verdict(counts, pool, "Reconciled", "; ".join(notes), now)
+        return _with_ready_condition(counts, pool, "FeatureGateOff", message, now)
+    notes = _notes(pool, with_dra, assignment.contested.get(name, []), features)
+    return _with_ready_condition(counts, pool, "Reconciled", "; ".join(notes), now)
 
 
 def _notes(
-    pool: GPUPool, with_dra: list[Equipment], yielded: list[str], features: Features | None
+    pool: GPUPool, with_dra: list[NodeGpus], contested: list[str], features: SliceFeatures | None
 ) -> list[str]:
     notes = skipped_workloads(pool)
-    if yielded:
-        notes.append(f"another pool has {len(yielded)} of the matching nodes, such as {yielded[0]}")
+    if contested:
+        notes.append(
+            f"another pool has {len(contested)} of the matching nodes, such as {contested[0]}"
+        )
     if features and not features.taints and any(each.unavailable for each in with_dra):
         notes.append(
             "occupied and faulted cards are left out of the slices and evict no pod, "
@@ -59,7 +65,7 @@ def _notes(
     return notes
 
 
-def _with_verdict(
+def _with_ready_condition(
     status: GPUPoolStatus, pool: GPUPool, reason: str, message: str, now: Seconds
 ) -> GPUPoolStatus:
     generation = pool.metadata.generation

@@ -11,7 +11,7 @@ import msgspec
 
 from joulie.api.times import parse_time
 from joulie.sim.simulator.clock import wall_time
-from joulie.sim.simulator.emulator.snapshot import Event
+from joulie.sim.simulator.emulator.snapshot import SimEvent
 from joulie.sim.simulator.export.records import resource_logs
 from joulie.sim.simulator.files import LogFile, SnapshotFile
 from joulie.sim.simulator.metrics import JOB_SECONDS
@@ -44,7 +44,7 @@ class RunFiles:
         self._record_file = SnapshotFile(directory / RECORD)
         self._logs, self._metrics = LogFile(directory / LOGS), LogFile(directory / METRICS)
 
-    def note(self, name: str, job: JobRecord | None) -> None:
+    def add_event(self, name: str, job: JobRecord | None) -> None:
         attributes = {}
         if job:
             attributes = {
@@ -55,7 +55,7 @@ class RunFiles:
             }
         message = f"{name} {job.id if job else self._record.run_id}"
         stated = {key: value for key, value in attributes.items() if value}
-        event = Event(_OURS + name, _LEVELS.get(name, "INFO"), wall_time(), "", message, stated)
+        event = SimEvent(_OURS + name, _LEVELS.get(name, "INFO"), wall_time(), "", message, stated)
         line = {"resourceLogs": [resource_logs(event, self._resource)]}
         self._logs.add(msgspec.json.encode(line))
 

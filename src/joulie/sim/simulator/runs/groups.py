@@ -15,7 +15,7 @@ from joulie.api import labels
 from joulie.api.selectors import is_label_value
 from joulie.api.units import GIB
 from joulie.sim.simulator.pod_jobs import GROUP, JOB_ID, RUN_TAG, work_annotations
-from joulie.sim.simulator.runs.options import Options
+from joulie.sim.simulator.runs.options import RunOptions
 from joulie.sim.world.fitting import fits
 from joulie.sim.world.jobs import Job
 from joulie.sim.world.machines import Machine
@@ -29,7 +29,7 @@ _NOT_ECO = {"key": labels.POWER_PROFILE, "operator": "NotIn", "values": ["eco"]}
 
 
 @dataclass(frozen=True)
-class Group:
+class SubmissionGroup:
     namespace: str
     name: str
     jobs: Sequence[Job]
@@ -51,16 +51,16 @@ def spelt_out(job: Job, machines: Sequence[Machine]) -> Job:
     return replace(job, pod=pod, gpu_models=frozenset())
 
 
-def groups_of(jobs: Sequence[Job], options: Options, prefix: str) -> list[Group]:
+def groups_of(jobs: Sequence[Job], options: RunOptions, prefix: str) -> list[SubmissionGroup]:
     """The same trace gives the same names, so a restarted simulator finds its objects."""
     alike: dict[object, list[Job]] = {}
     for job in jobs:
         shared = options.owner == "job" and job.pod.workload_id
         key = (replace(job, name=""), msgspec.json.encode(job.pod)) if shared else job.name
         alike.setdefault(key, []).append(job)
-    names = _Names(prefix)
+    names = _UniqueNames(prefix)
     return [
-        Group(
+        SubmissionGroup(
             options.namespace or members[0].pod.namespace or "default",
             names.take(members[0].pod.workload_id if len(members) > 1 else members[0].name),
             members[start : start + _LARGEST_GROUP],
@@ -70,7 +70,7 @@ def groups_of(jobs: Sequence[Job], options: Options, prefix: str) -> list[Group]
     ]
 
 
-class _Names:
+class _UniqueNames:
     def __init__(self, prefix: str) -> None:
         self._prefix = prefix
         self._taken: set[str] = set()
@@ -87,7 +87,7 @@ class _Names:
         return name
 
 
-def manifest(group: Group, options: Options, run_id: str) -> dict[str, Any]:
+def manifest(group: SubmissionGroup, options: RunOptions, run_id: str) -> dict[str, Any]:
     pod, size = _pod(group, options, run_id), len(group.jobs)
     if options.owner == "pod":
         return pod | {"metadata": pod["metadata"] | {"name": group.name}}
@@ -109,7 +109,7 @@ def manifest(group: Group, options: Options, run_id: str) -> dict[str, Any]:
     }
 
 
-def _pod(group: Group, options: Options, run_id: str) -> dict[str, Any]:
+def _pod(group: SubmissionGroup, options: RunOptions, run_id: str) -> dict[str, Any]:
     job = group.jobs[0]
     stated = job.pod
     annotations = work_annotations(job) | {

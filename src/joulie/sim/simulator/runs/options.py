@@ -14,7 +14,7 @@ from joulie.sim.world.inputs.documents import Strict
 from joulie.sim.world.inputs.pods import Tolerations
 
 Owner: TypeAlias = Literal["job", "pod"]
-Intent: TypeAlias = Literal["annotation", "affinity", "both", "none"]
+ClassMarking: TypeAlias = Literal["annotation", "affinity", "both", "none"]
 Completion: TypeAlias = Literal["kwok", "delete"]
 
 NAMESPACE_PATTERN = r"^([a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?)?\Z"
@@ -22,9 +22,9 @@ UNLIMITED = -1
 _LONGEST_ID_BYTES = 128
 
 
-class Options(msgspec.Struct, rename="camel", frozen=True):
+class RunOptions(msgspec.Struct, rename="camel", frozen=True):
     owner: Owner
-    intent: Intent
+    intent: ClassMarking
     completion: Completion
     namespace: str  # empty: each job's own
     image: str
@@ -44,7 +44,7 @@ class Overrides(Strict, frozen=True):
     """`None` keeps the simulator's own setting."""
 
     owner: Owner | None = None
-    intent: Intent | None = None
+    intent: ClassMarking | None = None
     completion: Completion | None = None
     namespace: Annotated[str, Meta(pattern=NAMESPACE_PATTERN)] | None = None
     node_selector: dict[str, str] | None = None

@@ -10,7 +10,7 @@ from typing import Any, Literal, TypeAlias, get_args
 from msgspec import Struct
 
 from joulie.api.units import Joules, Seconds
-from joulie.sim.simulator.runs.options import Options
+from joulie.sim.simulator.runs.options import RunOptions
 from joulie.sim.world.jobs import Job
 
 JobState: TypeAlias = Literal[
@@ -80,7 +80,7 @@ class RunRecord(Struct, rename="camel"):
     run_id: str
     started_at: str
     cluster_name: str
-    options: Options
+    options: RunOptions
     jobs: list[JobRecord]
     trace_sha256: str = ""
     phase: Literal["running", "finished", "aborted"] = "running"

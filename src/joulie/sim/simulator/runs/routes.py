@@ -9,10 +9,10 @@ from aiohttp import web
 from joulie.api.errors import InputError, JoulieError
 from joulie.api.text import quoted
 from joulie.config.settings import boolean
-from joulie.sim.simulator.runs.engine import Engine, new_run_id
+from joulie.sim.simulator.runs.manager import RunManager, new_run_id
 from joulie.sim.simulator.runs.options import Overrides, check_run_id
-from joulie.sim.simulator.runs.run import Run
-from joulie.sim.simulator.runs.store import TRACE, Store, Taken
+from joulie.sim.simulator.runs.run import WorkloadRun
+from joulie.sim.simulator.runs.store import TRACE, RunConflict, RunStore
 from joulie.sim.world.inputs.documents import Strict, convert, decode_json
 
 RUNS = "/sim/v1/runs"
@@ -26,10 +26,10 @@ class RunRequest(Strict, frozen=True):
 
 
 class RunRoutes:
-    def __init__(self, engine: Engine, *, watching: bool) -> None:
-        self._engine, self._watching = engine, watching
+    def __init__(self, runs: RunManager, *, watching: bool) -> None:
+        self._runs, self._watching = runs, watching
 
-    def table(self) -> list[web.RouteDef]:
+    def routes(self) -> list[web.RouteDef]:
         return [
             web.post(RUNS, self._start),
             web.get(f"{RUNS}/current", self._status),
@@ -42,7 +42,7 @@ class RunRoutes:
             text = (await request.read()).decode("utf-8-sig", errors="replace")
             asked = convert(decode_json(text, dict, "request"), RunRequest, "request")
             run = await self._start_run(asked, store)
-        except Taken as exc:
+        except RunConflict as exc:
             raise _refusal(web.HTTPConflict, str(exc)) from exc
         except InputError as exc:
             line = re.search(r", line ([0-9]+)\b", str(exc))
@@ -55,19 +55,19 @@ class RunRoutes:
             {"runId": record.run_id, **sizes, "startedAt": record.started_at}, status=201
         )
 
-    async def _start_run(self, asked: RunRequest, store: Store) -> Run:
-        engine = self._engine
+    async def _start_run(self, asked: RunRequest, store: RunStore) -> WorkloadRun:
+        runs = self._runs
         try:
             run_id = check_run_id(asked.run_id or new_run_id())
         except ValueError as exc:
             raise InputError(f"runId: {exc}") from exc
-        if engine.cluster and asked.cluster_name not in (None, "", engine.cluster):
-            raise InputError(f"clusterName: this simulator emulates {quoted(engine.cluster)}")
+        if runs.cluster and asked.cluster_name not in (None, "", runs.cluster):
+            raise InputError(f"clusterName: this simulator emulates {quoted(runs.cluster)}")
         changes = (asked.options or Overrides()).changes("options.")
-        options = msgspec.structs.replace(engine.options, **changes)
-        engine.check_free(run_id)
+        options = msgspec.structs.replace(runs.options, **changes)
+        runs.check_free(run_id)
         trace = store.requested_trace(asked.trace or f"{run_id}/{TRACE}")
-        return await engine.start(run_id, trace, options)
+        return await runs.start(run_id, trace, options)
 
     async def _status(self, _: web.Request) -> web.Response:
         return web.json_response(_status_of(self._current()))
@@ -78,26 +78,26 @@ class RunRoutes:
             clean_up = boolean(request.query.get("cleanup", "false"))
         except ValueError as exc:
             raise _refusal(web.HTTPBadRequest, f"cleanup: {exc}") from exc
-        await self._engine.finish(run, clean_up=clean_up)
+        await self._runs.finish(run, clean_up=clean_up)
         return web.json_response(_status_of(run))
 
-    def _current(self) -> Run:
+    def _current(self) -> WorkloadRun:
         self._check_mode()
-        if self._engine.run is None:
+        if self._runs.run is None:
             raise _refusal(web.HTTPNotFound, "no run has been started")
-        return self._engine.run
+        return self._runs.run
 
-    def _check_mode(self) -> Store:
-        engine = self._engine
-        if not (engine.v1 and engine.store and self._watching):
+    def _check_mode(self) -> RunStore:
+        runs = self._runs
+        if not (runs.v1 and runs.store and self._watching):
             problem = "the Run API needs SIM_WORKLOAD_MODEL=v1 and SIM_K8S_POD_WATCH=true"
             raise _refusal(web.HTTPPreconditionFailed, problem)
-        if not engine.ready:
+        if not runs.ready:
             raise _refusal(web.HTTPServiceUnavailable, "the cluster is still being read")
-        return engine.store
+        return runs.store
 
 
-def _status_of(run: Run) -> dict[str, Any]:
+def _status_of(run: WorkloadRun) -> dict[str, Any]:
     record = run.record
     return {
         "runId": record.run_id,

@@ -7,28 +7,28 @@ from typing import TypeAlias
 
 from joulie.api.units import Seconds
 from joulie.sim.simulator.fleet import SimFleet
-from joulie.sim.simulator.kubelet import Kubelet, Placed, SeenPod
+from joulie.sim.simulator.kubelet import FakeKubelet, ObservedPod, RunningPod
 from joulie.sim.simulator.runs.energy import RunEnergy
-from joulie.sim.simulator.runs.groups import Group, run_tag
+from joulie.sim.simulator.runs.groups import SubmissionGroup, run_tag
 from joulie.sim.simulator.runs.records import ACTIVE, JobRecord, JobState, RunRecord
 from joulie.sim.world.jobs import Job
 
 # Takes an event's name, such as `job.started`, and the job that it concerns.
-Announce: TypeAlias = Callable[[str, JobRecord | None], None]
+EmitEvent: TypeAlias = Callable[[str, JobRecord | None], None]
 
 
-class Run:
+class WorkloadRun:
     def __init__(
         self,
         record: RunRecord,
-        groups: Sequence[Group],
+        groups: Sequence[SubmissionGroup],
         fleet: SimFleet,
-        kubelet: Kubelet,
-        announce: Announce,
+        kubelet: FakeKubelet,
+        emit: EmitEvent,
     ) -> None:
-        self.record, self.groups, self._announce = record, groups, announce
+        self.record, self.groups, self._emit = record, groups, emit
         self.jobs = {job.id: job for job in record.jobs}
-        self.pods: dict[str, SeenPod] = {}  # by job, as of the last step
+        self.pods: dict[str, ObservedPod] = {}  # by job, as of the last step
         self.ending = {
             job.id: job
             for job in record.jobs
@@ -51,12 +51,12 @@ class Run:
     def all_submitted(self) -> bool:
         return self.record.groups_submitted == len(self.groups)
 
-    def step(self, pods: Mapping[str, SeenPod], node_classes: Mapping[str, str]) -> None:
-        """Takes the place of `Kubelet.follow`. `node_classes` are the twins' classes by node."""
+    def step(self, pods: Mapping[str, ObservedPod], node_classes: Mapping[str, str]) -> None:
+        """Replaces `FakeKubelet.sync_pods`. `node_classes` are the twins' classes by node."""
         if not self.over:
             self._account(node_classes)
         self._observe(pods.values())
-        self._kubelet.follow(pods, self._orders())
+        self._kubelet.sync_pods(pods, self._run_work())
         if self.over:
             return
         self._start_work()
@@ -65,7 +65,7 @@ class Run:
         if self.all_submitted and not self._active and long_enough:
             self.stop()
 
-    def submit(self, group: Group, *, adopted: bool = False, refusal: str = "") -> None:
+    def submit(self, group: SubmissionGroup, *, adopted: bool = False, refusal: str = "") -> None:
         """Call for each group in turn, once its object exists or is refused."""
         self.record.groups_submitted += 1
         for job in (self.jobs[each.name] for each in group.jobs):
@@ -75,9 +75,9 @@ class Run:
                 self.release(job)
             else:
                 job.created = True
-                self._announce("job.adopted" if adopted else "job.submitted", job)
+                self._emit("job.adopted" if adopted else "job.submitted", job)
 
-    def releasable(self) -> list[tuple[Group, list[JobRecord]]]:
+    def releasable(self) -> list[tuple[SubmissionGroup, list[JobRecord]]]:
         """The jobs whose pods may be ended now. Deleting one pod of a Job would fail the rest."""
         ended: dict[str, list[JobRecord]] = {}
         for job in self.ending.values():
@@ -98,14 +98,14 @@ class Run:
         for job in self.record.jobs:
             if job.state in ("notDue", *ACTIVE):
                 job.state, job.stalled = "incomplete", False
-                self._announce("job.incomplete", job)
+                self._emit("job.incomplete", job)
 
-    def _at_work(self) -> list[tuple[JobRecord, Placed]]:
-        placed = self._kubelet.placed
+    def _at_work(self) -> list[tuple[JobRecord, RunningPod]]:
+        running_pod = self._kubelet.pods
         return [
             (job, each)
             for job in self._active.values()
-            if (each := placed.get(job.pod_uid)) and each.ordered
+            if (each := running_pod.get(job.pod_uid)) and each.owned_by_run
         ]
 
     def _account(self, node_classes: Mapping[str, str]) -> None:
@@ -114,19 +114,19 @@ class Run:
             self._origin = now - record.elapsed_seconds
         before, record.elapsed_seconds = record.elapsed_seconds, now - self._origin
         at_work = self._at_work()
-        self._energy.charge({placed.task: job for job, placed in at_work})
-        for job, placed in at_work:
+        self._energy.charge({running_pod.task: job for job, running_pod in at_work})
+        for job, running_pod in at_work:
             if node_class := node_classes.get(job.node):
-                spent = min(placed.task.end_s - self._origin, record.elapsed_seconds) - before
+                spent = min(running_pod.task.end_s - self._origin, record.elapsed_seconds) - before
                 seconds = job.seconds_by_node_class
                 seconds[node_class] = seconds.get(node_class, 0.0) + max(0.0, spent)
-            if not placed.task.paused and placed.task.speed > 0:
-                job.cpu_left_seconds, job.gpu_left_seconds = placed.work_left()
+            if not running_pod.task.paused and running_pod.task.speed > 0:
+                job.cpu_left_seconds, job.gpu_left_seconds = running_pod.work_left()
                 job.progressed_seconds = record.progressed_seconds = record.elapsed_seconds
-            if placed.done:
-                self._end(job, "completed", placed.task.end_s - self._origin)
+            if running_pod.done:
+                self._end(job, "completed", running_pod.task.end_s - self._origin)
 
-    def _observe(self, pods: Iterable[SeenPod]) -> None:
+    def _observe(self, pods: Iterable[ObservedPod]) -> None:
         self.pods = {}
         for pod in pods:
             group = self._groups.get((pod.namespace, pod.group))
@@ -140,12 +140,12 @@ class Run:
             elif job.pod_uid:
                 self._fail(job, "its pod was deleted")
 
-    def _follow_pod(self, job: JobRecord, pod: SeenPod) -> None:
+    def _follow_pod(self, job: JobRecord, pod: ObservedPod) -> None:
         job.pod_uid, now = pod.uid, self.record.elapsed_seconds
         if pod.node and job.state == "pending":
             job.state, job.node = "scheduled", pod.node
             job.progressed_seconds = self.record.progressed_seconds = now
-            self._announce("job.scheduled", job)
+            self._emit("job.scheduled", job)
         if pod.complete:  # by an earlier simulator that kept no files, or by hand
             self._end(job, "completed", now)
         elif pod.deleting:
@@ -155,31 +155,31 @@ class Run:
         elif pod.phase == "Succeeded":
             self._fail(job, "its pod ended before its work; apply the pod-complete Stage")
 
-    def _orders(self) -> dict[str, Job | None]:
-        orders: dict[str, Job | None] = {}
+    def _run_work(self) -> dict[str, Job | None]:
+        run_work: dict[str, Job | None] = {}
         for name, pod in self.pods.items():
             job = self.jobs[name]
             if job.state in ACTIVE:
                 cpu_s, gpu_s = job.cpu_left_seconds, job.gpu_left_seconds
-                orders[pod.uid] = replace(self._stated[name], cpu_work_s=cpu_s, gpu_work_s=gpu_s)
+                run_work[pod.uid] = replace(self._stated[name], cpu_work_s=cpu_s, gpu_work_s=gpu_s)
             elif job.state != "incomplete":
-                orders[pod.uid] = None
-        return orders
+                run_work[pod.uid] = None
+        return run_work
 
     def _start_work(self) -> None:
         """A gang advances only while all its members that have work left are at work."""
         at_work = self._at_work()
-        present = Counter(placed.task.job.gang for _, placed in at_work)
-        for job, placed in at_work:
-            task, gang = placed.task, placed.task.job.gang
+        present = Counter(running_pod.task.job.gang for _, running_pod in at_work)
+        for job, running_pod in at_work:
+            task, gang = running_pod.task, running_pod.task.job.gang
             job.state = "running"
             job.ideal_seconds = job.ideal_seconds or task.ideal_s
             held = bool(gang) and present[gang] < self._unfinished_in_gang[gang]
             if held != task.paused:
-                placed.hardware.set_paused(task, held)
+                running_pod.hardware.set_paused(task, held)
             if not held and job.started_seconds is None:
                 job.started_seconds = job.progressed_seconds = self.record.elapsed_seconds
-                self._announce("job.started", job)
+                self._emit("job.started", job)
 
     def _find_stalls(self) -> None:
         record, options = self.record, self.record.options
@@ -187,9 +187,11 @@ class Run:
             still_s = record.elapsed_seconds - job.progressed_seconds
             was_stalled, job.stalled = job.stalled, still_s >= options.stall_report_seconds
             if job.stalled and not was_stalled:
-                placed = self._kubelet.placed.get(job.pod_uid)
-                job.stall = "gangIncomplete" if placed and placed.task.paused else "noProgress"
-                self._announce("job.stalled", job)
+                running_pod = self._kubelet.pods.get(job.pod_uid)
+                job.stall = (
+                    "gangIncomplete" if running_pod and running_pod.task.paused else "noProgress"
+                )
+                self._emit("job.stalled", job)
             if options.force_complete_seconds and still_s >= options.force_complete_seconds:
                 self._fail(job, f"it made no progress for {still_s:.0f} s")
         if not self._active:
@@ -199,7 +201,7 @@ class Run:
         stalled = still_s >= options.stall_report_seconds and all(p.unschedulable for p in waiting)
         if stalled and not record.stalled:
             record.stalls += 1
-            self._announce("run.stalled", None)
+            self._emit("run.stalled", None)
         record.stalled = stalled
 
     def _fail(self, job: JobRecord, reason: str) -> None:
@@ -213,4 +215,4 @@ class Run:
             self._unfinished_in_gang[self._stated[job.id].gang] -= 1
         self.ending[job.id] = self._active.pop(job.id)
         self.record.progressed_seconds = self.record.elapsed_seconds
-        self._announce(f"job.{state}", job)
+        self._emit(f"job.{state}", job)

@@ -25,10 +25,10 @@ from joulie.kube.throttle import RateLimit
 from joulie.sim.simulator.runs.options import (
     NAMESPACE_PATTERN,
     UNLIMITED,
+    ClassMarking,
     Completion,
-    Intent,
-    Options,
     Owner,
+    RunOptions,
     check_cap,
     check_labels,
     check_run_id,
@@ -36,14 +36,14 @@ from joulie.sim.simulator.runs.options import (
 from joulie.sim.world.inputs.pods import Tolerations
 from joulie.sim.world.profiles.rendering import CLUSTER_LABEL
 
-_LEGACY_PATIENCE_S = 120.0
+_LEGACY_STALL_TIMEOUT_S = 120.0
 
 
 def _cap(text: str) -> int:
     return check_cap(integer()(text))
 
 
-def _patience(text: str) -> Seconds:
+def _stall_timeout(text: str) -> Seconds:
     return math.inf if text == str(UNLIMITED) else interval(text)
 
 
@@ -109,10 +109,10 @@ class WorkloadSettings:
         "What is created: `job` (v1) or `pod` (legacy).",
         fatal=True,
     )
-    intent: Intent | None = setting(
+    intent: ClassMarking | None = setting(
         "SIM_WORKLOAD_INTENT",
         "",
-        optional(one_of(*get_args(Intent))),
+        optional(one_of(*get_args(ClassMarking))),
         "How a pod states its class: `annotation` (v1), `affinity`, `both` (legacy) or `none`.",
         fatal=True,
     )
@@ -183,7 +183,7 @@ class WorkloadSettings:
     force_complete: Seconds | None = setting(
         "SIM_WORKLOAD_STALL_FORCE_COMPLETE",
         "",
-        optional(_patience),
+        optional(_stall_timeout),
         "Time without progress after which a job is ended as failed: 120s (legacy), "
         "or -1 for never (v1).",
         fatal=True,
@@ -212,12 +212,12 @@ class WorkloadSettings:
     def rate_limit(self, *, v1: bool) -> RateLimit:
         return RateLimit(self.qps or (100 if v1 else 30), self.burst or (200 if v1 else 50))
 
-    def options(self, *, v1: bool, cluster: str) -> Options:
+    def options(self, *, v1: bool, cluster: str) -> RunOptions:
         """`cluster` is the name of the emulated one, if there is one."""
         usual_nodes = (CLUSTER_LABEL, cluster) if v1 and cluster else labels.FAKE_NODE_LABEL
         fake_nodes = {"key": labels.FAKE_NODE, "value": "fake", "effect": "NoSchedule"}
-        patience = self.force_complete or (math.inf if v1 else _LEGACY_PATIENCE_S)
-        return Options(
+        stall_timeout = self.force_complete or (math.inf if v1 else _LEGACY_STALL_TIMEOUT_S)
+        return RunOptions(
             owner=self.owner or ("job" if v1 else "pod"),
             intent=self.intent or ("annotation" if v1 else "both"),
             completion=self.completion,
@@ -229,7 +229,7 @@ class WorkloadSettings:
             max_creates_per_tick=self.max_creates or (UNLIMITED if v1 else 20),
             max_deletes_per_tick=self.max_deletes or (UNLIMITED if v1 else 10),
             stall_report_seconds=self.stall_report,
-            force_complete_seconds=patience if patience < math.inf else None,
+            force_complete_seconds=stall_timeout if stall_timeout < math.inf else None,
             base_speed_per_core=self.base_speed,
             speedup=self.speedup,
         )

@@ -12,7 +12,7 @@ from joulie.api.errors import InputError, JoulieError
 from joulie.api.text import quoted
 from joulie.sim.simulator.files import open_plain
 from joulie.sim.simulator.runs.groups import spelt_out
-from joulie.sim.simulator.runs.options import Options, check_run_id
+from joulie.sim.simulator.runs.options import RunOptions, check_run_id
 from joulie.sim.simulator.runs.records import RunRecord
 from joulie.sim.world.inputs.jsonl import jsonl_line
 from joulie.sim.world.inputs.trace import Trace, read_trace, trace_files
@@ -25,16 +25,16 @@ RECORD, TRACE = "run.json", "trace.jsonl"
 _CURRENT = ".current.json"
 
 
-class Taken(JoulieError):
+class RunConflict(JoulieError):
     """A run is active, or the id has been used."""
 
 
-class _Current(msgspec.Struct, rename="camel"):
+class _CurrentRun(msgspec.Struct, rename="camel"):
     version: Literal[1]
     run_id: str
 
 
-def read_jobs(path: Path, options: Options, machines: Sequence[Machine], *, v1: bool) -> Trace:
+def read_jobs(path: Path, options: RunOptions, machines: Sequence[Machine], *, v1: bool) -> Trace:
     trace = read_trace(path, options.base_speed_per_core, unique_ids=v1)
     if len(trace.jobs) > MAX_RUN_JOBS:
         raise InputError(f"{path}: more than a run's limit of {MAX_RUN_JOBS:,} jobs; trim it")
@@ -48,7 +48,7 @@ def read_record(directory: Path) -> RunRecord:
         raise JoulieError(f"{directory / RECORD} cannot be read: {exc}") from exc
 
 
-class Store:
+class RunStore:
     def __init__(self, root: Path) -> None:
         self._root = root
 
@@ -65,28 +65,30 @@ class Store:
 
     def check_unused(self, run_id: str) -> None:
         if (self.directory(run_id) / RECORD).exists():
-            raise Taken(f"run {quoted(run_id)} already has results; choose another id")
+            raise RunConflict(f"run {quoted(run_id)} already has results; choose another id")
 
-    def keep_trace(self, run_id: str, source: Path, jobs: Sequence[Job], options: Options) -> str:
+    def keep_trace(
+        self, run_id: str, source: Path, jobs: Sequence[Job], options: RunOptions
+    ) -> str:
         """See that the run's directory holds its trace, and give that file's digest."""
         own = self._inside(self.directory(run_id) / TRACE, run_id)
         if source.resolve() != own:
             lines = b"".join(jsonl_line(job, options.base_speed_per_core) for job in jobs)
             if own.exists() and not (own.is_file() and own.read_bytes() == lines):
-                raise Taken(f"run {quoted(run_id)} has another {TRACE}; choose another id")
+                raise RunConflict(f"run {quoted(run_id)} has another {TRACE}; choose another id")
             own.parent.mkdir(parents=True, exist_ok=True)
             own.write_bytes(lines)
         return _digest(own)
 
     def make_current(self, record: RunRecord) -> None:
         _replace(self.directory(record.run_id) / RECORD, msgspec.json.encode(record))
-        _replace(self._root / _CURRENT, msgspec.json.encode(_Current(1, record.run_id)))
+        _replace(self._root / _CURRENT, msgspec.json.encode(_CurrentRun(1, record.run_id)))
 
     def current(self) -> tuple[RunRecord, Path] | None:
         """The latest run and its trace. Raises `JoulieError` if they have been tampered with."""
         path = self._root / _CURRENT
         try:
-            run_id = check_run_id(msgspec.json.decode(path.read_bytes(), type=_Current).run_id)
+            run_id = check_run_id(msgspec.json.decode(path.read_bytes(), type=_CurrentRun).run_id)
         except FileNotFoundError:
             return None
         except (OSError, ValueError, RecursionError) as exc:

@@ -19,7 +19,7 @@ TIMESERIES_HEADER = (
 )
 
 
-class Journal:
+class DebugLog:
     def __init__(self, settings: DebugSettings) -> None:
         self.events: deque[dict[str, Any]] = deque(maxlen=settings.events_kept)
         self.event_file = self.timeseries = None
@@ -27,14 +27,14 @@ class Journal:
             self.event_file = LogFile(directory / "events.ndjson")
             self.timeseries = LogFile(directory / "timeseries.csv", TIMESERIES_HEADER)
 
-    def note(self, kind: str, node: str, payload: Mapping[str, Any]) -> None:
+    def add_event(self, kind: str, node: str, payload: Mapping[str, Any]) -> None:
         stamp = format_time(time.time())
         event = {"timestamp": stamp, "kind": kind, "node": node, "payload": payload}
         self.events.append(event)
         if self.event_file:
             self.event_file.add(msgspec.json.encode(event))
 
-    def sample(self, totals: FacilityTotals, pods_running: int) -> None:
+    def add_sample(self, totals: FacilityTotals, pods_running: int) -> None:
         if self.timeseries is None:
             return
         power = totals.power

@@ -14,10 +14,10 @@ from joulie.kube.errors import Conflict, Forbidden, KubeError, NotFound, Unavail
 from joulie.kube.resources import PODS, Resource
 from joulie.kube.throttle import RateLimit, TokenBucket
 from joulie.sim.simulator.pod_jobs import COMPLETE, COMPLETED_AT, RUN_TAG
-from joulie.sim.simulator.runs.groups import Group, manifest
+from joulie.sim.simulator.runs.groups import SubmissionGroup, manifest
 from joulie.sim.simulator.runs.options import UNLIMITED
 from joulie.sim.simulator.runs.records import JobRecord
-from joulie.sim.simulator.runs.run import Run
+from joulie.sim.simulator.runs.run import WorkloadRun
 
 log = logging.getLogger(__name__)
 
@@ -26,12 +26,12 @@ _RESOURCES = {"job": JOBS, "pod": Resource("v1", "Pod", "pods", Object)}
 _LONGEST_ROUND_S = 1.0  # so that a burst of jobs does not hold up those that end
 
 
-class Feeder:
+class RunSubmitter:
     def __init__(self, client: KubeClient, limit: RateLimit) -> None:
         self._client, self._bucket = client, TokenBucket(limit)
-        self._complaint = ""
+        self._last_warning = ""
 
-    async def submit_due(self, run: Run) -> None:
+    async def submit_due(self, run: WorkloadRun) -> None:
         record, created, until = run.record, 0, time.monotonic() + _LONGEST_ROUND_S
         while not (run.over or run.all_submitted or created == record.options.max_creates_per_tick):
             group = run.groups[record.groups_submitted]
@@ -40,11 +40,13 @@ class Feeder:
             try:
                 await self._submit(run, group)
             except KubeError as exc:
-                self._complain(exc)
+                self._warn_once(exc)
                 return
             created += 1
 
-    async def release(self, run: Run, ended: Sequence[tuple[Group, list[JobRecord]]]) -> None:
+    async def release(
+        self, run: WorkloadRun, ended: Sequence[tuple[SubmissionGroup, list[JobRecord]]]
+    ) -> None:
         """End the pods of these jobs."""
         options = run.record.options
         deleting = options.completion == "delete"
@@ -63,16 +65,16 @@ class Feeder:
                 log.info("pods may not be annotated, so the finished ones will be deleted")
                 run.record.options = replace(options, completion="delete")
             else:
-                self._complain(exc)
+                self._warn_once(exc)
 
-    async def clean_up(self, run: Run) -> None:
+    async def clean_up(self, run: WorkloadRun) -> None:
         for group in (group for group in run.groups if run.jobs[group.jobs[0].name].created):
             try:
                 await self._delete(run, group)
             except KubeError as exc:
-                self._complain(exc)
+                self._warn_once(exc)
 
-    async def _submit(self, run: Run, group: Group) -> None:
+    async def _submit(self, run: WorkloadRun, group: SubmissionGroup) -> None:
         options = run.record.options
         body = manifest(group, options, run.record.run_id)
         await self._bucket.wait()
@@ -88,14 +90,14 @@ class Feeder:
         else:
             run.submit(group)
 
-    async def _is_ours(self, run: Run, group: Group) -> bool:
+    async def _is_ours(self, run: WorkloadRun, group: SubmissionGroup) -> bool:
         """A Job's name holds the run's tag, but a legacy pod's may be anyone's."""
         if run.record.options.owner == "job":
             return True
         pod = await self._client.find(PODS, group.name, group.namespace)
         return pod is not None and pod.metadata.labels.get(RUN_TAG) == run.tag
 
-    async def _annotate(self, run: Run, job: JobRecord) -> None:
+    async def _annotate(self, run: WorkloadRun, job: JobRecord) -> None:
         pod = run.pods.get(job.id)
         if pod is None or pod.complete:
             return
@@ -105,13 +107,13 @@ class Feeder:
         with suppress(NotFound):
             await self._client.patch(PODS, pod.name, patch, namespace=pod.namespace)
 
-    async def _delete(self, run: Run, group: Group) -> None:
+    async def _delete(self, run: WorkloadRun, group: SubmissionGroup) -> None:
         resource = _RESOURCES[run.record.options.owner]
         await self._bucket.wait()
         options = {"propagationPolicy": "Background"}
         await self._client.delete(resource, group.name, group.namespace, options)
 
-    def _complain(self, failure: KubeError) -> None:
-        if str(failure) != self._complaint:
+    def _warn_once(self, failure: KubeError) -> None:
+        if str(failure) != self._last_warning:
             log.warning("a run's write failed: %s", failure)
-        self._complaint = str(failure)
+        self._last_warning = str(failure)

@@ -12,19 +12,19 @@ from joulie.kube.client import KubeClient, Scope, decode
 from joulie.kube.errors import Forbidden, NotFound
 from joulie.kube.informer import Informer, whole
 from joulie.kube.resources import NODES
+from joulie.sim.simulator.gpus.consumers import allocation_of, consumer_of
 from joulie.sim.simulator.gpus.kinds import CLAIMS, GPU_PODS, MODELS, POOLS, SLICES
 from joulie.sim.simulator.gpus.nodes import node_state
 from joulie.sim.simulator.gpus.slices import (
     DRIVER,
     POOL_LABEL,
-    Fingerprint,
     ResourceSlice,
+    SliceFingerprint,
     fingerprint,
 )
-from joulie.sim.simulator.gpus.users import grant_of, user_of
 
 
-class Caches:
+class GpuInformers:
     def __init__(
         self, client: KubeClient, on_supply: Callable[[], None], on_demand: Callable[[], None]
     ) -> None:
@@ -44,8 +44,8 @@ class Caches:
         self.nodes = Informer(client, NODES, node_state, on_change=supply)
         ours = Scope(labels=POOL_LABEL, fields=f"spec.driver={DRIVER}")
         self.slices = Informer(client, SLICES, _fingerprint, ours, supply)
-        self.users = Informer(client, GPU_PODS, user_of, on_change=demand)
-        self.grants = Informer(client, CLAIMS, grant_of, on_change=demand)
+        self.consumers = Informer(client, GPU_PODS, consumer_of, on_change=demand)
+        self.allocations = Informer(client, CLAIMS, allocation_of, on_change=demand)
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as group:
@@ -54,7 +54,7 @@ class Caches:
             for supply in (self.models.run, self.nodes.run, self.slices.run):
                 group.create_task(supply())
             await self._first_pool.wait()
-            for demand in (self.users.run, self.grants.run):
+            for demand in (self.consumers.run, self.allocations.run):
                 group.create_task(demand())
 
     @property
@@ -65,8 +65,8 @@ class Caches:
     @property
     def demand_known(self) -> bool:
         # Claims that we may not read are unknown, and their devices must not look idle.
-        absent = isinstance(self.grants.failure, NotFound)
-        return self.users.synced.is_set() and (self.grants.synced.is_set() or absent)
+        absent = isinstance(self.allocations.failure, NotFound)
+        return self.consumers.synced.is_set() and (self.allocations.synced.is_set() or absent)
 
     @property
     def no_pools(self) -> bool:
@@ -87,5 +87,5 @@ def _without_spec(raw: msgspec.Raw) -> GPUPool | None:
     return _live(GPUPool(decode(raw, Object).metadata))
 
 
-def _fingerprint(stored: ResourceSlice) -> Fingerprint | None:
+def _fingerprint(stored: ResourceSlice) -> SliceFingerprint | None:
     return fingerprint(stored.metadata.labels[POOL_LABEL], stored.spec) if stored.spec else None

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from joulie.api.units import Seconds
-from joulie.sim.simulator.gpus.holders import Attribution, Holders
-from joulie.sim.simulator.gpus.meters import Limits, Meter, Metered
-from joulie.sim.simulator.gpus.plan import Equipment
+from joulie.sim.simulator.gpus.assignment import NodeGpus
+from joulie.sim.simulator.gpus.consumers import ClaimAllocation, GpuConsumer
+from joulie.sim.simulator.gpus.holders import DeviceAttribution, Holders
+from joulie.sim.simulator.gpus.meters import CardLimits, CardMeasurement, CardMeter
 from joulie.sim.simulator.gpus.readings import read_cards
 from joulie.sim.simulator.gpus.series import NodeSeries
-from joulie.sim.simulator.gpus.users import Grant, User
 from joulie.sim.world import node as physics
 
 # The simulator's live view of a node, label-based or emulated, with the caps set on it.
@@ -18,54 +18,61 @@ HardwareOf: TypeAlias = Callable[[str], physics.Node | None]
 
 
 @dataclass(frozen=True)
-class _Entry:
-    equipment: Equipment
+class _InventoryEntry:
+    node_gpus: NodeGpus
     holders: Holders
     series: NodeSeries
     loads: list[float]
 
 
-class Census:
+class CardInventory:
     def __init__(self, hardware_of: HardwareOf = lambda _: None) -> None:
         self._hardware_of = hardware_of
-        self._attribution = Attribution()
-        self._entries: dict[str, _Entry] = {}
-        self._meters: dict[str, Meter] = {}
+        self._attribution = DeviceAttribution()
+        self._entries: dict[str, _InventoryEntry] = {}
+        self._meters: dict[str, CardMeter] = {}
 
-    def follow(
-        self, equipment: Mapping[str, Equipment], users: Iterable[User], grants: Iterable[Grant]
+    def update(
+        self,
+        node_gpus: Mapping[str, NodeGpus],
+        consumers: Iterable[GpuConsumer],
+        allocations: Iterable[ClaimAllocation],
     ) -> None:
         """Works only on the nodes where something changed. `meter` must follow."""
         earlier, self._entries = self._entries, {}
-        for node, holders in self._attribution.holders(equipment, users, grants).items():
-            entry, fitted = earlier.get(node), equipment[node]
-            if entry is None or (entry.equipment, entry.holders) != (fitted, holders):
-                if entry and entry.equipment.cards != fitted.cards:
+        for node, holders in self._attribution.holders(node_gpus, consumers, allocations).items():
+            entry, fitted = earlier.get(node), node_gpus[node]
+            if entry is None or (entry.node_gpus, entry.holders) != (fitted, holders):
+                if entry and entry.node_gpus.cards != fitted.cards:
                     self._meters.pop(node, None)
                 cards = read_cards(fitted, holders)
-                entry = _Entry(fitted, holders, NodeSeries(fitted, cards), [c.load for c in cards])
+                entry = _InventoryEntry(
+                    fitted, holders, NodeSeries(fitted, cards), [c.load for c in cards]
+                )
             self._entries[node] = entry
 
     def meter(self, now: Seconds) -> None:
         """From now on, the current loads and caps decide the power."""
         earlier, self._meters = self._meters, {}
         for node, entry in self._entries.items():
-            if entry.equipment.layout.spec.physics and self._is_up(node):
-                limits = Limits.of(entry.equipment, self._hardware_of(node))
-                meter = self._meters[node] = earlier.get(node) or Meter(entry.loads, limits, now)
-                meter.follow(entry.loads, limits, now)
+            if entry.node_gpus.layout.spec.physics and self._is_up(node):
+                limits = CardLimits.of(entry.node_gpus, self._hardware_of(node))
+                meter = self._meters[node] = earlier.get(node) or CardMeter(
+                    entry.loads, limits, now
+                )
+                meter.update(entry.loads, limits, now)
 
     def pods(self) -> set[tuple[str, str]]:
         """The namespace and name of each that holds a device."""
         return {
             (holder.namespace, holder.pod)
             for entry in self._entries.values()
-            for card in entry.equipment.cards
-            for part in entry.equipment.layout.parts
+            for card in entry.node_gpus.cards
+            for part in entry.node_gpus.layout.parts
             if (holder := entry.holders.get(part.device_name(card)))
         }
 
-    def read(self, now: Seconds) -> list[tuple[NodeSeries, Sequence[Metered]]]:
+    def read(self, now: Seconds) -> list[tuple[NodeSeries, Sequence[CardMeasurement]]]:
         """Later changes leave the result as it is."""
         return [
             (entry.series, meter.read(now) if (meter := self._meters.get(node)) else ())

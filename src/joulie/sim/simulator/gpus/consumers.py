@@ -19,13 +19,13 @@ class _ClaimUse(Model, frozen=True):
     request: str = ""
 
 
-class _Resources(Resources, frozen=True):
+class _ContainerResources(Resources, frozen=True):
     claims: tuple[_ClaimUse, ...] = ()
 
 
-class _Container(Model, frozen=True):
+class _GpuContainer(Model, frozen=True):
     name: str = ""
-    resources: _Resources = field(default_factory=_Resources)
+    resources: _ContainerResources = field(default_factory=_ContainerResources)
     restart_policy: str = ""
 
 
@@ -34,24 +34,24 @@ class _PodClaim(Model, frozen=True):
     resource_claim_name: str = ""
 
 
-class _PodSpec(Model, frozen=True):
+class _GpuPodSpec(Model, frozen=True):
     node_name: str = ""
-    containers: tuple[_Container, ...] = ()
-    init_containers: tuple[_Container, ...] = ()
+    containers: tuple[_GpuContainer, ...] = ()
+    init_containers: tuple[_GpuContainer, ...] = ()
     resource_claims: tuple[_PodClaim, ...] = ()
 
 
-class _PodStatus(Model, frozen=True):
+class _GpuPodStatus(Model, frozen=True):
     phase: str = ""
     resource_claim_statuses: tuple[_PodClaim, ...] = ()
 
 
 class GpuPod(Object, frozen=True):
-    spec: _PodSpec = field(default_factory=_PodSpec)
-    status: _PodStatus = field(default_factory=_PodStatus)
+    spec: _GpuPodSpec = field(default_factory=_GpuPodSpec)
+    status: _GpuPodStatus = field(default_factory=_GpuPodStatus)
 
 
-class _Result(Model, frozen=True):
+class _DeviceResult(Model, frozen=True):
     driver: str
     pool: str
     device: str
@@ -59,37 +59,37 @@ class _Result(Model, frozen=True):
     admin_access: bool = False
 
 
-class _Results(Model, frozen=True):
-    results: tuple[_Result, ...] = ()
+class _DeviceResults(Model, frozen=True):
+    results: tuple[_DeviceResult, ...] = ()
 
 
-class _Allocation(Model, frozen=True):
-    devices: _Results = field(default_factory=_Results)
+class _AllocationResult(Model, frozen=True):
+    devices: _DeviceResults = field(default_factory=_DeviceResults)
 
 
-class _Consumer(Model, frozen=True):
+class _ConsumerReference(Model, frozen=True):
     resource: str
     name: str
     api_group: str = ""
 
 
 class _ClaimStatus(Model, frozen=True):
-    allocation: _Allocation = field(default_factory=_Allocation)
-    reserved_for: tuple[_Consumer, ...] = ()
+    allocation: _AllocationResult = field(default_factory=_AllocationResult)
+    reserved_for: tuple[_ConsumerReference, ...] = ()
 
 
 class ResourceClaim(Object, frozen=True):
     status: _ClaimStatus = field(default_factory=_ClaimStatus)
 
 
-class Request(NamedTuple):
+class DeviceRequest(NamedTuple):
     container: str
     resource: str
     devices: int
 
 
 @dataclass(frozen=True)
-class User:
+class GpuConsumer:
     """A pod that asks for GPUs, in either way."""
 
     namespace: str
@@ -98,7 +98,7 @@ class User:
     created: str
     node: str
     labels: Mapping[str, str]
-    requests: tuple[Request, ...]  # none once it has ended
+    requests: tuple[DeviceRequest, ...]  # none once it has ended
     containers: Mapping[tuple[str, str], str]  # by claim and request; an empty request is all
 
     def container_for(self, claim: str, request: str) -> str:
@@ -108,16 +108,16 @@ class User:
 
 
 @dataclass(frozen=True)
-class Grant:
+class ClaimAllocation:
     """A claim that a pod has reserved, with our devices in it."""
 
     namespace: str
     claim: str
     pod: str
-    results: tuple[_Result, ...]
+    results: tuple[_DeviceResult, ...]
 
 
-def user_of(pod: GpuPod) -> User | None:
+def consumer_of(pod: GpuPod) -> GpuConsumer | None:
     meta, spec = pod.metadata, pod.spec
     requests = () if pod.status.phase in ENDED_PHASES else tuple(_requests(spec))
     if not requests and not spec.resource_claims:
@@ -128,7 +128,7 @@ def user_of(pod: GpuPod) -> User | None:
     for container in (*spec.containers, *spec.init_containers):
         for use in container.resources.claims:
             containers.setdefault((names.get(use.name, ""), use.request), container.name)
-    return User(
+    return GpuConsumer(
         meta.namespace or "default",
         meta.name,
         meta.uid,
@@ -140,7 +140,7 @@ def user_of(pod: GpuPod) -> User | None:
     )
 
 
-def grant_of(claim: ResourceClaim) -> Grant | None:
+def allocation_of(claim: ResourceClaim) -> ClaimAllocation | None:
     meta, status = claim.metadata, claim.status
     # Admin access is for watching a device that someone else may hold.
     ours = [
@@ -150,13 +150,13 @@ def grant_of(claim: ResourceClaim) -> Grant | None:
         each.name for each in status.reserved_for if each.resource == "pods" and not each.api_group
     ]
     return (
-        Grant(meta.namespace or "default", meta.name, pods[0], tuple(ours))
+        ClaimAllocation(meta.namespace or "default", meta.name, pods[0], tuple(ours))
         if ours and pods
         else None
     )
 
 
-def _requests(spec: _PodSpec) -> Iterator[Request]:
+def _requests(spec: _GpuPodSpec) -> Iterator[DeviceRequest]:
     """An init container that runs alone adds only what the others do not already hold."""
     sidecars = [c for c in spec.init_containers if c.restart_policy == "Always"]
     together = (*spec.containers, *sidecars)
@@ -167,4 +167,4 @@ def _requests(spec: _PodSpec) -> Iterator[Request]:
                 count = int(parse_quantity(amount))
                 if (count := count if container in together else count - held[resource]) > 0:
                     held[resource] += count
-                    yield Request(container.name, resource, count)
+                    yield DeviceRequest(container.name, resource, count)

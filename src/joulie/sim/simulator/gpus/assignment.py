@@ -9,13 +9,13 @@ from typing import TypeVar
 from joulie.api.gpu_pools import Fault, GPUModel, GPUPool, Occupancy
 from joulie.api.selectors import is_label_value
 from joulie.api.text import quoted
-from joulie.sim.simulator.gpus.layout import Invalid, Layout, lay_out
+from joulie.sim.simulator.gpus.layout import CardLayout, InvalidPool, lay_out
 
 Entry = TypeVar("Entry", Fault, Occupancy)
 
 
 @dataclass(frozen=True)
-class Candidate:
+class CandidateNode:
     """A Node that is fake, or that a pool has changed."""
 
     fake: bool
@@ -24,13 +24,13 @@ class Candidate:
 
 
 @dataclass(frozen=True)
-class Equipment:
+class NodeGpus:
     """One node's cards."""
 
     node: str
     pool: str
     pool_uid: str
-    layout: Layout
+    layout: CardLayout
     occupancy: Occupancy
     fault: Fault
 
@@ -55,54 +55,58 @@ class Equipment:
 
 
 @dataclass
-class Plan:
-    equipment: dict[str, Equipment] = field(default_factory=dict)  # by node
+class PoolAssignment:
+    node_gpus: dict[str, NodeGpus] = field(default_factory=dict)  # by node
     # By pool. What an invalid pool published earlier stays as it is.
-    invalid: dict[str, Invalid] = field(default_factory=dict)
+    invalid: dict[str, InvalidPool] = field(default_factory=dict)
     # By pool, the matching nodes that another pool has.
-    yielded: dict[str, list[str]] = field(default_factory=dict)
+    contested: dict[str, list[str]] = field(default_factory=dict)
 
 
-def make_plan(
-    pools: Iterable[GPUPool], models: Mapping[str, GPUModel], nodes: Mapping[str, Candidate]
-) -> Plan:
+def assign_pools(
+    pools: Iterable[GPUPool], models: Mapping[str, GPUModel], nodes: Mapping[str, CandidateNode]
+) -> PoolAssignment:
     """A node has one pool: the oldest that matches it."""
-    plan = Plan()
-    valid: list[tuple[GPUPool, Layout]] = []
+    assignment = PoolAssignment()
+    valid: list[tuple[GPUPool, CardLayout]] = []
     for pool in sorted(pools, key=lambda p: (p.metadata.creation_timestamp or "", p.metadata.name)):
         try:
             valid.append((pool, _layout_of(pool, models)))
-        except Invalid as problem:
-            plan.invalid[pool.metadata.name] = problem
+        except InvalidPool as problem:
+            assignment.invalid[pool.metadata.name] = problem
     for pool, layout in valid:
         spec, meta = layout.spec, pool.metadata
         for name, node in sorted(nodes.items()):
             if not (node.fake and spec.node_selector.items() <= node.own_labels.items()):
                 continue
-            if name in plan.equipment or node.pool in plan.invalid:
-                plan.yielded.setdefault(meta.name, []).append(name)
+            if name in assignment.node_gpus or node.pool in assignment.invalid:
+                assignment.contested.setdefault(meta.name, []).append(name)
                 continue
             occupancy = _first_match(spec.occupancy, node) or Occupancy()
             fault = _first_match(spec.faults, node) or Fault()
-            plan.equipment[name] = Equipment(name, meta.name, meta.uid, layout, occupancy, fault)
-    return plan
+            assignment.node_gpus[name] = NodeGpus(
+                name, meta.name, meta.uid, layout, occupancy, fault
+            )
+    return assignment
 
 
-def _layout_of(pool: GPUPool, models: Mapping[str, GPUModel]) -> Layout:
+def _layout_of(pool: GPUPool, models: Mapping[str, GPUModel]) -> CardLayout:
     if pool.spec is None:
-        raise Invalid("SpecInvalid", "spec is missing or unreadable; give modelRef and gpusPerNode")
+        raise InvalidPool(
+            "SpecInvalid", "spec is missing or unreadable; give modelRef and gpusPerNode"
+        )
     if not is_label_value(pool.metadata.name):
-        raise Invalid("SpecInvalid", "the name is not a label value; use 63 characters at most")
+        raise InvalidPool("SpecInvalid", "the name is not a label value; use 63 characters at most")
     name = quoted(pool.spec.model_ref)
     if (model := models.get(pool.spec.model_ref)) is None:
         known = f" to one of {', '.join(map(quoted, sorted(models)))}" if models else ""
-        raise Invalid(
+        raise InvalidPool(
             "ModelNotFound", f"there is no GPUModel {name}; create it, or correct modelRef{known}"
         )
     if model.spec is None:
-        raise Invalid("ModelInvalid", f"the GPUModel {name} has no spec; add one")
+        raise InvalidPool("ModelInvalid", f"the GPUModel {name} has no spec; add one")
     return lay_out(pool.spec, model.spec)
 
 
-def _first_match(entries: Iterable[Entry], node: Candidate) -> Entry | None:
+def _first_match(entries: Iterable[Entry], node: CandidateNode) -> Entry | None:
     return next((e for e in entries if e.node_selector.items() <= node.own_labels.items()), None)
