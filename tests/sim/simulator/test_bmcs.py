@@ -6,7 +6,7 @@ import pytest
 
 from joulie.api.errors import InputError
 from joulie.sim.sandbox.processes import LOOPBACK, free_port
-from joulie.sim.simulator.bmc.service import serve_bmcs
+from joulie.sim.simulator.bmc.redfish import serve_bmcs
 from joulie.sim.simulator.bmc.settings import BmcSettings
 from joulie.sim.simulator.descriptions import NodeDescription
 from joulie.sim.simulator.fleet import SimFleet

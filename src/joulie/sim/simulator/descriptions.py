@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Self
 
 from joulie.api import labels as keys
-from joulie.api.core import Node
+from joulie.api.core import Node, Object
 from joulie.api.errors import InputError
 from joulie.api.units import Celsius, Watts
 from joulie.sim.simulator.catalogue import SimCatalogue, load_catalogue
@@ -46,7 +46,7 @@ class NodeDescription:
     annotated_profile: str = ""  # the hardware profile that an emulated node's Node names
 
 
-def is_fake(node: Node) -> bool:
+def is_fake(node: Object) -> bool:
     return node.metadata.annotations.get(keys.FAKE_NODE) == "fake"
 
 

@@ -28,6 +28,14 @@ def open_plain(path: Path, mode: str) -> BinaryIO:
     return file
 
 
+def replace_file(path: Path, data: bytes) -> None:
+    """Replace a file's content at once, through a hidden draft beside it."""
+    draft = path.with_name(f".{path.name}.new")
+    with open_plain(draft, "wb") as file:
+        file.write(data)
+    draft.replace(path)
+
+
 class _BackgroundFile:
     def __init__(self, path: Path) -> None:
         self.path = path

@@ -15,7 +15,7 @@ from joulie.kube.informer import Informer
 from joulie.kube.resources import NODE_TWINS, NODES
 from joulie.service.http import listening, new_registry, operations_app
 from joulie.service.lifecycle import in_background
-from joulie.sim.simulator.bmc.service import serve_bmcs
+from joulie.sim.simulator.bmc.redfish import serve_bmcs
 from joulie.sim.simulator.clock import PeriodicTask, keep_ticking, wall_time
 from joulie.sim.simulator.debug import DebugRoutes
 from joulie.sim.simulator.debug_log import DebugLog

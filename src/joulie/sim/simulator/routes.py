@@ -104,8 +104,8 @@ class NodeRoutes:
         return as_json({"status": "success", "data": {"resultType": "vector", "result": samples}})
 
 
-def as_json(body: object) -> web.Response:
-    return web.Response(body=msgspec.json.encode(body), content_type="application/json")
+def as_json(body: object, status: int = 200) -> web.Response:
+    return web.json_response(body=msgspec.json.encode(body), status=status)
 
 
 def _snapshot_of(node: SimNode) -> NodeSnapshot:

@@ -6,7 +6,6 @@ from typing import Any
 
 from msgspec import field
 
-from joulie.api import labels
 from joulie.api.core import Model, Object
 from joulie.api.times import format_time
 from joulie.kube.client import KubeClient
@@ -15,6 +14,7 @@ from joulie.kube.informer import Informer
 from joulie.kube.resources import NODES, Resource
 from joulie.service.lifecycle import in_background
 from joulie.sim.simulator.clock import wall_time
+from joulie.sim.simulator.descriptions import is_fake
 from joulie.sim.simulator.fleet import SimFleet
 from joulie.sim.world.manifests import READY, system_uuid
 from joulie.sim.world.sleep import PowerState
@@ -70,7 +70,7 @@ async def report_nodes(client: KubeClient, fleet: SimFleet) -> None:
 
 
 def _if_fake(node: _FakeNode) -> _FakeNode | None:
-    return node if node.metadata.annotations.get(labels.FAKE_NODE) == "fake" else None
+    return node if is_fake(node) else None
 
 
 def _changes(node: _FakeNode, fleet: SimFleet) -> dict[str, Any]:

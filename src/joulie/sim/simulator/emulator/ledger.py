@@ -8,6 +8,7 @@ import msgspec
 from joulie.api.errors import JoulieError
 from joulie.api.units import Joules, Seconds
 from joulie.sim.simulator.emulator.snapshot import NodeSnapshot, Snapshot
+from joulie.sim.simulator.files import replace_file
 from joulie.sim.world.profiles.cluster import SpecNode
 
 _FILE = "facility-ledger.json"
@@ -66,6 +67,4 @@ def write_ledger(root: Path, snapshot: Snapshot) -> None:
         racks_j={name: meter.energy_j for name, meter in facility.racks.items()},
         nodes={node.name: NodeLedger.of(node) for node in snapshot.nodes},
     )
-    draft = root / f".{_FILE}"
-    draft.write_bytes(msgspec.json.encode(ledger))
-    draft.replace(root / _FILE)
+    replace_file(root / _FILE, msgspec.json.encode(ledger))

@@ -6,8 +6,13 @@ from typing import Self
 from joulie.api.units import Joules, Seconds, Watts
 from joulie.sim.simulator.emulator.counters import EnergyCounterFile
 from joulie.sim.simulator.emulator.cpufreq import EmulatedCpufreq
-from joulie.sim.simulator.emulator.hsmp import EmulatedHsmpSocket
-from joulie.sim.simulator.emulator.layout import TreeLayout
+from joulie.sim.simulator.emulator.layout import (
+    Adjustment,
+    HwComponent,
+    TreeLayout,
+    WritableAttribute,
+    parse_number,
+)
 from joulie.sim.simulator.emulator.ledger import NodeLedger
 from joulie.sim.simulator.emulator.powercap import EmulatedPowercap
 from joulie.sim.simulator.emulator.snapshot import LimitSnapshot, MeterSnapshot, SocketSnapshot
@@ -15,7 +20,40 @@ from joulie.sim.simulator.emulator.tree import FileTree
 from joulie.sim.world.models import CPU_MODELS
 from joulie.sim.world.node import Meters, Node
 from joulie.sim.world.profiles.cluster import SpecNode
+from joulie.sim.world.profiles.schema import Hsmp
 from joulie.sim.world.sleep import PowerState
+
+_HSMP_DEVICE = "sys/devices/platform/amd_hsmp"
+_MILLIWATT_UW = 1000
+
+
+class _HsmpSocket:
+    def __init__(self, layout: TreeLayout, config: Hsmp, socket: int) -> None:
+        self._most_uw, self._cap_uw = config.cap_max_uw, config.cap_default_uw
+        directory = f"{_HSMP_DEVICE}/hwmon/hwmon{socket}"
+        self._input = f"{directory}/power1_input"
+        layout.add_fixed(directory, name="amd_hsmp_hwmon", power1_cap_max=config.cap_max_uw)
+        layout.add_class_device("hwmon", directory)
+        layout.add_link(f"{directory}/device", _HSMP_DEVICE)
+        layout.add_link("sys/bus/platform/devices/amd_hsmp", _HSMP_DEVICE)
+        layout.readings[self._input] = "0"
+        layout.writable[f"{directory}/power1_cap"] = WritableAttribute(
+            HwComponent(f"cpu{socket}", "cpu"), lambda: self._cap_uw, self._write_cap, is_cap=True
+        )
+
+    @property
+    def limit(self) -> Watts:
+        return self._cap_uw / 1e6
+
+    def publish(self, tree: FileTree, watts: Watts) -> None:
+        tree.publish(self._input, round(watts * 1000) * _MILLIWATT_UW)
+
+    def _write_cap(self, text: str) -> Adjustment:
+        wanted = parse_number(text)
+        self._cap_uw = min(wanted // _MILLIWATT_UW * _MILLIWATT_UW, self._most_uw)
+        if wanted > self._most_uw:
+            return "clamped"
+        return None if self._cap_uw == wanted else "quantized"
 
 
 class EmulatedProcessors:
@@ -25,9 +63,7 @@ class EmulatedProcessors:
         self._core_fraction = hardware.physics.cpu.core_fraction
         self._powercap = EmulatedPowercap(layout, hardware, spec.name)
         hsmp = hardware.hsmp
-        self._hsmp = (
-            [EmulatedHsmpSocket(layout, hsmp, socket) for socket in self._sockets] if hsmp else []
-        )
+        self._hsmp = [_HsmpSocket(layout, hsmp, socket) for socket in self._sockets] if hsmp else []
         sustained_khz = round(CPU_MODELS[spec.machine.cpu_model].sustained_ghz * 1e6)
         self._cpufreq = (
             EmulatedCpufreq(layout, hardware, sustained_khz) if hardware.cpufreq else None

@@ -10,6 +10,7 @@ from joulie.api.errors import InputError
 from joulie.api.times import format_time
 from joulie.sim.simulator.emulator.emulator import Emulator
 from joulie.sim.simulator.emulator.faults import ScheduledFault
+from joulie.sim.simulator.routes import as_json
 from joulie.sim.world.profiles.cluster import check_fault
 from joulie.sim.world.profiles.problems import Problems, salvage
 from joulie.sim.world.profiles.spec_schema import Fault
@@ -31,32 +32,32 @@ class EmulatorRoutes:
 
     async def _snapshot(self, _: web.Request) -> web.Response:
         if self._emulator.snapshot is None:
-            return _answer({"error": "the first tick is still to come"}, 503)
-        return _answer(self._emulator.snapshot)
+            return as_json({"error": "the first tick is still to come"}, 503)
+        return as_json(self._emulator.snapshot)
 
     async def _list_faults(self, _: web.Request) -> web.Response:
         faults = [_shown(entry) for entry in self._emulator.faults.entries.values()]
-        return _answer({"count": len(faults), "faults": faults})
+        return as_json({"count": len(faults), "faults": faults})
 
     async def _add_fault(self, request: web.Request) -> web.Response:
         emulator, problems = self._emulator, Problems("fault")
         try:
             fault = salvage(msgspec.json.decode(await request.read()), Fault, problems)
         except (msgspec.DecodeError, UnicodeError, RecursionError) as exc:
-            return _answer({"error": f"not valid JSON: {exc}"}, 400)
+            return as_json({"error": f"not valid JSON: {exc}"}, 400)
         except InputError as exc:
-            return _answer({"error": str(exc)}, 400)
+            return as_json({"error": str(exc)}, 400)
         check_fault(fault, emulator.cluster, "", problems)
         if problems:
-            return _answer({"error": "\n".join(problems.lines())}, 400)
+            return as_json({"error": "\n".join(problems.lines())}, 400)
         if len(emulator.faults.entries) >= MAX_FAULTS:
-            return _answer({"error": f"{MAX_FAULTS:,} faults are set; delete some"}, 409)
-        return _answer(_shown(emulator.faults.add(fault, emulator.clock())), 201)
+            return as_json({"error": f"{MAX_FAULTS:,} faults are set; delete some"}, 409)
+        return as_json(_shown(emulator.faults.add(fault, emulator.clock())), 201)
 
     async def _end_fault(self, request: web.Request) -> web.Response:
         faults = self._emulator.faults
         if (entry := faults.entries.get(int(request.match_info["id"]))) is None:
-            return _answer({"error": "no such fault; it may have ended"}, 404)
+            return as_json({"error": "no such fault; it may have ended"}, 404)
         faults.cancel(entry)
         return web.Response(status=204)
 
@@ -69,7 +70,3 @@ def _shown(entry: ScheduledFault) -> dict[str, Any]:
         "startsAt": format_time(entry.start_s),
         "endsAt": format_time(entry.end_s) if math.isfinite(entry.end_s) else None,
     }
-
-
-def _answer(body: object, status: int = 200) -> web.Response:
-    return web.json_response(body=msgspec.json.encode(body), status=status)

@@ -11,18 +11,22 @@ from typing import NamedTuple
 from prometheus_client import Counter
 
 from joulie.api.gpu_pools import GPUPool
-from joulie.kube.client import KubeClient
-from joulie.kube.errors import Conflict, KubeError, NotFound
+from joulie.kube.client import KubeClient, decode
+from joulie.kube.errors import Conflict, Forbidden, KubeError, NotFound, Unavailable
 from joulie.kube.patches import merge_patch
 from joulie.kube.resources import NODES
 from joulie.sim.simulator.gpus.assignment import NodeGpus, PoolAssignment
 from joulie.sim.simulator.gpus.informers import GpuInformers
 from joulie.sim.simulator.gpus.kinds import POOLS, SLICES
 from joulie.sim.simulator.gpus.nodes import node_patch, node_state
-from joulie.sim.simulator.gpus.probe import probe_features
 from joulie.sim.simulator.gpus.slices import (
+    DRIVER,
+    DeviceTaint,
+    ResourceSlice,
+    SliceDevice,
     SliceFeatures,
     SliceFingerprint,
+    SliceSpec,
     fingerprint,
     metadata_of,
     name_prefix,
@@ -33,6 +37,8 @@ from joulie.sim.simulator.gpus.status import pool_status
 log = logging.getLogger(__name__)
 
 _WRITES_AT_ONCE = 8
+_PROBE_POOL = {"name": "probe", "generation": 1, "resourceSliceCount": 1}
+_PROBE_COUNTERS = {"slices": {"value": "1"}}
 
 
 class _PoolWrite(NamedTuple):
@@ -111,7 +117,7 @@ class PoolPublisher:
         ]
         try:
             if with_dra and self._features is None:
-                self._features = await probe_features(self._client)
+                self._features = await _probe_features(self._client)
             if with_dra and not self._informers.slices.synced.is_set():
                 raise KubeError(f"ResourceSlices are not listed: {self._informers.slices.failure}")
         except KubeError as exc:
@@ -178,3 +184,32 @@ class PoolPublisher:
                 patch = {"metadata": {"uid": pool.metadata.uid}, "status": changed}
                 send = partial(self._client.patch, POOLS, name, patch, subresource="status")
                 yield _PoolWrite(name, POOLS.kind, send)
+
+
+async def _probe_features(client: KubeClient) -> SliceFeatures:
+    tainted = SliceDevice("gpu-0", taints=[DeviceTaint("probe", "NoSchedule")])
+    kept = await _dry_run(client, SliceSpec(DRIVER, _PROBE_POOL, "probe", [tainted]))
+    taints = any(device.taints for device in kept.devices or ())
+
+    consumer = SliceDevice(
+        "gpu-0", consumes_counters=[{"counterSet": "gpu-0", "counters": _PROBE_COUNTERS}]
+    )
+    counter_set = {"name": "gpu-0", "counters": _PROBE_COUNTERS}
+    try:
+        kept = await _dry_run(
+            client, SliceSpec(DRIVER, _PROBE_POOL, "probe", [consumer], [counter_set])
+        )
+    except (Forbidden, NotFound, Unavailable):
+        raise
+    except KubeError:
+        return SliceFeatures("apart", taints)
+    return SliceFeatures("beside" if kept.shared_counters else "dropped", taints)
+
+
+async def _dry_run(client: KubeClient, spec: SliceSpec) -> SliceSpec:
+    head = {"apiVersion": SLICES.api_version, "kind": SLICES.kind}
+    body = head | {"metadata": {"generateName": "joulie-probe-"}, "spec": spec}
+    answer = await client.request("POST", SLICES.path(), body, query={"dryRun": "All"})
+    kept = decode(answer, ResourceSlice).spec
+    assert kept is not None
+    return kept

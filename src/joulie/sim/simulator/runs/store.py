@@ -10,7 +10,7 @@ import msgspec
 
 from joulie.api.errors import InputError, JoulieError
 from joulie.api.text import quoted
-from joulie.sim.simulator.files import open_plain
+from joulie.sim.simulator.files import replace_file
 from joulie.sim.simulator.runs.groups import spelt_out
 from joulie.sim.simulator.runs.options import RunOptions, check_run_id
 from joulie.sim.simulator.runs.records import RunRecord
@@ -81,8 +81,8 @@ class RunStore:
         return _digest(own)
 
     def make_current(self, record: RunRecord) -> None:
-        _replace(self.directory(record.run_id) / RECORD, msgspec.json.encode(record))
-        _replace(self._root / _CURRENT, msgspec.json.encode(_CurrentRun(1, record.run_id)))
+        replace_file(self.directory(record.run_id) / RECORD, msgspec.json.encode(record))
+        replace_file(self._root / _CURRENT, msgspec.json.encode(_CurrentRun(1, record.run_id)))
 
     def current(self) -> tuple[RunRecord, Path] | None:
         """The latest run and its trace. Raises `JoulieError` if they have been tampered with."""
@@ -113,10 +113,3 @@ class RunStore:
 def _digest(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def _replace(path: Path, data: bytes) -> None:
-    draft = path.with_name(f".{path.name}.new")
-    with open_plain(draft, "wb") as file:
-        file.write(data)
-    draft.replace(path)
