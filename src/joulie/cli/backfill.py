@@ -1,4 +1,4 @@
-"""`joulie backfill`."""
+"""The `joulie backfill` command, which writes a simulated GPU fleet's past metrics."""
 
 import os
 import sys
@@ -97,7 +97,7 @@ def _label(text: str) -> tuple[str, str]:
 
 
 def _write(path: Path, pieces: Iterable[str]) -> None:
-    """A file that was cut short lacks its `# EOF`, so promtool refuses it."""
+    """Write the history to a file. One cut short lacks its `# EOF`, so promtool refuses it."""
     try:
         file = path.open("w", encoding="utf-8", newline="")
     except OSError as exc:

@@ -171,10 +171,10 @@ def test_variables_that_contradict_each_other_stop_the_start_together(start):
         start(base_idle_w=500, p_max_w=400, gpu_thermal_throttle_start_c=95)
 
 
-def test_stand_ins_are_declared(start, caplog):
+def test_substitutes_are_declared(start, caplog):
     with caplog.at_level(logging.WARNING):
         _, node = start({"joulie.io/hw.cpu-model": "Z80"})
-    assert "stands in" in caplog.text
+    assert "is its substitute" in caplog.text
     assert legacy_document(node)["hardwareModel"]["cpuProvenance"] == "stand-in"
 
 

@@ -18,12 +18,14 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class SimCatalogue:
+    """The hardware catalogue's ratings, and the CPU power curves that it gives."""
+
     ratings: Catalog
     two_socket_curves: Mapping[str, tuple[Watts, ...]] = field(default_factory=dict)  # by key
 
 
 def load_catalogue(path: Path | None) -> SimCatalogue:
-    """An absent or broken file leaves the builtin."""
+    """Read the catalogue at `path`, or fall back to the builtin if it is absent or broken."""
     if path is not None:
         try:
             return read_catalogue(path)
@@ -33,7 +35,7 @@ def load_catalogue(path: Path | None) -> SimCatalogue:
 
 
 def read_catalogue(path: Path) -> SimCatalogue:
-    """An empty file is an empty catalogue."""
+    """Read a hardware catalogue. An empty file is an empty catalogue."""
     if (document := read_yaml(path)) is None:
         return SimCatalogue(replace(builtin_catalog(), cpus={}, gpus={}))
     return SimCatalogue(read_catalog(path), _curves(document, path))

@@ -24,7 +24,10 @@ _TEXTS = ("cpuModel", "cpuProvenance", "cpuCurveSource", "cpuProxyFrom", "gpu.pr
 
 
 def class_key(name: str) -> str:
-    """`f_min_mhz` is `fMinMHz`, and `gpu_idle_watts_per_gpu` is `gpu.idleWattsPerGpu`."""
+    """Convert a field of `ModelSettings` to its key in a node class.
+
+    For example, `f_min_mhz` is `fMinMHz` and `gpu_idle_watts_per_gpu` is `gpu.idleWattsPerGpu`.
+    """
     first, *rest = name.removeprefix("gpu_").split("_")
     key = first + "".join("MHz" if word == "mhz" else word.capitalize() for word in rest)
     return f"gpu.{key}" if name.startswith("gpu_") else key
@@ -40,6 +43,8 @@ _MODEL_KEYS = (*_FIGURES, _CURVE, *_TEXTS, *KEYS_WITHOUT_EFFECT)
 
 @dataclass(frozen=True)
 class SimNodeClass:
+    """Figures for the label-based nodes that have all of `match_labels`."""
+
     name: str
     match_labels: Mapping[str, str] = field(default_factory=dict)
     figures: Mapping[str, Any] = field(default_factory=dict)  # by field of `ModelSettings`
@@ -47,11 +52,12 @@ class SimNodeClass:
     texts: Mapping[str, str] = field(default_factory=dict)  # by class key
 
     def matches(self, labels: Mapping[str, str]) -> bool:
+        """Return whether a node with these labels belongs to the class."""
         return self.match_labels.items() <= labels.items()
 
 
 def classes_or_none(path: Path | None, base: ModelSettings) -> list[SimNodeClass]:
-    """The simulator must start even when the classes' ConfigMap is absent or broken."""
+    """Read the node classes, or warn and return none if the file is absent or broken."""
     try:
         return read_classes(path, base) if path else []
     except InputError as exc:
@@ -60,7 +66,10 @@ def classes_or_none(path: Path | None, base: ModelSettings) -> list[SimNodeClass
 
 
 def read_classes(path: Path, base: ModelSettings) -> list[SimNodeClass]:
-    """Raises one `InputError` with all of the file's problems. Ranges are checked over `base`."""
+    """Read a file of node classes, checking their ranges together with `base`.
+
+    Raises one `InputError` with all of the file's problems.
+    """
     document = read_yaml(path) or {"classes": None}
     if not isinstance(document, dict):
         raise InputError(f"{path}: not a file of node classes, which begins with `classes:`")
@@ -79,12 +88,15 @@ def read_classes(path: Path, base: ModelSettings) -> list[SimNodeClass]:
 
 
 class _ClassFileReader:
+    """Parses node classes, and collects every problem instead of stopping at the first."""
+
     def __init__(self, base: ModelSettings) -> None:
         self.problems: list[str] = []
         self.ignored: set[str] = set()
         self._base = base
 
     def node_class(self, entry: object, where: str) -> SimNodeClass:
+        """Parse one class. `where` is its place in the file, for messages."""
         parts = self.mapping(entry, where, _CLASS_KEYS)
         if not (name := _text(parts.get("name"))):
             self.problems.append(f"{where}.name: missing; name the class")
@@ -109,7 +121,7 @@ class _ClassFileReader:
         return SimNodeClass(name, labels, figures, curve, texts)
 
     def mapping(self, value: object, where: str, known: tuple[str, ...]) -> dict[str, Any]:
-        """The entries that have a value, under the known spelling of their keys."""
+        """Return the entries that have a value, under the known spelling of their keys."""
         spellings = {key.lower(): key for key in known}
         found: dict[str, Any] = {}
         for stated, item in self._items(value, where):

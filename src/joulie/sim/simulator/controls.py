@@ -1,4 +1,4 @@
-"""The HTTP control contract: what each action does to a modelled node."""
+"""The HTTP control contract: what each action does to a label-based node."""
 
 from typing import Any, Literal, NamedTuple
 
@@ -9,6 +9,8 @@ from joulie.sim.simulator.node import SimNode
 
 
 class ControlRequest(Model, frozen=True):
+    """The body of `POST /control/{node}`: an action and its value."""
+
     action: str = ""
     cap_watts: float = 0.0
     throttle_pct: float = 0.0
@@ -16,6 +18,8 @@ class ControlRequest(Model, frozen=True):
 
 
 class ControlResponse(NamedTuple):
+    """Whether an action was applied, and if not, why."""
+
     result: Literal["applied", "blocked", "error"]
     message: str = ""
 
@@ -55,6 +59,7 @@ ACTIONS = {
 
 
 def apply(node: SimNode, control: ControlRequest, now: Seconds) -> ControlResponse:
+    """Carry out an action on a label-based node, and record it as the node's last."""
     action = ACTIONS.get(control.action)
     outcome = action(node, control) if action else ControlResponse("error", "unsupported action")
     node.last_action = control.action if action else "unknown"
@@ -63,6 +68,7 @@ def apply(node: SimNode, control: ControlRequest, now: Seconds) -> ControlRespon
 
 
 def state_of(node: SimNode) -> dict[str, Any]:
+    """Return a label-based node's limits, load and last control, as the routes show them."""
     hardware = node.hardware
     gpu_cap = min(hardware.gpu_caps, default=0.0)
     return {

@@ -14,12 +14,17 @@ _SAMPLES = 101
 
 
 class _CurvePoint(Model, frozen=True):
+    """The watts at one load."""
+
     load_pct: Annotated[float, msgspec.Meta(ge=0, le=100)]
     power_w: Annotated[float, msgspec.Meta(ge=0, le=MOST_WATTS)]
 
 
 def parse_curve(document: object) -> tuple[Watts, ...]:
-    """Watts at even steps of load, level beyond the outer points. Raises `ValueError`."""
+    """Parse a list of points into watts at even steps of load. Raises `ValueError`.
+
+    The curve is level beyond its outer points.
+    """
     try:
         points = msgspec.convert(document, list[_CurvePoint], strict=False)
     except msgspec.ValidationError as exc:

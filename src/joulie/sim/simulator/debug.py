@@ -21,6 +21,8 @@ _VERSION = {"version": 1}
 
 
 class DebugRoutes:
+    """Serves the nodes, jobs, events and energy as JSON, and saves the same to files."""
+
     def __init__(
         self,
         fleet: SimFleet,
@@ -38,10 +40,12 @@ class DebugRoutes:
         }
 
     def routes(self) -> list[web.RouteDef]:
+        """Return the `/debug` routes."""
         routes = [web.get(f"/debug/{name}", _serving(d)) for name, d in self._documents.items()]
         return [*routes, web.get("/debug/timeseries", self._timeseries)]
 
     async def keep_files(self) -> None:
+        """Write the debug files at each interval, and once more when cancelled."""
         if (directory := self._settings.directory) is None:
             return
         files = {name: SnapshotFile(directory / f"{name}.json") for name in self._documents}

@@ -1,4 +1,4 @@
-"""What has happened in the simulator: recent events, and the site's totals at each step."""
+"""Records what happens in the simulator: recent events, and the facility's totals over time."""
 
 import time
 from collections import deque
@@ -20,6 +20,8 @@ TIMESERIES_HEADER = (
 
 
 class DebugLog:
+    """The latest events in memory, and the files of all events and of the time series."""
+
     def __init__(self, settings: DebugSettings) -> None:
         self.events: deque[dict[str, Any]] = deque(maxlen=settings.events_kept)
         self.event_file = self.timeseries = None
@@ -28,6 +30,7 @@ class DebugLog:
             self.timeseries = LogFile(directory / "timeseries.csv", TIMESERIES_HEADER)
 
     def add_event(self, kind: str, node: str, payload: Mapping[str, Any]) -> None:
+        """Record an event at the present time. `node` is empty if it concerns none."""
         stamp = format_time(time.time())
         event = {"timestamp": stamp, "kind": kind, "node": node, "payload": payload}
         self.events.append(event)
@@ -35,6 +38,7 @@ class DebugLog:
             self.event_file.add(msgspec.json.encode(event))
 
     def add_sample(self, totals: FacilityTotals, pods_running: int) -> None:
+        """Add a row to the time series, if one is kept."""
         if self.timeseries is None:
             return
         power = totals.power
@@ -51,5 +55,6 @@ class DebugLog:
         self.timeseries.add(",".join(cells).encode())
 
     async def flush(self) -> None:
+        """Write the lines that are waiting."""
         for file in filter(None, (self.event_file, self.timeseries)):
             await file.flush()

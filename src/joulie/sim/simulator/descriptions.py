@@ -1,4 +1,4 @@
-"""What a label-based node is. Each figure comes from its class, a variable, or the catalogue."""
+"""Works out what a Node's hardware is, from its class, the variables and the catalogue."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -28,7 +28,7 @@ _NO_CLASS = SimNodeClass("default")
 
 @dataclass(frozen=True)
 class NodeCpuCaps:
-    """Of the whole node."""
+    """The least, the highest and the first CPU cap, each for all of a node's sockets together."""
 
     least: Watts = 0.0
     most: Watts = _HIGHEST_CPU_CAP
@@ -37,6 +37,8 @@ class NodeCpuCaps:
 
 @dataclass(frozen=True)
 class NodeDescription:
+    """What the simulator makes of one Node: its hardware, and where its figures came from."""
+
     machine: Machine
     fake: bool  # no kubelet stands behind it, so we may act as one
     cpu_caps: NodeCpuCaps = NodeCpuCaps()
@@ -47,6 +49,7 @@ class NodeDescription:
 
 
 def is_fake(node: Object) -> bool:
+    """Return whether a Node is annotated as having no real kubelet."""
     return node.metadata.annotations.get(keys.FAKE_NODE) == "fake"
 
 
@@ -58,18 +61,21 @@ def describe_emulated(node: Node, spec: SpecNode) -> NodeDescription:
 
 @dataclass(frozen=True)
 class Describer:
+    """Describes label-based nodes. A class beats a variable, which beats the catalogue."""
+
     variables: ModelSettings  # with both thresholds
     classes: Sequence[SimNodeClass]
     catalogue: SimCatalogue
 
     @classmethod
     def of(cls, settings: Settings) -> Self:
+        """Load the classes and the catalogue that the settings name."""
         variables = settings.model.with_both_thresholds()
         classes = classes_or_none(settings.classes, variables)
         return cls(variables, classes, load_catalogue(settings.catalogue))
 
     def describe(self, node: Node) -> NodeDescription:
-        """Raises `ValueError` for a Node that cannot be modelled."""
+        """Describe a label-based Node. Raises `ValueError` if it cannot be modelled."""
         node_class, stated = self._class_of(node.metadata.labels)
         try:
             hardware = self._identity(hardware_of(node), node_class, stated)
@@ -89,7 +95,7 @@ class Describer:
             * has_gpus,
         }
         warnings = [
-            f"the {part} is unknown or not stated, so {model} stands in"
+            f"the {part} is unknown or not stated, so {model} is its substitute"
             for part, model, origin in (
                 ("CPU", machine.cpu_model, origins["cpuProvenance"]),
                 ("GPU", machine.gpu_model, origins["gpu.provenance"]),
@@ -108,7 +114,7 @@ class Describer:
         )
 
     def adjust(self, machine: Machine) -> Machine:
-        """An inventory's machine with the stated figures. What hardware it has stays."""
+        """Apply the stated figures to an inventory's machine, which keeps its hardware."""
         return self._with_figures(machine, machine.cpu_model)
 
     def _class_of(self, labels: Mapping[str, str]) -> tuple[SimNodeClass, ModelSettings]:

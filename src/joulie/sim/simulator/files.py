@@ -1,4 +1,4 @@
-"""The files that the simulator leaves for debugging. A slow or full disk never holds up a tick."""
+"""Writes the simulator's logs and records. A slow or full disk never holds up a tick."""
 
 import asyncio
 import logging
@@ -19,7 +19,7 @@ _MOST_WAITING_LINES = 50_000
 
 
 def open_plain(path: Path, mode: str) -> BinaryIO:
-    """Never through a link: the default directory is in one that every user can write."""
+    """Open a file, but never through a link: the default directory is in a shared one."""
 
     def opener(name: str, flags: int) -> int:
         return os.open(name, flags | os.O_NOFOLLOW | os.O_NONBLOCK, 0o644)
@@ -37,6 +37,8 @@ def replace_file(path: Path, data: bytes) -> None:
 
 
 class _BackgroundFile:
+    """A file that is written in a thread, with one warning for each series of failures."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self._failing = False
@@ -57,7 +59,7 @@ class _BackgroundFile:
 
 
 class LogFile(_BackgroundFile):
-    """Lines appended in batches. A full file becomes `NAME.1`, in place of the one before."""
+    """A file of lines, appended in batches. A full one becomes `NAME.1`, in place of the last."""
 
     def __init__(self, path: Path, header: bytes = b"") -> None:
         super().__init__(path)
@@ -66,9 +68,11 @@ class LogFile(_BackgroundFile):
         self._flushing = asyncio.Lock()
 
     def add(self, line: bytes) -> None:
+        """Queue a line. If too many wait, the oldest is dropped."""
         self._waiting.append(line + b"\n")
 
     async def flush(self) -> None:
+        """Append the lines that wait."""
         async with self._flushing:
             if data := b"".join(self._waiting):
                 self._waiting.clear()
@@ -83,9 +87,10 @@ class LogFile(_BackgroundFile):
 
 
 class SnapshotFile(_BackgroundFile):
-    """Replaced whole, so that it is never seen half written."""
+    """A file that is replaced whole, so that it is never seen half written."""
 
     async def save(self, data: bytes) -> None:
+        """Replace the file's content."""
         await self._write(self._replace, data)
 
     def _replace(self, data: bytes) -> None:

@@ -1,4 +1,4 @@
-"""Runs the pods that are bound to modelled nodes, and acts as the kubelet of the fake ones."""
+"""Runs the pods that are bound to simulated nodes, and acts as the kubelet of the fake ones."""
 
 import logging
 from collections.abc import Mapping
@@ -28,14 +28,20 @@ _INDEX = "batch.kubernetes.io/job-completion-index"
 
 
 class _KubeletPodCondition(Model, frozen=True):
+    """A pod's condition, of which only the reason is read."""
+
     reason: str = ""
 
 
 class _KubeletPodStatus(PodStatus, frozen=True):
+    """A pod's status with its conditions."""
+
     conditions: tuple[_KubeletPodCondition, ...] = ()
 
 
 class KubeletPod(Pod, frozen=True):
+    """A Pod with its conditions, which tell whether it is unschedulable."""
+
     status: _KubeletPodStatus = field(default_factory=_KubeletPodStatus)
 
 
@@ -44,6 +50,8 @@ KUBELET_PODS = Resource("v1", "Pod", "pods", KubeletPod)
 
 @dataclass(frozen=True)
 class ObservedPod:
+    """What the kubelet and a run need to know of a pod."""
+
     uid: str
     namespace: str
     name: str
@@ -60,7 +68,7 @@ class ObservedPod:
 
 
 def observed_pod(pod: KubeletPod) -> ObservedPod | None:
-    """`None` for a pod that needs nothing of a kubelet or of a run."""
+    """Summarise a pod, or return `None` if it needs nothing of a kubelet or of a run."""
     meta, phase = pod.metadata, pod.status.phase
     deleting, run_tag = meta.deletion_timestamp is not None, meta.labels.get(RUN_TAG, "")
     if not run_tag and (not pod.spec.node_name or (phase in ENDED_PHASES and not deleting)):
@@ -87,7 +95,7 @@ def observed_pod(pod: KubeletPod) -> ObservedPod | None:
 
 
 class RunningPod:
-    """A pod's work on its node. If a run `ordered` that work, the run also ends the pod."""
+    """A pod's task on its node. If a run owns the work, that run also ends the pod."""
 
     def __init__(self, pod: ObservedPod, hardware: Node, job: Job, *, owned_by_run: bool) -> None:
         self.pod, self.hardware, self.owned_by_run = pod, hardware, owned_by_run
@@ -98,10 +106,11 @@ class RunningPod:
 
     @property
     def done(self) -> bool:
+        """Whether its work is finished."""
         return self.task.end_s <= self.hardware.now
 
     def work_left(self) -> tuple[Seconds, Seconds]:
-        """Of the CPUs and of the GPUs, in the job's own seconds."""
+        """Return the CPU work and the GPU work that are left, in the job's own seconds."""
 
         def share(work: Work, whole_s: Seconds) -> float:
             left_s = work.left_s - work.speed * (self.hardware.now - work.since_s)
@@ -115,6 +124,8 @@ class RunningPod:
 
 
 class FakeKubelet:
+    """Turns bound pods into tasks of the physics, and writes the phases of those on fake nodes."""
+
     def __init__(self, fleet: SimFleet, debug_log: DebugLog, metrics: Metrics) -> None:
         self._fleet, self._debug_log = fleet, debug_log
         self._metrics = metrics
@@ -123,9 +134,11 @@ class FakeKubelet:
 
     @property
     def unfinished(self) -> int:
+        """The number of pods that still have work."""
         return sum(not running_pod.done for running_pod in self.pods.values())
 
     def jobs(self) -> list[dict[str, Any]]:
+        """Return the pods at work, as `/debug/jobs` lists them."""
         return [
             {
                 "jobId": running_pod.task.job.name,

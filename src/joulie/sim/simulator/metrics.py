@@ -31,11 +31,14 @@ JOB_SECONDS = (1, 5, 10, 30, 60, 120, 300, 600, 1200, 1800, 3600, 7200)
 
 
 class FleetCollector(Collector):
+    """Gives the gauges of the label-based nodes and of the facility at each scrape."""
+
     def __init__(self) -> None:
         self.nodes: Mapping[str, SimNode] = {}
         self.totals: FacilityTotals | None = None
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
+        """Yield the gauges. The facility's have no sample before the first totals."""
         # Copied first, since a scrape runs in its own thread.
         nodes = {name: node for name, node in dict(self.nodes).items() if not node.emulated}
         for suffix, (meaning, read) in _NODE_GAUGES.items():
@@ -57,6 +60,8 @@ class FleetCollector(Collector):
 
 
 class Metrics:
+    """Every `joulie_sim_*` metric, registered with one registry."""
+
     def __init__(self, registry: CollectorRegistry) -> None:
         def counter(name: str, meaning: str, *labels: str) -> Counter:
             return Counter(f"joulie_sim_{name}", meaning, labels, registry=registry)
@@ -97,6 +102,8 @@ class Metrics:
         self.otlp_dropped_points = counter("otlp_dropped_points", "Those lost.", "signal")
 
     def middleware(self) -> Middleware:
+        """Return the middleware that counts and times each HTTP request."""
+
         @web.middleware
         async def measure(request: web.Request, handler: Handler) -> web.StreamResponse:
             resource, began, status = request.match_info.route.resource, time.monotonic(), 500

@@ -46,7 +46,7 @@ def _limit(text: str) -> Watts | None:
 
 @dataclass(frozen=True)
 class ModelSettings:
-    """`None` leaves a figure to the catalogue, then to the fitted model."""
+    """The stated figures of a node. `None` leaves one to the catalogue, then the fitted model."""
 
     base_idle_w: Watts | None = setting("SIM_BASE_IDLE_W", "", _watts, "Idle watts of all sockets.")
     p_max_w: Watts | None = setting("SIM_P_MAX_W", "", _limit, "Watts of all sockets at full load.")
@@ -140,7 +140,7 @@ class ModelSettings:
     )
 
     def with_both_thresholds(self) -> Self:
-        """One throttling variable brings its partner's usual value. A class key does not."""
+        """Return a copy in which a lone throttling threshold has its partner's usual value."""
         cpu = _pair(
             self.cpu_thermal_throttle_start_c,
             self.cpu_thermal_throttle_full_c,
@@ -160,7 +160,7 @@ class ModelSettings:
         )
 
     def conflicts(self, spell: Callable[[str], str]) -> Iterator[str]:
-        """Each pair of figures in the wrong order. `spell` names a field as its user knows it."""
+        """Yield a message for each pair of figures in the wrong order, named by `spell`."""
         for lesser, greater in _ORDERED:
             low, high = getattr(self, lesser), getattr(self, greater)
             if low is not None and high is not None and low > high:

@@ -1,4 +1,4 @@
-"""How a job is written on a pod, and read back from one."""
+"""Writes a job's work on a pod as annotations, and reads it back."""
 
 import math
 
@@ -31,7 +31,7 @@ _PROFILE_ANNOTATIONS = {
 
 
 def job_of(pod: Pod) -> Job:
-    """Raises `ValueError`, naming the annotation, where one cannot be read."""
+    """Return the job that a pod describes. Raises `ValueError`, naming a bad annotation."""
     stated, demand = pod.metadata.annotations, demand_of(pod)
     key = DURATION
     try:
@@ -59,7 +59,7 @@ def job_of(pod: Pod) -> Job:
 
 
 def work_annotations(job: Job) -> dict[str, str]:
-    """What `job_of` reads back."""
+    """Return the annotations from which `job_of` reads this job's work."""
 
     def duration(seconds: float) -> str:
         return f"{max(_SHORTEST_S, seconds):.3f}s"

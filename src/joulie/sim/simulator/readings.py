@@ -1,4 +1,4 @@
-"""The HTTP telemetry contract: a modelled node's power as OTLP, or as the legacy JSON."""
+"""The HTTP telemetry contract: a simulated node's power as OTLP, or as the legacy JSON."""
 
 import math
 from collections import Counter
@@ -21,6 +21,7 @@ _FREE = 0.3
 
 
 def otlp_document(node: SimNode) -> otlp.MetricsRequest:
+    """Return a label-based node's CPU, GPU and wall power as OTLP gauges."""
     hardware = node.hardware
     power, now = hardware.power, hardware.now
     components = [otlp.point(sum(power.sockets), {"hw.id": "cpu", "hw.type": "cpu"}, now)]
@@ -37,7 +38,10 @@ def otlp_document(node: SimNode) -> otlp.MetricsRequest:
 
 
 def legacy_document(node: SimNode) -> dict[str, Any]:
-    """Power is constant between changes, so each average equals its instant figure."""
+    """Return a label-based node in the legacy format.
+
+    Power is constant between changes, so each average equals its instant figure.
+    """
     hardware, origins = node.hardware, node.description.origins
     return {
         "node": hardware.machine.name,
@@ -55,6 +59,7 @@ def legacy_document(node: SimNode) -> dict[str, Any]:
 
 
 def emulated_legacy_document(node: NodeSnapshot, time: Seconds) -> dict[str, Any]:
+    """Return an emulated node's power in the legacy format."""
     cpu_watts = sum(socket.package.power_w for socket in node.sockets)
     gpu_watts = sum(gpu.meter.power_w for gpu in node.gpus)
     return {

@@ -21,6 +21,8 @@ _NODE = "{node:[^/]*}"
 
 
 class NodeRoutes:
+    """Serves each node's telemetry and state, and takes controls for the label-based ones."""
+
     def __init__(
         self, fleet: SimFleet, debug_log: DebugLog, metrics: Metrics, export: SnapshotExport | None
     ) -> None:
@@ -29,6 +31,7 @@ class NodeRoutes:
         self._warned_of_legacy = False
 
     def routes(self) -> list[web.RouteDef]:
+        """Return the routes. Outside emulate mode they include the facility's query route."""
         routes = [
             web.get(f"/telemetry/{_NODE}", self._telemetry),
             web.get(f"/otlp/telemetry/{_NODE}", self._telemetry),
@@ -105,6 +108,7 @@ class NodeRoutes:
 
 
 def as_json(body: object, status: int = 200) -> web.Response:
+    """Return a JSON response for anything that msgspec can encode."""
     return web.json_response(body=msgspec.json.encode(body), status=status)
 
 

@@ -48,13 +48,14 @@ _POLICIES = {"A": "none", "B": "static_partition", "C": "queue_aware_v1"}
 
 
 def warn_of_variables_without_effect(environ: Mapping[str, str]) -> None:
+    """Log a warning for each variable that is set but changes nothing."""
     for name in WITHOUT_EFFECT:
         if environ.get(name, "").strip():
             log.warning("%s has no effect in this simulator; see docs/simulator.md", name)
 
 
 def wants_standalone(environ: Mapping[str, str]) -> bool:
-    """A word that is no switch is left for the loading of the settings to warn of."""
+    """Return whether `SIM_STANDALONE` is on. Loading the settings warns of a bad value."""
     try:
         return boolean(environ.get("SIM_STANDALONE", "").strip())
     except ValueError:
@@ -69,6 +70,8 @@ def _directory(text: str) -> Path | None:
 
 @dataclass(frozen=True)
 class DebugSettings:
+    """Where the debug files go, and how many events are kept."""
+
     directory: Path | None = setting(
         "SIM_DEBUG_PERSIST_DIR",
         f"{_TEMPORARY}joulie-simulator-debug",
@@ -89,6 +92,8 @@ class DebugSettings:
 
 @dataclass(frozen=True)
 class WeatherSettings:
+    """The outdoor temperature, as a wave around its mean."""
+
     mean_c: Celsius = setting(
         "SIM_FACILITY_AMBIENT_TEMP_C", "20", number(-100, 100), "The mean outdoor temperature."
     )
@@ -101,11 +106,14 @@ class WeatherSettings:
 
     @property
     def climate(self) -> Climate:
+        """The same figures, for the physics."""
         return Climate(self.mean_c, self.amplitude_c, self.period_h)
 
 
 @dataclass(frozen=True)
 class StandaloneSettings:
+    """The fleet and the policy of a standalone replay."""
+
     enabled: bool = setting(
         "SIM_STANDALONE", "false", boolean, "Replay the trace in virtual time, then exit."
     )
@@ -140,10 +148,12 @@ class StandaloneSettings:
 
     @property
     def policy(self) -> str:
+        """The name of the policy that the baseline's letter stands for."""
         return _POLICIES[self.baseline]
 
     @property
     def policy_variables(self) -> dict[str, str]:
+        """The policy's settings, under the controller's own variables."""
         return {
             "CPU_ECO_CAP_PCT_OF_MAX": str(self.cpu_eco_pct),
             "GPU_ECO_CAP_PCT_OF_MAX": str(self.gpu_eco_pct),
@@ -158,6 +168,8 @@ class StandaloneSettings:
 
 @dataclass(frozen=True)
 class Settings:
+    """All of the simulator's variables."""
+
     address: Address | None = setting(
         "SIM_ADDR",
         "",
@@ -203,5 +215,6 @@ class Settings:
             raise InputError("SIM_STANDALONE and SIM_EMULATE are both on; choose one")
 
     def listen_at(self, environ: Mapping[str, str]) -> Address:
+        """Return the address to serve on. By default that is loopback, except in a pod."""
         in_pod = environ.get("KUBERNETES_SERVICE_HOST")
         return self.address or listen_address(_POD_ADDRESS if in_pod else _LOCAL_ADDRESS)

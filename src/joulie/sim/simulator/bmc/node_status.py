@@ -33,16 +33,22 @@ _READINESS = {
 
 
 class _NodeSystemInfo(Model, frozen=True):
+    """The machine's and the boot's ids in a Node's `status.nodeInfo`."""
+
     system_uuid: str = field(default="", name="systemUUID")
     boot_id: str = field(default="", name="bootID")
 
 
 class _FakeNodeStatus(Model, frozen=True):
+    """The parts of a Node's status that the simulator writes."""
+
     node_info: _NodeSystemInfo = field(default_factory=_NodeSystemInfo)
     conditions: tuple[dict[str, Any], ...] = ()  # whole, as the others are written back
 
 
 class _FakeNode(Object, frozen=True):
+    """A Node, with only the status that the simulator writes."""
+
     status: _FakeNodeStatus = field(default_factory=_FakeNodeStatus)
 
 
@@ -50,6 +56,7 @@ _NODES = Resource(NODES.api_version, NODES.kind, NODES.plural, _FakeNode)
 
 
 async def report_nodes(client: KubeClient, fleet: SimFleet) -> None:
+    """Keep each fake Node's ids and `Ready` condition in step with its simulated node."""
     nodes = Informer(client, _NODES, _if_fake)
     async with in_background(nodes.run()):
         while True:
@@ -89,5 +96,5 @@ def _changes(node: _FakeNode, fleet: SimFleet) -> dict[str, Any]:
 
 
 def _says(condition: dict[str, Any], ready: dict[str, str]) -> bool:
-    """The reason is left out, so that another writer of the same verdict starts no fight."""
+    """The reason is left out, so that another writer of the same status starts no fight."""
     return all(condition.get(key) == ready[key] for key in ("type", "status"))

@@ -1,4 +1,4 @@
-"""As much of Redfish as it takes to find a server, and to switch it off and on."""
+"""Serves as much of Redfish as it takes to find a server, and to switch it off and on."""
 
 import hmac
 import ssl
@@ -31,10 +31,14 @@ _WAITS_FOR = {"On": PowerState.STOPPING, "GracefulShutdown": PowerState.BOOTING}
 
 
 class _ResetRequest(msgspec.Struct, rename="pascal"):
+    """The body of a `ComputerSystem.Reset` action."""
+
     reset_type: str
 
 
 class SimulatedBmc:
+    """One Redfish service, which has a system for each node of the fleet."""
+
     def __init__(
         self, settings: BmcSettings, password: str, fleet: SimFleet, debug_log: DebugLog
     ) -> None:
@@ -42,6 +46,7 @@ class SimulatedBmc:
         self._account = f"{settings.username}:{password}".encode()
 
     def app(self) -> web.Application:
+        """Return the web application, which requires basic authentication."""
         app = web.Application(middlewares=[self._authenticate], client_max_size=_LONGEST_BODY)
         for end in ("", "/"):
             app.router.add_get(f"{_ROOT}{end}", self._root)
@@ -117,6 +122,7 @@ class SimulatedBmc:
 async def serve_bmcs(
     settings: BmcSettings, fleet: SimFleet, debug_log: DebugLog, client: KubeClient | None
 ) -> AsyncIterator[None]:
+    """Serve Redfish and report the Nodes' state during the block, if an address is set."""
     if settings.address is None:
         yield
         return

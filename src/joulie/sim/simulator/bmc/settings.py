@@ -11,6 +11,8 @@ from joulie.sim.world.sleep import BOOT_S, SHUTDOWN_S
 
 @dataclass(frozen=True)
 class BmcSettings:
+    """The Redfish service's address and credentials, and how long power changes take."""
+
     address: Address | None = setting(
         "SIM_REDFISH_ADDR",
         "",

@@ -28,6 +28,8 @@ _DRIVERS: dict[str, Callable[[TreeLayout, SpecNode, int], EmulatedGpu]] = {
 
 
 class EmulatedAccelerators:
+    """All of a node's GPUs, between their emulated drivers and the physics."""
+
     def __init__(self, layout: TreeLayout, spec: SpecNode, physics: Node) -> None:
         config, self._physics = spec.hardware.gpus, physics
         count = config.count if config else 0
@@ -51,7 +53,10 @@ class EmulatedAccelerators:
             self._physics.limit_gpu_clock(0.0 if gpu.lost else gpu.clock_limit, gpu.index)
 
     def reset_idle(self) -> list[WriteResult]:
-        """A GPU that a pod holds is open, however little the pod does."""
+        """Let each idle GPU forget its settings, if its driver does that, and list them.
+
+        A GPU that a pod holds is not idle, however little the pod does.
+        """
         physics = self._physics
         if physics.background and physics.background.gpu_activity:
             return []
@@ -59,6 +64,7 @@ class EmulatedAccelerators:
         return [result for gpu in self.gpus if gpu.index not in held for result in gpu.reset_idle()]
 
     def observe(self, energy: Meters, elapsed_s: Seconds) -> None:
+        """Read each GPU's activity from the physics, `elapsed_s` after the last reading."""
         physics, demands = self._physics, gpu_demands(self._physics)
         for index, gpu in enumerate(self.gpus):
             watts, joules = physics.power.gpus[index], energy.gpus[index]
@@ -76,6 +82,7 @@ class EmulatedAccelerators:
             )
 
     def publish(self, tree: FileTree) -> None:
+        """Write the observed activity to each GPU's files."""
         for gpu, activity in zip(self.gpus, self._activities, strict=True):
             if self._dies > 1:
                 other = self._activities[gpu.index ^ 1]
@@ -86,6 +93,7 @@ class EmulatedAccelerators:
             gpu.publish(tree, activity, self._physics.gpu_caps[gpu.index])
 
     def describe(self, earlier: NodeLedger) -> Iterator[GpuSnapshot]:
+        """Yield each GPU's snapshot, with its energy added to the ledger's `earlier`."""
         physics = self._physics
         for gpu, activity, temperature in zip(
             self.gpus, self._activities, physics.gpu_temperatures, strict=True

@@ -23,6 +23,8 @@ _DOMAINS = {"sclk": "graphics", "mclk": "memory", "fclk": "fabric", "socclk": "s
 
 
 class EmulatedAmdDpm:
+    """The dynamic power management (DPM) of one AMD GPU, which decides its clocks."""
+
     def __init__(
         self, layout: TreeLayout, device: str, component: HwComponent, config: Dpm
     ) -> None:
@@ -49,6 +51,7 @@ class EmulatedAmdDpm:
         layout.readings |= {f"{device}/pp_dpm_{name}": "" for name in names}
 
     def reset(self) -> None:
+        """Return to the default level, clock range and power profile."""
         profiles = self._config.power_profiles
         self._level = self._config.default
         self._staged = self._committed = self._full_range
@@ -57,6 +60,7 @@ class EmulatedAmdDpm:
 
     @property
     def clock_ceiling_mhz(self) -> int:
+        """The highest graphics clock that the level and the overdrive table allow."""
         least, most = self._full_range
         if self._level in ("low", "profile_min_sclk"):
             return least
@@ -64,11 +68,13 @@ class EmulatedAmdDpm:
 
     @property
     def governor(self) -> GovernorSnapshot:
+        """The settings in force, as a preset and in amdgpu's own words."""
         if self._committed[1] < self._full_range[1]:
             return GovernorSnapshot("efficient", f"{self._level} sclk_max={self._committed[1]}")
         return GovernorSnapshot(_PRESETS.get(self._level, "custom"), self._level)
 
     def clocks_mhz(self, activity: GpuActivity) -> Mapping[str, int]:
+        """Return the clock of each domain at this activity."""
         least, most = self._full_range
         sclk = round(most * activity.clock) if activity.utilization else self._committed[0]
         if self._level == "profile_peak" and not activity.utilization:
@@ -79,6 +85,7 @@ class EmulatedAmdDpm:
         }
 
     def publish(self, tree: FileTree, activity: GpuActivity) -> None:
+        """Write the clock tables, each with its current step marked."""
         clocks = self.clocks_mhz(activity)
         # A fine-grained table shows the present clock as a step between its two ends.
         tables = {"sclk": sorted({*self._full_range, clocks["graphics"]})} | self._tables

@@ -20,7 +20,7 @@ _WATT_UW = 10**6
 
 
 class EmulatedAmdGpu(EmulatedGpu):
-    """Of a package with two dies, the first reports and caps both."""
+    """One AMD GPU. Of a package with two dies, the first reports and caps both."""
 
     def __init__(self, layout: TreeLayout, spec: SpecNode, index: int) -> None:
         super().__init__(layout, spec, index, "amdgpu")
@@ -52,29 +52,36 @@ class EmulatedAmdGpu(EmulatedGpu):
 
     @property
     def limit(self) -> Watts | None:
+        """The power cap, or `None` on a secondary die."""
         return None if self._secondary else self._cap_w
 
     @property
     def top_mhz(self) -> int | None:
+        """The top of the graphics clock's table, if the card has one."""
         return self.config.dpm.tables.sclk.max_mhz if self.config.dpm else None
 
     @property
     def clock_ceiling_mhz(self) -> int | None:
+        """The highest graphics clock that its power management allows."""
         return self._dpm.clock_ceiling_mhz if self._dpm else None
 
     @property
     def governor(self) -> GovernorSnapshot | None:
+        """The clock settings in force, if the card has any."""
         return self._dpm.governor if self._dpm else None
 
     def clocks_mhz(self, activity: GpuActivity) -> Mapping[str, int]:
+        """Return the clock of each domain at this activity."""
         return self._dpm.clocks_mhz(activity) if self._dpm else {}
 
     def reload(self, joules: Joules) -> None:
+        """Return the cap and the clocks to their defaults."""
         self._cap_w = 0 if self._secondary else int(self.config.limits.default)
         if self._dpm:
             self._dpm.reset()
 
     def publish(self, tree: FileTree, activity: GpuActivity, enforced: Watts) -> None:
+        """Write the power sensors and the clock tables."""
         for sensor in self._sensors:
             watts = activity.watts if sensor == "input" else activity.mean_watts
             tree.publish(f"{self.hwmon}/power1_{sensor}", round(watts) * _WATT_UW)

@@ -8,7 +8,10 @@ from joulie.sim.simulator.emulator.tree import FileTree
 
 
 class EnergyCounterFile:
-    """The file counts in `file_unit_nj`. A `seed` text starts it somewhere within its range."""
+    """A file that shows a hardware counter of `steps` units, each of `unit_nj` nanojoules.
+
+    The file itself counts in `file_unit_nj`. A `seed` text starts it somewhere within its range.
+    """
 
     def __init__(
         self,
@@ -25,15 +28,16 @@ class EnergyCounterFile:
         layout.readings[path] = str(self._value(0.0))
 
     def resume(self) -> None:
+        """Go on from the value that the file of an existing tree holds."""
         if (text := self._layout.readings[self._path]).isdecimal():
             self._start = -(-int(text) * self._file_unit_nj // self._unit_nj)
 
     def restart(self, joules: Joules) -> None:
-        """Read zero at this energy."""
+        """Make the counter read zero at this energy."""
         self._start = -self._units(joules)
 
     def publish(self, tree: FileTree, joules: Joules) -> None:
-        """`joules` count from this process's start."""
+        """Write the counter's value for the energy used since this process started."""
         tree.publish(self._path, self._value(joules))
 
     def _units(self, joules: Joules) -> int:

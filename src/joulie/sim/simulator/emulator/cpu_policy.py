@@ -26,7 +26,7 @@ _NO_LIMIT = 2**31 - 1
 
 @dataclass(slots=True)
 class CpufreqGlobals:
-    """What all the policies of a node have in common."""
+    """The settings that all the cpufreq policies of a node share."""
 
     config: Cpufreq
     sustained_khz: int  # a busy CPU's clock when nothing limits it
@@ -37,6 +37,8 @@ class CpufreqGlobals:
 
 
 class EmulatedCpufreqPolicy:
+    """One `policy<n>` directory, which governs a CPU or the threads of a core."""
+
     __slots__ = ("_boost", "_epp", "_max", "_min", "_setspeed", "_shared", "governor", "socket")
 
     def __init__(self, shared: CpufreqGlobals, socket: int) -> None:
@@ -47,6 +49,7 @@ class EmulatedCpufreqPolicy:
         self._boost = bool(shared.boost if config.policy_boost is None else config.policy_boost)
 
     def declare(self, layout: TreeLayout, directory: str, cpus: range) -> None:
+        """Add the policy's files to the layout."""
         config, component = self._shared.config, HwComponent(f"cpu{self.socket}", "cpu")
         listed = " ".join(map(str, cpus))
         layout.add_fixed(
@@ -86,6 +89,7 @@ class EmulatedCpufreqPolicy:
         }
 
     def max_khz(self) -> int:
+        """Return what `scaling_max_freq` reads, after boost and the global limit."""
         shared, config = self._shared, self._shared.config
         clock_ceiling = config.max_khz if self._boost else config.base_khz or config.max_khz
         return self._step(
@@ -93,13 +97,14 @@ class EmulatedCpufreqPolicy:
         )
 
     def min_khz(self) -> int:
-        """A lower maximum drags it down for as long as it lasts."""
+        """Return what `scaling_min_freq` reads. A lower maximum drags it down meanwhile."""
         shared = self._shared
         wanted = max(self._min, shared.config.max_khz * shared.min_perf_pct // 100)
         above = [khz for khz in shared.config.available_khz if khz >= wanted]
         return min(self.max_khz(), min(above, default=max(wanted, shared.config.min_khz)))
 
     def busy_khz(self) -> int:
+        """Return the clock of a busy CPU under the limits, governor and energy preference."""
         shared, table = self._shared, self._shared.config.available_khz
         least, khz = self.min_khz(), self.max_khz()
         if self.governor == "powersave" and not self._active:
@@ -115,16 +120,19 @@ class EmulatedCpufreqPolicy:
 
     @property
     def follows_load(self) -> bool:
+        """Whether the governor lowers the clock of an idle CPU."""
         return self.governor not in ("performance", "userspace")
 
     @property
     def available_preferences(self) -> str:
+        """What `energy_performance_available_preferences` reads."""
         config = self._shared.config
         if config.driver == "amd-pstate-epp" and self._pins_epp:
             return "performance"
         return " ".join(config.epp.words if config.epp else ())
 
     def describe(self) -> GovernorSnapshot:
+        """Return the governor in force, as a preset and in the kernel's own words."""
         native = f"{self.governor} epp={self._show_epp()}" if self._epp else self.governor
         if self.governor == "performance":
             return GovernorSnapshot("performance", native)
@@ -134,6 +142,7 @@ class EmulatedCpufreqPolicy:
         return GovernorSnapshot("efficiency" if thrifty else "balanced", native)
 
     def set_boost(self, on: bool) -> None:
+        """Switch boost, as the global switch does for every policy."""
         self._boost = on
 
     @property

@@ -23,6 +23,8 @@ _PREFERENCES = "energy_performance_available_preferences"
 
 
 class EmulatedCpufreq:
+    """All of a node's policies, reduced to the clock limit and throttled share of the physics."""
+
     def __init__(self, layout: TreeLayout, hardware: schema.Hardware, sustained_khz: int) -> None:
         config, cpu = hardware.cpufreq, hardware.cpu
         assert config
@@ -67,7 +69,10 @@ class EmulatedCpufreq:
         self._published = None
 
     def publish(self, tree: FileTree, load: float, free_clocks: Sequence[float]) -> None:
-        """`free_clocks` are, by socket, those of its busy CPUs as shares of the sustained clock."""
+        """Write each policy's current clock, if the load or the clocks have changed.
+
+        `free_clocks` are, by socket, those of its busy CPUs as shares of the sustained clock.
+        """
         step = _REPORTED_STEP_KHZ
         clocks = [round(share * self.sustained_khz / step) * step for share in free_clocks]
         busy = round(load * len(self._policies) / self._sockets)

@@ -11,7 +11,7 @@ _renameat2 = getattr(ctypes.CDLL(None), "renameat2", None)
 
 
 def read(path: str, expected: int = 0) -> str | None:
-    """`None` if it is gone. Reads a page beyond the `expected` length, and no further."""
+    """Read a file, up to a page beyond the `expected` length. Return `None` if it is gone."""
     try:
         descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
     except FileNotFoundError:
@@ -23,7 +23,7 @@ def read(path: str, expected: int = 0) -> str | None:
 
 
 def write(path: str, text: str, mode: int) -> None:
-    """In place, whatever the mode and the umask."""
+    """Write a file in place and give it this mode, whatever its present mode and the umask."""
     flags, data = os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW, text.encode()
     try:
         descriptor = os.open(path, flags, mode)
@@ -42,12 +42,13 @@ def write(path: str, text: str, mode: int) -> None:
 
 
 def replace(path: str, spare: str, text: str, mode: int) -> None:
+    """Replace a file at once, by writing `spare` and renaming it."""
     write(spare, text, mode)
     os.replace(spare, path)  # noqa: PTH105
 
 
 def exchange(path: str, spare: str, text: str, mode: int) -> None:
-    """For a file that changes at every tick: it swaps places with a spare of its own.
+    """Replace a file that changes at every tick, by swapping it with a spare of its own.
 
     On ext4 that costs a tenth of a replacement, which makes and frees an inode and forces a write.
     """

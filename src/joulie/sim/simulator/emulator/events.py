@@ -1,4 +1,4 @@
-"""What happens in the emulator, worded as events."""
+"""Builds the events that tell what happens in the emulator."""
 
 from joulie.api.units import Seconds
 from joulie.sim.simulator.emulator.faults import ScheduledFault
@@ -12,6 +12,7 @@ _LONGEST_VALUE = 200
 
 
 def of_write(node: str, result: WriteResult, now: Seconds) -> SimEvent:
+    """Return the event for a write that was applied, rejected or forgotten."""
     written, effective = result.written[:_LONGEST_VALUE], result.effective[:_LONGEST_VALUE]
     attributes: dict[str, str | int | bool] = {
         "hw.id": result.component.id,
@@ -32,6 +33,7 @@ def of_write(node: str, result: WriteResult, now: Seconds) -> SimEvent:
 
 
 def of_readiness(node: NodeEmulator, now: Seconds) -> SimEvent:
+    """Return the event for a tree that was made or resumed."""
     attributes: dict[str, str | int | bool] = {
         f"{_PREFIX}profile": node.spec.pool.profile,
         f"{_PREFIX}pool": node.spec.pool.name,
@@ -43,7 +45,7 @@ def of_readiness(node: NodeEmulator, now: Seconds) -> SimEvent:
 
 
 def of_mismatch(node: SpecNode, found: str | None, now: Seconds) -> SimEvent:
-    """`found` is the profile on the Node, or `None` if there is no Node."""
+    """Return the event for a Node that names another profile, `found`, or is missing (`None`)."""
     attributes = {
         "error.type": "node_missing" if found is None else "profile_mismatch",
         f"{_PREFIX}profile": node.pool.profile,
@@ -55,6 +57,7 @@ def of_mismatch(node: SpecNode, found: str | None, now: Seconds) -> SimEvent:
 
 
 def of_fault(entry: ScheduledFault, now: Seconds) -> SimEvent:
+    """Return the event for a fault that has just started or ended."""
     fault, verb = entry.fault, "started" if entry.active else "ended"
     attributes: dict[str, str | int | bool] = {
         f"{_PREFIX}fault.id": entry.id,

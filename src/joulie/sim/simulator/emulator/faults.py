@@ -11,6 +11,8 @@ from joulie.sim.world.profiles.spec_schema import Fault
 
 @dataclass
 class ScheduledFault:
+    """A fault with its id and the Unix times at which it starts and ends."""
+
     id: int
     fault: Fault
     start_s: Seconds
@@ -19,11 +21,14 @@ class ScheduledFault:
 
 
 class FaultSchedule:
+    """The faults that are due or under way, by id."""
+
     def __init__(self) -> None:
         self.entries: dict[int, ScheduledFault] = {}
         self._ids = count(1)
 
     def add(self, fault: Fault, now: Seconds) -> ScheduledFault:
+        """Schedule a fault, whose delay counts from `now`."""
         start_s = now + parse_duration(fault.after or "0s")
         length_s = parse_duration(fault.duration) if fault.duration else math.inf
         if fault.kind == "driverReload":
@@ -33,13 +38,13 @@ class FaultSchedule:
         return entry
 
     def cancel(self, entry: ScheduledFault) -> None:
-        """One that is under way ends at the next tick."""
+        """Drop a fault. One that is under way ends at the next tick."""
         entry.end_s = -math.inf
         if not entry.active:
             del self.entries[entry.id]
 
     def advance(self, now: Seconds) -> list[ScheduledFault]:
-        """Gives those that began or ended. However short, a fault lasts a tick."""
+        """Start and end the faults that are due, and return them. Each lasts at least a tick."""
         changed = []
         for entry in list(self.entries.values()):
             if (entry.end_s if entry.active else entry.start_s) <= now:
@@ -51,4 +56,5 @@ class FaultSchedule:
 
     @property
     def active(self) -> list[Fault]:
+        """The faults that are under way."""
         return [entry.fault for entry in self.entries.values() if entry.active]

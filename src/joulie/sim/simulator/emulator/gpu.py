@@ -19,7 +19,7 @@ _FIRST_GPU_BUS = 0x10
 
 
 class GpuActivity(NamedTuple):
-    """What the physics has a GPU do at a tick."""
+    """A GPU's power, energy, utilization and clock at one tick."""
 
     watts: Watts
     mean_watts: Watts  # since the tick before
@@ -30,7 +30,7 @@ class GpuActivity(NamedTuple):
 
 
 def declare_pci_device(layout: TreeLayout, bus: int, config: PciDevice | GpuPci, card: int) -> str:
-    """Gives the device's directory."""
+    """Add a PCI device to the layout, and return its directory."""
     bus_id = f"0000:{bus:02x}:00.0"
     device = f"sys/devices/pci0000:{bus:02x}/{bus_id}"
     layout.fixed[f"{device}/class"] = f"0x{hex_digits(config.device_class, 6)}"
@@ -48,12 +48,13 @@ def declare_pci_device(layout: TreeLayout, bus: int, config: PciDevice | GpuPci,
 
 
 def declare_drm_card(layout: TreeLayout, device: str, card: int) -> None:
+    """Add a DRM card of this device to the layout."""
     layout.add_class_device("drm", f"{device}/drm/card{card}")
     layout.add_link(f"{device}/drm/card{card}/device", device)
 
 
 class EmulatedGpu(ABC):
-    """The members with defaults are for a GPU whose clocks can be neither read nor set."""
+    """The base of each vendor's GPU. Its defaults suit one whose clocks cannot be read or set."""
 
     def __init__(self, layout: TreeLayout, spec: SpecNode, index: int, driver: str) -> None:
         assert spec.hardware.gpus
@@ -72,45 +73,52 @@ class EmulatedGpu(ABC):
     @property
     @abstractmethod
     def limit(self) -> Watts | None:
-        """As the files show it; `None` for no limit of its own."""
+        """The power limit that its files show, or `None` if it has none of its own."""
 
     @abstractmethod
     def reload(self, joules: Joules) -> None:
         """Fall back to the defaults, as when the driver is loaded anew."""
 
     @abstractmethod
-    def publish(self, tree: FileTree, activity: GpuActivity, enforced: Watts) -> None: ...
+    def publish(self, tree: FileTree, activity: GpuActivity, enforced: Watts) -> None:
+        """Write its readings. `enforced` is the power limit that the physics applies."""
 
     def resume(self, tree: FileTree) -> None:  # noqa: B027
         """Take up the counters of an existing tree."""
 
     def reset_idle(self) -> Iterator[WriteResult]:
-        """Called at each tick without work."""
+        """Yield the settings that the driver forgets at a tick without work."""
         return iter(())
 
     def set_lost(self, tree: FileTree, lost: bool) -> None:
+        """Take the GPU off the bus or bring it back, which hides or shows its hwmon device."""
         self.lost = lost
         tree.set_hidden(self.hwmon, lost)
         tree.set_hidden(f"sys/class/hwmon/{self._hwmon_name}", lost)
 
     @property
     def top_mhz(self) -> int | None:
+        """The graphics clock of a busy GPU without limits, if it is known."""
         return None
 
     @property
     def clock_ceiling_mhz(self) -> int | None:
+        """The highest graphics clock that its settings allow, if it is known."""
         return None
 
     @property
     def clock_limit(self) -> float:
+        """The clock ceiling as a share of the top clock."""
         ceiling, top = self.clock_ceiling_mhz, self.top_mhz
         return min(1.0, ceiling / top) if ceiling and top else 1.0
 
     @property
     def governor(self) -> GovernorSnapshot | None:
+        """The clock settings in force, if it has any."""
         return None
 
     def clocks_mhz(self, activity: GpuActivity) -> Mapping[str, int]:
+        """Return the clock of each domain at this activity."""
         return {}
 
     def _declare_hwmon(self, layout: TreeLayout, name: str) -> None:

@@ -16,6 +16,8 @@ _ENERGY_UNIT_NJ = 61035
 
 
 class EmulatedIntelGpu(EmulatedGpu):
+    """One Intel GPU, which shows only a hwmon device."""
+
     def __init__(self, layout: TreeLayout, spec: SpecNode, index: int) -> None:
         assert spec.hardware.gpus
         intel, limits = spec.hardware.gpus.intel, spec.hardware.gpus.limits
@@ -35,16 +37,20 @@ class EmulatedIntelGpu(EmulatedGpu):
 
     @property
     def limit(self) -> Watts | None:
+        """The power limit, or `None` while it is lifted."""
         return self._limit_uw / 1e6 or None
 
     def reload(self, joules: Joules) -> None:
+        """Return the limit to its default, and the energy counter to zero."""
         self._limit_uw = round(self.config.limits.default * 1e6)
         self._counter.restart(joules)
 
     def resume(self, tree: FileTree) -> None:
+        """Take up the energy counter of an existing tree."""
         self._counter.resume()
 
     def publish(self, tree: FileTree, activity: GpuActivity, enforced: Watts) -> None:
+        """Write the energy counter."""
         self._counter.publish(tree, activity.joules)
 
     def _write_limit(self, text: str) -> Adjustment:

@@ -1,4 +1,4 @@
-"""What a node's tree holds, as its drivers declare it, and the making of it on disk."""
+"""Describes the files of a node's tree, as its drivers declare them, and makes them on disk."""
 
 import os
 import posixpath
@@ -20,7 +20,7 @@ Adjustment: TypeAlias = Literal["quantized", "clamped"] | None
 
 
 class WriteRejected(Exception):
-    """The kernel would fail this write. The argument is the event's `error.type`."""
+    """A write that the kernel would fail. The argument is the event's `error.type`."""
 
 
 class WrongFileType(Exception):
@@ -28,13 +28,15 @@ class WrongFileType(Exception):
 
 
 class HwComponent(NamedTuple):
+    """The part of a node that a file concerns, as OpenTelemetry's `hw.id` and `hw.type`."""
+
     id: str
     type: str
 
 
 @dataclass(slots=True)
 class WritableAttribute:
-    """A file that an agent may write. `show` gives what reading it must return."""
+    """A file that an agent may write, with a `show` and a `write` like a sysfs attribute's."""
 
     component: HwComponent
     show: Callable[[], object]
@@ -46,7 +48,10 @@ class WritableAttribute:
 
 @dataclass
 class TreeLayout:
-    """Paths are relative to the node's directory. Texts lack the newline that ends each file."""
+    """Every file, link and directory of one node's tree.
+
+    Paths are relative to the node's directory. Texts lack the newline that ends each file.
+    """
 
     fixed: dict[str, str] = field(default_factory=dict)
     writable: dict[str, WritableAttribute] = field(default_factory=dict)
@@ -56,17 +61,20 @@ class TreeLayout:
     directories: set[str] = field(default_factory=set)  # that may be empty
 
     def add_fixed(self, directory: str, **texts: object) -> None:
+        """Add read-only files that never change, one for each keyword."""
         self.fixed |= {f"{directory}/{name}": str(text) for name, text in texts.items()}
 
     def add_link(self, path: str, target: str) -> None:
+        """Add a relative symbolic link."""
         self.links[path] = posixpath.relpath(f"/{target}", f"/{posixpath.dirname(path)}")
 
     def add_class_device(self, kind: str, directory: str) -> None:
+        """Link a device's directory with its class under `sys/class`."""
         self.add_link(f"sys/class/{kind}/{posixpath.basename(directory)}", directory)
         self.add_link(f"{directory}/subsystem", f"sys/class/{kind}")
 
     def build(self, root: Path) -> int:
-        """Make what is missing, replace nothing, and give the number of entries made."""
+        """Make only what is missing under `root`, and return the number of entries made."""
         files = {path: (text, READ_ONLY) for path, text in self.fixed.items()}
         files |= {
             path: (str(attribute.show()), WRITABLE) for path, attribute in self.writable.items()
@@ -100,16 +108,19 @@ class TreeLayout:
 
 
 def as_content(text: str) -> str:
+    """Return what a file holds for this text: the text and a newline, or nothing."""
     return f"{text}\n" if text else ""
 
 
 def parse_number(text: str) -> int:
+    """Parse an unsigned 64-bit number as the kernel does, or raise `WriteRejected`."""
     if not re.fullmatch(r"\+?[0-9]{1,20}", text) or int(text) >= 2**64:
         raise WriteRejected("parse_error")
     return int(text)
 
 
 def parse_switch(text: str) -> bool:
+    """Parse 0 or 1, or raise `WriteRejected`."""
     if (number := parse_number(text)) > 1:
         raise WriteRejected("einval")
     return bool(number)

@@ -1,4 +1,4 @@
-"""The energy counted so far, kept on disk so that a restart lowers no counter."""
+"""Stores the emulated nodes' energy in `facility-ledger.json`, so that it outlasts a restart."""
 
 from pathlib import Path
 from typing import Literal, Self
@@ -15,6 +15,8 @@ _FILE = "facility-ledger.json"
 
 
 class NodeLedger(msgspec.Struct, rename="camel", frozen=True, gc=False):
+    """The joules that one node and each of its parts have used."""
+
     host_j: Joules
     packages_j: list[Joules]
     dram_j: Joules  # of each socket
@@ -22,6 +24,7 @@ class NodeLedger(msgspec.Struct, rename="camel", frozen=True, gc=False):
 
     @classmethod
     def of(cls, node: NodeSnapshot) -> Self:
+        """Take the counters from a node's snapshot."""
         dram = node.sockets[0].dram
         return cls(
             node.host.energy_j,
@@ -32,6 +35,8 @@ class NodeLedger(msgspec.Struct, rename="camel", frozen=True, gc=False):
 
 
 class FacilityLedger(msgspec.Struct, rename="camel", frozen=True):
+    """The content of the file: the joules of the facility, of each rack and of each node."""
+
     version: Literal[1]
     counting_since: Seconds
     it_j: Joules = 0.0
@@ -40,7 +45,7 @@ class FacilityLedger(msgspec.Struct, rename="camel", frozen=True):
     nodes: dict[str, NodeLedger] = {}
 
     def totals_of(self, node: SpecNode) -> NodeLedger:
-        """Other hardware under the same name counts from zero."""
+        """Return a node's joules so far. Other hardware under the same name counts from zero."""
         sockets, gpus = node.machine.sockets, node.machine.gpu_count
         known = self.nodes.get(node.name)
         if known and (len(known.packages_j), len(known.gpus_j)) == (sockets, gpus):
@@ -49,6 +54,7 @@ class FacilityLedger(msgspec.Struct, rename="camel", frozen=True):
 
 
 def read_ledger(root: Path, now: Seconds) -> FacilityLedger:
+    """Read the ledger of a root, or return an empty one that counts from `now`."""
     try:
         return msgspec.json.decode((root / _FILE).read_bytes(), type=FacilityLedger)
     except FileNotFoundError:
@@ -58,6 +64,7 @@ def read_ledger(root: Path, now: Seconds) -> FacilityLedger:
 
 
 def write_ledger(root: Path, snapshot: Snapshot) -> None:
+    """Replace the ledger of a root with the counters of a snapshot."""
     facility = snapshot.facility
     ledger = FacilityLedger(
         version=1,

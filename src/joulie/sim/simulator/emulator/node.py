@@ -1,4 +1,4 @@
-"""What makes one node emulated: a tree of files that shows and sets its physics."""
+"""Makes one node emulated: gives it a tree of files that shows and sets its physics."""
 
 from pathlib import Path
 
@@ -66,7 +66,7 @@ class NodeEmulator:
         self._processors.count_dram(seconds)
 
     def sync(self, energy: Meters, boot_id: str) -> list[WriteResult]:
-        """Judge what was written and publish the readings. Raises `OSError` on a broken tree.
+        """Process what was written and publish the readings. Raises `OSError` on a broken tree.
 
         A new `boot_id` means that the node has booted, which resets every file.
         """
@@ -96,6 +96,7 @@ class NodeEmulator:
         return results + forgotten
 
     def describe(self) -> NodeSnapshot:
+        """Take and return the node's snapshot, as of the last `sync`."""
         spec, physics, cpu = self.spec, self._physics, self.spec.hardware.cpu
         self.snapshot = NodeSnapshot(
             name=spec.name,
@@ -118,7 +119,7 @@ class NodeEmulator:
         return self.snapshot
 
     def set_faults(self, lost_gpus: set[int], tools_hang: bool) -> None:
-        """A GPU that comes back has been reset."""
+        """Set which GPUs are lost and whether the tools hang. A GPU that comes back is reset."""
         self._faults = lost_gpus, tools_hang
         self._tree.set_marker(_TOOL_HANG, tools_hang)
         for gpu in self._accelerators.gpus:
@@ -129,6 +130,7 @@ class NodeEmulator:
         self._take_effect()
 
     def reload_gpu_driver(self) -> None:
+        """Return every GPU to its default settings, and its energy counter to zero."""
         for gpu in self._accelerators.gpus:
             gpu.reload(self._energy.gpus[gpu.index])
         self._take_effect()

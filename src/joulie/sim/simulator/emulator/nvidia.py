@@ -28,6 +28,8 @@ _READINGS = (
 
 
 class EmulatedNvidiaGpu(EmulatedGpu):
+    """One NVIDIA GPU, whose NVML state is a directory of files."""
+
     def __init__(self, layout: TreeLayout, spec: SpecNode, index: int) -> None:
         super().__init__(layout, spec, index, "nvidia")
         config = self.config
@@ -95,18 +97,22 @@ class EmulatedNvidiaGpu(EmulatedGpu):
 
     @property
     def limit(self) -> Watts:
+        """The power limit."""
         return self._limit_mw / 1000
 
     @property
     def top_mhz(self) -> int:
+        """The graphics clock that it sustains without limits."""
         return self._clocks.sm.sustained_max_mhz or self._clocks.sm.max_mhz
 
     @property
     def clock_ceiling_mhz(self) -> int:
+        """The top of the locked range of graphics clocks, or else the highest clock."""
         return self._range("gpu")[1]
 
     @property
     def governor(self) -> GovernorSnapshot:
+        """The clock locks in force, as a preset and as nvidia-smi's options."""
         flags = {"gpu": "-lgc", "mem": "-lmc"}
         native = " ".join(f"{flags[domain]} {self._show_lock(domain)}" for domain in self._locks)
         if not native:
@@ -121,17 +127,19 @@ class EmulatedNvidiaGpu(EmulatedGpu):
         return GovernorSnapshot(preset, native)
 
     def reload(self, joules: Joules) -> None:
+        """Return every setting to its default, and the energy counter to zero."""
         self._limit_mw = round(self.config.limits.default * 1000)
         self._persistent = self.config.persistence_mode == "enabled"
         self._locks.clear()
         self._counter.restart(joules)
 
     def resume(self, tree: FileTree) -> None:
+        """Take up the energy counter of an existing tree, and clear its `lost` marker."""
         self._counter.resume()
         tree.set_marker(f"{self._directory}/lost", False)
 
     def reset_idle(self) -> Iterator[WriteResult]:
-        """Without persistence mode the driver lets go of an idle GPU, and forgets its settings."""
+        """Forget and yield the limit and the clock locks, unless persistence mode is on."""
         if self._persistent:
             return
         forgotten = []
@@ -146,10 +154,12 @@ class EmulatedNvidiaGpu(EmulatedGpu):
             yield WriteResult("cap.reset", self.component, path, "reset-persistence-off", was, now)
 
     def set_lost(self, tree: FileTree, lost: bool) -> None:
+        """Set or clear the marker that makes nvidia-smi fail for this GPU."""
         self.lost = lost
         tree.set_marker(f"{self._directory}/lost", lost)
 
     def clocks_mhz(self, activity: GpuActivity) -> Mapping[str, int]:
+        """Return the graphics and memory clocks at this activity, within their locks."""
         clocks, busy = self._clocks, activity.utilization > 0
         wanted = {
             "gpu": round(self.top_mhz * activity.clock) if busy else clocks.sm.idle_mhz or 0,
@@ -164,6 +174,7 @@ class EmulatedNvidiaGpu(EmulatedGpu):
         return found
 
     def publish(self, tree: FileTree, activity: GpuActivity, enforced: Watts) -> None:
+        """Write each reading that the GPU supports, and the energy counter."""
         clocks, busy = self.clocks_mhz(activity), activity.utilization > 0
         reasons = _POWER_CAP * activity.capped | _LOCKED * (self.clock_limit < 1) if busy else _IDLE
         values = (

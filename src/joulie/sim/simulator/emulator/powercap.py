@@ -22,18 +22,22 @@ _TIME_UNIT_US = 976
 
 @dataclass(frozen=True, slots=True)
 class _ZoneLocation:
+    """The socket and the die to which a zone belongs."""
+
     socket: int
     die: int
     dies: int  # over which the socket's energy and limit are spread
 
 
 class _EmulatedConstraint:
+    """One power limit of a zone, with its time window."""
+
     def __init__(self, config: schema.Constraint, zone: schema.Subzone) -> None:
         self.config, self._zone = config, zone
         self.limit_uw, self.window_us = config.power_limit_uw, config.time_window_us
 
     def write_limit(self, text: str) -> Adjustment:
-        """The register takes whole units, and silently drops the bits that do not fit."""
+        """Set the limit. The register takes whole units, and drops the bits that do not fit."""
         wanted, unit = parse_number(text), self._zone.power_unit_uw
         if self.config.reject_writes:
             raise WriteRejected("enodata")
@@ -44,7 +48,7 @@ class _EmulatedConstraint:
         return None if self.limit_uw == wanted else "quantized"
 
     def write_window(self, text: str) -> Adjustment:
-        """The register holds a power of two, and quarters of it."""
+        """Set the time window. The register holds a power of two, and quarters of it."""
         wanted = parse_number(text)
         if self.config.reject_writes or self.config.name == "peak_power":
             raise WriteRejected("enodata")
@@ -55,6 +59,8 @@ class _EmulatedConstraint:
 
 
 class _EmulatedZone:
+    """One RAPL zone: its energy counter, its constraints and its `enabled` switch."""
+
     def __init__(
         self,
         layout: TreeLayout,
@@ -96,7 +102,7 @@ class _EmulatedZone:
             _declare_constraint(layout, f"{directory}/constraint_{index}", constraint, component)
 
     def limits(self) -> Iterator[Watts]:
-        """For the whole socket. `enabled` switches only the long-term limit."""
+        """Yield its limits, scaled to the socket. `enabled` switches only the long-term one."""
         for constraint in self._constraints:
             config = constraint.config
             on = self._enabled if config.name == "long_term" else config.power_limit_uw > 0
@@ -131,6 +137,8 @@ def _declare_constraint(
 
 
 class EmulatedPowercap:
+    """All of a node's RAPL zones."""
+
     def __init__(self, layout: TreeLayout, hardware: schema.Hardware, node: str) -> None:
         self.zones: list[_EmulatedZone] = []
         self._core_fraction = hardware.physics.cpu.core_fraction
@@ -148,7 +156,7 @@ class EmulatedPowercap:
         self.kinds = {zone.kind for zone in self.zones}
 
     def limits(self, socket: int) -> Iterator[Watts]:
-        """Only a package's limits bind."""
+        """Yield the limits on a socket. Only those of its package zones bind."""
         for zone in self.zones:
             if zone.kind == "package" and zone.place.socket == socket:
                 yield from zone.limits()
@@ -156,7 +164,7 @@ class EmulatedPowercap:
     def counted(
         self, packages: Sequence[Joules], dram: Joules, platform: Joules
     ) -> Iterator[tuple[EnergyCounterFile, Joules]]:
-        """`dram` is that of one socket."""
+        """Yield each zone's counter with the energy that it shows. `dram` is that of one socket."""
         shares = {"package": 1.0, "core": self._core_fraction, "uncore": 1 - self._core_fraction}
         for zone in self.zones:
             if zone.kind in shares:

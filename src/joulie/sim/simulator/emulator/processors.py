@@ -28,6 +28,8 @@ _MILLIWATT_UW = 1000
 
 
 class _HsmpSocket:
+    """The hwmon device through which the kernel caps one EPYC socket."""
+
     def __init__(self, layout: TreeLayout, config: Hsmp, socket: int) -> None:
         self._most_uw, self._cap_uw = config.cap_max_uw, config.cap_default_uw
         directory = f"{_HSMP_DEVICE}/hwmon/hwmon{socket}"
@@ -43,9 +45,11 @@ class _HsmpSocket:
 
     @property
     def limit(self) -> Watts:
+        """The socket's power cap."""
         return self._cap_uw / 1e6
 
     def publish(self, tree: FileTree, watts: Watts) -> None:
+        """Write the socket's power."""
         tree.publish(self._input, round(watts * 1000) * _MILLIWATT_UW)
 
     def _write_cap(self, text: str) -> Adjustment:
@@ -57,6 +61,8 @@ class _HsmpSocket:
 
 
 class EmulatedProcessors:
+    """All of a node's sockets, between the physics and their RAPL, HSMP and cpufreq files."""
+
     def __init__(self, layout: TreeLayout, spec: SpecNode, physics: Node) -> None:
         hardware, self._physics = spec.hardware, physics
         self._sockets = range(spec.machine.sockets)
@@ -73,11 +79,12 @@ class EmulatedProcessors:
         self.has_rapl = bool(self._powercap.zones)
 
     def resume(self) -> None:
+        """Take up the energy counters of an existing tree."""
         for zone in self._powercap.zones:
             zone.counter.resume()
 
     def continue_after_boot(self, before: Self, energy: Meters) -> None:
-        """After a boot the files count from zero, and the ledger goes on."""
+        """Restart the energy files from zero after a boot, but keep the memory's total."""
         self._dram_j = before._dram_j
         for counter, joules in self._counted(energy):
             counter.restart(joules)
@@ -96,9 +103,11 @@ class EmulatedProcessors:
             self._physics.throttle_cpu(cpufreq.throttled)
 
     def count_dram(self, elapsed_s: Seconds) -> None:
+        """Add the memory's energy over this time, which the physics does not count apart."""
         self._dram_j += self._dram_watts * elapsed_s
 
     def publish(self, tree: FileTree, energy: Meters) -> None:
+        """Write the energy counters, the HSMP power and the current clocks."""
         physics = self._physics
         for counter, joules in self._counted(energy):
             counter.publish(tree, joules)
@@ -110,6 +119,7 @@ class EmulatedProcessors:
             self._cpufreq.publish(tree, physics.cpu_load, free)
 
     def describe(self, energy: Meters, earlier: NodeLedger) -> Iterator[SocketSnapshot]:
+        """Yield each socket's snapshot, with its energy added to the ledger's `earlier`."""
         physics, cpufreq, kinds = self._physics, self._cpufreq, self._powercap.kinds
         temperatures, fraction = physics.socket_temperatures, self._core_fraction
         for socket, clock in enumerate(self._clocks()):

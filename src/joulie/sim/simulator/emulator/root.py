@@ -19,6 +19,7 @@ _DRAFT = ".hwemu.json"
 
 @contextmanager
 def locked(root: Path) -> Iterator[None]:
+    """Make the root if need be, and keep other simulators out of it during the block."""
     try:
         root.mkdir(parents=True, exist_ok=True)
         lock = os.open(root / ".lock", os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o644)
@@ -36,6 +37,7 @@ def locked(root: Path) -> Iterator[None]:
 
 
 def install_fakesmi(root: Path, source: Path | None) -> None:
+    """Put the fake GPU tool in the root's `lib`: the builtin one, or the program at `source`."""
     try:
         program = source.read_bytes() if source else executable()
     except OSError as exc:
@@ -62,6 +64,7 @@ def claim_trees(root: Path, nodes: Iterable[SpecNode]) -> None:
 
 
 def mismatch(directory: Path, difference: str) -> str:
+    """Return the message, with its remedy, for a tree that cannot be resumed."""
     return (
         f"node {directory.name}: {difference}; stop the agent that uses {directory}, "
         "delete that directory, and start again"

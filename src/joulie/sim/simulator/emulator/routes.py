@@ -19,10 +19,13 @@ MAX_FAULTS = 1000
 
 
 class EmulatorRoutes:
+    """Serves the emulator's snapshot, and lists, adds and ends its faults."""
+
     def __init__(self, emulator: Emulator) -> None:
         self._emulator = emulator
 
     def routes(self) -> list[web.RouteDef]:
+        """Return `/debug/emulate` and the routes under `/sim/v1/faults`."""
         return [
             web.get("/debug/emulate", self._snapshot),
             web.get("/sim/v1/faults", self._list_faults),

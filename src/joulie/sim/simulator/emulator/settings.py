@@ -13,6 +13,8 @@ WITHOUT_EFFECT = ("SIM_EMULATE_WORKERS", "SIM_GPU_RECEIVER_GATE", "SIM_HWEMU_FUS
 
 @dataclass(frozen=True)
 class EmulateSettings:
+    """Whether nodes are emulated, from which spec, where and how often."""
+
     enabled: bool = setting(
         "SIM_EMULATE", "false", boolean, "Emulate the nodes of the cluster spec as trees of files."
     )

@@ -13,25 +13,33 @@ from joulie.api.units import Celsius, Joules, Seconds, Watts
 
 
 class _SnapshotStruct(Struct, frozen=True, rename="camel", gc=False):
-    pass
+    """The base of the snapshots: immutable, and in camel case as JSON."""
 
 
 class MeterSnapshot(_SnapshotStruct, frozen=True):
+    """The power of a part, and the energy that it has used."""
+
     power_w: Watts
     energy_j: Joules
 
 
 class LimitSnapshot(_SnapshotStruct, frozen=True):
+    """A power limit, as it was requested and as the hardware enforces it."""
+
     requested_w: Watts  # what the files show
     enforced_w: Watts
 
 
 class GovernorSnapshot(_SnapshotStruct, frozen=True):
+    """The clock settings of a socket or a GPU, as a preset and in the vendor's own words."""
+
     preset: str  # the vendor-neutral name, or `custom`
     native: str
 
 
 class SocketSnapshot(_SnapshotStruct, frozen=True):
+    """One CPU socket at a tick."""
+
     package: MeterSnapshot
     idle_w: Watts
     core: MeterSnapshot | None  # within the package's figure; None without a RAPL zone for it
@@ -45,6 +53,8 @@ class SocketSnapshot(_SnapshotStruct, frozen=True):
 
 
 class GpuSnapshot(_SnapshotStruct, frozen=True):
+    """One GPU at a tick."""
+
     vendor: str  # nvidia, amd or intel
     product: str
     uuid: str
@@ -62,6 +72,8 @@ class GpuSnapshot(_SnapshotStruct, frozen=True):
 
 
 class NodeSnapshot(_SnapshotStruct, frozen=True):
+    """One emulated node at a tick."""
+
     name: str
     profile: str
     pool: str
@@ -81,6 +93,8 @@ class NodeSnapshot(_SnapshotStruct, frozen=True):
 
 
 class FacilitySnapshot(_SnapshotStruct, frozen=True):
+    """The air, and the power and energy of the emulated nodes, their racks and their cooling."""
+
     ambient_c: Celsius
     pue: float
     it: MeterSnapshot
@@ -90,6 +104,8 @@ class FacilitySnapshot(_SnapshotStruct, frozen=True):
 
 
 class Snapshot(_SnapshotStruct, frozen=True):
+    """All emulated nodes and their facility at a tick, as `/debug/emulate` serves them."""
+
     cluster: str
     time: Seconds  # Unix time of the step
     counting_since: Seconds  # when the energy counters were zero
@@ -98,7 +114,10 @@ class Snapshot(_SnapshotStruct, frozen=True):
 
 
 class SimEvent(_SnapshotStruct, frozen=True):
-    """`name` and the keys of `attributes` are spelt out: `joulie.sim.cap.applied`, `hw.id`."""
+    """Something that happened to a node, the facility or a run, for the OTLP logs.
+
+    `name` and the keys of `attributes` are spelt out: `joulie.sim.cap.applied`, `hw.id`.
+    """
 
     name: str
     level: Literal["INFO", "WARN"]

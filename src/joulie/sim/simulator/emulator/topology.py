@@ -1,4 +1,4 @@
-"""What a node says of its CPUs and its memory, in /proc and in sysfs."""
+"""Declares the files in /proc and sysfs that describe a node's CPUs and memory."""
 
 from joulie.sim.simulator.emulator.layout import TreeLayout
 from joulie.sim.world.profiles.schema import Cpu, Hardware
@@ -8,6 +8,7 @@ CPUS = "sys/devices/system/cpu"
 
 
 def declare_topology(layout: TreeLayout, hardware: Hardware, boot_id: str) -> None:
+    """Add `cpuinfo`, `meminfo`, the boot id and each CPU's topology to the layout."""
     cpu = hardware.cpu
     flags = ["fpu", "tsc", "msr", "sse2", "ht", "lm", "avx2"]
     if hardware.cpufreq and hardware.cpufreq.hwp:

@@ -1,6 +1,6 @@
-"""A node's files while it runs: judges what others write, and publishes the readings.
+"""Keeps a node's files while it runs: processes what others write, and publishes the readings.
 
-A plain file takes any write. The verdict therefore comes at the next tick, which leaves the file
+A plain file takes any write. The result therefore comes at the next tick, which leaves the file
 holding what a read of the kernel's file would give.
 """
 
@@ -30,6 +30,8 @@ _HOST = HwComponent("host", "")
 
 
 class WriteResult(NamedTuple):
+    """What came of a write to one file: the text written, and the text that it reads now."""
+
     event: str  # cap.applied, setting.applied, cap.reset or write.rejected
     component: HwComponent
     path: str
@@ -39,22 +41,25 @@ class WriteResult(NamedTuple):
 
 
 class FileTree:
+    """The files of one node on disk, kept in step with their layout."""
+
     def __init__(self, root: Path, layout: TreeLayout) -> None:
         self.root = str(root)
         self._layout = layout
-        self._on_disk: dict[str, str] = {}  # of the knobs
+        self._on_disk: dict[str, str] = {}  # of the writable files
         self._empty_since: dict[str, Seconds] = {}
         self._hidden: tuple[str, ...] = ()
         self._spares: dict[str, str] = {}
 
     @property
     def live_directories(self) -> set[str]:
-        """Those that hold a file, but for each CPU's topology, which would double their number."""
+        """The directories to watch: those with a file, except the CPUs' many `topology` ones."""
         layout = self._layout
         found = map(posixpath.dirname, layout.fixed | layout.writable | layout.readings)
         return {directory for directory in found if not directory.endswith("/topology")}
 
     def assume_as_built(self) -> None:
+        """Record that the files of a new tree hold their defaults, without reading them."""
         self._on_disk = {
             path: str(attribute.show()) for path, attribute in self._layout.writable.items()
         }
@@ -81,7 +86,7 @@ class FileTree:
         list(self._restore_fixed())
 
     def process_writes(self, changes: ChangedFiles, now: Seconds) -> tuple[list[WriteResult], bool]:
-        """Gives the verdicts worth telling, and whether a setting may have changed."""
+        """Apply or undo each change. Return the results, and whether a setting may have changed."""
         layout, results, touched = self._layout, [], False
         if changes is None:
             changes = dict.fromkeys(layout.writable, False)
@@ -102,7 +107,7 @@ class FileTree:
         return results, touched
 
     def rewrite_stale(self) -> None:
-        """Rewrite each knob that does not hold what it should show."""
+        """Rewrite each writable file that does not hold what it should show."""
         for path, attribute in self._layout.writable.items():
             text = str(attribute.show())
             if text != self._on_disk[path] and not (
@@ -112,6 +117,7 @@ class FileTree:
                 self._on_disk[path] = text
 
     def publish(self, path: str, value: object) -> None:
+        """Write a reading, if it has changed."""
         text, layout = str(value), self._layout
         if text != layout.readings[path] and not path.startswith(self._hidden):
             spare = self._spares.get(path) or self._spares.setdefault(
@@ -134,6 +140,7 @@ class FileTree:
         self._hidden = (*others, f"{path}/") if hidden else others
 
     def set_marker(self, path: str, present: bool) -> None:
+        """Create or remove an empty file whose presence is the signal."""
         if present:
             self._replace(path, "", READ_ONLY)
         else:

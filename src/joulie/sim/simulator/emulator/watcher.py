@@ -17,6 +17,8 @@ _WATCHED = flags.MODIFY | flags.MOVED_TO | flags.DELETE
 
 
 class TreeWatcher:
+    """Collects the changes to every tree through one inotify instance."""
+
     def __init__(self) -> None:
         self._inotify: INotify | None = None
         self._watches: dict[int, tuple[str, str]] = {}
@@ -25,10 +27,12 @@ class TreeWatcher:
         self._missed: set[str] = set()
 
     def close(self) -> None:
+        """Release the inotify instance."""
         if self._inotify:
             self._inotify.close()
 
     def watch(self, root: str, directories: Iterable[str]) -> None:
+        """Watch these directories of a tree. If that fails, all its files count as changed."""
         try:
             inotify = self._inotify = self._inotify or INotify()
             for directory in directories:
@@ -44,7 +48,7 @@ class TreeWatcher:
             self._unwatched.add(root)
 
     def take(self, root: str) -> ChangedFiles:
-        """What has changed in one tree since the last call."""
+        """Return what has changed in one tree since the last call."""
         for watch, mask, _, name in self._inotify.read(timeout=0) if self._inotify else ():
             if mask & flags.Q_OVERFLOW:
                 self._missed |= {tree for tree, _ in self._watches.values()}

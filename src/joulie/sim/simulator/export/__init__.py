@@ -1,1 +1,1 @@
-"""Tells the world outside of the emulated nodes: OTLP, event logs and look-alike exporters."""
+"""Exports the emulated nodes' figures: as OTLP, as event logs and as look-alike exporters."""

@@ -24,17 +24,22 @@ _AMD_LABELS = {
 
 
 class LookalikeExporters:
+    """Serves the latest snapshot in the forms of Kepler, dcgm-exporter and AMD's exporter."""
+
     def __init__(self, settings: ExportSettings) -> None:
         self.nodes: tuple[NodeSnapshot, ...] = ()
         self._settings = settings
         self._counters = kepler.KeplerCounters()
 
     def update(self, snapshot: Snapshot) -> None:
+        """Take a new snapshot."""
         if any(name.startswith("kepler") for name in self._settings.exporters):
             self._counters.update(snapshot)
         self.nodes = snapshot.nodes
 
     def routes(self) -> list[web.RouteDef]:
+        """Return a metrics route for each exporter that the settings name."""
+
         def splits(node: NodeSnapshot) -> kepler.Splits:
             return self._counters.by_node.get(node.name, {})
 
@@ -56,12 +61,15 @@ class LookalikeExporters:
 
 
 class _ExporterCollector(Collector):
+    """Turns one exporter's samples of every node into Prometheus metric families."""
+
     def __init__(
         self, source: LookalikeExporters, sample: Callable[[NodeSnapshot], Iterator[Sample]]
     ) -> None:
         self._source, self._sample = source, sample
 
     def collect(self) -> Iterator[Metric]:
+        """Yield the families of the latest snapshot."""
         families: dict[str, Metric] = {}
         for node in self._source.nodes:
             for name, labels, value in self._sample(node):

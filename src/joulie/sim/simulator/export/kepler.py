@@ -11,6 +11,8 @@ Sample: TypeAlias = tuple[str, dict[str, str], float]
 
 
 class IdleActiveSplit(NamedTuple):
+    """A part's energy and power, each divided into idle and active."""
+
     idle_j: Joules = 0.0
     active_j: Joules = 0.0
     idle_w: Watts = 0.0
@@ -21,7 +23,7 @@ Splits: TypeAlias = Mapping[tuple[str, int], IdleActiveSplit]  # by a part's kin
 
 
 class KeplerCounters:
-    """Counts from the simulator's start, as Kepler counts from its own."""
+    """Each part's idle and active energy, which like Kepler's count from the process's start."""
 
     def __init__(self) -> None:
         self.by_node: Mapping[str, Splits] = {}
@@ -29,6 +31,7 @@ class KeplerCounters:
         self._time: float | None = None
 
     def update(self, snapshot: Snapshot) -> None:
+        """Add the energy used since the last snapshot."""
         elapsed_s = 0.0 if self._time is None else max(0.0, snapshot.time - self._time)
         self._time = snapshot.time
         # Replaced whole, since a scrape reads it from another thread.
@@ -78,6 +81,7 @@ def _sum(splits: Iterable[IdleActiveSplit]) -> IdleActiveSplit:
 
 
 def version_0_7(node: NodeSnapshot, splits: Splits) -> Iterator[Sample]:
+    """Yield a node's samples as Kepler 0.7 names them."""
     if not splits:
         return
     platform = _sum(split for (kind, _), split in splits.items() if kind != "core")
@@ -92,6 +96,7 @@ def version_0_7(node: NodeSnapshot, splits: Splits) -> Iterator[Sample]:
 
 
 def version_0_12(node: NodeSnapshot, splits: Splits, *, gpus: bool) -> Iterator[Sample]:
+    """Yield a node's samples as Kepler 0.12 names them, with its GPUs if `gpus` is set."""
     for zone in ("package", "core", "dram"):
         if found := [split for (kind, _), split in splits.items() if kind == zone]:
             labels = {"zone": zone, "path": f"aggregated-{zone}", "node_name": node.name}

@@ -1,4 +1,4 @@
-"""A snapshot as OpenTelemetry hardware metrics: one resource for each node, one for the site."""
+"""A snapshot as OTLP hardware metrics: one resource for each node, one for the facility."""
 
 import hashlib
 from collections import defaultdict
@@ -34,6 +34,7 @@ class _ResourcePoints:
         self._points: defaultdict[tuple[str, str], list[otlp.DataPoint]] = defaultdict(list)
 
     def add(self, name: str, unit: str, value: float | None, attributes: Mapping[str, str]) -> None:
+        """Add a point to a metric, unless the value is unknown."""
         if value is None:
             return
         cumulative = unit == "J" or name == _GOVERNOR
@@ -43,10 +44,12 @@ class _ResourcePoints:
         self._points[name, unit].append(point)
 
     def meter(self, prefix: str, meter: MeterSnapshot, attributes: Mapping[str, str]) -> None:
+        """Add the points `<prefix>.energy` and `<prefix>.power`."""
         self.add(f"{prefix}.energy", "J", meter.energy_j, attributes)
         self.add(f"{prefix}.power", "W", meter.power_w, attributes)
 
     def metrics(self) -> list[otlp.Metric]:
+        """Return the metrics, with energy as counters."""
         return [
             otlp.Metric(name, unit, sum=otlp.Sum(points, otlp.CUMULATIVE))
             if name == _GOVERNOR
@@ -56,7 +59,10 @@ class _ResourcePoints:
 
 
 class OtlpResources:
-    """The user's resource attributes go on each, but cannot rename a node."""
+    """Builds the OTLP resource of each node and of the facility, with its metrics.
+
+    The user's resource attributes go on each, but cannot rename a node.
+    """
 
     def __init__(self, settings: PushSettings, cluster: str) -> None:
         stated = settings.resource("joulie-simulator", {})
@@ -71,13 +77,16 @@ class OtlpResources:
         )
 
     def of_instance(self, instance: str) -> dict[str, str]:
+        """Return the attributes of a resource that is not a node."""
         return self._common | {"service.instance.id": instance}
 
     def of_node(self, name: str) -> dict[str, str]:
+        """Return the attributes of a node's resource."""
         host_id = f"hwemu-{hashlib.sha256(name.encode()).hexdigest()[:32]}"
         return self._common | dict.fromkeys(_IDENTITY, name) | {"host.id": host_id}
 
     def node_metrics(self, node: NodeSnapshot, snapshot: Snapshot) -> otlp.ResourceMetrics:
+        """Return one node's metrics. A virtual machine has none."""
         points = _ResourcePoints(snapshot)
         if not node.virtual:
             host = {"hw.id": "host"}
@@ -93,6 +102,7 @@ class OtlpResources:
         return _resource(self.of_node(node.name), points)
 
     def facility_metrics(self, snapshot: Snapshot) -> otlp.ResourceMetrics:
+        """Return the metrics of the facility, its cooling zones and its racks."""
         points, facility = _ResourcePoints(snapshot), snapshot.facility
         points.add("joulie.facility.ambient_temperature", "Cel", facility.ambient_c, {})
         points.add("joulie.facility.pue", "1", facility.pue, {})
@@ -125,6 +135,7 @@ class OtlpResources:
 
 
 def count_points(resource: otlp.ResourceMetrics) -> int:
+    """Return the number of data points in a resource's metrics."""
     metrics = (metric for scope in resource.scope_metrics for metric in scope.metrics)
     return sum(len((metric.sum or metric.gauge or otlp.Gauge()).data_points) for metric in metrics)
 

@@ -10,6 +10,7 @@ _SEVERITIES = {"INFO": 9, "WARN": 13, "ERROR": 17}
 
 
 def resource_logs(event: SimEvent, resource: Mapping[str, str]) -> dict[str, Any]:
+    """Return an event as a `ResourceLogs` with one record."""
     nanoseconds = str(round(event.time * 1e6) * 1000)
     record = {
         "eventName": event.name,

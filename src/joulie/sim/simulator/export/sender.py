@@ -30,6 +30,8 @@ _NO_RECEIVER = 404
 
 
 class OtlpSender:
+    """Sends snapshots as OTLP metrics and events as OTLP logs, to files and to endpoints."""
+
     def __init__(
         self, settings: ExportSettings, directory: Path | None, cluster: str, metrics: Metrics
     ) -> None:
@@ -48,10 +50,12 @@ class OtlpSender:
         self._to_write, self._to_push = asyncio.Event(), asyncio.Event()
 
     def take_snapshot(self, snapshot: Snapshot) -> None:
+        """Offer a snapshot for the next export, in place of one that still waits."""
         self._discard_snapshot()
         self._snapshots.put_nowait(snapshot)
 
     def take_event(self, event: SimEvent) -> None:
+        """Count an event, and queue it for the file and the logs endpoint."""
         self._metrics.events.labels(event.name).inc()
         resource = self.resources.of_node(event.node) if event.node else self._own_resource
         record = resource_logs(event, resource)
@@ -65,6 +69,7 @@ class OtlpSender:
             self._to_push.set()
 
     async def run(self) -> None:
+        """Write and push until cancelled."""
         async with (
             aiohttp.ClientSession(cookie_jar=aiohttp.DummyCookieJar()) as session,
             in_background(

@@ -31,6 +31,8 @@ def _hostname_label(text: str) -> str:
 
 @dataclass(frozen=True)
 class ExportSettings:
+    """Which exporters are imitated, and where OTLP is written and pushed."""
+
     exporters: tuple[str, ...] = setting(
         "SIM_EXPORTERS",
         "",
@@ -69,6 +71,7 @@ class ExportSettings:
     logs: LogPushSettings = group(LogPushSettings)
 
     def directory(self, debug_directory: Path | None) -> Path | None:
+        """Return the directory of the OTLP files, or `None` if none are written."""
         if self.file_directory == _AS_DEBUG_DIRECTORY:
             return debug_directory
         return Path(self.file_directory) if self.file_directory else None

@@ -1,4 +1,4 @@
-"""amd-smi. Variant 7.2 names the limit that it sets (`ppt0`); 7.1 does not."""
+"""Imitates amd-smi. Variant 7.2 names the limit that it sets (`ppt0`); 7.1 does not."""
 
 import json
 from collections.abc import Callable, Iterator
@@ -26,6 +26,7 @@ _NEEDS_ROOT = "PermissionError: Command requires elevation"
 
 
 def run(arguments: list[str], host: ToolHost, variant: str) -> None:
+    """Carry out one amd-smi command line."""
     command = arguments[0] if arguments else ""
     if not command or command in _REAL_BUT_ABSENT:
         raise not_emulated("amd-smi", command or "without a command")

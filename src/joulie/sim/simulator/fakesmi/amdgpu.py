@@ -12,28 +12,33 @@ PROFILE_FILE = "pp_power_profile_mode"
 
 
 class FakeAmdCard:
+    """One AMD GPU, read and set through its sysfs files."""
+
     def __init__(self, index: int, device: Path, gfx_version: str) -> None:
         self.index, self.device, self.gfx_version = index, device, gfx_version
         self._hwmon = next(device.glob("hwmon/hwmon*"), device / "hwmon")
 
     def watts(self, file: str) -> float | None:
-        """Of `power1_<file>`."""
+        """Return the value of `power1_<file>` in watts, or `None` if it cannot be read."""
         microwatts = read_integer(self._hwmon / f"power1_{file}")
         return None if microwatts is None else microwatts / _MICRO
 
     def accepts_cap(self, watts: float) -> bool:
-        """The secondary die of a package has a cap of 0 and takes no other."""
+        """Return whether a cap is in range. A secondary die has a cap of 0 and takes no other."""
         in_range = (self.watts("cap_min") or 0) <= watts <= (self.watts("cap_max") or 0)
         return in_range and bool(self.watts("cap"))
 
     def set_cap(self, watts: float) -> None:
+        """Write the power cap, in whole watts."""
         write(self._hwmon / "power1_cap", int(watts) * _MICRO)
 
     @property
     def level(self) -> str:
+        """The performance level."""
         return read(self.device / _LEVEL_FILE) or "unknown"
 
     def set_level(self, level: str) -> None:
+        """Write the performance level."""
         write(self.device / _LEVEL_FILE, level)
 
     @property
@@ -44,6 +49,7 @@ class FakeAmdCard:
 
 
 def find_cards(host: ToolHost) -> list[FakeAmdCard]:
+    """Return the node's AMD GPUs, in the order of their DRM cards."""
     found = [
         (path / "device", read(host.state / "amdgpu" / path.name / "gfx_version"))
         for _, path in numbered(host.sys / "class" / "drm", "card")

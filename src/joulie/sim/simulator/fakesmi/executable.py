@@ -11,7 +11,7 @@ _ENTRY_POINT = "from fakesmi.main import main\n\nmain()\n"
 
 
 def executable() -> bytes:
-    """A zip application for this Python. The same sources give the same bytes."""
+    """Return fakesmi as a zip application for this Python. The same sources give the same bytes."""
     # A shell line, because a shebang cannot hold a long path or one with spaces.
     python = shlex.quote(str(Path(sys.executable).resolve()))
     packed = io.BytesIO()

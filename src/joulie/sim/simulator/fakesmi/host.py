@@ -19,6 +19,8 @@ class ToolExit(Exception):
 
 
 class ToolHost:
+    """Where a tool finds the node's files, and whether it may change settings."""
+
     def __init__(self, environ: Mapping[str, str]) -> None:
         self.sys = Path(environ.get("HWEMU_SYS_ROOT") or "/host-sys")
         self.state = Path(environ.get("HWEMU_STATE_ROOT") or "/emu/state")
@@ -27,7 +29,10 @@ class ToolHost:
 
 
 def read(path: Path) -> str:
-    """Empty if it cannot be read. A file found empty may be in the middle of a write."""
+    """Return a file's text, or nothing if it cannot be read.
+
+    An empty file may be in the middle of a write, so it is read again.
+    """
     for _ in range(_READ_ATTEMPTS):
         try:
             if text := path.read_text("utf-8", "replace"):
@@ -39,15 +44,17 @@ def read(path: Path) -> str:
 
 
 def read_integer(path: Path) -> int | None:
+    """Return the whole number in a file, or `None`."""
     return whole_number(read(path))
 
 
 def whole_number(text: str) -> int | None:
+    """Parse plain digits, or return `None`."""
     return int(text) if text.isascii() and text.isdigit() and len(text) < 20 else None
 
 
 def write(path: Path, value: object) -> None:
-    """In place and never creating, as on sysfs."""
+    """Write a value in place. As on sysfs, this never creates the file."""
     descriptor = os.open(path, os.O_WRONLY | os.O_TRUNC)
     try:
         os.write(descriptor, f"{value}\n".encode())
@@ -56,15 +63,16 @@ def write(path: Path, value: object) -> None:
 
 
 def print_lines(*lines: str) -> None:
+    """Print each line to standard output."""
     sys.stdout.writelines(f"{line}\n" for line in lines)
 
 
 def numbered(directory: Path, prefix: str) -> list[tuple[int, Path]]:
-    """The entries named by the prefix and a number, in the order of their numbers."""
+    """Return the entries named by the prefix and a number, in the order of their numbers."""
     found = ((whole_number(p.name.removeprefix(prefix)), p) for p in directory.glob(f"{prefix}*"))
     return sorted((number, path) for number, path in found if number is not None)
 
 
 def not_emulated(tool: str, option: str) -> ToolExit:
-    """No real tool exits with 64, so a script cannot mistake this for a driver's answer."""
+    """Return the exit for an option that fakesmi lacks. No real tool uses its code, 64."""
     return ToolExit(64, f"fakesmi: {tool} {option} is not emulated", stderr=True)

@@ -15,6 +15,7 @@ _HANG_POLL_SECONDS = 0.1
 
 
 def main() -> None:
+    """Run the tool under whose name the program was called, and exit with its code."""
     tool, host = Path(sys.argv[0]).name, ToolHost(os.environ)
     try:
         variant = _check_installed(tool, host)

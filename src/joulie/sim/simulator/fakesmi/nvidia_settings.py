@@ -24,7 +24,10 @@ _TERMINATING = "Terminating early due to previous errors."
 def change(
     gpus: list[FakeNvidiaGpu], option: str, value: str, host: ToolHost, *, strict: bool
 ) -> None:
-    """Every GPU is checked before the first is written. `strict` makes a warning an error."""
+    """Apply one option to the GPUs, which are all checked before the first is written.
+
+    `strict` makes an unsupported setting an error instead of a warning.
+    """
     what, file = SETTINGS[option]
     if not file:
         raise ToolExit(3, f"{what} is not supported for GPU {gpus[0].bus_id}.")

@@ -29,6 +29,7 @@ _INVALID = "Invalid combination of input arguments. Please run 'nvidia-smi -h' f
 
 
 def run(arguments: list[str], host: ToolHost, _variant: str) -> None:
+    """Carry out one nvidia-smi command line."""
     options = _parse(arguments)
     actions = [name for name in options if name in ("-L", "-q", "--query-gpu", *SETTINGS)]
     if len(actions) > 1:

@@ -48,6 +48,8 @@ ALIASES = {
 
 
 class FakeNvidiaGpu:
+    """One NVIDIA GPU, read from its directory under `state/nvml`."""
+
     def __init__(self, index: int, directory: Path) -> None:
         self.index, self.directory = index, directory
         self.bus_id = read(directory / "pci_bus_id")
@@ -55,13 +57,14 @@ class FakeNvidiaGpu:
 
     @property
     def handle_error(self) -> str:
+        """The message that nvidia-smi prints for a lost GPU."""
         short_id = self.bus_id[4:]
         return (
             f"Unable to determine the device handle for GPU{self.index}: {short_id}: Unknown Error"
         )
 
     def is_named(self, identifier: str) -> bool:
-        """By index, UUID or bus id, whose domain may be short or absent."""
+        """Return whether this is its index, UUID or bus id, whose domain may be short or absent."""
         wanted = identifier.strip().lower()
         if ":" in wanted:
             return wanted.rjust(len(self.bus_id), "0") == self.bus_id.lower() or (
@@ -70,7 +73,7 @@ class FakeNvidiaGpu:
         return whole_number(wanted) == self.index or wanted == self.cell("uuid").lower()
 
     def cell(self, field: str, *, units: bool = False) -> str:
-        """A file that holds text in place of a number, such as `[N/A]`, shows as it is."""
+        """Return a field as a query prints it. Text in place of a number, like `[N/A]`, stays."""
         if field == "index":
             return str(self.index)
         file, unit = FIELDS[field]
@@ -85,6 +88,7 @@ class FakeNvidiaGpu:
 
 
 def find_gpus(host: ToolHost, identifiers: str | None) -> list[FakeNvidiaGpu]:
+    """Return the GPUs that `-i` names, or all. Exits as nvidia-smi does if there are none."""
     if not (host.state / "nvml").is_dir():
         raise ToolExit(9, _NO_DRIVER)
     gpus = [FakeNvidiaGpu(index, path) for index, path in numbered(host.state / "nvml", "gpu")]

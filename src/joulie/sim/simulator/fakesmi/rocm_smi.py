@@ -1,4 +1,4 @@
-"""rocm-smi. Like the real tool, it exits with 0 even when a setting fails."""
+"""Imitates rocm-smi. Like the real tool, it exits with 0 even when a setting fails."""
 
 import argparse
 import json
@@ -21,6 +21,7 @@ class _SettingFailed(Exception):
 
 
 def run(arguments: list[str], host: ToolHost, _variant: str) -> None:
+    """Carry out one rocm-smi command line."""
     if absent := next((each for each in arguments if each in _REAL_BUT_ABSENT), None):
         raise not_emulated("rocm-smi", absent)
     options = vars(_parser().parse_args(arguments))

@@ -25,7 +25,7 @@ class CandidateNode:
 
 @dataclass(frozen=True)
 class NodeGpus:
-    """One node's cards."""
+    """The cards that a pool gives one node, and which of them are occupied or faulted."""
 
     node: str
     pool: str
@@ -36,26 +36,32 @@ class NodeGpus:
 
     @property
     def cards(self) -> range:
+        """The indices of the cards."""
         return range(self.layout.spec.gpus_per_node)
 
     @property
     def unavailable(self) -> int:
-        """So many cards, from index 0, take no new pod."""
+        """The number of cards, from index 0, that take no new pod."""
         return max(self.occupancy.busy_per_node, self.fault.gpus)
 
     def is_faulted(self, card: int) -> bool:
+        """Return whether a card has failed."""
         return card < self.fault.gpus
 
     def is_occupied(self, card: int) -> bool:
+        """Return whether a card is busy without a pod. A fault wins over that."""
         return self.fault.gpus <= card < self.occupancy.busy_per_node
 
     def uuid(self, card: int) -> str:
+        """Return a card's UUID, which follows from the node's name and the index."""
         digest = hashlib.sha256(f"ghostgpu/{self.node}/{card}".encode()).digest()
         return f"GPU-{uuid.UUID(bytes=digest[:16])}"
 
 
 @dataclass
 class PoolAssignment:
+    """Each node's cards, and the pools that are invalid or lost nodes to another."""
+
     node_gpus: dict[str, NodeGpus] = field(default_factory=dict)  # by node
     # By pool. What an invalid pool published earlier stays as it is.
     invalid: dict[str, InvalidPool] = field(default_factory=dict)
@@ -66,7 +72,7 @@ class PoolAssignment:
 def assign_pools(
     pools: Iterable[GPUPool], models: Mapping[str, GPUModel], nodes: Mapping[str, CandidateNode]
 ) -> PoolAssignment:
-    """A node has one pool: the oldest that matches it."""
+    """Give each fake node the cards of the oldest valid pool that matches it."""
     assignment = PoolAssignment()
     valid: list[tuple[GPUPool, CardLayout]] = []
     for pool in sorted(pools, key=lambda p: (p.metadata.creation_timestamp or "", p.metadata.name)):

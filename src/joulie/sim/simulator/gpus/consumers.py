@@ -15,26 +15,36 @@ from joulie.sim.simulator.gpus.slices import DRIVER
 
 
 class _ClaimUse(Model, frozen=True):
+    """A container's use of one of its pod's claims."""
+
     name: str
     request: str = ""
 
 
 class _ContainerResources(Resources, frozen=True):
+    """A container's requests and limits, with the claims that it uses."""
+
     claims: tuple[_ClaimUse, ...] = ()
 
 
 class _GpuContainer(Model, frozen=True):
+    """The fields of a container that tell which GPUs it uses."""
+
     name: str = ""
     resources: _ContainerResources = field(default_factory=_ContainerResources)
     restart_policy: str = ""
 
 
 class _PodClaim(Model, frozen=True):
+    """A pod's own name for a claim, and the ResourceClaim behind it."""
+
     name: str
     resource_claim_name: str = ""
 
 
 class _GpuPodSpec(Model, frozen=True):
+    """The fields of a pod's spec that tell which GPUs it uses."""
+
     node_name: str = ""
     containers: tuple[_GpuContainer, ...] = ()
     init_containers: tuple[_GpuContainer, ...] = ()
@@ -42,16 +52,22 @@ class _GpuPodSpec(Model, frozen=True):
 
 
 class _GpuPodStatus(Model, frozen=True):
+    """A pod's phase, and the claims that were generated for it."""
+
     phase: str = ""
     resource_claim_statuses: tuple[_PodClaim, ...] = ()
 
 
 class GpuPod(Object, frozen=True):
+    """A Pod, with only the fields that tell which GPUs it uses."""
+
     spec: _GpuPodSpec = field(default_factory=_GpuPodSpec)
     status: _GpuPodStatus = field(default_factory=_GpuPodStatus)
 
 
 class _DeviceResult(Model, frozen=True):
+    """One device that was allocated to a claim."""
+
     driver: str
     pool: str
     device: str
@@ -60,29 +76,41 @@ class _DeviceResult(Model, frozen=True):
 
 
 class _DeviceResults(Model, frozen=True):
+    """All the devices that were allocated to a claim."""
+
     results: tuple[_DeviceResult, ...] = ()
 
 
 class _AllocationResult(Model, frozen=True):
+    """A claim's `status.allocation`."""
+
     devices: _DeviceResults = field(default_factory=_DeviceResults)
 
 
 class _ConsumerReference(Model, frozen=True):
+    """An object for which a claim is reserved."""
+
     resource: str
     name: str
     api_group: str = ""
 
 
 class _ClaimStatus(Model, frozen=True):
+    """What a claim was allocated, and for whom it is reserved."""
+
     allocation: _AllocationResult = field(default_factory=_AllocationResult)
     reserved_for: tuple[_ConsumerReference, ...] = ()
 
 
 class ResourceClaim(Object, frozen=True):
+    """A ResourceClaim, with only its status."""
+
     status: _ClaimStatus = field(default_factory=_ClaimStatus)
 
 
 class DeviceRequest(NamedTuple):
+    """A container's request for some devices of an extended resource."""
+
     container: str
     resource: str
     devices: int
@@ -90,7 +118,7 @@ class DeviceRequest(NamedTuple):
 
 @dataclass(frozen=True)
 class GpuConsumer:
-    """A pod that asks for GPUs, in either way."""
+    """A pod that asks for GPUs, through extended resources or through claims."""
 
     namespace: str
     name: str
@@ -102,6 +130,7 @@ class GpuConsumer:
     containers: Mapping[tuple[str, str], str]  # by claim and request; an empty request is all
 
     def container_for(self, claim: str, request: str) -> str:
+        """Return the container that uses this request of a claim, or an empty string."""
         parent = request.partition("/")[0]  # of a subrequest
         uses = ((claim, request), (claim, parent), (claim, ""))
         return next((self.containers[use] for use in uses if use in self.containers), "")
@@ -118,6 +147,7 @@ class ClaimAllocation:
 
 
 def consumer_of(pod: GpuPod) -> GpuConsumer | None:
+    """Summarise a pod, or return `None` if it asks for no GPU."""
     meta, spec = pod.metadata, pod.spec
     requests = () if pod.status.phase in ENDED_PHASES else tuple(_requests(spec))
     if not requests and not spec.resource_claims:
@@ -141,6 +171,7 @@ def consumer_of(pod: GpuPod) -> GpuConsumer | None:
 
 
 def allocation_of(claim: ResourceClaim) -> ClaimAllocation | None:
+    """Summarise a claim, or return `None` unless a pod holds simulated devices through it."""
     meta, status = claim.metadata, claim.status
     # Admin access is for watching a device that someone else may hold.
     ours = [

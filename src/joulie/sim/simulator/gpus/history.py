@@ -14,7 +14,7 @@ MAX_SAMPLES = 50_000_000
 
 @dataclass(frozen=True)
 class SeriesHistory:
-    """The fleet stays as it is throughout, so only the energy counter moves."""
+    """The samples of a fleet that stays as it is, so that only its energy counters move."""
 
     inventory: CardInventory
     times: range  # Unix seconds
@@ -42,13 +42,14 @@ class SeriesHistory:
 
     @property
     def series(self) -> int:
+        """The number of series."""
         nodes = self.inventory.read(0)
         return sum(
             len(each.samples(name, metered)) for name in self.names for each, metered in nodes
         )
 
     def text(self) -> Iterator[str]:
-        """In pieces of one series."""
+        """Yield the OpenMetrics text, one series at a time."""
         extra = label_text(self.target_labels)
         stamps = [f" {time}\n" for time in self.times]
         for name in self.names:

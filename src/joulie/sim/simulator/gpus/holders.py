@@ -1,4 +1,4 @@
-"""Who holds each device: from claims as the scheduler wrote them, else as a device plugin would."""
+"""Finds which pod holds each device: from the claims, or else as a device plugin would choose."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
@@ -11,6 +11,8 @@ from joulie.sim.simulator.gpus.consumers import ClaimAllocation, GpuConsumer
 
 @dataclass(frozen=True, slots=True)
 class DeviceHolder:
+    """The container that holds a device, with its pod's labels."""
+
     namespace: str
     pod: str
     container: str  # empty where none names the claim
@@ -23,7 +25,7 @@ _RequestedDevice: TypeAlias = tuple[str, str, str, str, int]
 
 
 class DeviceAttribution:
-    """Remembers the devices that it picked, so that a pod keeps its own when others leave."""
+    """Attributes devices to pods. It remembers its picks, so a pod keeps its own."""
 
     def __init__(self) -> None:
         self._picked: dict[str, dict[_RequestedDevice, str]] = {}
@@ -34,7 +36,7 @@ class DeviceAttribution:
         consumers: Iterable[GpuConsumer],
         allocations: Iterable[ClaimAllocation],
     ) -> dict[str, Holders]:
-        """By node."""
+        """Return the holder of each device that has one, by node."""
         by_name = {(consumer.namespace, consumer.name): consumer for consumer in consumers}
         held: dict[str, Holders] = {node: {} for node in node_gpus}
         for allocation in allocations:

@@ -25,6 +25,8 @@ from joulie.sim.simulator.gpus.slices import (
 
 
 class GpuInformers:
+    """Watches the supply of GPUs (pools, models, Nodes, slices) and the demand (pods, claims)."""
+
     def __init__(
         self, client: KubeClient, on_supply: Callable[[], None], on_demand: Callable[[], None]
     ) -> None:
@@ -48,6 +50,7 @@ class GpuInformers:
         self.allocations = Informer(client, CLAIMS, allocation_of, on_change=demand)
 
     async def run(self) -> None:
+        """Run the watches: the pools' first, and those of the demand only once there is a pool."""
         async with asyncio.TaskGroup() as group:
             group.create_task(self.pools.run())
             await self.pools.synced.wait()
@@ -59,17 +62,20 @@ class GpuInformers:
 
     @property
     def supply_known(self) -> bool:
+        """Whether the pools, models, Nodes and slices have been listed, as far as they can be."""
         needed = (self.pools.synced, self.models.synced, self.nodes.synced)
         return all(event.is_set() for event in needed) and _settled(self.slices)
 
     @property
     def demand_known(self) -> bool:
+        """Whether the pods have been listed, and the claims too if the cluster has that kind."""
         # Claims that we may not read are unknown, and their devices must not look idle.
         absent = isinstance(self.allocations.failure, NotFound)
         return self.consumers.synced.is_set() and (self.allocations.synced.is_set() or absent)
 
     @property
     def no_pools(self) -> bool:
+        """Whether there is known to be no pool, or no way to read any."""
         return _settled(self.pools) and not self.pools.items
 
 

@@ -19,6 +19,8 @@ HardwareOf: TypeAlias = Callable[[str], physics.Node | None]
 
 @dataclass(frozen=True)
 class _InventoryEntry:
+    """One node's cards and their holders, with the series and loads that follow from them."""
+
     node_gpus: NodeGpus
     holders: Holders
     series: NodeSeries
@@ -26,6 +28,8 @@ class _InventoryEntry:
 
 
 class CardInventory:
+    """The series of every node's cards, and the meters of those whose pool has physics."""
+
     def __init__(self, hardware_of: HardwareOf = lambda _: None) -> None:
         self._hardware_of = hardware_of
         self._attribution = DeviceAttribution()
@@ -38,7 +42,7 @@ class CardInventory:
         consumers: Iterable[GpuConsumer],
         allocations: Iterable[ClaimAllocation],
     ) -> None:
-        """Works only on the nodes where something changed. `meter` must follow."""
+        """Recompute the nodes whose cards or holders have changed. Call `meter` next."""
         earlier, self._entries = self._entries, {}
         for node, holders in self._attribution.holders(node_gpus, consumers, allocations).items():
             entry, fitted = earlier.get(node), node_gpus[node]
@@ -52,7 +56,7 @@ class CardInventory:
             self._entries[node] = entry
 
     def meter(self, now: Seconds) -> None:
-        """From now on, the current loads and caps decide the power."""
+        """Let the current loads and caps decide the power from `now` on."""
         earlier, self._meters = self._meters, {}
         for node, entry in self._entries.items():
             if entry.node_gpus.layout.spec.physics and self._is_up(node):
@@ -63,7 +67,7 @@ class CardInventory:
                 meter.update(entry.loads, limits, now)
 
     def pods(self) -> set[tuple[str, str]]:
-        """The namespace and name of each that holds a device."""
+        """Return the namespace and name of each pod that holds a device."""
         return {
             (holder.namespace, holder.pod)
             for entry in self._entries.values()
@@ -73,7 +77,7 @@ class CardInventory:
         }
 
     def read(self, now: Seconds) -> list[tuple[NodeSeries, Sequence[CardMeasurement]]]:
-        """Later changes leave the result as it is."""
+        """Return the series and measurements of each node that is up, as they are at `now`."""
         return [
             (entry.series, meter.read(now) if (meter := self._meters.get(node)) else ())
             for node, entry in self._entries.items()

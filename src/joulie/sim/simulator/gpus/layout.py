@@ -1,4 +1,4 @@
-"""What a pool's cards are made of, checked against its model."""
+"""Works out how a pool's cards are partitioned, and checks that against its model."""
 
 import re
 from dataclasses import dataclass
@@ -32,10 +32,13 @@ class InvalidPool(Exception):
 
 
 class PartitionSize(NamedTuple):
+    """An amount of a card: its memory and its compute slices."""
+
     mib: int
     slices: int
 
     def times_in(self, capacity: "PartitionSize") -> int:
+        """Return how many of this size fit in `capacity`."""
         return min(capacity.mib // self.mib, capacity.slices // self.slices)
 
 
@@ -50,15 +53,20 @@ class CardPartition:
 
     @property
     def resource(self) -> str:
+        """The extended resource under which it is offered."""
         return MIG_PREFIX + self.profile if self.profile else WHOLE_GPU
 
     def device_name(self, card: int) -> str:
+        """Return its name on this card, as in a ResourceSlice."""
         return f"gpu-{card}{self.suffix}"
 
 
 @dataclass(frozen=True)
 class CardLayout:
-    """Under dynamic MIG the parts overlap, and the budget decides which can be held together."""
+    """The partitions of each of a pool's cards.
+
+    Under dynamic MIG they overlap, and `capacity` decides which can be held together.
+    """
 
     model: GPUModelSpec
     spec: GPUPoolSpec
@@ -68,10 +76,12 @@ class CardLayout:
 
     @property
     def mig(self) -> bool:
+        """Whether the cards are offered as MIG instances."""
         return self.spec.sharing_mode == "mig"
 
 
 def lay_out(spec: GPUPoolSpec, model: GPUModelSpec) -> CardLayout:
+    """Partition a pool's cards. Raises `InvalidPool` if the pool does not suit its model."""
     _check_counts(spec)
     card_mib = _mebibytes(model.memory, "ModelInvalid", "memory")
     if spec.sharing_mode == "none":

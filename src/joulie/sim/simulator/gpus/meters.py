@@ -24,7 +24,7 @@ class CardLimits(NamedTuple):
 
     @classmethod
     def of(cls, node_gpus: NodeGpus, modelled: physics.Node | None) -> Self:
-        """Joulie's caps land on the modelled node. Without one that has these cards, none apply."""
+        """Take the limits from the simulated node, if it has these cards; otherwise none apply."""
         count = len(node_gpus.cards)
         if modelled is None or modelled.machine.gpu_count != count:
             gpu = _gpu_named(node_gpus.layout.model.product_name)
@@ -34,6 +34,7 @@ class CardLimits(NamedTuple):
         return cls(gpu, cooler, tuple(modelled.gpu_caps), tuple(modelled.gpu_clock_limits))
 
     def watts(self, loads: Sequence[float]) -> list[Watts]:
+        """Return each card's power at these loads."""
         fit, coolable = fitted(), self.cooler.most_watts
         curve = fit.gpu_workloads[0].curve  # decides only the speed, which no series reports
         return [
@@ -43,13 +44,15 @@ class CardLimits(NamedTuple):
 
 
 class CardMeasurement(NamedTuple):
+    """A card's power, energy and temperature at one moment."""
+
     watts: Watts
     joules: Joules
     celsius: Celsius
 
 
 class CardMeter:
-    """One node's cards. Power is constant between changes, so the energy is exact."""
+    """Meters one node's cards. Power is constant between changes, so the energy is exact."""
 
     def __init__(self, loads: Sequence[float], limits: CardLimits, now: Seconds) -> None:
         self._loads, self._limits, self._since = loads, limits, now
@@ -58,6 +61,7 @@ class CardMeter:
         self._celsius = [limits.cooler.settled_c(watts) for watts in self._watts]
 
     def update(self, loads: Sequence[float], limits: CardLimits, now: Seconds) -> None:
+        """Use these loads and limits from `now` on."""
         if (loads, limits) != (self._loads, self._limits):
             cards = self.read(now)
             self._joules = [card.joules for card in cards]
@@ -66,6 +70,7 @@ class CardMeter:
             self._watts = limits.watts(loads)
 
     def read(self, now: Seconds) -> list[CardMeasurement]:
+        """Return each card's measurement at `now`."""
         elapsed = now - self._since
         temperatures = self._limits.cooler.after(elapsed, self._celsius, self._watts)
         return [

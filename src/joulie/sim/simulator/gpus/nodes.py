@@ -35,6 +35,8 @@ class NodeGpuFields(Model, frozen=True):
 
 
 class PoolAnnotation(Model, frozen=True):
+    """The annotation that names a Node's pool, and keeps the fields that the Node had before."""
+
     version: Literal[1]
     pool: str
     before: NodeGpuFields
@@ -42,13 +44,15 @@ class PoolAnnotation(Model, frozen=True):
 
 @dataclass(frozen=True)
 class GpuNodeState:
+    """What a Node shows of GPUs and pools, which decides whether it needs a patch."""
+
     candidate: CandidateNode
     gpu_fields: NodeGpuFields
     record: PoolAnnotation | None
 
 
 def node_state(node: Node) -> GpuNodeState | None:
-    """`None` for a Node that is none of our business."""
+    """Summarise a Node, or return `None` if it is not fake and no pool has changed it."""
     meta = node.metadata
     fake = keys.FAKE_NODE in meta.annotations
     try:
@@ -69,7 +73,10 @@ def node_state(node: Node) -> GpuNodeState | None:
 
 
 def node_patch(state: GpuNodeState, node_gpus: NodeGpus | None) -> dict[str, Any]:
-    """For the status subresource, which takes metadata too. Empty if all is as it should be."""
+    """Return the patch that gives a Node these cards, or its own back. Empty if none is needed.
+
+    It is for the status subresource, which takes metadata too.
+    """
     before = state.record.before if state.record else state.gpu_fields
     wanted, record = before, None
     if node_gpus and state.candidate.fake:

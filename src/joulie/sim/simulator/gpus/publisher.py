@@ -1,4 +1,4 @@
-"""Brings Nodes, ResourceSlices and the pools' status in line with the plan."""
+"""Brings Nodes, ResourceSlices and the pools' status in line with the assignment of pools."""
 
 import asyncio
 import logging
@@ -42,6 +42,8 @@ _PROBE_COUNTERS = {"slices": {"value": "1"}}
 
 
 class _PoolWrite(NamedTuple):
+    """One request to the API server on a pool's behalf."""
+
     pool: str
     kind: str
     send: Callable[[], Awaitable[object]]
@@ -49,13 +51,15 @@ class _PoolWrite(NamedTuple):
 
 @dataclass(frozen=True)
 class _DesiredSlices:
-    """A node's slices by name. Only their fingerprints are kept: a fleet's devices are large."""
+    """The slices that a node should have. Only fingerprints are kept, as devices are large."""
 
     source: tuple[NodeGpus, str, SliceFeatures]
     slices: dict[str, SliceFingerprint]
 
 
 class PoolPublisher:
+    """Writes whatever differs between the informers' view and the assignment."""
+
     def __init__(self, client: KubeClient, informers: GpuInformers, writes: Counter) -> None:
         self._client = client
         self._informers = informers
@@ -66,7 +70,7 @@ class PoolPublisher:
         self._raced = False
 
     async def publish(self, pools: list[GPUPool], assignment: PoolAssignment) -> bool:
-        """One pass. Says whether it all went through."""
+        """Make one pass over Nodes, slices and status, and return whether it all succeeded."""
         earlier, self._failures, self._raced = self._failures, {}, False
         await self._send(self._node_writes(assignment))
         if await self._choose_slices(assignment):
@@ -187,6 +191,7 @@ class PoolPublisher:
 
 
 async def _probe_features(client: KubeClient) -> SliceFeatures:
+    """Find out what the API server keeps of a ResourceSlice, by dry runs that store nothing."""
     tainted = SliceDevice("gpu-0", taints=[DeviceTaint("probe", "NoSchedule")])
     kept = await _dry_run(client, SliceSpec(DRIVER, _PROBE_POOL, "probe", [tainted]))
     taints = any(device.taints for device in kept.devices or ())

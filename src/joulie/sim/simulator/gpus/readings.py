@@ -1,4 +1,4 @@
-"""What each card and MIG instance reports, from the pool's declared utilization."""
+"""Works out what each card and MIG instance reports, from the pool's declared utilization."""
 
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
@@ -12,7 +12,7 @@ _TAKES_VALUES = {"In": True, "NotIn": True, "Exists": False, "DoesNotExist": Fal
 
 
 class DeviceReading(NamedTuple):
-    """The fields of a `Sample`, with the defaults of an idle device."""
+    """The figures that a device reports: those of a `Sample`, with an idle device's defaults."""
 
     gpu_util: int = 0
     mem_copy_util: int = 0
@@ -28,6 +28,8 @@ _BUSY = DeviceReading(gpu_util=100, fb_used_percent=100, gr_engine_active_percen
 
 
 class PartitionState(NamedTuple):
+    """What one partition of a card reports, and who holds it."""
+
     part: CardPartition
     reading: DeviceReading
     holder: DeviceHolder | None
@@ -35,6 +37,8 @@ class PartitionState(NamedTuple):
 
 
 class CardState(NamedTuple):
+    """What one card and its MIG instances report, and who holds them."""
+
     number: int
     reading: DeviceReading
     holder: DeviceHolder | None
@@ -44,6 +48,7 @@ class CardState(NamedTuple):
 
 
 def read_cards(node_gpus: NodeGpus, holders: Holders) -> list[CardState]:
+    """Return the state of each of a node's cards, given the holders of their devices."""
     layout = node_gpus.layout
     declared = layout.spec.utilization
     idle, allocated = _layered(_IDLE, declared.when_idle), _layered(_BUSY, declared.when_allocated)
@@ -68,6 +73,7 @@ def read_cards(node_gpus: NodeGpus, holders: Holders) -> list[CardState]:
 
 
 def skipped_workloads(pool: GPUPool) -> list[str]:
+    """Return a note for each entry of a pool's `workloads` whose selector is invalid."""
     remedy = "use In or NotIn with values, or Exists or DoesNotExist without"
     return [
         f"workloads[{index}] is skipped: {remedy}"

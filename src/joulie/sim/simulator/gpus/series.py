@@ -43,7 +43,7 @@ MEANINGS = {
 
 
 class NodeSeries:
-    """Pairs of labels and a value, as text. Only the metered ones change by themselves."""
+    """One node's series as ready text. Only those that a meter gives change by themselves."""
 
     def __init__(self, node_gpus: NodeGpus, cards: Sequence[CardState]) -> None:
         layout = node_gpus.layout
@@ -72,7 +72,10 @@ class NodeSeries:
             )
 
     def samples(self, name: str, metered: Sequence[CardMeasurement]) -> list[tuple[str, str]]:
-        """`metered` is empty without the physics, and replaces what is declared otherwise."""
+        """Return one metric's pairs of labels and value.
+
+        `metered` is empty without the physics, and otherwise replaces what the pool declares.
+        """
         if metered and name in _METERED:
             pairs = zip(self._cards, metered, strict=True)
             return [(card.labels, _METERED[name](meter)) for card, meter in pairs]
@@ -80,7 +83,7 @@ class NodeSeries:
 
 
 def exposition(nodes: Sequence[tuple[NodeSeries, Sequence[CardMeasurement]]]) -> Iterator[str]:
-    """Prometheus' text format, in pieces of one family of one node."""
+    """Yield Prometheus' text format, in pieces of one family of one node."""
     for name, meaning in MEANINGS.items():
         head = (
             f"# HELP {name} {meaning}\n# TYPE {name} {'counter' if name == ENERGY else 'gauge'}\n"
@@ -92,11 +95,13 @@ def exposition(nodes: Sequence[tuple[NodeSeries, Sequence[CardMeasurement]]]) ->
 
 
 def label_text(labels: Mapping[str, str]) -> str:
-    """An empty label is left out."""
+    """Format labels as they stand between the braces, leaving out the empty ones."""
     return ",".join(f'{key}="{_escaped(value)}"' for key, value in labels.items() if value)
 
 
 class _DeviceSeries(NamedTuple):
+    """The labels of a card or a MIG instance, and its value for each metric."""
+
     labels: str
     values: Mapping[str, str]
 

@@ -38,6 +38,7 @@ async def gpu_fleets(
     hardware_of: HardwareOf,
     writes: Counter,
 ) -> AsyncIterator[None]:
+    """Publish the GPUPools and serve their DCGM series during the block."""
     controller = _GpuPoolController(client, hardware_of, writes)
     app = web.Application()
     app.add_routes([web.get("/metrics", controller.scrape, allow_head=False)])
@@ -61,6 +62,8 @@ def _serving(app: web.Application, address: Address) -> AbstractAsyncContextMana
 
 
 class _GpuPoolController:
+    """Keeps the cluster and the inventory of cards in step with the GPUPools."""
+
     def __init__(self, client: KubeClient, hardware_of: HardwareOf, writes: Counter) -> None:
         self._supply_changed, self._inventory_stale = asyncio.Event(), asyncio.Event()
         self.informers = GpuInformers(client, self._supply_changed.set, self._inventory_stale.set)
@@ -70,6 +73,7 @@ class _GpuPoolController:
         self._counted = False
 
     async def publish(self) -> None:
+        """Assign and publish the pools whenever the supply changes, and retry what fails."""
         informers = self.informers
         await informers.pools.synced.wait()
         while True:
@@ -97,6 +101,7 @@ class _GpuPoolController:
                 await wait_for_event(self._supply_changed, _RETRY_SECONDS)
 
     async def keep_inventory(self) -> None:
+        """Update the inventory when cards or holders change, and its meters every second."""
         informers, stale = self.informers, False
         while True:
             stale |= await wait_for_event(self._inventory_stale, _METER_SECONDS)
@@ -111,6 +116,7 @@ class _GpuPoolController:
             await asyncio.sleep(_PACE_SECONDS)
 
     async def scrape(self, request: web.Request) -> web.StreamResponse:
+        """Stream the DCGM series, or answer 503 while the holders are unknown."""
         if not (self._counted or self.informers.no_pools):
             raise web.HTTPServiceUnavailable(text="who holds the GPUs is not known yet")
         response = web.StreamResponse(headers={"Content-Type": METRICS_CONTENT_TYPE})

@@ -17,6 +17,8 @@ def _address(text: str) -> Address | Literal["auto", "off"]:
 
 @dataclass(frozen=True)
 class GpuFleetSettings:
+    """Where the GPUPools' DCGM series are served."""
+
     metrics_address: Address | Literal["auto", "off"] = setting(
         "SIM_GPU_METRICS_ADDR",
         "auto",

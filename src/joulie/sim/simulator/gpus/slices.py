@@ -34,12 +34,16 @@ class SliceFeatures:
 
 
 class DeviceTaint(Model, frozen=True):
+    """A taint on a device, which keeps claims off it or evicts its pod."""
+
     key: str
     effect: str
     value: str = ""
 
 
 class SliceDevice(Model, frozen=True):
+    """One device of a ResourceSlice: a card or a MIG instance."""
+
     name: str
     attributes: dict[str, Any] | None = None
     capacity: dict[str, Any] | None = None
@@ -48,6 +52,8 @@ class SliceDevice(Model, frozen=True):
 
 
 class SliceSpec(Model, frozen=True):
+    """The spec of a ResourceSlice."""
+
     driver: str
     pool: dict[str, Any]
     node_name: str = ""
@@ -56,6 +62,8 @@ class SliceSpec(Model, frozen=True):
 
 
 class ResourceSlice(Object, frozen=True):
+    """A ResourceSlice, with the fields that the simulator writes."""
+
     spec: SliceSpec | None = None
 
 
@@ -69,12 +77,16 @@ class SliceFingerprint:
 
 
 def fingerprint(pool: str, spec: SliceSpec) -> SliceFingerprint:
+    """Return the fingerprint of one of a pool's slices."""
     digest = hashlib.sha256(msgspec.json.encode(spec, order="sorted")).digest()
     return SliceFingerprint(pool, spec.node_name, digest)
 
 
 def name_prefix(node_gpus: NodeGpus, *, usual_is_taken: bool) -> str:
-    """The pool `a` on the node `b-c` and the pool `a-b` on the node `c` share the usual one."""
+    """Return what the names of a node's slices begin with: `<pool>-<node>`, or that with a hash.
+
+    The hash is for a name that is too long or taken, as `a` on `b-c` takes that of `a-b` on `c`.
+    """
     usual = f"{node_gpus.pool}-{node_gpus.node}"
     if len(usual) <= _LONGEST_PREFIX and not usual_is_taken:
         return usual
@@ -83,6 +95,7 @@ def name_prefix(node_gpus: NodeGpus, *, usual_is_taken: bool) -> str:
 
 
 def metadata_of(node_gpus: NodeGpus, name: str) -> dict[str, Any]:
+    """Return a slice's metadata, which makes its pool the owner."""
     owner = {
         "apiVersion": gpu_pools.API_VERSION,
         "kind": "GPUPool",
@@ -94,7 +107,7 @@ def metadata_of(node_gpus: NodeGpus, name: str) -> dict[str, Any]:
 
 
 def published_cards(node_gpus: NodeGpus, features: SliceFeatures) -> range:
-    """Without device taints, only leaving a card out keeps pods off it."""
+    """Return the cards to put in slices. Without device taints, unavailable ones are left out."""
     if not node_gpus.layout.spec.advertise.dra:
         return range(0)
     if node_gpus.layout.mig and features.counters == "dropped":
@@ -103,6 +116,7 @@ def published_cards(node_gpus: NodeGpus, features: SliceFeatures) -> range:
 
 
 def slice_specs(node_gpus: NodeGpus, prefix: str, features: SliceFeatures) -> dict[str, SliceSpec]:
+    """Return a node's slices by name."""
     contents = dict(_contents(node_gpus, features))
     pool = {"name": node_gpus.node, "generation": 1, "resourceSliceCount": len(contents)}
     return {

@@ -32,6 +32,7 @@ _MODELS = {each.kind.lower(): each.model for each in _KINDS}
 
 
 async def read_cluster(environ: Mapping[str, str]) -> list[Object]:
+    """List the objects that describe a GPU fleet, from the cluster of the environment."""
     objects: list[Object] = []
     async with KubeClient(await find_credentials(environ), "joulie-backfill") as client:
         for resource in _KINDS:
@@ -41,7 +42,7 @@ async def read_cluster(environ: Mapping[str, str]) -> list[Object]:
 
 
 def read_manifests(paths: Sequence[Path]) -> list[Object]:
-    """Other kinds are passed over."""
+    """Read the objects that describe a GPU fleet from files, passing over other kinds."""
     objects: dict[tuple[type, str], Object] = {}
     for path in paths:
         for where, kind, body in manifests_in(path):
@@ -56,7 +57,7 @@ def read_manifests(paths: Sequence[Path]) -> list[Object]:
 
 
 def take_census(objects: Sequence[Object]) -> tuple[CardInventory, list[str]]:
-    """No cap applies. The notes say what was left out."""
+    """Build an uncapped fleet's inventory from its objects, with notes on what was left out."""
 
     def kept(model: type[T], keep: Callable[[T], Kept | None]) -> dict[str, Kept]:
         found = {}

@@ -1,4 +1,4 @@
-"""What a pool's status says."""
+"""Works out a GPUPool's status: its counts and its `Ready` condition."""
 
 from msgspec import structs
 
@@ -20,7 +20,10 @@ def pool_status(
     failure: str,
     now: Seconds,
 ) -> GPUPoolStatus:
-    """`features` is `None` where slices cannot be written. `failure` is that of any write."""
+    """Return the status that a pool should have.
+
+    `features` is `None` where slices cannot be written. `failure` is that of any write.
+    """
     name = pool.metadata.name
     if problem := assignment.invalid.get(name):
         return _with_ready_condition(pool.status, pool, problem.reason, str(problem), now)

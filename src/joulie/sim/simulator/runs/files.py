@@ -1,4 +1,4 @@
-"""What a run writes as it goes: its record, and its events and figures as lines of OTLP JSON."""
+"""Writes a run's files as it goes: its record, and its events and figures as lines of OTLP JSON."""
 
 import asyncio
 from bisect import bisect_left
@@ -36,6 +36,8 @@ _HISTOGRAMS = {
 
 
 class RunFiles:
+    """The record, the log and the metrics file in one run's directory."""
+
     def __init__(self, directory: Path, record: RunRecord, stated: Mapping[str, Job]) -> None:
         self._record, self._stated = record, stated
         self._resource = {"service.name": "joulie-simulator", f"{_OURS}run.id": record.run_id}
@@ -45,6 +47,7 @@ class RunFiles:
         self._logs, self._metrics = LogFile(directory / LOGS), LogFile(directory / METRICS)
 
     def add_event(self, name: str, job: JobRecord | None) -> None:
+        """Queue an event of a job, or of the run itself, for the log."""
         attributes = {}
         if job:
             attributes = {
@@ -60,6 +63,7 @@ class RunFiles:
         self._logs.add(msgspec.json.encode(line))
 
     async def save(self, *, with_metrics: bool) -> None:
+        """Write the record and the queued events, and a line of metrics if asked."""
         if with_metrics:
             self._metrics.add(msgspec.json.encode(self._metrics_request()))
         saving = self._record_file.save(msgspec.json.encode(self._record))

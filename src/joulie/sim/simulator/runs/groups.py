@@ -30,17 +30,23 @@ _NOT_ECO = {"key": labels.POWER_PROFILE, "operator": "NotIn", "values": ["eco"]}
 
 @dataclass(frozen=True)
 class SubmissionGroup:
+    """The jobs that are submitted as one object: a pod, or a Job of like pods."""
+
     namespace: str
     name: str
     jobs: Sequence[Job]
 
 
 def run_tag(run_id: str) -> str:
+    """Return the hash of a run's id that labels its objects."""
     return hashlib.sha256(run_id.encode()).hexdigest()[:10]
 
 
 def spelt_out(job: Job, machines: Sequence[Machine]) -> Job:
-    """With its needs in Kubernetes' terms. One content with any GPU gets the first that fits."""
+    """Return the job with its GPU needs in Kubernetes' terms: a resource and a node affinity.
+
+    A job that takes any GPU gets the resource of the first machine that fits it.
+    """
     pod = job.pod
     if job.gpus and not pod.gpu_resource:
         offered = (gpu_resource(machine) for machine in machines if fits(job, machine))
@@ -52,7 +58,10 @@ def spelt_out(job: Job, machines: Sequence[Machine]) -> Job:
 
 
 def groups_of(jobs: Sequence[Job], options: RunOptions, prefix: str) -> list[SubmissionGroup]:
-    """The same trace gives the same names, so a restarted simulator finds its objects."""
+    """Divide jobs into the objects to create.
+
+    The same trace gives the same names, so a restarted simulator finds its objects.
+    """
     alike: dict[object, list[Job]] = {}
     for job in jobs:
         shared = options.owner == "job" and job.pod.workload_id
@@ -71,12 +80,15 @@ def groups_of(jobs: Sequence[Job], options: RunOptions, prefix: str) -> list[Sub
 
 
 class _UniqueNames:
+    """Makes valid object names that differ from all that it made before."""
+
     def __init__(self, prefix: str) -> None:
         self._prefix = prefix
         self._taken: set[str] = set()
         self._suffixes: Counter[str] = Counter()
 
     def take(self, text: str) -> str:
+        """Return a name for this text, with a number added if it is taken."""
         plain = re.sub(r"[^a-z0-9]+", "-", text.lower()).strip("-") or "job"
         name = stem = f"{self._prefix}-{plain}"[:_LONGEST_NAME].rstrip("-")
         while name in self._taken:
@@ -88,6 +100,7 @@ class _UniqueNames:
 
 
 def manifest(group: SubmissionGroup, options: RunOptions, run_id: str) -> dict[str, Any]:
+    """Return the Pod or the Job to create for a group."""
     pod, size = _pod(group, options, run_id), len(group.jobs)
     if options.owner == "pod":
         return pod | {"metadata": pod["metadata"] | {"name": group.name}}

@@ -32,6 +32,8 @@ _LEGACY_ID = "legacy"
 
 
 class RunManager:
+    """Owns the current run: steps it, saves it, and has its objects created and ended."""
+
     def __init__(
         self,
         settings: Settings,
@@ -59,14 +61,16 @@ class RunManager:
 
     @property
     def cluster(self) -> str:
-        """The name of the emulated one, if there is one."""
+        """The name of the emulated cluster, or an empty string."""
         return self._fleet.spec.name if self._fleet.spec else ""
 
     @property
     def options(self) -> RunOptions:
+        """The options of a run whose request changes none."""
         return self._settings.options(v1=self.v1, cluster=self.cluster)
 
     def step(self, pods: Mapping[str, ObservedPod], node_classes: Mapping[str, str]) -> None:
+        """Give the nodes the work of these pods, through the current run if there is one."""
         if self.run:
             self.run.step(pods, node_classes)
         else:
@@ -94,13 +98,14 @@ class RunManager:
         self.ready = True
 
     def check_free(self, run_id: str) -> None:
+        """Raise `RunConflict` if a run is active or this id has results."""
         if active := self._running():
             raise RunConflict(f"run {quoted(active.record.run_id)} is active; finish it first")
         if self.store:
             self.store.check_unused(run_id)
 
     async def start(self, run_id: str, trace: Path, options: RunOptions) -> WorkloadRun:
-        """Raises `InputError` for a bad trace, and `Taken` if the run may not start."""
+        """Start a run. Raises `InputError` for a bad trace, and `RunConflict` if it may not."""
         async with self._busy:
             self.check_free(run_id)
             jobs = await self._read(trace, options)
@@ -119,6 +124,7 @@ class RunManager:
             return run
 
     async def finish(self, run: WorkloadRun, *, clean_up: bool) -> None:
+        """End a run now and write its files. With `clean_up`, its objects are deleted later."""
         async with self._busy:
             if run is self._running():
                 run.stop()
@@ -128,6 +134,7 @@ class RunManager:
             self._to_clean.put_nowait(run)
 
     async def keep_writing(self) -> None:
+        """Submit the jobs that are due, end those that are over and save, until cancelled."""
         snapshot_due = 0.0
         try:
             while True:
@@ -146,6 +153,7 @@ class RunManager:
                 await self._save(with_metrics=False)
 
     async def keep_cleaning(self) -> None:
+        """Delete the objects of the runs that were finished with `clean_up`, until cancelled."""
         while True:
             await self._submitter.clean_up(await self._to_clean.get())
 
@@ -213,6 +221,7 @@ class RunManager:
 
 
 def new_run_id() -> str:
+    """Return a run id made of the present time in UTC."""
     return time.strftime("run-%Y%m%d-%H%M%S", time.gmtime())
 
 

@@ -23,6 +23,8 @@ _LONGEST_ID_BYTES = 128
 
 
 class RunOptions(msgspec.Struct, rename="camel", frozen=True):
+    """How a run submits and ends its jobs. They are stored in `run.json`."""
+
     owner: Owner
     intent: ClassMarking
     completion: Completion
@@ -41,7 +43,7 @@ class RunOptions(msgspec.Struct, rename="camel", frozen=True):
 
 
 class Overrides(Strict, frozen=True):
-    """`None` keeps the simulator's own setting."""
+    """The options that a request may change. `None` keeps the simulator's own setting."""
 
     owner: Owner | None = None
     intent: ClassMarking | None = None
@@ -56,7 +58,7 @@ class Overrides(Strict, frozen=True):
     base_speed_per_core: Annotated[float, Meta(ge=1e-6, le=1e9)] | None = None
 
     def changes(self, where: str) -> dict[str, Any]:
-        """By field of `Options`. An error names the key, after `where`."""
+        """Return the values to replace, by field of `RunOptions`. Errors begin with `where`."""
         changes = {k: v for k, v in msgspec.structs.asdict(self).items() if v is not None}
         for name, key, parse, target in (
             ("job_ttl", "jobTTL", duration, "job_ttl_seconds"),
@@ -74,12 +76,14 @@ class Overrides(Strict, frozen=True):
 
 
 def check_cap(count: int) -> int:
+    """Return a limit on writes in a round if it is valid, or raise `ValueError`."""
     if count < 1 and count != UNLIMITED:
         raise ValueError(f"{count} must be above 0, or {UNLIMITED} for no limit")
     return count
 
 
 def check_labels(labels: dict[str, str]) -> dict[str, str]:
+    """Return the labels if Kubernetes would accept them, or raise `ValueError`."""
     for key, value in labels.items():
         if not (is_label_key(key) and is_label_value(value)):
             raise ValueError(f"{quoted(f'{key}={value}')} is not a label; write it like pool=a")
@@ -87,7 +91,7 @@ def check_labels(labels: dict[str, str]) -> dict[str, str]:
 
 
 def check_run_id(text: str) -> str:
-    """It names a directory."""
+    """Return the id if it can name a run's directory, or raise `ValueError`."""
     usable = text.isprintable() and 0 < len(text.encode()) <= _LONGEST_ID_BYTES
     if not usable or "/" in text or text.startswith("."):
         raise ValueError(

@@ -22,6 +22,8 @@ ACTIVE: tuple[JobState, ...] = ("pending", "scheduled", "running")
 
 
 class JobRecord(Struct, rename="camel"):
+    """One job of a run: its state, its times, the work that it has left and its energy."""
+
     id: str
     workload_class: str
     workload_id: str
@@ -47,7 +49,7 @@ class JobRecord(Struct, rename="camel"):
     released: bool = False  # nothing of it is left to end in the cluster
 
     def latency(self, metric: str) -> float | None:
-        """`duration`, `queueWait`, `runTime` or `slowdown`, once the job has one."""
+        """Return the job's `duration`, `queueWait`, `runTime` or `slowdown`, once it has one."""
         started, ended = self.started_seconds, self.ended_seconds
         if started is None:
             return None
@@ -61,7 +63,11 @@ class JobRecord(Struct, rename="camel"):
 
 
 class NodeEnergy(Struct, rename="camel"):
-    """The first three are the node's meters. The jobs and the last two share CPUs and GPUs."""
+    """One node's energy during a run.
+
+    The CPU, GPU and platform joules add up to the wall's. The run's jobs, idling and other pods
+    share the first two between them.
+    """
 
     profile: str
     cpu_joules: Joules = 0.0
@@ -72,10 +78,13 @@ class NodeEnergy(Struct, rename="camel"):
 
     @property
     def wall_joules(self) -> Joules:
+        """The node's energy at the wall."""
         return self.cpu_joules + self.gpu_joules + self.platform_joules
 
 
 class RunRecord(Struct, rename="camel"):
+    """The content of `run.json`."""
+
     version: Literal[1]
     run_id: str
     started_at: str
@@ -92,6 +101,7 @@ class RunRecord(Struct, rename="camel"):
     nodes: dict[str, NodeEnergy] = {}
 
     def job_counts(self) -> dict[str, int]:
+        """Return the number of jobs in all, in each state, and stalled."""
         states = Counter(job.state for job in self.jobs)
         return {
             "total": len(self.jobs),
@@ -100,7 +110,7 @@ class RunRecord(Struct, rename="camel"):
         }
 
     def energy(self) -> dict[str, Any]:
-        """The total is read from the meters, and the other figures add up to it."""
+        """Return the energy at the wall, and the parts that add up to it."""
         by_class: dict[str, Joules] = {}
         for job in self.jobs:
             earlier = by_class.get(job.workload_class, 0.0)
@@ -116,6 +126,7 @@ class RunRecord(Struct, rename="camel"):
 
 
 def job_records(jobs: Sequence[Job]) -> list[JobRecord]:
+    """Return a record for each job, none of them due yet."""
     return [
         JobRecord(
             id=job.name,

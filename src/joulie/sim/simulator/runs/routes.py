@@ -1,4 +1,4 @@
-"""The Run API."""
+"""Serves the Run API, which starts a run, tells its status and finishes it."""
 
 import re
 from typing import Any
@@ -19,6 +19,8 @@ RUNS = "/sim/v1/runs"
 
 
 class RunRequest(Strict, frozen=True):
+    """The body of a request to start a run."""
+
     run_id: str | None = None
     trace: str | None = None
     cluster_name: str | None = None
@@ -26,10 +28,13 @@ class RunRequest(Strict, frozen=True):
 
 
 class RunRoutes:
+    """The handlers of the Run API."""
+
     def __init__(self, runs: RunManager, *, watching: bool) -> None:
         self._runs, self._watching = runs, watching
 
     def routes(self) -> list[web.RouteDef]:
+        """Return the routes under `/sim/v1/runs`."""
         return [
             web.post(RUNS, self._start),
             web.get(f"{RUNS}/current", self._status),

@@ -18,6 +18,8 @@ EmitEvent: TypeAlias = Callable[[str, JobRecord | None], None]
 
 
 class WorkloadRun:
+    """The state machine of one run, which keeps its record up to date from the pods and nodes."""
+
     def __init__(
         self,
         record: RunRecord,
@@ -49,10 +51,14 @@ class WorkloadRun:
 
     @property
     def all_submitted(self) -> bool:
+        """Whether every group's object has been created or refused."""
         return self.record.groups_submitted == len(self.groups)
 
     def step(self, pods: Mapping[str, ObservedPod], node_classes: Mapping[str, str]) -> None:
-        """Replaces `FakeKubelet.sync_pods`. `node_classes` are the twins' classes by node."""
+        """Account for the fleet's last step, and give the nodes the work of these pods.
+
+        It calls `FakeKubelet.sync_pods` itself. `node_classes` are the twins' classes by node.
+        """
         if not self.over:
             self._account(node_classes)
         self._observe(pods.values())
@@ -66,7 +72,7 @@ class WorkloadRun:
             self.stop()
 
     def submit(self, group: SubmissionGroup, *, adopted: bool = False, refusal: str = "") -> None:
-        """Call for each group in turn, once its object exists or is refused."""
+        """Record that the next group's object exists, or was refused."""
         self.record.groups_submitted += 1
         for job in (self.jobs[each.name] for each in group.jobs):
             job.state, self._active[job.id] = "pending", job
@@ -78,7 +84,11 @@ class WorkloadRun:
                 self._emit("job.adopted" if adopted else "job.submitted", job)
 
     def releasable(self) -> list[tuple[SubmissionGroup, list[JobRecord]]]:
-        """The jobs whose pods may be ended now. Deleting one pod of a Job would fail the rest."""
+        """Return the jobs whose pods may be ended now, by group.
+
+        A Job is deleted only once all its jobs are over, since deleting one pod would fail the
+        rest.
+        """
         ended: dict[str, list[JobRecord]] = {}
         for job in self.ending.values():
             ended.setdefault(self._group_of[job.id].name, []).append(job)
@@ -88,10 +98,11 @@ class WorkloadRun:
         return [each for each in groups if not any(j.name in self._active for j in each[0].jobs)]
 
     def release(self, job: JobRecord) -> None:
+        """Record that nothing of an ended job is left to end in the cluster."""
         self.ending.pop(job.id).released = True
 
     def stop(self) -> None:
-        """What has not ended by now is incomplete."""
+        """Stop the run's clock and meters. The jobs that have not ended become incomplete."""
         self.over = True
         self._energy.close()
         self._active.clear()

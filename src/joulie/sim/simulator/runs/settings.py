@@ -70,6 +70,8 @@ def _tolerations(text: str) -> Tolerations:
 
 @dataclass(frozen=True)
 class WorkloadSettings:
+    """Which trace is run, and how its jobs are submitted, ended and recorded."""
+
     model: str | None = setting(
         "SIM_WORKLOAD_MODEL",
         "",
@@ -207,13 +209,15 @@ class WorkloadSettings:
     )
 
     def is_v1(self, *, emulating: bool) -> bool:
+        """Return whether the model is `v1`, which is the default in emulate mode."""
         return self.model == "v1" if self.model else emulating
 
     def rate_limit(self, *, v1: bool) -> RateLimit:
+        """Return the limit on a run's writes to the API server."""
         return RateLimit(self.qps or (100 if v1 else 30), self.burst or (200 if v1 else 50))
 
     def options(self, *, v1: bool, cluster: str) -> RunOptions:
-        """`cluster` is the name of the emulated one, if there is one."""
+        """Return a run's options under a model. `cluster` names the emulated one, if any."""
         usual_nodes = (CLUSTER_LABEL, cluster) if v1 and cluster else labels.FAKE_NODE_LABEL
         fake_nodes = {"key": labels.FAKE_NODE, "value": "fake", "effect": "NoSchedule"}
         stall_timeout = self.force_complete or (math.inf if v1 else _LEGACY_STALL_TIMEOUT_S)

@@ -26,15 +26,18 @@ _CURRENT = ".current.json"
 
 
 class RunConflict(JoulieError):
-    """A run is active, or the id has been used."""
+    """A run may not start, because another is active or its id has been used."""
 
 
 class _CurrentRun(msgspec.Struct, rename="camel"):
+    """The content of `.current.json`, which names the latest run."""
+
     version: Literal[1]
     run_id: str
 
 
 def read_jobs(path: Path, options: RunOptions, machines: Sequence[Machine], *, v1: bool) -> Trace:
+    """Read a trace, with its jobs' GPU needs put in the terms of these machines."""
     trace = read_trace(path, options.base_speed_per_core, unique_ids=v1)
     if len(trace.jobs) > MAX_RUN_JOBS:
         raise InputError(f"{path}: more than a run's limit of {MAX_RUN_JOBS:,} jobs; trim it")
@@ -42,6 +45,7 @@ def read_jobs(path: Path, options: RunOptions, machines: Sequence[Machine], *, v
 
 
 def read_record(directory: Path) -> RunRecord:
+    """Read the `run.json` of a run's directory. Raises `JoulieError` if it cannot."""
     try:
         return msgspec.json.decode((directory / RECORD).read_bytes(), type=RunRecord)
     except (OSError, ValueError, RecursionError) as exc:
@@ -49,14 +53,17 @@ def read_record(directory: Path) -> RunRecord:
 
 
 class RunStore:
+    """The runs directory. No name from a request leads outside it."""
+
     def __init__(self, root: Path) -> None:
         self._root = root
 
     def directory(self, run_id: str) -> Path:
+        """Return a run's directory."""
         return self._inside(self._root / run_id, run_id)
 
     def requested_trace(self, name: str) -> Path:
-        """No `..`, absolute path or link leads out of the runs directory."""
+        """Return the path of a trace inside the runs directory, or raise `InputError`."""
         path = self._inside(self._root / name, name)
         for file in trace_files(path):
             if not self._inside(file, name).is_file():
@@ -64,6 +71,7 @@ class RunStore:
         return path
 
     def check_unused(self, run_id: str) -> None:
+        """Raise `RunConflict` if this id already has results."""
         if (self.directory(run_id) / RECORD).exists():
             raise RunConflict(f"run {quoted(run_id)} already has results; choose another id")
 
@@ -81,11 +89,12 @@ class RunStore:
         return _digest(own)
 
     def make_current(self, record: RunRecord) -> None:
+        """Save a new run's record, and mark it as the one to resume after a restart."""
         replace_file(self.directory(record.run_id) / RECORD, msgspec.json.encode(record))
         replace_file(self._root / _CURRENT, msgspec.json.encode(_CurrentRun(1, record.run_id)))
 
     def current(self) -> tuple[RunRecord, Path] | None:
-        """The latest run and its trace. Raises `JoulieError` if they have been tampered with."""
+        """Return the latest run and its trace. Raises `JoulieError` if either is damaged."""
         path = self._root / _CURRENT
         try:
             run_id = check_run_id(msgspec.json.decode(path.read_bytes(), type=_CurrentRun).run_id)

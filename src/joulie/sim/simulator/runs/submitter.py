@@ -1,4 +1,4 @@
-"""A run's writes to the cluster. One that gets no answer waits for the next round."""
+"""Makes a run's writes to the cluster. One that gets no answer waits for the next round."""
 
 import logging
 import time
@@ -27,11 +27,14 @@ _LONGEST_ROUND_S = 1.0  # so that a burst of jobs does not hold up those that en
 
 
 class RunSubmitter:
+    """Creates, completes and deletes a run's pods and Jobs, within a rate limit."""
+
     def __init__(self, client: KubeClient, limit: RateLimit) -> None:
         self._client, self._bucket = client, TokenBucket(limit)
         self._last_warning = ""
 
     async def submit_due(self, run: WorkloadRun) -> None:
+        """Create the objects of the groups that are due, as many as one round allows."""
         record, created, until = run.record, 0, time.monotonic() + _LONGEST_ROUND_S
         while not (run.over or run.all_submitted or created == record.options.max_creates_per_tick):
             group = run.groups[record.groups_submitted]
@@ -68,6 +71,7 @@ class RunSubmitter:
                 self._warn_once(exc)
 
     async def clean_up(self, run: WorkloadRun) -> None:
+        """Delete every object that a run has created."""
         for group in (group for group in run.groups if run.jobs[group.jobs[0].name].created):
             try:
                 await self._delete(run, group)
