@@ -88,7 +88,7 @@ class FacilityAccount:
     def __init__(self, air: FacilityAir) -> None:
         self.last_step: Mapping[SimNode, StepEnergy] = {}
         self._air = air
-        self._joules: Joules = 0.0
+        self._departed_j: Joules = 0.0
         # Of the emulated nodes.
         self._it_j: Joules = 0.0
         self._cooling_j: Joules = 0.0
@@ -96,7 +96,6 @@ class FacilityAccount:
 
     def resume(self, ledger: FacilityLedger, emulated: Collection[SimNode]) -> None:
         """Go on from the energy that an earlier simulator counted for the emulated nodes."""
-        self._joules += sum(node.wall_joules for node in emulated)
         self._it_j, self._cooling_j = ledger.it_j, ledger.cooling_j
         racks = sorted({node.rack for node in emulated} - {""})
         self._racks_j = {rack: ledger.racks_j.get(rack, 0.0) for rack in racks}
@@ -104,7 +103,6 @@ class FacilityAccount:
     def book(self, step: Mapping[SimNode, StepEnergy], seconds: Seconds) -> None:
         """Add what each node used in a step of this length."""
         self.last_step = step
-        self._joules += sum(used.joules.wall for used in step.values())
         emulated = {node: used.joules.wall for node, used in step.items() if node.emulated}
         for node, joules in emulated.items():
             if node.rack:
@@ -113,10 +111,15 @@ class FacilityAccount:
         if seconds:
             self._cooling_j += self._cooling_watts(emulated, it_j / seconds) * seconds
 
+    def keep_departed(self, node: SimNode) -> None:
+        """Keep the energy of a node that leaves the fleet in the total."""
+        self._departed_j += node.wall_joules
+
     def totals(self, nodes: Collection[SimNode], now: Seconds) -> FacilityTotals:
         """Add up the power, the load and the energy of all the nodes."""
         servers = [node.hardware for node in nodes]
         gpu_loads = [gpu_utilization(server) for server in servers if server.machine.gpu_count]
+        joules = {node.name: node.wall_joules for node in nodes}
         return FacilityTotals(
             time=now,
             elapsed_s=self._air.elapsed_s,
@@ -126,8 +129,8 @@ class FacilityAccount:
             gpu_watts=sum(sum(server.power.gpus) for server in servers),
             cpu_utilization=fmean([server.cpu_load for server in servers] or [0]),
             gpu_utilization=fmean(gpu_loads or [0]),
-            joules=self._joules,
-            joules_by_node={node.name: node.wall_joules for node in nodes},
+            joules=self._departed_j + sum(joules.values()),
+            joules_by_node=joules,
         )
 
     def snapshot(self, emulated: Collection[SimNode]) -> FacilitySnapshot:

@@ -32,7 +32,9 @@ class SimFleet:
         self, seed: int, climate: Climate, now: Seconds, spec: ClusterSpec | None = None
     ) -> None:
         self.now, self.spec = now, spec
-        self.air = FacilityAir(*((spec.site.over(climate), spec.zones) if spec else (climate, {})))
+        self.air = FacilityAir(
+            spec.site.over(climate) if spec else climate, spec.zones if spec else {}
+        )
         self.account = FacilityAccount(self.air)
         self.totals = self.account.totals((), now)  # as of the last `add_up`
         self.nodes: dict[str, SimNode] = {}
@@ -70,7 +72,7 @@ class SimFleet:
             elif description and _hardware_of(description) == _hardware_of(node.description):
                 node.description = description
             else:
-                del self.nodes[name]
+                self.account.keep_departed(self.nodes.pop(name))
         added = [described[name] for name in sorted(described.keys() - self.nodes.keys())]
         for description in added:
             # Fixed by the first nodes seen, so that a node joining changes no running pod's pace.

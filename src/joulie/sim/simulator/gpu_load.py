@@ -1,7 +1,5 @@
 """How busy a node's GPUs are, which the physics knows only as the activity of each task."""
 
-from statistics import fmean
-
 from joulie.sim.world.fitted import fitted
 from joulie.sim.world.node import Node
 
@@ -28,4 +26,7 @@ def utilization_at(demand: float) -> float:
 
 def gpu_utilization(hardware: Node) -> float:
     """Return the mean utilization of a node's GPUs, idle ones included."""
-    return fmean([utilization_at(demand) for demand in gpu_demands(hardware)] or [0.0])
+    if not (hardware.tasks or hardware.background):
+        return 0.0
+    busy = sum(utilization_at(demand) for demand in gpu_demands(hardware) if demand)
+    return busy / hardware.machine.gpu_count if busy else 0.0

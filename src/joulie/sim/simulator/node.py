@@ -13,12 +13,23 @@ from joulie.sim.world.tasks import Task
 
 
 class StepEnergy(NamedTuple):
-    """The joules that a node's parts used in one step, and the tasks that were on it then."""
+    """A node's meters before and after one step, and the tasks that were on it in between."""
 
     start_s: Seconds
     end_s: Seconds
-    joules: physics.Meters
+    before: physics.Meters
+    after: physics.Meters
     tasks: Sequence[Task]
+
+    @property
+    def joules(self) -> physics.Meters:
+        """The energy that each part used in the step."""
+        before, after = self.before, self.after
+        return physics.Meters(
+            [new - old for new, old in zip(after.sockets, before.sockets, strict=True)],
+            [new - old for new, old in zip(after.gpus, before.gpus, strict=True)],
+            after.rest - before.rest,
+        )
 
 
 class SimNode:
@@ -81,15 +92,10 @@ class SimNode:
         if hardware.boots != boots:
             self._boot()
         stated = hardware.machine.overrides
-        if not self.emulated and (stated.cpu_cooling.throttle_c or stated.gpu_cooling.throttle_c):
+        if (stated.cpu_cooling.throttle_c or stated.gpu_cooling.throttle_c) and not self.emulated:
             hardware.check_heat()
-        self.energy = after = hardware.energy
-        used = physics.Meters(
-            [new - old for new, old in zip(after.sockets, before.sockets, strict=True)],
-            [new - old for new, old in zip(after.gpus, before.gpus, strict=True)],
-            after.rest - before.rest,
-        )
-        return StepEnergy(start_s, now, used, tasks)
+        self.energy = hardware.energy
+        return StepEnergy(start_s, now, before, self.energy, tasks)
 
     def _boot(self) -> None:
         """No limit outlives a boot. An emulator resets its files when it sees the new boot id."""

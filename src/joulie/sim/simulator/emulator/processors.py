@@ -122,6 +122,7 @@ class EmulatedProcessors:
         """Yield each socket's snapshot, with its energy added to the ledger's `earlier`."""
         physics, cpufreq, kinds = self._physics, self._cpufreq, self._powercap.kinds
         temperatures, fraction = physics.socket_temperatures, self._core_fraction
+        dram = MeterSnapshot(self._dram_watts, earlier.dram_j + self._dram_j)
         for socket, clock in enumerate(self._clocks()):
             watts = physics.power.sockets[socket]
             joules = earlier.packages_j[socket] + energy.sockets[socket]
@@ -131,7 +132,6 @@ class EmulatedProcessors:
                 clock_hz = round(clock * cpufreq.sustained_khz) * 1000
                 ceiling_hz = round(cpufreq.clock_ceilings_khz[socket]) * 1000
                 limit_hz = min(clock_hz, ceiling_hz) if watts >= cap - 1e-6 else ceiling_hz
-            dram = MeterSnapshot(self._dram_watts, earlier.dram_j + self._dram_j)
             yield SocketSnapshot(
                 package=MeterSnapshot(watts, joules),
                 idle_w=physics.socket.watts_by_load[0],

@@ -14,6 +14,8 @@ log = logging.getLogger(__name__)
 ChangedFiles: TypeAlias = dict[str, bool] | None
 
 _WATCHED = flags.MODIFY | flags.MOVED_TO | flags.DELETE
+# Plain integers, which are quicker to compare with each of a tick's many events.
+_OVERFLOW, _MOVED_TO = int(flags.Q_OVERFLOW), int(flags.MOVED_TO)
 
 
 class TreeWatcher:
@@ -50,12 +52,12 @@ class TreeWatcher:
     def take(self, root: str) -> ChangedFiles:
         """Return what has changed in one tree since the last call."""
         for watch, mask, _, name in self._inotify.read(timeout=0) if self._inotify else ():
-            if mask & flags.Q_OVERFLOW:
+            if mask & _OVERFLOW:
                 self._missed |= {tree for tree, _ in self._watches.values()}
             elif name and watch in self._watches:
                 tree, directory = self._watches[watch]
                 changes, path = self._changes[tree], directory + name
-                changes[path] = changes.pop(path, False) or mask != flags.MOVED_TO
+                changes[path] = changes.pop(path, False) or mask != _MOVED_TO
         changes = self._changes.pop(root, {})
         if root in self._missed or root in self._unwatched:
             self._missed.discard(root)

@@ -69,11 +69,11 @@ class RunEnergy:
 
 
 def _share(step: StepEnergy, node: _ChargedNode, jobs: Mapping[Task, JobRecord]) -> None:
-    began, now, account = step.start_s, step.end_s, node.record
-    cpu, gpus = sum(step.joules.sockets), list(step.joules.gpus)
+    began, now, used, account = step.start_s, step.end_s, step.joules, node.record
+    cpu, gpus = sum(used.sockets), list(used.gpus)
     account.cpu_joules += cpu
     account.gpu_joules += sum(gpus)
-    account.platform_joules += step.joules.rest
+    account.platform_joules += used.rest
 
     held_s = {task: min(task.end_s, now) - began for task in step.tasks if task.end_s > began}
     busy = {
