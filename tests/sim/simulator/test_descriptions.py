@@ -7,11 +7,12 @@ import yaml
 from joulie.api.core import Node
 from joulie.api.errors import InputError
 from joulie.config.settings import load
-from joulie.sim.simulator.controls import Control, apply
+from joulie.sim.simulator.controls import ControlRequest, apply
 from joulie.sim.simulator.descriptions import Describer
-from joulie.sim.simulator.fleet import Fleet
+from joulie.sim.simulator.fleet import SimFleet
 from joulie.sim.simulator.readings import legacy_document
 from joulie.sim.simulator.settings import Settings
+from joulie.sim.world.facility import Climate
 from joulie.sim.world.jobs import Job, WorkProfile
 from tests.support.cluster import node_manifest
 
@@ -36,8 +37,8 @@ def start(tmp_path):
                 (tmp_path / name).write_text(yaml.safe_dump(document) if document else "")
                 environ[name] = str(tmp_path / name)
         node = msgspec.convert(node_manifest("n", labels, {"cpu": "192"}), Node)
-        fleet = Fleet(seed=1, now=0)
-        fleet.follow({"n": Describer.of(load(Settings, environ)).describe(node)})
+        fleet = SimFleet(1, Climate(), now=0)
+        fleet.sync_nodes({"n": Describer.of(load(Settings, environ)).describe(node)})
         return fleet, fleet.nodes["n"]
 
     return start
@@ -115,7 +116,7 @@ def test_cpu_caps_start_stated_and_stay_in_their_range(start):
     assert cpu(node)["packagePowerWatts"] == pytest.approx(450)
 
     def cap(watts):
-        return apply(node, Control("rapl.set_power_cap_watts", watts), now=0)
+        return apply(node, ControlRequest("rapl.set_power_cap_watts", watts), now=0)
 
     assert cap(59) == ("error", "capWatts must be at least 60")
     assert (cap(9000).result, cpu(node)["capWatts"]) == ("applied", 560)
@@ -170,15 +171,16 @@ def test_variables_that_contradict_each_other_stop_the_start_together(start):
         start(base_idle_w=500, p_max_w=400, gpu_thermal_throttle_start_c=95)
 
 
-def test_stand_ins_are_declared(start, caplog):
+def test_substitutes_are_declared(start, caplog):
     with caplog.at_level(logging.WARNING):
         _, node = start({"joulie.io/hw.cpu-model": "Z80"})
-    assert "stands in" in caplog.text
+    assert "is its substitute" in caplog.text
     assert legacy_document(node)["hardwareModel"]["cpuProvenance"] == "stand-in"
 
 
 def test_the_energy_of_a_departed_node_stays_counted(start):
     fleet, node = start()
     fleet.advance(10)
-    fleet.follow({})
-    assert fleet.departed_joules == pytest.approx(10 * node.hardware.power.wall)
+    fleet.sync_nodes({})
+    fleet.advance(20)
+    assert fleet.add_up().joules == pytest.approx(10 * node.hardware.power.wall)

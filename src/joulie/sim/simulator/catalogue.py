@@ -17,26 +17,28 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Catalogue:
+class SimCatalogue:
+    """The hardware catalogue's ratings, and the CPU power curves that it gives."""
+
     ratings: Catalog
     two_socket_curves: Mapping[str, tuple[Watts, ...]] = field(default_factory=dict)  # by key
 
 
-def load_catalogue(path: Path | None) -> Catalogue:
-    """An absent or broken file leaves the builtin."""
+def load_catalogue(path: Path | None) -> SimCatalogue:
+    """Read the catalogue at `path`, or fall back to the builtin if it is absent or broken."""
     if path is not None:
         try:
             return read_catalogue(path)
         except InputError as exc:
             log.warning("using the built-in hardware catalogue: %s", exc)
-    return Catalogue(builtin_catalog())
+    return SimCatalogue(builtin_catalog())
 
 
-def read_catalogue(path: Path) -> Catalogue:
-    """An empty file is an empty catalogue."""
+def read_catalogue(path: Path) -> SimCatalogue:
+    """Read a hardware catalogue. An empty file is an empty catalogue."""
     if (document := read_yaml(path)) is None:
-        return Catalogue(replace(builtin_catalog(), cpus={}, gpus={}))
-    return Catalogue(read_catalog(path), _curves(document, path))
+        return SimCatalogue(replace(builtin_catalog(), cpus={}, gpus={}))
+    return SimCatalogue(read_catalog(path), _curves(document, path))
 
 
 def _curves(document: Mapping[str, Any], path: Path) -> dict[str, tuple[Watts, ...]]:

@@ -24,7 +24,10 @@ _TEXTS = ("cpuModel", "cpuProvenance", "cpuCurveSource", "cpuProxyFrom", "gpu.pr
 
 
 def class_key(name: str) -> str:
-    """`f_min_mhz` is `fMinMHz`, and `gpu_idle_watts_per_gpu` is `gpu.idleWattsPerGpu`."""
+    """Convert a field of `ModelSettings` to its key in a node class.
+
+    For example, `f_min_mhz` is `fMinMHz` and `gpu_idle_watts_per_gpu` is `gpu.idleWattsPerGpu`.
+    """
     first, *rest = name.removeprefix("gpu_").split("_")
     key = first + "".join("MHz" if word == "mhz" else word.capitalize() for word in rest)
     return f"gpu.{key}" if name.startswith("gpu_") else key
@@ -39,7 +42,9 @@ _MODEL_KEYS = (*_FIGURES, _CURVE, *_TEXTS, *KEYS_WITHOUT_EFFECT)
 
 
 @dataclass(frozen=True)
-class NodeClass:
+class SimNodeClass:
+    """Figures for the label-based nodes that have all of `match_labels`."""
+
     name: str
     match_labels: Mapping[str, str] = field(default_factory=dict)
     figures: Mapping[str, Any] = field(default_factory=dict)  # by field of `ModelSettings`
@@ -47,11 +52,12 @@ class NodeClass:
     texts: Mapping[str, str] = field(default_factory=dict)  # by class key
 
     def matches(self, labels: Mapping[str, str]) -> bool:
+        """Return whether a node with these labels belongs to the class."""
         return self.match_labels.items() <= labels.items()
 
 
-def classes_or_none(path: Path | None, base: ModelSettings) -> list[NodeClass]:
-    """The simulator must start even when the classes' ConfigMap is absent or broken."""
+def classes_or_none(path: Path | None, base: ModelSettings) -> list[SimNodeClass]:
+    """Read the node classes, or warn and return none if the file is absent or broken."""
     try:
         return read_classes(path, base) if path else []
     except InputError as exc:
@@ -59,12 +65,15 @@ def classes_or_none(path: Path | None, base: ModelSettings) -> list[NodeClass]:
         return []
 
 
-def read_classes(path: Path, base: ModelSettings) -> list[NodeClass]:
-    """Raises one `InputError` with all of the file's problems. Ranges are checked over `base`."""
+def read_classes(path: Path, base: ModelSettings) -> list[SimNodeClass]:
+    """Read a file of node classes, checking their ranges together with `base`.
+
+    Raises one `InputError` with all of the file's problems.
+    """
     document = read_yaml(path) or {"classes": None}
     if not isinstance(document, dict):
         raise InputError(f"{path}: not a file of node classes, which begins with `classes:`")
-    reader = _Reader(base)
+    reader = _ClassFileReader(base)
     entries = reader.mapping(document, "", ("classes",)).get("classes") or []
     if not isinstance(entries, list) or len(entries) > MAX_CLASSES:
         raise InputError(f"{path}: classes: write a list of at most {MAX_CLASSES} classes")
@@ -78,13 +87,16 @@ def read_classes(path: Path, base: ModelSettings) -> list[NodeClass]:
     return classes
 
 
-class _Reader:
+class _ClassFileReader:
+    """Parses node classes, and collects every problem instead of stopping at the first."""
+
     def __init__(self, base: ModelSettings) -> None:
         self.problems: list[str] = []
         self.ignored: set[str] = set()
         self._base = base
 
-    def node_class(self, entry: object, where: str) -> NodeClass:
+    def node_class(self, entry: object, where: str) -> SimNodeClass:
+        """Parse one class. `where` is its place in the file, for messages."""
         parts = self.mapping(entry, where, _CLASS_KEYS)
         if not (name := _text(parts.get("name"))):
             self.problems.append(f"{where}.name: missing; name the class")
@@ -106,10 +118,10 @@ class _Reader:
                 self.problems.append(f"{where}.model.{key}: {exc}")
         conflicts = replace(self._base, **figures).conflicts(class_key)
         self.problems += [f"{where}.model: {each}; set both, in order" for each in conflicts]
-        return NodeClass(name, labels, figures, curve, texts)
+        return SimNodeClass(name, labels, figures, curve, texts)
 
     def mapping(self, value: object, where: str, known: tuple[str, ...]) -> dict[str, Any]:
-        """The entries that have a value, under the known spelling of their keys."""
+        """Return the entries that have a value, under the known spelling of their keys."""
         spellings = {key.lower(): key for key in known}
         found: dict[str, Any] = {}
         for stated, item in self._items(value, where):

@@ -1,15 +1,15 @@
-"""What a label-based node is. Each figure comes from its class, a variable, or the catalogue."""
+"""Works out what a Node's hardware is, from its class, the variables and the catalogue."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self
 
 from joulie.api import labels as keys
-from joulie.api.core import Node
+from joulie.api.core import Node, Object
 from joulie.api.errors import InputError
 from joulie.api.units import Celsius, Watts
-from joulie.sim.simulator.catalogue import Catalogue, load_catalogue
-from joulie.sim.simulator.classes import NodeClass, classes_or_none
+from joulie.sim.simulator.catalogue import SimCatalogue, load_catalogue
+from joulie.sim.simulator.classes import SimNodeClass, classes_or_none
 from joulie.sim.simulator.model_settings import ModelSettings
 from joulie.sim.simulator.settings import Settings
 from joulie.sim.world.inputs.hardware import Hardware, identify
@@ -18,15 +18,17 @@ from joulie.sim.world.inputs.notes import Tally
 from joulie.sim.world.machines import Machine
 from joulie.sim.world.models import CPU_MODELS, find_cpu, find_gpu, gpu_cap_range
 from joulie.sim.world.overrides import Cooling, Overrides
+from joulie.sim.world.profiles.cluster import SpecNode
+from joulie.sim.world.profiles.rendering import PROFILE_ANNOTATION
 
 _HIGHEST_CPU_CAP: Watts = 5000.0
 _USUAL_SOCKETS = 2
-_NO_CLASS = NodeClass("default")
+_NO_CLASS = SimNodeClass("default")
 
 
 @dataclass(frozen=True)
-class CpuCaps:
-    """Of the whole node."""
+class NodeCpuCaps:
+    """The least, the highest and the first CPU cap, each for all of a node's sockets together."""
 
     least: Watts = 0.0
     most: Watts = _HIGHEST_CPU_CAP
@@ -35,32 +37,45 @@ class CpuCaps:
 
 @dataclass(frozen=True)
 class NodeDescription:
+    """What the simulator makes of one Node: its hardware, and where its figures came from."""
+
     machine: Machine
     fake: bool  # no kubelet stands behind it, so we may act as one
-    cpu_caps: CpuCaps = CpuCaps()
+    cpu_caps: NodeCpuCaps = NodeCpuCaps()
     node_class: str = _NO_CLASS.name
     origins: Mapping[str, str] = field(default_factory=dict)  # of its figures, by class key
     warnings: tuple[str, ...] = ()
+    annotated_profile: str = ""  # the hardware profile that an emulated node's Node names
 
 
-def is_fake(node: Node) -> bool:
+def is_fake(node: Object) -> bool:
+    """Return whether a Node is annotated as having no real kubelet."""
     return node.metadata.annotations.get(keys.FAKE_NODE) == "fake"
+
+
+def describe_emulated(node: Node, spec: SpecNode) -> NodeDescription:
+    """Describe the Node of an emulated node, whose hardware only the cluster spec decides."""
+    profile = node.metadata.annotations.get(PROFILE_ANNOTATION, "")
+    return NodeDescription(spec.machine, is_fake(node), annotated_profile=profile)
 
 
 @dataclass(frozen=True)
 class Describer:
+    """Describes label-based nodes. A class beats a variable, which beats the catalogue."""
+
     variables: ModelSettings  # with both thresholds
-    classes: Sequence[NodeClass]
-    catalogue: Catalogue
+    classes: Sequence[SimNodeClass]
+    catalogue: SimCatalogue
 
     @classmethod
     def of(cls, settings: Settings) -> Self:
+        """Load the classes and the catalogue that the settings name."""
         variables = settings.model.with_both_thresholds()
         classes = classes_or_none(settings.classes, variables)
         return cls(variables, classes, load_catalogue(settings.catalogue))
 
     def describe(self, node: Node) -> NodeDescription:
-        """Raises `ValueError` for a Node that cannot be modelled."""
+        """Describe a label-based Node. Raises `ValueError` if it cannot be modelled."""
         node_class, stated = self._class_of(node.metadata.labels)
         try:
             hardware = self._identity(hardware_of(node), node_class, stated)
@@ -80,7 +95,7 @@ class Describer:
             * has_gpus,
         }
         warnings = [
-            f"the {part} is unknown or not stated, so {model} stands in"
+            f"the {part} is unknown or not stated, so {model} is its substitute"
             for part, model, origin in (
                 ("CPU", machine.cpu_model, origins["cpuProvenance"]),
                 ("GPU", machine.gpu_model, origins["gpu.provenance"]),
@@ -99,14 +114,14 @@ class Describer:
         )
 
     def adjust(self, machine: Machine) -> Machine:
-        """An inventory's machine with the stated figures. What hardware it has stays."""
+        """Apply the stated figures to an inventory's machine, which keeps its hardware."""
         return self._with_figures(machine, machine.cpu_model)
 
-    def _class_of(self, labels: Mapping[str, str]) -> tuple[NodeClass, ModelSettings]:
+    def _class_of(self, labels: Mapping[str, str]) -> tuple[SimNodeClass, ModelSettings]:
         found = next((each for each in self.classes if each.matches(labels)), _NO_CLASS)
         return found, replace(self.variables, **found.figures)
 
-    def _identity(self, own: Hardware, node_class: NodeClass, stated: ModelSettings) -> Hardware:
+    def _identity(self, own: Hardware, node_class: SimNodeClass, stated: ModelSettings) -> Hardware:
         """A class beats the Node, and the Node beats a variable; the GPU count differs."""
         by_class = node_class.figures
         cpu = node_class.texts.get("cpuModel") or own.cpu
@@ -157,12 +172,12 @@ def _provenance(model: object, entry: object) -> str:
     return "fitted" if model else "catalogue" if entry else "stand-in"
 
 
-def _cpu_caps(stated: ModelSettings, sockets: int) -> CpuCaps:
+def _cpu_caps(stated: ModelSettings, sockets: int) -> NodeCpuCaps:
     most = stated.rapl_cap_max_w or _HIGHEST_CPU_CAP
     if stated.cpu_socket_cap_max_w:
         most = min(most, sockets * stated.cpu_socket_cap_max_w)
     least = min(stated.rapl_cap_min_w or 0.0, most)
-    return CpuCaps(least, most, max(least, min(stated.default_cap_w or most, most)))
+    return NodeCpuCaps(least, most, max(least, min(stated.default_cap_w or most, most)))
 
 
 def _overrides(stated: ModelSettings, sockets: int) -> Overrides:

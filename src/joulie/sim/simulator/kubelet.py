@@ -1,4 +1,4 @@
-"""Runs the pods that are bound to modelled nodes, and acts as the kubelet of the fake ones."""
+"""Runs the pods that are bound to simulated nodes, and acts as the kubelet of the fake ones."""
 
 import logging
 from collections.abc import Mapping
@@ -14,9 +14,10 @@ from joulie.api.units import Seconds
 from joulie.kube.client import KubeClient
 from joulie.kube.errors import KubeError, NotFound
 from joulie.kube.resources import PODS, Resource
+from joulie.sim.simulator.debug_log import DebugLog
+from joulie.sim.simulator.fleet import SimFleet
 from joulie.sim.simulator.metrics import Metrics
 from joulie.sim.simulator.pod_jobs import COMPLETE, GROUP, RUN_TAG, job_of
-from joulie.sim.simulator.site import Site
 from joulie.sim.world.jobs import Job
 from joulie.sim.world.node import Node
 from joulie.sim.world.tasks import Task, Work
@@ -26,23 +27,31 @@ log = logging.getLogger(__name__)
 _INDEX = "batch.kubernetes.io/job-completion-index"
 
 
-class _Condition(Model, frozen=True):
+class _KubeletPodCondition(Model, frozen=True):
+    """A pod's condition, of which only the reason is read."""
+
     reason: str = ""
 
 
-class _Status(PodStatus, frozen=True):
-    conditions: tuple[_Condition, ...] = ()
+class _KubeletPodStatus(PodStatus, frozen=True):
+    """A pod's status with its conditions."""
+
+    conditions: tuple[_KubeletPodCondition, ...] = ()
 
 
 class KubeletPod(Pod, frozen=True):
-    status: _Status = field(default_factory=_Status)
+    """A Pod with its conditions, which tell whether it is unschedulable."""
+
+    status: _KubeletPodStatus = field(default_factory=_KubeletPodStatus)
 
 
 KUBELET_PODS = Resource("v1", "Pod", "pods", KubeletPod)
 
 
 @dataclass(frozen=True)
-class SeenPod:
+class ObservedPod:
+    """What the kubelet and a run need to know of a pod."""
+
     uid: str
     namespace: str
     name: str
@@ -58,8 +67,8 @@ class SeenPod:
     index: int
 
 
-def seen_pod(pod: KubeletPod) -> SeenPod | None:
-    """`None` for a pod that needs nothing of a kubelet or of a run."""
+def observed_pod(pod: KubeletPod) -> ObservedPod | None:
+    """Summarise a pod, or return `None` if it needs nothing of a kubelet or of a run."""
     meta, phase = pod.metadata, pod.status.phase
     deleting, run_tag = meta.deletion_timestamp is not None, meta.labels.get(RUN_TAG, "")
     if not run_tag and (not pod.spec.node_name or (phase in ENDED_PHASES and not deleting)):
@@ -69,7 +78,7 @@ def seen_pod(pod: KubeletPod) -> SeenPod | None:
         job = job_of(pod)
     except ValueError as exc:
         job = str(exc)
-    return SeenPod(
+    return ObservedPod(
         uid=meta.uid,
         namespace=meta.namespace,
         name=meta.name,
@@ -85,11 +94,11 @@ def seen_pod(pod: KubeletPod) -> SeenPod | None:
     )
 
 
-class Placed:
-    """A pod's work on its node. If a run `ordered` that work, the run also ends the pod."""
+class RunningPod:
+    """A pod's task on its node. If a run owns the work, that run also ends the pod."""
 
-    def __init__(self, pod: SeenPod, hardware: Node, job: Job, *, ordered: bool) -> None:
-        self.pod, self.hardware, self.ordered = pod, hardware, ordered
+    def __init__(self, pod: ObservedPod, hardware: Node, job: Job, *, owned_by_run: bool) -> None:
+        self.pod, self.hardware, self.owned_by_run = pod, hardware, owned_by_run
         self.started_s = hardware.now
         self.counted = False
         self.task = _start(hardware, job)
@@ -97,10 +106,11 @@ class Placed:
 
     @property
     def done(self) -> bool:
+        """Whether its work is finished."""
         return self.task.end_s <= self.hardware.now
 
     def work_left(self) -> tuple[Seconds, Seconds]:
-        """Of the CPUs and of the GPUs, in the job's own seconds."""
+        """Return the CPU work and the GPU work that are left, in the job's own seconds."""
 
         def share(work: Work, whole_s: Seconds) -> float:
             left_s = work.left_s - work.speed * (self.hardware.now - work.since_s)
@@ -113,61 +123,69 @@ class Placed:
         )
 
 
-class Kubelet:
-    def __init__(self, site: Site, metrics: Metrics) -> None:
-        self._site = site
+class FakeKubelet:
+    """Turns bound pods into tasks of the physics, and writes the phases of those on fake nodes."""
+
+    def __init__(self, fleet: SimFleet, debug_log: DebugLog, metrics: Metrics) -> None:
+        self._fleet, self._debug_log = fleet, debug_log
         self._metrics = metrics
-        self.placed: dict[str, Placed] = {}  # by the pod's uid
+        self.pods: dict[str, RunningPod] = {}  # by the pod's uid
         self._reported: dict[str, str] = {}  # phases written, which the watch may not show yet
 
     @property
-    def running(self) -> int:
-        return sum(not placed.done for placed in self.placed.values())
+    def unfinished(self) -> int:
+        """The number of pods that still have work."""
+        return sum(not running_pod.done for running_pod in self.pods.values())
 
     def jobs(self) -> list[dict[str, Any]]:
+        """Return the pods at work, as `/debug/jobs` lists them."""
         return [
             {
-                "jobId": placed.task.job.name,
-                "namespace": placed.pod.namespace,
-                "pod": placed.pod.name,
-                "node": placed.pod.node,
-                "class": placed.task.job.workload_class,
-                "startedAt": format_time(placed.started_s),
-                "speed": placed.task.speed,
-                "completed": placed.done,
+                "jobId": running_pod.task.job.name,
+                "namespace": running_pod.pod.namespace,
+                "pod": running_pod.pod.name,
+                "node": running_pod.pod.node,
+                "class": running_pod.task.job.workload_class,
+                "startedAt": format_time(running_pod.started_s),
+                "speed": running_pod.task.speed,
+                "completed": running_pod.done,
             }
-            for placed in self.placed.values()
+            for running_pod in self.pods.values()
         ]
 
-    def follow(self, pods: Mapping[str, SeenPod], orders: Mapping[str, Job | None]) -> None:
+    def sync_pods(
+        self, pods: Mapping[str, ObservedPod], run_work: Mapping[str, Job | None]
+    ) -> None:
         """Give each node's hardware the work of its pods. On a real node, only once they run.
 
         `orders` replace what a pod says of its work, by its uid; `None` is no work.
         """
         wanted = {
-            pod.uid: (place.hardware, pod, job)
+            pod.uid: (node.hardware, pod, job)
             for pod in pods.values()
-            if (place := self._site.workplace(pod.node))
-            and isinstance(job := orders.get(pod.uid, pod.job), Job)
+            if (node := self._fleet.ready_node(pod.node))
+            and isinstance(job := run_work.get(pod.uid, pod.job), Job)
             and not (pod.deleting or pod.complete or pod.phase in ENDED_PHASES)
-            and (place.fake or pod.phase == "Running")
+            and (node.description.fake or pod.phase == "Running")
         }
-        for uid, placed in list(self.placed.items()):
-            if placed.done and not placed.counted:
-                self._count(placed)
-            stays = uid in wanted and wanted[uid][0] is placed.hardware
-            if not stays or placed.ordered != (uid in orders):
-                del self.placed[uid]
-                if placed.task in placed.hardware.tasks:
-                    placed.hardware.remove(placed.task)
+        for uid, running_pod in list(self.pods.items()):
+            if running_pod.done and not running_pod.counted:
+                self._count(running_pod)
+            stays = uid in wanted and wanted[uid][0] is running_pod.hardware
+            if not stays or running_pod.owned_by_run != (uid in run_work):
+                del self.pods[uid]
+                if running_pod.task in running_pod.hardware.tasks:
+                    running_pod.hardware.remove(running_pod.task)
         for uid, (hardware, pod, job) in wanted.items():
-            if uid not in self.placed:
-                self.placed[uid] = Placed(pod, hardware, job, ordered=uid in orders)
+            if uid not in self.pods:
+                self.pods[uid] = RunningPod(pod, hardware, job, owned_by_run=uid in run_work)
 
-    async def report(self, client: KubeClient, pods: Mapping[str, SeenPod]) -> None:
+    async def report(self, client: KubeClient, pods: Mapping[str, ObservedPod]) -> None:
         """Write the phases of the pods on fake nodes. A failed write waits for the next call."""
         on_fake_nodes = [
-            pod for pod in pods.values() if (at := self._site.workplace(pod.node)) and at.fake
+            pod
+            for pod in pods.values()
+            if (node := self._fleet.ready_node(pod.node)) and node.description.fake
         ]
         self._reported = {pod.uid: self._reported.get(pod.uid, "") for pod in on_fake_nodes}
         for pod in on_fake_nodes:
@@ -178,35 +196,37 @@ class Kubelet:
             except KubeError as exc:
                 log.warning("cannot update pod %s/%s: %s", pod.namespace, pod.name, exc)
 
-    async def _report(self, client: KubeClient, pod: SeenPod) -> None:
-        placed = self.placed.get(pod.uid)
+    async def _report(self, client: KubeClient, pod: ObservedPod) -> None:
+        running_pod = self.pods.get(pod.uid)
         if pod.deleting:
             options = {"gracePeriodSeconds": 0, "preconditions": {"uid": pod.uid}}
             await client.delete(PODS, pod.name, pod.namespace, options)
         elif pod.phase in ENDED_PHASES:
             return
-        elif pod.complete or (placed and placed.done and not placed.ordered):
+        elif pod.complete or (running_pod and running_pod.done and not running_pod.owned_by_run):
             await self._set_phase(client, pod, "Succeeded")
-        elif placed:
+        elif running_pod:
             await self._set_phase(client, pod, "Running")
         elif isinstance(pod.job, str):
             await self._set_phase(client, pod, "Failed", reason="BadAnnotation", message=pod.job)
 
-    async def _set_phase(self, client: KubeClient, pod: SeenPod, phase: str, **status: str) -> None:
+    async def _set_phase(
+        self, client: KubeClient, pod: ObservedPod, phase: str, **status: str
+    ) -> None:
         if phase in (pod.phase, self._reported[pod.uid]):
             return
         if pod.phase == "Pending":
-            status["startTime"] = format_time(self._site.fleet.now)
+            status["startTime"] = format_time(self._fleet.now)
         # The uid keeps the write off a newer pod of the same name.
         patch = {"metadata": {"uid": pod.uid}, "status": {"phase": phase, **status}}
         await client.patch(PODS, pod.name, patch, namespace=pod.namespace, subresource="status")
         self._reported[pod.uid] = phase
 
-    def _count(self, placed: Placed) -> None:
-        placed.counted, job, node = True, placed.task.job, placed.pod.node
+    def _count(self, running_pod: RunningPod) -> None:
+        running_pod.counted, job, node = True, running_pod.task.job, running_pod.pod.node
         self._metrics.jobs_completed.labels(job.workload_class, node).inc()
-        self._metrics.job_time.observe(seconds := placed.task.end_s - placed.started_s)
-        self._site.journal.note("job_completed", node, {"job": job.name, "seconds": seconds})
+        self._metrics.job_time.observe(seconds := running_pod.task.end_s - running_pod.started_s)
+        self._debug_log.add_event("job_completed", node, {"job": job.name, "seconds": seconds})
 
 
 def _start(hardware: Node, job: Job) -> Task:

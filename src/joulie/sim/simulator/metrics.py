@@ -9,10 +9,10 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from joulie.sim.simulator.fleet import ModelledNode
-from joulie.sim.simulator.totals import Totals
+from joulie.sim.simulator.facility import FacilityTotals
+from joulie.sim.simulator.node import SimNode
 
-_NODE_GAUGES: dict[str, tuple[str, Callable[[ModelledNode], float]]] = {
+_NODE_GAUGES: dict[str, tuple[str, Callable[[SimNode], float]]] = {
     "power_watts": ("CPU package and GPU power.", lambda node: node.hardware.power.processors),
     "cap_watts": ("CPU cap of the whole node.", lambda node: node.cpu_cap_watts),
     "rapl_cap_watts": ("The same cap, as RAPL's.", lambda node: node.cpu_cap_watts),
@@ -21,22 +21,26 @@ _NODE_GAUGES: dict[str, tuple[str, Callable[[ModelledNode], float]]] = {
     "freq_scale": ("CPU clock over its unlimited clock.", lambda node: node.hardware.cpu_clock),
     "running_pods": ("Pods at work.", lambda node: len(node.hardware.tasks)),
 }
-_FACILITY_GAUGES: dict[str, tuple[str, Callable[[Totals], float]]] = {
+_FACILITY_GAUGES: dict[str, tuple[str, Callable[[FacilityTotals], float]]] = {
     "ambient_temp_celsius": ("Outdoor temperature.", lambda totals: totals.ambient_c),
-    "it_power_watts": ("Wall power of all nodes.", lambda totals: totals.it_watts),
-    "cooling_power_watts": ("Cooling and distribution.", lambda totals: totals.cooling_watts),
-    "pue": ("Facility power over IT power.", lambda totals: totals.pue),
+    "it_power_watts": ("Wall power of all nodes.", lambda totals: totals.power.it_watts),
+    "cooling_power_watts": ("Cooling and distribution.", lambda t: t.power.cooling_watts),
+    "pue": ("Facility power over IT power.", lambda totals: totals.power.pue),
 }
 JOB_SECONDS = (1, 5, 10, 30, 60, 120, 300, 600, 1200, 1800, 3600, 7200)
 
 
-class SiteGauges(Collector):
+class FleetCollector(Collector):
+    """Gives the gauges of the label-based nodes and of the facility at each scrape."""
+
     def __init__(self) -> None:
-        self.nodes: Mapping[str, ModelledNode] = {}
-        self.totals: Totals | None = None
+        self.nodes: Mapping[str, SimNode] = {}
+        self.totals: FacilityTotals | None = None
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
-        nodes = dict(self.nodes)  # a scrape runs in its own thread
+        """Yield the gauges. The facility's have no sample before the first totals."""
+        # Copied first, since a scrape runs in its own thread.
+        nodes = {name: node for name, node in dict(self.nodes).items() if not node.emulated}
         for suffix, (meaning, read) in _NODE_GAUGES.items():
             family = GaugeMetricFamily(f"joulie_sim_node_{suffix}", meaning, labels=["node"])
             for name, node in nodes.items():
@@ -56,6 +60,8 @@ class SiteGauges(Collector):
 
 
 class Metrics:
+    """Every `joulie_sim_*` metric, registered with one registry."""
+
     def __init__(self, registry: CollectorRegistry) -> None:
         def counter(name: str, meaning: str, *labels: str) -> Counter:
             return Counter(f"joulie_sim_{name}", meaning, labels, registry=registry)
@@ -63,8 +69,8 @@ class Metrics:
         def histogram(name: str, meaning: str, *labels: str) -> Histogram:
             return Histogram(f"joulie_sim_{name}_seconds", meaning, labels, registry=registry)
 
-        self.site = SiteGauges()
-        registry.register(self.site)
+        self.fleet = FleetCollector()
+        registry.register(self.fleet)
         self._requests = counter("requests", "HTTP requests.", "route", "method", "status")
         self._request_time = histogram("request_duration", "Time to answer.", "route", "method")
         self.controls = counter("controls", "Control requests.", "node", "action")
@@ -96,6 +102,8 @@ class Metrics:
         self.otlp_dropped_points = counter("otlp_dropped_points", "Those lost.", "signal")
 
     def middleware(self) -> Middleware:
+        """Return the middleware that counts and times each HTTP request."""
+
         @web.middleware
         async def measure(request: web.Request, handler: Handler) -> web.StreamResponse:
             resource, began, status = request.match_info.route.resource, time.monotonic(), 500

@@ -1,15 +1,23 @@
-"""As much of Redfish as it takes to find a server, and to switch it off and on."""
+"""Serves as much of Redfish as it takes to find a server, and to switch it off and on."""
 
 import hmac
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+import ssl
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 import msgspec
 from aiohttp import BasicAuth, web
 
+from joulie.api.errors import InputError
+from joulie.kube.client import KubeClient
+from joulie.service.http import listening
+from joulie.service.lifecycle import in_background
+from joulie.sim.simulator.bmc.node_status import report_nodes
 from joulie.sim.simulator.bmc.settings import BmcSettings
-from joulie.sim.simulator.site import Site
+from joulie.sim.simulator.debug_log import DebugLog
+from joulie.sim.simulator.fleet import SimFleet
 from joulie.sim.world.manifests import REDFISH_SYSTEMS as SYSTEMS
 from joulie.sim.world.manifests import system_uuid
 from joulie.sim.world.node import Node
@@ -22,16 +30,23 @@ _LONGEST_BODY = 4096
 _WAITS_FOR = {"On": PowerState.STOPPING, "GracefulShutdown": PowerState.BOOTING}
 
 
-class _Reset(msgspec.Struct, rename="pascal"):
+class _ResetRequest(msgspec.Struct, rename="pascal"):
+    """The body of a `ComputerSystem.Reset` action."""
+
     reset_type: str
 
 
-class Redfish:
-    def __init__(self, settings: BmcSettings, password: str, site: Site) -> None:
-        self._settings, self._site = settings, site
+class SimulatedBmc:
+    """One Redfish service, which has a system for each node of the fleet."""
+
+    def __init__(
+        self, settings: BmcSettings, password: str, fleet: SimFleet, debug_log: DebugLog
+    ) -> None:
+        self._settings, self._fleet, self._debug_log = settings, fleet, debug_log
         self._account = f"{settings.username}:{password}".encode()
 
     def app(self) -> web.Application:
+        """Return the web application, which requires basic authentication."""
         app = web.Application(middlewares=[self._authenticate], client_max_size=_LONGEST_BODY)
         for end in ("", "/"):
             app.router.add_get(f"{_ROOT}{end}", self._root)
@@ -61,7 +76,7 @@ class Redfish:
         return _resource(_ROOT, kind, {"Id": "RootService", "Name": "Joulie simulator", **links})
 
     async def _systems(self, _: web.Request) -> web.Response:
-        names = sorted({*self._site.fleet.nodes, *self._site.emulated_hardware})
+        names = sorted(self._fleet.nodes)
         members = [{"@odata.id": f"{SYSTEMS}/{name}"} for name in names]
         body = {"Name": "Systems", "Members@odata.count": len(members), "Members": members}
         return _resource(SYSTEMS, "ComputerSystemCollection.ComputerSystemCollection", body)
@@ -81,7 +96,7 @@ class Redfish:
 
     async def _reset(self, request: web.Request) -> web.Response:
         try:
-            wanted = msgspec.json.decode(await request.read(), type=_Reset).reset_type
+            wanted = msgspec.json.decode(await request.read(), type=_ResetRequest).reset_type
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as exc:
             raise _error(web.HTTPBadRequest, "MalformedJSON", str(exc)) from exc
         server = self._server(name := request.match_info["node"])
@@ -94,13 +109,53 @@ class Redfish:
             server.power_on(self._settings.boot_time)
         else:
             server.shut_down(self._settings.shutdown_time)
-        self._site.journal.note("reset", name, {"resetType": wanted, "powerState": before.value})
+        self._debug_log.add_event("reset", name, {"resetType": wanted, "powerState": before.value})
         return web.Response(status=204)
 
     def _server(self, name: str) -> Node:
-        if server := self._site.hardware(name):
+        if server := self._fleet.hardware(name):
             return server
         raise _error(web.HTTPNotFound, "ResourceMissingAtURI", "no such node is simulated")
+
+
+@asynccontextmanager
+async def serve_bmcs(
+    settings: BmcSettings, fleet: SimFleet, debug_log: DebugLog, client: KubeClient | None
+) -> AsyncIterator[None]:
+    """Serve Redfish and report the Nodes' state during the block, if an address is set."""
+    if settings.address is None:
+        yield
+        return
+    assert settings.password_file
+    app = SimulatedBmc(settings, _password(settings.password_file), fleet, debug_log).app()
+    async with (
+        listening(app, settings.address, "SIM_REDFISH_ADDR", _tls(settings)),
+        in_background(*([report_nodes(client, fleet)] if client else [])),
+    ):
+        yield
+
+
+def _password(path: Path) -> str:
+    try:
+        password = path.read_text("utf-8-sig").rstrip("\r\n")
+    except (OSError, UnicodeError) as exc:
+        raise InputError(f"SIM_REDFISH_PASSWORD_FILE: cannot read it as text: {exc}") from exc
+    if not password:
+        raise InputError(f"SIM_REDFISH_PASSWORD_FILE: {path} is empty; write a password in it")
+    return password
+
+
+def _tls(settings: BmcSettings) -> ssl.SSLContext:
+    assert settings.cert_file
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    try:
+        context.load_cert_chain(settings.cert_file, settings.key_file, password="")
+    except OSError as exc:
+        raise InputError(
+            "SIM_REDFISH_TLS_CERT_FILE and SIM_REDFISH_TLS_KEY_FILE must name a PEM certificate "
+            f"and its unencrypted key: {exc.strerror}"
+        ) from exc
+    return context
 
 
 def _resource(path: str, kind: str, body: dict[str, Any]) -> web.Response:

@@ -3,15 +3,24 @@
 import hashlib
 
 from joulie.api.units import Joules
-from joulie.sim.simulator.emulator.layout import Layout
-from joulie.sim.simulator.emulator.tree import Tree
+from joulie.sim.simulator.emulator.layout import TreeLayout
+from joulie.sim.simulator.emulator.tree import FileTree
 
 
-class Counter:
-    """The file counts in `file_unit_nj`. A `seed` text starts it somewhere within its range."""
+class EnergyCounterFile:
+    """A file that shows a hardware counter of `steps` units, each of `unit_nj` nanojoules.
+
+    The file itself counts in `file_unit_nj`. A `seed` text starts it somewhere within its range.
+    """
 
     def __init__(
-        self, layout: Layout, path: str, unit_nj: int, steps: int, file_unit_nj: int, seed: str = ""
+        self,
+        layout: TreeLayout,
+        path: str,
+        unit_nj: int,
+        steps: int,
+        file_unit_nj: int,
+        seed: str = "",
     ) -> None:
         self._layout, self._path = layout, path
         self._unit_nj, self._steps, self._file_unit_nj = unit_nj, steps, file_unit_nj
@@ -19,15 +28,16 @@ class Counter:
         layout.readings[path] = str(self._value(0.0))
 
     def resume(self) -> None:
+        """Go on from the value that the file of an existing tree holds."""
         if (text := self._layout.readings[self._path]).isdecimal():
             self._start = -(-int(text) * self._file_unit_nj // self._unit_nj)
 
     def restart(self, joules: Joules) -> None:
-        """Read zero at this energy."""
+        """Make the counter read zero at this energy."""
         self._start = -self._units(joules)
 
-    def publish(self, tree: Tree, joules: Joules) -> None:
-        """`joules` count from this process's start."""
+    def publish(self, tree: FileTree, joules: Joules) -> None:
+        """Write the counter's value for the energy used since this process started."""
         tree.publish(self._path, self._value(joules))
 
     def _units(self, joules: Joules) -> int:

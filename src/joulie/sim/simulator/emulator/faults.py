@@ -10,7 +10,9 @@ from joulie.sim.world.profiles.spec_schema import Fault
 
 
 @dataclass
-class Entry:
+class ScheduledFault:
+    """A fault with its id and the Unix times at which it starts and ends."""
+
     id: int
     fault: Fault
     start_s: Seconds
@@ -18,28 +20,31 @@ class Entry:
     active: bool = False
 
 
-class Schedule:
+class FaultSchedule:
+    """The faults that are due or under way, by id."""
+
     def __init__(self) -> None:
-        self.entries: dict[int, Entry] = {}
+        self.entries: dict[int, ScheduledFault] = {}
         self._ids = count(1)
 
-    def add(self, fault: Fault, now: Seconds) -> Entry:
+    def add(self, fault: Fault, now: Seconds) -> ScheduledFault:
+        """Schedule a fault, whose delay counts from `now`."""
         start_s = now + parse_duration(fault.after or "0s")
         length_s = parse_duration(fault.duration) if fault.duration else math.inf
         if fault.kind == "driverReload":
             length_s = 0.0
-        entry = Entry(next(self._ids), fault, start_s, start_s + length_s)
+        entry = ScheduledFault(next(self._ids), fault, start_s, start_s + length_s)
         self.entries[entry.id] = entry
         return entry
 
-    def cancel(self, entry: Entry) -> None:
-        """One that is under way ends at the next tick."""
+    def cancel(self, entry: ScheduledFault) -> None:
+        """Drop a fault. One that is under way ends at the next tick."""
         entry.end_s = -math.inf
         if not entry.active:
             del self.entries[entry.id]
 
-    def advance(self, now: Seconds) -> list[Entry]:
-        """Gives those that began or ended. However short, a fault lasts a tick."""
+    def advance(self, now: Seconds) -> list[ScheduledFault]:
+        """Start and end the faults that are due, and return them. Each lasts at least a tick."""
         changed = []
         for entry in list(self.entries.values()):
             if (entry.end_s if entry.active else entry.start_s) <= now:
@@ -51,4 +56,5 @@ class Schedule:
 
     @property
     def active(self) -> list[Fault]:
+        """The faults that are under way."""
         return [entry.fault for entry in self.entries.values() if entry.active]

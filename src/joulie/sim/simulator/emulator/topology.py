@@ -1,15 +1,14 @@
-"""What a node says of its CPUs and its memory, in /proc and in sysfs."""
+"""Declares the files in /proc and sysfs that describe a node's CPUs and memory."""
 
-import uuid
-
-from joulie.sim.simulator.emulator.layout import Layout
+from joulie.sim.simulator.emulator.layout import TreeLayout
 from joulie.sim.world.profiles.schema import Cpu, Hardware
 
 BOOT_ID = "proc/sys/kernel/random/boot_id"
 CPUS = "sys/devices/system/cpu"
 
 
-def declare_topology(layout: Layout, hardware: Hardware) -> None:
+def declare_topology(layout: TreeLayout, hardware: Hardware, boot_id: str) -> None:
+    """Add `cpuinfo`, `meminfo`, the boot id and each CPU's topology to the layout."""
     cpu = hardware.cpu
     flags = ["fpu", "tsc", "msr", "sse2", "ht", "lm", "avx2"]
     if hardware.cpufreq and hardware.cpufreq.hwp:
@@ -21,7 +20,7 @@ def declare_topology(layout: Layout, hardware: Hardware) -> None:
     layout.add_link("proc/cpuinfo", "cpuinfo")
     layout.fixed["proc/meminfo"] = f"MemTotal:       {hardware.node.capacity.memory_ki} kB"
     # A reading, so that it outlasts a restart of the simulator.
-    layout.readings[BOOT_ID] = str(uuid.uuid4())
+    layout.readings[BOOT_ID] = boot_id
 
     every = f"0-{numbers[-1]}" if len(numbers) > 1 else "0"
     layout.add_fixed(CPUS, online=every, possible=every, present=every)

@@ -23,20 +23,25 @@ _AMD_LABELS = {
 }
 
 
-class Exporters:
+class LookalikeExporters:
+    """Serves the latest snapshot in the forms of Kepler, dcgm-exporter and AMD's exporter."""
+
     def __init__(self, settings: ExportSettings) -> None:
         self.nodes: tuple[NodeSnapshot, ...] = ()
         self._settings = settings
-        self._ledger = kepler.Ledger()
+        self._counters = kepler.KeplerCounters()
 
-    def follow(self, snapshot: Snapshot) -> None:
+    def update(self, snapshot: Snapshot) -> None:
+        """Take a new snapshot."""
         if any(name.startswith("kepler") for name in self._settings.exporters):
-            self._ledger.follow(snapshot)
+            self._counters.update(snapshot)
         self.nodes = snapshot.nodes
 
     def routes(self) -> list[web.RouteDef]:
+        """Return a metrics route for each exporter that the settings name."""
+
         def splits(node: NodeSnapshot) -> kepler.Splits:
-            return self._ledger.by_node.get(node.name, {})
+            return self._counters.by_node.get(node.name, {})
 
         settings = self._settings
         samplers: dict[str, Callable[[NodeSnapshot], Iterator[Sample]]] = {
@@ -50,18 +55,21 @@ class Exporters:
         routes = []
         for name in settings.exporters:
             registry = CollectorRegistry()
-            registry.register(_Series(self, samplers[name]))
+            registry.register(_ExporterCollector(self, samplers[name]))
             routes.append(web.get(f"/exporters/{name}/metrics", metrics_route(registry).handler))
         return routes
 
 
-class _Series(Collector):
+class _ExporterCollector(Collector):
+    """Turns one exporter's samples of every node into Prometheus metric families."""
+
     def __init__(
-        self, source: Exporters, sample: Callable[[NodeSnapshot], Iterator[Sample]]
+        self, source: LookalikeExporters, sample: Callable[[NodeSnapshot], Iterator[Sample]]
     ) -> None:
         self._source, self._sample = source, sample
 
     def collect(self) -> Iterator[Metric]:
+        """Yield the families of the latest snapshot."""
         families: dict[str, Metric] = {}
         for node in self._source.nodes:
             for name, labels, value in self._sample(node):

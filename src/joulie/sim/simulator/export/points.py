@@ -1,4 +1,4 @@
-"""A snapshot as OpenTelemetry hardware metrics: one resource for each node, one for the site."""
+"""A snapshot as OTLP hardware metrics: one resource for each node, one for the facility."""
 
 import hashlib
 from collections import defaultdict
@@ -8,10 +8,10 @@ from importlib.metadata import version
 from msgspec.structs import replace
 
 from joulie.sim.simulator.emulator.snapshot import (
-    Governor,
+    GovernorSnapshot,
     GpuSnapshot,
-    Limit,
-    Meter,
+    LimitSnapshot,
+    MeterSnapshot,
     NodeSnapshot,
     Snapshot,
     SocketSnapshot,
@@ -26,7 +26,7 @@ _IDENTITY = ("service.instance.id", otlp.NODE_NAME, "host.name")
 _GOVERNOR = "joulie.hw.governor"
 
 
-class _Points:
+class _ResourcePoints:
     """Gathers one resource's points under their metrics."""
 
     def __init__(self, snapshot: Snapshot) -> None:
@@ -34,6 +34,7 @@ class _Points:
         self._points: defaultdict[tuple[str, str], list[otlp.DataPoint]] = defaultdict(list)
 
     def add(self, name: str, unit: str, value: float | None, attributes: Mapping[str, str]) -> None:
+        """Add a point to a metric, unless the value is unknown."""
         if value is None:
             return
         cumulative = unit == "J" or name == _GOVERNOR
@@ -42,11 +43,13 @@ class _Points:
             point = replace(point, as_double=None, as_int=str(int(value)))
         self._points[name, unit].append(point)
 
-    def meter(self, prefix: str, meter: Meter, attributes: Mapping[str, str]) -> None:
+    def meter(self, prefix: str, meter: MeterSnapshot, attributes: Mapping[str, str]) -> None:
+        """Add the points `<prefix>.energy` and `<prefix>.power`."""
         self.add(f"{prefix}.energy", "J", meter.energy_j, attributes)
         self.add(f"{prefix}.power", "W", meter.power_w, attributes)
 
     def metrics(self) -> list[otlp.Metric]:
+        """Return the metrics, with energy as counters."""
         return [
             otlp.Metric(name, unit, sum=otlp.Sum(points, otlp.CUMULATIVE))
             if name == _GOVERNOR
@@ -55,8 +58,11 @@ class _Points:
         ]
 
 
-class Resources:
-    """The user's resource attributes go on each, but cannot rename a node."""
+class OtlpResources:
+    """Builds the OTLP resource of each node and of the facility, with its metrics.
+
+    The user's resource attributes go on each, but cannot rename a node.
+    """
 
     def __init__(self, settings: PushSettings, cluster: str) -> None:
         stated = settings.resource("joulie-simulator", {})
@@ -66,17 +72,22 @@ class Resources:
             **{key: value for key, value in stated.items() if key not in _IDENTITY},
         }
         # A governor that was left stays at 0, or its last 1 would linger in every query.
-        self._governors: defaultdict[tuple[str, str], dict[Governor, None]] = defaultdict(dict)
+        self._governors: defaultdict[tuple[str, str], dict[GovernorSnapshot, None]] = defaultdict(
+            dict
+        )
 
     def of_instance(self, instance: str) -> dict[str, str]:
+        """Return the attributes of a resource that is not a node."""
         return self._common | {"service.instance.id": instance}
 
     def of_node(self, name: str) -> dict[str, str]:
+        """Return the attributes of a node's resource."""
         host_id = f"hwemu-{hashlib.sha256(name.encode()).hexdigest()[:32]}"
         return self._common | dict.fromkeys(_IDENTITY, name) | {"host.id": host_id}
 
     def node_metrics(self, node: NodeSnapshot, snapshot: Snapshot) -> otlp.ResourceMetrics:
-        points = _Points(snapshot)
+        """Return one node's metrics. A virtual machine has none."""
+        points = _ResourcePoints(snapshot)
         if not node.virtual:
             host = {"hw.id": "host"}
             points.meter("hw.host", node.host, host)
@@ -91,7 +102,8 @@ class Resources:
         return _resource(self.of_node(node.name), points)
 
     def facility_metrics(self, snapshot: Snapshot) -> otlp.ResourceMetrics:
-        points, facility = _Points(snapshot), snapshot.facility
+        """Return the metrics of the facility, its cooling zones and its racks."""
+        points, facility = _ResourcePoints(snapshot), snapshot.facility
         points.add("joulie.facility.ambient_temperature", "Cel", facility.ambient_c, {})
         points.add("joulie.facility.pue", "1", facility.pue, {})
         points.meter("joulie.facility.it", facility.it, {})
@@ -104,7 +116,12 @@ class Resources:
         return _resource(self.of_instance("facility"), points)
 
     def _add_controls(
-        self, points: _Points, node: str, kind: str, index: int, part: SocketSnapshot | GpuSnapshot
+        self,
+        points: _ResourcePoints,
+        node: str,
+        kind: str,
+        index: int,
+        part: SocketSnapshot | GpuSnapshot,
     ) -> None:
         identity = {"hw.id": f"{kind}{index}", "hw.type": kind}
         if part.limit:
@@ -118,20 +135,23 @@ class Resources:
 
 
 def count_points(resource: otlp.ResourceMetrics) -> int:
+    """Return the number of data points in a resource's metrics."""
     metrics = (metric for scope in resource.scope_metrics for metric in scope.metrics)
     return sum(len((metric.sum or metric.gauge or otlp.Gauge()).data_points) for metric in metrics)
 
 
-def _resource(attributes: Mapping[str, str], points: _Points) -> otlp.ResourceMetrics:
+def _resource(attributes: Mapping[str, str], points: _ResourcePoints) -> otlp.ResourceMetrics:
     return replace(otlp.resource_metrics(attributes, points.metrics()), schema_url=SCHEMA_URL)
 
 
-def _add_limit(points: _Points, limit: Limit, identity: dict[str, str]) -> None:
+def _add_limit(points: _ResourcePoints, limit: LimitSnapshot, identity: dict[str, str]) -> None:
     for state, watts in (("requested", limit.requested_w), ("enforced", limit.enforced_w)):
         points.add("joulie.hw.power.limit", "W", watts, identity | {"joulie.hw.limit.state": state})
 
 
-def _add_socket(points: _Points, node: NodeSnapshot, index: int, socket: SocketSnapshot) -> None:
+def _add_socket(
+    points: _ResourcePoints, node: NodeSnapshot, index: int, socket: SocketSnapshot
+) -> None:
     named = {"hw.id": f"cpu{index}", "hw.name": f"package-{index}"}
     points.meter("hw", socket.package, named | {"hw.type": "cpu"})
     if socket.dram:
@@ -144,7 +164,7 @@ def _add_socket(points: _Points, node: NodeSnapshot, index: int, socket: SocketS
         points.add("hw.cpu.speed.limit", "Hz", hertz, named | {"hw.limit_type": kind})
 
 
-def _add_gpu(points: _Points, index: int, gpu: GpuSnapshot) -> None:
+def _add_gpu(points: _ResourcePoints, index: int, gpu: GpuSnapshot) -> None:
     named = {"hw.id": f"gpu{index}", "hw.name": gpu.product}
     model = {"hw.id": f"gpu{index}", "hw.vendor": _VENDORS[gpu.vendor], "hw.model": gpu.product}
     points.meter("hw", gpu.meter, named | {"hw.type": "gpu"})

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from .host import Exit, Host, numbered, read, read_integer, whole_number
+from .host import ToolExit, ToolHost, numbered, read, read_integer, whole_number
 
 UNAVAILABLE = "[N/A]"
 _NO_DRIVER = (
@@ -47,7 +47,9 @@ ALIASES = {
 }
 
 
-class Gpu:
+class FakeNvidiaGpu:
+    """One NVIDIA GPU, read from its directory under `state/nvml`."""
+
     def __init__(self, index: int, directory: Path) -> None:
         self.index, self.directory = index, directory
         self.bus_id = read(directory / "pci_bus_id")
@@ -55,13 +57,14 @@ class Gpu:
 
     @property
     def handle_error(self) -> str:
+        """The message that nvidia-smi prints for a lost GPU."""
         short_id = self.bus_id[4:]
         return (
             f"Unable to determine the device handle for GPU{self.index}: {short_id}: Unknown Error"
         )
 
     def is_named(self, identifier: str) -> bool:
-        """By index, UUID or bus id, whose domain may be short or absent."""
+        """Return whether this is its index, UUID or bus id, whose domain may be short or absent."""
         wanted = identifier.strip().lower()
         if ":" in wanted:
             return wanted.rjust(len(self.bus_id), "0") == self.bus_id.lower() or (
@@ -70,7 +73,7 @@ class Gpu:
         return whole_number(wanted) == self.index or wanted == self.cell("uuid").lower()
 
     def cell(self, field: str, *, units: bool = False) -> str:
-        """A file that holds text in place of a number, such as `[N/A]`, shows as it is."""
+        """Return a field as a query prints it. Text in place of a number, like `[N/A]`, stays."""
         if field == "index":
             return str(self.index)
         file, unit = FIELDS[field]
@@ -84,14 +87,15 @@ class Gpu:
         return f"{text} {unit}" if units else text
 
 
-def find_gpus(host: Host, identifiers: str | None) -> list[Gpu]:
+def find_gpus(host: ToolHost, identifiers: str | None) -> list[FakeNvidiaGpu]:
+    """Return the GPUs that `-i` names, or all. Exits as nvidia-smi does if there are none."""
     if not (host.state / "nvml").is_dir():
-        raise Exit(9, _NO_DRIVER)
-    gpus = [Gpu(index, path) for index, path in numbered(host.state / "nvml", "gpu")]
+        raise ToolExit(9, _NO_DRIVER)
+    gpus = [FakeNvidiaGpu(index, path) for index, path in numbered(host.state / "nvml", "gpu")]
     named = [
         next((gpu for gpu in gpus if gpu.is_named(each)), None)
         for each in ([] if identifiers is None else identifiers.split(","))
     ]
     if not gpus or None in named:
-        raise Exit(6, "No devices were found")
+        raise ToolExit(6, "No devices were found")
     return [gpu for gpu in dict.fromkeys(named) if gpu] or gpus

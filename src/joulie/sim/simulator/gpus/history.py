@@ -6,17 +6,17 @@ from dataclasses import dataclass
 
 from joulie.api.errors import InputError, suggestion
 from joulie.api.text import quoted
-from joulie.sim.simulator.gpus.census import Census
+from joulie.sim.simulator.gpus.inventory import CardInventory
 from joulie.sim.simulator.gpus.series import ENERGY, LABELS, MEANINGS, label_text
 
 MAX_SAMPLES = 50_000_000
 
 
 @dataclass(frozen=True)
-class History:
-    """The fleet stays as it is throughout, so only the energy counter moves."""
+class SeriesHistory:
+    """The samples of a fleet that stays as it is, so that only its energy counters move."""
 
-    census: Census
+    inventory: CardInventory
     times: range  # Unix seconds
     names: Sequence[str]
     target_labels: Mapping[str, str]
@@ -42,20 +42,21 @@ class History:
 
     @property
     def series(self) -> int:
-        nodes = self.census.read(0)
+        """The number of series."""
+        nodes = self.inventory.read(0)
         return sum(
             len(each.samples(name, metered)) for name in self.names for each, metered in nodes
         )
 
     def text(self) -> Iterator[str]:
-        """In pieces of one series."""
+        """Yield the OpenMetrics text, one series at a time."""
         extra = label_text(self.target_labels)
         stamps = [f" {time}\n" for time in self.times]
         for name in self.names:
             # OpenMetrics lets a counter's name end only in _total.
             kind = "unknown" if name == ENERGY else "gauge"
             head = f"# HELP {name} {MEANINGS[name]}\n# TYPE {name} {kind}\n"
-            for series, metered in self.census.read(0):
+            for series, metered in self.inventory.read(0):
                 for index, (labels, value) in enumerate(series.samples(name, metered)):
                     start = f"{name}{{{labels}{',' * bool(extra)}{extra}}} "
                     if name == ENERGY:

@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from joulie.sim.simulator.gpus.holders import Holder
-from joulie.sim.simulator.gpus.meters import Metered
-from joulie.sim.simulator.gpus.plan import Equipment
-from joulie.sim.simulator.gpus.readings import Card, Reading
+from joulie.sim.simulator.gpus.assignment import NodeGpus
+from joulie.sim.simulator.gpus.holders import DeviceHolder
+from joulie.sim.simulator.gpus.meters import CardMeasurement
+from joulie.sim.simulator.gpus.readings import CardState, DeviceReading
 
 POWER = "DCGM_FI_DEV_POWER_USAGE"
 TEMPERATURE = "DCGM_FI_DEV_GPU_TEMP"
@@ -43,27 +43,27 @@ MEANINGS = {
 
 
 class NodeSeries:
-    """Pairs of labels and a value, as text. Only the metered ones change by themselves."""
+    """One node's series as ready text. Only those that a meter gives change by themselves."""
 
-    def __init__(self, equipment: Equipment, cards: Sequence[Card]) -> None:
-        layout = equipment.layout
-        self._cards: list[_Device] = []
-        self._devices: list[_Device] = []
+    def __init__(self, node_gpus: NodeGpus, cards: Sequence[CardState]) -> None:
+        layout = node_gpus.layout
+        self._cards: list[_DeviceSeries] = []
+        self._devices: list[_DeviceSeries] = []
         for card in cards:
             identity = label_text(
                 {
                     "gpu": str(card.number),
-                    "UUID": equipment.uuid(card.number),
+                    "UUID": node_gpus.uuid(card.number),
                     "device": f"nvidia{card.number}",
                     "modelName": layout.model.product_name,
-                    "Hostname": equipment.node,
+                    "Hostname": node_gpus.node,
                 }
             )
             values = _values(card.reading, layout.card_mib, card.xid, whole_card=True)
-            self._cards.append(_Device(identity + _workload(card.holder), values))
+            self._cards.append(_DeviceSeries(identity + _workload(card.holder), values))
             self._devices.append(self._cards[-1])
             self._devices += (
-                _Device(
+                _DeviceSeries(
                     f'{identity},GPU_I_ID="{part.instance_id}",GPU_I_PROFILE="{part.profile}"'
                     + _workload(holder),
                     _values(reading, part.size.mib, card.xid, whole_card=False),
@@ -71,16 +71,19 @@ class NodeSeries:
                 for part, reading, holder, _ in card.instances
             )
 
-    def samples(self, name: str, metered: Sequence[Metered]) -> list[tuple[str, str]]:
-        """`metered` is empty without the physics, and replaces what is declared otherwise."""
+    def samples(self, name: str, metered: Sequence[CardMeasurement]) -> list[tuple[str, str]]:
+        """Return one metric's pairs of labels and value.
+
+        `metered` is empty without the physics, and otherwise replaces what the pool declares.
+        """
         if metered and name in _METERED:
             pairs = zip(self._cards, metered, strict=True)
             return [(card.labels, _METERED[name](meter)) for card, meter in pairs]
         return [(labels, values[name]) for labels, values in self._devices if name in values]
 
 
-def exposition(nodes: Sequence[tuple[NodeSeries, Sequence[Metered]]]) -> Iterator[str]:
-    """Prometheus' text format, in pieces of one family of one node."""
+def exposition(nodes: Sequence[tuple[NodeSeries, Sequence[CardMeasurement]]]) -> Iterator[str]:
+    """Yield Prometheus' text format, in pieces of one family of one node."""
     for name, meaning in MEANINGS.items():
         head = (
             f"# HELP {name} {meaning}\n# TYPE {name} {'counter' if name == ENERGY else 'gauge'}\n"
@@ -92,16 +95,18 @@ def exposition(nodes: Sequence[tuple[NodeSeries, Sequence[Metered]]]) -> Iterato
 
 
 def label_text(labels: Mapping[str, str]) -> str:
-    """An empty label is left out."""
+    """Format labels as they stand between the braces, leaving out the empty ones."""
     return ",".join(f'{key}="{_escaped(value)}"' for key, value in labels.items() if value)
 
 
-class _Device(NamedTuple):
+class _DeviceSeries(NamedTuple):
+    """The labels of a card or a MIG instance, and its value for each metric."""
+
     labels: str
     values: Mapping[str, str]
 
 
-_METERED: Mapping[str, Callable[[Metered], str]] = {
+_METERED: Mapping[str, Callable[[CardMeasurement], str]] = {
     POWER: lambda meter: f"{meter.watts:.3f}",
     TEMPERATURE: lambda meter: f"{meter.celsius:.0f}",
     ENERGY: lambda meter: f"{meter.joules * 1000:.0f}",
@@ -109,7 +114,7 @@ _METERED: Mapping[str, Callable[[Metered], str]] = {
 
 
 @lru_cache(maxsize=1024)
-def _values(reading: Reading, mib: int, xid: int, *, whole_card: bool) -> Mapping[str, str]:
+def _values(reading: DeviceReading, mib: int, xid: int, *, whole_card: bool) -> Mapping[str, str]:
     used = mib * reading.fb_used_percent // 100
     values = {
         "DCGM_FI_DEV_GPU_UTIL": reading.gpu_util,
@@ -125,7 +130,7 @@ def _values(reading: Reading, mib: int, xid: int, *, whole_card: bool) -> Mappin
     return {name: f"{value:.10g}" for name, value in values.items() if value is not None}
 
 
-def _workload(holder: Holder | None) -> str:
+def _workload(holder: DeviceHolder | None) -> str:
     if holder is None:
         return ""
     labels = {"namespace": holder.namespace, "pod": holder.pod, "container": holder.container}

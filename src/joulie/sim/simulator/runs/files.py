@@ -1,4 +1,4 @@
-"""What a run writes as it goes: its record, and its events and figures as lines of OTLP JSON."""
+"""Writes a run's files as it goes: its record, and its events and figures as lines of OTLP JSON."""
 
 import asyncio
 from bisect import bisect_left
@@ -10,13 +10,13 @@ from typing import Any
 import msgspec
 
 from joulie.api.times import parse_time
-from joulie.sim.simulator.emulator.snapshot import Event
+from joulie.sim.simulator.clock import wall_time
+from joulie.sim.simulator.emulator.snapshot import SimEvent
 from joulie.sim.simulator.export.records import resource_logs
 from joulie.sim.simulator.files import LogFile, SnapshotFile
 from joulie.sim.simulator.metrics import JOB_SECONDS
 from joulie.sim.simulator.runs.records import ACTIVE, JobRecord, RunRecord
 from joulie.sim.simulator.runs.store import RECORD
-from joulie.sim.simulator.site import wall_time
 from joulie.sim.world.jobs import Job
 from joulie.telemetry import otlp
 
@@ -36,6 +36,8 @@ _HISTOGRAMS = {
 
 
 class RunFiles:
+    """The record, the log and the metrics file in one run's directory."""
+
     def __init__(self, directory: Path, record: RunRecord, stated: Mapping[str, Job]) -> None:
         self._record, self._stated = record, stated
         self._resource = {"service.name": "joulie-simulator", f"{_OURS}run.id": record.run_id}
@@ -44,7 +46,8 @@ class RunFiles:
         self._record_file = SnapshotFile(directory / RECORD)
         self._logs, self._metrics = LogFile(directory / LOGS), LogFile(directory / METRICS)
 
-    def note(self, name: str, job: JobRecord | None) -> None:
+    def add_event(self, name: str, job: JobRecord | None) -> None:
+        """Queue an event of a job, or of the run itself, for the log."""
         attributes = {}
         if job:
             attributes = {
@@ -55,11 +58,12 @@ class RunFiles:
             }
         message = f"{name} {job.id if job else self._record.run_id}"
         stated = {key: value for key, value in attributes.items() if value}
-        event = Event(_OURS + name, _LEVELS.get(name, "INFO"), wall_time(), "", message, stated)
+        event = SimEvent(_OURS + name, _LEVELS.get(name, "INFO"), wall_time(), "", message, stated)
         line = {"resourceLogs": [resource_logs(event, self._resource)]}
         self._logs.add(msgspec.json.encode(line))
 
     async def save(self, *, with_metrics: bool) -> None:
+        """Write the record and the queued events, and a line of metrics if asked."""
         if with_metrics:
             self._metrics.add(msgspec.json.encode(self._metrics_request()))
         saving = self._record_file.save(msgspec.json.encode(self._record))

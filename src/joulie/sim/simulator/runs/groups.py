@@ -15,7 +15,7 @@ from joulie.api import labels
 from joulie.api.selectors import is_label_value
 from joulie.api.units import GIB
 from joulie.sim.simulator.pod_jobs import GROUP, JOB_ID, RUN_TAG, work_annotations
-from joulie.sim.simulator.runs.options import Options
+from joulie.sim.simulator.runs.options import RunOptions
 from joulie.sim.world.fitting import fits
 from joulie.sim.world.jobs import Job
 from joulie.sim.world.machines import Machine
@@ -29,18 +29,24 @@ _NOT_ECO = {"key": labels.POWER_PROFILE, "operator": "NotIn", "values": ["eco"]}
 
 
 @dataclass(frozen=True)
-class Group:
+class SubmissionGroup:
+    """The jobs that are submitted as one object: a pod, or a Job of like pods."""
+
     namespace: str
     name: str
     jobs: Sequence[Job]
 
 
 def run_tag(run_id: str) -> str:
+    """Return the hash of a run's id that labels its objects."""
     return hashlib.sha256(run_id.encode()).hexdigest()[:10]
 
 
 def spelt_out(job: Job, machines: Sequence[Machine]) -> Job:
-    """With its needs in Kubernetes' terms. One content with any GPU gets the first that fits."""
+    """Return the job with its GPU needs in Kubernetes' terms: a resource and a node affinity.
+
+    A job that takes any GPU gets the resource of the first machine that fits it.
+    """
     pod = job.pod
     if job.gpus and not pod.gpu_resource:
         offered = (gpu_resource(machine) for machine in machines if fits(job, machine))
@@ -51,16 +57,19 @@ def spelt_out(job: Job, machines: Sequence[Machine]) -> Job:
     return replace(job, pod=pod, gpu_models=frozenset())
 
 
-def groups_of(jobs: Sequence[Job], options: Options, prefix: str) -> list[Group]:
-    """The same trace gives the same names, so a restarted simulator finds its objects."""
+def groups_of(jobs: Sequence[Job], options: RunOptions, prefix: str) -> list[SubmissionGroup]:
+    """Divide jobs into the objects to create.
+
+    The same trace gives the same names, so a restarted simulator finds its objects.
+    """
     alike: dict[object, list[Job]] = {}
     for job in jobs:
         shared = options.owner == "job" and job.pod.workload_id
         key = (replace(job, name=""), msgspec.json.encode(job.pod)) if shared else job.name
         alike.setdefault(key, []).append(job)
-    names = _Names(prefix)
+    names = _UniqueNames(prefix)
     return [
-        Group(
+        SubmissionGroup(
             options.namespace or members[0].pod.namespace or "default",
             names.take(members[0].pod.workload_id if len(members) > 1 else members[0].name),
             members[start : start + _LARGEST_GROUP],
@@ -70,13 +79,16 @@ def groups_of(jobs: Sequence[Job], options: Options, prefix: str) -> list[Group]
     ]
 
 
-class _Names:
+class _UniqueNames:
+    """Makes valid object names that differ from all that it made before."""
+
     def __init__(self, prefix: str) -> None:
         self._prefix = prefix
         self._taken: set[str] = set()
         self._suffixes: Counter[str] = Counter()
 
     def take(self, text: str) -> str:
+        """Return a name for this text, with a number added if it is taken."""
         plain = re.sub(r"[^a-z0-9]+", "-", text.lower()).strip("-") or "job"
         name = stem = f"{self._prefix}-{plain}"[:_LONGEST_NAME].rstrip("-")
         while name in self._taken:
@@ -87,7 +99,8 @@ class _Names:
         return name
 
 
-def manifest(group: Group, options: Options, run_id: str) -> dict[str, Any]:
+def manifest(group: SubmissionGroup, options: RunOptions, run_id: str) -> dict[str, Any]:
+    """Return the Pod or the Job to create for a group."""
     pod, size = _pod(group, options, run_id), len(group.jobs)
     if options.owner == "pod":
         return pod | {"metadata": pod["metadata"] | {"name": group.name}}
@@ -109,7 +122,7 @@ def manifest(group: Group, options: Options, run_id: str) -> dict[str, Any]:
     }
 
 
-def _pod(group: Group, options: Options, run_id: str) -> dict[str, Any]:
+def _pod(group: SubmissionGroup, options: RunOptions, run_id: str) -> dict[str, Any]:
     job = group.jobs[0]
     stated = job.pod
     annotations = work_annotations(job) | {

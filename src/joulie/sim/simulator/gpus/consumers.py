@@ -15,43 +15,59 @@ from joulie.sim.simulator.gpus.slices import DRIVER
 
 
 class _ClaimUse(Model, frozen=True):
+    """A container's use of one of its pod's claims."""
+
     name: str
     request: str = ""
 
 
-class _Resources(Resources, frozen=True):
+class _ContainerResources(Resources, frozen=True):
+    """A container's requests and limits, with the claims that it uses."""
+
     claims: tuple[_ClaimUse, ...] = ()
 
 
-class _Container(Model, frozen=True):
+class _GpuContainer(Model, frozen=True):
+    """The fields of a container that tell which GPUs it uses."""
+
     name: str = ""
-    resources: _Resources = field(default_factory=_Resources)
+    resources: _ContainerResources = field(default_factory=_ContainerResources)
     restart_policy: str = ""
 
 
 class _PodClaim(Model, frozen=True):
+    """A pod's own name for a claim, and the ResourceClaim behind it."""
+
     name: str
     resource_claim_name: str = ""
 
 
-class _PodSpec(Model, frozen=True):
+class _GpuPodSpec(Model, frozen=True):
+    """The fields of a pod's spec that tell which GPUs it uses."""
+
     node_name: str = ""
-    containers: tuple[_Container, ...] = ()
-    init_containers: tuple[_Container, ...] = ()
+    containers: tuple[_GpuContainer, ...] = ()
+    init_containers: tuple[_GpuContainer, ...] = ()
     resource_claims: tuple[_PodClaim, ...] = ()
 
 
-class _PodStatus(Model, frozen=True):
+class _GpuPodStatus(Model, frozen=True):
+    """A pod's phase, and the claims that were generated for it."""
+
     phase: str = ""
     resource_claim_statuses: tuple[_PodClaim, ...] = ()
 
 
 class GpuPod(Object, frozen=True):
-    spec: _PodSpec = field(default_factory=_PodSpec)
-    status: _PodStatus = field(default_factory=_PodStatus)
+    """A Pod, with only the fields that tell which GPUs it uses."""
+
+    spec: _GpuPodSpec = field(default_factory=_GpuPodSpec)
+    status: _GpuPodStatus = field(default_factory=_GpuPodStatus)
 
 
-class _Result(Model, frozen=True):
+class _DeviceResult(Model, frozen=True):
+    """One device that was allocated to a claim."""
+
     driver: str
     pool: str
     device: str
@@ -59,38 +75,50 @@ class _Result(Model, frozen=True):
     admin_access: bool = False
 
 
-class _Results(Model, frozen=True):
-    results: tuple[_Result, ...] = ()
+class _DeviceResults(Model, frozen=True):
+    """All the devices that were allocated to a claim."""
+
+    results: tuple[_DeviceResult, ...] = ()
 
 
-class _Allocation(Model, frozen=True):
-    devices: _Results = field(default_factory=_Results)
+class _AllocationResult(Model, frozen=True):
+    """A claim's `status.allocation`."""
+
+    devices: _DeviceResults = field(default_factory=_DeviceResults)
 
 
-class _Consumer(Model, frozen=True):
+class _ConsumerReference(Model, frozen=True):
+    """An object for which a claim is reserved."""
+
     resource: str
     name: str
     api_group: str = ""
 
 
 class _ClaimStatus(Model, frozen=True):
-    allocation: _Allocation = field(default_factory=_Allocation)
-    reserved_for: tuple[_Consumer, ...] = ()
+    """What a claim was allocated, and for whom it is reserved."""
+
+    allocation: _AllocationResult = field(default_factory=_AllocationResult)
+    reserved_for: tuple[_ConsumerReference, ...] = ()
 
 
 class ResourceClaim(Object, frozen=True):
+    """A ResourceClaim, with only its status."""
+
     status: _ClaimStatus = field(default_factory=_ClaimStatus)
 
 
-class Request(NamedTuple):
+class DeviceRequest(NamedTuple):
+    """A container's request for some devices of an extended resource."""
+
     container: str
     resource: str
     devices: int
 
 
 @dataclass(frozen=True)
-class User:
-    """A pod that asks for GPUs, in either way."""
+class GpuConsumer:
+    """A pod that asks for GPUs, through extended resources or through claims."""
 
     namespace: str
     name: str
@@ -98,26 +126,28 @@ class User:
     created: str
     node: str
     labels: Mapping[str, str]
-    requests: tuple[Request, ...]  # none once it has ended
+    requests: tuple[DeviceRequest, ...]  # none once it has ended
     containers: Mapping[tuple[str, str], str]  # by claim and request; an empty request is all
 
     def container_for(self, claim: str, request: str) -> str:
+        """Return the container that uses this request of a claim, or an empty string."""
         parent = request.partition("/")[0]  # of a subrequest
         uses = ((claim, request), (claim, parent), (claim, ""))
         return next((self.containers[use] for use in uses if use in self.containers), "")
 
 
 @dataclass(frozen=True)
-class Grant:
+class ClaimAllocation:
     """A claim that a pod has reserved, with our devices in it."""
 
     namespace: str
     claim: str
     pod: str
-    results: tuple[_Result, ...]
+    results: tuple[_DeviceResult, ...]
 
 
-def user_of(pod: GpuPod) -> User | None:
+def consumer_of(pod: GpuPod) -> GpuConsumer | None:
+    """Summarise a pod, or return `None` if it asks for no GPU."""
     meta, spec = pod.metadata, pod.spec
     requests = () if pod.status.phase in ENDED_PHASES else tuple(_requests(spec))
     if not requests and not spec.resource_claims:
@@ -128,7 +158,7 @@ def user_of(pod: GpuPod) -> User | None:
     for container in (*spec.containers, *spec.init_containers):
         for use in container.resources.claims:
             containers.setdefault((names.get(use.name, ""), use.request), container.name)
-    return User(
+    return GpuConsumer(
         meta.namespace or "default",
         meta.name,
         meta.uid,
@@ -140,7 +170,8 @@ def user_of(pod: GpuPod) -> User | None:
     )
 
 
-def grant_of(claim: ResourceClaim) -> Grant | None:
+def allocation_of(claim: ResourceClaim) -> ClaimAllocation | None:
+    """Summarise a claim, or return `None` unless a pod holds simulated devices through it."""
     meta, status = claim.metadata, claim.status
     # Admin access is for watching a device that someone else may hold.
     ours = [
@@ -150,13 +181,13 @@ def grant_of(claim: ResourceClaim) -> Grant | None:
         each.name for each in status.reserved_for if each.resource == "pods" and not each.api_group
     ]
     return (
-        Grant(meta.namespace or "default", meta.name, pods[0], tuple(ours))
+        ClaimAllocation(meta.namespace or "default", meta.name, pods[0], tuple(ours))
         if ours and pods
         else None
     )
 
 
-def _requests(spec: _PodSpec) -> Iterator[Request]:
+def _requests(spec: _GpuPodSpec) -> Iterator[DeviceRequest]:
     """An init container that runs alone adds only what the others do not already hold."""
     sidecars = [c for c in spec.init_containers if c.restart_policy == "Always"]
     together = (*spec.containers, *sidecars)
@@ -167,4 +198,4 @@ def _requests(spec: _PodSpec) -> Iterator[Request]:
                 count = int(parse_quantity(amount))
                 if (count := count if container in together else count - held[resource]) > 0:
                     held[resource] += count
-                    yield Request(container.name, resource, count)
+                    yield DeviceRequest(container.name, resource, count)
