@@ -13,7 +13,7 @@ from joulie.sim.simulator.fleet import SimFleet
 from joulie.sim.simulator.node import SimNode, StepEnergy
 from joulie.sim.simulator.runs.records import JobRecord, NodeEnergy
 from joulie.sim.world.tasks import Task
-from joulie.sim.world.traits import Traits
+from joulie.sim.world.traits import JobTraits
 
 
 class _ChargedNode(NamedTuple):
@@ -22,7 +22,7 @@ class _ChargedNode(NamedTuple):
     record: NodeEnergy
     idle_cpus_watts: Watts
     idle_gpu_watts: Watts
-    base_load: Traits | None
+    base_load: JobTraits | None
 
 
 class RunEnergy:
