@@ -22,7 +22,7 @@ ROOT = Path(__file__).parents[1]
 MODULES = [
     *(f"joulie.{name}.main" for name in ("agent", "controller", "extender", "guard", "simulator")),
     "joulie.guard.uninstall",
-    "joulie.release.handback",
+    "joulie.release.cluster",
 ]
 ARM = [f"--platform=manylinux{tag}_aarch64" for tag in ("2014", "_2_27", "_2_28", "_2_34")]
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from joulie.sim.world.calibration import Sweep, fit_curve, left_out_rmse_pct
 from joulie.sim.world.fitted import fitted
-from joulie.sim.world.gpu import Gpu
+from joulie.sim.world.gpu import GpuPowerModel
 from joulie.sim.world.models import GPU_MODELS
 from tools import measurements
 from tools.physics_fits import (
@@ -83,7 +83,7 @@ def other_gpus(data: Path) -> Figures:
 def gpu_clocks(data: Path) -> Figures:
     """Yield the errors of the clock curves on a model that they were not fitted to."""
     clock, speed, watts = measurements.clock_sweep(data, "bloom").T
-    gpu = Gpu(GPU_MODELS["NVIDIA_A100"].idle_watts, 0, watts[-1])
+    gpu = GpuPowerModel(GPU_MODELS["NVIDIA_A100"].idle_watts, 0, watts[-1])
     curve = fitted().gpu_workloads[0].curve
     predicted = np.array([gpu.operate(1.0, curve, np.inf, limit) for limit in clock])
     yield "gpu clock left out, power", rmse(predicted[:, 0] / watts[-1], watts / watts[-1])

@@ -42,7 +42,7 @@ def test_a_limit_that_none_exceeds_is_kept_under_every_policy(scenario, policy):
     assert run(scenario, "none", limitWatts=16_500).violation_s > 600
     kept = run(scenario, policy, limitWatts=16_500)
     assert kept.violation_s == 0
-    assert 0.6 < kept.feeds[0].peak_share <= 1
+    assert 0.6 < kept.budgets[0].peak_share <= 1
     assert (kept.end_s > 0).all()
 
 

@@ -73,7 +73,8 @@ def service_of(workload):
 
 
 def settings_of(service):
-    return import_module(f"joulie.{service}.settings").Settings
+    package = "sim.simulator" if service == "simulator" else service
+    return import_module(f"joulie.{package}.settings").Settings
 
 
 def names_in(settings):

@@ -1,7 +1,7 @@
 import pytest
 import yaml
 
-from joulie.sim.world.profiles.library import Library
+from joulie.sim.world.profiles.library import ProfileLibrary
 from tests.support.command import joulie
 from tests.support.specs import pool, write_spec
 
@@ -32,7 +32,7 @@ def test_calibrate_writes_a_profile_with_the_curve_and_overwrites_nothing(tmp_pa
     command = ("calibrate", sweep, "--write-profile", target, "--extends")
     assert "has no GPUs" in joulie(*command, "intel-xeon-2s-rapl").stderr
     assert joulie(*command, H100).returncode == 0
-    profile = Library(target.parent).get("lab")
+    profile = ProfileLibrary(target.parent).get("lab")
     curve = profile.hardware.physics.gpu.cap_curve
     assert (curve.a, curve.b) == pytest.approx((0.8, 2))
     assert (profile.sources["sweep"].kind, profile.hardware.gpus.count) == ("measured", 4)

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 from joulie.sim.world.profiles.cluster import read_cluster_spec
-from joulie.sim.world.profiles.library import Library
+from joulie.sim.world.profiles.library import ProfileLibrary
 from joulie.sim.world.workloads.scenario import load_scenario
 from tests.support.command import joulie
 from tests.support.sandboxes import Sandbox
@@ -23,14 +23,14 @@ def keys_and_types(value, path=""):
 
 
 def test_a_hardware_profile_is_still_read():
-    hardware = Library(PROFILES).get("lab-l40s").hardware
+    hardware = ProfileLibrary(PROFILES).get("lab-l40s").hardware
     assert (hardware.gpus.count, hardware.gpus.vendor, hardware.node.taints) == (2, "nvidia", ())
     cpu, gpu = hardware.physics.cpu, hardware.physics.gpu
     assert (cpu.idle_pkg_w, gpu.idle_w, gpu.cap_curve.a, gpu.cap_curve.b) == (48, 30, 0.8, 1.5)
 
 
 def test_a_cluster_spec_is_still_read():
-    cluster = read_cluster_spec(SPEC, Library(PROFILES))
+    cluster = read_cluster_spec(SPEC, ProfileLibrary(PROFILES))
     gpus = {name: node.machine.gpu_count for name, node in cluster.nodes.items()}
     assert gpus == {"web-0": 0, "train-1": 2, "train-2": 2}
     assert cluster.nodes["train-1"].pool.labels == {"joulie.io/managed": "true", "team": "ml"}

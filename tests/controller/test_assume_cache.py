@@ -3,7 +3,7 @@
 import pytest
 
 from joulie.controller.assume_cache import AssumeCache
-from joulie.kube.informer import whole
+from joulie.kube.informer import keep_all
 from joulie.kube.resources import NODE_TWINS
 from joulie.service.clock import Clock
 from joulie.service.lifecycle import in_background
@@ -19,7 +19,7 @@ async def cached(cluster, kube):
         kube,
         NODE_TWINS,
         Clock(),
-        whole,
+        keep_all,
         lambda _, __, new: shown.append(new and new.spec.policy.name),
     )
     async with in_background(cache.informer.run()):

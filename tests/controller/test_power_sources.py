@@ -202,14 +202,14 @@ async def test_facility(session, configure, environ, expected):
     ],
 )
 async def test_answers(session, prometheus_url, query, result, values, remark):
-    answer = await Prometheus(session, prometheus_url, PrometheusSettings()).ask(query)
+    answer = await Prometheus(session, prometheus_url, PrometheusSettings()).query(query)
     assert (answer.result, answer.values) == (result, values)
     assert remark in answer.remark
 
 
 async def test_a_login_page_is_an_error(session):
     with web_server(lambda _: (200, b"<html>Sign in")) as address:
-        answer = await Prometheus(session, f"http://{address}", PrometheusSettings()).ask(
+        answer = await Prometheus(session, f"http://{address}", PrometheusSettings()).query(
             Query("1")
         )
     assert answer.result == "error"
@@ -231,16 +231,16 @@ async def test_a_private_ca_a_rotated_token_and_warnings(session, tmp_path):
     with web_server(proxy, tls) as address:
         url, query = f"https://{address}", Query("7")
         untrusting = Prometheus(session, url, PrometheusSettings(token_file=token))
-        assert "certificate" in (await untrusting.ask(query)).remark
+        assert "certificate" in (await untrusting.query(query)).remark
 
         settings = PrometheusSettings(token_file=token, ca_file=tmp_path / "ca.pem")
         prometheus = Prometheus(session, url, settings)
-        assert "401" in (await prometheus.ask(query)).remark
+        assert "401" in (await prometheus.query(query)).remark
         token.write_bytes(b"\xef\xbb\xbfgood\r\n")
-        answer = await prometheus.ask(query)
+        answer = await prometheus.query(query)
         assert (answer.values, answer.remark) == ({"": 7}, "a store is down")
         token.unlink()
-        assert "PROMETHEUS_BEARER_TOKEN_FILE" in (await prometheus.ask(query)).remark
+        assert "PROMETHEUS_BEARER_TOKEN_FILE" in (await prometheus.query(query)).remark
 
     with pytest.raises(InputError, match="PROMETHEUS_CA_FILE"):
         Prometheus(session, url, PrometheusSettings(ca_file=token))

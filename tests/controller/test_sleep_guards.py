@@ -11,7 +11,7 @@ from joulie.control.planner import Plan, Planner
 from joulie.control.readings import Readings
 from joulie.control.sleep import SleepTransition
 from joulie.controller.sleep.controller import NodePowerController
-from joulie.devices.redfish import Redfish
+from joulie.devices.redfish import RedfishClient
 from joulie.kube.events import EventRecorder
 from joulie.service.clock import Clock
 from joulie.service.lifecycle import in_background
@@ -50,7 +50,7 @@ async def parts(kube, has_watts_for=lambda _: True):
     pod_watch = asyncio.create_task(cache.pods.run())
     others = [each.run() for each in cache.informers if each is not cache.pods]
     async with aiohttp.ClientSession() as session:
-        redfish = Redfish(session)
+        redfish = RedfishClient(session)
         node_power = NodePowerController(deps, kube, redfish, events, lambda: True, has_watts_for)
         async with in_background(cache.release.run(), events.run(), node_power.run(), *others):
             await eventually_async(cache.synced)

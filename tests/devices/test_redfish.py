@@ -7,7 +7,7 @@ import pytest
 import trustme
 
 from joulie.devices.faults import Blocked, DeviceError
-from joulie.devices.redfish import Bmc, Redfish, WrongSystem
+from joulie.devices.redfish import Bmc, RedfishClient, WrongSystem
 from tests.controller.harness import web_server
 from tests.support.sushy import PASSWORD, sushy_emulator
 
@@ -25,7 +25,7 @@ def sushy(tmp_path_factory):
 @pytest.fixture
 async def redfish():
     async with aiohttp.ClientSession() as session:
-        yield Redfish(session)
+        yield RedfishClient(session)
 
 
 async def test_it_shuts_one_system_down_and_powers_another_on(sushy, redfish):

@@ -13,11 +13,11 @@ import psutil
 
 from joulie.kube.errors import Conflict, KubeError, NotFound
 from joulie.sim.sandbox.binaries import ensure_binaries
-from joulie.sim.sandbox.contents import choose_emulated
 from joulie.sim.sandbox.control_plane import ControlPlane
+from joulie.sim.sandbox.deployment import deployment_for_spec
 from joulie.sim.sandbox.processes import LOOPBACK, free_port
 from joulie.sim.sandbox.roles import ROLES
-from joulie.sim.simulator.emulator.snapshot import Snapshot
+from joulie.sim.simulator.emulator.snapshot import EmulatorSnapshot
 from tests.faults.relay import direct
 from tests.support.waiting import eventually
 
@@ -26,7 +26,7 @@ _PATIENCE = 180
 
 @contextmanager
 def open_lab(directory, spec, settings):
-    contents = choose_emulated(spec, None, None, settings)
+    contents = deployment_for_spec(spec, None, None, settings)
     plane = ControlPlane(directory, ensure_binaries())
     try:
         plane.start_api()
@@ -140,4 +140,4 @@ class Lab:
 
     def snapshot(self, timeout=_PATIENCE):
         page = self.simulate("GET", "/debug/emulate", timeout=timeout)
-        return msgspec.json.decode(page, type=Snapshot)
+        return msgspec.json.decode(page, type=EmulatorSnapshot)

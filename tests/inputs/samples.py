@@ -11,17 +11,17 @@ from joulie.kube.kubeconfig import Kubeconfig
 from joulie.sim.scenario.plan import read_plan
 from joulie.sim.simulator.catalogue import read_catalogue
 from joulie.sim.simulator.classes import read_classes
-from joulie.sim.simulator.gpus.snapshot import read_manifests, take_census
+from joulie.sim.simulator.gpus.snapshot import build_inventory, read_manifests
 from joulie.sim.simulator.model_settings import ModelSettings
 from joulie.sim.world.calibration import read_sweeps
 from joulie.sim.world.inputs.budgets import read_budgets
 from joulie.sim.world.inputs.inventory import read_inventory
 from joulie.sim.world.inputs.trace import read_trace
 from joulie.sim.world.profiles.cluster import read_cluster_spec
-from joulie.sim.world.profiles.library import Library
+from joulie.sim.world.profiles.library import ProfileLibrary
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
-_BUILTIN = Library()
+_BUILTIN = ProfileLibrary()
 
 
 class Sample(NamedTuple):
@@ -35,7 +35,7 @@ def _scenario(path):
 
 
 def _manifests(path):
-    take_census(objects := read_manifests([path]))
+    build_inventory(objects := read_manifests([path]))
     return objects
 
 
@@ -118,7 +118,7 @@ cifar,resnet,128,adam,150,1502.75,148.125
         lambda path: read_cluster_spec(path, _BUILTIN), (EXAMPLES / "cluster-spec.yaml").read_text()
     ),
     "mine.yaml": Sample(
-        lambda path: Library(path.parent).get(path.stem).hardware,
+        lambda path: ProfileLibrary(path.parent).get(path.stem).hardware,
         """\
 schemaVersion: 1
 name: mine

@@ -59,7 +59,7 @@ async def test_prometheus_answers(monkeypatch):
     monkeypatch.setattr(prometheus, "fetch", answer := AsyncMock())
     found = set()
     for answer.return_value in bodies({"data": {"resultType": "vector", "result": [series]}}):
-        found.update((await client.ask(Query("up", "node"))).values.values())
+        found.update((await client.query(Query("up", "node"))).values.values())
     assert 100 in found
     assert all(map(math.isfinite, found))
 
@@ -74,7 +74,7 @@ async def test_redfish_answers_never_lead_to_another_host_or_pass_for_off(monkey
     found = set()
     for answer.return_value in (*bodies(document), *(json.dumps(document | e) for e in elsewhere)):
         with suppress(DeviceError):
-            system = await redfish.Redfish(None).system(bmc, UUID)
+            system = await redfish.RedfishClient(None).system(bmc, UUID)
             found.add((system.off, str(system.reset_target.origin())))
     assert found == {(False, "https://127.0.0.1:1")}
 

@@ -19,7 +19,7 @@ from joulie.api.selectors import parse_selector
 from joulie.api.text import printable
 from joulie.api.times import parse_duration, parse_time
 from joulie.config.files import parse_yaml
-from joulie.config.tables import Row, parse_table
+from joulie.config.tables import CsvRow, parse_table
 from joulie.devices.faults import DeviceError
 from joulie.devices.load import Unreadable, load_per_cpu
 from joulie.devices.nvidia import NvidiaGpus
@@ -72,7 +72,7 @@ def test_a_time_is_the_same_in_every_zone(seconds, minutes, other):
 def test_a_grouped_number_is_read_rightly_or_refused(number, marks, places):
     text = f"{number:,.{places}f}".translate(str.maketrans(",.", marks))
     with suppress(InputError):
-        found = Row("f", 1, {"n": text}, decimal_marks="").number("n")
+        found = CsvRow("f", 1, {"n": text}, decimal_marks="").number("n")
         assert found == float(f"{number:.{places}f}")
 
 

@@ -1,7 +1,7 @@
 import asyncio
 
 from joulie.kube.client import Scope
-from joulie.kube.informer import Informer, whole
+from joulie.kube.informer import Informer, keep_all
 from joulie.kube.release import ReleaseWatch
 from joulie.kube.resources import NODES
 from joulie.service.lifecycle import in_background
@@ -37,7 +37,7 @@ async def test_a_malformed_object_is_skipped_and_counted(cluster, kube):
 
 async def test_the_cache_outlives_the_api_server_and_catches_up(cluster, kube):
     cluster.add_node("before")
-    nodes = Informer(kube, NODES, whole)
+    nodes = Informer(kube, NODES, keep_all)
     async with in_background(nodes.run()):
         await nodes.synced.wait()
         cluster.stop_apiserver()

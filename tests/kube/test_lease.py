@@ -2,7 +2,7 @@ import pytest
 
 from joulie.kube.client import KubeClient
 from joulie.kube.credentials import from_kubeconfig
-from joulie.kube.lease import DURATION, RENEW_DEADLINE, Election
+from joulie.kube.lease import DURATION, RENEW_DEADLINE, LeaderElector
 from joulie.sim.sandbox.roles import rule
 from tests.support.cluster import LEASES
 
@@ -21,7 +21,7 @@ def clock():
 
 @pytest.fixture
 async def pair(kube, clock):
-    leader, standby = (Election(kube, "default", "test", who, clock) for who in ("one", "two"))
+    leader, standby = (LeaderElector(kube, "default", "test", who, clock) for who in ("one", "two"))
     assert await leader.attempt()
     assert not await standby.attempt()
     return leader, standby
@@ -69,7 +69,7 @@ async def test_a_leader_whose_renewals_are_refused_gives_up(cluster, clock, capl
     rights = [rule("coordination.k8s.io", "leases", "get create")]
     credentials = await from_kubeconfig(str(cluster.plane.add_account("cannot-renew", rights)))
     async with KubeClient(credentials, "tests") as client:
-        leader = Election(client, "default", "test", "one", clock)
+        leader = LeaderElector(client, "default", "test", "one", clock)
         await leader.acquire()
         clock.now += RENEW_DEADLINE - 1
         assert await leader.attempt()

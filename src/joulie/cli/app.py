@@ -9,7 +9,6 @@ from joulie.cli import (
     calibrate,
     clusterspec,
     doctor,
-    guard,
     release,
     replay,
     sandbox,
@@ -26,7 +25,6 @@ for commands in (
     sandbox,
     scenario,
     services,
-    guard,
     doctor,
     release,
 ):

@@ -13,7 +13,7 @@ from joulie.api.errors import InputError, JoulieError
 from joulie.api.text import printable, quoted
 from joulie.api.times import format_time, parse_duration, parse_time
 from joulie.api.units import DAY
-from joulie.cli.notes import print_notes
+from joulie.cli.options import print_notes
 
 app = typer.Typer()
 
@@ -54,14 +54,14 @@ def backfill(
 
     from joulie.sim.simulator.gpus.history import SeriesHistory
     from joulie.sim.simulator.gpus.series import MEANINGS
-    from joulie.sim.simulator.gpus.snapshot import read_cluster, read_manifests, take_census
+    from joulie.sim.simulator.gpus.snapshot import build_inventory, read_cluster, read_manifests
 
     times, labels = _times(days, step, end), dict(map(_label, label or ()))
     names = list(dict.fromkeys(name.strip().upper() for name in metric or MEANINGS))
     if out and out.exists() and any(file.exists() and out.samefile(file) for file in files or ()):
         raise InputError(f"--out: {out} is one of the manifests; choose another file")
     objects = read_manifests(files) if files else asyncio.run(read_cluster(os.environ))
-    inventory, notes = take_census(objects)
+    inventory, notes = build_inventory(objects)
     history = SeriesHistory(inventory, times, names, labels)
     print_notes(notes)
     if out is None:

@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Annotated, TypeAlias
 import typer
 
 from joulie.api.text import printable
-from joulie.cli.notes import print_notes
-from joulie.cli.options import ProfilesDir
+from joulie.cli.options import ProfilesDir, print_notes
 
 if TYPE_CHECKING:
     from joulie.sim.world.profiles.cluster import ClusterSpec
@@ -55,18 +54,18 @@ def list_nodes(spec: SpecFile, profiles_dir: ProfilesDir = None) -> None:
 @clusterspec.command()
 def profiles(profiles_dir: ProfilesDir = None) -> None:
     """Check the local hardware profiles, and list them after the builtin ones."""
-    from joulie.sim.world.profiles.library import Library
+    from joulie.sim.world.profiles.library import ProfileLibrary
 
-    library = Library(profiles_dir)
+    library = ProfileLibrary(profiles_dir)
     rows = ((name, " ".join(library.get(name).description.split())) for name in library.names)
     _print_columns(("PROFILE", "DESCRIPTION"), rows)
 
 
 def _read(spec: Path, profiles_dir: Path | None) -> "ClusterSpec":
     from joulie.sim.world.profiles.cluster import read_cluster_spec
-    from joulie.sim.world.profiles.library import Library
+    from joulie.sim.world.profiles.library import ProfileLibrary
 
-    cluster = read_cluster_spec(spec, Library(profiles_dir))
+    cluster = read_cluster_spec(spec, ProfileLibrary(profiles_dir))
     print_notes(cluster.notes)
     return cluster
 

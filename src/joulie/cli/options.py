@@ -1,10 +1,13 @@
-"""Options that several commands share."""
+"""The options and the output that several commands share."""
 
+from collections.abc import Iterable
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, TypeAlias
 
 import typer
+
+from joulie.api.text import printable
 
 
 class Output(StrEnum):
@@ -27,3 +30,9 @@ ProfilesDir: TypeAlias = Annotated[
         help="A directory of local hardware profiles.",
     ),
 ]
+
+
+def print_notes(notes: Iterable[object]) -> None:
+    """Print each note on standard error."""
+    for note in notes:
+        typer.echo(f"Note: {printable(str(note))}", err=True)

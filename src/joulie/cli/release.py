@@ -37,8 +37,8 @@ def release(
     import aiohttp
 
     from joulie.config.settings import duration
-    from joulie.devices.redfish import Redfish
-    from joulie.release.handback import ClusterRelease, ReleaseResult
+    from joulie.devices.redfish import RedfishClient
+    from joulie.release.cluster import ClusterRelease, ReleaseResult
     from joulie.release.waking import Waker
 
     try:
@@ -55,7 +55,7 @@ def release(
 
     async def run_release(client: "KubeClient") -> ReleaseResult:
         async with aiohttp.ClientSession() as session:
-            waker = Waker(client, Redfish(session), namespace)
+            waker = Waker(client, RedfishClient(session), namespace)
             return await ClusterRelease(client, waker).run(seconds, announce)
 
     result = _connected(kubeconfig, run_release)

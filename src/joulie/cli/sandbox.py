@@ -11,8 +11,7 @@ import typer
 
 from joulie.api.errors import InputError, JoulieError
 from joulie.api.text import quoted
-from joulie.cli.notes import print_notes
-from joulie.cli.options import ProfilesDir
+from joulie.cli.options import ProfilesDir, print_notes
 
 app = typer.Typer()
 sandbox = typer.Typer(no_args_is_help=True, help="Run a real control plane on this machine.")
@@ -47,7 +46,7 @@ def up(
 ) -> None:
     """Start the control plane, simulated nodes and every service; return once they are ready."""
     with _sandbox_extra():
-        from joulie.sim.sandbox import contents, stack
+        from joulie.sim.sandbox import deployment, stack
 
     if bare and (nodes or spec or trace or assignments):
         raise InputError("--bare starts no nodes or services; drop the other options")
@@ -57,9 +56,9 @@ def up(
     if not bare:
         variables = dict(map(_assignment, assignments or ()))
         if spec:
-            chosen = contents.choose_emulated(spec, trace, profiles_dir, variables)
+            chosen = deployment.deployment_for_spec(spec, trace, profiles_dir, variables)
         else:
-            chosen = contents.deployment_for_inventory(nodes, trace, profiles_dir, variables)
+            chosen = deployment.deployment_for_inventory(nodes, trace, profiles_dir, variables)
         print_notes(chosen.notes)
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)

@@ -8,8 +8,7 @@ import typer
 
 from joulie.api.errors import InputError
 from joulie.api.text import printable
-from joulie.cli.notes import print_notes
-from joulie.cli.options import ProfilesDir
+from joulie.cli.options import ProfilesDir, print_notes
 
 if TYPE_CHECKING:
     from joulie.sim.scenario.plan import ScenarioPlan

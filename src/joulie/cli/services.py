@@ -1,10 +1,12 @@
-"""The long-running services, each set up by environment variables."""
+"""The commands that run the long-lived services."""
 
 import os
+from pathlib import Path
+from typing import Annotated
 
 import typer
 
-from joulie.cli.serving import run
+from joulie.cli.serving import run, run_guard
 
 app = typer.Typer()
 _PANEL = "Services (see docs/settings.md)"
@@ -44,9 +46,8 @@ def _replay_standalone() -> None:
     from joulie.api.errors import InputError
     from joulie.api.text import printable
     from joulie.config.settings import load
-    from joulie.sim.replay.command import run_and_publish
-    from joulie.sim.replay.standalone import Standalone
-    from joulie.sim.simulator.descriptions import Describer
+    from joulie.sim.replay.command import Standalone, run_and_publish
+    from joulie.sim.simulator.descriptions import NodeDescriber
     from joulie.sim.simulator.settings import Settings, warn_of_variables_without_effect
 
     settings = load(Settings, os.environ)
@@ -64,6 +65,25 @@ def _replay_standalone() -> None:
         variables=mode.policy_variables,
         seed=settings.seed,
         climate=settings.weather.climate,
-        adjust=Describer.of(settings).adjust,
+        adjust=NodeDescriber.of(settings).adjust,
     )
     typer.echo(printable(f"Report: {run_and_publish(standalone.experiment(), out)}"))
+
+
+app = typer.Typer()
+
+
+@app.command(rich_help_panel=_PANEL)
+def guard(
+    config: Annotated[
+        Path,
+        typer.Option(
+            "--config",
+            "-config",  # as Go programs also take it
+            metavar="FILE",
+            help="Thresholds, taint and timing, as YAML. See docs/guard.md.",
+        ),
+    ] = Path("/etc/kube-dethrottler/config.yaml"),
+) -> None:
+    """Taint this node (NODE_NAME) while it is overloaded, so that new pods go elsewhere."""
+    run_guard(config)

@@ -5,16 +5,16 @@ from importlib import import_module
 from pathlib import Path
 
 
-def run(name: str) -> None:
-    """Run the service in the package `joulie.NAME`, with its settings from the environment."""
+def run(package: str) -> None:
+    """Run the service in this package of `joulie`, with its settings from the environment."""
     from joulie.config.settings import load
     from joulie.service.lifecycle import run_service
 
     async def serve() -> None:
-        settings = load(import_module(f"joulie.{name}.settings").Settings, os.environ)
-        await import_module(f"joulie.{name}.main").serve(settings, os.environ)
+        settings = load(import_module(f"joulie.{package}.settings").Settings, os.environ)
+        await import_module(f"joulie.{package}.main").serve(settings, os.environ)
 
-    run_service(name, serve)
+    run_service(package.rpartition(".")[2], serve)
 
 
 def run_guard(config: Path) -> None:

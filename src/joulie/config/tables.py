@@ -24,7 +24,7 @@ _TOTALS = ("total", "totals", "grand total", "sum")
 
 
 @dataclass(frozen=True, slots=True)
-class Row:
+class CsvRow:
     """One row of a CSV file, with its cells by column and its place for error messages."""
 
     source: str
@@ -75,7 +75,7 @@ class CsvTable:
     """The rows of a CSV file, which can be read once, and the index of the layout that it has."""
 
     layout: int
-    rows: Iterator[Row]
+    rows: Iterator[CsvRow]
 
 
 def parse_table(text: str, source: str, layouts: Sequence[Collection[str]]) -> CsvTable:
@@ -136,7 +136,7 @@ def _rows(
     source: str,
     header_line: int,
     decimal_marks: str,
-) -> Iterator[Row]:
+) -> Iterator[CsvRow]:
     if repeated := next((name for name, n in Counter(header).items() if name and n > 1), None):
         raise InputError(f"{source}, line {header_line}: two columns named {repeated}; keep one")
     for line, cells in records:
@@ -150,4 +150,4 @@ def _rows(
             raise InputError(f"{source}, line {opened}: a quote is never closed; close it")
         if cells[0].lower().rstrip(":") in _TOTALS:
             raise InputError(f"{source}, line {line}: this looks like a row of totals; remove it")
-        yield Row(source, line, dict(zip(header, cells, strict=False)), decimal_marks)
+        yield CsvRow(source, line, dict(zip(header, cells, strict=False)), decimal_marks)

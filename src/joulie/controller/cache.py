@@ -28,7 +28,7 @@ from joulie.controller.sleep.bmcs import Bmcs, fault_reason
 from joulie.controller.sleep.volumes import LocalVolumes
 from joulie.kube.client import KubeClient, Scope, decode
 from joulie.kube.errors import Forbidden, NotFound
-from joulie.kube.informer import Informer, whole
+from joulie.kube.informer import Informer, keep_all
 from joulie.kube.release import ReleaseWatch
 from joulie.kube.resources import DETAILED_PODS, HOSTS, NODE_HARDWARES, NODE_TWINS, POWER_BUDGETS
 from joulie.service.clock import Clock
@@ -69,8 +69,8 @@ class ClusterCache:
             planning.nodes, catalog, lambda info: not planning.exclusion(info.node)
         )
         self.nodes = AssumeCache(client, HOSTS, clock, _kept, self._node_changed, _salvaged)
-        self.twins = AssumeCache(client, NODE_TWINS, clock, whole, self._twin_changed)
-        self.budgets = AssumeCache(client, POWER_BUDGETS, clock, whole, self._budget_changed)
+        self.twins = AssumeCache(client, NODE_TWINS, clock, keep_all, self._twin_changed)
+        self.budgets = AssumeCache(client, POWER_BUDGETS, clock, keep_all, self._budget_changed)
         self.hardware: Informer[NodeHardware, NodeHardware] = Informer(
             client, NODE_HARDWARES, _if_published, on_change=self._hardware_changed
         )

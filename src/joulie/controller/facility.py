@@ -11,7 +11,7 @@ import aiohttp
 from joulie.control.readings import FacilityReadings
 from joulie.controller.input_settings import FacilitySettings
 from joulie.controller.metrics import InputLog, Metrics
-from joulie.telemetry.prometheus import Answer, Prometheus, PrometheusSettings
+from joulie.telemetry.prometheus import Prometheus, PrometheusSettings, QueryResult
 from joulie.telemetry.promql import FACILITY_INPUTS, facility_query
 
 log = logging.getLogger(__name__)
@@ -77,17 +77,17 @@ class FacilityMeter:
                 gauge.labels(settings.preset).set(values[name])
 
     async def _read(self, name: str) -> Mapping[str, float]:
-        answer = _possible(name, await self._prometheus.ask(self._queries[name]))
+        answer = _possible(name, await self._prometheus.query(self._queries[name]))
         self._inputs.note(name, answer)
         return answer.values
 
 
-def _possible(name: str, answer: Answer) -> Answer:
+def _possible(name: str, answer: QueryResult) -> QueryResult:
     least, most = _AIR_CELSIUS if name.endswith("_temp") else (0.0, math.inf)
     values = {key: value for key, value in answer.values.items() if least <= value <= most}
     if len(values) < len(answer.values):
         remark = f"a value is outside {least:g} to {most:g}; check the meter and its unit"
-        return Answer("partial" if values else "error", values, remark)
+        return QueryResult("partial" if values else "error", values, remark)
     if name == "carbon_intensity" and answer.not_finite:
         return replace(answer, result="error")
     return answer

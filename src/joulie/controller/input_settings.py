@@ -9,7 +9,7 @@ from joulie.api.text import quoted
 from joulie.api.times import parse_duration
 from joulie.api.units import Seconds
 from joulie.config.settings import boolean, http_url, one_of, optional, setting
-from joulie.telemetry.promql import FacilityPreset, PowerPreset, Scope
+from joulie.telemetry.promql import FacilityPreset, PowerPreset, PowerScope
 
 Source: TypeAlias = Literal["static", "prometheus", "http"]
 
@@ -33,10 +33,10 @@ class NodePowerSettings:
         "`otel`, `kepler`, `kepler-legacy` or `custom`. Unset: `custom` with a query, else `otel`.",
         fatal=True,
     )
-    scope: Scope = setting(
+    scope: PowerScope = setting(
         "NODE_POWER_SCOPE",
         "components",
-        one_of(*get_args(Scope)),
+        one_of(*get_args(PowerScope)),
         "`components` (CPU packages and GPUs) or `host` (the whole machine).",
         fatal=True,
     )

@@ -19,11 +19,11 @@ from joulie.controller.settings import Settings
 from joulie.controller.sleep.controller import NodePowerController
 from joulie.controller.writer import Writer
 from joulie.controller.writes import WriteExecutor
-from joulie.devices.redfish import Redfish
+from joulie.devices.redfish import RedfishClient
 from joulie.kube.client import KubeClient
 from joulie.kube.credentials import find_credentials
 from joulie.kube.events import EventRecorder
-from joulie.kube.lease import Election
+from joulie.kube.lease import LeaderElector
 from joulie.kube.throttle import RateLimit
 from joulie.service.clock import Clock
 from joulie.service.http import listening, new_registry, operations_app
@@ -62,7 +62,7 @@ async def serve(settings: Settings, environ: Mapping[str, str]) -> None:
             budgets = BudgetController(deps, client, measurements, events, still_leading)
             writer = Writer(deps, WriteExecutor(deps, client, events).carry_out, may_write)
             node_power = NodePowerController(
-                deps, sleep_client, Redfish(session), events, may_write, budgets.has_watts_for
+                deps, sleep_client, RedfishClient(session), events, may_write, budgets.has_watts_for
             )
             async with in_background(events.run(), budgets.run()):
                 await Reconciler(deps, measurements, writer, node_power).run()
@@ -75,12 +75,12 @@ async def serve(settings: Settings, environ: Mapping[str, str]) -> None:
         ):
             if settings.leader_elect:
                 identity = f"{socket.gethostname()}_{uuid.uuid4()}"
-                await _campaign(Election(client, settings.namespace, MANAGER, identity), lead)
+                await _campaign(LeaderElector(client, settings.namespace, MANAGER, identity), lead)
             else:
                 await lead(lambda: True)
 
 
-async def _campaign(election: Election, lead: Callable[[Callable[[], bool]], Work]) -> None:
+async def _campaign(election: LeaderElector, lead: Callable[[Callable[[], bool]], Work]) -> None:
     try:
         while True:
             log.info("standing by")

@@ -17,7 +17,7 @@ from joulie.control.nodes import NodeInfo
 from joulie.control.planner import Plan
 from joulie.controller.budgets.metrics import BudgetMetrics
 from joulie.service.clock import Clock
-from joulie.telemetry.prometheus import Answer
+from joulie.telemetry.prometheus import QueryResult
 
 log = logging.getLogger(__name__)
 
@@ -172,7 +172,7 @@ class InputLog:
         self._metrics = metrics
         self._last: dict[str, tuple[str, str]] = {}
 
-    def note(self, name: str, answer: Answer) -> None:
+    def note(self, name: str, answer: QueryResult) -> None:
         """Count one answer of the input with this name."""
         self._metrics.queries.labels(name, answer.result).inc()
         # An error's wording can change from one attempt to the next.

@@ -18,7 +18,7 @@ from joulie.controller.metrics import InputLog
 from joulie.telemetry import promql
 from joulie.telemetry.fetch import FetchError, fetch, url_for
 from joulie.telemetry.power_documents import HOST, PowerDocuments
-from joulie.telemetry.prometheus import Answer, Prometheus, PrometheusSettings, Result
+from joulie.telemetry.prometheus import Prometheus, PrometheusSettings, QueryResult, Result
 from joulie.telemetry.promql import Query
 
 log = logging.getLogger(__name__)
@@ -62,9 +62,9 @@ class GroupedQuery:
     names: SourceNames = _PROMETHEUS
 
     async def read(self, nodes: Fleet) -> Mapping[str, Watts]:
-        answer = await self.prometheus.ask(self.forms[0])
+        answer = await self.prometheus.query(self.forms[0])
         if len(self.forms) > 1 and (not answer.values or answer.unkeyed):
-            other = await self.prometheus.ask(self.forms[1])
+            other = await self.prometheus.query(self.forms[1])
             if other.values and _worth(other) > _worth(answer):
                 answer = other
                 self.forms.reverse()
@@ -73,11 +73,11 @@ class GroupedQuery:
         self.inputs.note(_INPUT, answer)
         return {node: watts for node, watts in answer.values.items() if watts > 0}
 
-    async def _without_partial_sums(self, answer: Answer, nodes: Fleet) -> Answer:
+    async def _without_partial_sums(self, answer: QueryResult, nodes: Fleet) -> QueryResult:
         form = self.forms[0]
         if not (form.gpus and answer.values and any(nodes.values())):
             return answer
-        seen = (await self.prometheus.ask(Query(form.gpus, form.key))).values
+        seen = (await self.prometheus.query(Query(form.gpus, form.key))).values
         whole = {n: w for n, w in answer.values.items() if seen.get(n, 0) >= nodes.get(n, 0)}
         if not (short := answer.values.keys() - whole.keys()):
             return answer
@@ -85,7 +85,7 @@ class GroupedQuery:
         return replace(answer, result="partial", values=whole, remark=remark)
 
 
-def _worth(answer: Answer) -> tuple[int, bool]:
+def _worth(answer: QueryResult) -> tuple[int, bool]:
     return len(answer.values), not answer.unkeyed
 
 
@@ -141,7 +141,7 @@ class Endpoints:
             raise FetchError(str(exc)) from exc
 
 
-async def _ask_each(nodes: Fleet, ask: Callable[[str], Awaitable[Watts | None]]) -> Answer:
+async def _ask_each(nodes: Fleet, ask: Callable[[str], Awaitable[Watts | None]]) -> QueryResult:
     """Bounded in time, and in random order, so that hung nodes do not always crowd out the same."""
     waiting = random.sample(list(nodes), len(nodes))
     values: dict[str, Watts] = {}
@@ -164,7 +164,7 @@ async def _ask_each(nodes: Fleet, ask: Callable[[str], Awaitable[Watts | None]])
     result: Result = "error" if failures else "no_data"
     if usable := sum(map(math.isfinite, values.values())):
         result = "success" if usable == len(nodes) else "partial"
-    return Answer(result, values, next((f"{n}: {why}" for n, why in failures.items()), ""))
+    return QueryResult(result, values, next((f"{n}: {why}" for n, why in failures.items()), ""))
 
 
 def choose_source(

@@ -79,7 +79,7 @@ class _SystemResponse(msgspec.Struct, rename="pascal"):
 
 
 @dataclass(frozen=True)
-class System:
+class ComputerSystem:
     """A ComputerSystem that has just proved to be the machine that was asked for."""
 
     bmc: Bmc
@@ -91,13 +91,13 @@ class WrongSystem(Blocked):
     """The BMC is another machine's, or that cannot be ruled out."""
 
 
-class Redfish:
+class RedfishClient:
     """A client for the two Redfish calls that sleep needs."""
 
     def __init__(self, session: aiohttp.ClientSession) -> None:
         self._session = session
 
-    async def system(self, bmc: Bmc, system_uuid: str) -> System:
+    async def system(self, bmc: Bmc, system_uuid: str) -> ComputerSystem:
         """Read the system, and check that it has the given UUID. Raises `DeviceError`."""
         body = await self._call(bmc, "GET", bmc.address)
         try:
@@ -119,9 +119,9 @@ class Redfish:
             raise Blocked("the system does not offer the resets GracefulShutdown and On")
         if not target.absolute or target.origin() != bmc.address.origin():
             raise Blocked("the system's reset action is on another host, which gets no password")
-        return System(bmc, document.power_state == "Off", target)
+        return ComputerSystem(bmc, document.power_state == "Off", target)
 
-    async def reset(self, system: System, kind: Reset) -> None:
+    async def reset(self, system: ComputerSystem, kind: Reset) -> None:
         """Ask the system to shut down or to power on.
 
         After `Blocked` nothing has happened. After another `DeviceError` that is unknown.

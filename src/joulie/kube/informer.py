@@ -25,12 +25,7 @@ _LONGEST_PAUSE_SECONDS = 5.0
 _OBJECTS_BETWEEN_YIELDS = 50
 
 
-def key_of(metadata: ObjectMeta) -> str:
-    """The key of an object in a cache: `namespace/name`, or the name alone."""
-    return f"{metadata.namespace}/{metadata.name}" if metadata.namespace else metadata.name
-
-
-def whole(obj: T) -> T:
+def keep_all(obj: T) -> T:
     """Keep an object unchanged; the `keep` of an informer that needs all of it."""
     return obj
 
@@ -38,7 +33,7 @@ def whole(obj: T) -> T:
 class Informer(Generic[T, Kept]):
     """Lists, then watches, and recovers from every failure by itself. Start it with `run`.
 
-    `keep` reduces an object to what `items` stores: `whole`, a summary, or `None` to leave it
+    `keep` reduces an object to what `items` stores: `keep_all`, a summary, or `None` to leave it
     out. It raises `ValueError` for a malformed object, which is then left out and counted.
     `on_change(key, old, new)` is called after each change to `items`. Where leaving a malformed
     object out is unsafe, `salvage` says what to store in its place.
@@ -96,7 +91,7 @@ class Informer(Generic[T, Kept]):
         vanished = set(self.items)
         async for page in self._client.pages(self.resource, self._scope):
             for count, item in enumerate(page.items or (), start=1):
-                vanished.discard(key_of(self._store(item)))
+                vanished.discard(self._store(item).key)
                 if count % _OBJECTS_BETWEEN_YIELDS == 0:
                     await asyncio.sleep(0)
             version = page.metadata.resource_version
@@ -117,7 +112,7 @@ class Informer(Generic[T, Kept]):
                 else:
                     metadata = decode(event.object, Object).metadata
                     if event.type == "DELETED":
-                        self._set(key_of(metadata), None)
+                        self._set(metadata.key, None)
                 self._version = metadata.resource_version
                 count += 1
                 if count % _OBJECTS_BETWEEN_YIELDS == 0:
@@ -130,8 +125,8 @@ class Informer(Generic[T, Kept]):
         except (Malformed, ValueError) as exc:
             metadata, kept = decode(raw, Object).metadata, self._salvage(raw)
             self.malformed += 1
-            log.warning("skipping %s %s: %s", self.resource.kind, key_of(metadata), exc)
-        self._set(key_of(metadata), kept)
+            log.warning("skipping %s %s: %s", self.resource.kind, metadata.key, exc)
+        self._set(metadata.key, kept)
         return metadata
 
     def _set(self, key: str, new: Kept | None) -> None:

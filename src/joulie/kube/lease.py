@@ -60,7 +60,7 @@ async def patch_lease(client: KubeClient, lease: Lease, spec: dict[str, Any]) ->
     return await client.patch(LEASES, meta.name, patch, namespace=meta.namespace)
 
 
-class Election:
+class LeaderElector:
     """Competes for one Lease, so that a single replica leads at a time.
 
     The client should have no rate limit, so that no renewal waits behind other requests.

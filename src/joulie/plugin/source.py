@@ -15,7 +15,7 @@ from joulie.api.twin import NodeTwin
 from joulie.kube.client import KubeClient, ListPage, Scope, decode
 from joulie.kube.credentials import find_credentials, from_kubeconfig
 from joulie.kube.errors import Forbidden, KubeError, Malformed, NotFound
-from joulie.kube.informer import Informer, whole
+from joulie.kube.informer import Informer, keep_all
 from joulie.kube.kubeconfig import NO_OVERRIDES, ConfigOverrides, kubeconfig_paths
 from joulie.kube.resources import NODE_TWINS, PODS, Resource
 from joulie.plugin.rows import measured_watts
@@ -130,7 +130,7 @@ class WatchCache:
         self.namespace = scopes[PODS].namespace
         self._informers = {
             resource: Informer(
-                client, resource, whole, scope, self._record if resource is NODE_TWINS else None
+                client, resource, keep_all, scope, self._record if resource is NODE_TWINS else None
             )
             for resource, scope in scopes.items()
         }

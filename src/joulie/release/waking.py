@@ -13,7 +13,7 @@ from joulie.control.sleep import handed_back, observed
 from joulie.controller.sleep.bmcs import Bmcs
 from joulie.controller.sleep.power_switch import PowerSwitch
 from joulie.devices.faults import DeviceError
-from joulie.devices.redfish import Redfish
+from joulie.devices.redfish import RedfishClient
 from joulie.kube.client import KubeClient
 from joulie.kube.errors import KubeError
 from joulie.service.clock import Clock
@@ -28,7 +28,7 @@ def is_sleeper(node: Host, twin: NodeTwin | None) -> bool:
 
 
 class Waker:
-    def __init__(self, client: KubeClient, redfish: Redfish, namespace: str) -> None:
+    def __init__(self, client: KubeClient, redfish: RedfishClient, namespace: str) -> None:
         self.bmcs = Bmcs(client, namespace, lambda _: None)
         self._switch = PowerSwitch(client, redfish, self.bmcs, Clock())
         self._timeout = SleepSettings().timeout

@@ -75,7 +75,7 @@ class PrometheusSettings:
         return Dialect(self.translation, self.window_seconds)
 
 
-class Sample(NamedTuple):
+class SeriesSample(NamedTuple):
     """One series of a query's result: its labels and its value."""
 
     labels: Mapping[str, str]
@@ -83,7 +83,7 @@ class Sample(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Answer:
+class QueryResult:
     """The usable values of one query, and what was wrong with the rest.
 
     `values` is by the query's key label; a single value is under the empty key.
@@ -135,15 +135,15 @@ class Prometheus:
                     f"PROMETHEUS_CA_FILE: {settings.ca_file}: {exc.strerror}; name a PEM file"
                 ) from exc
 
-    async def ask(self, query: Query) -> Answer:
+    async def query(self, query: Query) -> QueryResult:
         """Run a query and sort its values by key. A failure is an `error` answer, not raised."""
         try:
             samples, warnings = await self.samples(query.text)
         except FetchError as exc:
-            return Answer("error", remark=str(exc))
+            return QueryResult("error", remark=str(exc))
         return _by_key(samples, query.key, warnings)
 
-    async def samples(self, query: str) -> tuple[list[Sample], str]:
+    async def samples(self, query: str) -> tuple[list[SeriesSample], str]:
         """Run a query, and return its series and Prometheus' warnings. Raises `FetchError`."""
         body = await fetch(
             self._session,
@@ -170,24 +170,26 @@ class Prometheus:
         return {"Authorization": f"Bearer {token}"}
 
 
-def _samples(data: _QueryData) -> list[Sample]:
+def _samples(data: _QueryData) -> list[SeriesSample]:
     if data.result_type == "scalar":
-        return [Sample({}, float(msgspec.json.decode(data.result, type=tuple[float, str])[1]))]
+        return [
+            SeriesSample({}, float(msgspec.json.decode(data.result, type=tuple[float, str])[1]))
+        ]
     if data.result_type != "vector":
         raise ValueError(f"it is a {quoted(data.result_type)}; wrap a range in rate() or the like")
     vector = msgspec.json.decode(data.result, type=list[_VectorSample])
-    return [Sample(series.metric, float(series.value[1])) for series in vector]
+    return [SeriesSample(series.metric, float(series.value[1])) for series in vector]
 
 
-def _by_key(samples: Sequence[Sample], key: str, warnings: str) -> Answer:
+def _by_key(samples: Sequence[SeriesSample], key: str, warnings: str) -> QueryResult:
     keyed = [s for s in samples if s.labels.get(key)] if key else samples
     values = {sample.labels.get(key, ""): sample.value for sample in keyed}
     if len(values) < len(keyed):
         ambiguity = f"several series have the same {key}" if key else "there are several series"
-        return Answer("error", remark=f"{ambiguity}; aggregate them in the query")
+        return QueryResult("error", remark=f"{ambiguity}; aggregate them in the query")
     usable = {name: value for name, value in values.items() if math.isfinite(value)}
     unkeyed = len(keyed) < len(samples)
     remark = warnings or (f"a series has no label {key}" if unkeyed else "")
     result: Result = "success" if len(usable) == len(samples) else "partial"
     not_finite = len(usable) < len(values)
-    return Answer(result if usable else "no_data", usable, remark, unkeyed, not_finite)
+    return QueryResult(result if usable else "no_data", usable, remark, unkeyed, not_finite)

@@ -15,7 +15,7 @@ Translation: TypeAlias = Literal[
 ]
 PowerPreset: TypeAlias = Literal["otel", "kepler", "kepler-legacy", "custom"]
 FacilityPreset: TypeAlias = Literal["otel", "legacy", "custom"]
-Scope: TypeAlias = Literal["components", "host"]
+PowerScope: TypeAlias = Literal["components", "host"]
 
 _PLAIN_LABEL = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _PLAIN_METRIC = re.compile(r"[A-Za-z_:][A-Za-z0-9_:]*")
@@ -79,7 +79,7 @@ def for_node(template: str, node: str) -> str:
     return template.replace("{node}", json.dumps(node)[1:-1])
 
 
-def otel_power(dialect: Dialect, scope: Scope, node_label: str, *, joined: bool) -> Query:
+def otel_power(dialect: Dialect, scope: PowerScope, node_label: str, *, joined: bool) -> Query:
     """Query each node's watts from `hw.*` metrics. With `joined`, `target_info` names the node."""
     key = node_label or dialect.label(NODE_NAME)
     node = _name(key)
@@ -111,7 +111,7 @@ def kepler_power(dialect: Dialect, node_label: str) -> Query:
     return _sum_of_rates(dialect, counters, node_label or "node_name")
 
 
-def legacy_kepler_power(dialect: Dialect, scope: Scope, node_label: str) -> Query:
+def legacy_kepler_power(dialect: Dialect, scope: PowerScope, node_label: str) -> Query:
     """Query each node's watts from the metrics of Kepler before its rewrite."""
     key = node_label or "exported_instance"
     if scope == "host":

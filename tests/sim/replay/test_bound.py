@@ -2,9 +2,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from joulie.sim.replay.bound import Terms, least_energy
+from joulie.sim.replay.bound import BoundConstraints, least_energy
+from joulie.sim.replay.comparison import ClassLimits
 from joulie.sim.replay.engine import simulate
-from joulie.sim.replay.limits import ClassLimits
 from joulie.sim.replay.measures import measure
 from joulie.sim.replay.policies import usual_policies
 from joulie.sim.world.facility import Climate
@@ -19,7 +19,7 @@ def bound_for(machines, jobs, run, slowdown=None, deadline_s=None):
     """By default on the tightest terms that the run itself keeps."""
     classes = run.classes.values()
     most = [own.slowdown.most if slowdown is None else slowdown for own in classes]
-    terms = Terms(
+    terms = BoundConstraints(
         horizon_s=run.horizon_s,
         deadline_s=deadline_s or run.horizon_s,
         classes=list(run.classes),

@@ -14,8 +14,8 @@ from joulie.sim.replay.settings import ReplaySettings
 from joulie.sim.world.facility import Climate
 from joulie.sim.world.jobs import Job, WorkProfile
 from joulie.sim.world.machines import Machine
-from joulie.sim.world.models import Reference, peak_watts
-from joulie.sim.world.node import Node
+from joulie.sim.world.models import ReferenceSpeeds, peak_watts
+from joulie.sim.world.node import PhysicalNode
 
 BUSY = WorkProfile(cpu_utilization=1, gpu_utilization=1)
 
@@ -106,7 +106,7 @@ def test_laws(policy, jobs, seed):
 @given(workloads())
 def test_the_fleets_energy_is_the_sum_of_its_nodes_own_meters(jobs):
     result = simulate(FLEET, jobs, "none", 3)
-    nodes = [Node(machine, Reference.of(FLEET), 3) for machine in FLEET]
+    nodes = [PhysicalNode(machine, ReferenceSpeeds.of(FLEET), 3) for machine in FLEET]
     for index in np.argsort(result.start_s):
         node = nodes[result.node[index]]
         node.advance(result.start_s[index])

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import pytest
 
-from joulie.sim.world.profiles.library import Library
+from joulie.sim.world.profiles.library import ProfileLibrary
 from tests.support.sandboxes import Sandbox
 from tests.support.scratch import scratch_directory
 from tests.support.specs import pool, write_spec
@@ -194,7 +194,7 @@ def story(directory):
         sandbox.run("down")
 
 
-@pytest.mark.parametrize("name", Library().names)
+@pytest.mark.parametrize("name", ProfileLibrary().names)
 def test_the_agent_discovers_caps_and_restores(story, name):
     expected, before, capped = PROFILES[name], story.before[name], story.capped[name]
     assert before.hardware["cpu"]["totalCores"] == expected.logical_cpus

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from joulie.sim.world.models import Reference
-from joulie.sim.world.node import Node
+from joulie.sim.world.models import ReferenceSpeeds
+from joulie.sim.world.node import PhysicalNode
 from joulie.sim.world.workloads.scenario import load_scenario
 from tests.support.command import joulie
 from tests.support.sandboxes import Sandbox
@@ -30,7 +30,9 @@ def test_a_run_is_judged_and_agrees_with_replay_on_energy(tmp_path):
     # A busy machine starts pods late, and the nodes idle meanwhile. That is left out here.
     record = json.loads((tmp_path / "run/default/run.json").read_text())
     machines = load_scenario(str(path)).machines
-    idle_watts = sum(Node(each, Reference.of(machines), seed=1).power.wall for each in machines)
+    idle_watts = sum(
+        PhysicalNode(each, ReferenceSpeeds.of(machines), seed=1).power.wall for each in machines
+    )
     late_s = record["elapsedSeconds"] - replayed["horizonSeconds"]
     joules = summary["energy"]["default"]["totalJoules"] - idle_watts * late_s
     assert joules == pytest.approx(replayed["itEnergyJ"], rel=0.05)

@@ -8,7 +8,7 @@ from joulie.api.core import Node
 from joulie.api.errors import InputError
 from joulie.config.settings import load
 from joulie.sim.simulator.controls import ControlRequest, apply
-from joulie.sim.simulator.descriptions import Describer
+from joulie.sim.simulator.descriptions import NodeDescriber
 from joulie.sim.simulator.fleet import SimFleet
 from joulie.sim.simulator.readings import legacy_document
 from joulie.sim.simulator.settings import Settings
@@ -38,7 +38,7 @@ def start(tmp_path):
                 environ[name] = str(tmp_path / name)
         node = msgspec.convert(node_manifest("n", labels, {"cpu": "192"}), Node)
         fleet = SimFleet(1, Climate(), now=0)
-        fleet.sync_nodes({"n": Describer.of(load(Settings, environ)).describe(node)})
+        fleet.sync_nodes({"n": NodeDescriber.of(load(Settings, environ)).describe(node)})
         return fleet, fleet.nodes["n"]
 
     return start

@@ -6,7 +6,7 @@ import pytest
 
 from joulie.sim.sandbox.processes import LOOPBACK, free_port
 from joulie.sim.world.profiles.cluster import read_cluster_spec
-from joulie.sim.world.profiles.library import Library
+from joulie.sim.world.profiles.library import ProfileLibrary
 from joulie.sim.world.profiles.rendering import render_node
 from tests.support.cluster import NODES, PODS, http_get
 from tests.support.otlp_receiver import attributes, decode_logs, decode_metrics, values
@@ -39,7 +39,7 @@ def cpu_watts(simulator, node):
 
 
 def test_emulated_and_label_based_nodes_side_by_side(cluster, nodes, environ, tmp_path):
-    spec = read_cluster_spec(environ["SIM_CLUSTER_SPEC"], Library(None))
+    spec = read_cluster_spec(environ["SIM_CLUSTER_SPEC"], ProfileLibrary(None))
     cluster.post(NODES, render_node(spec, spec.nodes["web-0"]))
     simulator = cluster.start("simulator", environ)
     idle = cpu_watts(simulator, "web-0")
@@ -73,7 +73,7 @@ def test_emulated_and_label_based_nodes_side_by_side(cluster, nodes, environ, tm
 
 
 def test_the_selector_chooses_only_among_the_label_based_nodes(cluster, nodes, environ):
-    spec = read_cluster_spec(environ["SIM_CLUSTER_SPEC"], Library(None))
+    spec = read_cluster_spec(environ["SIM_CLUSTER_SPEC"], ProfileLibrary(None))
     cluster.post(NODES, render_node(spec, spec.nodes["web-0"]))
     environ["SIM_NODE_SELECTOR"] = "kubernetes.io/hostname=cpu"
     simulator = cluster.start("simulator", environ)

@@ -4,14 +4,14 @@ import pytest
 
 from joulie.api.selectors import Requirement
 from joulie.config.catalog import builtin_catalog
+from joulie.sim.world.feasibility import fits
 from joulie.sim.world.fitted import fitted
-from joulie.sim.world.fitting import fits
 from joulie.sim.world.jobs import Job
 from joulie.sim.world.machines import Machine
 from joulie.sim.world.models import (
     CPU_MODELS,
     GPU_MODELS,
-    Reference,
+    ReferenceSpeeds,
     find_cpu,
     find_gpu,
     peak_watts,
@@ -58,14 +58,14 @@ def test_the_world_has_the_catalogue_at_its_ratings():
 
 def test_the_reference_is_the_mean_of_the_fleet_by_capacity():
     fleet = [XEON, V100, replace(V100, gpu_model="NVIDIA_A100", gpu_count=1)]
-    reference = Reference.of(fleet)
+    reference = ReferenceSpeeds.of(fleet)
     assert [reference.cpu_speed(machine) for machine in fleet] == [1, 1, 1]
     assert sum(reference.gpu_speed(m) * m.gpu_count for m in fleet) == pytest.approx(5)
     assert reference.gpu_speed(fleet[2]) > 2 * reference.gpu_speed(V100)
 
 
 def test_a_thread_does_less_than_a_core_but_two_do_more():
-    assert 0.5 < Reference.of([XEON]).cpu_speed(replace(XEON, cores=96)) < 1
+    assert 0.5 < ReferenceSpeeds.of([XEON]).cpu_speed(replace(XEON, cores=96)) < 1
 
 
 def test_a_virtual_machine_has_its_share_of_the_watts():

@@ -6,11 +6,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from joulie.sim.world.facility import Climate, Facility
+from joulie.sim.world.facility import Climate, FacilityModel
 from joulie.sim.world.jobs import Job, WorkProfile
 from joulie.sim.world.machines import Machine
-from joulie.sim.world.models import CPU_MODELS, GPU_MODELS, Reference
-from joulie.sim.world.node import Node
+from joulie.sim.world.models import CPU_MODELS, GPU_MODELS, ReferenceSpeeds
+from joulie.sim.world.node import PhysicalNode
 from joulie.sim.world.traits import draw_traits
 
 SERVER = Machine("server", "AMD_EPYC_9654", 2, 192, 384, "NVIDIA_H100_SXM", 4)
@@ -22,7 +22,7 @@ shares = st.floats(0, 1)
 
 
 def running(*jobs, machine=SERVER, seed=1):
-    node = Node(machine, Reference.of([machine]), seed)
+    node = PhysicalNode(machine, ReferenceSpeeds.of([machine]), seed)
     return node, *(node.add(job) for job in jobs)
 
 
@@ -195,7 +195,7 @@ def test_a_task_speeds_up_when_its_neighbour_leaves_a_capped_cpu():
 
 def test_a_node_that_does_not_integrate_runs_alike_but_has_no_energy():
     usual, task = running(GPU_JOB)
-    light = Node(SERVER, Reference.of([SERVER]), 1, integrate=False)
+    light = PhysicalNode(SERVER, ReferenceSpeeds.of([SERVER]), 1, integrate=False)
     other = light.add(GPU_JOB)
     for node in (usual, light):
         node.advance(400)
@@ -216,7 +216,7 @@ def test_traits_depend_on_seed_and_name_but_not_on_class_or_time():
 
 
 def test_pue_rises_with_heat_and_with_an_emptier_site():
-    site = Facility(Climate(mean_c=20, amplitude_c=10), rated_watts=1000)
+    site = FacilityModel(Climate(mean_c=20, amplitude_c=10), rated_watts=1000)
     noon, night = 6 * 3600, 18 * 3600
     assert 1 < site.pue(800, night) < site.pue(800, noon) < site.pue(200, noon)
-    assert Facility(Climate(mean_c=-40), 1000).pue(800, 0) > 1
+    assert FacilityModel(Climate(mean_c=-40), 1000).pue(800, 0) > 1

@@ -4,16 +4,18 @@ import pytest
 
 from joulie.sim.world.jobs import Job, WorkProfile
 from joulie.sim.world.machines import Machine
-from joulie.sim.world.models import Reference
-from joulie.sim.world.node import Node
-from joulie.sim.world.overrides import Cooling, Overrides
+from joulie.sim.world.models import ReferenceSpeeds
+from joulie.sim.world.node import PhysicalNode
+from joulie.sim.world.overrides import Cooling, PhysicsOverrides
 
 SERVER = Machine("server", "AMD_EPYC_9654", 2, 192, 384, "NVIDIA_H100_SXM", 1)
 FULL = Job("full", 0, 1e6, 1e6, 192, 1, gpus=1, profile=WorkProfile(1, 1))
 
 
 def node_with(*jobs, **stated):
-    node = Node(replace(SERVER, overrides=Overrides(**stated)), Reference.of([SERVER]), seed=1)
+    node = PhysicalNode(
+        replace(SERVER, overrides=PhysicsOverrides(**stated)), ReferenceSpeeds.of([SERVER]), seed=1
+    )
     for job in jobs:
         node.add(job)
     return node

@@ -19,7 +19,7 @@ from joulie.controller.dependencies import Dependencies
 from joulie.controller.sleep.power_switch import PowerSwitch, shows
 from joulie.controller.sleep.prober import BmcProber
 from joulie.devices.faults import Blocked, DeviceError
-from joulie.devices.redfish import Redfish, System
+from joulie.devices.redfish import ComputerSystem, RedfishClient
 from joulie.kube.client import KubeClient, Scope
 from joulie.kube.errors import Conflict, KubeError
 from joulie.kube.events import EventRecorder
@@ -74,7 +74,7 @@ class NodePowerController:
         self,
         deps: Dependencies,
         client: KubeClient,
-        redfish: Redfish,
+        redfish: RedfishClient,
         events: EventRecorder,
         may_write: Callable[[], bool],
         has_watts_for: Callable[[str], bool],
@@ -188,7 +188,7 @@ class NodePowerController:
             timing.polled_at = self._clock.monotonic()
             await self._poll(name, following, await self._switch.system(node))
 
-    async def _poll(self, name: str, sleep: SleepStatus, system: System) -> None:
+    async def _poll(self, name: str, sleep: SleepStatus, system: ComputerSystem) -> None:
         node = self._cache.nodes.items.get(name)
         if node is None or not shows(node, sleep) or not self._may_write():
             return

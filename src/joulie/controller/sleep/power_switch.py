@@ -11,7 +11,7 @@ from joulie.api.units import Seconds
 from joulie.control.sleep import calls_for_power_on
 from joulie.controller.sleep.bmcs import Bmcs
 from joulie.devices.faults import DeviceError
-from joulie.devices.redfish import Redfish, System
+from joulie.devices.redfish import ComputerSystem, RedfishClient
 from joulie.kube.client import KubeClient
 from joulie.kube.errors import NotFound
 from joulie.kube.patches import merge_patch
@@ -35,7 +35,7 @@ class PowerSwitch:
     def __init__(
         self,
         client: KubeClient,
-        redfish: Redfish,
+        redfish: RedfishClient,
         bmcs: Bmcs,
         clock: Clock,
         wrote: Callable[[Host | NodeTwin], None] = lambda _: None,
@@ -47,7 +47,7 @@ class PowerSwitch:
         self._wrote = wrote
         self._powered_on_at: dict[str, float] = {}
 
-    async def system(self, node: Host) -> System:
+    async def system(self, node: Host) -> ComputerSystem:
         """Read the node's system from its BMC, and check that it is this machine."""
         bmc = self._bmcs.of(node.metadata.name)
         if isinstance(bmc, DeviceError):
@@ -73,11 +73,11 @@ class PowerSwitch:
         if record is None:
             self._powered_on_at.pop(node.metadata.name, None)
 
-    async def shut_down(self, system: System) -> None:
+    async def shut_down(self, system: ComputerSystem) -> None:
         """Ask for a graceful shutdown."""
         await self._redfish.reset(system, "GracefulShutdown")
 
-    async def power_on(self, node: Host, sleep: SleepStatus, system: System) -> None:
+    async def power_on(self, node: Host, sleep: SleepStatus, system: ComputerSystem) -> None:
         """Power the machine on, if the stored record calls for that and it is off."""
         name, now = node.metadata.name, self._clock.monotonic()
         called_for = calls_for_power_on(sleep) and system.off

@@ -43,7 +43,7 @@ from joulie.api.units import Seconds, WattRange, Watts
 from joulie.nodecontrol import dvfs, gpu_presets
 from joulie.nodecontrol.gpu_shares import GpuCeilingDivider, GpuReading
 from joulie.nodecontrol.limits import Refusal, cpu_limit, gpu_limit
-from joulie.sim.replay.fleet import Fleet
+from joulie.sim.replay.fleet import ReplayFleet
 from joulie.sim.world.machines import Machine
 from joulie.sim.world.models import CPU_MODELS, gpu_cap_range, gpu_vendor, socket_tdp_watts
 
@@ -73,7 +73,7 @@ class SimulatedAgent:
     """
 
     def __init__(
-        self, fleet: Fleet, row: int, settings: AgentSettings, *, splits_evenly: bool = False
+        self, fleet: ReplayFleet, row: int, settings: AgentSettings, *, splits_evenly: bool = False
     ) -> None:
         self.ceiling: Ceiling | None = None
         self.report = ControlStatus()

@@ -13,10 +13,10 @@ import numpy as np
 
 from joulie.api.units import HOUR, Joules, Seconds, Watts
 from joulie.control.columns import Flags, Floats, Ints
+from joulie.sim.replay.comparison import ClassLimits
 from joulie.sim.replay.floors import JobColumns, LeastCosts, machine_types
-from joulie.sim.replay.limits import ClassLimits
 from joulie.sim.replay.scheduler import allowed_nodes, rules_of
-from joulie.sim.world.facility import Climate, Facility
+from joulie.sim.world.facility import Climate, FacilityModel
 from joulie.sim.world.jobs import Job
 from joulie.sim.world.machines import Machine
 from joulie.sim.world.models import peak_watts
@@ -30,7 +30,7 @@ _CHUNK = 50_000
 
 
 @dataclass(frozen=True)
-class Terms:
+class BoundConstraints:
     """The constraints that a schedule must meet.
 
     Each sequence has an entry for each class with jobs.
@@ -52,7 +52,11 @@ class _ShadowPrices:
 
 
 def least_energy(
-    machines: Sequence[Machine], jobs: Sequence[Job], seed: int, climate: Climate, terms: Terms
+    machines: Sequence[Machine],
+    jobs: Sequence[Job],
+    seed: int,
+    climate: Climate,
+    terms: BoundConstraints,
 ) -> Joules:
     """Return a lower bound on the facility's energy for these jobs.
 
@@ -62,7 +66,10 @@ def least_energy(
     it_j = program.least_joules(program.fit_prices())
     it_j += terms.horizon_s * sum(kind.count * kind.least_w for kind in program.kinds)
     # Work may be put off, so all of it is cooled as at the coldest hour.
-    facility, mean_w = Facility(climate, sum(map(peak_watts, machines))), it_j / terms.horizon_s
+    facility, mean_w = (
+        FacilityModel(climate, sum(map(peak_watts, machines))),
+        it_j / terms.horizon_s,
+    )
     coldest_s = 0.75 * climate.period_h * HOUR
     return it_j + terms.horizon_s * facility.overhead_watts(mean_w, coldest_s)
 
@@ -71,7 +78,7 @@ class _EnergyProgram:
     """The linear program that assigns jobs to machine types and speeds for the least energy."""
 
     def __init__(
-        self, machines: Sequence[Machine], jobs: Sequence[Job], seed: int, terms: Terms
+        self, machines: Sequence[Machine], jobs: Sequence[Job], seed: int, terms: BoundConstraints
     ) -> None:
         self.kinds, kind_of = machine_types(machines)
         self._class = np.array([terms.classes.index(job.workload_class) for job in jobs])

@@ -183,11 +183,11 @@ def _budgets(figure: Figure, comparison: Comparison) -> None:
     panels = figure.subplots(len(rows), sharex=True, squeeze=False)[:, 0]
     for row, axes in zip(rows, panels, strict=True):
         for run in (outcome.runs[0] for outcome in comparison.outcomes):
-            feed = run.feeds[row]
-            days = np.linspace(0, run.horizon_s / DAY, len(feed.power_w), endpoint=False)
-            axes.plot(days, feed.power_w / 1000, color=colour(run.policy), label=run.policy, lw=1)
+            result = run.budgets[row]
+            days = np.linspace(0, run.horizon_s / DAY, len(result.power_w), endpoint=False)
+            axes.plot(days, result.power_w / 1000, color=colour(run.policy), label=run.policy, lw=1)
             if run.policy == BASELINE:
-                axes.step(days, feed.limit_w / 1000, "--", where="post", color="#cf222e")
+                axes.step(days, result.limit_w / 1000, "--", where="post", color="#cf222e")
         axes.set(title=f"Budget {row + 1}, kW", ylim=(0, None), xlim=(0, None))
     panels[-1].set_xlabel("Days")
     _legend(figure, panels[0])

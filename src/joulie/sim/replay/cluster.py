@@ -30,7 +30,7 @@ from joulie.control.state import Change, ClusterState, NodeChange
 from joulie.sim.replay import objects
 from joulie.sim.replay.agents import SimulatedAgent
 from joulie.sim.replay.budget_meter import EPOCH, MINUTE
-from joulie.sim.replay.fleet import Fleet
+from joulie.sim.replay.fleet import ReplayFleet
 from joulie.sim.replay.policies import BUDGETS_ONLY, replay_policy
 from joulie.sim.replay.rivals import EqualSplit
 from joulie.sim.replay.settings import Installation, ReplaySettings
@@ -63,7 +63,7 @@ class SimulatedCluster:
 
     def __init__(
         self,
-        fleet: Fleet,
+        fleet: ReplayFleet,
         installation: Installation,
         climate: Climate,
         budgets: Sequence[NamedBudget] = (),
@@ -328,7 +328,7 @@ def budget_floors(
 ) -> list[Watts]:
     """The worst case of each budget, with all its nodes on and every cap at its lowest."""
     installation = replay_policy(BUDGETS_ONLY, settings).installation(settings)
-    cluster = SimulatedCluster(Fleet(machines, seed=0), installation, Climate(), budgets)
+    cluster = SimulatedCluster(ReplayFleet(machines, seed=0), installation, Climate(), budgets)
     cluster.step()
     plan = cluster.budget_plan
     floors: list[Watts] = plan.outcome.allocation.floor.tolist() if plan else []

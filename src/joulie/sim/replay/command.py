@@ -2,15 +2,20 @@
 
 import signal
 import sys
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from joulie.sim.replay import outputs, terminal
 from joulie.sim.replay.comparison import compare
-from joulie.sim.replay.experiment import Experiment
+from joulie.sim.replay.experiment import Experiment, Options, plan
 from joulie.sim.replay.report import report_html
 from joulie.sim.replay.runner import run_all
 from joulie.sim.replay.summary import summary_json
 from joulie.sim.replay.workers import usable_cpus
+from joulie.sim.world.facility import Climate
+from joulie.sim.world.machines import Machine
+from joulie.sim.world.workloads.scenario import load_scenario
 
 
 def run_and_publish(experiment: Experiment, out: Path, workers: int | None = None) -> Path:
@@ -25,3 +30,24 @@ def run_and_publish(experiment: Experiment, out: Path, workers: int | None = Non
         terminal.print_comparison(comparison)
         staging.publish(comparison.runs, summary_json(comparison), report_html(comparison))
     return out / outputs.REPORT
+
+
+@dataclass(frozen=True)
+class Standalone:
+    inventory: Path
+    trace: Path
+    policy: str
+    variables: Mapping[str, str]
+    seed: int
+    climate: Climate
+    adjust: Callable[[Machine], Machine]  # gives a machine the figures that its user stated
+
+    def experiment(self) -> Experiment:
+        scenario = load_scenario("mixed", nodes=self.inventory, trace=self.trace)
+        scenario = replace(
+            scenario,
+            machines=tuple(map(self.adjust, scenario.machines)),
+            climate=self.climate,
+            variables=self.variables,
+        )
+        return plan(scenario, Options(policies=[self.policy], seeds=1, first_seed=self.seed))

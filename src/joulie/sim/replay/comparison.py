@@ -3,16 +3,32 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
+from typing import NamedTuple
 
 from joulie.api.units import Joules, Seconds, Watts
 from joulie.sim.replay.experiment import Experiment
 from joulie.sim.replay.intervals import Estimate, estimate
-from joulie.sim.replay.limits import ClassLimits, class_limits
 from joulie.sim.replay.measures import CLASSES, Run
 from joulie.sim.replay.policies import ADAPTIVE, BASELINE, WITHOUT
 from joulie.sim.replay.settings import ReplaySettings
 from joulie.sim.world.inputs.notes import Note
-from joulie.sim.world.workloads.generator import Recipe
+from joulie.sim.world.workloads.generator import GeneratorSettings
+
+_WORST_SLOWDOWN = 0.25
+_WORST_OVER_USUAL = 2.5
+
+
+class ClassLimits(NamedTuple):
+    slowdown: float  # at the 95th percentile, and the growth of the class's total run time
+    worst_slowdown: float
+    extra_wait_s: Seconds  # at the 95th percentile, over the baseline's
+
+
+def class_limits(name: str, settings: ReplaySettings) -> ClassLimits:
+    if name == "performance":
+        return ClassLimits(0.02, _WORST_SLOWDOWN, 60.0)
+    stated = settings.max_slowdown
+    return ClassLimits(stated, max(_WORST_SLOWDOWN, _WORST_OVER_USUAL * stated), 300.0)
 
 
 @dataclass(frozen=True)
@@ -177,7 +193,7 @@ def _load_notes(experiment: Experiment, baseline: Sequence[Run]) -> Iterator[Not
     if (goal := experiment.goal) is None:
         return
     scale = fmean(run.scale or 1.0 for run in baseline)
-    if isinstance(experiment.scenario.workload, Recipe):
+    if isinstance(experiment.scenario.workload, GeneratorSettings):
         how = f"the scenario's work was multiplied by {scale:.2f}"
     elif scale < 1:
         how = f"{scale:.1%} of the trace's jobs were sampled"

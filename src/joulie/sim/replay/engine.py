@@ -16,15 +16,15 @@ from joulie.api.units import DAY, Seconds
 from joulie.control.pods import PodInfo
 from joulie.sim.replay.budget_meter import EPOCH, BudgetMeter
 from joulie.sim.replay.cluster import SimulatedCluster
-from joulie.sim.replay.fleet import Fleet
+from joulie.sim.replay.fleet import ReplayFleet
 from joulie.sim.replay.ledger import power_series, series_interval
 from joulie.sim.replay.measures import RunResult
 from joulie.sim.replay.objects import pod_of
 from joulie.sim.replay.policies import BASELINE, ReplayPolicy, replay_policy
 from joulie.sim.replay.scheduler import Request, Scheduler
 from joulie.sim.replay.settings import ReplaySettings
-from joulie.sim.replay.waiting import Waiting
-from joulie.sim.world.facility import Climate, Facility
+from joulie.sim.replay.waiting import UnschedulablePods
+from joulie.sim.world.facility import Climate, FacilityModel
 from joulie.sim.world.inputs.budgets import NamedBudget
 from joulie.sim.world.jobs import Job
 from joulie.sim.world.machines import Machine
@@ -73,10 +73,10 @@ def simulate(
 
     horizon_s = float(np.nanmax(run.end_s, initial=min_horizon_s))
     span_s = max((job.submit_s + job.duration_s for job in jobs), default=0.0)
-    facility = Facility(climate, run.fleet.rated_watts)
+    facility = FacilityModel(climate, run.fleet.rated_watts)
     series = power_series(run.fleet.power, facility, horizon_s, series_interval(span_s, horizon_s))
     turn_of_job = np.argsort(by_turn)
-    feeds, violation_s = run.meter.results(horizon_s) if run.meter else ((), 0.0)
+    metered, violation_s = run.meter.results(horizon_s) if run.meter else ((), 0.0)
     return RunResult(
         policy=policy,
         seed=seed,
@@ -86,7 +86,7 @@ def simulate(
         facility_energy_j=series.energy(series.facility_power_w),
         peak_power_w=run.fleet.power.peak(horizon_s),
         power_offs=run.fleet.power_offs,
-        feeds=feeds,
+        budgets=metered,
         violation_s=violation_s,
         node=np.array([*by_name, -1])[run.row[turn_of_job]],
         start_s=run.start_s[turn_of_job],
@@ -114,7 +114,7 @@ class _Run:
         keeps_budgets: bool,
     ) -> None:
         self.meter = BudgetMeter(budgets, machines) if budgets else None
-        self.fleet = Fleet(machines, seed, self.meter)
+        self.fleet = ReplayFleet(machines, seed, self.meter)
         self.row = np.full(len(jobs), -1)
         self.start_s, self.end_s, self.ideal_s = np.full((3, len(jobs)), np.nan)
 
@@ -141,7 +141,7 @@ class _Run:
         has_windows = any(budget.windows for budget in kept)
         self._patience_s = _PATIENCE_UNDER_WINDOWS_S if has_windows else _PATIENCE_S
         self._unbound: dict[int, PodInfo] = {}
-        self._waiting = Waiting(self._scheduler, self._admits)
+        self._waiting = UnschedulablePods(self._scheduler, self._admits)
         self._backing_off: list[tuple[Seconds, int, Request]] = []
         self._bound: dict[Task, tuple[int, Request, int]] = {}
         self._gang_sizes = Counter(job.gang for job in jobs)

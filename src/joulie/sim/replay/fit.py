@@ -19,7 +19,7 @@ from joulie.sim.replay.wording import Sheet, percent
 from joulie.sim.world.inputs.pools import MAX_NODES
 from joulie.sim.world.machines import Machine
 from joulie.sim.world.models import peak_watts
-from joulie.sim.world.workloads.generator import Recipe
+from joulie.sim.world.workloads.generator import GeneratorSettings
 
 _PERFORMANCE_P95 = 0.05
 
@@ -107,7 +107,9 @@ class Growth:
             experiment.scenario.seeds[0],
         )
         scale = experiment.goal.first_scale if experiment.goal else 1.0
-        if not isinstance(scenario.workload, Recipe):  # which grows with the fleet by itself
+        if not isinstance(
+            scenario.workload, GeneratorSettings
+        ):  # which grows with the fleet by itself
             before = sum(map(peak_watts, experiment.scenario.machines))
             scale *= sum(map(peak_watts, machines)) / before
         jobs = scaled_jobs(scenario, scale, seed)

@@ -12,8 +12,8 @@ from joulie.sim.replay.budget_meter import BudgetMeter
 from joulie.sim.replay.ledger import Steps
 from joulie.sim.world.jobs import Job
 from joulie.sim.world.machines import Machine
-from joulie.sim.world.models import Reference
-from joulie.sim.world.node import Node
+from joulie.sim.world.models import ReferenceSpeeds
+from joulie.sim.world.node import PhysicalNode
 from joulie.sim.world.tasks import Task
 
 
@@ -35,17 +35,19 @@ class EnergyCounters:
         return self._offsets + self.watts * now
 
 
-class Fleet:
+class ReplayFleet:
     """The machines of a replay. A node's row is its place among them."""
 
     def __init__(
         self, machines: Sequence[Machine], seed: int, budget_meter: BudgetMeter | None = None
     ) -> None:
-        reference = Reference.of(machines)
+        reference = ReferenceSpeeds.of(machines)
         self.now: Seconds = 0.0
         self.machines = machines
         # To be read only: a change goes through the fleet, which accounts for it.
-        self.nodes = [Node(machine, reference, seed, integrate=False) for machine in machines]
+        self.nodes = [
+            PhysicalNode(machine, reference, seed, integrate=False) for machine in machines
+        ]
         self.rated_watts = sum(node.host.rated_watts for node in self.nodes)
         self.wall = EnergyCounters([node.power.wall for node in self.nodes])
         self.processors = EnergyCounters([node.power.processors for node in self.nodes])
@@ -110,7 +112,7 @@ class Fleet:
         cpu_clock: float,
         gpu_clock: float,
     ) -> None:
-        """Set all of a node's limits, as `Node.set_limits` takes them."""
+        """Set all of a node's limits, as `PhysicalNode.set_limits` takes them."""
         if self._current(row).set_limits(socket_watts, gpu_watts, cpu_clock, gpu_clock):
             self._account(row)
 
@@ -133,7 +135,7 @@ class Fleet:
         self._current(row).power_on()
         self._account(row)
 
-    def _current(self, row: int) -> Node:
+    def _current(self, row: int) -> PhysicalNode:
         node = self.nodes[row]
         if node.now < self.now:  # else a job of no length could end here, unseen by `advance`
             node.advance(self.now)

@@ -15,11 +15,11 @@ from joulie.api.units import Watts
 from joulie.control.columns import Flags, Floats, Ints
 from joulie.sim.world.cpu import Socket
 from joulie.sim.world.fitted import CapCurve
-from joulie.sim.world.gpu import Gpu
+from joulie.sim.world.gpu import GpuPowerModel
 from joulie.sim.world.host import HostOverhead
 from joulie.sim.world.jobs import Job
 from joulie.sim.world.machines import Machine
-from joulie.sim.world.models import Reference
+from joulie.sim.world.models import ReferenceSpeeds
 from joulie.sim.world.sleep import ASLEEP_WATTS
 from joulie.sim.world.traits import draw_traits
 
@@ -75,11 +75,11 @@ class LeastCosts(NamedTuple):
 class MachineType:
     """A set of machines that differ only in name and labels."""
 
-    def __init__(self, machine: Machine, count: int, reference: Reference) -> None:
+    def __init__(self, machine: Machine, count: int, reference: ReferenceSpeeds) -> None:
         self.machine, self.count = machine, count
         self._socket, self._gpu, host = (
             Socket.of(machine),
-            Gpu.of(machine),
+            GpuPowerModel.of(machine),
             HostOverhead.of(machine),
         )
         self._cpu_speed = reference.cpu_speed(machine)
@@ -138,7 +138,7 @@ def machine_types(machines: Sequence[Machine]) -> tuple[list[MachineType], Ints]
     places: dict[Machine, int] = {}
     plain = (replace(machine, name="", labels={}) for machine in machines)
     kind_of = np.array([places.setdefault(machine, len(places)) for machine in plain])
-    reference, counts = Reference.of(machines), np.bincount(kind_of).tolist()
+    reference, counts = ReferenceSpeeds.of(machines), np.bincount(kind_of).tolist()
     return [MachineType(m, n, reference) for m, n in zip(places, counts, strict=True)], kind_of
 
 
@@ -147,7 +147,7 @@ def _device_speed(loss: Floats, sensitivity: Floats) -> Floats:
 
 
 @lru_cache(maxsize=4096)
-def _gpu_frontier(gpu: Gpu, activity: float, curve: CapCurve) -> tuple[Floats, Floats]:
+def _gpu_frontier(gpu: GpuPowerModel, activity: float, curve: CapCurve) -> tuple[Floats, Floats]:
     """Return rising speeds, and the least power above idle that any limits need for each."""
     points = [gpu.operate(activity, curve, np.inf, clock) for clock in _CLOCKS.tolist()]
     watts, by_clock = np.array(points).T

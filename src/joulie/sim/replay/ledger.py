@@ -8,7 +8,7 @@ import numpy as np
 
 from joulie.api.units import DAY, Joules, Seconds
 from joulie.control.columns import Floats
-from joulie.sim.world.facility import Facility
+from joulie.sim.world.facility import FacilityModel
 
 _SERIES_INTERVALS = (1, 10, 60, 300, 900, 3600, 6 * 3600, DAY)
 _SERIES_POINTS = 3000
@@ -71,7 +71,9 @@ def series_interval(span_s: Seconds, horizon_s: Seconds) -> Seconds:
     return next((step for step in _SERIES_INTERVALS if step >= least), math.ceil(least / DAY) * DAY)
 
 
-def power_series(power: Steps, facility: Facility, horizon_s: Seconds, step: Seconds) -> Series:
+def power_series(
+    power: Steps, facility: FacilityModel, horizon_s: Seconds, step: Seconds
+) -> Series:
     # A sliver at the end joins the last interval: its own mean would be all rounding error.
     ends = np.arange(step, horizon_s - step / 1000, step, dtype=float)
     ends = np.append(ends, horizon_s) if horizon_s else ends

@@ -12,14 +12,14 @@ import msgspec
 
 from joulie.api.errors import InputError
 from joulie.api.units import DAY, Seconds
-from joulie.sim.world.fitting import fits
+from joulie.sim.world.feasibility import fits
 from joulie.sim.world.inputs.notes import Note
 from joulie.sim.world.inputs.trace import MAX_JOBS, Trace
 from joulie.sim.world.jobs import Job
 from joulie.sim.world.machines import Machine
 from joulie.sim.world.models import peak_watts
 from joulie.sim.world.workloads.admission import admit, kind_of, shape_of
-from joulie.sim.world.workloads.generator import Recipe
+from joulie.sim.world.workloads.generator import GeneratorSettings
 from joulie.sim.world.workloads.overlay import overlay, period_of, sample_fleet
 from joulie.sim.world.workloads.scenario import Scenario
 
@@ -70,7 +70,7 @@ class LoadGoal:
 
 def scaled_jobs(scenario: Scenario, scale: float, seed: int) -> list[Job]:
     workload = scenario.workload
-    if isinstance(workload, Recipe):
+    if isinstance(workload, GeneratorSettings):
         recipe = msgspec.structs.replace(workload, load=workload.load * scale)
         return replace(scenario, workload=recipe).jobs(seed)
     # However thin the sample, there is something to run.
@@ -82,7 +82,7 @@ def prepare(
 ) -> tuple[Scenario, LoadGoal | None]:
     """The scenario as it will run: every job fits, and arrives within `duration_s`."""
     workload = scenario.workload
-    if isinstance(workload, Recipe):
+    if isinstance(workload, GeneratorSettings):
         duration_s = days * DAY if days else scenario.duration_s
         scenario = replace(scenario, duration_s=duration_s)
         if load is None:

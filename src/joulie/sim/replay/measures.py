@@ -42,7 +42,7 @@ class RunResult:
     facility_power_w: NDArray[np.float64]
 
     power_offs: int = 0
-    feeds: tuple[BudgetResult, ...] = ()
+    budgets: tuple[BudgetResult, ...] = ()
     violation_s: Seconds = 0.0  # for which any budget was exceeded
 
 
@@ -87,7 +87,7 @@ class Run:
     it_power_w: NDArray[np.float64]
     facility_power_w: NDArray[np.float64]
     power_offs: int = 0
-    feeds: tuple[BudgetResult, ...] = ()
+    budgets: tuple[BudgetResult, ...] = ()
     violation_s: Seconds = 0.0
     bound_j: Joules | None = None  # of the facility, for any schedule that ends when this run does
 
@@ -131,7 +131,7 @@ def measure(result: RunResult, jobs: Sequence[Job], scale: float | None) -> Run:
         it_power_w=result.it_power_w,
         facility_power_w=result.facility_power_w,
         power_offs=result.power_offs,
-        feeds=result.feeds,
+        budgets=result.budgets,
         violation_s=result.violation_s,
     )
 

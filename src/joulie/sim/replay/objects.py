@@ -12,7 +12,7 @@ from joulie.api.pods import Demand
 from joulie.api.selectors import Requirement
 from joulie.api.twin import SleepStatus
 from joulie.control.pods import PodInfo
-from joulie.sim.world.fitting import requestable
+from joulie.sim.world.feasibility import requestable
 from joulie.sim.world.jobs import Job
 from joulie.sim.world.machines import Machine
 from joulie.sim.world.manifests import GPU_RESOURCES, gpu_resource

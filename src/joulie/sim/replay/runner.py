@@ -8,10 +8,10 @@ from typing import cast
 
 from joulie.api.errors import JoulieError
 from joulie.api.units import Joules, Seconds
-from joulie.sim.replay.bound import Terms, least_energy
+from joulie.sim.replay.bound import BoundConstraints, least_energy
+from joulie.sim.replay.comparison import class_limits
 from joulie.sim.replay.engine import simulate
 from joulie.sim.replay.experiment import Experiment
-from joulie.sim.replay.limits import class_limits
 from joulie.sim.replay.measures import Run, RunResult, measure
 from joulie.sim.replay.outputs import Staging
 from joulie.sim.replay.policies import ADAPTIVE, BASELINE
@@ -112,7 +112,7 @@ def _run(policy: str, baseline: Run) -> Run:
 
 def _bound(jobs: list[Job], baseline: Run, deadline_s: Seconds) -> Joules:
     scenario, settings = _bench.experiment.scenario, _bench.experiment.settings
-    terms = Terms(
+    terms = BoundConstraints(
         horizon_s=baseline.horizon_s,
         deadline_s=deadline_s,
         classes=list(baseline.classes),

@@ -8,7 +8,7 @@ import numpy as np
 
 from joulie.control.columns import Flags, Ints
 from joulie.control.pods import PodInfo
-from joulie.sim.world.fitting import accepts_gpu, accepts_labels, requestable
+from joulie.sim.world.feasibility import accepts_gpu, accepts_labels, requestable
 from joulie.sim.world.jobs import Job
 from joulie.sim.world.machines import Machine
 

@@ -80,8 +80,8 @@ def _run(run: Run) -> dict[str, object]:
         "powerOffs": run.power_offs,
         "budgetViolationSeconds": run.violation_s,
         "budgets": {
-            feed.name: {"violationSeconds": feed.violation_s, "peakPowerW": feed.peak_w}
-            for feed in run.feeds
+            result.name: {"violationSeconds": result.violation_s, "peakPowerW": result.peak_w}
+            for result in run.budgets
         },
         "boundFacilityEnergyJ": run.bound_j,
         "classes": {

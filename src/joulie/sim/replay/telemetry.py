@@ -13,7 +13,7 @@ from joulie.api.units import Seconds
 from joulie.control.columns import Floats, Ints
 from joulie.control.readings import FacilityReadings, PowerHistory, Readings, SourceNames
 from joulie.control.table import NodeTable
-from joulie.sim.replay.fleet import Fleet
+from joulie.sim.replay.fleet import ReplayFleet
 from joulie.sim.replay.settings import Installation
 from joulie.sim.world.facility import Climate
 
@@ -25,7 +25,7 @@ class SimulatedTelemetry:
 
     def __init__(
         self,
-        fleet: Fleet,
+        fleet: ReplayFleet,
         table: NodeTable,
         fleet_rows: Ints,
         installation: Installation,

@@ -15,7 +15,7 @@ from joulie.sim.replay.scheduler import Request, Scheduler
 _VACANT = np.iinfo(np.int64).max
 
 
-class Waiting:
+class UnschedulablePods:
     """The queue of unschedulable jobs, each known by its place in the order of submission.
 
     `admits` says whether the extender would let the job of that turn onto the node of that row.

@@ -154,7 +154,7 @@ def budget_sheet(comparison: Comparison) -> Sheet:
         (
             outcome.policy,
             span(fmean(run.violation_s for run in outcome.runs)),
-            percent(max(feed.peak_share for run in outcome.runs for feed in run.feeds)),
+            percent(max(result.peak_share for run in outcome.runs for result in run.budgets)),
             percent(fmean(run.mean_slowdown for run in outcome.runs)),
         )
         for outcome in comparison.outcomes
@@ -167,13 +167,13 @@ def budget_sheet(comparison: Comparison) -> Sheet:
 
 def tightest_budgets(comparison: Comparison) -> list[int]:
     """The places of those that the baseline's first run strains most."""
-    feeds = comparison.baseline.runs[0].feeds
-    return sorted(sorted(range(len(feeds)), key=lambda row: -feeds[row].peak_share)[:_CHARTED])
+    metered = comparison.baseline.runs[0].budgets
+    return sorted(sorted(range(len(metered)), key=lambda row: -metered[row].peak_share)[:_CHARTED])
 
 
 def charted_budgets(comparison: Comparison) -> str:
-    feeds = comparison.baseline.runs[0].feeds
-    return ", ".join(f"{row + 1} is {feeds[row].name}" for row in tightest_budgets(comparison))
+    metered = comparison.baseline.runs[0].budgets
+    return ", ".join(f"{row + 1} is {metered[row].name}" for row in tightest_budgets(comparison))
 
 
 def limits_text(outcome: Outcome) -> str:

@@ -9,7 +9,7 @@ from joulie.api import labels
 from joulie.api.errors import InputError
 from joulie.sim.world.manifests import READY
 from joulie.sim.world.profiles.cluster import ClusterSpec, read_cluster_spec
-from joulie.sim.world.profiles.library import Library
+from joulie.sim.world.profiles.library import ProfileLibrary
 from joulie.sim.world.profiles.rendering import render_node
 
 # Each takes a process of its own.
@@ -82,7 +82,7 @@ class EmulatedCluster:
 
 def read_emulation(spec_file: Path, profiles_dir: Path | None) -> EmulatedCluster:
     """Read a cluster spec, and refuse one with more nodes than a sandbox can emulate."""
-    cluster = read_cluster_spec(spec_file, Library(profiles_dir))
+    cluster = read_cluster_spec(spec_file, ProfileLibrary(profiles_dir))
     if len(cluster.nodes) > MAX_EMULATED_NODES:
         raise InputError(
             f"{spec_file}: {len(cluster.nodes):,} nodes, each with an agent process, are over the "

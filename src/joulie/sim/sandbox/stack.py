@@ -9,8 +9,8 @@ from pathlib import Path
 
 from joulie.api.errors import InputError, JoulieError
 from joulie.sim.sandbox.binaries import ensure_binaries
-from joulie.sim.sandbox.contents import SandboxDeployment
 from joulie.sim.sandbox.control_plane import ControlPlane
+from joulie.sim.sandbox.deployment import SandboxDeployment
 from joulie.sim.sandbox.processes import Processes
 
 _LOCK_FILE = "sandbox.lock"

@@ -15,7 +15,7 @@ from joulie.sim.scenario.assertions import (
 from joulie.sim.scenario.expectations import Expectation, parse_expectation
 from joulie.sim.scenario.outcome import VariantOutcome, latency, ratio
 from joulie.sim.scenario.schema import ComparisonSpec
-from joulie.sim.world.profiles.problems import Problems, salvage
+from joulie.sim.world.validation import Problems, validate
 
 CLASSES = ("performance", "standard")
 LATENCIES = ("duration", "queueWait", "slowdown")
@@ -89,7 +89,7 @@ def read_assertion(
     problems.require_one_of(f"{where}.type", kind, TYPES)
     if kind not in TYPES:
         return None
-    assertion = salvage(keys, TYPES[kind], problems, where, strict=False)
+    assertion = validate(keys, TYPES[kind], problems, where, strict=False)
     if len(problems) > before:
         return None
     reference = assertion.reference if isinstance(assertion, LatencyAssertion) else None

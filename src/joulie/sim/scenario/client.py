@@ -20,7 +20,7 @@ from joulie.sim.scenario.outcome import TwinError
 from joulie.sim.simulator.runs.routes import RUNS
 from joulie.telemetry.fetch import FetchError
 from joulie.telemetry.power_documents import PowerDocuments
-from joulie.telemetry.prometheus import Prometheus, PrometheusSettings, Sample
+from joulie.telemetry.prometheus import Prometheus, PrometheusSettings, SeriesSample
 
 _SETTLING_S = 30.0
 
@@ -68,7 +68,7 @@ class SandboxClient:
             raise JoulieError(f"the simulator refused the run: {answer['error']}")
         return answer
 
-    async def samples(self, query: str) -> list[Sample]:
+    async def samples(self, query: str) -> list[SeriesSample]:
         """Run a PromQL query and return its finite samples."""
         try:
             samples, _ = await self._prometheus.samples(query)

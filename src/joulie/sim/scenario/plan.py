@@ -18,13 +18,13 @@ from joulie.sim.scenario.checks import (
 )
 from joulie.sim.scenario.schema import CapturedQuery, VariantSpec, WallTimeKeys
 from joulie.sim.scenario.variants import Variant, variant_of
-from joulie.sim.simulator.runs.groups import spelt_out
-from joulie.sim.simulator.runs.options import Overrides
+from joulie.sim.simulator.runs.groups import with_gpu_requests
+from joulie.sim.simulator.runs.options import RunOverrides
 from joulie.sim.simulator.runs.store import MAX_RUN_JOBS
 from joulie.sim.world.inputs.documents import as_text, convert
 from joulie.sim.world.inputs.notes import Note
 from joulie.sim.world.jobs import Job
-from joulie.sim.world.profiles.problems import Problems, salvage
+from joulie.sim.world.validation import Problems, validate
 from joulie.sim.world.workloads.admission import admit
 from joulie.sim.world.workloads.job_groups import parse_amount
 from joulie.sim.world.workloads.scenario import Scenario, load_scenario, read_scenario_file
@@ -42,7 +42,7 @@ class ScenarioPlan:
     spec: Path | None  # of the machines, if they are emulated
     profiles_dir: Path | None
     jobs: Sequence[Job]
-    overrides: Overrides
+    overrides: RunOverrides
     deadline_s: Seconds
     abort_on_stall: bool
     variants: Sequence[Variant]
@@ -93,7 +93,7 @@ def read_plan(path: Path, profiles_dir: Path | None = None) -> ScenarioPlan:
         spec=path.parent / file.cluster.spec if file.cluster.spec else None,
         profiles_dir=profiles_dir,
         notes=[*notes, *_check_capacity(jobs, scenario, deadline_s, path)],
-        jobs=[spelt_out(job, scenario.machines) for job in jobs],
+        jobs=[with_gpu_requests(job, scenario.machines) for job in jobs],
         overrides=overrides,
         deadline_s=deadline_s,
         abort_on_stall=keys.abort_on_run_stalled,
@@ -111,14 +111,14 @@ def _stated(part: msgspec.Struct, kind: type[msgspec.Struct]) -> dict[str, Any]:
     return {key: value for key, value in values.items() if value is not None}
 
 
-def _overrides(file: ScenarioFile, duration_s: Seconds, problems: Problems) -> Overrides:
+def _overrides(file: ScenarioFile, duration_s: Seconds, problems: Problems) -> RunOverrides:
     placement = file.workload.placement
-    stated = _stated(file.workload, Overrides) | {
+    stated = _stated(file.workload, RunOverrides) | {
         "nodeSelector": placement.node_selector and as_text(placement.node_selector),
         "tolerations": placement.tolerations,
         "minDuration": f"{duration_s:f}s",
     }
-    return salvage(stated, Overrides, problems, "workload", strict=False)
+    return validate(stated, RunOverrides, problems, "workload", strict=False)
 
 
 def _variants(

@@ -13,7 +13,7 @@ from joulie.api.errors import InputError, JoulieError
 from joulie.kube.client import KubeClient
 from joulie.kube.credentials import from_kubeconfig
 from joulie.sim.sandbox import stack
-from joulie.sim.sandbox.contents import SandboxDeployment, SimulatorOnlyDeployment
+from joulie.sim.sandbox.deployment import SandboxDeployment, SimulatorOnlyDeployment
 from joulie.sim.sandbox.emulation import read_emulation
 from joulie.sim.scenario.assertions import ObjectsAssertion, PromQlAssertion, TwinPowerAssertion
 from joulie.sim.scenario.client import SandboxClient

@@ -14,7 +14,7 @@ from joulie.service.logs import LogSettings
 from joulie.sim.scenario.schema import VariantSpec
 from joulie.sim.simulator.settings import Settings as SimulatorSettings
 from joulie.sim.world.inputs.documents import Scalar, as_text
-from joulie.sim.world.profiles.problems import Problems
+from joulie.sim.world.validation import Problems
 
 _JOULIE = (ControllerSettings, AgentSettings, ExtenderSettings, LogSettings)
 # These wire the sandbox together, or say what the scenario's own keys say.

@@ -12,12 +12,12 @@ from joulie.sim.simulator.catalogue import SimCatalogue, load_catalogue
 from joulie.sim.simulator.classes import SimNodeClass, classes_or_none
 from joulie.sim.simulator.model_settings import ModelSettings
 from joulie.sim.simulator.settings import Settings
-from joulie.sim.world.inputs.hardware import Hardware, identify
+from joulie.sim.world.inputs.hardware import StatedHardware, identify
 from joulie.sim.world.inputs.nodes import hardware_of
-from joulie.sim.world.inputs.notes import Tally
+from joulie.sim.world.inputs.notes import NoteCollector
 from joulie.sim.world.machines import Machine
 from joulie.sim.world.models import CPU_MODELS, find_cpu, find_gpu, gpu_cap_range
-from joulie.sim.world.overrides import Cooling, Overrides
+from joulie.sim.world.overrides import Cooling, PhysicsOverrides
 from joulie.sim.world.profiles.cluster import SpecNode
 from joulie.sim.world.profiles.rendering import PROFILE_ANNOTATION
 
@@ -60,7 +60,7 @@ def describe_emulated(node: Node, spec: SpecNode) -> NodeDescription:
 
 
 @dataclass(frozen=True)
-class Describer:
+class NodeDescriber:
     """Describes label-based nodes. A class beats a variable, which beats the catalogue."""
 
     variables: ModelSettings  # with both thresholds
@@ -81,7 +81,7 @@ class Describer:
             hardware = self._identity(hardware_of(node), node_class, stated)
         except InputError as exc:
             raise ValueError(str(exc)) from exc
-        machine = identify(node.metadata.name, hardware, Tally("node"))
+        machine = identify(node.metadata.name, hardware, NoteCollector("node"))
         machine = self._with_figures(machine, hardware.cpu)
         ratings, has_gpus = self.catalogue.ratings, bool(machine.gpu_count)
         origins = {
@@ -121,7 +121,9 @@ class Describer:
         found = next((each for each in self.classes if each.matches(labels)), _NO_CLASS)
         return found, replace(self.variables, **found.figures)
 
-    def _identity(self, own: Hardware, node_class: SimNodeClass, stated: ModelSettings) -> Hardware:
+    def _identity(
+        self, own: StatedHardware, node_class: SimNodeClass, stated: ModelSettings
+    ) -> StatedHardware:
         """A class beats the Node, and the Node beats a variable; the GPU count differs."""
         by_class = node_class.figures
         cpu = node_class.texts.get("cpuModel") or own.cpu
@@ -154,7 +156,7 @@ class Describer:
             machine, overrides=overrides, gpu_min_cap_watts=least, gpu_max_cap_watts=most
         )
 
-    def _rated(self, stated: Overrides, machine: Machine, cpu_name: str) -> Overrides:
+    def _rated(self, stated: PhysicsOverrides, machine: Machine, cpu_name: str) -> PhysicsOverrides:
         """Adds what the catalogue knows of the CPU and the model does not."""
         if (entry := self.catalogue.ratings.cpu(cpu_name)) is None:
             return stated
@@ -180,8 +182,8 @@ def _cpu_caps(stated: ModelSettings, sockets: int) -> NodeCpuCaps:
     return NodeCpuCaps(least, most, max(least, min(stated.default_cap_w or most, most)))
 
 
-def _overrides(stated: ModelSettings, sockets: int) -> Overrides:
-    return Overrides(
+def _overrides(stated: ModelSettings, sockets: int) -> PhysicsOverrides:
+    return PhysicsOverrides(
         cpu_idle_watts=_divided(stated.base_idle_w, sockets),
         cpu_full_watts=_divided(stated.p_max_w, sockets),
         cpu_min_ghz=_divided(stated.f_min_mhz, 1000),

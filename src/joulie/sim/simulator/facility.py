@@ -11,8 +11,8 @@ from joulie.sim.simulator.emulator.ledger import FacilityLedger
 from joulie.sim.simulator.emulator.snapshot import FacilitySnapshot, MeterSnapshot
 from joulie.sim.simulator.gpu_load import gpu_utilization
 from joulie.sim.simulator.node import SimNode, StepEnergy
-from joulie.sim.world.facility import Climate, Facility
-from joulie.sim.world.profiles.spec_schema import Fault
+from joulie.sim.world.facility import Climate, FacilityModel
+from joulie.sim.world.profiles.spec_schema import FaultSpec
 
 # Both assumed: how far a zone without cooling warms, and how quickly it warms and cools.
 _USUAL_RISE_C = 35.0
@@ -26,7 +26,7 @@ class FacilityAir:
         self.climate = climate
         self.elapsed_s: Seconds = 0.0
         self.outdoor_c = climate.outdoor_c(0.0)
-        self.faults: Collection[Fault] = ()  # those under way; a cooling failure names its zone
+        self.faults: Collection[FaultSpec] = ()  # those under way; a cooling failure names its zone
         self._offsets_c = zone_offsets_c
         self._rises_c = dict.fromkeys(zone_offsets_c, 0.0)
 
@@ -155,5 +155,5 @@ class FacilityAccount:
         return FacilityPower(it_watts, self._cooling_watts(nodes, it_watts))
 
     def _cooling_watts(self, nodes: Iterable[SimNode], it_watts: Watts) -> Watts:
-        facility = Facility(self._air.climate, sum(n.hardware.host.rated_watts for n in nodes))
+        facility = FacilityModel(self._air.climate, sum(n.hardware.host.rated_watts for n in nodes))
         return facility.overhead_watts(it_watts, self._air.elapsed_s)

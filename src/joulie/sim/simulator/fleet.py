@@ -8,10 +8,10 @@ from joulie.api.units import Seconds
 from joulie.sim.simulator.descriptions import NodeDescription
 from joulie.sim.simulator.facility import FacilityAccount, FacilityAir, FacilityTotals
 from joulie.sim.simulator.node import SimNode
-from joulie.sim.world import node as physics
 from joulie.sim.world.facility import Climate
 from joulie.sim.world.jobs import Job, WorkProfile
-from joulie.sim.world.models import Reference
+from joulie.sim.world.models import ReferenceSpeeds
+from joulie.sim.world.node import PhysicalNode
 from joulie.sim.world.profiles.cluster import ClusterSpec, SpecNode
 from joulie.sim.world.traits import draw_traits
 
@@ -39,14 +39,14 @@ class SimFleet:
         self.totals = self.account.totals((), now)  # as of the last `add_up`
         self.nodes: dict[str, SimNode] = {}
         self._seed = seed
-        self._reference: Reference | None = None  # of the label-based nodes
+        self._reference: ReferenceSpeeds | None = None  # of the label-based nodes
         self._warned: set[str] = set()
         if spec:
-            reference = Reference.of([each.machine for each in spec.nodes.values()])
+            reference = ReferenceSpeeds.of([each.machine for each in spec.nodes.values()])
             for name, each in spec.nodes.items():
                 self.nodes[name] = self._emulated_node(each, reference)
 
-    def hardware(self, name: str) -> physics.Node | None:
+    def hardware(self, name: str) -> PhysicalNode | None:
         """Return the physics of a node, or `None` if it is not simulated."""
         return node.hardware if (node := self.nodes.get(name)) else None
 
@@ -76,7 +76,9 @@ class SimFleet:
         added = [described[name] for name in sorted(described.keys() - self.nodes.keys())]
         for description in added:
             # Fixed by the first nodes seen, so that a node joining changes no running pod's pace.
-            self._reference = self._reference or Reference.of([each.machine for each in added])
+            self._reference = self._reference or ReferenceSpeeds.of(
+                [each.machine for each in added]
+            )
             node = self._label_based_node(description, self._reference)
             self.nodes[node.name] = node
 
@@ -96,8 +98,8 @@ class SimFleet:
         self.totals = self.account.totals(self.nodes.values(), self.now)
         return self.totals
 
-    def _emulated_node(self, spec: SpecNode, reference: Reference) -> SimNode:
-        hardware = physics.Node(spec.machine, reference, self._seed, self.now)
+    def _emulated_node(self, spec: SpecNode, reference: ReferenceSpeeds) -> SimNode:
+        hardware = PhysicalNode(spec.machine, reference, self._seed, self.now)
         load = spec.pool.base_load
         if load.cpu_util or load.gpu_util:
             profile = WorkProfile(load.cpu_util or 0.0, load.gpu_util or 0.0)
@@ -105,14 +107,16 @@ class SimFleet:
             hardware.set_background(draw_traits(endless, self._seed))
         return SimNode(hardware, NodeDescription(spec.machine, fake=False), spec)
 
-    def _label_based_node(self, description: NodeDescription, reference: Reference) -> SimNode:
+    def _label_based_node(
+        self, description: NodeDescription, reference: ReferenceSpeeds
+    ) -> SimNode:
         machine = description.machine
         identity = {"node": machine.name, "cpu": machine.cpu_model, "gpu": machine.gpu_model}
         log.info("modelling a node", extra=identity | {"class": description.node_class})
         for warning in set(description.warnings) - self._warned:
             self._warned.add(warning)
             log.warning("%s", warning, extra={"node": machine.name})
-        return SimNode(physics.Node(machine, reference, self._seed, self.now), description)
+        return SimNode(PhysicalNode(machine, reference, self._seed, self.now), description)
 
 
 def _hardware_of(description: NodeDescription) -> object:

@@ -1,10 +1,10 @@
 """How busy a node's GPUs are, which the physics knows only as the activity of each task."""
 
 from joulie.sim.world.fitted import fitted
-from joulie.sim.world.node import Node
+from joulie.sim.world.node import PhysicalNode
 
 
-def gpu_demands(hardware: Node) -> list[float]:
+def gpu_demands(hardware: PhysicalNode) -> list[float]:
     """Return the activity that each GPU's work would have without limits.
 
     A GPU whose clock is stopped, as that of a lost one is, has none.
@@ -24,7 +24,7 @@ def utilization_at(demand: float) -> float:
     return min(1.0, demand / fitted().gpu_busy_activity)
 
 
-def gpu_utilization(hardware: Node) -> float:
+def gpu_utilization(hardware: PhysicalNode) -> float:
     """Return the mean utilization of a node's GPUs, idle ones included."""
     if not (hardware.tasks or hardware.background):
         return 0.0

@@ -19,8 +19,8 @@ from joulie.sim.simulator.fleet import SimFleet
 from joulie.sim.simulator.metrics import Metrics
 from joulie.sim.simulator.pod_jobs import COMPLETE, GROUP, RUN_TAG, job_of
 from joulie.sim.world.jobs import Job
-from joulie.sim.world.node import Node
-from joulie.sim.world.tasks import Task, Work
+from joulie.sim.world.node import PhysicalNode
+from joulie.sim.world.tasks import Task, WorkProgress
 
 log = logging.getLogger(__name__)
 
@@ -97,7 +97,9 @@ def observed_pod(pod: KubeletPod) -> ObservedPod | None:
 class RunningPod:
     """A pod's task on its node. If a run owns the work, that run also ends the pod."""
 
-    def __init__(self, pod: ObservedPod, hardware: Node, job: Job, *, owned_by_run: bool) -> None:
+    def __init__(
+        self, pod: ObservedPod, hardware: PhysicalNode, job: Job, *, owned_by_run: bool
+    ) -> None:
         self.pod, self.hardware, self.owned_by_run = pod, hardware, owned_by_run
         self.started_s = hardware.now
         self.counted = False
@@ -112,7 +114,7 @@ class RunningPod:
     def work_left(self) -> tuple[Seconds, Seconds]:
         """Return the CPU work and the GPU work that are left, in the job's own seconds."""
 
-        def share(work: Work, whole_s: Seconds) -> float:
+        def share(work: WorkProgress, whole_s: Seconds) -> float:
             left_s = work.left_s - work.speed * (self.hardware.now - work.since_s)
             return max(0.0, left_s) / whole_s if whole_s else 0.0
 
@@ -229,7 +231,7 @@ class FakeKubelet:
         self._debug_log.add_event("job_completed", node, {"job": job.name, "seconds": seconds})
 
 
-def _start(hardware: Node, job: Job) -> Task:
+def _start(hardware: PhysicalNode, job: Job) -> Task:
     """Shared GPUs can outnumber the physical ones; a pod that finds none free only takes time."""
     free = hardware.machine.gpu_count - sum(len(task.gpus) for task in hardware.tasks)
     if job.gpus > free:

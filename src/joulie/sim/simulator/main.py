@@ -19,7 +19,7 @@ from joulie.sim.simulator.bmc.redfish import serve_bmcs
 from joulie.sim.simulator.clock import PeriodicTask, keep_ticking, wall_time
 from joulie.sim.simulator.debug import DebugRoutes
 from joulie.sim.simulator.debug_log import DebugLog
-from joulie.sim.simulator.descriptions import Describer, NodeDescription, describe_emulated
+from joulie.sim.simulator.descriptions import NodeDescriber, NodeDescription, describe_emulated
 from joulie.sim.simulator.emulator.emulator import Emulator, load_cluster_spec
 from joulie.sim.simulator.emulator.routes import EmulatorRoutes
 from joulie.sim.simulator.emulator.snapshot import SimEvent
@@ -49,7 +49,7 @@ class _Simulator:
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._describer = Describer.of(settings)
+        self._describer = NodeDescriber.of(settings)
         self._registry = new_registry()
         self._metrics = metrics = Metrics(self._registry)
         self._debug_log = debug_log = DebugLog(settings.debug)

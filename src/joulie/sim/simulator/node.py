@@ -7,7 +7,7 @@ from typing import NamedTuple
 from joulie.api.units import Joules, Seconds, Watts
 from joulie.sim.simulator.descriptions import NodeDescription
 from joulie.sim.simulator.emulator.node import NodeEmulator
-from joulie.sim.world import node as physics
+from joulie.sim.world.node import NodeMeters, PhysicalNode
 from joulie.sim.world.profiles.cluster import SpecNode
 from joulie.sim.world.tasks import Task
 
@@ -17,15 +17,15 @@ class StepEnergy(NamedTuple):
 
     start_s: Seconds
     end_s: Seconds
-    before: physics.Meters
-    after: physics.Meters
+    before: NodeMeters
+    after: NodeMeters
     tasks: Sequence[Task]
 
     @property
-    def joules(self) -> physics.Meters:
+    def joules(self) -> NodeMeters:
         """The energy that each part used in the step."""
         before, after = self.before, self.after
-        return physics.Meters(
+        return NodeMeters(
             [new - old for new, old in zip(after.sockets, before.sockets, strict=True)],
             [new - old for new, old in zip(after.gpus, before.gpus, strict=True)],
             after.rest - before.rest,
@@ -40,7 +40,7 @@ class SimNode:
     """
 
     def __init__(
-        self, hardware: physics.Node, description: NodeDescription, spec: SpecNode | None = None
+        self, hardware: PhysicalNode, description: NodeDescription, spec: SpecNode | None = None
     ) -> None:
         self.name, self.hardware, self.description = hardware.machine.name, hardware, description
         self.spec = spec

@@ -12,7 +12,7 @@ from joulie.sim.simulator.emulator.snapshot import NodeSnapshot
 from joulie.sim.simulator.gpu_load import gpu_utilization
 from joulie.sim.simulator.node import SimNode
 from joulie.sim.world.models import gpu_vendor
-from joulie.sim.world.node import Node
+from joulie.sim.world.node import PhysicalNode
 from joulie.sim.world.tasks import Task
 from joulie.telemetry import otlp
 
@@ -97,7 +97,7 @@ def _legacy_cpu(node: SimNode) -> dict[str, Any]:
     }
 
 
-def _legacy_gpu(hardware: Node) -> dict[str, Any]:
+def _legacy_gpu(hardware: PhysicalNode) -> dict[str, Any]:
     machine, tasks = hardware.machine, _on_gpus(hardware)
     watts, cap = sum(hardware.power.gpus), min(hardware.gpu_caps, default=0.0)
 
@@ -124,7 +124,7 @@ def _legacy_gpu(hardware: Node) -> dict[str, Any]:
     }
 
 
-def _on_gpus(hardware: Node) -> list[Task]:
+def _on_gpus(hardware: PhysicalNode) -> list[Task]:
     return [t for t in hardware.tasks if t.gpus and not t.paused and t.gpu.done_s > hardware.now]
 
 

@@ -15,11 +15,11 @@ import yaml
 from joulie.api.errors import InputError
 from joulie.api.units import Watts
 from joulie.config.files import MIB, read_text
-from joulie.config.tables import Row, parse_table
+from joulie.config.tables import CsvRow, parse_table
 from joulie.sim.world.fitted import CapCurve
-from joulie.sim.world.profiles.library import Library
-from joulie.sim.world.profiles.problems import Problems, salvage
+from joulie.sim.world.profiles.library import ProfileLibrary
 from joulie.sim.world.profiles.values import Name
+from joulie.sim.world.validation import Problems, validate
 
 MAX_SWEEP_BYTES = 2 * MIB
 LEAST_LIMITS = 3
@@ -168,7 +168,7 @@ def read_sweeps(path: Path) -> list[Sweep]:
     return [Sweep.of(key[0], "/".join(key), measured) for key, measured in sorted(points.items())]
 
 
-def _measure(row: Row, column: str) -> float:
+def _measure(row: CsvRow, column: str) -> float:
     least, most = _MEASURE_RANGE
     if not least <= (value := row.number(column)) <= most:
         raise row.error(column, f"{value:g} is no measurement; correct it or remove the row")
@@ -209,14 +209,16 @@ def write_calibrated_profile(
 
 
 def _check_target(path: Path, parent: str) -> None:
-    problems, builtins = Problems(path), Library()
-    salvage(path.stem, Name, problems, "name")
+    problems, builtins = Problems(path), ProfileLibrary()
+    validate(path.stem, Name, problems, "name")
     if path.suffix != ".yaml":
         problems.add("name", "a profile's file ends in .yaml")
     elif path.stem in builtins.names:
         problems.add("name", "a builtin profile has this name; choose another")
     is_local = parent not in builtins.names and (path.parent / f"{parent}.yaml").is_file()
     with problems.at("--extends"):
-        if (Library(path.parent) if is_local else builtins).get(parent).hardware.gpus is None:
+        if (ProfileLibrary(path.parent) if is_local else builtins).get(
+            parent
+        ).hardware.gpus is None:
             raise ValueError(f"{parent} has no GPUs; name the profile of a GPU machine")
     problems.raise_if_any()

@@ -25,7 +25,7 @@ class Climate:
 
 
 @dataclass(frozen=True, slots=True)
-class Facility:
+class FacilityModel:
     """A data centre built for `rated_watts`, which is the sum of its machines' `peak_watts`."""
 
     climate: Climate

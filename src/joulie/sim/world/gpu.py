@@ -11,7 +11,7 @@ from joulie.sim.world.overrides import stated_or
 
 
 @dataclass(frozen=True, slots=True)
-class Gpu:
+class GpuPowerModel:
     """The power model of one GPU."""
 
     idle_watts: Watts

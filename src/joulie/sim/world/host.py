@@ -7,7 +7,7 @@ from typing import Self
 from joulie.api.units import Celsius, Watts
 from joulie.sim.world.machines import Machine
 from joulie.sim.world.models import host_share, peak_watts
-from joulie.sim.world.overrides import Overrides, stated_or
+from joulie.sim.world.overrides import PhysicsOverrides, stated_or
 from joulie.sim.world.thermal import USUAL_INLET_C
 
 _BOARD_WATTS_PER_SOCKET = 8.0
@@ -32,7 +32,7 @@ class HostOverhead:
     sockets: float
     gpus: int
     memory_gib: float
-    stated: Overrides = field(default_factory=Overrides)
+    stated: PhysicsOverrides = field(default_factory=PhysicsOverrides)
 
     @classmethod
     def of(cls, machine: Machine) -> Self:

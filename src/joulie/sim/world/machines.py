@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from joulie.api.units import Watts
-from joulie.sim.world.overrides import Overrides
+from joulie.sim.world.overrides import PhysicsOverrides
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,4 +26,4 @@ class Machine:
     gpu_min_cap_watts: Watts | None = None  # None: the model's
     gpu_max_cap_watts: Watts | None = None
     labels: Mapping[str, str] = field(default_factory=dict, hash=False)
-    overrides: Overrides = field(default_factory=Overrides)
+    overrides: PhysicsOverrides = field(default_factory=PhysicsOverrides)

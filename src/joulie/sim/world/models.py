@@ -151,7 +151,7 @@ def peak_watts(machine: Machine) -> Watts:
 
 
 @dataclass(frozen=True, slots=True)
-class Reference:
+class ReferenceSpeeds:
     """The speeds of the fleet's mean core and mean GPU, on which a job takes its stated time."""
 
     core: float

@@ -10,19 +10,19 @@ from dataclasses import dataclass, replace
 
 from joulie.api.units import Celsius, Joules, Seconds, Watts
 from joulie.sim.world.cpu import Socket
-from joulie.sim.world.gpu import Gpu
+from joulie.sim.world.gpu import GpuPowerModel
 from joulie.sim.world.host import HostOverhead
 from joulie.sim.world.jobs import Job
 from joulie.sim.world.machines import Machine
-from joulie.sim.world.models import Reference
+from joulie.sim.world.models import ReferenceSpeeds
 from joulie.sim.world.sleep import ASLEEP_WATTS, BOOT_CPU_LOAD, BOOT_S, SHUTDOWN_S, PowerState
-from joulie.sim.world.tasks import Task, Work
+from joulie.sim.world.tasks import Task, WorkProgress
 from joulie.sim.world.thermal import USUAL_INLET_C, Cooler
 from joulie.sim.world.traits import JobTraits, draw_traits
 
 
 @dataclass(slots=True)
-class Meters:
+class NodeMeters:
     """The watts or joules of each part of a node. `rest` is memory, board, fans and supply loss."""
 
     sockets: list[float]
@@ -40,7 +40,7 @@ class Meters:
         return self.processors + self.rest
 
 
-class Node:
+class PhysicalNode:
     """A simulated server: its tasks, its limits and the power that they make it draw.
 
     Every change takes effect at `now`, so call `advance` first. Limits start lifted.
@@ -50,7 +50,7 @@ class Node:
     def __init__(
         self,
         machine: Machine,
-        reference: Reference,
+        reference: ReferenceSpeeds,
         seed: int,
         now: Seconds = 0,
         *,
@@ -59,7 +59,7 @@ class Node:
         self.machine = machine
         self.socket, self.gpu, self.host = (
             Socket.of(machine),
-            Gpu.of(machine),
+            GpuPowerModel.of(machine),
             HostOverhead.of(machine),
         )
         self.now = now
@@ -84,7 +84,7 @@ class Node:
         self._fit_coolers()
         self._operate(())
         self._integrates, self._since = integrate, now
-        self._energy = Meters([0.0] * machine.sockets, [0.0] * machine.gpu_count, 0.0)
+        self._energy = NodeMeters([0.0] * machine.sockets, [0.0] * machine.gpu_count, 0.0)
         self._socket_c = [self._cpu_cooler.settled_c(watts) for watts in self.power.sockets]
         self._gpu_c = [self._gpu_cooler.settled_c(watts) for watts in self.power.gpus]
 
@@ -120,8 +120,8 @@ class Node:
         free = self._free_gpus
         if job.gpus > len(free):
             raise ValueError(f"{job.name} needs {job.gpus} GPUs; {len(free)} are free")
-        cpu = Work(job.cpu_work_s / self._cpu_speed)
-        gpu = Work(job.gpu_work_s / self._gpu_speed if job.gpus else 0.0)
+        cpu = WorkProgress(job.cpu_work_s / self._cpu_speed)
+        gpu = WorkProgress(job.gpu_work_s / self._gpu_speed if job.gpus else 0.0)
         ideal_s = max(cpu.left_s, gpu.left_s)
         traits = draw_traits(job, self._seed)
         if curve := self.machine.overrides.gpu_cap_curve:
@@ -249,14 +249,14 @@ class Node:
         return self._cpu_cooler.most_watts if self._cpu_hot else math.inf
 
     @property
-    def energy(self) -> Meters:
+    def energy(self) -> NodeMeters:
         """The joules that each part has used since the node was made."""
         elapsed = self._unintegrated_s
 
         def grown(joules: list[Joules], watts: list[Watts]) -> list[Joules]:
             return [j + w * elapsed for j, w in zip(joules, watts, strict=True)]
 
-        return Meters(
+        return NodeMeters(
             grown(self._energy.sockets, self.power.sockets),
             grown(self._energy.gpus, self.power.gpus),
             self._energy.rest + self.power.rest * elapsed,
@@ -328,7 +328,7 @@ class Node:
             self._run_background(self.background, gpu_watts)
         processors = sum(socket_watts) + sum(gpu_watts)
         rest = self.host.rest_watts(processors, self.cpu_load, self.inlet_c)
-        self.power = Meters(socket_watts, gpu_watts, rest)
+        self.power = NodeMeters(socket_watts, gpu_watts, rest)
 
     def _operate_sockets(self) -> list[Watts]:
         """Set the CPU's load and mean clock, and return the watts of each socket."""
@@ -355,10 +355,10 @@ class Node:
         self.cpu_load = BOOT_CPU_LOAD if self.power_state is PowerState.BOOTING else 0.0
         self.cpu_clock, self.next_change_s = 1.0, self._switched_s
         if self.power_state is PowerState.OFF:
-            self.power = Meters([0.0] * sockets, [0.0] * gpus, ASLEEP_WATTS)
+            self.power = NodeMeters([0.0] * sockets, [0.0] * gpus, ASLEEP_WATTS)
             return
         socket_watts, _ = self.socket.operate(self.cpu_load, math.inf)
-        self.power = Meters([socket_watts] * sockets, [self.gpu.idle_watts] * gpus, 0.0)
+        self.power = NodeMeters([socket_watts] * sockets, [self.gpu.idle_watts] * gpus, 0.0)
         self.power.rest = self.host.rest_watts(self.power.processors, self.cpu_load, self.inlet_c)
 
     def _run_background(self, traits: JobTraits, gpu_watts: list[Watts]) -> None:

@@ -21,7 +21,7 @@ class Cooling:
 
 
 @dataclass(frozen=True, slots=True)
-class Overrides:
+class PhysicsOverrides:
     """Figures of one machine that replace those of its CPU and GPU models.
 
     Watts are those of one socket or one GPU, and `None` keeps the model's figure. A GPU's range of

@@ -9,7 +9,7 @@ from joulie.sim.world.traits import JobTraits
 
 
 @dataclass(slots=True)
-class Work:
+class WorkProgress:
     """The progress of a task's CPU work or GPU work, in seconds at full speed.
 
     It is updated only when the speed changes, so no rounding error builds up.
@@ -41,8 +41,8 @@ class Task:
     traits: JobTraits
     gpus: tuple[int, ...]
     ideal_s: Seconds
-    cpu: Work
-    gpu: Work
+    cpu: WorkProgress
+    gpu: WorkProgress
     paused: bool
     # Its node keeps these up to date, so that one task's change need not recompute the others.
     end_s: Seconds = math.inf  # when it ended, or will end if nothing changes

@@ -12,10 +12,10 @@ from joulie.sim.simulator.gpus.consumers import GpuPod, ResourceClaim, allocatio
 from joulie.sim.simulator.gpus.inventory import CardInventory
 from joulie.sim.simulator.gpus.nodes import node_state
 from joulie.sim.simulator.gpus.series import LABELS, exposition
-from joulie.sim.world import node as physics
-from joulie.sim.world.inputs.hardware import Hardware, identify
-from joulie.sim.world.inputs.notes import Tally
-from joulie.sim.world.models import Reference
+from joulie.sim.world.inputs.hardware import StatedHardware, identify
+from joulie.sim.world.inputs.notes import NoteCollector
+from joulie.sim.world.models import ReferenceSpeeds
+from joulie.sim.world.node import PhysicalNode
 from tests.sim.simulator.gpus.manifests import (
     ENERGY,
     POWER,
@@ -192,8 +192,10 @@ def test_with_physics_energy_is_the_integral_of_power_and_temperature_lags():
 
 
 def test_a_node_has_no_series_while_it_is_powered_off_and_then_counts_energy_afresh():
-    machine = identify("n1", Hardware(8, 64, gpu="H100 SXM", gpu_count=2), Tally("node"))
-    hardware = physics.Node(machine, Reference.of([machine]), seed=1)
+    machine = identify(
+        "n1", StatedHardware(8, 64, gpu="H100 SXM", gpu_count=2), NoteCollector("node")
+    )
+    hardware = PhysicalNode(machine, ReferenceSpeeds.of([machine]), seed=1)
     inventory, spec = CardInventory({"n1": hardware}.get), {"physics": True}
     observe(spec, inventory=inventory)
     assert min(observe(spec, inventory=inventory, now=10).values(ENERGY)) > 0

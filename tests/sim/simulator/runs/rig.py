@@ -7,11 +7,11 @@ from prometheus_client import CollectorRegistry
 
 from joulie.api.core import Node
 from joulie.sim.simulator.debug_log import DebugLog
-from joulie.sim.simulator.descriptions import Describer
+from joulie.sim.simulator.descriptions import NodeDescriber
 from joulie.sim.simulator.fleet import SimFleet
 from joulie.sim.simulator.kubelet import FakeKubelet, KubeletPod, observed_pod
 from joulie.sim.simulator.metrics import Metrics
-from joulie.sim.simulator.runs.groups import groups_of, manifest, spelt_out
+from joulie.sim.simulator.runs.groups import groups_of, manifest, with_gpu_requests
 from joulie.sim.simulator.runs.records import RunRecord, job_records
 from joulie.sim.simulator.runs.run import WorkloadRun
 from joulie.sim.simulator.runs.settings import WorkloadSettings
@@ -30,10 +30,10 @@ def options(**changes):
 class Rig:
     def __init__(self, jobs, record=None, **changes):
         self.fleet = SimFleet(1, Climate(), now=0)
-        node = Describer.of(Settings()).describe(msgspec.convert(node_manifest(MACHINE), Node))
+        node = NodeDescriber.of(Settings()).describe(msgspec.convert(node_manifest(MACHINE), Node))
         self.fleet.sync_nodes({"n": node})
         self.hardware = self.fleet.nodes["n"].hardware
-        jobs = [spelt_out(job, [MACHINE]) for job in jobs]
+        jobs = [with_gpu_requests(job, [MACHINE]) for job in jobs]
         chosen = options(owner="pod", **changes)
         self.record = record or RunRecord(1, "r", "", "", chosen, job_records(jobs))
         self.pods, self.events = {}, []

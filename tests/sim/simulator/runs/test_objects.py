@@ -10,7 +10,7 @@ from joulie.api.errors import InputError
 from joulie.api.pods import is_performance
 from joulie.config.settings import load
 from joulie.sim.simulator.pod_jobs import job_of
-from joulie.sim.simulator.runs.groups import groups_of, manifest, spelt_out
+from joulie.sim.simulator.runs.groups import groups_of, manifest, with_gpu_requests
 from joulie.sim.simulator.runs.settings import WorkloadSettings
 from joulie.sim.world.inputs.jsonl import jsonl_line
 from joulie.sim.world.inputs.trace import read_trace
@@ -18,7 +18,7 @@ from joulie.sim.world.jobs import Job, PodDetails, WorkProfile
 from tests.sim.simulator.runs.rig import MACHINE, options
 
 PROFILE = WorkProfile(0.5, 1, 0.25, gpu_sensitivity=0.75)
-JOB = spelt_out(Job("a", 0, 30, 100, 2.5, 8, 1, True, profile=PROFILE), [MACHINE])
+JOB = with_gpu_requests(Job("a", 0, 30, 100, 2.5, 8, 1, True, profile=PROFILE), [MACHINE])
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from joulie.api.errors import InputError
 from joulie.sim.world.inputs.inventory import read_inventory
 from joulie.sim.world.profiles.cluster import read_cluster_spec
-from joulie.sim.world.profiles.library import Library
+from joulie.sim.world.profiles.library import ProfileLibrary
 from joulie.sim.world.profiles.provenance import strip_sources
 from joulie.sim.world.profiles.rendering import render_node
 from joulie.sim.world.workloads.scenario import load_scenario
@@ -17,7 +17,7 @@ from tests.support.specs import pool, spec_document, write_profile, write_spec
 
 XEON, H100 = "intel-xeon-2s-rapl", "nvidia-h100-sxm-4gpu"
 PRODUCT = "NVIDIA-H100-80GB-HBM3"
-BUILTIN = Library()
+BUILTIN = ProfileLibrary()
 
 
 def rendered(tmp_path, *pools, library=BUILTIN, **spec):
@@ -71,7 +71,7 @@ def test_each_exposure_has_its_resource_and_labels(tmp_path, exposure, resources
 
 def test_what_is_reserved_is_not_allocatable(tmp_path):
     body = 'node: {reserved: {src: "assumed:x", cpu: 500m, memory: 1Gi}}'
-    library = Library(write_profile(tmp_path / "profiles", "lab", XEON, body))
+    library = ProfileLibrary(write_profile(tmp_path / "profiles", "lab", XEON, body))
     status = rendered(tmp_path, pool("lab"), library=library)[0]["status"]
     assert (status["capacity"]["cpu"], status["allocatable"]["cpu"]) == ("96", "95500m")
     assert status["allocatable"]["memory"] == f"{791917286 - 2**20}Ki"
@@ -143,7 +143,7 @@ def test_any_value_anywhere_is_accepted_or_refused_in_words(tmp_path_factory, da
     (directory / "lab.yaml").write_text(yaml.safe_dump(profile))
     (directory / "spec").write_text(yaml.safe_dump(spec))
     try:
-        cluster = read_cluster_spec(directory / "spec", Library(directory))
+        cluster = read_cluster_spec(directory / "spec", ProfileLibrary(directory))
     except InputError as refusal:
         message = str(refusal)
         assert message.startswith(str(directory))
@@ -164,6 +164,6 @@ def test_replay_takes_its_fleet_and_weather_from_a_spec(tmp_path):
     scenario = load_scenario(str(path), profiles_dir=profiles)
     assert [machine.gpu_count for machine in scenario.machines] == [2, 2, 2]
     assert (scenario.climate.mean_c, scenario.machines[0].labels["joulie.io/rack"]) == (30, "r1")
-    assert read_inventory(spec, Library(profiles)).machines == scenario.machines
+    assert read_inventory(spec, ProfileLibrary(profiles)).machines == scenario.machines
     path.write_text("nodes: [{node_name: a, profile: lab}]")
-    assert read_inventory(path, Library(profiles)).machines[0].gpu_count == 2
+    assert read_inventory(path, ProfileLibrary(profiles)).machines[0].gpu_count == 2

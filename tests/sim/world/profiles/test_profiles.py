@@ -1,33 +1,33 @@
 import pytest
 
 from joulie.api.errors import InputError
-from joulie.sim.world.inputs.notes import Tally
+from joulie.sim.world.inputs.notes import NoteCollector
 from joulie.sim.world.jobs import Job, WorkProfile
-from joulie.sim.world.models import Reference
-from joulie.sim.world.node import Node
-from joulie.sim.world.profiles.library import Library
+from joulie.sim.world.models import ReferenceSpeeds
+from joulie.sim.world.node import PhysicalNode
+from joulie.sim.world.profiles.library import ProfileLibrary
 from joulie.sim.world.profiles.machines import machine_of_profile
 from joulie.sim.world.profiles.provenance import citations
 from tests.support.specs import write_profile
 
 XEON, H100 = "intel-xeon-2s-rapl", "nvidia-h100-sxm-4gpu"
-BUILTIN = Library()
+BUILTIN = ProfileLibrary()
 
 
 def errors_of(directory):
     with pytest.raises(InputError) as refusal:
-        Library(directory)
+        ProfileLibrary(directory)
     return str(refusal.value).replace(f"{directory}/", "").splitlines()
 
 
 def node_of(profile):
-    machine = machine_of_profile("n", profile, Tally("node"))
-    return Node(machine, Reference.of([machine]), 1)
+    machine = machine_of_profile("n", profile, NoteCollector("node"))
+    return PhysicalNode(machine, ReferenceSpeeds.of([machine]), 1)
 
 
 @pytest.mark.parametrize("name", BUILTIN.names)
 def test_a_builtin_is_a_machine_that_the_physics_knows(name):
-    tally, profile = Tally("node"), BUILTIN.get(name)
+    tally, profile = NoteCollector("node"), BUILTIN.get(name)
     machine = machine_of_profile("n", profile, tally)
     assert not tally.notes()
     assert machine.cores == profile.hardware.cpu.logical_cpus
@@ -42,7 +42,7 @@ physics: {cpu: {idlePkgW: {v: 33, src: "measured:meter"}}}
 """
     write_profile(tmp_path, "lab", XEON, body)
     more = 'physics: {cpu: {src: "derived:meter#fit", maxPkgW: 150, alphaUtil: 1.2}}'
-    child = Library(write_profile(tmp_path, "child", "lab", more)).get("child")
+    child = ProfileLibrary(write_profile(tmp_path, "child", "lab", more)).get("child")
     node = node_of(child)
     assert node.power.sockets == [33, 33]
     node.add(Job("a", 0, 100, 0, 96, 1, profile=WorkProfile(1)))
@@ -53,13 +53,15 @@ physics: {cpu: {idlePkgW: {v: 33, src: "measured:meter"}}}
 
 def test_lists_and_groups_of_labels_are_replaced_whole(tmp_path):
     body = 'node: {taints: [], labels: {amd: {src: "assumed:x", values: {a: b}}}}'
-    node = Library(write_profile(tmp_path, "lab", "amd-instinct-mi300x-8gpu", body)).get("lab")
+    node = ProfileLibrary(write_profile(tmp_path, "lab", "amd-instinct-mi300x-8gpu", body)).get(
+        "lab"
+    )
     assert (node.hardware.node.taints, node.hardware.node.labels["amd"].values) == ((), {"a": "b"})
 
 
 def test_a_stated_curve_decides_what_a_gpu_cap_costs(tmp_path):
     body = 'physics: {gpu: {capCurve: {src: "assumed:x", a: 0.5, b: 1}}}'
-    node = node_of(Library(write_profile(tmp_path, "lab", H100, body)).get("lab"))
+    node = node_of(ProfileLibrary(write_profile(tmp_path, "lab", H100, body)).get("lab"))
     task = node.add(Job("a", 0, 0, 100, 1, 1, gpus=1, profile=WorkProfile(1, 1)))
     node.cap_gpu(node.power.gpus[0] / 2)
     assert task.speed == pytest.approx(0.75)

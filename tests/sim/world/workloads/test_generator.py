@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 
 from joulie.api.units import DAY, HOUR
-from joulie.sim.world.fitting import fits
+from joulie.sim.world.feasibility import fits
 from joulie.sim.world.machines import Machine
-from joulie.sim.world.models import Reference
+from joulie.sim.world.models import ReferenceSpeeds
 from joulie.sim.world.workloads.admission import kind_of
-from joulie.sim.world.workloads.generator import Recipe, generate_jobs
+from joulie.sim.world.workloads.generator import GeneratorSettings, generate_jobs
 from joulie.sim.world.workloads.scenario import load_scenario
 
 MIXED = load_scenario("mixed")
@@ -50,20 +50,22 @@ def test_the_longest_tenth_hold_more_of_the_time_than_an_exponential_third(week)
 
 @pytest.mark.parametrize("machines", [MIXED.machines, ODD_FLEET], ids=["mixed", "odd"])
 def test_every_job_fits_and_ends_within_a_day_wherever_it_lands(machines):
-    reference = Reference.of(machines)
+    reference = ReferenceSpeeds.of(machines)
     kinds = {kind_of(machine): machine for machine in machines}.values()
-    for job in generate_jobs(machines, Recipe(), 3 * DAY, 3):
+    for job in generate_jobs(machines, GeneratorSettings(), 3 * DAY, 3):
         speed = reference.gpu_speed if job.gpus else reference.cpu_speed
         assert job.duration_s / min(speed(m) for m in kinds if fits(job, m)) <= DAY
 
 
 def test_the_load_is_the_share_of_capacity_offered():
     machines = load_scenario("h100").machines
-    jobs = generate_jobs(machines, Recipe(load=0.4), 7 * DAY, 1)
+    jobs = generate_jobs(machines, GeneratorSettings(load=0.4), 7 * DAY, 1)
     gpu_seconds = sum(job.gpus * job.duration_s for job in jobs)
     assert gpu_seconds / (33 * 8 * 7 * DAY) == pytest.approx(0.4, rel=0.01)
 
 
 def test_more_load_only_adds_jobs():
-    light, heavy = (generate_jobs(MIXED.machines, Recipe(load=x), DAY, 1) for x in (0.3, 0.6))
+    light, heavy = (
+        generate_jobs(MIXED.machines, GeneratorSettings(load=x), DAY, 1) for x in (0.3, 0.6)
+    )
     assert set(light) < set(heavy)

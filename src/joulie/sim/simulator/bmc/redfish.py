@@ -20,7 +20,7 @@ from joulie.sim.simulator.debug_log import DebugLog
 from joulie.sim.simulator.fleet import SimFleet
 from joulie.sim.world.manifests import REDFISH_SYSTEMS as SYSTEMS
 from joulie.sim.world.manifests import system_uuid
-from joulie.sim.world.node import Node
+from joulie.sim.world.node import PhysicalNode
 from joulie.sim.world.sleep import PowerState
 
 _ROOT = "/redfish/v1"
@@ -112,7 +112,7 @@ class SimulatedBmc:
         self._debug_log.add_event("reset", name, {"resetType": wanted, "powerState": before.value})
         return web.Response(status=204)
 
-    def _server(self, name: str) -> Node:
+    def _server(self, name: str) -> PhysicalNode:
         if server := self._fleet.hardware(name):
             return server
         raise _error(web.HTTPNotFound, "ResourceMissingAtURI", "no such node is simulated")

@@ -17,7 +17,7 @@ from joulie.sim.simulator.emulator.snapshot import GpuSnapshot, LimitSnapshot, M
 from joulie.sim.simulator.emulator.tree import FileTree, WriteResult
 from joulie.sim.simulator.gpu_load import gpu_demands, utilization_at
 from joulie.sim.world.fitted import fitted
-from joulie.sim.world.node import Meters, Node
+from joulie.sim.world.node import NodeMeters, PhysicalNode
 from joulie.sim.world.profiles.cluster import SpecNode
 
 _DRIVERS: dict[str, Callable[[TreeLayout, SpecNode, int], EmulatedGpu]] = {
@@ -30,7 +30,7 @@ _DRIVERS: dict[str, Callable[[TreeLayout, SpecNode, int], EmulatedGpu]] = {
 class EmulatedAccelerators:
     """All of a node's GPUs, between their emulated drivers and the physics."""
 
-    def __init__(self, layout: TreeLayout, spec: SpecNode, physics: Node) -> None:
+    def __init__(self, layout: TreeLayout, spec: SpecNode, physics: PhysicalNode) -> None:
         config, self._physics = spec.hardware.gpus, physics
         count = config.count if config else 0
         self.gpus = [_DRIVERS[config.vendor](layout, spec, i) for i in range(count) if config]
@@ -63,7 +63,7 @@ class EmulatedAccelerators:
         held = {index for task in physics.tasks for index in task.gpus}
         return [result for gpu in self.gpus if gpu.index not in held for result in gpu.reset_idle()]
 
-    def observe(self, energy: Meters, elapsed_s: Seconds) -> None:
+    def observe(self, energy: NodeMeters, elapsed_s: Seconds) -> None:
         """Read each GPU's activity from the physics, `elapsed_s` after the last reading."""
         physics, demands = self._physics, gpu_demands(self._physics)
         for index, gpu in enumerate(self.gpus):

@@ -25,7 +25,9 @@ _PREFERENCES = "energy_performance_available_preferences"
 class EmulatedCpufreq:
     """All of a node's policies, reduced to the clock limit and throttled share of the physics."""
 
-    def __init__(self, layout: TreeLayout, hardware: schema.Hardware, sustained_khz: int) -> None:
+    def __init__(
+        self, layout: TreeLayout, hardware: schema.HardwareSchema, sustained_khz: int
+    ) -> None:
         config, cpu = hardware.cpufreq, hardware.cpu
         assert config
         self.max_khz = config.max_khz

@@ -13,12 +13,12 @@ from joulie.sim.simulator.emulator.layout import WrongFileType
 from joulie.sim.simulator.emulator.ledger import FacilityLedger, read_ledger, write_ledger
 from joulie.sim.simulator.emulator.node import NodeEmulator
 from joulie.sim.simulator.emulator.settings import EmulateSettings
-from joulie.sim.simulator.emulator.snapshot import NodeSnapshot, SimEvent, Snapshot
+from joulie.sim.simulator.emulator.snapshot import EmulatorSnapshot, NodeSnapshot, SimEvent
 from joulie.sim.simulator.emulator.watcher import TreeWatcher
 from joulie.sim.simulator.fleet import SimFleet
 from joulie.sim.simulator.node import SimNode
 from joulie.sim.world.profiles.cluster import ClusterSpec, read_cluster_spec
-from joulie.sim.world.profiles.library import Library
+from joulie.sim.world.profiles.library import ProfileLibrary
 
 log = logging.getLogger(__name__)
 
@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 def load_cluster_spec(settings: EmulateSettings) -> ClusterSpec:
     """Read the cluster spec with the local profiles, and log what is notable in them."""
     assert settings.spec
-    library = Library(settings.profiles_dir)
+    library = ProfileLibrary(settings.profiles_dir)
     if library.local_names:
         loaded = {"dir": str(settings.profiles_dir), "profiles": library.local_names}
         log.info("local profiles loaded", extra=loaded)
@@ -53,7 +53,7 @@ class Emulator:
         self.cluster, self.clock = fleet.spec, clock
         self.faults = FaultSchedule()
         self.failing: set[str] = set()  # the nodes whose trees the last `sync` could not keep up
-        self.snapshot: Snapshot | None = None
+        self.snapshot: EmulatorSnapshot | None = None
         self._fleet, self._settings, self._on_event = fleet, settings, on_event
         self._nodes = [node for node in fleet.nodes.values() if node.emulated]
         self._profiles_seen: dict[str, str | None] = {}
@@ -83,7 +83,7 @@ class Emulator:
                 self.faults.add(fault, now)
             yield
 
-    def sync(self) -> Snapshot:
+    def sync(self) -> EmulatorSnapshot:
         """Start and end faults, take the limits from each tree, publish its readings, and save."""
         fleet, now = self._fleet, self._fleet.now
         changed = self.faults.advance(now)
@@ -92,7 +92,7 @@ class Emulator:
             self._on_event(events.of_fault(entry, now))
         nodes = tuple(self._sync_node(node, changed) for node in self._nodes)
         facility = fleet.account.snapshot(self._nodes)
-        snapshot = Snapshot(self.cluster.name, now, self._counting_since, nodes, facility)
+        snapshot = EmulatorSnapshot(self.cluster.name, now, self._counting_since, nodes, facility)
         try:
             # First, so that nothing is exported which a restart would take back.
             write_ledger(self._settings.root, snapshot)

@@ -6,7 +6,7 @@ from itertools import count
 
 from joulie.api.times import parse_duration
 from joulie.api.units import Seconds
-from joulie.sim.world.profiles.spec_schema import Fault
+from joulie.sim.world.profiles.spec_schema import FaultSpec
 
 
 @dataclass
@@ -14,7 +14,7 @@ class ScheduledFault:
     """A fault with its id and the Unix times at which it starts and ends."""
 
     id: int
-    fault: Fault
+    fault: FaultSpec
     start_s: Seconds
     end_s: Seconds
     active: bool = False
@@ -27,7 +27,7 @@ class FaultSchedule:
         self.entries: dict[int, ScheduledFault] = {}
         self._ids = count(1)
 
-    def add(self, fault: Fault, now: Seconds) -> ScheduledFault:
+    def add(self, fault: FaultSpec, now: Seconds) -> ScheduledFault:
         """Schedule a fault, whose delay counts from `now`."""
         start_s = now + parse_duration(fault.after or "0s")
         length_s = parse_duration(fault.duration) if fault.duration else math.inf
@@ -55,6 +55,6 @@ class FaultSchedule:
         return changed
 
     @property
-    def active(self) -> list[Fault]:
+    def active(self) -> list[FaultSpec]:
         """The faults that are under way."""
         return [entry.fault for entry in self.entries.values() if entry.active]

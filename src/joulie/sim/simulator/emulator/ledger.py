@@ -7,7 +7,7 @@ import msgspec
 
 from joulie.api.errors import JoulieError
 from joulie.api.units import Joules, Seconds
-from joulie.sim.simulator.emulator.snapshot import NodeSnapshot, Snapshot
+from joulie.sim.simulator.emulator.snapshot import EmulatorSnapshot, NodeSnapshot
 from joulie.sim.simulator.files import replace_file
 from joulie.sim.world.profiles.cluster import SpecNode
 
@@ -63,7 +63,7 @@ def read_ledger(root: Path, now: Seconds) -> FacilityLedger:
         raise JoulieError(f"{root / _FILE}: {exc}; delete it to count energy from zero") from exc
 
 
-def write_ledger(root: Path, snapshot: Snapshot) -> None:
+def write_ledger(root: Path, snapshot: EmulatorSnapshot) -> None:
     """Replace the ledger of a root with the counters of a snapshot."""
     facility = snapshot.facility
     ledger = FacilityLedger(

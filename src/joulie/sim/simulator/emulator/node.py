@@ -12,7 +12,7 @@ from joulie.sim.simulator.emulator.snapshot import MeterSnapshot, NodeSnapshot
 from joulie.sim.simulator.emulator.topology import BOOT_ID, declare_topology
 from joulie.sim.simulator.emulator.tree import FileTree, WriteResult
 from joulie.sim.simulator.emulator.watcher import TreeWatcher
-from joulie.sim.world.node import Meters, Node
+from joulie.sim.world.node import NodeMeters, PhysicalNode
 from joulie.sim.world.profiles.cluster import SpecNode
 
 POWERED_DOWN = "state/powered_down"
@@ -29,7 +29,7 @@ class NodeEmulator:
     def __init__(
         self,
         spec: SpecNode,
-        physics: Node,
+        physics: PhysicalNode,
         root: Path,
         earlier: NodeLedger,
         watcher: TreeWatcher,
@@ -65,7 +65,7 @@ class NodeEmulator:
         """Count the memory's energy for a step that the physics is about to take."""
         self._processors.count_dram(seconds)
 
-    def sync(self, energy: Meters, boot_id: str) -> list[WriteResult]:
+    def sync(self, energy: NodeMeters, boot_id: str) -> list[WriteResult]:
         """Process what was written and publish the readings. Raises `OSError` on a broken tree.
 
         A new `boot_id` means that the node has booted, which resets every file.

@@ -139,7 +139,7 @@ def _declare_constraint(
 class EmulatedPowercap:
     """All of a node's RAPL zones."""
 
-    def __init__(self, layout: TreeLayout, hardware: schema.Hardware, node: str) -> None:
+    def __init__(self, layout: TreeLayout, hardware: schema.HardwareSchema, node: str) -> None:
         self.zones: list[_EmulatedZone] = []
         self._core_fraction = hardware.physics.cpu.core_fraction
         for control_type in hardware.powercap.control_types:

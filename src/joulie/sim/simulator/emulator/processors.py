@@ -18,7 +18,7 @@ from joulie.sim.simulator.emulator.powercap import EmulatedPowercap
 from joulie.sim.simulator.emulator.snapshot import LimitSnapshot, MeterSnapshot, SocketSnapshot
 from joulie.sim.simulator.emulator.tree import FileTree
 from joulie.sim.world.models import CPU_MODELS
-from joulie.sim.world.node import Meters, Node
+from joulie.sim.world.node import NodeMeters, PhysicalNode
 from joulie.sim.world.profiles.cluster import SpecNode
 from joulie.sim.world.profiles.schema import Hsmp
 from joulie.sim.world.sleep import PowerState
@@ -63,7 +63,7 @@ class _HsmpSocket:
 class EmulatedProcessors:
     """All of a node's sockets, between the physics and their RAPL, HSMP and cpufreq files."""
 
-    def __init__(self, layout: TreeLayout, spec: SpecNode, physics: Node) -> None:
+    def __init__(self, layout: TreeLayout, spec: SpecNode, physics: PhysicalNode) -> None:
         hardware, self._physics = spec.hardware, physics
         self._sockets = range(spec.machine.sockets)
         self._core_fraction = hardware.physics.cpu.core_fraction
@@ -83,7 +83,7 @@ class EmulatedProcessors:
         for zone in self._powercap.zones:
             zone.counter.resume()
 
-    def continue_after_boot(self, before: Self, energy: Meters) -> None:
+    def continue_after_boot(self, before: Self, energy: NodeMeters) -> None:
         """Restart the energy files from zero after a boot, but keep the memory's total."""
         self._dram_j = before._dram_j
         for counter, joules in self._counted(energy):
@@ -106,7 +106,7 @@ class EmulatedProcessors:
         """Add the memory's energy over this time, which the physics does not count apart."""
         self._dram_j += self._dram_watts * elapsed_s
 
-    def publish(self, tree: FileTree, energy: Meters) -> None:
+    def publish(self, tree: FileTree, energy: NodeMeters) -> None:
         """Write the energy counters, the HSMP power and the current clocks."""
         physics = self._physics
         for counter, joules in self._counted(energy):
@@ -118,7 +118,7 @@ class EmulatedProcessors:
             free = [(c - slow * least) / (1 - slow) if slow < 1 else c for c in self._clocks()]
             self._cpufreq.publish(tree, physics.cpu_load, free)
 
-    def describe(self, energy: Meters, earlier: NodeLedger) -> Iterator[SocketSnapshot]:
+    def describe(self, energy: NodeMeters, earlier: NodeLedger) -> Iterator[SocketSnapshot]:
         """Yield each socket's snapshot, with its energy added to the ledger's `earlier`."""
         physics, cpufreq, kinds = self._physics, self._cpufreq, self._powercap.kinds
         temperatures, fraction = physics.socket_temperatures, self._core_fraction
@@ -147,7 +147,7 @@ class EmulatedProcessors:
                 temperature_c=temperatures[socket],
             )
 
-    def _counted(self, energy: Meters) -> Iterator[tuple[EnergyCounterFile, Joules]]:
+    def _counted(self, energy: NodeMeters) -> Iterator[tuple[EnergyCounterFile, Joules]]:
         return self._powercap.counted(energy.sockets, self._dram_j, energy.wall - sum(energy.gpus))
 
     @property

@@ -12,8 +12,8 @@ from joulie.sim.simulator.emulator.emulator import Emulator
 from joulie.sim.simulator.emulator.faults import ScheduledFault
 from joulie.sim.simulator.routes import as_json
 from joulie.sim.world.profiles.cluster import check_fault
-from joulie.sim.world.profiles.problems import Problems, salvage
-from joulie.sim.world.profiles.spec_schema import Fault
+from joulie.sim.world.profiles.spec_schema import FaultSpec
+from joulie.sim.world.validation import Problems, validate
 
 MAX_FAULTS = 1000
 
@@ -45,7 +45,7 @@ class EmulatorRoutes:
     async def _add_fault(self, request: web.Request) -> web.Response:
         emulator, problems = self._emulator, Problems("fault")
         try:
-            fault = salvage(msgspec.json.decode(await request.read()), Fault, problems)
+            fault = validate(msgspec.json.decode(await request.read()), FaultSpec, problems)
         except (msgspec.DecodeError, UnicodeError, RecursionError) as exc:
             return as_json({"error": f"not valid JSON: {exc}"}, 400)
         except InputError as exc:

@@ -103,7 +103,7 @@ class FacilitySnapshot(_SnapshotStruct, frozen=True):
     racks: Mapping[str, MeterSnapshot]
 
 
-class Snapshot(_SnapshotStruct, frozen=True):
+class EmulatorSnapshot(_SnapshotStruct, frozen=True):
     """All emulated nodes and their facility at a tick, as `/debug/emulate` serves them."""
 
     cluster: str

@@ -1,13 +1,13 @@
 """Declares the files in /proc and sysfs that describe a node's CPUs and memory."""
 
 from joulie.sim.simulator.emulator.layout import TreeLayout
-from joulie.sim.world.profiles.schema import Cpu, Hardware
+from joulie.sim.world.profiles.schema import Cpu, HardwareSchema
 
 BOOT_ID = "proc/sys/kernel/random/boot_id"
 CPUS = "sys/devices/system/cpu"
 
 
-def declare_topology(layout: TreeLayout, hardware: Hardware, boot_id: str) -> None:
+def declare_topology(layout: TreeLayout, hardware: HardwareSchema, boot_id: str) -> None:
     """Add `cpuinfo`, `meminfo`, the boot id and each CPU's topology to the layout."""
     cpu = hardware.cpu
     flags = ["fpu", "tsc", "msr", "sse2", "ht", "lm", "avx2"]

@@ -7,7 +7,7 @@ from prometheus_client import CollectorRegistry, Metric
 from prometheus_client.registry import Collector
 
 from joulie.service.http import metrics_route
-from joulie.sim.simulator.emulator.snapshot import NodeSnapshot, Snapshot
+from joulie.sim.simulator.emulator.snapshot import EmulatorSnapshot, NodeSnapshot
 from joulie.sim.simulator.export import kepler
 from joulie.sim.simulator.export.kepler import Sample
 from joulie.sim.simulator.export.settings import ExportSettings
@@ -31,7 +31,7 @@ class LookalikeExporters:
         self._settings = settings
         self._counters = kepler.KeplerCounters()
 
-    def update(self, snapshot: Snapshot) -> None:
+    def update(self, snapshot: EmulatorSnapshot) -> None:
         """Take a new snapshot."""
         if any(name.startswith("kepler") for name in self._settings.exporters):
             self._counters.update(snapshot)

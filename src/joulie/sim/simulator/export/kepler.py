@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple, TypeAlias
 
 from joulie.api.units import Joules, Watts
-from joulie.sim.simulator.emulator.snapshot import MeterSnapshot, NodeSnapshot, Snapshot
+from joulie.sim.simulator.emulator.snapshot import EmulatorSnapshot, MeterSnapshot, NodeSnapshot
 
 Sample: TypeAlias = tuple[str, dict[str, str], float]
 
@@ -30,7 +30,7 @@ class KeplerCounters:
         self._joules: dict[tuple[str, str, int], Joules] = {}
         self._time: float | None = None
 
-    def update(self, snapshot: Snapshot) -> None:
+    def update(self, snapshot: EmulatorSnapshot) -> None:
         """Add the energy used since the last snapshot."""
         elapsed_s = 0.0 if self._time is None else max(0.0, snapshot.time - self._time)
         self._time = snapshot.time

@@ -8,12 +8,12 @@ from importlib.metadata import version
 from msgspec.structs import replace
 
 from joulie.sim.simulator.emulator.snapshot import (
+    EmulatorSnapshot,
     GovernorSnapshot,
     GpuSnapshot,
     LimitSnapshot,
     MeterSnapshot,
     NodeSnapshot,
-    Snapshot,
     SocketSnapshot,
 )
 from joulie.telemetry import otlp
@@ -29,7 +29,7 @@ _GOVERNOR = "joulie.hw.governor"
 class _ResourcePoints:
     """Gathers one resource's points under their metrics."""
 
-    def __init__(self, snapshot: Snapshot) -> None:
+    def __init__(self, snapshot: EmulatorSnapshot) -> None:
         self._now, self._since = snapshot.time, snapshot.counting_since
         self._points: defaultdict[tuple[str, str], list[otlp.DataPoint]] = defaultdict(list)
 
@@ -85,7 +85,7 @@ class OtlpResources:
         host_id = f"hwemu-{hashlib.sha256(name.encode()).hexdigest()[:32]}"
         return self._common | dict.fromkeys(_IDENTITY, name) | {"host.id": host_id}
 
-    def node_metrics(self, node: NodeSnapshot, snapshot: Snapshot) -> otlp.ResourceMetrics:
+    def node_metrics(self, node: NodeSnapshot, snapshot: EmulatorSnapshot) -> otlp.ResourceMetrics:
         """Return one node's metrics. A virtual machine has none."""
         points = _ResourcePoints(snapshot)
         if not node.virtual:
@@ -101,7 +101,7 @@ class OtlpResources:
                     self._add_controls(points, node.name, "gpu", index, gpu)
         return _resource(self.of_node(node.name), points)
 
-    def facility_metrics(self, snapshot: Snapshot) -> otlp.ResourceMetrics:
+    def facility_metrics(self, snapshot: EmulatorSnapshot) -> otlp.ResourceMetrics:
         """Return the metrics of the facility, its cooling zones and its racks."""
         points, facility = _ResourcePoints(snapshot), snapshot.facility
         points.add("joulie.facility.ambient_temperature", "Cel", facility.ambient_c, {})

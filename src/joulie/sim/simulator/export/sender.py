@@ -12,7 +12,7 @@ import aiohttp
 import msgspec
 
 from joulie.service.lifecycle import in_background
-from joulie.sim.simulator.emulator.snapshot import SimEvent, Snapshot
+from joulie.sim.simulator.emulator.snapshot import EmulatorSnapshot, SimEvent
 from joulie.sim.simulator.export.points import OtlpResources, count_points
 from joulie.sim.simulator.export.records import resource_logs
 from joulie.sim.simulator.export.settings import ExportSettings
@@ -45,11 +45,11 @@ class OtlpSender:
             self._event_file = LogFile(directory / "events.jsonl")
             if settings.file_metrics:
                 self._metric_file = LogFile(directory / "metrics.jsonl")
-        self._snapshots: asyncio.Queue[Snapshot] = asyncio.Queue(maxsize=1)
+        self._snapshots: asyncio.Queue[EmulatorSnapshot] = asyncio.Queue(maxsize=1)
         self._records: deque[dict[str, Any]] = deque(maxlen=MAX_WAITING_RECORDS)
         self._to_write, self._to_push = asyncio.Event(), asyncio.Event()
 
-    def take_snapshot(self, snapshot: Snapshot) -> None:
+    def take_snapshot(self, snapshot: EmulatorSnapshot) -> None:
         """Offer a snapshot for the next export, in place of one that still waits."""
         self._discard_snapshot()
         self._snapshots.put_nowait(snapshot)
@@ -98,7 +98,7 @@ class OtlpSender:
             await self._export(snapshot, pusher, next_due)
             await asyncio.sleep(next_due - time.monotonic())
 
-    async def _export(self, snapshot: Snapshot, pusher: Pusher, next_due: float) -> None:
+    async def _export(self, snapshot: EmulatorSnapshot, pusher: Pusher, next_due: float) -> None:
         failing = False
         for start in range(0, len(snapshot.nodes), RESOURCES_PER_REQUEST):
             batch = [] if start else [self.resources.facility_metrics(snapshot)]

@@ -1,6 +1,6 @@
 """Hands the emulator's snapshots and events to the OTLP sender and the look-alike exporters."""
 
-from joulie.sim.simulator.emulator.snapshot import NodeSnapshot, Snapshot
+from joulie.sim.simulator.emulator.snapshot import EmulatorSnapshot, NodeSnapshot
 from joulie.sim.simulator.export.exporters import LookalikeExporters
 from joulie.sim.simulator.export.sender import OtlpSender
 from joulie.sim.simulator.metrics import Metrics
@@ -15,9 +15,9 @@ class SnapshotExport:
         directory = settings.export.directory(settings.debug.directory)
         self.sender = OtlpSender(settings.export, directory, cluster, metrics)
         self.exporters = LookalikeExporters(settings.export)
-        self.snapshot: Snapshot | None = None
+        self.snapshot: EmulatorSnapshot | None = None
 
-    def publish(self, snapshot: Snapshot) -> None:
+    def publish(self, snapshot: EmulatorSnapshot) -> None:
         """Make this the snapshot that is pushed, scraped and served."""
         self.snapshot = snapshot
         self.exporters.update(snapshot)

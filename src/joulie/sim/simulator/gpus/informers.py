@@ -10,7 +10,7 @@ from joulie.api.core import Object
 from joulie.api.gpu_pools import GPUPool
 from joulie.kube.client import KubeClient, Scope, decode
 from joulie.kube.errors import Forbidden, NotFound
-from joulie.kube.informer import Informer, whole
+from joulie.kube.informer import Informer, keep_all
 from joulie.kube.resources import NODES
 from joulie.sim.simulator.gpus.consumers import allocation_of, consumer_of
 from joulie.sim.simulator.gpus.kinds import CLAIMS, GPU_PODS, MODELS, POOLS, SLICES
@@ -42,7 +42,7 @@ class GpuInformers:
             on_demand()
 
         self.pools = Informer(client, POOLS, _live, on_change=supply, salvage=_without_spec)
-        self.models = Informer(client, MODELS, whole, on_change=supply)
+        self.models = Informer(client, MODELS, keep_all, on_change=supply)
         self.nodes = Informer(client, NODES, node_state, on_change=supply)
         ours = Scope(labels=POOL_LABEL, fields=f"spec.driver={DRIVER}")
         self.slices = Informer(client, SLICES, _fingerprint, ours, supply)

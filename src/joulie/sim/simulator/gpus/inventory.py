@@ -11,10 +11,10 @@ from joulie.sim.simulator.gpus.holders import DeviceAttribution, Holders
 from joulie.sim.simulator.gpus.meters import CardLimits, CardMeasurement, CardMeter
 from joulie.sim.simulator.gpus.readings import read_cards
 from joulie.sim.simulator.gpus.series import NodeSeries
-from joulie.sim.world import node as physics
+from joulie.sim.world.node import PhysicalNode
 
 # The simulator's live view of a node, label-based or emulated, with the caps set on it.
-HardwareOf: TypeAlias = Callable[[str], physics.Node | None]
+HardwareOf: TypeAlias = Callable[[str], PhysicalNode | None]
 
 
 @dataclass(frozen=True)

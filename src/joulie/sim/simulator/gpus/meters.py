@@ -6,24 +6,24 @@ from typing import NamedTuple, Self
 
 from joulie.api.units import Celsius, Joules, Seconds, Watts
 from joulie.sim.simulator.gpus.assignment import NodeGpus
-from joulie.sim.world import node as physics
 from joulie.sim.world.fitted import fitted
-from joulie.sim.world.gpu import Gpu
-from joulie.sim.world.inputs.hardware import Hardware, identify
-from joulie.sim.world.inputs.notes import Tally
+from joulie.sim.world.gpu import GpuPowerModel
+from joulie.sim.world.inputs.hardware import StatedHardware, identify
+from joulie.sim.world.inputs.notes import NoteCollector
+from joulie.sim.world.node import PhysicalNode
 from joulie.sim.world.thermal import Cooler
 
 
 class CardLimits(NamedTuple):
     """All that decides a node's GPU power besides the load."""
 
-    gpu: Gpu
+    gpu: GpuPowerModel
     cooler: Cooler
     caps: tuple[Watts, ...]
     clocks: tuple[float, ...]
 
     @classmethod
-    def of(cls, node_gpus: NodeGpus, modelled: physics.Node | None) -> Self:
+    def of(cls, node_gpus: NodeGpus, modelled: PhysicalNode | None) -> Self:
         """Take the limits from the simulated node, if it has these cards; otherwise none apply."""
         count = len(node_gpus.cards)
         if modelled is None or modelled.machine.gpu_count != count:
@@ -80,6 +80,6 @@ class CardMeter:
 
 
 @lru_cache(maxsize=256)
-def _gpu_named(product: str) -> Gpu:
-    hardware = Hardware(cores=1, memory_gib=1, gpu=product, gpu_vendor="nvidia", gpu_count=1)
-    return Gpu.of(identify(product, hardware, Tally("node")))
+def _gpu_named(product: str) -> GpuPowerModel:
+    hardware = StatedHardware(cores=1, memory_gib=1, gpu=product, gpu_vendor="nvidia", gpu_count=1)
+    return GpuPowerModel.of(identify(product, hardware, NoteCollector("node")))

@@ -13,7 +13,7 @@ from joulie.api.text import quoted
 from joulie.kube.client import KubeClient
 from joulie.kube.credentials import find_credentials
 from joulie.kube.errors import NotFound
-from joulie.kube.informer import key_of, whole
+from joulie.kube.informer import keep_all
 from joulie.kube.resources import NODES, Resource
 from joulie.sim.simulator.gpus.assignment import assign_pools
 from joulie.sim.simulator.gpus.consumers import GpuPod, ResourceClaim, allocation_of, consumer_of
@@ -50,13 +50,13 @@ def read_manifests(paths: Sequence[Path]) -> list[Object]:
                 found = convert(body, model, where)
                 if not found.metadata.name:
                     raise InputError(f"{where}: metadata.name is missing; add it")
-                if objects.setdefault((model, key_of(found.metadata)), found) != found:
-                    name = quoted(key_of(found.metadata))
+                if objects.setdefault((model, found.metadata.key), found) != found:
+                    name = quoted(found.metadata.key)
                     raise InputError(f"{where}: {name} was given before, differently; keep one")
     return list(objects.values())
 
 
-def take_census(objects: Sequence[Object]) -> tuple[CardInventory, list[str]]:
+def build_inventory(objects: Sequence[Object]) -> tuple[CardInventory, list[str]]:
     """Build an uncapped fleet's inventory from its objects, with notes on what was left out."""
 
     def kept(model: type[T], keep: Callable[[T], Kept | None]) -> dict[str, Kept]:
@@ -64,14 +64,14 @@ def take_census(objects: Sequence[Object]) -> tuple[CardInventory, list[str]]:
         for each in objects:
             try:
                 if isinstance(each, model) and (summary := keep(each)):
-                    found[key_of(each.metadata)] = summary
+                    found[each.metadata.key] = summary
             except ValueError as exc:
-                raise InputError(f"{quoted(key_of(each.metadata))}: {exc}") from exc
+                raise InputError(f"{quoted(each.metadata.key)}: {exc}") from exc
         return found
 
-    pools = kept(GPUPool, whole)
+    pools = kept(GPUPool, keep_all)
     nodes = {name: state.candidate for name, state in kept(Node, node_state).items()}
-    assignment = assign_pools(pools.values(), kept(GPUModel, whole), nodes)
+    assignment = assign_pools(pools.values(), kept(GPUModel, keep_all), nodes)
     if assignment.invalid:
         raise InputError(
             "\n".join(f"GPUPool {quoted(n)}: {p}" for n, p in assignment.invalid.items())

@@ -16,7 +16,7 @@ from joulie.api.selectors import is_label_value
 from joulie.api.units import GIB
 from joulie.sim.simulator.pod_jobs import GROUP, JOB_ID, RUN_TAG, work_annotations
 from joulie.sim.simulator.runs.options import RunOptions
-from joulie.sim.world.fitting import fits
+from joulie.sim.world.feasibility import fits
 from joulie.sim.world.jobs import Job
 from joulie.sim.world.machines import Machine
 from joulie.sim.world.manifests import gpu_resource
@@ -42,7 +42,7 @@ def run_tag(run_id: str) -> str:
     return hashlib.sha256(run_id.encode()).hexdigest()[:10]
 
 
-def spelt_out(job: Job, machines: Sequence[Machine]) -> Job:
+def with_gpu_requests(job: Job, machines: Sequence[Machine]) -> Job:
     """Return the job with its GPU needs in Kubernetes' terms: a resource and a node affinity.
 
     A job that takes any GPU gets the resource of the first machine that fits it.

@@ -42,7 +42,7 @@ class RunOptions(msgspec.Struct, rename="camel", frozen=True):
     min_duration_seconds: Seconds = 0.0
 
 
-class Overrides(Strict, frozen=True):
+class RunOverrides(Strict, frozen=True):
     """The options that a request may change. `None` keeps the simulator's own setting."""
 
     owner: Owner | None = None

@@ -10,7 +10,7 @@ from joulie.api.errors import InputError, JoulieError
 from joulie.api.text import quoted
 from joulie.config.settings import boolean
 from joulie.sim.simulator.runs.manager import RunManager, new_run_id
-from joulie.sim.simulator.runs.options import Overrides, check_run_id
+from joulie.sim.simulator.runs.options import RunOverrides, check_run_id
 from joulie.sim.simulator.runs.run import WorkloadRun
 from joulie.sim.simulator.runs.store import TRACE, RunConflict, RunStore
 from joulie.sim.world.inputs.documents import Strict, convert, decode_json
@@ -24,7 +24,7 @@ class RunRequest(Strict, frozen=True):
     run_id: str | None = None
     trace: str | None = None
     cluster_name: str | None = None
-    options: Overrides | None = None
+    options: RunOverrides | None = None
 
 
 class RunRoutes:
@@ -68,7 +68,7 @@ class RunRoutes:
             raise InputError(f"runId: {exc}") from exc
         if runs.cluster and asked.cluster_name not in (None, "", runs.cluster):
             raise InputError(f"clusterName: this simulator emulates {quoted(runs.cluster)}")
-        changes = (asked.options or Overrides()).changes("options.")
+        changes = (asked.options or RunOverrides()).changes("options.")
         options = msgspec.structs.replace(runs.options, **changes)
         runs.check_free(run_id)
         trace = store.requested_trace(asked.trace or f"{run_id}/{TRACE}")

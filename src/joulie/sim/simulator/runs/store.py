@@ -11,7 +11,7 @@ import msgspec
 from joulie.api.errors import InputError, JoulieError
 from joulie.api.text import quoted
 from joulie.sim.simulator.files import replace_file
-from joulie.sim.simulator.runs.groups import spelt_out
+from joulie.sim.simulator.runs.groups import with_gpu_requests
 from joulie.sim.simulator.runs.options import RunOptions, check_run_id
 from joulie.sim.simulator.runs.records import RunRecord
 from joulie.sim.world.inputs.jsonl import jsonl_line
@@ -41,7 +41,7 @@ def read_jobs(path: Path, options: RunOptions, machines: Sequence[Machine], *, v
     trace = read_trace(path, options.base_speed_per_core, unique_ids=v1)
     if len(trace.jobs) > MAX_RUN_JOBS:
         raise InputError(f"{path}: more than a run's limit of {MAX_RUN_JOBS:,} jobs; trim it")
-    return replace(trace, jobs=tuple(spelt_out(job, machines) for job in trace.jobs))
+    return replace(trace, jobs=tuple(with_gpu_requests(job, machines) for job in trace.jobs))
 
 
 def read_record(directory: Path) -> RunRecord:

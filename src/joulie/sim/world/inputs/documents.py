@@ -9,7 +9,7 @@ from msgspec import Meta
 
 from joulie.api.errors import InputError
 from joulie.api.text import quoted
-from joulie.sim.world.profiles.problems import Problems, salvage
+from joulie.sim.world.validation import Problems, validate
 
 T = TypeVar("T")
 
@@ -26,7 +26,7 @@ class Strict(msgspec.Struct, rename="camel", frozen=True, forbid_unknown_fields=
 def convert(document: object, kind: type[T], source: str) -> T:
     """Convert a parsed document to a type, or raise an `InputError` that lists every problem."""
     problems = Problems(source)
-    result = salvage(document, kind, problems, strict=False)
+    result = validate(document, kind, problems, strict=False)
     problems.raise_if_any()
     return result
 

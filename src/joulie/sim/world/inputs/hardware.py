@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from joulie.api.catalog import normalise_model
 from joulie.api.text import quoted
 from joulie.api.units import Watts
-from joulie.sim.world.inputs.notes import Tally
+from joulie.sim.world.inputs.notes import NoteCollector
 from joulie.sim.world.machines import Machine
 from joulie.sim.world.models import CPU_MODELS, GPU_MODELS, GpuRatings, find_cpu, find_gpu
 
@@ -32,7 +32,7 @@ _FALLBACK_GPU = "NVIDIA_A100"
 
 
 @dataclass(frozen=True)
-class Hardware:
+class StatedHardware:
     """A node's hardware as its inventory names it. An empty or zero field was not stated."""
 
     cores: float
@@ -59,7 +59,7 @@ class Hardware:
             raise ValueError(f"{self.sockets} sockets; a node has at most {MAX_SOCKETS}")
 
 
-def identify(name: str, hardware: Hardware, tally: Tally) -> Machine:
+def identify(name: str, hardware: StatedHardware, tally: NoteCollector) -> Machine:
     """Return the machine that simulates this hardware, noting each substitute and guess."""
     cpu = find_cpu(hardware.cpu)
     if cpu is None:
@@ -85,7 +85,7 @@ def identify(name: str, hardware: Hardware, tally: Tally) -> Machine:
     )
 
 
-def _gpu_model(name: str, hardware: Hardware, tally: Tally) -> GpuRatings:
+def _gpu_model(name: str, hardware: StatedHardware, tally: NoteCollector) -> GpuRatings:
     if model := find_gpu(hardware.gpu):
         return model
     words = set(normalise_model(f"{hardware.gpu_vendor} {hardware.gpu}").split())

@@ -11,13 +11,13 @@ from joulie.api.text import quoted
 from joulie.config.files import MAX_YAML_BYTES, MIB, parse_yaml, read_text
 from joulie.config.tables import parse_table
 from joulie.sim.world.inputs.documents import Strict, convert, decode_json
-from joulie.sim.world.inputs.hardware import Hardware, identify
+from joulie.sim.world.inputs.hardware import StatedHardware, identify
 from joulie.sim.world.inputs.nodes import machine_of
-from joulie.sim.world.inputs.notes import Note, Tally
+from joulie.sim.world.inputs.notes import Note, NoteCollector
 from joulie.sim.world.inputs.pools import MAX_NODES, InventoryPool, machines_of_pools
 from joulie.sim.world.machines import Machine
 from joulie.sim.world.profiles.cluster import ClusterSpec, read_cluster_spec
-from joulie.sim.world.profiles.library import Library
+from joulie.sim.world.profiles.library import ProfileLibrary
 from joulie.sim.world.profiles.rendering import pool_labels
 
 MAX_INVENTORY_BYTES = 256 * MIB
@@ -64,13 +64,13 @@ class _NodeList(Model, frozen=True):
     items: tuple[_NodeItem, ...]
 
 
-def read_inventory(path: Path, library: Library | None = None) -> NodeInventory:
+def read_inventory(path: Path, library: ProfileLibrary | None = None) -> NodeInventory:
     """Read a fleet from a file in any of the supported formats.
 
     `library` has the profiles that the file may name; by default, the builtin ones.
     """
-    library = library or Library()
-    text, source, tally = read_text(path, MAX_INVENTORY_BYTES), str(path), Tally("node")
+    library = library or ProfileLibrary()
+    text, source, tally = read_text(path, MAX_INVENTORY_BYTES), str(path), NoteCollector("node")
     if not text.strip():
         raise InputError(f"{source}: the file is empty; list at least one node")
     if re.search(r'(\A\s*|\n)\{\s*"', text[:4096]):
@@ -83,20 +83,20 @@ def read_inventory(path: Path, library: Library | None = None) -> NodeInventory:
 
 
 def inventory_of_pools(
-    pools: Sequence[InventoryPool], where: str, library: Library
+    pools: Sequence[InventoryPool], where: str, library: ProfileLibrary
 ) -> NodeInventory:
     """Build a fleet from the pools that a scenario lists. `where` names the list in errors."""
-    tally = Tally("node")
+    tally = NoteCollector("node")
     return _inventory(machines_of_pools(pools, where, tally, library), where, tally)
 
 
 def inventory_of_spec(cluster: ClusterSpec) -> NodeInventory:
     """Build a fleet from the nodes of a cluster spec."""
-    tally = Tally("node")
+    tally = NoteCollector("node")
     return _inventory(_from_spec(cluster, tally), cluster.name, tally)
 
 
-def _inventory(machines: Iterable[Machine], source: str, tally: Tally) -> NodeInventory:
+def _inventory(machines: Iterable[Machine], source: str, tally: NoteCollector) -> NodeInventory:
     by_name: dict[str, Machine] = {}
     for machine in machines:
         if not machine.name:
@@ -111,7 +111,9 @@ def _inventory(machines: Iterable[Machine], source: str, tally: Tally) -> NodeIn
     return NodeInventory(tuple(by_name.values()), tally.notes())
 
 
-def _from_json(text: str, source: str, tally: Tally, library: Library) -> Iterator[Machine]:
+def _from_json(
+    text: str, source: str, tally: NoteCollector, library: ProfileLibrary
+) -> Iterator[Machine]:
     kind = decode_json(text, _KindField, source).kind
     if kind == "Node":
         return _from_nodes([decode_json(text, _NodeItem, source)], source, tally)
@@ -121,7 +123,9 @@ def _from_json(text: str, source: str, tally: Tally, library: Library) -> Iterat
     return machines_of_pools(pools, f"{source}: nodes", tally, library)
 
 
-def _from_yaml(text: str, source: str, tally: Tally, library: Library) -> Iterator[Machine]:
+def _from_yaml(
+    text: str, source: str, tally: NoteCollector, library: ProfileLibrary
+) -> Iterator[Machine]:
     if len(text) > MAX_YAML_BYTES:
         limit = f"{MAX_YAML_BYTES // MIB} MiB"
         raise InputError(f"{source}: YAML may be {limit} at most; save the nodes as JSON")
@@ -140,7 +144,7 @@ def _from_yaml(text: str, source: str, tally: Tally, library: Library) -> Iterat
     )
 
 
-def _from_spec(cluster: ClusterSpec, tally: Tally) -> Iterator[Machine]:
+def _from_spec(cluster: ClusterSpec, tally: NoteCollector) -> Iterator[Machine]:
     tally.extend(cluster.notes)
     if cluster.faults:
         tally.extend([Note("faultsIgnored", "Replay does not play the spec's faults")])
@@ -152,7 +156,7 @@ def _from_spec(cluster: ClusterSpec, tally: Tally) -> Iterator[Machine]:
         yield replace(node.machine, labels=pool_labels(cluster, node))
 
 
-def _from_nodes(nodes: Sequence[_NodeItem], source: str, tally: Tally) -> Iterator[Machine]:
+def _from_nodes(nodes: Sequence[_NodeItem], source: str, tally: NoteCollector) -> Iterator[Machine]:
     for node in nodes:
         name = node.metadata.name
         if node.kind != "Node":
@@ -172,7 +176,7 @@ def _from_nodes(nodes: Sequence[_NodeItem], source: str, tally: Tally) -> Iterat
         yield machine
 
 
-def _from_alibaba(text: str, source: str, tally: Tally) -> Iterator[Machine]:
+def _from_alibaba(text: str, source: str, tally: NoteCollector) -> Iterator[Machine]:
     other_forms = "the YAML of an inventory, or the output of kubectl get nodes -o json"
     try:
         rows = parse_table(text, source, [_ALIBABA_COLUMNS]).rows
@@ -182,7 +186,7 @@ def _from_alibaba(text: str, source: str, tally: Tally) -> Iterator[Machine]:
         if not row.text("sn"):
             raise row.error("sn", "the node has no name; give it one")
         try:
-            hardware = Hardware(
+            hardware = StatedHardware(
                 cores=row.whole_number("cpu_milli") / 1000,
                 memory_gib=row.whole_number("memory_mib") / 1024,
                 gpu=row.text("model").upper(),

@@ -7,8 +7,8 @@ from dataclasses import replace
 from joulie.api.errors import suggestion
 from joulie.api.text import quoted
 from joulie.api.units import DAY, Seconds
-from joulie.config.tables import Row, parse_table
-from joulie.sim.world.inputs.notes import Note, Tally
+from joulie.config.tables import CsvRow, parse_table
+from joulie.sim.world.inputs.notes import Note, NoteCollector
 from joulie.sim.world.inputs.pods import is_performance_class
 from joulie.sim.world.jobs import Job
 
@@ -22,13 +22,13 @@ _QOS_IS_PERFORMANCE = {"ls": True, "guaranteed": True, "be": False, "burstable":
 _ROUNDED_UP = "GPU fraction rounded up to a whole GPU"
 
 
-def table_jobs(text: str, source: str, tally: Tally) -> Iterator[Job]:
+def table_jobs(text: str, source: str, tally: NoteCollector) -> Iterator[Job]:
     """Read the jobs of a CSV trace, whose columns tell its format."""
     table = parse_table(text, source, [_PLAIN_COLUMNS, _ALIBABA_COLUMNS])
     return _alibaba_jobs(table.rows, tally) if table.layout else _plain_jobs(table.rows, tally)
 
 
-def _plain_jobs(rows: Iterable[Row], tally: Tally) -> Iterator[Job]:
+def _plain_jobs(rows: Iterable[CsvRow], tally: NoteCollector) -> Iterator[Job]:
     for number, row in enumerate(rows, start=1):
         name = row.text("name") or f"job-{number}"
         try:
@@ -51,7 +51,7 @@ def _plain_jobs(rows: Iterable[Row], tally: Tally) -> Iterator[Job]:
         yield with_duration(job, row.number("duration_s"))
 
 
-def _alibaba_jobs(rows: Iterable[Row], tally: Tally) -> Iterator[Job]:
+def _alibaba_jobs(rows: Iterable[CsvRow], tally: NoteCollector) -> Iterator[Job]:
     pods = []
     for row in rows:
         if row.text("scheduled_time"):
@@ -76,7 +76,7 @@ def _alibaba_jobs(rows: Iterable[Row], tally: Tally) -> Iterator[Job]:
         yield with_duration(replace(job, submit_s=job.submit_s - start_s), min(job.duration_s, DAY))
 
 
-def _alibaba_pod(row: Row) -> Job:
+def _alibaba_pod(row: CsvRow) -> Job:
     qos = row.text("qos")
     if qos.lower() not in _QOS_IS_PERFORMANCE:
         remedy = suggestion(qos, ("LS", "Guaranteed", "BE", "Burstable"))

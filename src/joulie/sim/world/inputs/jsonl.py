@@ -17,7 +17,7 @@ from joulie.config.files import MIB
 from joulie.config.spelling import misspelt_keys
 from joulie.sim.world.inputs import pods
 from joulie.sim.world.inputs.documents import Finite, convert, decode_json
-from joulie.sim.world.inputs.notes import Note, Tally
+from joulie.sim.world.inputs.notes import Note, NoteCollector
 from joulie.sim.world.jobs import Job, PodDetails
 
 MAX_LINE_BYTES = 16 * MIB
@@ -80,7 +80,7 @@ _shared_profile = lru_cache(maxsize=1024)(pods.work_profile)
 
 
 def jsonl_jobs(
-    text: str, source: str, units_per_s: float, tally: Tally, taken: set[str] | None = None
+    text: str, source: str, units_per_s: float, tally: NoteCollector, taken: set[str] | None = None
 ) -> Iterator[Job]:
     """Read the jobs of a JSONL trace.
 
@@ -156,7 +156,7 @@ def jsonl_line(job: Job, units_per_s: float) -> bytes:
     return msgspec.json.encode(fields) + b"\n"
 
 
-def _job(record: _JobLine, where: str, units_per_s: float, tally: Tally) -> Job | None:
+def _job(record: _JobLine, where: str, units_per_s: float, tally: NoteCollector) -> Job | None:
     if record.schema_version not in ("", "v2", "v3"):
         raise ValueError(f"schemaVersion {quoted(record.schema_version)} is unknown; use v2 or v3")
     name, template = str(record.job_id), record.pod_template

@@ -7,8 +7,8 @@ from joulie.api.gpus import gpu_count, gpu_product, gpu_share
 from joulie.api.quantities import parse_quantity
 from joulie.api.text import quoted
 from joulie.api.units import GIB
-from joulie.sim.world.inputs.hardware import Hardware, identify
-from joulie.sim.world.inputs.notes import Note, Tally
+from joulie.sim.world.inputs.hardware import StatedHardware, identify
+from joulie.sim.world.inputs.notes import Note, NoteCollector
 from joulie.sim.world.machines import Machine
 
 _VENDORS = ("nvidia", "amd", "intel")
@@ -16,18 +16,18 @@ _VENDORS = ("nvidia", "amd", "intel")
 
 def machine_of(node: Node) -> tuple[Machine, tuple[Note, ...]]:
     """Return the machine that simulates a Node, with notes on what was assumed."""
-    tally = Tally("node")
+    tally = NoteCollector("node")
     return identify(node.metadata.name, hardware_of(node), tally), tally.notes()
 
 
-def hardware_of(node: Node) -> Hardware:
+def hardware_of(node: Node) -> StatedHardware:
     """Read a Node's hardware from its labels and resources.
 
     Raises `InputError` if it offers no CPU or memory, or if a quantity is malformed.
     """
     labels = node.metadata.labels
     try:
-        return Hardware(
+        return StatedHardware(
             cores=_allocatable(node, "cpu"),
             memory_gib=_allocatable(node, "memory") / GIB,
             cpu=keys.first_label(labels, (keys.CPU_MODEL, keys.NFD_CPU_MODEL)),

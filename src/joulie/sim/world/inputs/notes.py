@@ -27,7 +27,7 @@ class Note:
         return f"{self.what}: {counted(self.count, self.unit)}{first}"
 
 
-class Tally:
+class NoteCollector:
     """A collection of notes that adds up equal ones and remembers where each first applied."""
 
     def __init__(self, unit: str) -> None:

@@ -10,11 +10,11 @@ from msgspec import Meta
 from joulie.api import labels as keys
 from joulie.api.errors import InputError
 from joulie.sim.world.inputs.documents import Scalar, as_text
-from joulie.sim.world.inputs.hardware import Hardware, identify
-from joulie.sim.world.inputs.notes import Tally
+from joulie.sim.world.inputs.hardware import StatedHardware, identify
+from joulie.sim.world.inputs.notes import NoteCollector
 from joulie.sim.world.machines import Machine
 from joulie.sim.world.models import gpu_vendor
-from joulie.sim.world.profiles.library import HardwareProfile, Library
+from joulie.sim.world.profiles.library import HardwareProfile, ProfileLibrary
 from joulie.sim.world.profiles.machines import machine_of_profile
 
 MAX_NODES = 50_000
@@ -50,7 +50,7 @@ _HARDWARE_KEYS = InventoryPool.__struct_fields__[
 
 
 def machines_of_pools(
-    pools: Sequence[InventoryPool], where: str, tally: Tally, library: Library
+    pools: Sequence[InventoryPool], where: str, tally: NoteCollector, library: ProfileLibrary
 ) -> Iterator[Machine]:
     """Yield a machine for each node of each pool. `where` names the list in errors."""
     for index, pool in enumerate(pools):
@@ -78,7 +78,7 @@ def _names(pool: InventoryPool) -> list[str]:
     raise ValueError("give either node_name, or node_name_prefix with replicas")
 
 
-def _hardware(pool: InventoryPool) -> Hardware:
+def _hardware(pool: InventoryPool) -> StatedHardware:
     if pool.cpu_cores is None or pool.memory_gib is None:
         raise ValueError("give cpu_cores and memory_gib, or a profile")
     if pool.product and pool.gpu_count is None:
@@ -86,7 +86,7 @@ def _hardware(pool: InventoryPool) -> Hardware:
     least, most = pool.gpu_min_cap_watts or None, pool.gpu_max_cap_watts or None
     if least and most and least > most:
         raise ValueError("gpu_min_cap_watts is above gpu_max_cap_watts; swap them")
-    return Hardware(
+    return StatedHardware(
         cores=pool.cpu_cores,
         memory_gib=pool.memory_gib,
         cpu=(pool.cpu or "").strip(),
@@ -99,7 +99,7 @@ def _hardware(pool: InventoryPool) -> Hardware:
     )
 
 
-def _profile(pool: InventoryPool, library: Library) -> HardwareProfile:
+def _profile(pool: InventoryPool, library: ProfileLibrary) -> HardwareProfile:
     if stated := [key for key in _HARDWARE_KEYS if getattr(pool, key) is not None]:
         raise ValueError(f"a profile states all the hardware; remove it or {', '.join(stated)}")
     return library.get(pool.profile)

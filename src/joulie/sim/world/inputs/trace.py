@@ -12,7 +12,7 @@ from joulie.api.units import DAY
 from joulie.config.files import MIB, read_text
 from joulie.sim.world.inputs.job_tables import table_jobs
 from joulie.sim.world.inputs.jsonl import jsonl_jobs
-from joulie.sim.world.inputs.notes import Note, Tally
+from joulie.sim.world.inputs.notes import Note, NoteCollector
 from joulie.sim.world.jobs import Job
 
 MAX_TRACE_BYTES = 512 * MIB
@@ -45,13 +45,13 @@ def read_trace(path: Path, units_per_s: float = 1.0, *, unique_ids: bool = False
     files = trace_files(path)
     if not files:
         raise InputError(f"{path}: the directory holds no *.jsonl file; name the trace itself")
-    tally = Tally("job")
+    tally = NoteCollector("job")
     taken: set[str] | None = set() if unique_ids else None
     jobs = (job for file in files for job in _file_jobs(file, units_per_s, tally, taken))
     return trace_of(jobs, str(path), tally)
 
 
-def trace_of(stated: Iterable[Job], source: str, tally: Tally) -> Trace:
+def trace_of(stated: Iterable[Job], source: str, tally: NoteCollector) -> Trace:
     """Turn jobs as they were stated into a trace: runnable, uniquely named and in order."""
     jobs = sorted(_runnable(stated, source, tally), key=lambda job: job.submit_s)
     if not jobs:
@@ -70,7 +70,7 @@ def trace_of(stated: Iterable[Job], source: str, tally: Tally) -> Trace:
 
 
 def _file_jobs(
-    path: Path, units_per_s: float, tally: Tally, taken: set[str] | None
+    path: Path, units_per_s: float, tally: NoteCollector, taken: set[str] | None
 ) -> Iterator[Job]:
     text = read_text(path, MAX_TRACE_BYTES)
     if re.match(r"\s*\[\s*\{", text):
@@ -80,7 +80,7 @@ def _file_jobs(
     return table_jobs(text, str(path), tally)
 
 
-def _runnable(jobs: Iterable[Job], source: str, tally: Tally) -> Iterator[Job]:
+def _runnable(jobs: Iterable[Job], source: str, tally: NoteCollector) -> Iterator[Job]:
     repeats: dict[str, int] = {}
     for job in jobs:
         if len(repeats) == MAX_JOBS:

@@ -8,8 +8,8 @@ from joulie.api.quantities import parse_quantity
 from joulie.api.selectors import is_label_key, is_label_value
 from joulie.api.text import quoted
 from joulie.sim.world.profiles.gpu_schema import Gpus
-from joulie.sim.world.profiles.problems import Problems
-from joulie.sim.world.profiles.schema import Cpufreq, Hardware, Subzone, TaintSpec
+from joulie.sim.world.profiles.schema import Cpufreq, HardwareSchema, Subzone, TaintSpec
+from joulie.sim.world.validation import Problems
 
 MAX_LOGICAL_CPUS = 4096
 _MOST_ZONES = 8
@@ -17,7 +17,7 @@ _ZONE_NAME = re.compile(r"package-.+|psys|core|uncore|dram")
 _ZONE_FILE = re.compile(r"name|enabled|(max_)?energy_.*|constraint_.*|subsystem|device")
 
 
-def check_hardware(hardware: Hardware, problems: Problems) -> None:
+def check_hardware(hardware: HardwareSchema, problems: Problems) -> None:
     """Record every way in which a profile's values contradict each other or the emulator."""
     if hardware.cpu.logical_cpus > MAX_LOGICAL_CPUS:
         problems.add("cpu", f"more than {MAX_LOGICAL_CPUS:,} logical CPUs; state fewer")
@@ -91,7 +91,7 @@ def _check_order(path: str, rising: Mapping[str, float | None], problems: Proble
             problems.add(f"{path}.{key}", f"{value:g} is above {next_key}; correct one of them")
 
 
-def _check_node(hardware: Hardware, problems: Problems) -> None:
+def _check_node(hardware: HardwareSchema, problems: Problems) -> None:
     node = hardware.node
     for name, group in node.labels.items():
         check_labels(group.values, f"node.labels.{name}.values", problems)
@@ -111,7 +111,7 @@ def _check_node(hardware: Hardware, problems: Problems) -> None:
             problems.add(f"node.extendedResources.{key}", "name it like example.com/device")
 
 
-def _check_powercap(hardware: Hardware, problems: Problems) -> None:
+def _check_powercap(hardware: HardwareSchema, problems: Problems) -> None:
     types = hardware.powercap.control_types
     if len({each.name for each in types}) < len(types):
         problems.add("powercap.controlTypes", "two have one name; merge their zones")

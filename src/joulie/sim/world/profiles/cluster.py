@@ -16,23 +16,23 @@ from joulie.api.selectors import is_label_key, is_label_value
 from joulie.api.text import quoted
 from joulie.config.files import read_yaml
 from joulie.config.settings import duration, interval
-from joulie.sim.world.inputs.notes import Note, Tally
+from joulie.sim.world.inputs.notes import Note, NoteCollector
 from joulie.sim.world.machines import Machine
 from joulie.sim.world.profiles.checks import check_exposure, check_labels, check_taints
-from joulie.sim.world.profiles.library import HardwareProfile, Library
+from joulie.sim.world.profiles.library import HardwareProfile, ProfileLibrary
 from joulie.sim.world.profiles.machines import machine_of_profile
-from joulie.sim.world.profiles.problems import Problems, salvage
 from joulie.sim.world.profiles.provenance import strip_sources
-from joulie.sim.world.profiles.schema import Hardware
+from joulie.sim.world.profiles.schema import HardwareSchema
 from joulie.sim.world.profiles.spec_schema import (
     MAX_SPEC_NODES,
     ClusterSpecBody,
     ClusterSpecFile,
     FacilitySpec,
-    Fault,
+    FaultSpec,
     NodePoolSpec,
     PoolDefaults,
 )
+from joulie.sim.world.validation import Problems, validate
 
 S = TypeVar("S", bound=Struct)
 
@@ -53,7 +53,7 @@ class SpecNode:
 
     name: str
     pool: NodePoolSpec
-    hardware: Hardware
+    hardware: HardwareSchema
     machine: Machine
     digest: str  # of the values that the profile and the overrides state
 
@@ -66,7 +66,7 @@ class ClusterSpec:
     nodes: Mapping[str, SpecNode]
     kwok: bool
     site: FacilitySpec
-    faults: tuple[Fault, ...]
+    faults: tuple[FaultSpec, ...]
     pools_without_tools: frozenset[str]  # whose agents find none of what the GPU tools require
     notes: tuple[Note, ...]
 
@@ -76,13 +76,13 @@ class ClusterSpec:
         return {zone.name: zone.offset_c for zone in self.site.cooling_zones}
 
 
-def read_cluster_spec(path: Path, library: Library) -> ClusterSpec:
+def read_cluster_spec(path: Path, library: ProfileLibrary) -> ClusterSpec:
     """Read and validate a cluster spec, whose profiles come from the library."""
     document = read_yaml(path)
     if not isinstance(document, dict):
         raise InputError(f"{path}: not a cluster spec, which is a mapping with kind: ClusterSpec")
-    problems, tally = Problems(path), Tally("node")
-    file = salvage(document, ClusterSpecFile, problems)
+    problems, tally = Problems(path), NoteCollector("node")
+    file = validate(document, ClusterSpecFile, problems)
     spec = file.spec
     _check_metadata(spec.defaults, "spec.defaults", problems)
     _check_zones(spec.facility, problems)
@@ -102,7 +102,7 @@ def read_cluster_spec(path: Path, library: Library) -> ClusterSpec:
     return cluster
 
 
-def check_fault(fault: Fault, cluster: ClusterSpec, prefix: str, problems: Problems) -> None:
+def check_fault(fault: FaultSpec, cluster: ClusterSpec, prefix: str, problems: Problems) -> None:
     """Record what is wrong with a fault for this cluster. `prefix` goes before each key."""
     for key, text, parse in (
         ("after", fault.after, duration),
@@ -136,7 +136,7 @@ def check_fault(fault: Fault, cluster: ClusterSpec, prefix: str, problems: Probl
 
 
 def _nodes(
-    spec: ClusterSpecBody, library: Library, tally: Tally, problems: Problems
+    spec: ClusterSpecBody, library: ProfileLibrary, tally: NoteCollector, problems: Problems
 ) -> dict[str, SpecNode]:
     if not spec.pools:
         problems.add("spec.pools", "list at least one pool")
@@ -176,7 +176,7 @@ def _node_names(
 
 
 def _check_pool(
-    pool: NodePoolSpec, site: FacilitySpec, library: Library, path: str, problems: Problems
+    pool: NodePoolSpec, site: FacilitySpec, library: ProfileLibrary, path: str, problems: Problems
 ) -> HardwareProfile | None:
     profile = None
     with problems.at(f"{path}.profile"):
@@ -234,7 +234,9 @@ def _with_defaults(pool: NodePoolSpec, defaults: PoolDefaults) -> NodePoolSpec:
     )
 
 
-def _overridden(hardware: Hardware, pool: NodePoolSpec, path: str, problems: Problems) -> Hardware:
+def _overridden(
+    hardware: HardwareSchema, pool: NodePoolSpec, path: str, problems: Problems
+) -> HardwareSchema:
     node = structs.replace(hardware.node, nfd=pool.overrides.nfd or hardware.node.nfd)
     gpus, stated = hardware.gpus, pool.overrides.gpus
     if stated and gpus is None:
@@ -261,6 +263,6 @@ def _pools_without_tools(harness: Any, problems: Problems) -> frozenset[str]:
         if isinstance(block, dict) and "toolDelivery" in block:
             kind: Any = Literal["mounted", "none"]
             path = f"spec.harness.pools.{name}.toolDelivery"
-            if salvage(block["toolDelivery"], kind, problems, path) == "none":
+            if validate(block["toolDelivery"], kind, problems, path) == "none":
                 found.add(name)
     return frozenset(found)

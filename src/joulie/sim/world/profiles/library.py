@@ -10,8 +10,8 @@ from joulie.api.text import quoted
 from joulie.config.files import MIB, parse_yaml, read_text
 from joulie.sim.world.profiles import provenance
 from joulie.sim.world.profiles.checks import check_hardware
-from joulie.sim.world.profiles.problems import Problems, raise_problems, salvage
-from joulie.sim.world.profiles.schema import Hardware, ProfileHeader, ProfileSource
+from joulie.sim.world.profiles.schema import HardwareSchema, ProfileHeader, ProfileSource
+from joulie.sim.world.validation import Problems, raise_problems, validate
 
 MAX_PROFILE_BYTES = MIB
 MAX_ANCESTORS = 16
@@ -37,13 +37,13 @@ class HardwareProfile:
 
     name: str
     description: str
-    hardware: Hardware
+    hardware: HardwareSchema
     sourced_values: Any  # the merged tree, with each value's source
     sources: Mapping[str, ProfileSource]
     unused_keys: tuple[str, ...]
 
 
-class Library:
+class ProfileLibrary:
     """The hardware profiles that can be named: the builtin ones, and those of a local directory.
 
     Every local profile is checked at once; a builtin is read when it is first asked for.
@@ -109,7 +109,7 @@ class Library:
         document = parse_yaml(read_text(path, MAX_PROFILE_BYTES), str(path))
         if not isinstance(document, dict):
             raise InputError(f"{path}: not a profile, which is a mapping with schemaVersion: 1")
-        header = salvage(
+        header = validate(
             {key: document.pop(key, None) for key in _HEADER_KEYS}, ProfileHeader, problems
         )
         if header.name != name:
@@ -132,7 +132,7 @@ class Library:
         self._errors += unsourced.lines()
         values = provenance.strip_sources(sourced_values)
         unused = _drop_unused(values)
-        hardware = salvage(values, Hardware, problems)
+        hardware = validate(values, HardwareSchema, problems)
         check_hardware(hardware, problems)
         profile = HardwareProfile(
             name, header.description.strip(), hardware, sourced_values, sources, unused

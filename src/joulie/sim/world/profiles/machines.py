@@ -6,32 +6,32 @@ from joulie.api.quantities import parse_quantity
 from joulie.api.units import GIB, Watts
 from joulie.sim.world.fitted import CapCurve
 from joulie.sim.world.inputs import hardware as inventory
-from joulie.sim.world.inputs.notes import Tally
+from joulie.sim.world.inputs.notes import NoteCollector
 from joulie.sim.world.machines import Machine
 from joulie.sim.world.models import CPU_MODELS
-from joulie.sim.world.overrides import Overrides
+from joulie.sim.world.overrides import PhysicsOverrides
 from joulie.sim.world.profiles.library import HardwareProfile
-from joulie.sim.world.profiles.schema import Hardware
+from joulie.sim.world.profiles.schema import HardwareSchema
 
 
-def allocatable_cores(hardware: Hardware) -> float:
+def allocatable_cores(hardware: HardwareSchema) -> float:
     """Return the cores that pods can request: the capacity less what is reserved."""
     node = hardware.node
     return (node.capacity.cpu or hardware.cpu.logical_cpus) - parse_quantity(node.reserved.cpu)
 
 
-def allocatable_bytes(hardware: Hardware) -> float:
+def allocatable_bytes(hardware: HardwareSchema) -> float:
     """Return the memory that pods can request: the capacity less what is reserved."""
     return hardware.node.capacity.memory_ki * 1024 - parse_quantity(hardware.node.reserved.memory)
 
 
-def machine_of_profile(name: str, profile: HardwareProfile, tally: Tally) -> Machine:
+def machine_of_profile(name: str, profile: HardwareProfile, tally: NoteCollector) -> Machine:
     """Return the machine that simulates a profile.
 
     Substitute processors, and keys that have no effect, are noted on the tally.
     """
     hardware, gpus = profile.hardware, profile.hardware.gpus
-    stated = inventory.Hardware(
+    stated = inventory.StatedHardware(
         cores=allocatable_cores(hardware),
         memory_gib=allocatable_bytes(hardware) / GIB,
         cpu=hardware.cpu.model_name,
@@ -53,11 +53,11 @@ def machine_of_profile(name: str, profile: HardwareProfile, tally: Tally) -> Mac
     return replace(machine, overrides=_overrides(hardware, machine))
 
 
-def _overrides(hardware: Hardware, machine: Machine) -> Overrides:
+def _overrides(hardware: HardwareSchema, machine: Machine) -> PhysicsOverrides:
     physics, model = hardware.physics, CPU_MODELS[machine.cpu_model]
     tdp, dram, curve = _stated_tdp(hardware), physics.dram.watts_per_socket, physics.gpu.cap_curve
     min_ghz = hardware.cpufreq.min_khz / 1e6 if hardware.cpufreq else None
-    return Overrides(
+    return PhysicsOverrides(
         cpu_tdp_watts=None if tdp == model.tdp_watts else tdp,
         cpu_idle_watts=physics.cpu.idle_pkg_w,
         cpu_full_watts=physics.cpu.max_pkg_w,
@@ -71,7 +71,7 @@ def _overrides(hardware: Hardware, machine: Machine) -> Overrides:
     )
 
 
-def _stated_tdp(hardware: Hardware) -> Watts | None:
+def _stated_tdp(hardware: HardwareSchema) -> Watts | None:
     for control_type in hardware.powercap.control_types:
         for zone in control_type.zones:
             dies = hardware.cpu.dies_per_package if zone.repeat == "per-die" else 1

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from joulie.api.text import quoted
-from joulie.sim.world.profiles.problems import Problems, child_path
 from joulie.sim.world.profiles.schema import ProfileSource
+from joulie.sim.world.validation import Problems, child_path
 
 _CITATION = re.compile(r"(?s)(published|corpus|measured|derived):([^#\s]+)(#.+)?|assumed:\s*\S.*")
 # These say how to lay a machine out or present it. They claim nothing, so they need no source.

@@ -8,7 +8,7 @@ from joulie.api import labels as keys
 from joulie.sim.world.profiles.cluster import ClusterSpec, SpecNode
 from joulie.sim.world.profiles.gpu_schema import GpuPci, Gpus
 from joulie.sim.world.profiles.machines import allocatable_bytes, allocatable_cores
-from joulie.sim.world.profiles.schema import Hardware, PciDevice, TaintSpec
+from joulie.sim.world.profiles.schema import HardwareSchema, PciDevice, TaintSpec
 from joulie.sim.world.profiles.values import hex_digits
 
 CLUSTER_LABEL = "sim.joulie.io/cluster"
@@ -67,7 +67,7 @@ def pool_labels(cluster: ClusterSpec, node: SpecNode) -> dict[str, str]:
     }
 
 
-def _hardware_labels(hardware: Hardware) -> dict[str, str]:
+def _hardware_labels(hardware: HardwareSchema) -> dict[str, str]:
     cpu, gpus = hardware.cpu, hardware.gpus
     labels = {
         "kubernetes.io/os": "linux",

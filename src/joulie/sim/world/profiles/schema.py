@@ -258,7 +258,7 @@ class PhysicsSection(Strict, frozen=True):
     gpu: GpuPhysics = GpuPhysics()
 
 
-class Hardware(Strict, frozen=True):
+class HardwareSchema(Strict, frozen=True):
     """Everything that a hardware profile says about a machine."""
 
     node: NodeSection

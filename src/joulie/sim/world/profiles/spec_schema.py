@@ -93,7 +93,7 @@ class NodePoolSpec(Strict, frozen=True):
     overrides: PoolOverrides = PoolOverrides()
 
 
-class Fault(Strict, frozen=True, omit_defaults=True):
+class FaultSpec(Strict, frozen=True, omit_defaults=True):
     """A failure to inject into the emulated hardware.
 
     In a spec, `after` counts from the simulator's start; in a request, from the request.
@@ -114,7 +114,7 @@ class ClusterSpecBody(Strict, frozen=True):
     pools: tuple[NodePoolSpec, ...]
     defaults: PoolDefaults = PoolDefaults()
     facility: FacilitySpec = FacilitySpec()
-    faults: tuple[Fault, ...] = ()
+    faults: tuple[FaultSpec, ...] = ()
     harness: Any = None
 
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
 
-from joulie.sim.world.fitting import accepts_gpu, accepts_labels, fits
-from joulie.sim.world.inputs.notes import Tally
+from joulie.sim.world.feasibility import accepts_gpu, accepts_labels, fits
+from joulie.sim.world.inputs.notes import NoteCollector
 from joulie.sim.world.inputs.trace import Trace
 from joulie.sim.world.jobs import Job
 from joulie.sim.world.machines import Machine
@@ -31,7 +31,7 @@ def admit(jobs: Sequence[Job], machines: Sequence[Machine]) -> Trace:
 
     obstacles = [obstacle(shape_of(job)) for job in jobs]
     broken_gangs = {job.gang for job, why in zip(jobs, obstacles, strict=True) if why and job.gang}
-    tally, admitted = Tally("job"), []
+    tally, admitted = NoteCollector("job"), []
     for job, why in zip(jobs, obstacles, strict=True):
         if why:
             tally.count("jobsUnfit", f"Left out for fitting no node, as {why}", job.name)

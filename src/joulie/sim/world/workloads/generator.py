@@ -18,7 +18,7 @@ from joulie.sim.world.inputs.documents import Fraction, Strict
 from joulie.sim.world.inputs.trace import MAX_JOBS
 from joulie.sim.world.jobs import Job
 from joulie.sim.world.machines import Machine
-from joulie.sim.world.models import Reference, gpu_vendor
+from joulie.sim.world.models import ReferenceSpeeds, gpu_vendor
 from joulie.sim.world.workloads.admission import kind_of
 
 _BUSIEST_TIME_OF_DAY_S = 14 * HOUR
@@ -35,7 +35,7 @@ _GIB_PER_CORE = {2: 0.3, 4: 0.5, 6: 0.2}
 _BLOCK = 512
 
 
-class Recipe(Strict, frozen=True):
+class GeneratorSettings(Strict, frozen=True):
     """The settings of the synthetic workload generator."""
 
     load: Annotated[float, Meta(gt=0, le=10)] = 0.62  # offered to each pool while jobs arrive
@@ -66,7 +66,7 @@ class _NodeGroup:
 
 
 def generate_jobs(
-    machines: Sequence[Machine], recipe: Recipe, duration_s: Seconds, seed: int
+    machines: Sequence[Machine], recipe: GeneratorSettings, duration_s: Seconds, seed: int
 ) -> list[Job]:
     """Generate jobs in order of submission.
 
@@ -92,7 +92,7 @@ def generate_jobs(
 
 def _draw(
     pool: _NodeGroup,
-    recipe: Recipe,
+    recipe: GeneratorSettings,
     bursts_s: NDArray[np.float64],
     duration_s: Seconds,
     rng: np.random.Generator,
@@ -127,7 +127,7 @@ def _draw(
 
 
 def _arrivals(
-    rng: np.random.Generator, count: int, recipe: Recipe, duration_s: Seconds
+    rng: np.random.Generator, count: int, recipe: GeneratorSettings, duration_s: Seconds
 ) -> NDArray[np.float64]:
     """Draw arrival times whose rate follows the time of day, by inverting its running total."""
     edges_s = np.linspace(0, duration_s, 2 + int(duration_s / 600))
@@ -137,7 +137,7 @@ def _arrivals(
 
 
 def _pools(machines: Sequence[Machine]) -> Iterator[_NodeGroup]:
-    reference = Reference.of(machines)
+    reference = ReferenceSpeeds.of(machines)
     kinds = list({kind_of(machine): machine for machine in machines}.values())
     for vendor in sorted({gpu_vendor(machine) for machine in kinds}):
         members = [machine for machine in machines if gpu_vendor(machine) == vendor]
@@ -150,7 +150,7 @@ def _pools(machines: Sequence[Machine]) -> Iterator[_NodeGroup]:
 
 
 def _shapes(
-    vendor: str, kinds: Sequence[Machine], reference: Reference
+    vendor: str, kinds: Sequence[Machine], reference: ReferenceSpeeds
 ) -> Iterator[tuple[_JobSize, float]]:
     """Yield each size of job with its odds, cut down where the nodes are too small for it."""
     members = [machine for machine in kinds if gpu_vendor(machine) == vendor]

@@ -14,10 +14,10 @@ from joulie.api.units import GIB
 from joulie.sim.world.inputs import pods
 from joulie.sim.world.inputs.documents import as_text
 from joulie.sim.world.inputs.job_tables import with_duration
-from joulie.sim.world.inputs.notes import Tally
+from joulie.sim.world.inputs.notes import NoteCollector
 from joulie.sim.world.inputs.trace import MAX_JOBS, Trace, trace_of
 from joulie.sim.world.jobs import Job, PodDetails
-from joulie.sim.world.profiles.problems import Problems, salvage
+from joulie.sim.world.validation import Problems, validate
 from joulie.sim.world.workloads.schema import JobGroup
 
 
@@ -28,7 +28,7 @@ def trace_of_groups(groups: Sequence[JobGroup], path: Path) -> Trace:
         raise InputError(f"{where}: more than the limit of {MAX_JOBS:,} jobs; lower a count")
     jobs = [job for i, g in enumerate(groups) for job in _jobs(g, f"workload.jobs[{i}]", problems)]
     problems.raise_if_any()
-    return trace_of(jobs, where, Tally("job"))
+    return trace_of(jobs, where, NoteCollector("job"))
 
 
 def parse_amount(
@@ -79,7 +79,7 @@ def _first_job(group: JobGroup, where: str, problems: Problems) -> Job | None:
         parse_quantity, requests.memory, f"{where}.requests.memory", problems, may_be_zero=True
     )
     runtime_s = parse_amount(parse_duration, group.runtime, f"{where}.runtime", problems)
-    affinity = salvage(group.affinity or {}, Affinity, problems, f"{where}.affinity", strict=False)
+    affinity = validate(group.affinity or {}, Affinity, problems, f"{where}.affinity", strict=False)
     with problems.at(f"{where}.class"):
         performance = pods.is_performance_class(group.intent_class, affinity, selector)
     with problems.at(f"{where}.workClass"):

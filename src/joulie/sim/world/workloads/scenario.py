@@ -18,14 +18,14 @@ from joulie.sim.world.inputs.inventory import (
     inventory_of_spec,
     read_inventory,
 )
-from joulie.sim.world.inputs.notes import Note, Tally
+from joulie.sim.world.inputs.notes import Note, NoteCollector
 from joulie.sim.world.inputs.trace import MAX_SPAN_DAYS, Trace, read_trace
 from joulie.sim.world.jobs import Job
 from joulie.sim.world.machines import Machine
 from joulie.sim.world.profiles.cluster import read_cluster_spec
-from joulie.sim.world.profiles.library import Library
-from joulie.sim.world.profiles.problems import Problems
-from joulie.sim.world.workloads.generator import Recipe, generate_jobs
+from joulie.sim.world.profiles.library import ProfileLibrary
+from joulie.sim.world.validation import Problems
+from joulie.sim.world.workloads.generator import GeneratorSettings, generate_jobs
 from joulie.sim.world.workloads.job_groups import parse_amount, trace_of_groups
 from joulie.sim.world.workloads.schema import ClusterSection, ScenarioFile, WorkloadSection
 
@@ -41,7 +41,7 @@ class Scenario:
     description: str
     seeds: range
     machines: tuple[Machine, ...]
-    workload: Recipe | tuple[Job, ...]
+    workload: GeneratorSettings | tuple[Job, ...]
     duration_s: Seconds  # over which generated jobs arrive
     climate: Climate
     variables: Mapping[str, str]  # Joulie's settings
@@ -54,7 +54,7 @@ class Scenario:
 
         A trace's jobs are the same for every seed, and some may fit no machine.
         """
-        if isinstance(self.workload, Recipe):
+        if isinstance(self.workload, GeneratorSettings):
             return generate_jobs(self.machines, self.workload, self.duration_s, seed)
         return list(self.workload)
 
@@ -83,7 +83,7 @@ def load_scenario(
     if duration_s > MAX_SPAN_DAYS * DAY:
         problems.add("duration", f"more than {MAX_SPAN_DAYS} days; shorten it")
     problems.raise_if_any()
-    library, climate = Library(profiles_dir), Climate()
+    library, climate = ProfileLibrary(profiles_dir), Climate()
     if file.cluster.spec and not nodes:
         spec = read_cluster_spec(path.parent / file.cluster.spec, library)
         inventory, climate = inventory_of_spec(spec), spec.site.over(climate)
@@ -92,7 +92,7 @@ def load_scenario(
             read_inventory(nodes, library) if nodes else _inventory(file.cluster, path, library)
         )
     if trace:
-        workload: Recipe | Trace = read_trace(trace, file.workload.base_speed_per_core)
+        workload: GeneratorSettings | Trace = read_trace(trace, file.workload.base_speed_per_core)
     else:
         workload = _workload(file.workload, path, duration_s)
     notes = [*inventory.notes, *(workload.notes if isinstance(workload, Trace) else ())]
@@ -155,13 +155,15 @@ def read_scenario_file(path: Path) -> ScenarioFile:
     return file
 
 
-def _inventory(cluster: ClusterSection, path: Path, library: Library) -> NodeInventory:
+def _inventory(cluster: ClusterSection, path: Path, library: ProfileLibrary) -> NodeInventory:
     if cluster.nodes:
         return inventory_of_pools(cluster.nodes, f"{path}: cluster.nodes", library)
     return read_inventory(path.parent / cluster.inventory, library)
 
 
-def _workload(workload: WorkloadSection, path: Path, duration_s: Seconds) -> Recipe | Trace:
+def _workload(
+    workload: WorkloadSection, path: Path, duration_s: Seconds
+) -> GeneratorSettings | Trace:
     if workload.generate:
         if workload.generate.synthetic is None or workload.generate.workloadgen is not None:
             raise InputError(
@@ -173,7 +175,7 @@ def _workload(workload: WorkloadSection, path: Path, duration_s: Seconds) -> Rec
         trace = trace_of_groups(workload.jobs, path)
     else:
         trace = read_trace(path.parent / workload.trace, workload.base_speed_per_core)
-    late = Tally("job")
+    late = NoteCollector("job")
     for job in trace.jobs:
         if job.submit_s > duration_s:
             late.count("jobsSkipped", "Skipped for being due after the duration", job.name)

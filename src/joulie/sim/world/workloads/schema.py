@@ -11,7 +11,7 @@ from joulie.sim.world.inputs.pools import InventoryPool
 from joulie.sim.world.inputs.trace import MAX_JOBS
 from joulie.sim.world.inputs.weather import WeatherSpec
 from joulie.sim.world.profiles.values import Name
-from joulie.sim.world.workloads.generator import Recipe
+from joulie.sim.world.workloads.generator import GeneratorSettings
 
 MAX_SEEDS = 100
 
@@ -65,7 +65,7 @@ class JobGroup(Strict, frozen=True):
 class GenerateSection(Strict, frozen=True):
     """The `workload.generate` key, which names a generator."""
 
-    synthetic: Recipe | None = None
+    synthetic: GeneratorSettings | None = None
     workloadgen: dict[str, Any] | None = None
 
 

@@ -21,7 +21,7 @@ from joulie.api.units import Seconds
 from joulie.guard.marks import has_guard_marks, remove_recorded
 from joulie.kube.client import KubeClient
 from joulie.kube.errors import Forbidden, KubeError, NotFound
-from joulie.kube.informer import Informer, whole
+from joulie.kube.informer import Informer, keep_all
 from joulie.kube.release import marker_uid, set_marker
 from joulie.kube.resources import HOSTS, NODE_HARDWARES, NODE_TWINS, NODES
 from joulie.release.waking import Waker, is_sleeper
@@ -61,8 +61,8 @@ class ClusterRelease:
         self._client = client
         self._waker = waker
         self._nodes = Informer(client, HOSTS, _trimmed)
-        self._twins = Informer(client, NODE_TWINS, whole)
-        self._hardware = Informer(client, NODE_HARDWARES, whole)
+        self._twins = Informer(client, NODE_TWINS, keep_all)
+        self._hardware = Informer(client, NODE_HARDWARES, keep_all)
         self._informers: list[Informer[Any, Any]] = [self._nodes, self._twins, self._hardware]
         self._unlabelled: set[str] = set()
         self._woken: set[str] = set()

@@ -1,6 +1,6 @@
 """Validates a parsed YAML or JSON document, and collects everything that is wrong with it.
 
-Each problem reads `file: field (value): what is wrong; remedy`. `salvage` checks types and ranges
+Each problem reads `file: field (value): what is wrong; remedy`. `validate` checks types and ranges
 against a msgspec type. Rules that span several fields add to the same `Problems`, so that one run
 shows a user all there is to correct.
 """
@@ -98,7 +98,7 @@ def child_path(path: str, key: object) -> str:
     return f"{path}.{key}" if path else str(key)
 
 
-def salvage(
+def validate(
     document: object, kind: type[T], problems: Problems, path: str = "", *, strict: bool = True
 ) -> T:
     """Convert a document to a type, recording each faulty part and leaving it blank.

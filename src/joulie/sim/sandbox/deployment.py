@@ -160,7 +160,7 @@ def deployment_for_inventory(
     return SandboxDeployment(manifests, _with_trace(variables, trace), scenario.notes)
 
 
-def choose_emulated(
+def deployment_for_spec(
     spec: Path, trace: Path | None, profiles_dir: Path | None, variables: Mapping[str, str]
 ) -> SandboxDeployment:
     """Describe a deployment on the emulated machines of a cluster spec."""
