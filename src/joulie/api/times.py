@@ -31,13 +31,15 @@ def parse_duration(text: str) -> Seconds:
 
 def format_time(unix_seconds: float) -> str:
     """RFC 3339, UTC, whole seconds."""
-    return datetime.fromtimestamp(int(unix_seconds), UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    return datetime.fromtimestamp(int(unix_seconds), UTC).isoformat().replace("+00:00", "Z")
 
 
 def parse_time(text: str | None) -> float | None:
     """Unix seconds, or `None` where the time is absent or unreadable."""
+    if not text:
+        return None
     try:
-        moment = datetime.fromisoformat((text or "").upper())  # RFC 3339 allows t and z
+        moment = datetime.fromisoformat(text.upper())  # RFC 3339 allows t and z
     except ValueError:
         return None
     return moment.timestamp() if moment.tzinfo else None

@@ -70,9 +70,6 @@ def _replay_standalone() -> None:
     typer.echo(printable(f"Report: {run_and_publish(standalone.experiment(), out)}"))
 
 
-app = typer.Typer()
-
-
 @app.command(rich_help_panel=_PANEL)
 def guard(
     config: Annotated[

@@ -51,13 +51,17 @@ class FleetFigures:
         source, at = self.power.source_of(node), self.power.taken_at
         return Figures(source, at, watts, trend, headroom, cooling, psu_stress, pue, air_c)
 
-    def publish(self) -> None:
+    def publish(self, *, with_power: bool = True) -> None:
         """Put the figures in the table's twin columns at once, as writing each status would."""
-        twins, scored = self.table.twins, self._scored
-        twins.power_w[:], twins.trend_w_per_min[:], twins.headroom[:], twins.cooling_stress[:] = (
-            scored[:4].round(2)
-        )
-        twins.air_c[:] = scored[4].round(1)
+        twins = self.table.twins
+        if with_power:
+            power = self._scored[:4].round(2)
+            twins.power_w[:], twins.trend_w_per_min[:], twins.headroom[:] = power[:3]
+            twins.cooling_stress[:] = power[3]
+        if self.shows_air and self.facility.knows_air:
+            twins.air_c[:] = self.facility.air_c(self.table).round(1)
+        else:
+            twins.air_c.fill(math.nan)
         twins.updated_at.fill(int(self.power.taken_at))
         twins.version += 1
 

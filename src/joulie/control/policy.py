@@ -101,6 +101,7 @@ class Scorer:
     """Filters and scores the rows of `state.table` for a pod. By itself it only filters."""
 
     neutral: ClassVar[float] = NEUTRAL_SCORE  # for a node whose twin is missing or stale
+    reads_power: ClassVar[bool] = True  # whether it reads the twins' power, headroom or stress
 
     def __init__(self, state: ClusterState, settings: ScoreSettings) -> None:
         self.state = state

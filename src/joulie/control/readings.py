@@ -115,6 +115,11 @@ class FacilityReadings:
     rack_w: Mapping[str, Watts] = field(default_factory=dict)
     inlet_c: Mapping[str, Celsius] = field(default_factory=dict)
 
+    @property
+    def knows_air(self) -> bool:
+        """Whether any temperature was read."""
+        return bool(self.inlet_c or self.zone_c) or not math.isnan(self.outdoor_c)
+
     def air_c(self, table: NodeTable) -> Floats:
         """The most local temperature known for each node: its inlet, its zone, or outdoors."""
         inlets, zones, outdoor = self.inlet_c, self.zone_c, self.outdoor_c

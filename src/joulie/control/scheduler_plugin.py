@@ -29,13 +29,15 @@ class SchedulerPlugin:
 
     def filter(self, pod: PodInfo, names: Sequence[str], rows: Ints) -> Flags:
         """Whether each node may take the pod."""
-        passed = np.ones(len(rows), dtype=bool)
         if self._state.released:
-            return passed
-        managed = rows >= 0
-        passed[managed] = self.scorer.filter(pod, rows[managed])
+            return np.ones(len(rows), dtype=bool)
+        if _all_managed(rows):
+            passed = self.scorer.filter(pod, rows)
+        else:
+            passed = rows < 0
+            passed[rows >= 0] = self.scorer.filter(pod, rows[rows >= 0])
         if held_back := self.held_back(pod):
-            passed &= [name not in held_back for name in names]
+            return passed & [name not in held_back for name in names]
         return passed
 
     def held_back(self, pod: PodInfo) -> dict[str, str]:
@@ -62,10 +64,10 @@ class SchedulerPlugin:
         if state.released or not state.table.names:
             return Scores(np.full(len(rows), NEUTRAL_SCORE if state.released else scorer.neutral))
         fresh = state.table.twins.fresh(rows, now, scorer.settings.staleness_threshold)
+        if _all_managed(rows) and np.count_nonzero(fresh) == len(rows):
+            return scorer.score(pod, rows, now)
         fresh &= rows >= 0
         known = rows[fresh]
-        if len(known) == len(rows) > 0:
-            return scorer.score(pod, rows, now)
         score, headroom = np.full(len(rows), scorer.neutral), np.full(len(rows), np.nan)
         if len(known):
             given = scorer.score(pod, known, now)
@@ -80,3 +82,7 @@ class SchedulerPlugin:
             self._held_back[name] = budget
         else:
             self._held_back.pop(name, None)
+
+
+def _all_managed(rows: Ints) -> bool:
+    return len(rows) > 0 and rows.item(rows.argmin()) >= 0

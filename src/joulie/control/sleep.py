@@ -106,6 +106,7 @@ class SleepPlanner:
         self._rechecks = Timers()  # these bring a pass of their own
         self._to_close: set[str] = set()  # waiting for their turn under the rate limits
         self._to_wake: set[str] = set()
+        self._unattended: set[str] = set()  # sleepers that no policy looks after
         self._handed_back_at: dict[str, float] = {}  # of those that were woken lately
         self._transitions: dict[str, SleepTransition] = {}
 
@@ -156,8 +157,10 @@ class SleepPlanner:
             self._close_some(table, now)
         if table and self._to_wake:
             self._wake_some(table, now)
-        if not state.sleepers <= self._families.keys():
-            self._hand_back(sorted(state.sleepers - self._families.keys()), now)
+        self._unattended |= {name for name in due if name not in self._families}
+        self._unattended &= state.sleepers
+        if self._unattended:
+            self._hand_back(sorted(self._unattended), now)
         return self._transitions
 
     def _follow(self, table: NodeTable | None) -> set[str]:
@@ -175,6 +178,7 @@ class SleepPlanner:
                 self._set(self.idle_since, name, parse_time(stored.idle_since))
                 self._set(self.awake_until, name, parse_time(stored.awake_until))
         self._table, self._families = table, families
+        self._unattended = self._state.sleepers - families.keys()
         return joined
 
     def _is_wanted(self, info: NodeInfo) -> bool:

@@ -35,7 +35,8 @@ class TwinColumns:
         self.closed_to_performance = matrix[0]
         self.node_class, self.updated_at, self.capped_w = matrix[1:4]
         self.power_w, self.trend_w_per_min, self.headroom, self.cooling_stress = matrix[4:8]
-        self.air_c, self.slowdown, self.saving, self.may_sleep = matrix[8:]
+        self.conditions = matrix[8:]
+        self.air_c, self.slowdown, self.saving, self.may_sleep = self.conditions
 
     def fresh(self, rows: Ints | slice, now: float, threshold: Seconds) -> Flags:
         """Whether each twin was updated lately. A time far in the future is not believed."""

@@ -160,7 +160,8 @@ class SimulatedCluster:
     def prioritize(self, pod: PodInfo, rows: Ints) -> Ints:
         """The extender's priorities."""
         if not self._figures_are_published and self.plan.figures:
-            self.plan.figures.publish()  # only now, since most are never looked at
+            # Only now, since most are never looked at.
+            self.plan.figures.publish(with_power=self._plugin.scorer.reads_power)
             self._figures_are_published = True
         now = self.epoch + self._fleet.now
         return self._plugin.score(pod, self._table_rows[rows], now).priorities
@@ -184,10 +185,12 @@ class SimulatedCluster:
             self._replan_s = due_s
 
     def _reconcile(self) -> None:
+        last = self.plan.nodes
         self.plan = plan = self._planner.plan(self.readings, self.epoch + self._fleet.now)
         self._replan_s, self._figures_are_published = plan.recheck_at - self.epoch, False
         for name in plan.changed:
-            self._write(plan.nodes[name])
+            if name not in last or _shown(last[name]) != _shown(plan.nodes[name]):
+                self._write(plan.nodes[name])
         for name in sorted(plan.transitions):
             row, (before, after) = self._rows[name], plan.transitions[name]
             self._store_sleep(row, after)
@@ -321,6 +324,13 @@ class SimulatedCluster:
             if budget.too_tight != state.budgets[name].too_tight:
                 state.set_budget(name, budget)
                 self._opened += range(len(self._names))
+
+
+def _shown(planned: NodePlan) -> object:
+    """A node's plan without the timers, which only a new leader would read from its twin."""
+    status = planned.adaptive
+    predicted = status and (status.predicted_slowdown_pct, status.predicted_saving_pct)
+    return planned.intent, predicted, status and status.may_sleep
 
 
 def budget_floors(

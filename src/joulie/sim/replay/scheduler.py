@@ -16,6 +16,7 @@ MAX_PODS_PER_NODE = 110
 _LEAST_SAMPLE = 100
 _LEAST_SAMPLE_PCT = 5
 _EXTENDER_SCALE = 10
+_MOST_OWN_POINTS = 200
 _PACKING_GPU_WEIGHT = 5  # beside 1 each for CPU and memory
 # What LeastAllocated counts for a pod that requests nothing.
 _NOMINAL_MILLICORES = 100
@@ -88,7 +89,8 @@ class Scheduler:
         self._gpus = np.array([machine.gpu_count for machine in machines])
         self.free_gpus = self._gpus.copy()
         self.untainted: Flags = np.ones(len(machines), dtype=bool)
-        self.free_pods = np.full(len(machines), MAX_PODS_PER_NODE)
+        self.takes_more: Flags = self.untainted.copy()  # it is below its limit of pods
+        self._pods = [0] * len(machines)
         self._nominal_free_cpu, self._nominal_free_memory = self._cpu.copy(), self._memory.copy()
         self._sample_size = sample_size(len(machines))
         self._start = 0
@@ -102,7 +104,7 @@ class Scheduler:
 
     def feasible(self, request: Request) -> Ints:
         """The rows that pass the scheduler's own filters."""
-        passed: Flags = self.allowed[request.rules] & (self.free_pods > 0) & self.untainted
+        passed: Flags = self.allowed[request.rules] & self.takes_more & self.untainted
         passed &= self.free_cpu >= request.millicores
         passed &= self.free_memory >= request.memory
         if request.gpus:
@@ -118,12 +120,16 @@ class Scheduler:
         rows = self.admitted(pod, self._sample(feasible))
         if len(rows) <= 1:
             return int(rows[0]) if len(rows) else None
-        scores = self._own_scores(request, rows)
+        lead: Ints | int = 0
         if self._extender:
-            priorities = self._extender.prioritize(pod, rows)
-            scores += priorities * (self._weight * _EXTENDER_SCALE)
-        best = rows[scores == scores.max()]
-        return int(best[self._chance.randrange(len(best))])
+            points = self._extender.prioritize(pod, rows) * (self._weight * _EXTENDER_SCALE)
+            # The scheduler's own scores are worked out only for the nodes that they could make win.
+            contenders = (points >= points[points.argmax()] - _MOST_OWN_POINTS).nonzero()[0]
+            rows, lead = rows[contenders], points[contenders]
+        if len(rows) > 1:
+            scores = self._own_scores(request, rows) + lead
+            rows = rows[scores == scores.max()]
+        return rows.item(self._chance.randrange(len(rows)))
 
     def resource_scores(self, request: Request, rows: Ints) -> Ints:
         """LeastAllocated plus BalancedAllocation, over CPU and memory: GPUs count in neither."""
@@ -165,8 +171,10 @@ class Scheduler:
         self._nominal_free_memory[row] += sign * size
         self.free_cpu[row] += sign * request.millicores
         self.free_memory[row] += sign * request.memory
-        self.free_gpus[row] += sign * request.gpus
-        self.free_pods[row] += sign
+        if request.gpus:
+            self.free_gpus[row] += sign * request.gpus
+        self._pods[row] -= sign
+        self.takes_more[row] = self._pods[row] < MAX_PODS_PER_NODE
 
     def _sample(self, feasible: Ints) -> Ints:
         """The first feasible nodes from where the last cycle stopped, wrapping round."""

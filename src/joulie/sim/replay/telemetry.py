@@ -65,7 +65,7 @@ class SimulatedTelemetry:
         watts = (joules - counters[0][1]) / (now_s - counters[0][0]) if counters else meters.watts
         counters.append((now_s, joules))
         # Rounded, so that a steady node reads steady. One that is down has no exporter.
-        mean: Floats = np.where(self._fleet.up, watts.round(3), np.nan)
+        mean: Floats = np.where(self._fleet.up, np.rint(watts * 1000) / 1000, np.nan)
         return mean
 
     def _read_facility(self) -> FacilityReadings:

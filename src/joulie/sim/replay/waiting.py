@@ -41,10 +41,12 @@ class UnschedulablePods:
     def take_fitting(self, row: int) -> Iterator[tuple[int, Request]]:
         """Remove and yield jobs while any fits that node. The caller binds each in between."""
         scheduler = self._scheduler
-        while self._slots and scheduler.free_pods[row] and scheduler.untainted[row]:
+        while self._slots and scheduler.takes_more[row] and scheduler.untainted[row]:
             cpu, memory, gpus, rules, performance, oldest = self._table[:, : len(self._entries)]
             fitting = (cpu <= scheduler.free_cpu[row]) & (gpus <= scheduler.free_gpus[row])
             slots = (fitting & (memory <= scheduler.free_memory[row])).nonzero()[0]
+            if not len(slots):
+                return
             slots = slots[scheduler.allowed[rules[slots], row]]
             while len(slots):
                 slot = int(slots[oldest[slots].argmin()])

@@ -5,14 +5,14 @@ nodes to promote and to wake, so the two pull the same way.
 """
 
 import math
-from collections.abc import Iterator
-from itertools import islice
-from typing import ClassVar
+from collections.abc import Iterable, Sequence
+from itertools import chain
+from typing import ClassVar, TypeAlias
 
 import numpy as np
 
 from joulie.api.units import Watts
-from joulie.control.columns import Amounts, Flags, Floats, Ints
+from joulie.control.columns import GPUS, Amounts, Floats, Ints
 from joulie.control.pods import PodInfo
 from joulie.control.policy import Scorer, Scores
 from joulie.control.settings import ScoreSettings
@@ -35,111 +35,124 @@ _USUAL_SHARE_OF_SLOWDOWN = 0.8
 _TIME_PRICE_W = 100.0
 _PACE_MARGIN = 0.01
 _PACE_STEP = 0.015
-_FOUND_WITHOUT_SORTING = 8
+# A factor on the cost of a pod without GPUs on a GPU node. A power of two keeps their order exact.
+_LAST_RESORT = 2.0**60
+_CELLS_AT_ONCE = 8192  # arrays of this size stay in the processor's cache
+
+# The rows of what is known of each node. The first three are the share that one core, one GiB and
+# one GPU are of it. Those from `_STANDING_W` on depend on its limit and its air.
+_CORE_W, _GPU_W, _CPU_SPEED, _GPU_SPEED, _STANDING_W, _SAVING, _PER_SLOWDOWN, _COOLING = range(
+    3, 11
+)
+
+
+# What a pod's cost depends on: its cores, GiB and GPUs, the slowdown that it tolerates, and the
+# price of its time in watts.
+PodTerms: TypeAlias = tuple[float, float, float, float, Watts]
+
+
+def pod_terms(requests: Amounts, tolerated: float, price_w: Watts) -> PodTerms:
+    """The terms of a pod. One that requests no CPU counts as a small one."""
+    cores, memory_gib, gpus = requests
+    return max(_LEAST_CORES, cores), memory_gib, gpus, tolerated, price_w
 
 
 class MarginalCost:
-    """The cost of pods on the nodes of a table, under the given limits and temperatures.
+    """The cost of pods on the nodes of a table.
 
-    It reads the table's pods anew each time, and must be replaced when anything else changes.
+    It reads the table's pods anew each time. `update` tells it of limits and temperatures.
     """
 
-    def __init__(
-        self,
-        table: NodeTable,
-        slowdown: Floats,
-        saving: Floats,
-        may_sleep: Floats,
-        air_c: Floats,
-        max_slowdown: float,
-    ) -> None:
-        model = table.model
-        self._table, self._max_slowdown = table, max_slowdown
+    def __init__(self, table: NodeTable, max_slowdown: float) -> None:
+        self.table = table
+        self.version = 0  # rises whenever `update` changes anything
+        self._max_slowdown = max_slowdown
+        self._given = b""
+        model, later = table.model, np.zeros((4, len(table.names)))
+        core_speed = np.where(model.has_gpus, model.core_speed / _LAST_RESORT, model.core_speed)
+        speeds = core_speed, model.gpu_speed
+        self._terms = np.array([*model.per_unit, model.core_w, model.gpu_w, *speeds, *later])
+        # For pods without and with GPUs on each node: a one to count them by, and their speed.
+        self._paces = np.ones((2, 2, len(table.names)))
+
+    def update(self, conditions: Floats) -> None:
+        """Take in a row each of air temperature, predicted slowdown and saving, and may sleep."""
+        if (given := conditions.tobytes()) == self._given:
+            return
+        self._given, self.version = given, self.version + 1
+        (air_c, slowdown, saving, may_sleep), model = conditions, self.table.model
         # Idle power is a cost only where an empty node would be switched off.
         standing_w = model.waking_w + may_sleep * model.idle_w
-        self._terms = np.array(
-            [
-                *model.per_unit,
-                model.core_w,
-                model.gpu_w,
-                standing_w,
-                saving,
-                1 / np.maximum(slowdown, 1e-9),
-                _cooling(air_c),
-                model.core_speed,
-                model.gpu_speed,
-            ]
-        )
+        per_slowdown = 1 / np.maximum(slowdown, 1e-9)
+        self._terms[_STANDING_W:] = standing_w, saving, per_slowdown, _cooling(air_c)
         # A limit slows the GPU work of a GPU node, and the CPU work of any other.
         slowed = 1 + _USUAL_SHARE_OF_SLOWDOWN * slowdown
-        cpu_pace = model.core_speed / np.where(model.has_gpus, 1.0, slowed)
-        gpu_pace = model.gpu_speed / np.where(model.has_gpus, slowed, 1.0)
-        self._pace = np.concatenate([cpu_pace, gpu_pace])
+        self._paces[1, 0] = model.core_speed / np.where(model.has_gpus, 1.0, slowed)
+        self._paces[1, 1] = model.gpu_speed / np.where(model.has_gpus, slowed, 1.0)
 
-    def time_prices(self) -> list[Watts]:
-        """The watts that a standard and a performance pod's time are worth just now.
+    def time_price(self, *, performance: bool) -> Watts:
+        """The watts that the time of a pod of that class is worth just now.
 
         Efficient hardware can be slow hardware. The price rises as the running pods of a class
         near their limit against mean hardware, which sends the next ones, small ones first, to
         fast nodes.
         """
-        counts = self._table.pod_counts.reshape(2, -1)
-        pods, paces = np.add.reduce(counts, axis=1), np.einsum("cn,n->c", counts, self._pace)
-        prices = []
-        for count, pace, limit in zip(
-            pods.tolist(), paces.tolist(), (self._max_slowdown, 0.0), strict=True
-        ):
-            # One more pod at the mean speed, so that a class without pods has no growth.
-            excess = (count + 1) / (pace + 1) - 1 - limit + _PACE_MARGIN
-            prices.append(_TIME_PRICE_W * math.exp(min(excess / _PACE_STEP, 4.0)))
-        return prices
+        counts = self.table.pod_counts[int(performance)]
+        pods, pace = np.dot(self._paces.reshape(2, -1), counts.ravel()).tolist()
+        # One more pod at the mean speed, so that a class without pods has no growth.
+        growth = (pods + 1) / (pace + 1) - 1
+        excess = growth - (0.0 if performance else self._max_slowdown) + _PACE_MARGIN
+        return _TIME_PRICE_W * math.exp(min(excess / _PACE_STEP, 4.0))
 
-    def of(self, pods: Floats, rows: Ints) -> Floats:
-        """The watts at the speed of mean hardware, for pairs of a pod and a node.
+    def of(self, pod: PodTerms, rows: Ints) -> Floats:
+        """The watts at the speed of mean hardware that a pod would cost on each of the rows."""
+        terms = self._terms.take(rows, axis=1)
+        watts = _watts(pod, terms, self.table.requested.take(rows, axis=1))
+        watts /= terms[_GPU_SPEED if pod[GPUS] else _CPU_SPEED]
+        return watts
 
-        `pods` has a column of `pod_terms` for each row, or one for all of them.
-        """
-        terms, taken = self._terms.take(rows, axis=1), self._table.requested.take(rows, axis=1)
-        requests, per_unit = pods[:3], terms[:3]
-        core_w, gpu_w, standing_w, saving, per_slowdown, cooling, core_speed, gpu_speed = terms[3:]
-        cores, gpus, tolerated, price_w = pods[0], pods[2], pods[3], pods[4]
-
-        share = np.maximum.reduce(requests * per_unit)
-        fill = np.minimum(1.0, np.maximum.reduce((requests + taken) * per_unit) + 1e-9)
-        watts = cores * core_w + gpus * gpu_w
-        watts += standing_w * share * (1 - _EMPTINESS_CHARGED + _EMPTINESS_CHARGED / fill)
-
-        # A stricter pod lifts the node's limit, and its neighbours lose their saving.
-        busy_w = taken[0] * core_w + taken[2] * gpu_w
-        kept = np.minimum(1.0, tolerated * per_slowdown)
-        watts += saving * (busy_w - (busy_w + watts) * kept)
-        cost: Floats = (watts * cooling + price_w) / np.where(gpus > 0, gpu_speed, core_speed)
-        return cost
+    def of_each(self, pods: Sequence[PodTerms]) -> Floats:
+        """The same for several pods, by pod and by every row of the table."""
+        terms, taken = self._terms, self.table.requested
+        columns = np.fromiter(chain.from_iterable(pods), float).reshape(len(pods), -1, 1)
+        costs = terms.take([_GPU_SPEED if pod[GPUS] else _CPU_SPEED for pod in pods], axis=0)
+        step = max(1, _CELLS_AT_ONCE // terms.shape[1])
+        for first in range(0, len(pods), step):
+            some = slice(first, first + step)
+            np.divide(_watts(columns[some].swapaxes(0, 1), terms, taken), costs[some], costs[some])
+        return costs
 
 
-def pod_terms(requests: Amounts, tolerated: float, price_w: Watts) -> tuple[float, ...]:
-    """What `MarginalCost.of` needs of a pod that tolerates this slowdown."""
-    cores, memory_gib, gpus = requests
-    return max(cores, _LEAST_CORES), memory_gib, gpus, tolerated, price_w
+def _watts(pod: Iterable[float | Floats], terms: Floats, taken: Floats) -> Floats:
+    """The cost before the node's speed counts. `pod` is `PodTerms`, or a column for each term."""
+    cores, memory, gpus, tolerated, price_w = pod
+    core_w, gpu_w = terms[_CORE_W], terms[_GPU_W]
+    # The pod's share of the node, and how full the node would be, each by the scarcest resource.
+    of_cores, of_memory, of_gpus = terms[0] * cores, terms[1] * memory, terms[2] * gpus
+    share, used = np.maximum(np.maximum(of_cores, of_memory), of_gpus), taken * terms[:3]
+    fill = np.maximum(np.maximum(of_cores + used[0], of_memory + used[1]), of_gpus + used[2])
+    charged = 1 - _EMPTINESS_CHARGED + _EMPTINESS_CHARGED / np.minimum(1.0, fill + 1e-9)
+    watts: Floats = core_w * cores + gpu_w * gpus + terms[_STANDING_W] * share * charged
 
-
-def best_first(cost: Floats, last_resort: Flags | None) -> Iterator[int]:
-    """The places in `cost` from the cheapest up, with those of last resort after all others."""
-    if last_resort is None:
-        yield from _cheapest_first(cost.copy())
-    else:
-        yield from _cheapest_first(np.where(last_resort, np.inf, cost))
-        yield from _cheapest_first(np.where(last_resort, cost, np.inf))
+    # A stricter pod lifts the node's limit, and its neighbours lose their saving.
+    busy_w = taken[0] * core_w + taken[2] * gpu_w
+    kept = np.minimum(1.0, terms[_PER_SLOWDOWN] * tolerated)
+    watts += terms[_SAVING] * (busy_w - (busy_w + watts) * kept)
+    watts *= terms[_COOLING]
+    watts += price_w
+    return watts
 
 
 class MarginalEnergyScorer(Scorer):
     """Ranks nodes by marginal energy. A pod without GPUs gets a GPU node only as a last resort."""
 
     neutral: ClassVar[float] = 20.0
+    reads_power: ClassVar[bool] = False
 
     def __init__(self, state: ClusterState, settings: ScoreSettings) -> None:
         super().__init__(state, settings)
-        self._cost: tuple[NodeTable, int, MarginalCost] | None = None
+        self._cost: MarginalCost | None = None
+        self._twins_version = -1
 
     def score(self, pod: PodInfo, rows: Ints, now: float) -> Scores:
         """Score by rank. There is one favourite, so the pod can be assumed to go there."""
@@ -147,36 +160,25 @@ class MarginalEnergyScorer(Scorer):
             return super().score(pod, rows, now)
         demand, cost = pod.demand, self._marginal_cost()
         tolerated = 0.0 if demand.performance else demand.max_slowdown
-        terms = pod_terms(pod.requests, tolerated, cost.time_prices()[demand.performance])
+        price_w = cost.time_price(performance=demand.performance)
         # Ties go by name, so that equal pods fill one node whatever order they are asked in.
         places = rows.argsort(kind="stable")
-        rows = rows[places]
-        last_resort = None if demand.gpus else self.state.table.model.has_gpus[rows]
-        ranking = best_first(cost.of(np.array(terms)[:, None], rows), last_resort)
-        best = list(islice(ranking, len(SCORES_BY_RANK)))
+        costs = cost.of(pod_terms(pod.requests, tolerated, price_w), rows[places])
         scores = np.zeros(len(rows))
-        scores[places[best]] = SCORES_BY_RANK[: len(best)]
+        for score in SCORES_BY_RANK[: len(rows)]:
+            best = costs.argmin()
+            scores[places[best]], costs[best] = score, math.inf
         return Scores(scores)
 
     def _marginal_cost(self) -> MarginalCost:
         table = self.state.table
-        twins, limit = table.twins, self.settings.adaptive.max_slowdown
-        if self._cost is None or self._cost[:2] != (table, twins.version):
-            columns = twins.slowdown, twins.saving, twins.may_sleep, twins.air_c
-            self._cost = table, twins.version, MarginalCost(table, *columns, limit)
-        return self._cost[2]
-
-
-def _cheapest_first(cost: Floats) -> Iterator[int]:
-    """Most callers stop after a few, so the rest is sorted only if asked for. Spoils `cost`."""
-    for _ in range(min(_FOUND_WITHOUT_SORTING, len(cost))):
-        place = int(cost.argmin())
-        if cost[place] == np.inf:
-            return
-        cost[place] = np.inf
-        yield place
-    places = (cost < np.inf).nonzero()[0]
-    yield from places[cost[places].argsort(kind="stable")].tolist()
+        if self._cost is None or self._cost.table is not table:
+            self._cost = MarginalCost(table, self.settings.adaptive.max_slowdown)
+            self._twins_version = -1
+        if self._twins_version != table.twins.version:
+            self._twins_version = table.twins.version
+            self._cost.update(table.twins.conditions)
+        return self._cost
 
 
 def _cooling(air_c: Floats) -> Floats:

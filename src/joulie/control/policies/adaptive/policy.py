@@ -7,7 +7,6 @@ from typing import ClassVar
 
 import numpy as np
 
-from joulie.control.changes import ChangeReader
 from joulie.control.columns import Floats, take_rows
 from joulie.control.pods import PodInfo, PodKind
 from joulie.control.policies.adaptive.limits import LimitChooser
@@ -43,14 +42,14 @@ class AdaptivePolicy(Policy):
         self._pool = DemandPool(state, settings.adaptive.pool_hold)
         self._slots = SlotPool(state, settings.nodes.profile_label)
         self._limits = LimitChooser(state, settings)
-        self._node_changes = ChangeReader(state.node_changes)
         self._table: NodeTable | None = None
-        self._predictions: Floats = np.zeros((2, 0))  # the slowdown and the saving of each row
-        self._facility = _NO_FACILITY
-        self._cost: MarginalCost | None = None  # None: it is out of date
+        self._cost: MarginalCost  # of that table
+        self._conditions: Floats = np.zeros((4, 0))  # as `MarginalCost.update` takes them
+        self._facility: FacilityReadings | None = None
         self._needed = NeededNodes()
         self._simulated_for: object = None
         self._simulation_holds_until = -math.inf
+        self._spare_readings: Readings | None = None  # the latest when spare room was last placed
 
     def needs_replan(self, change: PodChange) -> bool:
         """Whether a pod needs a node promoted or woken, or a looser limit on the one it has."""
@@ -74,7 +73,7 @@ class AdaptivePolicy(Policy):
         table, pool, limits = self.state.table, self._pool, self._limits
         held_before = pool.surplus_since
         changed = self._follow_table(table)
-        eco_reason = self._size_pool(table, readings.facility or _NO_FACILITY, now)
+        eco_reason = self._size_pool(table, readings, now)
         needed = self._needed
         for name in limits.choose(pool.members.keys() | needed.contended, readings.power, now):
             changed.add(name)
@@ -109,30 +108,31 @@ class AdaptivePolicy(Policy):
         self._pool.follow_table(joined)
         self._limits.follow_table(joined, known - table.rows.keys())
         former = last.rows_of(table.names) if last else np.full(len(table.names), -1)
-        self._table, self._predictions = table, take_rows(self._predictions, former, 0.0)
-        self._cost = None
+        self._table, self._conditions = table, take_rows(self._conditions, former, 0.0)
+        self._cost = MarginalCost(table, self.settings.adaptive.max_slowdown)
+        self._facility = self._spare_readings = None
         for name in joined:
             self._predict(table, name)
         return joined
 
     def _predict(self, table: NodeTable, name: str) -> None:
         chosen = self._limits.chosen[name]
-        self._predictions[:, table.rows[name]] = chosen.slowdown, chosen.saving
-        self._cost = None
+        self._conditions[1:3, table.rows[name]] = chosen.slowdown, chosen.saving
+        self._simulated_for = None
 
-    def _size_pool(self, table: NodeTable, facility: FacilityReadings, now: float) -> Enum:
+    def _size_pool(self, table: NodeTable, readings: Readings, now: float) -> Enum:
         """Choose the pool's members, and return the reason of the other nodes."""
         pool, chosen = self._pool, self._limits.chosen
         if not self.state.pods_known:
-            self._needed, self._simulated_for = NeededNodes(), None
+            self._needed, self._simulated_for, self._spare_readings = NeededNodes(), None, None
             pool.freeze(self._last_members(table))
         elif self.settings.adaptive.pool:
-            self._simulate(table, facility, now)
+            self._simulate(table, readings, now)
             pool.follow_demand(self._needed, lambda name: chosen[name].saving > 0, now)
             return Reason.NoPerformanceDemand
         else:
             pool.freeze(self._slots.of_share(self.settings.partition.static_share))
-            self._simulate(table, facility, now)
+            self._simulate(table, readings, now)
         return Reason.NoPerformanceSlot
 
     def _last_members(self, table: NodeTable) -> Mapping[str, Enum]:
@@ -141,23 +141,32 @@ class AdaptivePolicy(Policy):
         return dict.fromkeys([*self._pool.members, *unplanned], Reason.PerformanceSlot)
 
     def _simulation_inputs(self) -> object:
-        return self._cost, self._pool.members, self.state.pods.version
+        state = self.state
+        changes = state.node_changes.version, state.pods.version
+        return changes, self._cost, self._cost.version, self._pool.members
 
-    def _simulate(self, table: NodeTable, facility: FacilityReadings, now: float) -> None:
-        """Find the needed nodes anew, unless nothing has changed that they depend on."""
-        pods, adaptive = self.state.pods, self.settings.adaptive
-        if self._node_changes.take() or facility is not self._facility or self._cost is None:
-            self._facility, (slowdown, saving) = facility, self._predictions
-            air_c, limit = facility.air_c(table), adaptive.max_slowdown
-            self._cost = MarginalCost(table, slowdown, saving, table.may_sleep, air_c, limit)
+    def _simulate(self, table: NodeTable, readings: Readings, now: float) -> None:
+        """Find the needed nodes anew, unless nothing has changed that they depend on.
+
+        Spare room is not urgent, so it is placed only once for each measurement.
+        """
+        pods, adaptive, last = self.state.pods, self.settings.adaptive, self._needed
+        if (facility := readings.facility or _NO_FACILITY) is not self._facility:
+            self._facility, self._conditions[0] = facility, facility.air_c(table)
+        self._conditions[3] = table.may_sleep
+        self._cost.update(self._conditions)
+        places_spare, self._spare_readings = readings is not self._spare_readings, readings
         inputs = self._simulation_inputs()
         if inputs == self._simulated_for and now < self._simulation_holds_until:
             return
-        waiting = pending_batches(pods)
-        placeholders, until = placeholder_batches(pods, adaptive.sleep.spare, now)
-        members = self._pool.members
-        self._needed = simulate_scheduling(
-            table, waiting + placeholders, self._cost, members, now, can_promote=adaptive.pool
+        batches, until = pending_batches(pods), now
+        if places_spare:
+            placeholders, holds_until = placeholder_batches(pods, adaptive.sleep.spare, now)
+            # What a pending pod is offered changes as it waits.
+            batches, until = batches + placeholders, now if batches else holds_until
+        self._needed = needed = simulate_scheduling(
+            table, batches, self._cost, self._pool.members, now, can_promote=adaptive.pool
         )
-        # What a pending pod is offered changes as it waits.
-        self._simulated_for, self._simulation_holds_until = inputs, now if waiting else until
+        if not places_spare:
+            needed.spare, needed.spare_performance = last.spare, last.spare_performance
+        self._simulated_for, self._simulation_holds_until = inputs, until

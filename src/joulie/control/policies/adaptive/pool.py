@@ -78,9 +78,10 @@ class DemandPool:
             fills, fill = self._fills[family], 0.0
             if any(requested):
                 size = state.nodes[name].traits.model.size
-                fill = max(
+                shares = [
                     part / whole for part, whole in zip(requested, size, strict=True) if whole
-                )
+                ]
+                fill = round(max(shares), 9)
             # Without performance pods, the choice depends on which nodes are empty.
             if fill != fills.get(name, 0.0) or not fills:
                 self._demanded.pop(family, None)
@@ -98,8 +99,7 @@ class DemandPool:
         if not fills:
             names = self._state.table.families[family]
             return [min(names, key=lambda name: (name not in members, pods.on(name).occupied))]
-        in_turn = sorted(
-            (-round(fill, 6), name not in members, name) for name, fill in fills.items()
-        )
-        slots = max(1, math.ceil(sum(fills.values()) - 1e-6))
-        return [name for _, _, name in in_turn[:slots]]
+        # Among equally full nodes members go first, and then names decide. Sorting is stable.
+        in_turn = sorted(fills.keys() & members.keys()) + sorted(fills.keys() - members.keys())
+        in_turn.sort(key=fills.__getitem__, reverse=True)
+        return in_turn[: max(1, math.ceil(math.fsum(fills.values()) - 1e-6))]

@@ -5,9 +5,8 @@ for about √n more pods of a kind where n are running, and for more after a bur
 pods need not wait for a boot.
 """
 
-import heapq
 import math
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -16,7 +15,7 @@ import numpy as np
 from joulie.api.units import Seconds
 from joulie.control.columns import Amounts, Flags, Floats, Ints
 from joulie.control.pods import PodIndex, PodKind
-from joulie.control.policies.adaptive.placement import MarginalCost, best_first, pod_terms
+from joulie.control.policies.adaptive.placement import MarginalCost, pod_terms
 from joulie.control.table import PHASE_CODES, NodeTable
 
 # A pod this young is part of a burst. It is about the time that a node needs to boot.
@@ -33,14 +32,16 @@ _SPARE_PER_RECENT = 0.5
 _LARGE_QUANTILE = 0.9
 _NODES_PER_QUEUED_POD = 4
 _SLACK = 1e-6
+_FOUND_WITHOUT_SORTING = 32
 
 
 def _by_phase(otherwise: float, **values: float) -> Floats:
     return np.array([values.get(phase, otherwise) for phase in PHASE_CODES])
 
 
-# A pending pod takes the node that is ready soonest, whatever it costs.
-_READINESS = _by_phase(0, waking=1, asleep=2, stopping=3)
+# A pending pod takes the node that is ready soonest, whatever it costs. Factors that are powers of
+# two keep the order of the costs exact.
+_UNREADY_MARKUP = _by_phase(1.0, waking=2.0**128, asleep=2.0**256, stopping=2.0**384)
 # For spare room, a sleeping node must be this much cheaper than an awake one to be woken.
 _WAKING_MARKUP = _by_phase(1.0, stopping=1.2, asleep=1.2)
 
@@ -78,7 +79,7 @@ def placeholder_batches(pods: PodIndex, spare: float, now: float) -> tuple[list[
     """For each kind of pod a large placeholder, then typical ones; and until when they hold."""
     large, typical, until = [], [], math.inf
     groups = pods.groups.items() if spare else ()
-    for kind, group in heapq.nlargest(_MOST_GROUPS, groups, key=lambda entry: len(entry[1])):
+    for kind, group in sorted(groups, key=lambda entry: -len(entry[1]))[:_MOST_GROUPS]:
         size, recent = len(group), group.created_after(now - RECENT)
         large.append(Batch(kind, group.request_at(_LARGE_QUANTILE), 1))
         room = spare * (_SPARE_PER_ROOT * math.sqrt(size) + _SPARE_PER_RECENT * len(recent))
@@ -134,45 +135,29 @@ class _Simulation:
 
     def run(self, batches: list[Batch], cost: MarginalCost, *, can_promote: bool) -> None:
         """Place every batch, and note the nodes that it needs."""
-        table, prices = self._table, cost.time_prices()
-        pods = np.array(
-            [
-                pod_terms(requests, 0.0 if kind.performance else 1.0, prices[kind.performance])
-                for kind, requests, _, _ in batches
-            ]
-        )
+        table = self._table
         requests = np.array([batch.requests for batch in batches])[:, :, None]
         suited = np.array([table.matcher.matching(batch.kind.rules) for batch in batches])
-        suited &= table.takes_pods > 0
+        np.logical_and(suited, table.takes_pods, out=suited)
         if not can_promote:
             fast = [batch.kind.performance for batch in batches]
             suited[fast] &= [name in self._pool for name in table.names]
+        fits = suited & np.logical_and.reduce(requests <= self._free, axis=1)
 
-        # Costs are needed only for the pairs of a batch and a node with room for one of its pods.
-        owners, rows = (suited & np.logical_and.reduce(requests <= self._free, axis=1)).nonzero()
-        ends = owners.searchsorted(np.arange(len(batches) + 1)).tolist()
-        costs = cost.of(pods.T.take(owners, axis=1), rows)
-        phases = table.phase[rows].astype(np.int64)
-        for_spare, has_gpus = costs * _WAKING_MARKUP[phases], table.model.has_gpus[rows]
-        queued = {}
-        for index, batch in enumerate(batches):
-            own = slice(ends[index], ends[index + 1])
-            if batch.pending_since is None:
-                last_resort = None if batch.kind.has_gpus else has_gpus[own]
-                order = best_first(for_spare[own], last_resort)
-                self._keep_room(batch, map(rows[own].item, order))
-            elif own.start == own.stop:
-                queued[index] = batch.pods
-            else:
-                last_resort = has_gpus[own] & (not batch.kind.has_gpus)
-                in_turn = rows[own][np.lexsort((costs[own], last_resort, _READINESS[phases[own]]))]
-                if left := self._place_pending(batch, in_turn):
-                    queued[index] = left
-        if queued:
-            places = list(queued)
-            nearest = self._nearest(requests[places], suited[places])
-            for (index, count), in_order in zip(queued.items(), nearest, strict=True):
-                self._queue(batches[index], in_order[: _NODES_PER_QUEUED_POD * count])
+        queued = {index: b.pods for index, b in enumerate(batches) if b.pending_since is not None}
+        if len(queued) < len(batches) or np.count_nonzero(fits):
+            costs, phases = _costs(batches, cost, fits), table.phase.astype(np.int64)
+            for_spare = costs * _WAKING_MARKUP[phases]
+            for index, batch in enumerate(batches):
+                if index not in queued:
+                    self._keep_room(batch, _cheapest_first(for_spare[index]))
+                elif np.count_nonzero(fits[index]):
+                    for_pending = costs[index] * _UNREADY_MARKUP[phases]
+                    queued[index] = self._place_pending(batch, for_pending)
+        if places := [index for index, pods in queued.items() if pods]:
+            nearest = self._nearest(requests.take(places, axis=0), suited.take(places, axis=0))
+            for index, in_order in zip(places, nearest, strict=True):
+                self._queue(batches[index], in_order[: _NODES_PER_QUEUED_POD * queued[index]])
 
     def _keep_room(self, batch: Batch, rows: Iterable[int]) -> None:
         used = self._fill(batch, rows)
@@ -180,24 +165,25 @@ class _Simulation:
         if batch.kind.performance:
             self.needed.spare_performance.update(used)
 
-    def _place_pending(self, batch: Batch, rows: Ints) -> int:
+    def _place_pending(self, batch: Batch, costs: Floats) -> int:
         """Return how many of its pods have to queue."""
-        needed, unexplained = self.needed, self._is_unexplained(batch, rows)
+        needed, unexplained = self.needed, self._is_unexplained(batch, costs)
         if unexplained:
             # Anti-affinity, a host port or a spread constraint each asks for a node of its own.
-            rows = rows[self._table.occupied[rows] == 0]
-        used = self._fill(batch, rows.tolist(), most_on_a_node=1 if unexplained else batch.pods)
+            costs[self._table.occupied > 0] = math.inf
+        used = self._fill(batch, _cheapest_first(costs), 1 if unexplained else batch.pods)
         for name, pods in used.items():
             needed.pending[name] = needed.pending.get(name, 0) + pods
         if batch.kind.performance:
             needed.pending_performance.update(used)
         return 0 if unexplained else batch.pods - sum(used.values())
 
-    def _is_unexplained(self, batch: Batch, rows: Ints) -> bool:
+    def _is_unexplained(self, batch: Batch, costs: Floats) -> bool:
         """Whether kube-scheduler has long refused the pods a used node that seems to suit them."""
         table, since = self._table, self._now - PATIENCE
         if (batch.pending_since or 0.0) > since:
             return False
+        rows = (costs < math.inf).nonzero()[0]
         # Where pods have just been bound, the scheduler may only be working through its queue.
         settled = np.maximum(table.phase_since[rows], table.bound_at[rows]) <= since
         refused = rows[settled & (table.occupied[rows] > 0) & (table.phase[rows] == 0)].tolist()
@@ -237,3 +223,27 @@ class _Simulation:
         self.needed.contended.update(names)
         if batch.kind.performance:
             self.needed.pending_performance.update(names)
+
+
+def _costs(batches: list[Batch], cost: MarginalCost, fits: Flags) -> Floats:
+    """The cost of a pod of each batch on each node; infinite where it does not fit."""
+    prices = cost.time_price(performance=False), cost.time_price(performance=True)
+    pods = [
+        pod_terms(requests, 0.0 if kind.performance else 1.0, prices[kind.performance])
+        for kind, requests, _, _ in batches
+    ]
+    costs = cost.of_each(pods)
+    costs[~fits] = math.inf
+    return costs
+
+
+def _cheapest_first(costs: Floats) -> Iterator[int]:
+    """The rows of finite cost. Most callers stop after a few, so the rest is sorted on demand."""
+    for _ in range(_FOUND_WITHOUT_SORTING):
+        row = int(costs.argmin())
+        if costs.item(row) == math.inf:
+            return
+        yield row
+        costs[row] = math.inf
+    rows = (costs < math.inf).nonzero()[0]
+    yield from rows[costs[rows].argsort(kind="stable")].tolist()
