@@ -70,7 +70,7 @@ def test_every_policy_does_the_same_work_at_the_load_asked_for(finished):
 
 def test_the_files_agree_with_the_summary(finished):
     out, _ = finished
-    names = ["jobs.csv", "report.html", "summary.json", "timeseries.csv"]
+    names = ["jobs.csv", "report.html", "summary.json", "timeseries.csv", "values.yaml"]
     assert sorted(path.name for path in out.iterdir()) == names
     jobs, series = rows(out / "jobs.csv"), rows(out / "timeseries.csv")
     assert ",".join(jobs[0]) == "policy,seed,job,class,node,submit_s,start_s,end_s,ideal_s"

@@ -66,13 +66,18 @@ def replay(
     ] = None,
     variables: Annotated[
         list[str] | None,
-        typer.Option("--set", metavar="NAME=VALUE", help="Change a policy setting. Repeatable."),
+        typer.Option(
+            "--set",
+            metavar="NAME=VALUE",
+            help="Set EXTENDER_WEIGHT, or a variable of the controller, the extender or the agent "
+            "that changes a decision. Repeatable.",
+        ),
     ] = None,
     workers: Annotated[
         int | None, typer.Option(min=1, help="How many runs at once.", show_default="one per CPU")
     ] = None,
     out: Annotated[
-        Path, typer.Option(metavar="DIR", help="Where the report and its data go.")
+        Path, typer.Option(metavar="DIR", help="Where the report, its data and the Helm values go.")
     ] = Path("out/replay"),
 ) -> None:
     """Compare the policies on a simulated fleet, in virtual time, and write a report."""

@@ -52,6 +52,7 @@ def test_a_standalone_run_replays_the_trace_with_the_stated_figures(run, tmp_pat
     }
     assert runs["none"]["peakPowerW"] > 4 * 1000
     assert runs["static_partition"]["horizonSeconds"] > runs["none"]["horizonSeconds"]
+    assert 'CPU_ECO_CAP_PCT_OF_MAX: "40' in (tmp_path / "out/values.yaml").read_text()
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ from pathlib import Path
 from joulie.sim.replay import outputs, terminal
 from joulie.sim.replay.comparison import compare
 from joulie.sim.replay.experiment import Experiment, Options, plan
+from joulie.sim.replay.helm import values_yaml
 from joulie.sim.replay.report import report_html
 from joulie.sim.replay.runner import run_all
 from joulie.sim.replay.summary import summary_json
@@ -29,6 +30,8 @@ def run_and_publish(experiment: Experiment, out: Path, workers: int | None = Non
         comparison = compare(experiment, runs)
         terminal.print_comparison(comparison)
         staging.publish(comparison.runs, summary_json(comparison), report_html(comparison))
+        published = staging.publish_values(values_yaml(experiment))
+    terminal.print_values(experiment, out / outputs.VALUES, published=published)
     return out / outputs.REPORT
 
 

@@ -70,6 +70,12 @@ class Experiment:
         """The policies to compare, and those that only measure a lever."""
         return self.policies + self.ablations
 
+    @property
+    def policy_to_install(self) -> str | None:
+        """The policy of `values.yaml`: `adaptive` if it runs, else the last installable one."""
+        names = [policy for policy in self.policies if self.installation(policy)]
+        return ADAPTIVE if ADAPTIVE in names else next(reversed(names), None)
+
     def installation(self, policy: str) -> Installation | None:
         """The services' settings under a policy; `None` for one that cannot be installed."""
         chosen = replay_policy(policy, self.settings)
@@ -96,6 +102,7 @@ def plan(scenario: Scenario, options: Options) -> Experiment:
         variables=variables,
         notes=scenario.notes + notes,
     )
+    Installation.of(variables)  # refuses what a service would refuse, before any work is done
     scenario, goal = prepare(scenario, options.load, options.days)
     settings = ReplaySettings(variables)
     scenario = replace(scenario, notes=scenario.notes + _budget_notes(scenario, settings))

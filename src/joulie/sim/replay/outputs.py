@@ -11,12 +11,14 @@ from pathlib import Path
 
 from joulie.api.errors import InputError, JoulieError
 from joulie.api.text import printable, spreadsheet_safe
+from joulie.sim.replay.helm import is_users_file
 from joulie.sim.replay.measures import Run, RunResult
 from joulie.sim.world.jobs import Job
 from joulie.sim.world.machines import Machine
 
 JOBS, TIMESERIES, REPORT, SUMMARY = "jobs.csv", "timeseries.csv", "report.html", "summary.json"
 FILES = (JOBS, TIMESERIES, REPORT, SUMMARY)  # in the order that they appear
+VALUES = "values.yaml"  # not written by every replay, and never in place of the user's own
 
 _JOBS_HEADER = "policy,seed,job,class,node,submit_s,start_s,end_s,ideal_s\n"
 _TIMESERIES_HEADER = "policy,seed,time_s,it_power_w,facility_power_w\n"
@@ -37,6 +39,21 @@ class Staging:
                 names = (_cell(job.name), job.workload_class, nodes[node] if node >= 0 else "")
                 figures = map(_figure, (job.submit_s, *(times if node >= 0 else [math.nan] * 3)))
                 writer.writerow((result.policy, result.seed, *names, *figures))
+
+    def publish_values(self, values: str | None) -> bool:
+        """Replace an earlier replay's `values.yaml` with these, or remove it if there are none.
+
+        Returns false, and changes nothing, if the name is taken by a file of the user's own.
+        """
+        staged, target = self.path / VALUES, self.path.parent / VALUES
+        if is_users_file(target):
+            return False
+        if values is None:
+            target.unlink(missing_ok=True)
+        else:
+            staged.write_text(values, "utf-8")
+            staged.replace(target)
+        return True
 
     def publish(self, runs: Sequence[Run], summary: str, report: str) -> None:
         with (self.path / JOBS).open("wb") as file:

@@ -1,4 +1,4 @@
-"""The variables of a replay, which are the services' own, and the Helm values that set them."""
+"""The variables of a replay, which are the services' own, and the settings that they come to."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -53,7 +53,7 @@ class SchedulerSettings:
 class Installation:
     """The settings that each service would load, installed with these variables."""
 
-    variables: Mapping[str, str]  # those that differ from the chart's defaults
+    variables: Mapping[str, str]  # those that are stated; the rest have the chart's defaults
     controller: ControllerSettings
     extender: ExtenderSettings
     agent: AgentSettings
@@ -76,25 +76,12 @@ class Installation:
             weight or controller.policy.extender_weight,
         )
 
-    def helm_values(self) -> dict[str, dict[str, object]]:
-        """The values of the `joulie` chart that give the services these settings."""
-        # The chart sets these itself, from its own keys or from the pod.
-        by_chart = {"POLICY_TYPE", "ADAPTIVE_SLEEP", "NODE_NAME", "HARDWARE_CATALOG_PATH"}
-        left = {name: text for name, text in sorted(self.variables.items()) if name not in by_chart}
-        policy = {
-            "type": self.variables["POLICY_TYPE"],
-            "sleep": {"enabled": self.controller.sleeps},
-        }
-        values: dict[str, dict[str, object]] = {"policy": {**policy}}
-        for service, names in DECIDING.items():
-            # The chart hands the extender whatever it shares with the controller.
-            env = {name.rpartition(".")[2]: left.pop(name) for name in list(left) if name in names}
-            if env:
-                values[service] = {"env": env}
-        values["schedulerExtender"] = {"enabled": True, **values.get("schedulerExtender", {})}
-        if "HARDWARE_CATALOG_PATH" in self.variables:
-            values["hardwareCatalog"] = {"enabled": True}
-        return values
+    @property
+    def stated(self) -> dict[str, str]:
+        """The variables that the services are given, by name, and then the extender's weight."""
+        names = sorted(self.variables.keys() - _names(SchedulerSettings))
+        weight = {"EXTENDER_WEIGHT": str(self.extender_weight)}
+        return {name: self.variables[name] for name in names} | weight
 
 
 @dataclass(frozen=True)

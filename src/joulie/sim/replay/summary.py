@@ -6,12 +6,14 @@ from importlib.metadata import version
 from joulie.sim.replay.comparison import Bound, Comparison, Lever, Outcome
 from joulie.sim.replay.intervals import Estimate
 from joulie.sim.replay.measures import Run
+from joulie.sim.replay.settings import Installation
 
 FORMAT_VERSION = 1  # of all the output files
 
 
 def summary_json(comparison: Comparison) -> str:
-    scenario, goal = comparison.experiment.scenario, comparison.experiment.goal
+    experiment = comparison.experiment
+    scenario, goal = experiment.scenario, experiment.goal
     document = {
         "formatVersion": FORMAT_VERSION,
         "joulieVersion": version("joulie-py"),
@@ -29,7 +31,10 @@ def summary_json(comparison: Comparison) -> str:
             {"kind": note.kind, "count": note.count, "message": str(note)}
             for note in comparison.all_notes
         ],
-        "policies": [_policy(outcome) for outcome in comparison.outcomes + comparison.ablations],
+        "policies": [
+            _policy(outcome, experiment.installation(outcome.policy))
+            for outcome in comparison.outcomes + comparison.ablations
+        ],
         "bound": _bound(comparison.bound),
         "levers": [_lever(lever) for lever in comparison.levers],
         "runs": [_run(run) for run in comparison.runs],
@@ -37,9 +42,10 @@ def summary_json(comparison: Comparison) -> str:
     return json.dumps(document, indent=2, allow_nan=False) + "\n"
 
 
-def _policy(outcome: Outcome) -> dict[str, object]:
+def _policy(outcome: Outcome, installation: Installation | None) -> dict[str, object]:
     return {
         "policy": outcome.policy,
+        "settings": installation.stated if installation else None,
         "jobsUnfinished": outcome.unfinished,
         "facilitySaving": _estimate(outcome.facility_saving),
         "itSaving": _estimate(outcome.it_saving),

@@ -5,6 +5,7 @@ import sys
 import textwrap
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 
 from rich import box
 from rich.console import Console
@@ -56,6 +57,18 @@ def print_comparison(comparison: Comparison) -> None:
             print_sheet(sheet)
 
 
+def print_values(experiment: Experiment, path: Path, *, published: bool) -> None:
+    """Name the settings of the policy to install, and say where its Helm values are."""
+    console, policy = _console(), experiment.policy_to_install
+    if policy and (installation := experiment.installation(policy)):
+        settings = f"{policy} ran with {wording.settings_text(installation)}."
+        _print_wrapped(console, f"{settings} All else is as the Helm chart sets it.")
+    if not published:
+        _print_wrapped(console, f"No Helm values were written: {path} is not a replay's own file.")
+    elif policy:
+        console.print(printable(f"Helm values for {policy}: {path}"), soft_wrap=True)
+
+
 def print_sheet(sheet: wording.Sheet) -> None:
     console = _console()
     plus_minus = "±" if console.encoding.startswith("utf") else "+/-"
@@ -79,10 +92,16 @@ def _console() -> Console:
 
 
 def _print_notes(console: Console, notes: Sequence[Note]) -> None:
-    lines = [printable(str(note)) for note in notes[:_MOST_NOTES]]
+    lines = [str(note) for note in notes[:_MOST_NOTES]]
     if len(notes) > _MOST_NOTES:
         lines.append(f"{counted(len(notes) - _MOST_NOTES, 'more note')} in the report")
     for line in lines:
-        # In a log, a note stays on one line.
-        parts = textwrap.wrap(line, max(20, console.width - 2)) if console.is_terminal else [line]
-        console.print("- " + "\n  ".join(parts), soft_wrap=True)
+        _print_wrapped(console, f"- {line}", indent="  ")
+
+
+def _print_wrapped(console: Console, text: str, indent: str = "") -> None:
+    """Wrap a paragraph to the terminal's width. In a log it stays on one line."""
+    text = printable(text)
+    if console.is_terminal:
+        text = textwrap.fill(text, max(22, console.width), subsequent_indent=indent)
+    console.print(text, soft_wrap=True)

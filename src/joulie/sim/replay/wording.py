@@ -12,6 +12,7 @@ from joulie.sim.replay.experiment import Experiment
 from joulie.sim.replay.intervals import Estimate
 from joulie.sim.replay.measures import CLASSES
 from joulie.sim.replay.policies import ADAPTIVE, BASELINE
+from joulie.sim.replay.settings import Installation
 
 JOULES_PER_KWH = 3.6e6
 _CHARTED = 3
@@ -62,6 +63,14 @@ def workload_size(comparison: Comparison) -> str:
     jobs = counted(round(fmean(run.submitted for run in runs)), "job")
     horizon = span(fmean(run.horizon_s for run in runs))
     return f"{jobs} over {horizon} a seed, at a mean load of {comparison.baseline.mean_load:.2f}"
+
+
+def settings_text(installation: Installation) -> str:
+    """What an installation sets beyond the chart's defaults, to follow the words "ran with"."""
+    stated = installation.stated
+    weight = stated.pop("EXTENDER_WEIGHT")
+    variables = ", ".join(f"{name}={value}" for name, value in stated.items())
+    return f"{variables} and the scheduler extender at weight {weight}"
 
 
 def energy_sheet(comparison: Comparison) -> Sheet:
