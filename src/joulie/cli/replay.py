@@ -1,4 +1,4 @@
-"""`joulie replay`."""
+"""The command `joulie replay`: its options, which it hands to `joulie.sim.replay`."""
 
 from pathlib import Path
 from typing import Annotated

@@ -20,7 +20,7 @@ from joulie.sim.world.workloads.scenario import load_scenario
 
 
 def run_and_publish(experiment: Experiment, out: Path, workers: int | None = None) -> Path:
-    """Gives the report's path."""
+    """Run the experiment, print its results and write them to `out`. Returns the report's path."""
     # Unwind on SIGTERM as on Ctrl-C, so that no scratch file stays behind.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     with outputs.staging_in(out, experiment.scenario.files) as staging:
@@ -37,6 +37,8 @@ def run_and_publish(experiment: Experiment, out: Path, workers: int | None = Non
 
 @dataclass(frozen=True)
 class Standalone:
+    """The replay that the simulator runs in its standalone mode."""
+
     inventory: Path
     trace: Path
     policy: str
@@ -46,6 +48,7 @@ class Standalone:
     adjust: Callable[[Machine], Machine]  # gives a machine the figures that its user stated
 
     def experiment(self) -> Experiment:
+        """Load the files, and plan one seed of the policy beside the baseline."""
         scenario = load_scenario("mixed", nodes=self.inventory, trace=self.trace)
         scenario = replace(
             scenario,

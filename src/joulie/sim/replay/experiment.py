@@ -36,7 +36,7 @@ _USUAL_UNDER_BUDGETS = (EQUAL_SPLIT, BUDGETS_ONLY, ADAPTIVE)
 
 @dataclass(frozen=True)
 class Options:
-    """What the command line changes about a scenario. Empty: nothing."""
+    """The changes that the command line makes to a scenario. An empty field changes nothing."""
 
     policies: Sequence[str] = ()
     variables: Sequence[str] = ()  # each NAME=VALUE
@@ -89,7 +89,7 @@ class Experiment:
 
 
 def plan(scenario: Scenario, options: Options) -> Experiment:
-    """Check the options against the scenario. Raises `InputError`."""
+    """Apply the options to the scenario, and check the result. Raises `InputError`."""
     # rule_swap_v1 is for debugging, and saves nothing that the other two partitions do not.
     usual = [policy for policy in usual_policies() if policy != "rule_swap_v1"]
     asked = options.policies or (_USUAL_UNDER_BUDGETS if scenario.budgets else usual)

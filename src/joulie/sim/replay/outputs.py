@@ -31,6 +31,7 @@ class Staging:
     path: Path
 
     def stage_jobs(self, result: RunResult, jobs: Sequence[Job], fleet: Sequence[Machine]) -> None:
+        """Write one run's rows of `jobs.csv`. Workers do this, so no process holds all the rows."""
         nodes = [_cell(machine.name) for machine in fleet]
         columns = (result.node, result.start_s, result.end_s, result.ideal_s)
         with self._part(result.policy, result.seed).open("w", encoding="utf-8", newline="") as file:
@@ -56,6 +57,7 @@ class Staging:
         return True
 
     def publish(self, runs: Sequence[Run], summary: str, report: str) -> None:
+        """Put the tables, the report and the summary together, and move them into place."""
         with (self.path / JOBS).open("wb") as file:
             file.write(_JOBS_HEADER.encode())
             for run in runs:
@@ -79,7 +81,7 @@ class Staging:
 
 @contextmanager
 def staging_in(out: Path, inputs: Iterable[Path]) -> Iterator[Staging]:
-    """Refuses a directory that cannot take the files, before any work is done."""
+    """Provide a scratch directory in `out`, having checked that `out` can take the files."""
     try:
         out.mkdir(parents=True, exist_ok=True)
         _check_targets(out, [path for path in inputs if path.exists()])

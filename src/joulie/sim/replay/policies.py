@@ -39,7 +39,7 @@ _FULL_POWER = {
 
 @dataclass(frozen=True)
 class ReplayPolicy:
-    """What one name of `--policies` runs."""
+    """The policy type, variables and scheduler that one name of `--policies` stands for."""
 
     policy_type: str = DEFAULT_POLICY
     preset: Mapping[str, str] = field(default_factory=dict)  # variables that `--set` may change
@@ -80,7 +80,7 @@ def usual_policies() -> tuple[str, ...]:
 
 
 def replay_policy(name: str, settings: ReplaySettings) -> ReplayPolicy:
-    """What this name runs. Raises `KeyError` on one that is unknown."""
+    """Look a policy up by its name in `--policies`. Raises `KeyError` on an unknown one."""
     idle_timeout = {
         "ADAPTIVE_SLEEP": "true",
         "SLEEP_AFTER": f"{settings.scheduler.binpack_sleep_after:f}s",

@@ -14,6 +14,7 @@ _CARDS = 3
 
 
 def report_html(comparison: Comparison) -> str:
+    """Render the report, with its charts inline."""
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )

@@ -36,7 +36,7 @@ DECIDING = {
 
 @dataclass(frozen=True)
 class SchedulerSettings:
-    """What a replay may set outside Joulie's services."""
+    """The settings of a replay that belong to none of Joulie's services."""
 
     extender_weight: int | None = setting(
         "EXTENDER_WEIGHT",
@@ -97,7 +97,7 @@ class ReplaySettings:
 
     @property
     def scheduler(self) -> SchedulerSettings:
-        """Those that no service reads."""
+        """The settings that concern kube-scheduler and the rivals, which no service reads."""
         return load(SchedulerSettings, self.variables)
 
 

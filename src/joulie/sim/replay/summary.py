@@ -12,6 +12,7 @@ FORMAT_VERSION = 1  # of all the output files
 
 
 def summary_json(comparison: Comparison) -> str:
+    """Render the summary of every policy and every run."""
     experiment = comparison.experiment
     scenario, goal = experiment.scenario, experiment.goal
     document = {

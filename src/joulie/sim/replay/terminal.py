@@ -22,6 +22,7 @@ _MOST_NOTES = 30
 
 
 def print_plan(experiment: Experiment) -> None:
+    """Say what is about to be replayed, with the notes on its inputs."""
     console = _console()
     seeds = counted(len(experiment.scenario.seeds), "seed")
     plan = f"{experiment.scenario.title}: {wording.fleet_size(experiment)}, {seeds}"
@@ -31,7 +32,7 @@ def print_plan(experiment: Experiment) -> None:
 
 @contextmanager
 def progress_bar() -> Iterator[Callable[[float], None]]:
-    """On standard error, and only if that is a terminal."""
+    """Show a bar on standard error, if that is a terminal. Yields the function that moves it."""
     console = Console(stderr=True)
     columns = (*Progress.get_default_columns(), TimeElapsedColumn())
     with Progress(
@@ -46,6 +47,7 @@ def progress_bar() -> Iterator[Callable[[float], None]]:
 
 
 def print_comparison(comparison: Comparison) -> None:
+    """Print the notes on the runs, and every table that has rows."""
     console = _console()
     _print_notes(console, comparison.notes)
     console.print(f"Simulated {wording.workload_size(comparison)}.\n")
@@ -70,6 +72,7 @@ def print_values(experiment: Experiment, path: Path, *, published: bool) -> None
 
 
 def print_sheet(sheet: wording.Sheet) -> None:
+    """Print one table with its title and caption."""
     console = _console()
     plus_minus = "±" if console.encoding.startswith("utf") else "+/-"
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)

@@ -30,10 +30,12 @@ class Sheet:
 
 
 def percent(fraction: float, sign: str = "") -> str:
+    """A fraction as a percentage with one decimal. `sign` is `+` to show that of a gain."""
     return f"{round(100 * fraction, 1) + 0.0:{sign}.1f} %"
 
 
 def span(seconds: Seconds) -> str:
+    """A length of time, in the largest unit of which it has at least two."""
     for unit, size, least in (("days", DAY, 2), ("h", HOUR, 2), ("min", 60.0, 2)):
         if seconds >= least * size:
             return f"{seconds / size:.1f} {unit}"
@@ -41,24 +43,27 @@ def span(seconds: Seconds) -> str:
 
 
 def saving_text(saving: Estimate) -> str:
+    """A saving in percent, with its interval if it has one."""
     margin = "" if saving.margin is None else f" ± {100 * saving.margin:.2f}"
     return f"{round(100 * saving.mean, 2) + 0.0:.2f}{margin} %"
 
 
 def verdict(saving: Estimate) -> str:
-    """What a reader could miss in the bare figure."""
+    """The words to add to a saving that is negative, or that chance could explain."""
     if saving.margin is not None and abs(saving.mean) <= saving.margin:
         return ", within chance of zero"
     return ": a cost" if saving.mean < 0 else ""
 
 
 def fleet_size(experiment: Experiment) -> str:
+    """The numbers of nodes and of GPUs, in words."""
     machines = experiment.scenario.machines
     gpus = sum(machine.gpu_count for machine in machines)
     return counted(len(machines), "node") + (f" with {counted(gpus, 'GPU')}" if gpus else "")
 
 
 def workload_size(comparison: Comparison) -> str:
+    """The mean number of jobs, length and load of the baseline's runs, in words."""
     runs = comparison.baseline.runs
     jobs = counted(round(fmean(run.submitted for run in runs)), "job")
     horizon = span(fmean(run.horizon_s for run in runs))
@@ -74,6 +79,7 @@ def settings_text(installation: Installation) -> str:
 
 
 def energy_sheet(comparison: Comparison) -> Sheet:
+    """The table of each policy's energy, savings and peak power."""
     kwh = comparison.baseline.facility_energy_j / JOULES_PER_KWH
     unit, per_unit = ("MWh", 1000 * JOULES_PER_KWH) if kwh >= 10_000 else ("kWh", JOULES_PER_KWH)
     rows = [
@@ -99,6 +105,7 @@ def energy_sheet(comparison: Comparison) -> Sheet:
 
 
 def class_sheets(comparison: Comparison) -> list[Sheet]:
+    """A table of slowdowns and waits for each class that has jobs."""
     columns = ("Policy", "Slowdown p95", "Worst", "Wait p95", "Mean wait", "Run time")
     caption = f"Slowdown: against the same node uncapped. Run time: class total against {BASELINE}."
     sheets = []
@@ -121,7 +128,7 @@ def class_sheets(comparison: Comparison) -> list[Sheet]:
 
 
 def verdict_sheet(comparison: Comparison) -> Sheet:
-    """What is saved, beside whether the jobs could afford it."""
+    """The table of what each policy saves, beside whether the jobs could afford it."""
     rows = [
         (outcome.policy, limits_text(outcome), _saved(outcome, outcome.facility_saving))
         for outcome in comparison.outcomes[1:]
@@ -144,6 +151,7 @@ def verdict_sheet(comparison: Comparison) -> Sheet:
 
 
 def lever_sheet(comparison: Comparison) -> Sheet:
+    """The table of what the adaptive policy saves without each of its levers."""
     rows = [
         (
             lever.name,
@@ -159,6 +167,7 @@ def lever_sheet(comparison: Comparison) -> Sheet:
 
 
 def budget_sheet(comparison: Comparison) -> Sheet:
+    """The table of how well each policy kept the budgets. Without budgets it has no rows."""
     rows = [
         (
             outcome.policy,
@@ -175,23 +184,26 @@ def budget_sheet(comparison: Comparison) -> Sheet:
 
 
 def tightest_budgets(comparison: Comparison) -> list[int]:
-    """The places of those that the baseline's first run strains most."""
+    """The indexes of the budgets to chart: those that the baseline's first run strains most."""
     metered = comparison.baseline.runs[0].budgets
     return sorted(sorted(range(len(metered)), key=lambda row: -metered[row].peak_share)[:_CHARTED])
 
 
 def charted_budgets(comparison: Comparison) -> str:
+    """The names that go with the numbers of the charted budgets."""
     metered = comparison.baseline.runs[0].budgets
     return ", ".join(f"{row + 1} is {metered[row].name}" for row in tightest_budgets(comparison))
 
 
 def limits_text(outcome: Outcome) -> str:
+    """Whether a policy kept the limits, and if not, which it broke."""
     if outcome.unfinished:
         return "unfinished"
     return f"breaks {', '.join(outcome.broken)}" if outcome.broken else "kept"
 
 
 def fleet_sheet(experiment: Experiment) -> Sheet:
+    """The table of the kinds of node, the most common first."""
     machines = experiment.scenario.machines
     kinds = Counter((m.gpu_model, m.gpu_count, m.cpu_model, m.sockets, m.cores) for m in machines)
     rows = [
@@ -202,6 +214,7 @@ def fleet_sheet(experiment: Experiment) -> Sheet:
 
 
 def runs_sheet(comparison: Comparison) -> Sheet:
+    """The table with a row for each policy and seed."""
     columns = ("Policy", "Seed", "Jobs", "Finished", "Horizon", "Load", "IT kWh", "Facility kWh")
     rows = [
         (
