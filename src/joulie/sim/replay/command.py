@@ -9,6 +9,7 @@ from pathlib import Path
 from joulie.sim.replay import outputs, terminal
 from joulie.sim.replay.comparison import compare
 from joulie.sim.replay.experiment import Experiment, Options, plan
+from joulie.sim.replay.helm import values_yaml
 from joulie.sim.replay.report import report_html
 from joulie.sim.replay.runner import run_all
 from joulie.sim.replay.summary import summary_json
@@ -19,7 +20,7 @@ from joulie.sim.world.workloads.scenario import load_scenario
 
 
 def run_and_publish(experiment: Experiment, out: Path, workers: int | None = None) -> Path:
-    """Gives the report's path."""
+    """Run the experiment, print its results and write them to `out`. Returns the report's path."""
     # Unwind on SIGTERM as on Ctrl-C, so that no scratch file stays behind.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     with outputs.staging_in(out, experiment.scenario.files) as staging:
@@ -29,11 +30,15 @@ def run_and_publish(experiment: Experiment, out: Path, workers: int | None = Non
         comparison = compare(experiment, runs)
         terminal.print_comparison(comparison)
         staging.publish(comparison.runs, summary_json(comparison), report_html(comparison))
+        published = staging.publish_values(values_yaml(experiment))
+    terminal.print_values(experiment, out / outputs.VALUES, published=published)
     return out / outputs.REPORT
 
 
 @dataclass(frozen=True)
 class Standalone:
+    """The replay that the simulator runs in its standalone mode."""
+
     inventory: Path
     trace: Path
     policy: str
@@ -43,6 +48,7 @@ class Standalone:
     adjust: Callable[[Machine], Machine]  # gives a machine the figures that its user stated
 
     def experiment(self) -> Experiment:
+        """Load the files, and plan one seed of the policy beside the baseline."""
         scenario = load_scenario("mixed", nodes=self.inventory, trace=self.trace)
         scenario = replace(
             scenario,

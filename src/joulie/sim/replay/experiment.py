@@ -36,7 +36,7 @@ _USUAL_UNDER_BUDGETS = (EQUAL_SPLIT, BUDGETS_ONLY, ADAPTIVE)
 
 @dataclass(frozen=True)
 class Options:
-    """What the command line changes about a scenario. Empty: nothing."""
+    """The changes that the command line makes to a scenario. An empty field changes nothing."""
 
     policies: Sequence[str] = ()
     variables: Sequence[str] = ()  # each NAME=VALUE
@@ -70,6 +70,12 @@ class Experiment:
         """The policies to compare, and those that only measure a lever."""
         return self.policies + self.ablations
 
+    @property
+    def policy_to_install(self) -> str | None:
+        """The policy of `values.yaml`: `adaptive` if it runs, else the last installable one."""
+        names = [policy for policy in self.policies if self.installation(policy)]
+        return ADAPTIVE if ADAPTIVE in names else next(reversed(names), None)
+
     def installation(self, policy: str) -> Installation | None:
         """The services' settings under a policy; `None` for one that cannot be installed."""
         chosen = replay_policy(policy, self.settings)
@@ -83,7 +89,7 @@ class Experiment:
 
 
 def plan(scenario: Scenario, options: Options) -> Experiment:
-    """Check the options against the scenario. Raises `InputError`."""
+    """Apply the options to the scenario, and check the result. Raises `InputError`."""
     # rule_swap_v1 is for debugging, and saves nothing that the other two partitions do not.
     usual = [policy for policy in usual_policies() if policy != "rule_swap_v1"]
     asked = options.policies or (_USUAL_UNDER_BUDGETS if scenario.budgets else usual)
@@ -96,6 +102,7 @@ def plan(scenario: Scenario, options: Options) -> Experiment:
         variables=variables,
         notes=scenario.notes + notes,
     )
+    Installation.of(variables)  # refuses what a service would refuse, before any work is done
     scenario, goal = prepare(scenario, options.load, options.days)
     settings = ReplaySettings(variables)
     scenario = replace(scenario, notes=scenario.notes + _budget_notes(scenario, settings))
