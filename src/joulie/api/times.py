@@ -2,6 +2,7 @@
 
 import re
 from datetime import UTC, datetime
+from functools import lru_cache
 
 from joulie.api.text import quoted
 from joulie.api.units import Seconds
@@ -29,6 +30,7 @@ def parse_duration(text: str) -> Seconds:
     return -seconds if text.startswith("-") else float(seconds)
 
 
+@lru_cache(maxsize=256)
 def format_time(unix_seconds: float) -> str:
     """RFC 3339, UTC, whole seconds."""
     return datetime.fromtimestamp(int(unix_seconds), UTC).isoformat().replace("+00:00", "Z")

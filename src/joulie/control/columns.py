@@ -1,6 +1,8 @@
 """Types for figures about a whole fleet: arrays with an entry for each node, NaN where unknown."""
 
+from collections.abc import Sequence
 from enum import IntEnum
+from itertools import chain
 from typing import TypeAlias
 
 import numpy as np
@@ -29,3 +31,9 @@ def take_rows(columns: Floats, rows: Ints, fill: float) -> Floats:
     padding = np.full((*columns.shape[:-1], 1), fill)
     taken: Floats = np.concatenate([columns, padding], axis=-1).take(rows, axis=-1)
     return taken
+
+
+def as_columns(items: Sequence[Sequence[float]]) -> Floats:
+    """A column for each field of the items, which broadcasts against a row of nodes."""
+    flat = np.fromiter(chain.from_iterable(items), float)
+    return flat.reshape(len(items), -1, 1).swapaxes(0, 1)

@@ -39,6 +39,10 @@ class NodeMatcher:
             answer = self._answers[rules] = self._meeting(rules)
         return answer
 
+    def matching_each(self, each: Sequence[Rules]) -> Flags:
+        """A row of `matching` for each of these rules."""
+        return np.concatenate(list(map(self.matching, each))).reshape(len(each), -1)
+
     def _meeting(self, rules: Rules) -> Flags:
         hosts = self._all_of(Requirement(key, "In", (value,)) for key, value in rules.selector)
         if rules.terms:

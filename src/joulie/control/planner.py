@@ -112,6 +112,8 @@ class Planner:
         for name in due & table.rows.keys():
             if (planned := self._plan_node(name, decision, now)) != self._plan.nodes.get(name):
                 changed[name] = planned
+        for name in sleep.retimed - due:
+            changed[name] = self._retimed(self._plan.nodes[name])
         nodes, figures = self._with(table, changed, left), None
         if readings.power and readings.facility:
             capacity, has_air = self._settings.rack_capacity_watts, bool(self._decisions)
@@ -179,7 +181,7 @@ class Planner:
         """The nodes whose plan may have changed."""
         state, pool, planned = self._state, decision.pool, self._plan.nodes
         due = self._changes.take()
-        due.update(decision.nodes, self._sleep.retimed, self._silences.take_due(now))
+        due.update(decision.nodes, self._silences.take_due(now))
         self._decisions.update(decision.nodes)
         if pool is not self._pool and pool != self._pool:
             due.update(pool.keys() ^ self._pool.keys())
@@ -227,6 +229,13 @@ class Planner:
             adaptive = self._adaptive_status(info, chosen or _NO_DECISION, enforced=enforced)
         return NodePlan(name, self._intent_for(inputs), adaptive)
 
+    def _retimed(self, planned: NodePlan) -> NodePlan:
+        """The plan of a node of which nothing has changed but the timers of its sleep."""
+        name, intent, status = planned
+        idle, held = self._sleep.idle_since.get(name), self._sleep.awake_until.get(name)
+        status = status and replace(status, idle_since=_stamp(idle), awake_until=_stamp(held))
+        return NodePlan(name, intent, status)
+
     def _agent_reporting(self, info: NodeInfo, now: float) -> Finding:
         if info.down:
             return AGENT_ASLEEP
@@ -261,10 +270,13 @@ class Planner:
         """The last plan's nodes with these changes. That plan's own are left as they were."""
         if not (changed or left):
             return self._plan.nodes
-        nodes, self._ratings = {**self._plan.nodes, **changed}, self._ratings.copy()
+        last = self._plan.nodes
+        nodes, self._ratings = {**last, **changed}, self._ratings.copy()
         for name in left:
             del nodes[name]
         for name, planned in changed.items():
+            if name in last and last[name].intent is planned.intent:
+                continue
             rated = planned.intent.status.power_measurement or PowerMeasurement()
             self._ratings[:, table.rows[name]] = rated.node_capped_power_w, rated.node_tdp_w
         return nodes

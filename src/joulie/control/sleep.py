@@ -19,6 +19,7 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import NamedTuple
 
+import numpy as np
 from msgspec.structs import replace
 
 from joulie.api.hosts import Host, has_sleep_taint, is_up, owes_power
@@ -252,13 +253,11 @@ class SleepPlanner:
 
     def _close_some(self, table: NodeTable, now: float) -> None:
         """Start the sleep of as many as the rate allows, highest idle draw first."""
-        nodes = self._state.nodes
-        if not (names := self._beyond_reserve(now)):
-            return
-        names.sort(key=lambda name: -nodes[name].traits.model.idle_w)
         stopped = _entered_lately(table, now, "stopping", "asleep")
-        closing = int((table.phase == PHASE_CODES["closing"]).sum())
+        closing = int(np.count_nonzero(table.phase == PHASE_CODES["closing"]))
         allowance = _allowance(table, self._settings.sleep_pct_per_minute, closing + stopped)
+        nodes, names = self._state.nodes, self._beyond_reserve(now) if allowance else []
+        names.sort(key=lambda name: -nodes[name].traits.model.idle_w)
         for name in names[:allowance]:
             record = entering("closing", nodes[name].sleep, now)
             self._propose(nodes[name], record, now)

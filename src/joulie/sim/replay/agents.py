@@ -86,6 +86,9 @@ class SimulatedAgent:
         self._throttles = backends.cpu_control == "http" and backends.cpu_control_mode == "dvfs"
         self._socket_range = WattRange(0.0, socket_tdp_watts(machine))
         self._gpu_range = WattRange(*gpu_cap_range(machine))
+        self._architecture = None
+        if gpu_vendor(machine) == "nvidia":
+            self._architecture = gpu_presets.nvidia_architecture(machine.labels, machine.gpu_model)
         self._planned = _Limits()
         self._divider = GpuCeilingDivider()
         self._dvfs, self._dvfs_target = dvfs.DvfsState(), math.inf
@@ -182,10 +185,7 @@ class SimulatedAgent:
 
     def _gpu_clock(self, governor: GpuGovernorIntent) -> float | None:
         """The share of their top clock that a preset leaves the GPUs; `None` if they lack it."""
-        machine, architecture = self._machine, None
-        if gpu_vendor(machine) == "nvidia":
-            architecture = gpu_presets.nvidia_architecture(machine.labels, machine.gpu_model)
-        return _gpu_clock(machine.gpu_model, architecture, governor)
+        return _gpu_clock(self._machine.gpu_model, self._architecture, governor)
 
     def _inventory(self) -> HardwareStatus:
         machine, governor = self._machine, None

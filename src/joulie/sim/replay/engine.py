@@ -3,6 +3,7 @@
 At any one instant jobs end first, then the controller passes, then jobs are scheduled.
 """
 
+import gc
 import heapq
 import math
 import random
@@ -69,7 +70,11 @@ def simulate(
         budgets,
         keeps_budgets=policy != BASELINE,
     )
-    run.play(min_horizon_s, progress)
+    gc.disable()  # a run makes no cycles, so collections would only scan its jobs again and again
+    try:
+        run.play(min_horizon_s, progress)
+    finally:
+        gc.enable()
 
     horizon_s = float(np.nanmax(run.end_s, initial=min_horizon_s))
     span_s = max((job.submit_s + job.duration_s for job in jobs), default=0.0)

@@ -57,7 +57,7 @@ class IdleTimeout(Uncapped):
         decision, table = super().decide(readings, now), self.state.table
         decision.awake = AwakeDemand(frozenset(), {})
         if batches := pending_batches(self.state.pods):
-            cost = MarginalCost(table, self.settings.adaptive.max_slowdown)
+            cost = MarginalCost(self.state, self.settings.adaptive.max_slowdown)
             cost.update(np.array([*np.zeros((3, len(table.names))), table.may_sleep]))
             needed = simulate_scheduling(table, batches, cost, self._pool, now)
             decision.awake, decision.stable_until = AwakeDemand(needed.spare, needed.pending), now

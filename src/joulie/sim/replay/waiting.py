@@ -42,11 +42,13 @@ class UnschedulablePods:
         """Remove and yield jobs while any fits that node. The caller binds each in between."""
         scheduler = self._scheduler
         while self._slots and scheduler.takes_more[row] and scheduler.untainted[row]:
-            cpu, memory, gpus, rules, performance, oldest = self._table[:, : len(self._entries)]
-            fitting = (cpu <= scheduler.free_cpu[row]) & (gpus <= scheduler.free_gpus[row])
-            slots = (fitting & (memory <= scheduler.free_memory[row])).nonzero()[0]
-            if not len(slots):
+            table = self._table[:, : len(self._entries)]
+            fitting = table[0] <= scheduler.free_cpu.item(row)
+            fitting &= table[1] <= scheduler.free_memory.item(row)
+            fitting &= table[2] <= scheduler.free_gpus.item(row)
+            if not len(slots := fitting.nonzero()[0]):
                 return
+            rules, performance, oldest = table[3:]
             slots = slots[scheduler.allowed[rules[slots], row]]
             while len(slots):
                 slot = int(slots[oldest[slots].argmin()])

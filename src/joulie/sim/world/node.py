@@ -6,7 +6,9 @@ exactly. Advancing in one step or in a thousand therefore gives the same figures
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+
+from msgspec.structs import replace
 
 from joulie.api.units import Celsius, Joules, Seconds, Watts
 from joulie.sim.world.cpu import Socket

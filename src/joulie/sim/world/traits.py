@@ -4,9 +4,10 @@ import hashlib
 import math
 import struct
 from bisect import bisect
-from dataclasses import dataclass
 from functools import cache
 from itertools import accumulate
+
+import msgspec
 
 from joulie.sim.world.fitted import CapCurve, fitted, read_curve
 from joulie.sim.world.jobs import Job
@@ -18,8 +19,7 @@ _FEED_INTENSITY = (0.1, 0.5)
 _NEAR = 0.1
 
 
-@dataclass(frozen=True, slots=True)
-class JobTraits:
+class JobTraits(msgspec.Struct, frozen=True):
     """How much power a job draws, and how much speed it loses to limits."""
 
     cpu_utilization: float  # of the cores that it requests

@@ -6,18 +6,17 @@ nodes to promote and to wake, so the two pull the same way.
 
 import math
 from collections.abc import Iterable, Sequence
-from itertools import chain
 from typing import ClassVar, TypeAlias
 
 import numpy as np
 
 from joulie.api.units import Watts
-from joulie.control.columns import GPUS, Amounts, Floats, Ints
+from joulie.control.changes import ChangeReader
+from joulie.control.columns import GPUS, Amounts, Floats, Ints, as_columns
 from joulie.control.pods import PodInfo
 from joulie.control.policy import Scorer, Scores
 from joulie.control.settings import ScoreSettings
 from joulie.control.state import ClusterState
-from joulie.control.table import NodeTable
 
 # kube-scheduler adds ten times the weight for each point. The favourite leads by five points, so
 # by 500, and the default plugins spread by at most 350: 150 for resources and 200 for topology.
@@ -37,6 +36,8 @@ _PACE_MARGIN = 0.01
 _PACE_STEP = 0.015
 # A factor on the cost of a pod without GPUs on a GPU node. A power of two keeps their order exact.
 _LAST_RESORT = 2.0**60
+_SPEED_UNIT = 2.0**-24
+_NO_PODS = [0, 0, 0, 0]
 _CELLS_AT_ONCE = 8192  # arrays of this size stay in the processor's cache
 
 # The rows of what is known of each node. The first three are the share that one core, one GiB and
@@ -57,14 +58,58 @@ def pod_terms(requests: Amounts, tolerated: float, price_w: Watts) -> PodTerms:
     return max(_LEAST_CORES, cores), memory_gib, gpus, tolerated, price_w
 
 
-class MarginalCost:
-    """The cost of pods on the nodes of a table.
+class _Pace:
+    """How fast the running pods of each class go, against mean hardware without limits.
 
-    It reads the table's pods anew each time. `update` tells it of limits and temperatures.
+    Speeds are multiples of a power of two, so sums are exact in whatever order pods come and go.
     """
 
-    def __init__(self, table: NodeTable, max_slowdown: float) -> None:
-        self.table = table
+    def __init__(self, state: ClusterState) -> None:
+        self._table, self._pods = state.table, state.pods
+        self._changes = ChangeReader(state.pod_changes)
+        self._counted = {name: usage.counts.copy() for name, usage in state.pods.by_node.items()}
+        self._changes.take()
+        self._speeds = np.zeros((2, len(self._table.names)))  # of pods without and with GPUs
+        # By class, standard first: the number of pods, and the sum of their speeds.
+        self._counts: list[float] = self._table.pod_counts.sum(axis=(1, 2)).tolist()
+        self._sums = [0.0, 0.0]
+
+    def set_slowdowns(self, slowdown: Floats) -> None:
+        """Take in each node's predicted slowdown."""
+        self._count_changes()
+        # A limit slows the GPU work of a GPU node, and the CPU work of any other.
+        model, slowed = self._table.model, 1 + _USUAL_SHARE_OF_SLOWDOWN * slowdown
+        cpu = model.core_speed / np.where(model.has_gpus, 1.0, slowed)
+        gpu = model.gpu_speed / np.where(model.has_gpus, slowed, 1.0)
+        self._speeds = np.rint(np.array([cpu, gpu]) / _SPEED_UNIT) * _SPEED_UNIT
+        self._sums = np.dot(self._table.pod_counts.reshape(2, -1), self._speeds.ravel()).tolist()
+
+    def growth(self, *, performance: bool) -> float:
+        """How much longer the pods of that class run, as a fraction."""
+        self._count_changes()
+        # One more pod at the mean speed, so that a class without pods has no growth.
+        return (self._counts[performance] + 1) / (self._sums[performance] + 1) - 1
+
+    def _count_changes(self) -> None:
+        for name in self._changes.take():
+            if (row := self._table.rows.get(name)) is None:
+                continue
+            old, new = self._counted.get(name, _NO_PODS), self._pods.on(name).counts.copy()
+            self._counted[name] = new
+            for kind in range(4):
+                if added := new[kind] - old[kind]:
+                    self._counts[kind // 2] += added
+                    self._sums[kind // 2] += added * self._speeds.item(kind % 2, row)
+
+
+class MarginalCost:
+    """The cost of pods on the nodes of the state's present table.
+
+    It follows the pods by itself. `update` tells it of limits and temperatures.
+    """
+
+    def __init__(self, state: ClusterState, max_slowdown: float) -> None:
+        self.table = table = state.table
         self.version = 0  # rises whenever `update` changes anything
         self._max_slowdown = max_slowdown
         self._given = b""
@@ -72,8 +117,7 @@ class MarginalCost:
         core_speed = np.where(model.has_gpus, model.core_speed / _LAST_RESORT, model.core_speed)
         speeds = core_speed, model.gpu_speed
         self._terms = np.array([*model.per_unit, model.core_w, model.gpu_w, *speeds, *later])
-        # For pods without and with GPUs on each node: a one to count them by, and their speed.
-        self._paces = np.ones((2, 2, len(table.names)))
+        self._pace = _Pace(state)
 
     def update(self, conditions: Floats) -> None:
         """Take in a row each of air temperature, predicted slowdown and saving, and may sleep."""
@@ -85,10 +129,7 @@ class MarginalCost:
         standing_w = model.waking_w + may_sleep * model.idle_w
         per_slowdown = 1 / np.maximum(slowdown, 1e-9)
         self._terms[_STANDING_W:] = standing_w, saving, per_slowdown, _cooling(air_c)
-        # A limit slows the GPU work of a GPU node, and the CPU work of any other.
-        slowed = 1 + _USUAL_SHARE_OF_SLOWDOWN * slowdown
-        self._paces[1, 0] = model.core_speed / np.where(model.has_gpus, 1.0, slowed)
-        self._paces[1, 1] = model.gpu_speed / np.where(model.has_gpus, slowed, 1.0)
+        self._pace.set_slowdowns(slowdown)
 
     def time_price(self, *, performance: bool) -> Watts:
         """The watts that the time of a pod of that class is worth just now.
@@ -97,10 +138,7 @@ class MarginalCost:
         near their limit against mean hardware, which sends the next ones, small ones first, to
         fast nodes.
         """
-        counts = self.table.pod_counts[int(performance)]
-        pods, pace = np.dot(self._paces.reshape(2, -1), counts.ravel()).tolist()
-        # One more pod at the mean speed, so that a class without pods has no growth.
-        growth = (pods + 1) / (pace + 1) - 1
+        growth = self._pace.growth(performance=performance)
         excess = growth - (0.0 if performance else self._max_slowdown) + _PACE_MARGIN
         return _TIME_PRICE_W * math.exp(min(excess / _PACE_STEP, 4.0))
 
@@ -114,13 +152,24 @@ class MarginalCost:
     def of_each(self, pods: Sequence[PodTerms]) -> Floats:
         """The same for several pods, by pod and by every row of the table."""
         terms, taken = self._terms, self.table.requested
-        columns = np.fromiter(chain.from_iterable(pods), float).reshape(len(pods), -1, 1)
-        costs = terms.take([_GPU_SPEED if pod[GPUS] else _CPU_SPEED for pod in pods], axis=0)
+        if len(pods) * terms.shape[1] <= _CELLS_AT_ONCE:
+            return _costs(pods, terms, taken)
+        # Like nodes have like names, and most of a large fleet is empty or asleep. So each run of
+        # equal rows is worked out once.
+        known = np.concatenate([terms, taken])
+        starts_run = np.append(True, (known[:, 1:] != known[:, :-1]).any(axis=0))
+        terms, taken = terms.compress(starts_run, axis=1), taken.compress(starts_run, axis=1)
         step = max(1, _CELLS_AT_ONCE // terms.shape[1])
-        for first in range(0, len(pods), step):
-            some = slice(first, first + step)
-            np.divide(_watts(columns[some].swapaxes(0, 1), terms, taken), costs[some], costs[some])
+        parts = [_costs(pods[at : at + step], terms, taken) for at in range(0, len(pods), step)]
+        costs: Floats = np.concatenate(parts).take(starts_run.cumsum() - 1, axis=1)
         return costs
+
+
+def _costs(pods: Sequence[PodTerms], terms: Floats, taken: Floats) -> Floats:
+    columns = as_columns(pods)
+    watts = _watts(columns, terms, taken)
+    watts /= np.where(columns[GPUS], terms[_GPU_SPEED], terms[_CPU_SPEED])
+    return watts
 
 
 def _watts(pod: Iterable[float | Floats], terms: Floats, taken: Floats) -> Floats:
@@ -173,7 +222,7 @@ class MarginalEnergyScorer(Scorer):
     def _marginal_cost(self) -> MarginalCost:
         table = self.state.table
         if self._cost is None or self._cost.table is not table:
-            self._cost = MarginalCost(table, self.settings.adaptive.max_slowdown)
+            self._cost = MarginalCost(self.state, self.settings.adaptive.max_slowdown)
             self._twins_version = -1
         if self._twins_version != table.twins.version:
             self._twins_version = table.twins.version

@@ -109,7 +109,7 @@ class AdaptivePolicy(Policy):
         self._limits.follow_table(joined, known - table.rows.keys())
         former = last.rows_of(table.names) if last else np.full(len(table.names), -1)
         self._table, self._conditions = table, take_rows(self._conditions, former, 0.0)
-        self._cost = MarginalCost(table, self.settings.adaptive.max_slowdown)
+        self._cost = MarginalCost(self.state, self.settings.adaptive.max_slowdown)
         self._facility = self._spare_readings = None
         for name in joined:
             self._predict(table, name)

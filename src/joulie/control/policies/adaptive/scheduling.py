@@ -8,12 +8,13 @@ pods need not wait for a boot.
 import math
 from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 
 from joulie.api.units import Seconds
-from joulie.control.columns import Amounts, Flags, Floats, Ints
+from joulie.control.columns import Amounts, Flags, Floats, as_columns
 from joulie.control.pods import PodIndex, PodKind
 from joulie.control.policies.adaptive.placement import MarginalCost, pod_terms
 from joulie.control.table import PHASE_CODES, NodeTable
@@ -100,7 +101,7 @@ def simulate_scheduling(
     *,
     can_promote: bool = True,
 ) -> NeededNodes:
-    """Place the batches in turn, each on the nodes where it costs least.
+    """Place the batches in turn, pending ones first, each on the nodes where it costs least.
 
     `pool` is the performance pool. Without `can_promote`, performance pods get no other node.
     """
@@ -136,28 +137,29 @@ class _Simulation:
     def run(self, batches: list[Batch], cost: MarginalCost, *, can_promote: bool) -> None:
         """Place every batch, and note the nodes that it needs."""
         table = self._table
-        requests = np.array([batch.requests for batch in batches])[:, :, None]
-        suited = np.array([table.matcher.matching(batch.kind.rules) for batch in batches])
-        np.logical_and(suited, table.takes_pods, out=suited)
+        requests = as_columns([batch.requests for batch in batches])
+        suited = table.matcher.matching_each([batch.kind.rules for batch in batches])
+        suited &= table.takes_pods > 0
         if not can_promote:
             fast = [batch.kind.performance for batch in batches]
             suited[fast] &= [name in self._pool for name in table.names]
-        fits = suited & np.logical_and.reduce(requests <= self._free, axis=1)
+        fits = suited & _within(requests, self._free)
 
-        queued = {index: b.pods for index, b in enumerate(batches) if b.pending_since is not None}
-        if len(queued) < len(batches) or np.count_nonzero(fits):
+        queued = [batch.pods for batch in batches if batch.pending_since is not None]
+        if (pending := len(queued)) < len(batches) or np.count_nonzero(fits):
             costs, phases = _costs(batches, cost, fits), table.phase.astype(np.int64)
             for_spare = costs * _WAKING_MARKUP[phases]
             for index, batch in enumerate(batches):
-                if index not in queued:
+                if index >= pending:
                     self._keep_room(batch, _cheapest_first(for_spare[index]))
                 elif np.count_nonzero(fits[index]):
                     for_pending = costs[index] * _UNREADY_MARKUP[phases]
                     queued[index] = self._place_pending(batch, for_pending)
-        if places := [index for index, pods in queued.items() if pods]:
-            nearest = self._nearest(requests.take(places, axis=0), suited.take(places, axis=0))
-            for index, in_order in zip(places, nearest, strict=True):
-                self._queue(batches[index], in_order[: _NODES_PER_QUEUED_POD * queued[index]])
+        if any(queued):
+            lacking = self._lacking(requests[:, :pending], suited[:pending])
+            for index, pods in enumerate(queued):
+                nearest = islice(_cheapest_first(lacking[index]), _NODES_PER_QUEUED_POD * pods)
+                self._queue(batches[index], nearest)
 
     def _keep_room(self, batch: Batch, rows: Iterable[int]) -> None:
         used = self._fill(batch, rows)
@@ -209,20 +211,24 @@ class _Simulation:
                     break
         return used
 
-    def _nearest(self, requests: Floats, suited: Flags) -> list[Ints]:
-        """For pods that fit nowhere, the nodes that could hold them, least lacking first."""
+    def _lacking(self, requests: Floats, suited: Flags) -> Floats:
+        """For pods that fit nowhere, what each node lacks; infinite if it could never hold one."""
         table = self._table
-        possible = suited & np.logical_and.reduce(requests <= table.capacity + _SLACK, axis=1)
-        lacking = np.maximum.reduce((requests - self._free) * table.model.per_unit, axis=1)
-        orders = np.where(possible, lacking, np.inf).argsort(axis=1, kind="stable")
-        counts = np.add.reduce(possible, axis=1).tolist()
-        return [order[:count] for order, count in zip(orders, counts, strict=True)]
+        shares = (requests - self._free[:, None]) * table.model.per_unit[:, None]
+        lacking = np.maximum(np.maximum(shares[0], shares[1]), shares[2])
+        return np.where(suited & _within(requests, table.capacity + _SLACK), lacking, math.inf)
 
-    def _queue(self, batch: Batch, rows: Ints) -> None:
-        names = [self._table.names[row] for row in rows.tolist()]
+    def _queue(self, batch: Batch, rows: Iterable[int]) -> None:
+        names = [self._table.names[row] for row in rows]
         self.needed.contended.update(names)
         if batch.kind.performance:
             self.needed.pending_performance.update(names)
+
+
+def _within(requests: Floats, room: Floats) -> Flags:
+    """For each request and each node, whether the node has that much of every resource."""
+    within: Flags = (requests[0] <= room[0]) & (requests[1] <= room[1]) & (requests[2] <= room[2])
+    return within
 
 
 def _costs(batches: list[Batch], cost: MarginalCost, fits: Flags) -> Floats:
@@ -232,9 +238,7 @@ def _costs(batches: list[Batch], cost: MarginalCost, fits: Flags) -> Floats:
         pod_terms(requests, 0.0 if kind.performance else 1.0, prices[kind.performance])
         for kind, requests, _, _ in batches
     ]
-    costs = cost.of_each(pods)
-    costs[~fits] = math.inf
-    return costs
+    return np.where(fits, cost.of_each(pods), math.inf)
 
 
 def _cheapest_first(costs: Floats) -> Iterator[int]:
