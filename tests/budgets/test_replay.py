@@ -12,7 +12,7 @@ from joulie.api.errors import InputError
 from joulie.api.units import HOUR
 from joulie.sim.replay.engine import simulate
 from joulie.sim.replay.experiment import Options, plan
-from joulie.sim.replay.fit import Growth
+from joulie.sim.replay.fit import FitSearch
 from joulie.sim.world.inputs.budgets import NamedBudget, read_budgets
 from joulie.sim.world.workloads.scenario import load_scenario
 
@@ -56,8 +56,8 @@ def test_a_window_below_the_floor_holds_new_jobs_back_until_it_closes(scenario):
 
 def test_the_search_ends_between_a_count_that_fits_and_one_that_does_not():
     experiment = plan(load_scenario("oversubscribed"), Options(days=0.1))
-    trials = Growth(experiment, "rack-a", "budgets-only").search(lambda _: None)
-    verdicts = {trial.added: trial.objection for trial in trials}
+    trials = FitSearch(experiment, "rack-a", "budgets-only").search(lambda _: None)
+    verdicts = {trial.added: trial.failure for trial in trials}
     assert verdicts == {0: "", 1: "standard jobs too slow", 2: "rack-a is below its floor"}
 
 

@@ -17,7 +17,7 @@ GUARANTEED = "Guaranteed"
 FEASIBLE = "Feasible"
 
 Day: TypeAlias = Literal["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"]
-Limit: TypeAlias = Annotated[float, Meta(gt=0, le=10**10)]
+LimitWatts: TypeAlias = Annotated[float, Meta(gt=0, le=10**10)]
 NodeWatts: TypeAlias = Annotated[float, Meta(gt=0, le=10**6)]
 TimeOfDay: TypeAlias = Annotated[
     str, Meta(pattern="^(([01][0-9]|2[0-3]):[0-5][0-9]|24:00)$", max_length=5)
@@ -67,7 +67,7 @@ class Window(Model, frozen=True):
     and days names those on which it starts. Of windows that overlap, the lowest limit holds.
     """
 
-    limit_watts: Limit
+    limit_watts: LimitWatts
     name: Annotated[str, Meta(max_length=63)] = ""
     days: Annotated[tuple[Day, ...], Meta(max_length=7)] = ()
     start: TimeOfDay | None = None
@@ -111,7 +111,7 @@ class CarbonStep(Model, frozen=True):
     """A lower limit while the grid's carbon intensity is above a level."""
 
     above_grams_per_kwh: Annotated[float, Meta(ge=0)] = field(name="aboveGramsPerKWh")
-    limit_watts: Limit
+    limit_watts: LimitWatts
 
 
 class BudgetSpec(Model, frozen=True):
@@ -123,7 +123,7 @@ class BudgetSpec(Model, frozen=True):
     """
 
     node_selector: BudgetSelector
-    limit_watts: Limit
+    limit_watts: LimitWatts
     time_zone: _TimeZone = "UTC"
     windows: Annotated[tuple[_CheckedWindow, ...], Meta(max_length=64)] = ()
     carbon_steps: Annotated[tuple[CarbonStep, ...], Meta(max_length=16)] = ()

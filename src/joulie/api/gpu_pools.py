@@ -17,14 +17,14 @@ Quantity: TypeAlias = int | str
 Count: TypeAlias = Annotated[int, Meta(ge=0, le=2**31 - 1)]
 OneToEight: TypeAlias = Annotated[int, Meta(ge=1, le=8)]
 Percent: TypeAlias = Annotated[int, Meta(ge=0, le=100)]
-OnUnlessStated: TypeAlias = Annotated[bool, Meta(extra_json_schema={"default": True})]
+TrueByDefault: TypeAlias = Annotated[bool, Meta(extra_json_schema={"default": True})]
 
 
-class _Spec(Model, frozen=True, forbid_unknown_fields=True):
+class _StrictModel(Model, frozen=True, forbid_unknown_fields=True):
     pass
 
 
-class MigProfile(_Spec, frozen=True):
+class MigProfile(_StrictModel, frozen=True):
     """One size of MIG instance."""
 
     name: Annotated[str, Meta(pattern=r"^[0-9]+g\.[0-9]+gb$", max_length=32)]
@@ -32,14 +32,14 @@ class MigProfile(_Spec, frozen=True):
     slices: OneToEight
 
 
-class MigBudget(_Spec, frozen=True):
+class MigBudget(_StrictModel, frozen=True):
     """What a card's instances share. The defaults are the model's memory and 7 slices."""
 
     memory: Quantity | None = None
     slices: OneToEight = 7
 
 
-class GPUModelSpec(_Spec, frozen=True):
+class GPUModelSpec(_StrictModel, frozen=True):
     """A100 and H100 products have built-in MIG profiles, which migProfiles replaces."""
 
     product_name: Annotated[str, Meta(min_length=1, max_length=63)]
@@ -61,35 +61,35 @@ class GPUModel(Object, frozen=True):
     status: GPUModelStatus | None = None
 
 
-class Advertise(_Spec, frozen=True):
+class AdvertiseSpec(_StrictModel, frozen=True):
     """How the scheduler learns of the GPUs: as ResourceSlices, as node capacity, or both."""
 
-    dra: OnUnlessStated = True
-    extended_resource: OnUnlessStated = True
+    dra: TrueByDefault = True
+    extended_resource: TrueByDefault = True
 
 
-class MigShare(_Spec, frozen=True):
+class MigShare(_StrictModel, frozen=True):
     """So many instances of a profile on each card."""
 
     profile: str
     count: OneToEight
 
 
-class Topology(_Spec, frozen=True):
+class TopologySpec(_StrictModel, frozen=True):
     """Groups consecutive cards into NVLink domains, and with numaAware into NUMA nodes."""
 
     nvlink_domain_size: Count = 0
     numa_aware: bool = False
 
 
-class Occupancy(_Spec, frozen=True):
+class OccupancySpec(_StrictModel, frozen=True):
     """Cards, counted from index 0, that are busy without a pod. The first match applies."""
 
     node_selector: dict[str, str] = field(default_factory=dict)
     busy_per_node: Count = 0
 
 
-class Fault(_Spec, frozen=True):
+class FaultSpec(_StrictModel, frozen=True):
     """Cards, counted from index 0, that have failed. The first match applies."""
 
     node_selector: dict[str, str] = field(default_factory=dict)
@@ -100,7 +100,7 @@ class Fault(_Spec, frozen=True):
     xid: Count = 0
 
 
-class Sample(_Spec, frozen=True):
+class ReadingSpec(_StrictModel, frozen=True):
     """What a device reports. A field left out keeps the value from the layer below."""
 
     gpu_util: Percent | None = None
@@ -112,42 +112,42 @@ class Sample(_Spec, frozen=True):
     temperature_c: Annotated[int, Meta(ge=-(2**31), le=2**31 - 1)] | None = None
 
 
-class LabelSelector(_Spec, frozen=True):
+class LabelSelector(_StrictModel, frozen=True):
     match_labels: dict[str, str] = field(default_factory=dict)
     match_expressions: tuple[MatchExpression, ...] = ()
 
 
-class Workload(Sample, frozen=True):
+class WorkloadReadingSpec(ReadingSpec, frozen=True):
     """What the devices of matching pods report, over whenAllocated. The first match applies."""
 
     pod_selector: LabelSelector = field(default_factory=LabelSelector)
 
 
-class Utilization(_Spec, frozen=True):
+class UtilizationSpec(_StrictModel, frozen=True):
     """Without it, a held device is fully busy and any other reports zero."""
 
-    when_allocated: Sample = field(default_factory=Sample)
-    when_idle: Sample = field(default_factory=Sample)
-    workloads: tuple[Workload, ...] = ()
+    when_allocated: ReadingSpec = field(default_factory=ReadingSpec)
+    when_idle: ReadingSpec = field(default_factory=ReadingSpec)
+    workloads: tuple[WorkloadReadingSpec, ...] = ()
 
 
-class GPUPoolSpec(_Spec, frozen=True):
+class GPUPoolSpec(_StrictModel, frozen=True):
     """With physics, power, energy and temperature follow utilization and Joulie's GPU cap."""
 
     model_ref: Annotated[str, Meta(min_length=1)]
     gpus_per_node: Annotated[int, Meta(ge=1, le=128)]
     node_selector: dict[str, str] = field(default_factory=dict)
-    advertise: Annotated[Advertise, Meta(extra_json_schema={"default": {}})] = field(
-        default_factory=Advertise
+    advertise: Annotated[AdvertiseSpec, Meta(extra_json_schema={"default": {}})] = field(
+        default_factory=AdvertiseSpec
     )
     sharing_mode: Annotated[Literal["none", "mig"], Meta(extra_json_schema={"default": "none"})] = (
         "none"
     )
     mig_partition: tuple[MigShare, ...] = ()
-    topology: Topology = field(default_factory=Topology)
-    occupancy: tuple[Occupancy, ...] = ()
-    faults: tuple[Fault, ...] = ()
-    utilization: Utilization = field(default_factory=Utilization)
+    topology: TopologySpec = field(default_factory=TopologySpec)
+    occupancy: tuple[OccupancySpec, ...] = ()
+    faults: tuple[FaultSpec, ...] = ()
+    utilization: UtilizationSpec = field(default_factory=UtilizationSpec)
     physics: bool = False
 
 

@@ -36,7 +36,7 @@ class Host(Node, frozen=True):
         return self.status.node_info.boot_id
 
 
-class _Record(Model, frozen=True):
+class _SleepRecord(Model, frozen=True):
     version: Literal[1]
     sleep: SleepStatus
 
@@ -50,7 +50,7 @@ def has_sleep_marks(node: Node) -> bool:
 
 
 def sleep_annotation(sleep: SleepStatus) -> str | None:
-    return None if sleep.phase == "awake" else msgspec.json.encode(_Record(1, sleep)).decode()
+    return None if sleep.phase == "awake" else msgspec.json.encode(_SleepRecord(1, sleep)).decode()
 
 
 def sleep_of(node: Host, twin: NodeTwin | None) -> SleepStatus:
@@ -60,10 +60,10 @@ def sleep_of(node: Host, twin: NodeTwin | None) -> SleepStatus:
     """
     if text := node.metadata.annotations.get(labels.SLEEP_RECORD):
         try:
-            return msgspec.json.decode(text, type=_Record).sleep
+            return msgspec.json.decode(text, type=_SleepRecord).sleep
         except (msgspec.DecodeError, RecursionError):
-            return _copy_in(twin, node)
-    return _copy_in(twin, node)
+            return _sleep_from_twin(twin, node)
+    return _sleep_from_twin(twin, node)
 
 
 def owes_power(sleep: SleepStatus) -> bool:
@@ -81,7 +81,7 @@ def is_up(sleep: SleepStatus, node: Host) -> bool:
     return node.ready and (sleep.power is None or node.boot_id != sleep.boot_id or ignored_shutdown)
 
 
-def _copy_in(twin: NodeTwin | None, node: Host) -> SleepStatus:
+def _sleep_from_twin(twin: NodeTwin | None, node: Host) -> SleepStatus:
     copy = twin.status.sleep if twin else None
     if copy is None or copy.phase == "awake":
         return copy or AWAKE

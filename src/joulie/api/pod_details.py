@@ -41,7 +41,7 @@ class _PodCondition(Model, frozen=True):
     last_transition_time: str | None = None
 
 
-class _TimedStatus(PodStatus, frozen=True):
+class _DetailedStatus(PodStatus, frozen=True):
     conditions: tuple[_PodCondition, ...] = ()
     container_statuses: tuple[_ContainerStatus, ...] = ()
 
@@ -61,7 +61,7 @@ class Device(NamedTuple):
     units: float
 
 
-class _OwnedMeta(ObjectMeta, frozen=True):
+class _DetailedMeta(ObjectMeta, frozen=True):
     owner_references: tuple[Owner, ...] = ()
 
 
@@ -79,32 +79,32 @@ class Toleration(Model, frozen=True):
         )
 
 
-class Term(NodeSelectorTerm, frozen=True):
+class DetailedTerm(NodeSelectorTerm, frozen=True):
     match_fields: tuple[MatchExpression, ...] = ()
 
 
-class Terms(NodeSelector, frozen=True):
-    node_selector_terms: tuple[Term, ...] | None = None
+class DetailedSelector(NodeSelector, frozen=True):
+    node_selector_terms: tuple[DetailedTerm, ...] | None = None
 
 
-class _NodeAffinity(NodeAffinity, frozen=True):
-    required: Terms | None = field(
+class _DetailedNodeAffinity(NodeAffinity, frozen=True):
+    required: DetailedSelector | None = field(
         default=None, name="requiredDuringSchedulingIgnoredDuringExecution"
     )
 
 
-class _Affinity(Affinity, frozen=True):
-    node_affinity: _NodeAffinity | None = None
+class _DetailedAffinity(Affinity, frozen=True):
+    node_affinity: _DetailedNodeAffinity | None = None
 
 
-class _Gate(Model, frozen=True):
+class _SchedulingGate(Model, frozen=True):
     name: str = ""
 
 
-class _RuledSpec(PodSpec, frozen=True):
-    affinity: _Affinity | None = None
+class _DetailedSpec(PodSpec, frozen=True):
+    affinity: _DetailedAffinity | None = None
     tolerations: tuple[Toleration, ...] = ()
-    scheduling_gates: tuple[_Gate, ...] = ()
+    scheduling_gates: tuple[_SchedulingGate, ...] = ()
     priority: int = 0
 
 
@@ -112,7 +112,7 @@ class Rules(NamedTuple):
     """What a node must be like to take a pod, however much room it has."""
 
     selector: tuple[tuple[str, str], ...] = ()
-    terms: tuple[Term, ...] = ()  # one of them must hold, if there are any
+    terms: tuple[DetailedTerm, ...] = ()  # one of them must hold, if there are any
     tolerations: tuple[Toleration, ...] = ()
     resources: frozenset[str] = frozenset()  # the extended ones that it asks for
 
@@ -120,9 +120,9 @@ class Rules(NamedTuple):
 class DetailedPod(Pod, frozen=True):
     """A pod with its owner, its times and its placement rules."""
 
-    metadata: _OwnedMeta = field(default_factory=_OwnedMeta)
-    spec: _RuledSpec = field(default_factory=_RuledSpec)
-    status: _TimedStatus = field(default_factory=_TimedStatus)
+    metadata: _DetailedMeta = field(default_factory=_DetailedMeta)
+    spec: _DetailedSpec = field(default_factory=_DetailedSpec)
+    status: _DetailedStatus = field(default_factory=_DetailedStatus)
 
     @property
     def owner(self) -> Owner | None:

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from joulie.api.pod_details import Rules, Term
+from joulie.api.pod_details import DetailedTerm, Rules
 from joulie.api.selectors import Requirement
 from joulie.control.columns import Flags
 from joulie.control.nodes import NodeInfo
@@ -50,7 +50,7 @@ class NodeMatcher:
                 hosts[rows] = False
         return hosts
 
-    def _in_term(self, term: Term) -> Flags:
+    def _in_term(self, term: DetailedTerm) -> Flags:
         tests = [e.requirement for e in term.match_expressions]
         tests += [Requirement(_NAME, e.operator, e.values) for e in term.match_fields]
         return self._all_of(tests) & bool(tests)  # an empty term matches nothing

@@ -19,15 +19,15 @@ from joulie.control.facts import NodeFacts
 
 log = logging.getLogger(__name__)
 
-Control: TypeAlias = Literal["off", "cpu", "gpu", "all"]
+GovernorControl: TypeAlias = Literal["off", "cpu", "gpu", "all"]
 
 NOT_LISTED = "PresetNotListed"
 CPU_PRESET, GPU_PRESET = "CPUGovernorPreset", "GPUGovernorPreset"
-_CEILING = "ecoCeilingPctOfMax"
+_CLOCK_CEILING = "ecoCeilingPctOfMax"
 
 _cpu_preset = one_of(*get_args(CpuPreset))
 _gpu_preset = optional(one_of(*get_args(GpuPreset)))
-_MODEL_FIELDS = {"performance": _gpu_preset, "eco": _gpu_preset, _CEILING: percentage}
+_MODEL_FIELDS = {"performance": _gpu_preset, "eco": _gpu_preset, _CLOCK_CEILING: percentage}
 
 
 def _model_presets(text: str) -> Mapping[str, Mapping[str, Any]]:
@@ -54,10 +54,10 @@ def _usable_fields(model: str, fields: Mapping[str, Any]) -> dict[str, Any]:
 
 @dataclass(frozen=True)
 class GovernorSettings:
-    control: Control = setting(
+    control: GovernorControl = setting(
         "GOVERNOR_CONTROL",
         "off",
-        one_of(*get_args(Control)),
+        one_of(*get_args(GovernorControl)),
         "Which governor presets to plan: `off`, `cpu`, `gpu` or `all`.",
     )
     cpu_performance: CpuPreset = setting(
@@ -180,5 +180,5 @@ def gpu_preset(
         reason = "GovernorDiscoveryGap"
     elif preset not in governors.gpu_presets:
         return None, Finding(GPU_PRESET, False, NOT_LISTED, preset)
-    ceiling = entry.get(_CEILING, settings.gpu_ceiling_pct) if preset == "efficient" else None
+    ceiling = entry.get(_CLOCK_CEILING, settings.gpu_ceiling_pct) if preset == "efficient" else None
     return GpuGovernorIntent(preset, ceiling), Finding(GPU_PRESET, True, reason)

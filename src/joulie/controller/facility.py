@@ -77,12 +77,12 @@ class FacilityMeter:
                 gauge.labels(settings.preset).set(values[name])
 
     async def _read(self, name: str) -> Mapping[str, float]:
-        answer = _possible(name, await self._prometheus.query(self._queries[name]))
+        answer = _within_range(name, await self._prometheus.query(self._queries[name]))
         self._inputs.note(name, answer)
         return answer.values
 
 
-def _possible(name: str, answer: QueryResult) -> QueryResult:
+def _within_range(name: str, answer: QueryResult) -> QueryResult:
     least, most = _AIR_CELSIUS if name.endswith("_temp") else (0.0, math.inf)
     values = {key: value for key, value in answer.values.items() if least <= value <= most}
     if len(values) < len(answer.values):

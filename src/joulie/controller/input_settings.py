@@ -11,7 +11,7 @@ from joulie.api.units import Seconds
 from joulie.config.settings import boolean, http_url, one_of, optional, setting
 from joulie.telemetry.promql import FacilityPreset, PowerPreset, PowerScope
 
-Source: TypeAlias = Literal["static", "prometheus", "http"]
+PowerSourceName: TypeAlias = Literal["static", "prometheus", "http"]
 
 _CARBON_UNIT = re.compile(r"(g|kg|t|lbs?) ?(?:co2(?:eq?)?)? ?/ ?(kwh|mwh)")
 _GRAMS = {"g": 1.0, "kg": 1e3, "t": 1e6, "lb": 453.59237, "lbs": 453.59237}
@@ -19,10 +19,10 @@ _GRAMS = {"g": 1.0, "kg": 1e3, "t": 1e6, "lb": 453.59237, "lbs": 453.59237}
 
 @dataclass(frozen=True)
 class NodePowerSettings:
-    source: Source = setting(
+    source: PowerSourceName = setting(
         "NODE_POWER_SOURCE",
         "static",
-        one_of(*get_args(Source)),
+        one_of(*get_args(PowerSourceName)),
         "Where node power comes from: `prometheus`, `http`, or `static` for nowhere.",
         aliases=("OPERATOR_NODE_POWER_SOURCE",),
     )

@@ -28,7 +28,7 @@ _HTTP_TIMEOUT: Seconds = 5.0
 _LONGEST_ROUND: Seconds = 30.0
 _REQUESTS_AT_ONCE = 64
 
-Fleet: TypeAlias = Mapping[str, int]  # for each node, the GPUs that a whole reading includes
+GpuCounts: TypeAlias = Mapping[str, int]  # for each node, the GPUs that a whole reading includes
 
 
 _STATIC = SourceNames("static", "static", "static")
@@ -40,44 +40,44 @@ _NO_ENDPOINT = SourceNames("http", "http-no-endpoint", "http-no-endpoint")
 class PowerSource(Protocol):
     names: SourceNames
 
-    async def read(self, nodes: Fleet) -> Mapping[str, Watts]:
+    async def read(self, nodes: GpuCounts) -> Mapping[str, Watts]:
         """NaN stands for a node that answered, but has no figure yet."""
 
 
 @dataclass
-class Nothing:
+class NoSource:
     names: SourceNames
 
-    async def read(self, nodes: Fleet) -> Mapping[str, Watts]:
+    async def read(self, nodes: GpuCounts) -> Mapping[str, Watts]:
         return {}
 
 
 @dataclass
 class GroupedQuery:
-    """One query for the whole fleet. Of several forms, it stays with the one that works."""
+    """One query for the whole fleet. Of several variants, it stays with the one that works."""
 
     prometheus: Prometheus
-    forms: list[Query]
+    variants: list[Query]
     inputs: InputLog
     names: SourceNames = _PROMETHEUS
 
-    async def read(self, nodes: Fleet) -> Mapping[str, Watts]:
-        answer = await self.prometheus.query(self.forms[0])
-        if len(self.forms) > 1 and (not answer.values or answer.unkeyed):
-            other = await self.prometheus.query(self.forms[1])
-            if other.values and _worth(other) > _worth(answer):
+    async def read(self, nodes: GpuCounts) -> Mapping[str, Watts]:
+        answer = await self.prometheus.query(self.variants[0])
+        if len(self.variants) > 1 and (not answer.values or answer.unkeyed):
+            other = await self.prometheus.query(self.variants[1])
+            if other.values and _completeness(other) > _completeness(answer):
                 answer = other
-                self.forms.reverse()
-                log.info("input %s: switching to %s", _INPUT, self.forms[0].text)
+                self.variants.reverse()
+                log.info("input %s: switching to %s", _INPUT, self.variants[0].text)
         answer = await self._without_partial_sums(answer, nodes)
         self.inputs.note(_INPUT, answer)
         return {node: watts for node, watts in answer.values.items() if watts > 0}
 
-    async def _without_partial_sums(self, answer: QueryResult, nodes: Fleet) -> QueryResult:
-        form = self.forms[0]
-        if not (form.gpus and answer.values and any(nodes.values())):
+    async def _without_partial_sums(self, answer: QueryResult, nodes: GpuCounts) -> QueryResult:
+        query = self.variants[0]
+        if not (query.gpus and answer.values and any(nodes.values())):
             return answer
-        seen = (await self.prometheus.query(Query(form.gpus, form.key))).values
+        seen = (await self.prometheus.query(Query(query.gpus, query.key))).values
         whole = {n: w for n, w in answer.values.items() if seen.get(n, 0) >= nodes.get(n, 0)}
         if not (short := answer.values.keys() - whole.keys()):
             return answer
@@ -85,7 +85,7 @@ class GroupedQuery:
         return replace(answer, result="partial", values=whole, remark=remark)
 
 
-def _worth(answer: QueryResult) -> tuple[int, bool]:
+def _completeness(answer: QueryResult) -> tuple[int, bool]:
     return len(answer.values), not answer.unkeyed
 
 
@@ -97,8 +97,8 @@ class QueryPerNode:
     names: SourceNames = _PROMETHEUS
     _warned: bool = False
 
-    async def read(self, nodes: Fleet) -> Mapping[str, Watts]:
-        answer = await _ask_each(nodes, self._watts)
+    async def read(self, nodes: GpuCounts) -> Mapping[str, Watts]:
+        answer = await _read_each(nodes, self._watts)
         self.inputs.note(_INPUT, answer)
         return {node: watts for node, watts in answer.values.items() if watts > 0}
 
@@ -114,7 +114,7 @@ class QueryPerNode:
 
 
 @dataclass
-class Endpoints:
+class HttpEndpoints:
     session: aiohttp.ClientSession
     template: str
     components: Collection[str]
@@ -123,13 +123,13 @@ class Endpoints:
     names: SourceNames = _HTTP
     _documents: dict[str, PowerDocuments] = field(default_factory=dict)
 
-    async def read(self, nodes: Fleet) -> Mapping[str, Watts]:
+    async def read(self, nodes: GpuCounts) -> Mapping[str, Watts]:
         self._documents = {
             node: self._documents.get(node)
             or PowerDocuments(node, self.components, self.longest_gap)
             for node in nodes
         }
-        answer = await _ask_each(nodes, lambda node: self._watts(node, nodes[node]))
+        answer = await _read_each(nodes, lambda node: self._watts(node, nodes[node]))
         self.inputs.note(_INPUT, answer)
         return answer.values
 
@@ -141,7 +141,9 @@ class Endpoints:
             raise FetchError(str(exc)) from exc
 
 
-async def _ask_each(nodes: Fleet, ask: Callable[[str], Awaitable[Watts | None]]) -> QueryResult:
+async def _read_each(
+    nodes: GpuCounts, ask: Callable[[str], Awaitable[Watts | None]]
+) -> QueryResult:
     """Bounded in time, and in random order, so that hung nodes do not always crowd out the same."""
     waiting = random.sample(list(nodes), len(nodes))
     values: dict[str, Watts] = {}
@@ -175,27 +177,27 @@ def choose_source(
 ) -> PowerSource:
     if settings.source == "static":
         log.info("input %s: none; set NODE_POWER_SOURCE to score nodes by their power", _INPUT)
-        return Nothing(_STATIC)
+        return NoSource(_STATIC)
     if settings.source == "http":
         if settings.endpoint is None:
             log.warning("input %s: none; set NODE_POWER_HTTP_ENDPOINT", _INPUT)
-            return Nothing(_NO_ENDPOINT)
+            return NoSource(_NO_ENDPOINT)
         log.info("input %s: NODE_POWER_HTTP_ENDPOINT, scope %s", _INPUT, settings.scope)
         components = (HOST,) if settings.scope == "host" else ("cpu", "gpu")
-        return Endpoints(session, settings.endpoint, components, server.window_seconds, inputs)
+        return HttpEndpoints(session, settings.endpoint, components, server.window_seconds, inputs)
     if not (address := settings.address or server.address):
         log.warning("input %s: none; set PROMETHEUS_ADDRESS", _INPUT)
-        return Nothing(_PROMETHEUS)
+        return NoSource(_PROMETHEUS)
     prometheus = Prometheus(session, address, server)
     if "{node}" in settings.query:
         log.info("input %s: for each node, %s", _INPUT, settings.query)
         return QueryPerNode(prometheus, settings.query, inputs)
-    forms = _forms(settings, server)
-    log.info("input %s: %s", _INPUT, forms[0].text)
-    return GroupedQuery(prometheus, forms, inputs)
+    variants = _query_variants(settings, server)
+    log.info("input %s: %s", _INPUT, variants[0].text)
+    return GroupedQuery(prometheus, variants, inputs)
 
 
-def _forms(settings: NodePowerSettings, server: PrometheusSettings) -> list[Query]:
+def _query_variants(settings: NodePowerSettings, server: PrometheusSettings) -> list[Query]:
     dialect, scope, label = server.dialect, settings.scope, settings.node_label
     match settings.preset:
         case "custom":

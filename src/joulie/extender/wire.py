@@ -27,7 +27,7 @@ class TooLarge(InputError):
 
 
 @dataclass(frozen=True, slots=True)
-class WholeNodes:
+class NodeObjects:
     """The Node objects of a request, undecoded so that they go back exactly as they came."""
 
     items: list[Raw]
@@ -40,7 +40,7 @@ class ExtenderArgs:
 
     pod: PodInfo
     names: list[str]
-    whole: WholeNodes | None  # None: asked with names alone
+    whole: NodeObjects | None  # None: asked with names alone
 
 
 class _HostScore(msgspec.Struct, gc=False):
@@ -81,7 +81,7 @@ class ArgsParser:
         heads = [_decode(self._node, node, "Nodes.items").metadata for node in nodes]
         eco = [head.labels is not None and head.labels.profile == "eco" for head in heads]
         names = [head.name for head in heads]
-        return ExtenderArgs(pod, names, WholeNodes(nodes, eco))
+        return ExtenderArgs(pod, names, NodeObjects(nodes, eco))
 
     def _pod(self, raw: bytes | Raw) -> PodInfo:
         if len(raw) > MAX_POD_BYTES:
@@ -98,15 +98,15 @@ class ArgsParser:
 def filter_answer(args: ExtenderArgs, refusals: dict[str, str]) -> bytes:
     """The body that answers `/filter`, in the form asked. A node passes only by being listed."""
     passes = [name not in refusals for name in args.names]
-    survivors: dict[str, object]
+    passed: dict[str, object]
     if args.whole:
-        survivors = {"nodes": {"items": list(compress(args.whole.items, passes))}}
+        passed = {"nodes": {"items": list(compress(args.whole.items, passes))}}
     else:
-        survivors = {"nodenames": list(compress(args.names, passes))}
+        passed = {"nodenames": list(compress(args.names, passes))}
     failed = Raw(msgspec.json.encode(refusals))
     # Unresolvable: evicting pods would not change a node's profile, so preemption skips it.
     failures = {"failedNodes": failed, "failedAndUnresolvableNodes": failed, "error": ""}
-    return msgspec.json.encode(survivors | failures)
+    return msgspec.json.encode(passed | failures)
 
 
 def priority_answer(args: ExtenderArgs, priorities: list[int]) -> bytes:

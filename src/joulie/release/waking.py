@@ -33,11 +33,11 @@ class Waker:
         self._switch = PowerSwitch(client, redfish, self.bmcs, Clock())
         self._timeout = SleepSettings().timeout
         self._poll_at: dict[str, float] = {}
-        self._troubles: dict[str, str] = {}
+        self._errors: dict[str, str] = {}
 
     def objection(self, node: Host, twin: NodeTwin | None) -> str:
-        if trouble := self._troubles.get(node.metadata.name):
-            return trouble
+        if error := self._errors.get(node.metadata.name):
+            return error
         if sleep_of(node, twin).power == "shutdownRequested":
             return "it is still shutting down, and can be powered on only after that"
         return "its BMC does not say yet that it is on"
@@ -56,9 +56,9 @@ class Waker:
             await self._switch.store(node, twin, following)
             if system:
                 await self._switch.power_on(node, following, system)
-            self._troubles.pop(name, None)
+            self._errors.pop(name, None)
         except DeviceError as exc:
             self._poll_at[name] = time.time() + _POLL_AFTER_FAULT
-            self._troubles[name] = f"it cannot be powered on: {exc}"
+            self._errors[name] = f"it cannot be powered on: {exc}"
         except KubeError as exc:
-            self._troubles[name] = f"its sleep marks cannot be changed: {exc}"
+            self._errors[name] = f"its sleep marks cannot be changed: {exc}"

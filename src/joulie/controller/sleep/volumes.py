@@ -6,7 +6,7 @@ from typing import NamedTuple
 from msgspec import field
 
 from joulie.api.core import Model, Node, Object
-from joulie.api.pod_details import Terms
+from joulie.api.pod_details import DetailedSelector
 from joulie.api.selectors import Requirement
 from joulie.kube.client import KubeClient
 from joulie.kube.informer import Informer
@@ -24,7 +24,7 @@ class _Source(Model, frozen=True):
 class _Affinity(Model, frozen=True):
     """A volume's node affinity."""
 
-    required: Terms = field(default_factory=Terms)
+    required: DetailedSelector = field(default_factory=DetailedSelector)
 
 
 class _VolumeSpec(Model, frozen=True):

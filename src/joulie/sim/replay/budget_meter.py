@@ -70,17 +70,17 @@ class BudgetMeter:
             results.append(
                 BudgetResult(
                     budget.name,
-                    _covered(over),
+                    _union_length(over),
                     float(power_w.max()),
                     float((power_w / limit_w).max()),
                     np.maximum.reduceat(power_w, starts),
                     np.minimum.reduceat(limit_w, starts),
                 )
             )
-        return tuple(results), _covered(np.concatenate(spans))
+        return tuple(results), _union_length(np.concatenate(spans))
 
 
-def _covered(spans: Floats) -> Seconds:
+def _union_length(spans: Floats) -> Seconds:
     """The length of their union."""
     begins, ends = spans[spans[:, 0].argsort()].T
     reached = np.maximum.accumulate(np.concatenate([[0.0], ends]))[:-1]

@@ -32,7 +32,7 @@ def class_limits(name: str, settings: ReplaySettings) -> ClassLimits:
 
 
 @dataclass(frozen=True)
-class ClassOutcome:
+class ClassSummary:
     """Means over the seeds, but for the worst slowdown, which is the worst of any."""
 
     slowdown_p95: float
@@ -66,7 +66,7 @@ class Outcome:
     facility_energy_j: Joules
     peak_power_w: Watts  # the highest of any seed
     mean_load: float
-    classes: Mapping[str, ClassOutcome]
+    classes: Mapping[str, ClassSummary]
 
     @property
     def broken(self) -> list[str]:
@@ -164,21 +164,21 @@ def _outcome(runs: Sequence[Run], baseline: Sequence[Run], settings: ReplaySetti
         peak_power_w=max(run.peak_power_w for run in runs),
         mean_load=fmean(run.mean_load for run in runs),
         classes={
-            name: _class_outcome(name, having, class_limits(name, settings), equal_work=equal_work)
+            name: _class_summary(name, having, class_limits(name, settings), equal_work=equal_work)
             for name in CLASSES
             if (having := [(run, base) for run, base in pairs if name in run.classes])
         },
     )
 
 
-def _class_outcome(
+def _class_summary(
     name: str, pairs: Sequence[tuple[Run, Run]], limits: ClassLimits, *, equal_work: bool
-) -> ClassOutcome:
+) -> ClassSummary:
     own = [run.classes[name] for run, _ in pairs]
     ratios = (run.classes[name].run_s / base.classes[name].run_s for run, base in pairs)
     usual_s = [base.classes[name].wait_s.p95 for _, base in pairs if name in base.classes]
     wait_p95_s = fmean(measures.wait_s.p95 for measures in own)
-    return ClassOutcome(
+    return ClassSummary(
         slowdown_p95=fmean(measures.slowdown.p95 for measures in own),
         slowdown_max=max(measures.slowdown.most for measures in own),
         wait_p95_s=wait_p95_s,

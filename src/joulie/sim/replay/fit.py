@@ -25,20 +25,20 @@ _PERFORMANCE_P95 = 0.05
 
 
 @dataclass(frozen=True)
-class Trial:
+class FitTrial:
     added: int
     run: Run | None  # None: a budget is below its floor
-    objection: str
+    failure: str
 
 
 def print_fit(experiment: Experiment, name: str, *, as_asked: bool) -> None:
     """Under the last policy that was asked for, else with budgets alone."""
     policy = experiment.policies[-1] if as_asked and experiment.policies[1:] else BUDGETS_ONLY
-    growth = Growth(experiment, name, policy)
+    fit = FitSearch(experiment, name, policy)
     with terminal.progress_bar() as progress:
-        trials = sorted(growth.search(progress), key=lambda trial: trial.added)
-    fitting = [trial.added for trial in trials if not trial.objection]
-    rows = [(f"+{t.added}", t.objection or "fits", *_slowdowns(t.run)) for t in trials]
+        trials = sorted(fit.search(progress), key=lambda trial: trial.added)
+    fitting = [trial.added for trial in trials if not trial.failure]
+    rows = [(f"+{t.added}", t.failure or "fits", *_slowdowns(t.run)) for t in trials]
     answer = (
         f"{counted(max(fitting), 'more node')} like" if fitting else "Not even the nodes beside"
     )
@@ -47,12 +47,12 @@ def print_fit(experiment: Experiment, name: str, *, as_asked: bool) -> None:
         f"on p95 slowdown: performance {percent(_PERFORMANCE_P95)}, standard "
         f"{percent(experiment.settings.max_slowdown)} (ADAPTIVE_MAX_SLOWDOWN)."
     )
-    title = printable(f"{answer} {growth.model.name} would fit under {name}")
+    title = printable(f"{answer} {fit.model.name} would fit under {name}")
     columns = ("Nodes", "Verdict", "Performance p95", "Standard p95")
     terminal.print_sheet(Sheet(title, columns, rows, caption, labels=2))
 
 
-class Growth:
+class FitSearch:
     """New nodes copy the budget's most common one, labels and so other budgets included."""
 
     def __init__(self, experiment: Experiment, name: str, policy: str) -> None:
@@ -69,20 +69,24 @@ class Growth:
         self.model = max(own, key=lambda machine: kinds[_kind(machine)])
         self._experiment, self._policy = experiment, policy
 
-    def search(self, progress: Callable[[float], object]) -> Iterator[Trial]:
+    def search(self, progress: Callable[[float], object]) -> Iterator[FitTrial]:
         """Halves the range up to the first count that is below a floor."""
-        too_tight = cache(self._too_tight)
+        below_floor = cache(self._below_floor)
         beyond = 1
-        while not too_tight(beyond) and beyond < MAX_NODES:
+        while not below_floor(beyond) and beyond < MAX_NODES:
             beyond *= 2
         fits, steps = -1, beyond.bit_length() + 1
-        yield Trial(beyond, None, too_tight(beyond) or "too many to try")
+        yield FitTrial(beyond, None, below_floor(beyond) or "too many to try")
         for step in range(steps):
             if beyond - fits == 1:
                 return
             added = (fits + beyond) // 2
-            trial = Trial(added, None, too_tight(added)) if too_tight(added) else self._try(added)
-            fits, beyond = (fits, added) if trial.objection else (added, beyond)
+            trial = (
+                FitTrial(added, None, below_floor(added))
+                if below_floor(added)
+                else self._try(added)
+            )
+            fits, beyond = (fits, added) if trial.failure else (added, beyond)
             progress((step + 1) / steps)
             yield trial
 
@@ -90,7 +94,7 @@ class Growth:
         more = (replace(self.model, name=f"{self.model.name}+{n}") for n in range(added))
         return (*self._experiment.scenario.machines, *more)
 
-    def _too_tight(self, added: int) -> str:
+    def _below_floor(self, added: int) -> str:
         budgets = self._experiment.scenario.budgets
         floors = zip(
             budgets,
@@ -100,7 +104,7 @@ class Growth:
         tight = [budget.name for budget, floor in floors if floor > budget.lowest_limit]
         return printable(f"{tight[0]} is below its floor") if tight else ""
 
-    def _try(self, added: int) -> Trial:
+    def _try(self, added: int) -> FitTrial:
         experiment, machines = self._experiment, self._machines(added)
         scenario, seed = (
             replace(experiment.scenario, machines=machines),
@@ -128,8 +132,8 @@ class Growth:
         }
         slow = [name for name, own in run.classes.items() if own.slowdown.p95 > most[name]]
         if run.violation_s or run.completed < run.submitted:
-            return Trial(added, run, "over a limit" if run.violation_s else "jobs unfinished")
-        return Trial(added, run, f"{slow[0]} jobs too slow" if slow else "")
+            return FitTrial(added, run, "over a limit" if run.violation_s else "jobs unfinished")
+        return FitTrial(added, run, f"{slow[0]} jobs too slow" if slow else "")
 
 
 def _kind(machine: Machine) -> Machine:

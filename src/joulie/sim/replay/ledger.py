@@ -54,7 +54,7 @@ class Steps:
 
 
 @dataclass(frozen=True)
-class Series:
+class PowerSeries:
     """Mean power over the interval that ends at each time."""
 
     time_s: Floats
@@ -73,7 +73,7 @@ def series_interval(span_s: Seconds, horizon_s: Seconds) -> Seconds:
 
 def power_series(
     power: Steps, facility: FacilityModel, horizon_s: Seconds, step: Seconds
-) -> Series:
+) -> PowerSeries:
     # A sliver at the end joins the last interval: its own mean would be all rounding error.
     ends = np.arange(step, horizon_s - step / 1000, step, dtype=float)
     ends = np.append(ends, horizon_s) if horizon_s else ends
@@ -85,4 +85,4 @@ def power_series(
     middles = (edges[:, 1:] + edges[:, :-1]) / 2
     overheads = map(facility.overhead_watts, it_w.ravel().tolist(), middles.ravel().tolist())
     facility_w = it_w + np.fromiter(overheads, float).reshape(it_w.shape)
-    return Series(ends, it_w.mean(axis=1), facility_w.mean(axis=1))
+    return PowerSeries(ends, it_w.mean(axis=1), facility_w.mean(axis=1))

@@ -47,7 +47,7 @@ class RunResult:
 
 
 @dataclass(frozen=True)
-class Spread:
+class Distribution:
     """A figure's value at each of `PERCENTILES`, over the jobs that finished."""
 
     percentiles: NDArray[np.float64]
@@ -66,8 +66,8 @@ class Spread:
 class ClassMeasures:
     completed: int
     run_s: Seconds
-    slowdown: Spread
-    wait_s: Spread
+    slowdown: Distribution
+    wait_s: Distribution
 
 
 @dataclass(frozen=True)
@@ -107,8 +107,8 @@ def measure(result: RunResult, jobs: Sequence[Job], scale: float | None) -> Run:
             completed=int(members.sum()),
             run_s=float(run_s[members].sum()),
             # Times far from 0 carry rounding errors, which are no slowdown.
-            slowdown=_spread(np.round(run_s[members] / result.ideal_s[members] - 1, 6) + 0.0),
-            wait_s=_spread(wait_s[members]),
+            slowdown=_distribution(np.round(run_s[members] / result.ideal_s[members] - 1, 6) + 0.0),
+            wait_s=_distribution(wait_s[members]),
         )
         for name, members in zip(
             CLASSES, (finished & performance, finished & ~performance), strict=True
@@ -136,5 +136,5 @@ def measure(result: RunResult, jobs: Sequence[Job], scale: float | None) -> Run:
     )
 
 
-def _spread(values: NDArray[np.float64]) -> Spread:
-    return Spread(np.percentile(values, PERCENTILES), float(values.mean()))
+def _distribution(values: NDArray[np.float64]) -> Distribution:
+    return Distribution(np.percentile(values, PERCENTILES), float(values.mean()))

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from joulie.api import labels
 from joulie.api.core import MatchExpression, NodeSpec, NodeSystemInfo, ObjectMeta
 from joulie.api.hosts import SLEEP_TAINT, Host, HostStatus, NodeCondition, sleep_annotation
-from joulie.api.pod_details import Device, Owner, Rules, Term
+from joulie.api.pod_details import DetailedTerm, Device, Owner, Rules
 from joulie.api.pods import Demand
 from joulie.api.selectors import Requirement
 from joulie.api.twin import SleepStatus
@@ -79,6 +79,6 @@ def _needs(
         terms = ()
     expressions = [[MatchExpression(r.key, r.operator, r.values) for r in term] for term in terms]
     return devices, Rules(
-        terms=tuple(Term(tuple(term)) for term in expressions),
+        terms=tuple(DetailedTerm(tuple(term)) for term in expressions),
         resources=frozenset(device.resource for device in devices),
     )

@@ -22,7 +22,7 @@ _PROGRESS_EVERY_S = 0.2
 
 
 @dataclass(frozen=True)
-class _Bench:
+class _WorkerContext:
     """What each process needs. It rebuilds a seed's jobs, which is cheaper than sending them."""
 
     experiment: Experiment
@@ -53,7 +53,7 @@ class _Bench:
         return measure(result, jobs, scale)
 
 
-_bench: _Bench
+_context: _WorkerContext
 
 
 def run_all(
@@ -65,7 +65,9 @@ def run_all(
     done = cast(MutableSequence[float], CONTEXT.RawArray("d", total))
     runs: list[Run] = []
     try:
-        with worker_pool(min(workers, total), _prepare, _Bench(experiment, staging, done)) as pool:
+        with worker_pool(
+            min(workers, total), _prepare, _WorkerContext(experiment, staging, done)
+        ) as pool:
             pending = {pool.submit(_run_baseline, seed) for seed in seeds}
             while pending:
                 finished, pending = wait(pending, _PROGRESS_EVERY_S, FIRST_COMPLETED)
@@ -82,41 +84,41 @@ def run_all(
     return runs
 
 
-def _prepare(bench: _Bench) -> None:
-    global _bench
-    _bench = bench
+def _prepare(context: _WorkerContext) -> None:
+    global _context
+    _context = context
 
 
 def _run_baseline(seed: int) -> Run:
-    experiment, goal = _bench.experiment, _bench.experiment.goal
+    experiment, goal = _context.experiment, _context.experiment.goal
     if goal is None:
         jobs = experiment.jobs(seed, None)
-        return _bench.record(_bench.simulate(jobs, BASELINE, seed, 0.0), jobs, None)
+        return _context.record(_context.simulate(jobs, BASELINE, seed, 0.0), jobs, None)
     results: dict[float, RunResult] = {}
     scale: float | None = goal.first_scale
     while scale is not None and scale not in results:
-        results[scale] = _bench.simulate(experiment.jobs(seed, scale), BASELINE, seed, 0.0)
+        results[scale] = _context.simulate(experiment.jobs(seed, scale), BASELINE, seed, 0.0)
         scale = goal.next_scale([(tried, run.mean_load) for tried, run in results.items()])
     best = min(results, key=lambda tried: abs(results[tried].mean_load - goal.load))
-    return _bench.record(results[best], experiment.jobs(seed, best), best)
+    return _context.record(results[best], experiment.jobs(seed, best), best)
 
 
 def _run(policy: str, baseline: Run) -> Run:
-    jobs = _bench.experiment.jobs(baseline.seed, baseline.scale)
-    result = _bench.simulate(jobs, policy, baseline.seed, baseline.horizon_s)
-    run = _bench.record(result, jobs, baseline.scale)
+    jobs = _context.experiment.jobs(baseline.seed, baseline.scale)
+    result = _context.simulate(jobs, policy, baseline.seed, baseline.horizon_s)
+    run = _context.record(result, jobs, baseline.scale)
     if policy == ADAPTIVE and run.completed == baseline.completed == len(jobs) > 0:
         return replace(run, bound_j=_bound(jobs, baseline, run.horizon_s))
     return run
 
 
 def _bound(jobs: list[Job], baseline: Run, deadline_s: Seconds) -> Joules:
-    scenario, settings = _bench.experiment.scenario, _bench.experiment.settings
-    terms = BoundConstraints(
+    scenario, settings = _context.experiment.scenario, _context.experiment.settings
+    constraints = BoundConstraints(
         horizon_s=baseline.horizon_s,
         deadline_s=deadline_s,
         classes=list(baseline.classes),
         limits=[class_limits(name, settings) for name in baseline.classes],
         baseline_run_s=[own.run_s for own in baseline.classes.values()],
     )
-    return least_energy(scenario.machines, jobs, baseline.seed, scenario.climate, terms)
+    return least_energy(scenario.machines, jobs, baseline.seed, scenario.climate, constraints)

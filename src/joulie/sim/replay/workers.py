@@ -12,11 +12,11 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 
-# Not forked: the progress bar has a thread, and the lifeline must have one writer.
+# Not forked: the progress bar has a thread, and the owner's pipe must have one writer.
 CONTEXT = multiprocessing.get_context("spawn")
 
 
-class Pool:
+class WorkerPool:
     def __init__(self, executor: ProcessPoolExecutor) -> None:
         self._executor = executor
 
@@ -36,22 +36,22 @@ def usable_cpus() -> int:
 
 
 @contextmanager
-def worker_pool(size: int, prepare: Callable[[T], None], shared: T) -> Iterator[Pool]:
+def worker_pool(size: int, prepare: Callable[[T], None], shared: T) -> Iterator[WorkerPool]:
     """Each process calls `prepare(shared)` once."""
-    lifeline, our_end = CONTEXT.Pipe(duplex=False)
-    executor = ProcessPoolExecutor(size, CONTEXT, _start, (lifeline, prepare, shared))
-    with lifeline, our_end, executor:
+    owner_pipe, our_end = CONTEXT.Pipe(duplex=False)
+    executor = ProcessPoolExecutor(size, CONTEXT, _start, (owner_pipe, prepare, shared))
+    with owner_pipe, our_end, executor:
         try:
-            yield Pool(executor)
+            yield WorkerPool(executor)
         except BaseException:
             our_end.close()
             raise
 
 
-def _start(lifeline: Connection, prepare: Callable[[Any], None], shared: object) -> None:
-    def exit_when_cut() -> None:
-        lifeline.poll(None)
+def _start(owner_pipe: Connection, prepare: Callable[[Any], None], shared: object) -> None:
+    def exit_with_owner() -> None:
+        owner_pipe.poll(None)
         os._exit(1)
 
-    threading.Thread(target=exit_when_cut, daemon=True).start()
+    threading.Thread(target=exit_with_owner, daemon=True).start()
     prepare(shared)

@@ -6,12 +6,12 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from joulie.api.gpu_pools import Fault, GPUModel, GPUPool, Occupancy
+from joulie.api.gpu_pools import FaultSpec, GPUModel, GPUPool, OccupancySpec
 from joulie.api.selectors import is_label_value
 from joulie.api.text import quoted
 from joulie.sim.simulator.gpus.layout import CardLayout, InvalidPool, lay_out
 
-Entry = TypeVar("Entry", Fault, Occupancy)
+Entry = TypeVar("Entry", FaultSpec, OccupancySpec)
 
 
 @dataclass(frozen=True)
@@ -31,8 +31,8 @@ class NodeGpus:
     pool: str
     pool_uid: str
     layout: CardLayout
-    occupancy: Occupancy
-    fault: Fault
+    occupancy: OccupancySpec
+    fault: FaultSpec
 
     @property
     def cards(self) -> range:
@@ -88,8 +88,8 @@ def assign_pools(
             if name in assignment.node_gpus or node.pool in assignment.invalid:
                 assignment.contested.setdefault(meta.name, []).append(name)
                 continue
-            occupancy = _first_match(spec.occupancy, node) or Occupancy()
-            fault = _first_match(spec.faults, node) or Fault()
+            occupancy = _first_match(spec.occupancy, node) or OccupancySpec()
+            fault = _first_match(spec.faults, node) or FaultSpec()
             assignment.node_gpus[name] = NodeGpus(
                 name, meta.name, meta.uid, layout, occupancy, fault
             )

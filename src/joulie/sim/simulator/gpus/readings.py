@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from joulie.api.gpu_pools import GPUPool, LabelSelector, Sample, Utilization
+from joulie.api.gpu_pools import GPUPool, LabelSelector, ReadingSpec, UtilizationSpec
 from joulie.sim.simulator.gpus.assignment import NodeGpus
 from joulie.sim.simulator.gpus.holders import DeviceHolder, Holders
 from joulie.sim.simulator.gpus.layout import CardLayout, CardPartition
@@ -12,7 +12,7 @@ _TAKES_VALUES = {"In": True, "NotIn": True, "Exists": False, "DoesNotExist": Fal
 
 
 class DeviceReading(NamedTuple):
-    """The figures that a device reports: those of a `Sample`, with an idle device's defaults."""
+    """The figures that a device reports: a `ReadingSpec`, with an idle device's defaults."""
 
     gpu_util: int = 0
     mem_copy_util: int = 0
@@ -89,7 +89,7 @@ def _is_valid(selector: LabelSelector) -> bool:
 
 
 def _of_workload(
-    allocated: DeviceReading, declared: Utilization, labels: Mapping[str, str]
+    allocated: DeviceReading, declared: UtilizationSpec, labels: Mapping[str, str]
 ) -> DeviceReading:
     for workload in declared.workloads:
         selector = workload.pod_selector
@@ -103,7 +103,7 @@ def _of_workload(
     return allocated
 
 
-def _layered(below: DeviceReading, sample: Sample) -> DeviceReading:
+def _layered(below: DeviceReading, sample: ReadingSpec) -> DeviceReading:
     stated = {name: getattr(sample, name) for name in DeviceReading._fields}
     return below._replace(**{name: value for name, value in stated.items() if value is not None})
 
