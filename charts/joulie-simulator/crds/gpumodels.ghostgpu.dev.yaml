@@ -38,7 +38,10 @@ spec:
             type: string
           spec:
             type: object
-            description: A100 and H100 products have built-in MIG profiles, which migProfiles replaces.
+            description: 'The product that a simulated GPU claims to be.
+
+
+              A100 and H100 products have built-in MIG profiles, which migProfiles replaces.'
             required:
             - productName
             - memory
@@ -101,7 +104,8 @@ spec:
                     maximum: 8
           status:
             type: object
-            description: 'Empty: a pool''s status reports what is wrong with its model.'
+            description: A model's status. It is empty, because each pool reports what is wrong with its
+              model.
             properties: {}
           metadata:
             type: object

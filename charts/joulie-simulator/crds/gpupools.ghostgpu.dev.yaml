@@ -44,8 +44,10 @@ spec:
             type: string
           spec:
             type: object
-            description: With physics, power, energy and temperature follow utilization and Joulie's GPU
-              cap.
+            description: 'Which nodes get GPUs, how many of which model, and what those report.
+
+
+              With physics, power, energy and temperature follow utilization and Joulie''s GPU cap.'
             required:
             - modelRef
             - gpusPerNode
@@ -146,7 +148,10 @@ spec:
                       maximum: 2147483647
               utilization:
                 type: object
-                description: Without it, a held device is fully busy and any other reports zero.
+                description: 'What devices report while held and while idle.
+
+
+                  Without it, a held device is fully busy and any other reports zero.'
                 properties:
                   whenAllocated:
                     type: object
@@ -251,6 +256,7 @@ spec:
                           maximum: 2147483647
                         podSelector:
                           type: object
+                          description: Selects pods by their labels. An empty selector takes all.
                           properties:
                             matchLabels:
                               type: object
@@ -260,6 +266,8 @@ spec:
                               type: array
                               items:
                                 type: object
+                                description: 'One test of a label: its key, an operator such as In or
+                                  Exists, and the values.'
                                 required:
                                 - key
                                 - operator
@@ -276,6 +284,7 @@ spec:
                 type: boolean
           status:
             type: object
+            description: How many nodes and devices the simulator has published for the pool.
             properties:
               observedGeneration:
                 type: integer
@@ -293,6 +302,7 @@ spec:
                 type: array
                 items:
                   type: object
+                  description: One aspect of the object's state, with the reason for it.
                   required:
                   - type
                   - status

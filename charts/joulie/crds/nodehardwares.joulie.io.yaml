@@ -48,6 +48,7 @@ spec:
             type: string
           spec:
             type: object
+            description: The node that is described, and the ceiling that the controller gives it.
             required:
             - nodeName
             properties:
@@ -171,7 +172,8 @@ spec:
                             type: string
                       baseline:
                         type: object
-                        description: What a restore puts back.
+                        description: The CPU governor settings that the agent found, and that a restore
+                          puts back.
                         properties:
                           groups:
                             type: array
@@ -294,9 +296,11 @@ spec:
                         type: boolean
                       clockRangesMHz:
                         type: object
+                        description: The range of each of a GPU's clocks.
                         properties:
                           graphics:
                             type: object
+                            description: The lowest and highest frequency of one clock, in MHz.
                             properties:
                               min:
                                 type: number
@@ -304,6 +308,7 @@ spec:
                                 type: number
                           memory:
                             type: object
+                            description: The lowest and highest frequency of one clock, in MHz.
                             properties:
                               min:
                                 type: number
@@ -311,6 +316,7 @@ spec:
                                 type: number
                           fabric:
                             type: object
+                            description: The lowest and highest frequency of one clock, in MHz.
                             properties:
                               min:
                                 type: number
@@ -318,12 +324,14 @@ spec:
                                 type: number
                       baseline:
                         type: object
-                        description: What a restore puts back.
+                        description: The GPU clock settings that the agent found, and that a restore puts
+                          back.
                         properties:
                           devices:
                             type: array
                             items:
                               type: object
+                              description: The original performance level of the GPU at one PCI address.
                               required:
                               - busId
                               properties:
@@ -353,7 +361,7 @@ spec:
                         type: boolean
                   slicing:
                     type: object
-                    description: Reserved.
+                    description: How a GPU can be partitioned. It is reserved, and nothing writes it.
                     properties:
                       supported:
                         type: boolean
@@ -409,6 +417,7 @@ spec:
                 properties:
                   hardwareCatalogKey:
                     type: object
+                    description: One value for the CPUs and one for the GPUs.
                     properties:
                       cpu:
                         type: string
@@ -416,6 +425,7 @@ spec:
                         type: string
                   exactness:
                     type: object
+                    description: One value for the CPUs and one for the GPUs.
                     properties:
                       cpu:
                         type: string
@@ -433,13 +443,13 @@ spec:
                       type: string
               memory:
                 type: object
-                description: Reserved.
+                description: The node's memory. It is reserved, and nothing writes it.
                 properties:
                   totalBytes:
                     type: integer
               network:
                 type: object
-                description: Reserved.
+                description: The node's network link. It is reserved, and nothing writes it.
                 properties:
                   linkClass:
                     type: string

@@ -162,8 +162,10 @@ spec:
                     type: string
               scheduling:
                 type: object
-                description: A draining node is planned eco, but keeps full power until its performance
-                  pods end.
+                description: 'Whether the node is draining.
+
+
+                  A draining node is planned eco, but keeps full power until its performance pods end.'
                 properties:
                   draining:
                     type: boolean
@@ -224,6 +226,7 @@ spec:
                 type: array
                 items:
                   type: object
+                  description: One aspect of the object's state, with the reason for it.
                   required:
                   - type
                   - status
@@ -250,7 +253,7 @@ spec:
                 - type
               controlStatus:
                 type: object
-                description: The agent's report.
+                description: The agent's report on each cap and governor that it enforces.
                 properties:
                   cpu:
                     type: object

@@ -54,16 +54,18 @@ spec:
             type: string
           spec:
             type: object
-            description: 'limitWatts is at the wall, for all selected nodes together.
+            description: 'The nodes of a budget and their limit. limitWatts is at the wall, for all of
+              them together.
 
 
-              These describe each selected node, in place of the hardware catalogue. hostWatts is the
-              most
+              Three optional fields describe each selected node, in place of the hardware catalogue. hostWatts
 
-              that it draws beside its CPUs and GPUs, minCpuCapWatts the least cap that one CPU package
-              keeps
+              is the most that it draws beside its CPUs and GPUs, minCpuCapWatts the least cap that one
+              CPU
 
-              to, and unknownNodeWatts the most that a node draws whose processors are not known.'
+              package keeps to, and unknownNodeWatts the most that a node draws whose processors are not
+
+              known.'
             required:
             - nodeSelector
             - limitWatts
@@ -82,6 +84,7 @@ spec:
                     type: array
                     items:
                       type: object
+                      description: One test of a node's label, as in a Kubernetes label selector.
                       required:
                       - key
                       - operator
@@ -219,7 +222,7 @@ spec:
                 maximum: 1000000
           status:
             type: object
-            description: 'An absent figure is unknown.
+            description: 'The controller''s report on the budget. An absent figure is unknown.
 
 
               limitWatts is the limit in force, and limitSource says why. allocatedWatts is the most that
@@ -248,6 +251,7 @@ spec:
                 type: array
                 items:
                   type: object
+                  description: One aspect of the object's state, with the reason for it.
                   required:
                   - type
                   - status

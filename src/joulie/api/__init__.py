@@ -1,1 +1,1 @@
-"""Types, units, labels, the hardware catalogue and the parsing of what users write."""
+"""The Kubernetes kinds, labels, units and hardware catalogue that every other package shares."""

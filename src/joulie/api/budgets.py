@@ -32,6 +32,8 @@ def _rules(*rules: tuple[str, str]) -> Meta:
 
 
 class Expression(Model, frozen=True):
+    """One test of a node's label, as in a Kubernetes label selector."""
+
     key: _Key
     operator: Literal["In", "NotIn", "Exists", "DoesNotExist"]
     values: Annotated[tuple[_Value, ...], Meta(max_length=1000)] = ()
@@ -55,6 +57,7 @@ class BudgetSelector(Model, frozen=True):
     match_expressions: Annotated[tuple[_CheckedExpression, ...], Meta(max_length=32)] = ()
 
     def compiled(self) -> Selector:
+        """This selector in the form that can be matched against a node's labels."""
         equalities = (Requirement(key, "In", (value,)) for key, value in self.match_labels.items())
         others = (Requirement(e.key, e.operator, e.values) for e in self.match_expressions)
         return Selector("", (*equalities, *others))
@@ -115,11 +118,12 @@ class CarbonStep(Model, frozen=True):
 
 
 class BudgetSpec(Model, frozen=True):
-    """limitWatts is at the wall, for all selected nodes together.
+    """The nodes of a budget and their limit. limitWatts is at the wall, for all of them together.
 
-    These describe each selected node, in place of the hardware catalogue. hostWatts is the most
-    that it draws beside its CPUs and GPUs, minCpuCapWatts the least cap that one CPU package keeps
-    to, and unknownNodeWatts the most that a node draws whose processors are not known.
+    Three optional fields describe each selected node, in place of the hardware catalogue. hostWatts
+    is the most that it draws beside its CPUs and GPUs, minCpuCapWatts the least cap that one CPU
+    package keeps to, and unknownNodeWatts the most that a node draws whose processors are not
+    known.
     """
 
     node_selector: BudgetSelector
@@ -133,7 +137,7 @@ class BudgetSpec(Model, frozen=True):
 
 
 class BudgetStatus(Model, frozen=True):
-    """An absent figure is unknown.
+    """The controller's report on the budget. An absent figure is unknown.
 
     limitWatts is the limit in force, and limitSource says why. allocatedWatts is the most that the
     nodes can draw under the ceilings that may be in force, and floorWatts the same with every cap
@@ -158,4 +162,5 @@ class PowerBudget(Object, frozen=True, kw_only=True):
 
     @property
     def too_tight(self) -> bool:
+        """Whether the status says that the nodes can exceed the limit even at their lowest caps."""
         return any(c.type == FEASIBLE and c.status == "False" for c in self.status.conditions)

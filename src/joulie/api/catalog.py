@@ -20,19 +20,23 @@ _ClockPoint: TypeAlias = tuple[Annotated[float, Meta(gt=0, le=100)], _Share, _Sh
 
 
 class CpuEfficiency(Model, frozen=True):
+    """How much work a CPU model does, and how its power follows its load."""
+
     cores: Positive  # physical, per socket
     work_per_clock: Positive  # where a second-generation Xeon Scalable's is 1
     power_by_load: _LoadCurve | None = None
 
 
 class GpuEfficiency(Model, frozen=True):
+    """How fast a GPU model computes and reads memory, and what it draws when idle."""
+
     half_precision_tflops: Positive  # dense
     memory_gb_per_s: Positive = field(name="memoryGBps")
     idle_w: Positive | None = None
 
 
 class Curves(Model, frozen=True):
-    """How processors in general answer to limits. catalog.yaml explains each."""
+    """How the speed and power of processors follow their limits. catalog.yaml explains each."""
 
     gpu_clock: Annotated[tuple[_ClockPoint, ...], Meta(min_length=2, max_length=101)]
     gpu_cap: tuple[_Exponent, _Exponent]
@@ -51,7 +55,7 @@ class HostRating(Model, frozen=True):
 
 @dataclass(frozen=True)
 class CpuEntry:
-    """Watts are per socket."""
+    """A CPU model's rated clocks and its range of caps, in watts per socket."""
 
     key: str
     vendor: str
@@ -65,6 +69,8 @@ class CpuEntry:
 
 @dataclass(frozen=True)
 class GpuEntry:
+    """A GPU model's range of caps, in watts per card."""
+
     key: str
     vendor: str
     min_watts: Watts
@@ -74,7 +80,7 @@ class GpuEntry:
 
 @dataclass(frozen=True)
 class Catalog:
-    """Entries by each of their normalised names."""
+    """The known CPU and GPU models, by each of their normalised names, and figures for all."""
 
     cpus: Mapping[str, CpuEntry]
     gpus: Mapping[str, GpuEntry]
@@ -82,14 +88,19 @@ class Catalog:
     host: HostRating
 
     def cpu(self, name: str) -> CpuEntry | None:
+        """The CPU with this key or alias, however it is spelled, or `None`."""
         return self.cpus.get(normalise_model(name))
 
     def gpu(self, name: str) -> GpuEntry | None:
+        """The GPU with this key or alias, however it is spelled, or `None`."""
         return self.gpus.get(normalise_model(name))
 
 
 @lru_cache(maxsize=1024)
 def normalise_model(name: str) -> str:
-    """Make `Intel(R) Xeon(R) Gold 6530 CPU @ 2.10GHz` equal `INTEL_XEON_GOLD_6530`."""
+    """Reduce a model's name to a form that its different spellings share.
+
+    `Intel(R) Xeon(R) Gold 6530 CPU @ 2.10GHz` and `INTEL_XEON_GOLD_6530` give the same.
+    """
     name = re.sub(r"\(r\)|\(tm\)|[®™]|cpu ?@ ?[0-9.]+ ?ghz$", "", name.strip().lower())
     return " ".join(re.sub(r"[()\-_/,]", " ", name).split())

@@ -16,10 +16,15 @@ ResourceList: TypeAlias = dict[str, str | float]
 
 
 class Model(msgspec.Struct, rename="camel", omit_defaults=True, frozen=True, gc=False):
-    """JSON with camelCase keys. Instances are shared between caches and plans, hence frozen."""
+    """The base of every JSON structure with camelCase keys.
+
+    Instances are frozen, because caches and plans share them.
+    """
 
 
 class ObjectMeta(Model, frozen=True):
+    """An object's `metadata`."""
+
     name: str = ""
     namespace: str = ""
     uid: str = ""
@@ -43,6 +48,8 @@ class Object(Model, frozen=True):
 
 
 class Condition(Model, frozen=True):
+    """One aspect of the object's state, with the reason for it."""
+
     type: str
     status: Literal["True", "False", "Unknown"]
     reason: str = ""
@@ -52,6 +59,8 @@ class Condition(Model, frozen=True):
 
 
 class Taint(Model, frozen=True):
+    """A mark on a node that keeps off the pods that do not tolerate it."""
+
     key: str
     effect: str
     value: str = ""
@@ -59,22 +68,30 @@ class Taint(Model, frozen=True):
 
 
 class NodeSpec(Model, frozen=True):
+    """A Node's cordon and taints."""
+
     unschedulable: bool = False
     taints: tuple[Taint, ...] = ()
 
 
 class NodeSystemInfo(Model, frozen=True):
+    """The ids of a node's machine and of its current boot."""
+
     boot_id: str = field(default="", name="bootID")
     system_uuid: str = field(default="", name="systemUUID")
 
 
 class NodeStatus(Model, frozen=True):
+    """A Node's resources and ids, as its kubelet reports them."""
+
     capacity: ResourceList = {}
     allocatable: ResourceList = {}
     node_info: NodeSystemInfo = field(default_factory=NodeSystemInfo)
 
 
 class Node(Object, frozen=True):
+    """A Node without its conditions. `hosts.Host` has those too."""
+
     spec: NodeSpec = field(default_factory=NodeSpec)
     status: NodeStatus = field(default_factory=NodeStatus)
 
@@ -82,7 +99,10 @@ class Node(Object, frozen=True):
 def taints_patch(
     node: Node, taints: Sequence[Taint], annotations: Mapping[str, str | None]
 ) -> dict[str, Any]:
-    """It replaces the whole list of taints, so it fails if the node has changed."""
+    """Make a merge patch that sets a node's taints and changes its annotations.
+
+    It replaces the whole list of taints, so it is made to fail if the node has changed.
+    """
     return {
         "metadata": {"resourceVersion": node.metadata.resource_version, "annotations": annotations},
         "spec": {"taints": taints or None},
@@ -90,49 +110,67 @@ def taints_patch(
 
 
 class Resources(Model, frozen=True):
+    """A container's requests and limits."""
+
     requests: ResourceList = {}
     limits: ResourceList = {}
 
 
 class Container(Model, frozen=True):
+    """A container's resources, and the restart policy that marks an init container as a sidecar."""
+
     resources: Resources = field(default_factory=Resources)
     restart_policy: str = ""
 
 
 class MatchExpression(Model, frozen=True):
+    """One test of a label: its key, an operator such as In or Exists, and the values."""
+
     key: str
     operator: str
     values: tuple[str, ...] = ()
 
     @property
     def requirement(self) -> Requirement:
+        """This test in the form that can be matched against labels."""
         return Requirement(self.key, self.operator, self.values)
 
 
 class NodeSelectorTerm(Model, frozen=True):
+    """Tests of a node's labels, all of which must hold."""
+
     match_expressions: tuple[MatchExpression, ...] = ()
 
 
 class NodeSelector(Model, frozen=True):
+    """Alternative terms, of which a node must match one."""
+
     node_selector_terms: tuple[NodeSelectorTerm, ...] | None = None
 
 
 class NodeAffinity(Model, frozen=True):
+    """The required part of a pod's node affinity."""
+
     required: NodeSelector | None = field(
         default=None, name="requiredDuringSchedulingIgnoredDuringExecution"
     )
 
 
 class Affinity(Model, frozen=True):
+    """A pod's affinity for nodes. Its affinity for other pods is not read."""
+
     node_affinity: NodeAffinity | None = None
 
     @property
     def required_terms(self) -> tuple[NodeSelectorTerm, ...]:
+        """The terms of which a node must match one; empty if the pod requires none."""
         required = self.node_affinity.required if self.node_affinity else None
         return (required.node_selector_terms or ()) if required else ()
 
 
 class PodSpec(Model, frozen=True):
+    """Where a pod runs or may run, and its containers."""
+
     node_name: str = ""
     node_selector: dict[str, str] = {}
     affinity: Affinity | None = None
@@ -142,13 +180,19 @@ class PodSpec(Model, frozen=True):
 
 
 class PodStatus(Model, frozen=True):
+    """A pod's phase."""
+
     phase: str = ""
 
 
 class Pod(Object, frozen=True):
+    """A Pod with what tells its class and its requests. `pod_details.DetailedPod` has more."""
+
     spec: PodSpec = field(default_factory=PodSpec)
     status: PodStatus = field(default_factory=PodStatus)
 
 
 class ConfigMap(Object, frozen=True):
+    """A ConfigMap's text data."""
+
     data: dict[str, str] = {}

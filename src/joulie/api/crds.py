@@ -61,6 +61,7 @@ _GPU_POOL_COLUMNS = [
 
 
 def definitions() -> list[dict[str, Any]]:
+    """The CRDs of Joulie's own kinds, as manifests."""
     return [
         _definition(NodeTwin, "nt", _TWIN_COLUMNS),
         _definition(NodeHardware, "nhw", _HARDWARE_COLUMNS),
@@ -69,6 +70,7 @@ def definitions() -> list[dict[str, Any]]:
 
 
 def simulator_definitions() -> list[dict[str, Any]]:
+    """The CRDs of the simulated GPUs, as manifests."""
     return [
         _definition(gpu_pools.GPUModel, "", _GPU_MODEL_COLUMNS, gpu_pools.GROUP),
         _definition(gpu_pools.GPUPool, "", _GPU_POOL_COLUMNS, gpu_pools.GROUP),
@@ -117,7 +119,7 @@ def _definition(
 
 
 def _schema(info: types.Type) -> dict[str, Any]:
-    """Kubernetes needs a structural schema: no references, and absence in place of null."""
+    """Give a type's schema in structural form: no references, and absence in place of null."""
     match info:
         case types.Metadata():
             return _schema(info.type) | (info.extra_json_schema or {})

@@ -17,7 +17,7 @@ class InputError(JoulieError):
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:
-    """The remedy for a word that is not among the known ones."""
+    """Word the remedy for an unknown word: the nearest known one, or else the list of them."""
     by_lower = {candidate.lower(): candidate for candidate in known}
     nearest = difflib.get_close_matches(word.lower()[:200], by_lower, n=1)
     if nearest:

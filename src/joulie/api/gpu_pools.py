@@ -21,7 +21,7 @@ TrueByDefault: TypeAlias = Annotated[bool, Meta(extra_json_schema={"default": Tr
 
 
 class _StrictModel(Model, frozen=True, forbid_unknown_fields=True):
-    pass
+    """The base of the parts of a spec, which refuse an unknown field."""
 
 
 class MigProfile(_StrictModel, frozen=True):
@@ -40,7 +40,10 @@ class MigBudget(_StrictModel, frozen=True):
 
 
 class GPUModelSpec(_StrictModel, frozen=True):
-    """A100 and H100 products have built-in MIG profiles, which migProfiles replaces."""
+    """The product that a simulated GPU claims to be.
+
+    A100 and H100 products have built-in MIG profiles, which migProfiles replaces.
+    """
 
     product_name: Annotated[str, Meta(min_length=1, max_length=63)]
     memory: Quantity
@@ -51,7 +54,7 @@ class GPUModelSpec(_StrictModel, frozen=True):
 
 
 class GPUModelStatus(Model, frozen=True):
-    """Empty: a pool's status reports what is wrong with its model."""
+    """A model's status. It is empty, because each pool reports what is wrong with its model."""
 
 
 class GPUModel(Object, frozen=True):
@@ -113,6 +116,8 @@ class ReadingSpec(_StrictModel, frozen=True):
 
 
 class LabelSelector(_StrictModel, frozen=True):
+    """Selects pods by their labels. An empty selector takes all."""
+
     match_labels: dict[str, str] = field(default_factory=dict)
     match_expressions: tuple[MatchExpression, ...] = ()
 
@@ -124,7 +129,10 @@ class WorkloadReadingSpec(ReadingSpec, frozen=True):
 
 
 class UtilizationSpec(_StrictModel, frozen=True):
-    """Without it, a held device is fully busy and any other reports zero."""
+    """What devices report while held and while idle.
+
+    Without it, a held device is fully busy and any other reports zero.
+    """
 
     when_allocated: ReadingSpec = field(default_factory=ReadingSpec)
     when_idle: ReadingSpec = field(default_factory=ReadingSpec)
@@ -132,7 +140,10 @@ class UtilizationSpec(_StrictModel, frozen=True):
 
 
 class GPUPoolSpec(_StrictModel, frozen=True):
-    """With physics, power, energy and temperature follow utilization and Joulie's GPU cap."""
+    """Which nodes get GPUs, how many of which model, and what those report.
+
+    With physics, power, energy and temperature follow utilization and Joulie's GPU cap.
+    """
 
     model_ref: Annotated[str, Meta(min_length=1)]
     gpus_per_node: Annotated[int, Meta(ge=1, le=128)]
@@ -152,6 +163,8 @@ class GPUPoolSpec(_StrictModel, frozen=True):
 
 
 class GPUPoolStatus(Model, frozen=True):
+    """How many nodes and devices the simulator has published for the pool."""
+
     observed_generation: int | None = None
     nodes_matched: int | None = None
     devices_published: int | None = None

@@ -37,7 +37,7 @@ def gpu_product(
 
 
 def gpu_count(node: Node) -> int:
-    """The node's GPUs as far as the Node tells. An agent's own count is better."""
+    """The number of GPUs by the Node's labels or resources. An agent's own count is better."""
     labels = node.metadata.labels
     counts_mig_devices = labels.get("nvidia.com/mig.strategy") == "single" and (
         "-MIG-" in labels.get("nvidia.com/gpu.product", "")

@@ -88,7 +88,7 @@ class CpuBaselineGroup(Model, frozen=True):
 
 
 class CpuGovernorBaseline(Model, frozen=True):
-    """What a restore puts back."""
+    """The CPU governor settings that the agent found, and that a restore puts back."""
 
     groups: tuple[CpuBaselineGroup, ...] = ()
     recorded_at: Time | None = None
@@ -137,23 +137,29 @@ class GpuCapRange(Model, frozen=True):
 
 
 class ClockRange(Model, frozen=True):
+    """The lowest and highest frequency of one clock, in MHz."""
+
     min: float | None = None
     max: float | None = None
 
 
 class ClockRanges(Model, frozen=True):
+    """The range of each of a GPU's clocks."""
+
     graphics: ClockRange | None = None
     memory: ClockRange | None = None
     fabric: ClockRange | None = None
 
 
 class GpuBaselineDevice(Model, frozen=True):
+    """The original performance level of the GPU at one PCI address."""
+
     bus_id: str
     level: str = ""
 
 
 class GpuGovernorBaseline(Model, frozen=True):
-    """What a restore puts back."""
+    """The GPU clock settings that the agent found, and that a restore puts back."""
 
     devices: tuple[GpuBaselineDevice, ...] = ()
     recorded_at: Time | None = None
@@ -172,7 +178,7 @@ class GpuGovernorInfo(Model, frozen=True):
 
 
 class Slicing(Model, frozen=True):
-    """Reserved."""
+    """How a GPU can be partitioned. It is reserved, and nothing writes it."""
 
     supported: bool | None = None
     modes: tuple[str, ...] = ()
@@ -211,6 +217,8 @@ class Capabilities(Model, frozen=True):
 
 
 class PerComponent(Model, frozen=True):
+    """One value for the CPUs and one for the GPUs."""
+
     cpu: str = ""
     gpu: str = ""
 
@@ -230,13 +238,13 @@ class Quality(Model, frozen=True):
 
 
 class Memory(Model, frozen=True):
-    """Reserved."""
+    """The node's memory. It is reserved, and nothing writes it."""
 
     total_bytes: int = 0
 
 
 class Network(Model, frozen=True):
-    """Reserved."""
+    """The node's network link. It is reserved, and nothing writes it."""
 
     link_class: str = ""
 
@@ -274,6 +282,8 @@ class ReleaseReport(Model, frozen=True):
 
 
 class HardwareSpec(Model, frozen=True):
+    """The node that is described, and the ceiling that the controller gives it."""
+
     node_name: str
     ceiling: Ceiling | None = None
 

@@ -15,48 +15,64 @@ AWAKE = SleepStatus("awake")
 
 
 class NodeCondition(Model, frozen=True):
+    """One of a Node's conditions, such as Ready."""
+
     type: str = ""
     status: str = ""
 
 
 class HostStatus(NodeStatus, frozen=True):
+    """A Node's status with its conditions."""
+
     conditions: tuple[NodeCondition, ...] = ()
 
 
 class Host(Node, frozen=True):
+    """A Node with its conditions, which tell whether the machine is up."""
+
     status: HostStatus = field(default_factory=HostStatus)
 
     @property
     def ready(self) -> bool:
-        """A Node that no kubelet stands behind may lack the condition, and still gets pods."""
+        """Whether the Node is Ready.
+
+        One without the condition counts as Ready: a Node that has no kubelet still gets pods.
+        """
         return all(c.status == "True" for c in self.status.conditions if c.type == "Ready")
 
     @property
     def boot_id(self) -> str:
+        """The id of the boot that the kubelet last reported."""
         return self.status.node_info.boot_id
 
 
 class _SleepRecord(Model, frozen=True):
+    """The stored form of a node's sleep state, in the annotation `joulie.io/sleep-record`."""
+
     version: Literal[1]
     sleep: SleepStatus
 
 
 def has_sleep_taint(node: Node) -> bool:
+    """Whether the node has the taint that keeps pods off it while it is not awake."""
     return any(taint.key == labels.SLEEP_TAINT for taint in node.spec.taints)
 
 
 def has_sleep_marks(node: Node) -> bool:
+    """Whether the node has the sleep taint or the sleep record."""
     return labels.SLEEP_RECORD in node.metadata.annotations or has_sleep_taint(node)
 
 
 def sleep_annotation(sleep: SleepStatus) -> str | None:
+    """The text of the sleep record for this state, or `None` for an awake node, which has none."""
     return None if sleep.phase == "awake" else msgspec.json.encode(_SleepRecord(1, sleep)).decode()
 
 
 def sleep_of(node: Host, twin: NodeTwin | None) -> SleepStatus:
-    """The Node's record counts, since it changes together with the taint and outlives a twin.
+    """Read a node's sleep state from its record, or else from the twin's copy.
 
-    Should that be lost, the twin's copy still tells of a shutdown that is ours to undo.
+    The record comes first, since it changes together with the taint and outlives a twin. Should it
+    be lost, the copy still tells of a shutdown that is ours to undo.
     """
     if text := node.metadata.annotations.get(labels.SLEEP_RECORD):
         try:

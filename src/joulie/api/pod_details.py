@@ -25,23 +25,33 @@ _MIRROR = "kubernetes.io/config.mirror"
 
 
 class _Running(Model, frozen=True):
+    """The state of a container that runs."""
+
     started_at: str | None = None
 
 
 class _ContainerState(Model, frozen=True):
+    """A container's state, of which only `running` is read."""
+
     running: _Running | None = None
 
 
 class _ContainerStatus(Model, frozen=True):
+    """One entry of `containerStatuses`."""
+
     state: _ContainerState = field(default_factory=_ContainerState)
 
 
 class _PodCondition(Model, frozen=True):
+    """One of a pod's conditions, and when it last changed."""
+
     type: str = ""
     last_transition_time: str | None = None
 
 
 class _DetailedStatus(PodStatus, frozen=True):
+    """A pod's status, with the times at which it was bound and its containers started."""
+
     conditions: tuple[_PodCondition, ...] = ()
     container_statuses: tuple[_ContainerStatus, ...] = ()
 
@@ -62,16 +72,21 @@ class Device(NamedTuple):
 
 
 class _DetailedMeta(ObjectMeta, frozen=True):
+    """A pod's metadata with its owners."""
+
     owner_references: tuple[Owner, ...] = ()
 
 
 class Toleration(Model, frozen=True):
+    """A pod's permission to run on nodes with certain taints."""
+
     key: str = ""
     operator: str = "Equal"
     value: str = ""
     effect: str = ""
 
     def covers(self, taint: Taint) -> bool:
+        """Whether it tolerates this taint."""
         return (
             self.key in ("", taint.key)
             and self.effect in ("", taint.effect)
@@ -80,28 +95,40 @@ class Toleration(Model, frozen=True):
 
 
 class DetailedTerm(NodeSelectorTerm, frozen=True):
+    """A node selector term that may also test fields, such as the node's name."""
+
     match_fields: tuple[MatchExpression, ...] = ()
 
 
 class DetailedSelector(NodeSelector, frozen=True):
+    """A node selector whose terms may also test fields."""
+
     node_selector_terms: tuple[DetailedTerm, ...] | None = None
 
 
 class _DetailedNodeAffinity(NodeAffinity, frozen=True):
+    """A required node affinity whose terms may also test fields."""
+
     required: DetailedSelector | None = field(
         default=None, name="requiredDuringSchedulingIgnoredDuringExecution"
     )
 
 
 class _DetailedAffinity(Affinity, frozen=True):
+    """A pod's `affinity`, holding the detailed node affinity."""
+
     node_affinity: _DetailedNodeAffinity | None = None
 
 
 class _SchedulingGate(Model, frozen=True):
+    """A gate that keeps kube-scheduler from trying the pod until it is removed."""
+
     name: str = ""
 
 
 class _DetailedSpec(PodSpec, frozen=True):
+    """A pod's spec with its tolerations, scheduling gates and priority."""
+
     affinity: _DetailedAffinity | None = None
     tolerations: tuple[Toleration, ...] = ()
     scheduling_gates: tuple[_SchedulingGate, ...] = ()

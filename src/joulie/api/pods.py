@@ -16,7 +16,7 @@ ENDED_PHASES = ("Succeeded", "Failed")
 
 @dataclass(frozen=True, slots=True)
 class Demand:
-    """A pod as the policies see it."""
+    """A pod's class and requests, which is what the policies know of it."""
 
     performance: bool = False
     cores: float = 0.0
@@ -28,7 +28,10 @@ class Demand:
 
 
 def parse_slowdown(text: str) -> float:
-    """`5%` or `0.05`. A bare number of 1 or more could be meant either way, so it is refused."""
+    """Parse `5%` or `0.05` into a fraction, or raise `ValueError`.
+
+    A bare number of 1 or more could be meant either way, so it is refused.
+    """
     digits = text.strip().removesuffix("%")
     try:
         share = float(digits) / (100 if "%" in text else 1)
@@ -40,7 +43,10 @@ def parse_slowdown(text: str) -> float:
 
 
 def max_slowdown(pod: Pod) -> float:
-    """Whoever wrote a limit that cannot be read still wanted one, so that counts as 0."""
+    """The slowdown that the pod's annotation allows, as a fraction; infinite without one.
+
+    Whoever wrote a limit that cannot be read still wanted one, so that counts as 0.
+    """
     if not (text := pod.metadata.annotations.get(labels.MAX_SLOWDOWN, "").strip()):
         return math.inf
     try:
@@ -50,7 +56,7 @@ def max_slowdown(pod: Pod) -> float:
 
 
 def is_performance(pod: Pod, profile_label: str = labels.POWER_PROFILE) -> bool:
-    """Whether the pod says so, or its placement rules keep it off eco nodes."""
+    """Whether the pod needs full power: it says so, or its rules keep it off eco nodes."""
     return (
         pod.metadata.annotations.get(labels.WORKLOAD_CLASS, "").strip().lower() == "performance"
         or pod.spec.node_selector.get(profile_label) == "performance"
@@ -59,6 +65,7 @@ def is_performance(pod: Pod, profile_label: str = labels.POWER_PROFILE) -> bool:
 
 
 def excludes_eco(affinity: Affinity | None, profile_label: str = labels.POWER_PROFILE) -> bool:
+    """Whether any term of the required node affinity rules out the eco profile."""
     return affinity is not None and any(
         (rule.operator == "NotIn" and "eco" in rule.values)
         or (rule.operator == "In" and bool(rule.values) and "eco" not in rule.values)
@@ -74,7 +81,7 @@ def is_active(pod: Pod) -> bool:
 
 
 def demand_of(pod: Pod, profile_label: str = labels.POWER_PROFILE) -> Demand:
-    """Raises `ValueError` on a malformed quantity."""
+    """Read a pod's class and requests. Raises `ValueError` on a malformed quantity."""
     spec = pod.spec
     return Demand(
         performance=is_performance(pod, profile_label),

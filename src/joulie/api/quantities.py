@@ -15,7 +15,7 @@ _QUANTITY = re.compile(
 
 @lru_cache(maxsize=4096)
 def parse_quantity(quantity: str | float) -> float:
-    """The value in base units: cores, bytes or devices."""
+    """Parse a quantity into base units (cores, bytes or devices), or raise `ValueError`."""
     match = _QUANTITY.fullmatch(str(quantity).strip())
     if not match:
         raise ValueError(f"{quoted(str(quantity))} is not a quantity; write it like 4, 500m or 8Gi")

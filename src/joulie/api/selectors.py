@@ -23,14 +23,17 @@ _LONGEST_TEXT = 4096
 
 
 def is_node_name(text: str) -> bool:
+    """Whether the text has the length and the characters of a Node's name."""
     return re.fullmatch(_DOMAIN_PATTERN, text) is not None
 
 
 def is_label_key(text: str) -> bool:
+    """Whether the text is a label's key: a name, with or without a domain before it."""
     return re.fullmatch(KEY_PATTERN, text) is not None
 
 
 def is_label_value(text: str) -> bool:
+    """Whether the text is a label's value, which may be empty."""
     return not text or re.fullmatch(VALUE_PATTERN, text) is not None
 
 
@@ -43,6 +46,7 @@ class Requirement:
     values: tuple[str, ...] = ()
 
     def matches(self, labels: Mapping[str, str]) -> bool:
+        """Whether the labels pass this test. An unknown operator matches nothing."""
         value = labels.get(self.key)
         match self.operator:
             case "In":
@@ -62,16 +66,18 @@ class Requirement:
 
 @dataclass(frozen=True)
 class Selector:
-    """All requirements must hold, so the empty selector matches everything."""
+    """A label selector. All its requirements must hold, so an empty one matches everything."""
 
     text: str
     requirements: tuple[Requirement, ...]
 
     def matches(self, labels: Mapping[str, str]) -> bool:
+        """Whether the labels meet every requirement."""
         return all(requirement.matches(labels) for requirement in self.requirements)
 
 
 def parse_selector(text: str) -> Selector:
+    """Parse a selector as `kubectl --selector` takes it, or raise `ValueError`."""
     text = text.strip()
     if len(text) > _LONGEST_TEXT:
         raise ValueError(f"a selector may have at most {_LONGEST_TEXT} characters")

@@ -1,4 +1,4 @@
-"""Text as it is shown. What users wrote stays inert."""
+"""Formats text for messages, terminals and CSV files, so that what users wrote stays inert."""
 
 
 def printable(text: str) -> str:
@@ -9,7 +9,7 @@ def printable(text: str) -> str:
 
 
 def quoted(text: str, limit: int = 60) -> str:
-    """A value as an error message cites it."""
+    """Quote a value for an error message, cut short if it is long."""
     return repr(text if len(text) <= limit else text[:limit] + "...")
 
 
@@ -19,4 +19,5 @@ def spreadsheet_safe(text: str) -> str:
 
 
 def counted(count: int, noun: str) -> str:
+    """Write a count with its noun, such as `1 node` or `2,000 nodes`."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"

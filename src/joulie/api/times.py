@@ -22,6 +22,7 @@ _LONGEST_TEXT = 64
 
 
 def parse_duration(text: str) -> Seconds:
+    """Parse a duration such as `1h30m` into seconds, or raise `ValueError`."""
     text = text.strip()
     if len(text) > _LONGEST_TEXT or not _DURATION.fullmatch(text):
         raise ValueError(f"{quoted(text)} is not a duration; write it like 500ms, 90s or 1h30m")
@@ -30,12 +31,12 @@ def parse_duration(text: str) -> Seconds:
 
 
 def format_time(unix_seconds: float) -> str:
-    """RFC 3339, UTC, whole seconds."""
+    """Write a time as RFC 3339, in UTC and whole seconds."""
     return datetime.fromtimestamp(int(unix_seconds), UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
 def parse_time(text: str | None) -> float | None:
-    """Unix seconds, or `None` where the time is absent or unreadable."""
+    """Parse an RFC 3339 time into Unix seconds, or give `None` if it is absent or unreadable."""
     try:
         moment = datetime.fromisoformat((text or "").upper())  # RFC 3339 allows t and z
     except ValueError:

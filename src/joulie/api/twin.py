@@ -75,7 +75,10 @@ class PolicyRef(Model, frozen=True):
 
 
 class Scheduling(Model, frozen=True):
-    """A draining node is planned eco, but keeps full power until its performance pods end."""
+    """Whether the node is draining.
+
+    A draining node is planned eco, but keeps full power until its performance pods end.
+    """
 
     draining: bool | None = None
 
@@ -123,7 +126,7 @@ class ControlResult(Model, frozen=True):
 
 
 class ControlStatus(Model, frozen=True):
-    """The agent's report."""
+    """The agent's report on each cap and governor that it enforces."""
 
     cpu: ControlResult | None = None
     gpu: ControlResult | None = None
@@ -132,6 +135,7 @@ class ControlStatus(Model, frozen=True):
 
     @property
     def results(self) -> list[ControlResult]:
+        """The results that are present, the caps' before the governors'."""
         return [each for each in (self.cpu, self.gpu, self.cpu_governor, self.gpu_governor) if each]
 
 
@@ -195,4 +199,5 @@ class NodeTwin(Object, frozen=True, kw_only=True):
 
 
 def sleep_phase(twin: NodeTwin | None) -> SleepPhase:
+    """The sleep phase that a twin shows. A node without a twin or a sleep status is awake."""
     return twin.status.sleep.phase if twin and twin.status.sleep else "awake"

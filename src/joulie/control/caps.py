@@ -99,7 +99,7 @@ class CappedPower:
 
 
 def plan_caps(facts: NodeFacts, settings: CapSettings, *, eco: bool) -> Caps:
-    """The caps of the profile in force. `eco` is false for a draining node."""
+    """Plan a node's caps for its profile. `eco` is false for a draining node."""
     gpu = _gpu_cap(facts, settings, eco) if facts.gpu_count else None
     if not cpu_follows_profile(facts, settings):
         return Caps(cpu_watts=settings.cpu_performance_watts, gpu=gpu)
@@ -125,7 +125,7 @@ def gpu_cap_holds(facts: NodeFacts, last_result: str) -> bool:
 
 
 def capped_power(facts: NodeFacts, caps: Caps, last_gpu_result: str = "") -> CappedPower:
-    """What the caps allow. A GPU cap that the agent could not apply does not count."""
+    """The power that the caps allow. A GPU cap that the agent could not apply does not count."""
     cpu_tdp, gpu_tdp = facts.cpu_tdp, facts.gpu_tdp
     cpu_pct = caps.cpu_pct or 100.0
     if caps.cpu_watts is not None and cpu_tdp:

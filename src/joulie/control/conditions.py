@@ -96,6 +96,7 @@ AGENT_ASLEEP = Finding(AGENT_REPORTING, True, "NodeAsleep")
 
 
 def agent_reporting(facts: NodeFacts, heard_at: float | None, now: float) -> Finding:
+    """The condition `AgentReporting`: whether the node has an agent that was heard from lately."""
     if not facts.reported:
         return AGENT_ABSENT
     return AGENT_STALE if heard_at is None or now - heard_at > AGENT_SILENCE else AGENT_CURRENT
@@ -109,6 +110,7 @@ def eco_profile(node_class: NodeClass, reason: Enum) -> Finding:
 
 
 def cpu_eco_cap(facts: NodeFacts, node_class: NodeClass, settings: CapSettings) -> Finding:
+    """The condition `CPUEcoCap`: whether the node's CPUs get the eco cap, and why."""
     if node_class is not NodeClass.ECO:
         return Finding("CPUEcoCap", False, CLASS_REASONS[node_class])
     if not cpu_follows_profile(facts, settings):
@@ -118,6 +120,10 @@ def cpu_eco_cap(facts: NodeFacts, node_class: NodeClass, settings: CapSettings) 
 
 
 def gpu_eco_cap(facts: NodeFacts, node_class: NodeClass, caps: Caps, last_result: str) -> Finding:
+    """The condition `GPUEcoCap`: whether the node's GPUs are under the eco cap, and why.
+
+    `last_result` is what the agent last reported of the GPU cap.
+    """
     if not facts.gpu_count:
         reason = "NoGPU"
     elif node_class is not NodeClass.ECO:
@@ -135,7 +141,10 @@ def gpu_eco_cap(facts: NodeFacts, node_class: NodeClass, caps: Caps, last_result
 def updated_conditions(
     stored: tuple[Condition, ...], findings: Sequence[Finding], now: float
 ) -> tuple[Condition, ...]:
-    """A stored condition that no finding speaks of stays, as does the time of one that holds."""
+    """Merge the findings into a twin's stored conditions.
+
+    A condition that has not changed keeps its time, and one that no finding speaks of stays.
+    """
     by_type = {condition.type: condition for condition in stored}
     if all(finding.type != SLEEP_ALLOWED for finding in findings):
         by_type.pop(SLEEP_ALLOWED, None)  # sleep has been turned off
@@ -153,6 +162,7 @@ def updated_conditions(
 
 
 def conditions_agree(stored: tuple[Condition, ...], findings: Sequence[Finding]) -> bool:
+    """Whether the stored conditions already say what the findings do."""
     by_type = {condition.type: condition for condition in stored}
     return all((old := by_type.get(f.type)) is not None and _agrees(old, f) for f in findings)
 

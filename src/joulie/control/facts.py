@@ -14,7 +14,7 @@ from joulie.api.units import WattRange, Watts, clamp
 WATTS_PER_UNKNOWN_CORE = 5.0
 
 _TIMES_RATED = 2
-# Assumed, and generous: they stand in only where the rating is unknown.
+# Assumed, and generous: they are used only where the rating is unknown.
 _LARGEST_SOCKET: Watts = 500.0
 _LARGEST_GPU: Watts = 1500.0
 _LARGEST_NODE: Watts = 25_000.0
@@ -23,7 +23,10 @@ _REST_OF_HOST: Watts = 500.0
 
 @dataclass(frozen=True, slots=True)
 class NodeFacts:
-    """Equal for nodes built alike, so it serves as a cache key."""
+    """A node's CPUs and GPUs, and the caps that they accept.
+
+    It is equal for nodes that are built alike, so it serves as a cache key.
+    """
 
     reported: bool  # an agent has published NodeHardware
     cpu_model: str
@@ -40,12 +43,14 @@ class NodeFacts:
 
     @property
     def family(self) -> str:
+        """The name of the node's hardware family: its GPU model, or without GPUs its CPU model."""
         if self.gpu_count:
             return f"gpu:{self.gpu_model or 'unknown-gpu'}"
         return f"cpu:{self.cpu_model or 'unknown-cpu'}"
 
     @property
     def cpu_tdp(self) -> Watts:
+        """The rated watts of all CPUs, estimated by cores if unknown; 0 without an agent."""
         if not self.reported:
             return 0.0
         if self.socket_range:
@@ -54,6 +59,7 @@ class NodeFacts:
 
     @property
     def gpu_tdp(self) -> Watts:
+        """The rated watts of all GPUs; 0 if they are unknown or no agent has reported."""
         return self.gpu_range.most * self.gpu_domains if self.reported and self.gpu_range else 0.0
 
 
@@ -63,6 +69,7 @@ def describe(
     catalog: Catalog,
     product_keys: Iterable[str] = keys.GPU_PRODUCT_KEYS,
 ) -> NodeFacts:
+    """Gather a node's facts from its agent's report, filling gaps from labels and catalogue."""
     labels = node.metadata.labels
     cpu, gpu = (hardware.cpu, hardware.gpu) if hardware else (CpuInfo(), GpuInfo())
 
@@ -98,7 +105,7 @@ def describe(
 
 
 def most_believable(facts: NodeFacts, *, whole_host: bool) -> Watts:
-    """The most power that a node can be believed to draw. Exporters do report megawatts."""
+    """The highest power reading to accept for a node. Exporters do report megawatts."""
     if not facts.reported:
         return _LARGEST_NODE
     cpus = facts.cpu_tdp

@@ -54,6 +54,8 @@ def _usable_fields(model: str, fields: Mapping[str, Any]) -> dict[str, Any]:
 
 @dataclass(frozen=True)
 class GovernorSettings:
+    """Which governor presets the nodes of each profile get."""
+
     control: GovernorControl = setting(
         "GOVERNOR_CONTROL",
         "off",
@@ -110,7 +112,7 @@ class GovernorSettings:
 
 @dataclass(frozen=True, slots=True)
 class Governors:
-    """What a node's agent says that it can set."""
+    """The presets and switches that a node's agent says it can set."""
 
     cpu_presets: frozenset[str] = frozenset()
     cpu_boost: bool = False
@@ -121,6 +123,7 @@ class Governors:
 
 
 def governors_of(hardware: HardwareStatus | None) -> Governors:
+    """Read from a node's NodeHardware what its agent can set, which without one is nothing."""
     if hardware is None:
         return Governors()
     cpu = hardware.cpu.governor or CpuGovernorInfo()
@@ -138,6 +141,7 @@ def governors_of(hardware: HardwareStatus | None) -> Governors:
 def cpu_preset(
     facts: NodeFacts, governors: Governors, node_class: NodeClass, settings: GovernorSettings
 ) -> tuple[CpuGovernorIntent | None, Finding]:
+    """Choose a node's CPU preset, or none, and give the condition that says why."""
     if settings.control not in ("cpu", "all"):
         return None, Finding(CPU_PRESET, False, "GovernorControlOff")
     if facts.gpu_count and not settings.cpu_on_gpu_nodes:
@@ -158,6 +162,10 @@ def gpu_preset(
     *,
     multi_gpu_pod: bool,
 ) -> tuple[GpuGovernorIntent | None, Finding]:
+    """Choose a node's GPU preset, or none, and give the condition that says why.
+
+    A preset for the node's GPU model wins over that of its profile.
+    """
     if settings.control not in ("gpu", "all"):
         return None, Finding(GPU_PRESET, False, "GovernorControlOff")
     if not facts.gpu_count:

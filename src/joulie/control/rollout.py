@@ -14,7 +14,7 @@ from joulie.control.intent import class_of
 
 
 class Step(IntEnum):
-    """In order of urgency, for when the rate limit binds."""
+    """A kind of write. They are listed most urgent first, for when the rate limit binds."""
 
     LIFT_CAPS = auto()
     REMOVE_TWIN = auto()
@@ -28,7 +28,7 @@ class Step(IntEnum):
 
 
 class ObservedNode(NamedTuple):
-    """A node as it is now."""
+    """A node's twin spec, profile label and pods, as the cluster has them now."""
 
     spec: TwinSpec | None
     twin_is_ours: bool

@@ -65,7 +65,7 @@ class FacilityMeter:
         )
 
     def export(self, values: Mapping[str, float]) -> None:
-        """Show these single values as metrics, and no others."""
+        """Export the facility-wide values as metrics, and clear those that have no value."""
         settings = self._settings
         for name, gauge in self._metrics.facility.items():
             if name not in values:
@@ -83,6 +83,7 @@ class FacilityMeter:
 
 
 def _within_range(name: str, answer: QueryResult) -> QueryResult:
+    """Drop the values that no working meter gives, and mark the answer as partial or failed."""
     least, most = _AIR_CELSIUS if name.endswith("_temp") else (0.0, math.inf)
     values = {key: value for key, value in answer.values.items() if least <= value <= most}
     if len(values) < len(answer.values):

@@ -19,6 +19,8 @@ _GRAMS = {"g": 1.0, "kg": 1e3, "t": 1e6, "lb": 453.59237, "lbs": 453.59237}
 
 @dataclass(frozen=True)
 class NodePowerSettings:
+    """Where the nodes' measured power is read from, and what it covers."""
+
     source: PowerSourceName = setting(
         "NODE_POWER_SOURCE",
         "static",
@@ -67,6 +69,7 @@ class NodePowerSettings:
 
     @property
     def preset(self) -> PowerPreset:
+        """The preset in force: the one named, else `custom` if there is a query, else `otel`."""
         return self.named_preset or ("custom" if self.query else "otel")
 
     def __post_init__(self) -> None:
@@ -92,6 +95,8 @@ def _grams_per_kwh(unit: str) -> float:
 
 @dataclass(frozen=True)
 class FacilitySettings:
+    """The queries that give the building's temperatures, power and carbon intensity."""
+
     enabled: bool = setting(
         "ENABLE_FACILITY_METRICS", "false", boolean, "Read the facility's inputs from Prometheus."
     )

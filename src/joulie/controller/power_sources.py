@@ -38,23 +38,34 @@ _NO_ENDPOINT = SourceNames("http", "http-no-endpoint", "http-no-endpoint")
 
 
 class PowerSource(Protocol):
+    """A place that the nodes' power is read from. `names` are what a twin's status calls it."""
+
     names: SourceNames
 
     async def read(self, nodes: GpuCounts) -> Mapping[str, Watts]:
-        """NaN stands for a node that answered, but has no figure yet."""
+        """Read the power of each node, and leave out those that give none.
+
+        NaN stands for a node that answered, but has no figure yet.
+        """
 
 
 @dataclass
 class NoSource:
+    """The source when none is set up. Every node's power stays unknown."""
+
     names: SourceNames
 
     async def read(self, nodes: GpuCounts) -> Mapping[str, Watts]:
+        """Give no readings."""
         return {}
 
 
 @dataclass
 class GroupedQuery:
-    """One query for the whole fleet. Of several variants, it stays with the one that works."""
+    """Reads every node's power with one Prometheus query.
+
+    Where the query has two variants, it keeps to the one that covers more nodes.
+    """
 
     prometheus: Prometheus
     variants: list[Query]
@@ -62,6 +73,7 @@ class GroupedQuery:
     names: SourceNames = _PROMETHEUS
 
     async def read(self, nodes: GpuCounts) -> Mapping[str, Watts]:
+        """Run the query, and leave out the nodes that read zero or lack a GPU's series."""
         answer = await self.prometheus.query(self.variants[0])
         if len(self.variants) > 1 and (not answer.values or answer.unkeyed):
             other = await self.prometheus.query(self.variants[1])
@@ -91,6 +103,8 @@ def _completeness(answer: QueryResult) -> tuple[int, bool]:
 
 @dataclass
 class QueryPerNode:
+    """Reads power with one Prometheus query for each node, made from a template with `{node}`."""
+
     prometheus: Prometheus
     template: str
     inputs: InputLog
@@ -98,6 +112,7 @@ class QueryPerNode:
     _warned: bool = False
 
     async def read(self, nodes: GpuCounts) -> Mapping[str, Watts]:
+        """Run each node's query, and keep the readings above zero."""
         answer = await _read_each(nodes, self._watts)
         self.inputs.note(_INPUT, answer)
         return {node: watts for node, watts in answer.values.items() if watts > 0}
@@ -115,6 +130,8 @@ class QueryPerNode:
 
 @dataclass
 class HttpEndpoints:
+    """Reads power from an OTLP JSON document for each node, at a URL with `{node}` in it."""
+
     session: aiohttp.ClientSession
     template: str
     components: Collection[str]
@@ -124,6 +141,7 @@ class HttpEndpoints:
     _documents: dict[str, PowerDocuments] = field(default_factory=dict)
 
     async def read(self, nodes: GpuCounts) -> Mapping[str, Watts]:
+        """Fetch each node's document. One that gives no figure yet reads as NaN."""
         self._documents = {
             node: self._documents.get(node)
             or PowerDocuments(node, self.components, self.longest_gap)
@@ -144,7 +162,10 @@ class HttpEndpoints:
 async def _read_each(
     nodes: GpuCounts, ask: Callable[[str], Awaitable[Watts | None]]
 ) -> QueryResult:
-    """Bounded in time, and in random order, so that hung nodes do not always crowd out the same."""
+    """Ask for each node's power, many at once and within a time limit.
+
+    The order is random, so that nodes that hang do not always crowd out the same others.
+    """
     waiting = random.sample(list(nodes), len(nodes))
     values: dict[str, Watts] = {}
     failures: dict[str, str] = dict.fromkeys(nodes, f"not read within {_LONGEST_ROUND:g} s")
@@ -175,6 +196,7 @@ def choose_source(
     server: PrometheusSettings,
     inputs: InputLog,
 ) -> PowerSource:
+    """Make the source that the settings ask for, and log which it is."""
     if settings.source == "static":
         log.info("input %s: none; set NODE_POWER_SOURCE to score nodes by their power", _INPUT)
         return NoSource(_STATIC)

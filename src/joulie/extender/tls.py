@@ -10,7 +10,7 @@ log = logging.getLogger(__name__)
 
 
 def renewing_context(cert_file: Path, key_file: Path) -> ssl.SSLContext:
-    """Each handshake uses the newest pair of files that could be loaded."""
+    """Make a server context whose handshakes use the newest certificate and key that load."""
     seen = _versions(cert_file, key_file)
     current = listening = _load(cert_file, key_file)
 

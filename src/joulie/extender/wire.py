@@ -115,7 +115,7 @@ def priority_answer(args: ExtenderArgs, priorities: list[int]) -> bytes:
 
 
 def _fields(raw: bytes | Raw, what: str) -> dict[str, Raw]:
-    """Go matches keys in any case, so its clients write them in several."""
+    """Split a JSON object by its keys in lower case, since Go's clients write them in any case."""
     return {key.lower(): value for key, value in (_decode(_FIELDS, raw, what) or {}).items()}
 
 

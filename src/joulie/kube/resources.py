@@ -28,6 +28,7 @@ class Resource(Generic[T]):
     model: type[T]
 
     def path(self, namespace: str = "", name: str = "", subresource: str = "") -> str:
+        """The API path of the collection, or of one object or its subresource."""
         parts = [*(("namespaces", namespace) if namespace else ()), self.plural, name, subresource]
         root = "apis" if "/" in self.api_version else "api"
         return "/".join(["", root, self.api_version, *(quote(p, safe="") for p in parts if p)])

@@ -24,10 +24,13 @@ _POLL_AFTER_FAULT: Seconds = 15.0
 
 
 def is_sleeper(node: Host, twin: NodeTwin | None) -> bool:
+    """Whether the node is not awake, or still has a sleep mark to remove."""
     return has_sleep_marks(node) or sleep_of(node, twin).phase != "awake"
 
 
 class Waker:
+    """Brings sleeping nodes back during a release: powers them on, then removes their marks."""
+
     def __init__(self, client: KubeClient, redfish: RedfishClient, namespace: str) -> None:
         self.bmcs = Bmcs(client, namespace, lambda _: None)
         self._switch = PowerSwitch(client, redfish, self.bmcs, Clock())
@@ -36,6 +39,7 @@ class Waker:
         self._errors: dict[str, str] = {}
 
     def objection(self, node: Host, twin: NodeTwin | None) -> str:
+        """Say why a node is not back yet, for the report of a release that timed out."""
         if error := self._errors.get(node.metadata.name):
             return error
         if sleep_of(node, twin).power == "shutdownRequested":
@@ -43,6 +47,7 @@ class Waker:
         return "its BMC does not say yet that it is on"
 
     async def step(self, node: Host, twin: NodeTwin | None) -> None:
+        """Take the next step of waking one node. A failure is kept for `objection`, not raised."""
         name, sleep, now = node.metadata.name, sleep_of(node, twin), time.time()
         system = None
         try:

@@ -24,6 +24,8 @@ _ROUNDING: Watts = 1e-3
 
 @dataclass(frozen=True)
 class BudgetResult:
+    """What one budget's nodes drew during a run, and for how long that was over its limit."""
+
     name: str
     violation_s: Seconds
     peak_w: Watts
@@ -34,17 +36,23 @@ class BudgetResult:
 
 
 def limit_of(budget: NamedBudget, now: Seconds, ahead: Seconds = 0.0) -> Watts:
-    """A replay has no carbon signal, and an unknown one counts as high."""
+    """A budget's limit at a time of the replay, or its lowest within `ahead` from then.
+
+    A replay has no carbon signal, and an unknown one counts as high.
+    """
     return limit_at(budget, EPOCH + now, math.nan, ahead).watts
 
 
 def covering_of(
     budgets: Sequence[NamedBudget], machines: Sequence[Machine]
 ) -> dict[str, tuple[int, ...]]:
+    """The indexes of the budgets that select each machine, by the machine's name."""
     return Coverage().follow(budgets, {machine.name: machine.labels for machine in machines})
 
 
 class BudgetMeter:
+    """Records the power of each budget's nodes during a run."""
+
     def __init__(self, budgets: Sequence[NamedBudget], machines: Sequence[Machine]) -> None:
         covering = covering_of(budgets, machines)
         self._budgets = budgets
@@ -52,11 +60,12 @@ class BudgetMeter:
         self._of_row = [[self._power[b] for b in covering.get(m.name, ())] for m in machines]
 
     def add(self, row: int, now: Seconds, change: Watts) -> None:
+        """Count a change in the power of the machine at `row` towards each of its budgets."""
         for power in self._of_row[row]:
             power.add(now, change)
 
     def results(self, horizon_s: Seconds) -> tuple[tuple[BudgetResult, ...], Seconds]:
-        """Also gives the time for which any budget was exceeded."""
+        """Give each budget's result, and the time for which any of them was exceeded."""
         results, spans = [], [np.empty((0, 2))]
         parts = np.linspace(0, horizon_s, _CHART_POINTS, endpoint=False)
         for budget, power in zip(self._budgets, self._power, strict=True):
@@ -81,7 +90,7 @@ class BudgetMeter:
 
 
 def _union_length(spans: Floats) -> Seconds:
-    """The length of their union."""
+    """The time that at least one of the spans covers."""
     begins, ends = spans[spans[:, 0].argsort()].T
     reached = np.maximum.accumulate(np.concatenate([[0.0], ends]))[:-1]
     return float(np.maximum(0, ends - np.maximum(begins, reached)).sum())

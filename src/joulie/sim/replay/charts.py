@@ -55,7 +55,7 @@ _STYLE: dict[Any, object] = {
 
 @dataclass(frozen=True)
 class Charts:
-    """Each is empty where there is nothing to draw."""
+    """The report's charts as SVG text. Each is empty where there is nothing to draw."""
 
     tradeoff: str
     savings: str
@@ -66,10 +66,13 @@ class Charts:
 
 
 def colour(policy: str) -> str:
+    """A policy's colour, which is the baseline's grey if it has none of its own."""
     return _COLOURS.get(policy, _COLOURS[BASELINE])
 
 
 def draw_charts(comparison: Comparison) -> Charts:
+    """Draw every chart of the report. The same comparison gives the same text."""
+
     def svg(draw: Callable[[Figure, Comparison], None], height_inches: float) -> str:
         with mpl.rc_context():
             mpl.rcdefaults()
@@ -194,7 +197,7 @@ def _budgets(figure: Figure, comparison: Comparison) -> None:
 
 
 def _energy_j(run: Run, until_s: NDArray[np.float64]) -> NDArray[np.float64]:
-    """The facility's, from time 0. It stops growing at the run's horizon."""
+    """The facility's energy from time 0 to each time. It stops growing at the run's horizon."""
     times_s = np.concatenate([[0.0], run.time_s])
     energy_j = np.concatenate([[0.0], np.cumsum(run.facility_power_w * np.diff(times_s))])
     return np.asarray(np.interp(until_s, times_s, energy_j))

@@ -19,12 +19,15 @@ _WORST_OVER_USUAL = 2.5
 
 
 class ClassLimits(NamedTuple):
+    """How much slower, and how much later, a policy may make the jobs of one class."""
+
     slowdown: float  # at the 95th percentile, and the growth of the class's total run time
     worst_slowdown: float
     extra_wait_s: Seconds  # at the 95th percentile, over the baseline's
 
 
 def class_limits(name: str, settings: ReplaySettings) -> ClassLimits:
+    """The limits of a class: fixed for performance jobs, and the stated slowdown for the rest."""
     if name == "performance":
         return ClassLimits(0.02, _WORST_SLOWDOWN, 60.0)
     stated = settings.max_slowdown
@@ -33,7 +36,10 @@ def class_limits(name: str, settings: ReplaySettings) -> ClassLimits:
 
 @dataclass(frozen=True)
 class ClassSummary:
-    """Means over the seeds, but for the worst slowdown, which is the worst of any."""
+    """How one class of jobs fared under a policy.
+
+    The figures are means over the seeds, but for the worst slowdown, which is the worst of any.
+    """
 
     slowdown_p95: float
     slowdown_max: float
@@ -45,6 +51,7 @@ class ClassSummary:
 
     @property
     def broken(self) -> list[str]:
+        """The kinds of limit that were exceeded, among slowdown, run time and wait."""
         kept = {
             "slowdown": self.slowdown_p95 <= self.limits.slowdown
             and self.slowdown_max <= self.limits.worst_slowdown,
@@ -56,7 +63,10 @@ class ClassSummary:
 
 @dataclass(frozen=True)
 class Outcome:
-    """Savings are fractions. They are `None` unless both sides finished every job."""
+    """One policy's results over all seeds, beside the baseline's.
+
+    Savings are fractions. They are `None` unless both sides finished every job.
+    """
 
     policy: str
     runs: tuple[Run, ...]
@@ -76,12 +86,16 @@ class Outcome:
 
 @dataclass(frozen=True)
 class Bound:
+    """The offline bound on the saving, and how near the adaptive policy came to it."""
+
     saving: Estimate  # the most that any schedule could save
     reached: float  # the adaptive policy's share of that
 
 
 @dataclass(frozen=True)
 class Lever:
+    """What one part of the adaptive policy, such as caps or sleep, adds to its saving."""
+
     name: str
     part: Estimate  # the saving that is lost when it alone is off
     without: Outcome
@@ -89,6 +103,8 @@ class Lever:
 
 @dataclass(frozen=True)
 class Comparison:
+    """The results of a whole experiment, from which every output is made."""
+
     experiment: Experiment
     outcomes: tuple[Outcome, ...]  # the baseline's first
     notes: tuple[Note, ...]  # about the runs; the scenario has those about the inputs
@@ -98,18 +114,22 @@ class Comparison:
 
     @property
     def baseline(self) -> Outcome:
+        """The outcome of the baseline, against which savings are measured."""
         return self.outcomes[0]
 
     @property
     def runs(self) -> list[Run]:
+        """Every run of every policy, the ablations included."""
         return [run for outcome in self.outcomes + self.ablations for run in outcome.runs]
 
     @property
     def all_notes(self) -> tuple[Note, ...]:
+        """The notes about the inputs, then those about the runs."""
         return self.experiment.scenario.notes + self.notes
 
 
 def compare(experiment: Experiment, runs: Sequence[Run]) -> Comparison:
+    """Group the runs by policy, and measure each against the baseline's run on the same seed."""
     by_key = {(run.policy, run.seed): run for run in runs}
     seeds = experiment.scenario.seeds
     baseline = [by_key[BASELINE, seed] for seed in seeds]

@@ -26,13 +26,18 @@ _PERFORMANCE_P95 = 0.05
 
 @dataclass(frozen=True)
 class FitTrial:
+    """One number of added nodes that was tried. `failure` says why they do not fit, or is empty."""
+
     added: int
     run: Run | None  # None: a budget is below its floor
     failure: str
 
 
 def print_fit(experiment: Experiment, name: str, *, as_asked: bool) -> None:
-    """Under the last policy that was asked for, else with budgets alone."""
+    """Find and print how many more nodes fit under the budget `name`.
+
+    It runs the last policy that the user asked for, or else the budgets alone.
+    """
     policy = experiment.policies[-1] if as_asked and experiment.policies[1:] else BUDGETS_ONLY
     fit = FitSearch(experiment, name, policy)
     with terminal.progress_bar() as progress:
@@ -53,7 +58,10 @@ def print_fit(experiment: Experiment, name: str, *, as_asked: bool) -> None:
 
 
 class FitSearch:
-    """New nodes copy the budget's most common one, labels and so other budgets included."""
+    """Searches for the most nodes that can be added under one budget.
+
+    New nodes copy the budget's most common one. They have its labels, and so its other budgets.
+    """
 
     def __init__(self, experiment: Experiment, name: str, policy: str) -> None:
         scenario = experiment.scenario
@@ -70,7 +78,7 @@ class FitSearch:
         self._experiment, self._policy = experiment, policy
 
     def search(self, progress: Callable[[float], object]) -> Iterator[FitTrial]:
-        """Halves the range up to the first count that is below a floor."""
+        """Yield each trial of a bisection, from 0 to a count that puts a budget below its floor."""
         below_floor = cache(self._below_floor)
         beyond = 1
         while not below_floor(beyond) and beyond < MAX_NODES:

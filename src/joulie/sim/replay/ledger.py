@@ -24,7 +24,10 @@ class Steps:
         self._values = array("d", [initial])
 
     def add(self, now: Seconds, change: float) -> None:
-        """Changes at one instant count as one, so no state that lasted no time makes a peak."""
+        """Change the value from `now` on.
+
+        Changes at one instant count as one, so a state that lasted no time makes no peak.
+        """
         if now == self._times[-1]:
             self._values[-1] += change
         elif change:
@@ -32,17 +35,20 @@ class Steps:
             self._values.append(self._values[-1] + change)
 
     def peak(self, until_s: Seconds) -> float:
+        """The highest value before `until_s`."""
         return max(self._values[: max(1, int(np.searchsorted(self._times, until_s)))])
 
     def changes(self, before_s: Seconds) -> Floats:
+        """The times before `before_s` at which the value changed, starting with 0."""
         times = np.array(self._times)
         return times[: max(1, int(times.searchsorted(before_s)))]
 
     def at(self, times_s: Floats) -> Floats:
+        """The value at each of the times."""
         return np.array(self._values)[np.searchsorted(self._times, times_s, side="right") - 1]
 
     def integrals(self, until_s: Floats) -> Floats:
-        """From 0 to each of the times."""
+        """The integral from 0 to each of the times."""
         times, values = np.array(self._times), np.array(self._values)
         at_changes = np.concatenate([[0.0], np.cumsum(values[:-1] * np.diff(times))])
         last = np.searchsorted(times, until_s, side="right") - 1
@@ -50,23 +56,29 @@ class Steps:
         return totals
 
     def mean(self, until_s: Seconds) -> float:
+        """The mean over time from 0 to `until_s`, or 0 if that is no time at all."""
         return float(self.integrals(np.array([until_s]))[0] / until_s) if until_s else 0.0
 
 
 @dataclass(frozen=True)
 class PowerSeries:
-    """Mean power over the interval that ends at each time."""
+    """A run's IT and facility power, each as the mean over the interval that ends at each time."""
 
     time_s: Floats
     it_power_w: Floats
     facility_power_w: Floats
 
     def energy(self, power_w: Floats) -> Joules:
+        """The energy of one of its two series over the whole run."""
         return float(np.sum(power_w * np.diff(self.time_s, prepend=0.0)))
 
 
 def series_interval(span_s: Seconds, horizon_s: Seconds) -> Seconds:
-    """Chosen by the jobs' own span, which all policies share, unless a queue dwarfs that."""
+    """Choose the length of a power series' intervals.
+
+    It follows the span of the jobs, which all policies share, unless a queue makes the run far
+    longer than that.
+    """
     least = max(span_s / _SERIES_POINTS, horizon_s / _MOST_SERIES_POINTS)
     return next((step for step in _SERIES_INTERVALS if step >= least), math.ceil(least / DAY) * DAY)
 
@@ -74,6 +86,7 @@ def series_interval(span_s: Seconds, horizon_s: Seconds) -> Seconds:
 def power_series(
     power: Steps, facility: FacilityModel, horizon_s: Seconds, step: Seconds
 ) -> PowerSeries:
+    """Average the IT power over intervals of `step`, and add the facility's overhead to it."""
     # A sliver at the end joins the last interval: its own mean would be all rounding error.
     ends = np.arange(step, horizon_s - step / 1000, step, dtype=float)
     ends = np.append(ends, horizon_s) if horizon_s else ends

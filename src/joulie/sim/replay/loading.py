@@ -38,17 +38,21 @@ _SATURATED_ELASTICITY = 0.15
 
 @dataclass(frozen=True)
 class LoadGoal:
-    """A scale counts copies of a trace, or multiplies a generator's load."""
+    """The mean load to reach, and the search for the scale of the workload that gives it.
+
+    A scale counts copies of a trace, or multiplies a generator's load.
+    """
 
     load: float
     first_scale: float
     most_scale: float
 
     def is_met_by(self, load: float) -> bool:
+        """Whether a measured load is within the tolerance of the goal."""
         return abs(load / self.load - 1) <= TOLERANCE
 
     def next_scale(self, tried: Sequence[tuple[float, float]]) -> float | None:
-        """After these scales gave these loads. `None`: there is nothing better to try."""
+        """The scale to try after these pairs of scale and load, or `None` if none is better."""
         scale, load = tried[-1]
         if self.is_met_by(load) or len(tried) == _MOST_ATTEMPTS:
             return None
@@ -69,6 +73,7 @@ class LoadGoal:
 
 
 def scaled_jobs(scenario: Scenario, scale: float, seed: int) -> list[Job]:
+    """Make one seed's jobs, with the scenario's workload multiplied by `scale`."""
     workload = scenario.workload
     if isinstance(workload, GeneratorSettings):
         recipe = msgspec.structs.replace(workload, load=workload.load * scale)
@@ -80,7 +85,10 @@ def scaled_jobs(scenario: Scenario, scale: float, seed: int) -> list[Job]:
 def prepare(
     scenario: Scenario, load: float | None, days: float | None
 ) -> tuple[Scenario, LoadGoal | None]:
-    """The scenario as it will run: every job fits, and arrives within `duration_s`."""
+    """Give the scenario as it will run, and the goal for its load if one was asked for.
+
+    Every job of the result fits a node, and arrives within `duration_s`.
+    """
     workload = scenario.workload
     if isinstance(workload, GeneratorSettings):
         duration_s = days * DAY if days else scenario.duration_s
@@ -136,7 +144,7 @@ def _prepare_trace(
 def _default_window_s(
     jobs: Sequence[Job], machines: Sequence[Machine], load: float | None
 ) -> Seconds:
-    """The whole trace, unless a long run would mostly repeat what its first two weeks show."""
+    """How much of a trace to run: all, unless that would mostly repeat its first two weeks."""
     period_s = period_of(jobs)
     if load is None or period_s <= _CUT_TO_S:
         return period_s

@@ -55,15 +55,19 @@ class Distribution:
 
     @property
     def p95(self) -> float:
+        """The 95th percentile."""
         return float(np.interp(95, PERCENTILES, self.percentiles))
 
     @property
     def most(self) -> float:
+        """The highest value."""
         return float(self.percentiles[-1])
 
 
 @dataclass(frozen=True)
 class ClassMeasures:
+    """The finished jobs of one class in one run: their total run time, slowdowns and waits."""
+
     completed: int
     run_s: Seconds
     slowdown: Distribution
@@ -72,6 +76,8 @@ class ClassMeasures:
 
 @dataclass(frozen=True)
 class Run:
+    """The figures of one policy on one seed: a `RunResult` with its jobs summarised by class."""
+
     policy: str
     seed: int
     scale: float | None  # of the workload, where a load was asked for
@@ -93,11 +99,13 @@ class Run:
 
     @property
     def mean_slowdown(self) -> float:
+        """The mean slowdown of all finished jobs, as a fraction."""
         total = sum(own.slowdown.mean * own.completed for own in self.classes.values())
         return total / max(1, self.completed)
 
 
 def measure(result: RunResult, jobs: Sequence[Job], scale: float | None) -> Run:
+    """Summarise a run's jobs by class, so that the arrays of single jobs can be dropped."""
     finished = np.isfinite(result.end_s)
     performance = np.array([job.performance for job in jobs], dtype=bool)
     wait_s = result.start_s - np.array([job.submit_s for job in jobs])

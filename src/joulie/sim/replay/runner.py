@@ -23,13 +23,14 @@ _PROGRESS_EVERY_S = 0.2
 
 @dataclass(frozen=True)
 class _WorkerContext:
-    """What each process needs. It rebuilds a seed's jobs, which is cheaper than sending them."""
+    """What each worker needs. It rebuilds a seed's jobs, which is cheaper than sending them."""
 
     experiment: Experiment
     staging: Staging
     done: MutableSequence[float]  # of each run, from 0 to 1, in memory shared with the owner
 
     def simulate(self, jobs: list[Job], policy: str, seed: int, horizon_s: Seconds) -> RunResult:
+        """Run one policy on one seed's jobs, and share its progress with the owner."""
         experiment, scenario = self.experiment, self.experiment.scenario
         slot = list(product(experiment.all_policies, scenario.seeds)).index((policy, seed))
 
@@ -49,6 +50,7 @@ class _WorkerContext:
         )
 
     def record(self, result: RunResult, jobs: list[Job], scale: float | None) -> Run:
+        """Stage the run's table of jobs for the output, and give its summary."""
         self.staging.stage_jobs(result, jobs, self.experiment.scenario.machines)
         return measure(result, jobs, scale)
 
@@ -59,7 +61,10 @@ _context: _WorkerContext
 def run_all(
     experiment: Experiment, staging: Staging, workers: int, progress: Callable[[float], None]
 ) -> list[Run]:
-    """`progress` is told the share that is done, several times a second."""
+    """Run every policy of the experiment on every seed, and give the runs as they finished.
+
+    `progress` is told the share that is done, several times a second.
+    """
     seeds, rivals = experiment.scenario.seeds, experiment.all_policies[1:]
     total = len(seeds) * len(experiment.all_policies)
     done = cast(MutableSequence[float], CONTEXT.RawArray("d", total))

@@ -17,10 +17,13 @@ CONTEXT = multiprocessing.get_context("spawn")
 
 
 class WorkerPool:
+    """Submits tasks to worker processes that never see Ctrl-C."""
+
     def __init__(self, executor: ProcessPoolExecutor) -> None:
         self._executor = executor
 
     def submit(self, task: Callable[..., T], *arguments: object) -> Future[T]:
+        """Run `task(*arguments)` in a worker."""
         # A process may start here. It inherits the mask, so Ctrl-C only ever reaches the owner.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
         try:
@@ -30,6 +33,7 @@ class WorkerPool:
 
 
 def usable_cpus() -> int:
+    """The number of CPUs that this process may run on."""
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1
@@ -37,7 +41,10 @@ def usable_cpus() -> int:
 
 @contextmanager
 def worker_pool(size: int, prepare: Callable[[T], None], shared: T) -> Iterator[WorkerPool]:
-    """Each process calls `prepare(shared)` once."""
+    """Open a pool of `size` processes, each of which first calls `prepare(shared)`.
+
+    The workers watch a pipe from the owner, and exit when it closes.
+    """
     owner_pipe, our_end = CONTEXT.Pipe(duplex=False)
     executor = ProcessPoolExecutor(size, CONTEXT, _start, (owner_pipe, prepare, shared))
     with owner_pipe, our_end, executor:
