@@ -92,7 +92,7 @@ class OccupancySpec(_StrictModel, frozen=True):
     busy_per_node: Count = 0
 
 
-class FaultSpec(_StrictModel, frozen=True):
+class GpuFaultSpec(_StrictModel, frozen=True):
     """Cards, counted from index 0, that have failed. The first match applies."""
 
     node_selector: dict[str, str] = field(default_factory=dict)
@@ -157,7 +157,7 @@ class GPUPoolSpec(_StrictModel, frozen=True):
     mig_partition: tuple[MigShare, ...] = ()
     topology: TopologySpec = field(default_factory=TopologySpec)
     occupancy: tuple[OccupancySpec, ...] = ()
-    faults: tuple[FaultSpec, ...] = ()
+    faults: tuple[GpuFaultSpec, ...] = ()
     utilization: UtilizationSpec = field(default_factory=UtilizationSpec)
     physics: bool = False
 

@@ -6,12 +6,12 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from joulie.api.gpu_pools import FaultSpec, GPUModel, GPUPool, OccupancySpec
+from joulie.api.gpu_pools import GpuFaultSpec, GPUModel, GPUPool, OccupancySpec
 from joulie.api.selectors import is_label_value
 from joulie.api.text import quoted
 from joulie.sim.simulator.gpus.layout import CardLayout, InvalidPool, lay_out
 
-Entry = TypeVar("Entry", FaultSpec, OccupancySpec)
+Entry = TypeVar("Entry", GpuFaultSpec, OccupancySpec)
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class NodeGpus:
     pool_uid: str
     layout: CardLayout
     occupancy: OccupancySpec
-    fault: FaultSpec
+    fault: GpuFaultSpec
 
     @property
     def cards(self) -> range:
@@ -89,7 +89,7 @@ def assign_pools(
                 assignment.contested.setdefault(meta.name, []).append(name)
                 continue
             occupancy = _first_match(spec.occupancy, node) or OccupancySpec()
-            fault = _first_match(spec.faults, node) or FaultSpec()
+            fault = _first_match(spec.faults, node) or GpuFaultSpec()
             assignment.node_gpus[name] = NodeGpus(
                 name, meta.name, meta.uid, layout, occupancy, fault
             )
