@@ -11,7 +11,7 @@ config:
     load1m: 2.0
     load5m: 1.5
     load15m: 1.0
-  # The most nodes that may be tainted at once; 0 sets no ceiling.
+  # The most nodes that may be tainted at once; 0 sets no quota.
   maxTaintedNodes: 0
   # Report what would happen, and change no node.
   dryRun: false

@@ -22,7 +22,7 @@ class Settings:
         "POD_NAMESPACE",
         "kube-system",
         str,
-        "Where the Leases of `maxTaintedNodes` are. Guards with the same one share a ceiling.",
+        "Where the Leases of `maxTaintedNodes` are. Guards with the same one share that quota.",
     )
     metrics_address: Address = setting(
         "METRICS_ADDR",

@@ -100,7 +100,7 @@ class ModelSettings:
         "SIM_GPU_VENDOR",
         "",
         optional(one_of("nvidia", "amd", "intel")),
-        "Chooses the stand-in for an unknown GPU, where no resource tells the vendor.",
+        "Chooses the fallback model for an unknown GPU, where no resource tells the vendor.",
     )
     gpu_product: str | None = setting(
         "SIM_GPU_PRODUCT", "", optional(str), "The GPU model, where no label tells."
