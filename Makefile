@@ -38,7 +38,7 @@ format: $(INSTALLED) ## Format the code and apply safe fixes
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
 
-generate: $(INSTALLED) ## Rewrite the CRDs and the settings and metrics pages from the code
+generate: $(INSTALLED) ## Rewrite the CRDs, the chart's policies and the reference pages from the code
 	$(BIN)/python -m tools.generate
 
 BENCH ?= $(basename $(notdir $(wildcard benchmarks/bench_*.py)))

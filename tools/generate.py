@@ -1,6 +1,10 @@
-"""Writes the CRDs, the dashboard and the settings and metrics pages: `make generate`."""
+"""Writes the parts of the charts and the manual that follow from the code: `make generate`.
+
+These are the CRDs, the dashboard, the chart's policies, and the settings and metrics pages.
+"""
 
 import json
+import re
 from importlib import import_module
 from pathlib import Path
 
@@ -9,12 +13,14 @@ from prometheus_client import CollectorRegistry
 
 from joulie.api import crds
 from joulie.config.settings import declared
+from joulie.control.registry import POLICIES
 from joulie.service.logs import LogSettings
 from tools.dashboard import overview
 
 ROOT = Path(__file__).parents[1]
 SERVICES = ("controller", "extender", "agent", "guard", "sim.simulator")
 NOTICE = "Generated from the code by `make generate`."
+VALUES_SCHEMA = "charts/joulie/values.schema.json"
 
 SETTINGS_INTRODUCTION = """\
 The services are set up by environment variables. They find the cluster through `KUBECONFIG`, else
@@ -74,6 +80,27 @@ def page(title, introduction, sections):
     return "\n\n".join(parts) + "\n"
 
 
+def chart_policies():
+    """What the chart's templates need to know of each policy, by its name in lower case."""
+    policies = {
+        name.lower(): {"sleeps": entry.policy.sleeps, "extenderWeight": entry.extender_weight}
+        for name, entry in POLICIES.items()
+    }
+    return f"# {NOTICE}\n" + yaml.safe_dump(policies, sort_keys=False)
+
+
+def values_schema():
+    """The chart's schema with the registry's names for `policy.type`. The rest is hand-written."""
+    text, found = re.subn(
+        r'("policy": \{.*?"type": \{"enum": )\[.*?\]',
+        lambda match: match[1] + json.dumps(list(POLICIES)),
+        (ROOT / VALUES_SCHEMA).read_text(),
+        flags=re.DOTALL,
+    )
+    assert found == 1, f"{VALUES_SCHEMA} must have one enum for policy.type"
+    return text
+
+
 def generated_files():
     settings, metrics = {"Every service": settings_table(LogSettings)}, {}
     for service in SERVICES:
@@ -85,6 +112,8 @@ def generated_files():
         "docs/settings.md": page("Settings", SETTINGS_INTRODUCTION, settings),
         "docs/metrics.md": page("Metrics", METRICS_INTRODUCTION, metrics),
         "charts/joulie/files/dashboards/overview.json": json.dumps(overview(), indent=2) + "\n",
+        "charts/joulie/files/policies.yaml": chart_policies(),
+        VALUES_SCHEMA: values_schema(),
     }
     charts = {"joulie": crds.definitions(), "joulie-simulator": crds.simulator_definitions()}
     for chart, definitions in charts.items():

@@ -19,7 +19,7 @@ fullnameOverride: ""
 
 # For the controller and the extender alike. A key that is left out keeps its variable's default.
 policy:
-  # POLICY_TYPE: static_partition, queue_aware_v1, rule_swap_v1 or adaptive.
+  # POLICY_TYPE, such as queue_aware_v1 or adaptive. files/policies.yaml lists them all.
   type: static_partition
   # ADAPTIVE_*, such as `maxSlowdown: 5%` for ADAPTIVE_MAX_SLOWDOWN.
   adaptive: {}

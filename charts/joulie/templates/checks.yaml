@@ -9,8 +9,12 @@
 {{- end }}
 
 {{- $policy := (include "joulie.controllerVariables" . | fromYaml).POLICY_TYPE }}
-{{- if and (include "joulie.isOn" (list . "ADAPTIVE_SLEEP")) (ne (lower $policy) "adaptive") }}
-{{- fail "policy.sleep.enabled: sleep needs policy.type=adaptive" }}
+{{- $withSleep := list }}
+{{- range $name, $entry := .Files.Get "files/policies.yaml" | fromYaml }}
+{{- if $entry.sleeps }}{{ $withSleep = append $withSleep $name }}{{ end }}
+{{- end }}
+{{- if and (include "joulie.isOn" (list . "ADAPTIVE_SLEEP")) (not (has (lower $policy) $withSleep)) }}
+{{- fail (printf "policy.sleep.enabled: sleep needs policy.type=%s" (join " or " $withSleep)) }}
 {{- end }}
 
 {{- range .Values.controllerManager.extraEnv }}

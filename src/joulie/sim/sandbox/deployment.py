@@ -14,7 +14,7 @@ from joulie.api.errors import InputError
 from joulie.api.selectors import is_node_name
 from joulie.api.text import quoted
 from joulie.config.settings import boolean
-from joulie.control.policies.adaptive.placement import RECOMMENDED_WEIGHT
+from joulie.control.registry import DEFAULT_POLICY, POLICIES, parse_policy
 from joulie.kube.errors import Conflict
 from joulie.kube.resources import NODE_TWINS, NODES
 from joulie.sim.sandbox.control_plane import ControlPlane
@@ -53,8 +53,10 @@ class SandboxDeployment:
     @property
     def extender_weight(self) -> int:
         """The weight that kube-scheduler gives the extender under the chosen policy."""
-        adaptive = self.variables.get("POLICY_TYPE", "").strip().lower() == "adaptive"
-        return RECOMMENDED_WEIGHT if adaptive else 1
+        try:
+            return parse_policy(self.variables.get("POLICY_TYPE", "").strip()).extender_weight
+        except ValueError:  # the services then run the default too
+            return POLICIES[DEFAULT_POLICY].extender_weight
 
     @property
     def _may_sleep(self) -> bool:

@@ -1,0 +1,13 @@
+# Generated from the code by `make generate`.
+static_partition:
+  sleeps: false
+  extenderWeight: 1
+queue_aware_v1:
+  sleeps: false
+  extenderWeight: 1
+rule_swap_v1:
+  sleeps: false
+  extenderWeight: 1
+adaptive:
+  sleeps: true
+  extenderWeight: 10
