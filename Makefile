@@ -7,7 +7,7 @@ IMAGE ?= joulie-py
 # The tests start hundreds of processes, and each would compile the sources anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help setup demo test lint format generate bench faults sandbox sandbox-down image dist lock
+.PHONY: help setup demo test test-unit lint format generate bench faults sandbox sandbox-down image dist lock
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  %-13s %s\n", $$1, $$2}' Makefile
@@ -25,8 +25,13 @@ setup: $(INSTALLED) ## Install the Python packages and the control-plane binarie
 demo: $(INSTALLED) ## Compare the policies on a simulated fleet, on one seed, and write a report
 	$(BIN)/joulie replay mixed --seeds 1 --levers --out out/demo
 
-test: setup ## Run the tests, on a real local control plane
+test: setup ## Run all tests, on a real local control plane
 	$(BIN)/pytest --numprocesses 3 --dist loadfile $(PYTEST_ARGS)
+
+# With no programs to find, a test that forgot the `binaries` fixture fails and downloads nothing.
+test-unit: $(INSTALLED) ## Run the quick tests, which need no control plane
+	JOULIE_SANDBOX_BIN=/nonexistent $(BIN)/pytest -m 'not control_plane and not slow' \
+		--numprocesses 2 --dist loadfile $(PYTEST_ARGS)
 
 lint: $(INSTALLED) ## Check style, types and import contracts
 	$(BIN)/ruff check .

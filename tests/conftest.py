@@ -15,6 +15,13 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+@pytest.hookimpl(tryfirst=True)  # before `-m` selects
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "binaries" in item.fixturenames:
+            item.add_marker(pytest.mark.control_plane)
+
+
 @pytest.fixture(autouse=True)
 def _no_default_cluster(monkeypatch):
     monkeypatch.setenv("KUBECONFIG", "/nonexistent/kubeconfig")
@@ -31,8 +38,14 @@ def shared_data():
 
 
 @pytest.fixture(scope="session")
-def control_plane(tmp_path_factory):
-    plane = ControlPlane(tmp_path_factory.mktemp("control-plane"), ensure_binaries())
+def binaries():
+    """The control plane's programs. A test that needs this, even indirectly, is no unit test."""
+    return ensure_binaries()
+
+
+@pytest.fixture(scope="session")
+def control_plane(binaries, tmp_path_factory):
+    plane = ControlPlane(tmp_path_factory.mktemp("control-plane"), binaries)
     try:
         plane.start_api()
         yield plane

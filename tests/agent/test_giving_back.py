@@ -34,6 +34,7 @@ def with_gpus(machine):
     return "gpu", gpu_pct, [machine.amd(0, limit=700) / "power1_cap", intel / "power1_max"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("equip", [with_rapl, with_cpufreq, with_gpus])
 async def test_a_kill_between_any_two_steps_loses_nothing(machine, monkeypatch, equip):
     """A kill leaves just what is stored. So store it after each step, and restart from each."""

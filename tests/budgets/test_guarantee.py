@@ -79,6 +79,7 @@ def campaign(seed):
     return binding
 
 
+@pytest.mark.slow
 def test_the_guarantee_never_breaks():
     assert sum(campaign(seed) for seed in range(12)) > 3000
 

@@ -54,6 +54,7 @@ def test_a_window_below_the_floor_holds_new_jobs_back_until_it_closes(scenario):
     assert result.violation_s == 2 * HOUR  # the nodes draw more when idle
 
 
+@pytest.mark.slow
 def test_the_search_ends_between_a_count_that_fits_and_one_that_does_not():
     experiment = plan(load_scenario("oversubscribed"), Options(days=0.1))
     trials = FitSearch(experiment, "rack-a", "budgets-only").search(lambda _: None)
@@ -61,6 +62,7 @@ def test_the_search_ends_between_a_count_that_fits_and_one_that_does_not():
     assert verdicts == {0: "", 1: "standard jobs too slow", 2: "rack-a is below its floor"}
 
 
+@pytest.mark.slow
 def test_manifests_reach_the_summary_and_the_report_as_text(tmp_path):
     (tmp_path / "budgets.yaml").write_text(f"{MANIFEST}---\nkind: Namespace\n")
     command = [sys.executable, "-m", "joulie", "replay", "oversubscribed", "--days", "0.1"]

@@ -30,6 +30,7 @@ async def actionlint(pytestconfig):
     return prefix / "bin/actionlint"
 
 
+@pytest.mark.slow
 def test_the_workflows_pass_actionlint(actionlint):
     workflows = sorted(ROOT.glob(".github/workflows/*"))
     assert workflows

@@ -8,6 +8,7 @@ from tests.support.specs import pool, write_spec
 H100 = "nvidia-h100-sxm-4gpu"
 
 
+@pytest.mark.slow
 def test_a_spec_is_validated_listed_and_rendered(tmp_path):
     spec = write_spec(tmp_path, pool(H100, count=2, rack="r1"))
     assert "Nodes: 2" in joulie("clusterspec", "validate", "-spec", spec).stdout
@@ -22,6 +23,7 @@ def test_a_bad_spec_is_bad_input(tmp_path):
     assert (result.returncode, len(result.stderr.splitlines())) == (2, 2)
 
 
+@pytest.mark.slow
 def test_calibrate_writes_a_profile_with_the_curve_and_overwrites_nothing(tmp_path):
     sweep, target = tmp_path / "sweep.csv", tmp_path / "profiles" / "lab.yaml"
     rows = [

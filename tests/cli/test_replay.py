@@ -13,6 +13,8 @@ import pytest
 from tests.support.files import write
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.slow
+
 HOSTILE = "=<img src=x>[bold]\x1b[2J"
 FLEET = """
 nodes:

@@ -3,6 +3,8 @@
 import json
 from pathlib import Path
 
+import pytest
+
 from joulie.sim.world.profiles.cluster import read_cluster_spec
 from joulie.sim.world.profiles.library import ProfileLibrary
 from joulie.sim.world.workloads.scenario import load_scenario
@@ -47,6 +49,7 @@ def test_a_scenario_is_still_read():
     assert scenario.variables == {"RECONCILE_INTERVAL": "1s"}
 
 
+@pytest.mark.usefixtures("binaries")
 def test_a_scenario_result_keeps_every_key(tmp_path):
     result = joulie("scenario", "run", SCENARIO, "--out", tmp_path)
     assert result.returncode == 0, result.stdout + result.stderr
@@ -56,6 +59,7 @@ def test_a_scenario_result_keeps_every_key(tmp_path):
     assert keys_and_types(earlier) <= keys_and_types(written)
 
 
+@pytest.mark.usefixtures("binaries")
 def test_a_sandboxs_endpoints_keep_every_key(tmp_path):
     sandbox = Sandbox(tmp_path / "sandbox")
     try:

@@ -180,6 +180,7 @@ STEP = st.tuples(
 )
 
 
+@pytest.mark.slow
 @settings(max_examples=25)
 @given(st.lists(STEP, min_size=30, max_size=60), st.sampled_from([0, 1]))
 def test_laws(steps, spare):

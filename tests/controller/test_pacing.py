@@ -116,6 +116,7 @@ async def status_writes(nodes, restless, minutes):
     return np.array(written), max(ages)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("restless", [0, 500, 5000])
 def test_no_status_goes_stale_within_2000_writes_a_minute(restless):
     """Ten minutes of 5,000 nodes, with the same ones always wanting every spare write."""

@@ -28,6 +28,7 @@ async def redfish():
         yield RedfishClient(session)
 
 
+@pytest.mark.slow
 async def test_it_shuts_one_system_down_and_powers_another_on(sushy, redfish):
     async def switch(state, kind):
         identity, keys = sushy.take(state)

@@ -85,6 +85,7 @@ DOCUMENTS = st.recursive(
 )
 
 
+@pytest.mark.slow
 @given(st.fixed_dictionaries({"Pod": st.just(POD) | DOCUMENTS, "Nodes": DOCUMENTS}), DOCUMENTS)
 def test_any_document_is_either_answered_or_refused(request_, names):
     try:

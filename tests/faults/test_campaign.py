@@ -6,6 +6,7 @@ from tests.faults.campaign import open_campaign
 from tests.support.scratch import scratch_directory
 
 
+@pytest.mark.usefixtures("binaries")
 @pytest.mark.timeout(900)
 def test_every_promise_holds_through_a_burst_of_faults_and_a_release():
     burst = [

@@ -63,7 +63,7 @@ def is_measured(twin):
 
 
 @pytest.fixture(scope="module")
-def ask(tmp_path_factory):
+def ask(binaries, tmp_path_factory):
     directory = tmp_path_factory.mktemp("monitoring")
     sandbox = Sandbox(directory / "sandbox")
 

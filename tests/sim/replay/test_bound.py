@@ -33,6 +33,7 @@ def played(machines, jobs, policy="none", seed=1):
     return measure(simulate(machines, jobs, policy, seed, climate=STEADY), jobs, None)
 
 
+@pytest.mark.slow
 @settings(max_examples=15)
 @given(workloads(), st.sampled_from(usual_policies()), st.integers(0, 9))
 def test_no_policy_undercuts_it(jobs, policy, seed):
@@ -54,6 +55,7 @@ def test_it_holds_on_a_full_fleet_and_is_close_where_no_limit_is_allowed(policy,
     assert least < bound_for(fleet, jobs, run) / run.facility_energy_j <= 1
 
 
+@pytest.mark.slow
 def test_more_slowdown_or_more_time_lowers_it():
     fleet = [gpu_node("fast"), gpu_node("slow", "NVIDIA_L40S")]
     jobs = [gpu_job(f"j{i}", gpus=1) for i in range(3100)]  # more than are sampled

@@ -65,6 +65,7 @@ def workloads(draw):
     return jobs
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("policy", usual_policies())
 @settings(max_examples=25)
 @given(jobs=workloads(), seed=st.integers(0, 9))
@@ -116,6 +117,7 @@ def test_the_fleets_energy_is_the_sum_of_its_nodes_own_meters(jobs):
     assert result.it_energy_j == pytest.approx(sum(node.energy.wall for node in nodes))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("policy", usual_policies()[1:])
 @settings(max_examples=10)
 @given(jobs=workloads())

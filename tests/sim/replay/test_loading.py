@@ -96,6 +96,7 @@ def test_a_bad_option_is_refused_by_name(options, message):
         plan(CPU, Options(**options))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["mixed", "h100", "cpu"])
 def test_a_builtin_is_at_least_half_loaded_and_finishes(name):
     scenario = load_scenario(name)

@@ -5,7 +5,7 @@ from tests.support.scratch import scratch_directory
 
 
 @pytest.fixture
-def sandbox():
+def sandbox(binaries):
     with scratch_directory() as directory:
         sandbox = Sandbox(directory / "a sandbox")
         yield sandbox

@@ -36,7 +36,7 @@ def write_slice(jobs, path):
 
 
 @pytest.fixture(scope="module")
-def running(tmp_path_factory):
+def running(binaries, tmp_path_factory):
     directory = tmp_path_factory.mktemp("loop")
     fleet, trace = directory / "fleet.yaml", directory / "trace.csv"
     fleet.write_text(FLEET)

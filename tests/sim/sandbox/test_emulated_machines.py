@@ -181,7 +181,7 @@ def directory():
 
 
 @pytest.fixture(scope="module")
-def story(directory):
+def story(binaries, directory):
     defaults = {"baseLoad": {"cpuUtil": 1, "gpuUtil": 1}, "labels": {"joulie.io/reserved": "true"}}
     pools = (pool(name, name) for name in PROFILES)
     spec = write_spec(directory, *pools, defaults=defaults, facility={"amplitudeC": 0})

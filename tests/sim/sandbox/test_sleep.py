@@ -32,7 +32,7 @@ PATIENCE = 180
 
 
 @pytest.fixture(scope="module")
-def sleepy():
+def sleepy(binaries):
     with scratch_directory() as directory:
         (directory / "fleet.yaml").write_text(FLEET)
         sandbox = Sandbox(directory / "sandbox")

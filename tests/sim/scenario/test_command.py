@@ -15,6 +15,7 @@ SMOKE = Path(__file__).parents[3] / "examples/scenarios/smoke.yaml"
 IMPOSSIBLE = '  - {name: free-lunch, type: energy, expect: "< 1 J"}\n'
 
 
+@pytest.mark.usefixtures("binaries")
 def test_a_run_is_judged_and_agrees_with_replay_on_energy(tmp_path):
     (path := tmp_path / "smoke.yaml").write_text(SMOKE.read_text() + IMPOSSIBLE)
     result = joulie("scenario", "run", path, "--out", tmp_path / "run")
@@ -38,6 +39,7 @@ def test_a_run_is_judged_and_agrees_with_replay_on_energy(tmp_path):
     assert joules == pytest.approx(replayed["itEnergyJ"], rel=0.05)
 
 
+@pytest.mark.slow
 def test_a_bad_file_starts_nothing(tmp_path):
     (path := tmp_path / "bad.yaml").write_text(SMOKE.read_text().replace("placement", "place"))
     result = joulie("scenario", "run", path, "--out", tmp_path / "run")

@@ -55,6 +55,7 @@ def test_a_bad_file_is_refused_with_its_cause(file, text, message):
         calibrate_file(file)
 
 
+@pytest.mark.slow
 def test_the_command_prints_json_or_a_table_in_which_names_stay_text(file):
     file.write_text(HEADER + sweep("[red]\x1b", 1, 2) + sweep("light", 1, 2, draw=60))
 
@@ -72,6 +73,7 @@ def test_the_shipped_figures_are_what_the_fit_gives(shared_data):
     assert fit_physics.fit(shared_data) == fitted()
 
 
+@pytest.mark.slow
 def test_the_physics_stays_close_to_the_measurements(shared_data):
     errors = physics_errors.measure(shared_data)
     for gpu in ("v100", "a40", "p100"):

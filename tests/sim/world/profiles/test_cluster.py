@@ -128,6 +128,7 @@ JUNK = st.sampled_from(
 )
 
 
+@pytest.mark.slow
 @given(st.data())
 def test_any_value_anywhere_is_accepted_or_refused_in_words(tmp_path_factory, data):
     directory = tmp_path_factory.mktemp("junk")
