@@ -1,0 +1,113 @@
+"""What commit 9412cc8 stored in a cluster or on a node. Add samples, but never edit one.
+
+`samples/resources` is what the API server gave back under that commit's CRDs, with a made-up value
+in every field. `samples/agent` is the journal of an agent that had set caps and governors, and the
+files that it had changed.
+"""
+
+import json
+import shutil
+from pathlib import Path
+
+import msgspec
+import pytest
+
+from joulie.api.catalog import CpuEfficiency, CpuEntry, Curves, GpuEfficiency, GpuEntry, HostRating
+from joulie.api.hosts import has_sleep_taint, owes_power, sleep_of
+from joulie.config.catalog import read_catalog
+from joulie.kube.client import decode
+from joulie.kube.resources import HOSTS, NODE_HARDWARES, NODE_TWINS, POWER_BUDGETS
+from joulie.sim.simulator.gpus.kinds import MODELS, POOLS
+from tests.agent.governing import GovernorRig
+from tests.support.machine import Machine
+
+SAMPLES = Path(__file__).with_name("samples")
+each_kind = pytest.mark.parametrize(
+    "resource", [NODE_TWINS, NODE_HARDWARES, POWER_BUDGETS, MODELS, POOLS], ids=lambda r: r.kind
+)
+
+
+def sample_of(resource):
+    return (SAMPLES / "resources" / f"{resource.kind.lower()}.json").read_bytes()
+
+
+def leaves(value, path=""):
+    """Each plain value of a document or a decoded object, with its path of JSON keys."""
+    if isinstance(value, msgspec.Struct):
+        value = {f.encode_name: getattr(value, f.name) for f in msgspec.structs.fields(value)}
+    if isinstance(value, list | tuple):
+        value = dict(enumerate(value))
+    if isinstance(value, dict):
+        return set().union(*(leaves(inner, f"{path}/{key}") for key, inner in value.items()))
+    return {(path, value)}
+
+
+def content(document):
+    return leaves({"spec": document["spec"], "status": document["status"]})
+
+
+@each_kind
+def test_a_custom_resource_is_decoded_whole(resource):
+    stored = sample_of(resource)
+    assert content(json.loads(stored)) - leaves(decode(stored, resource.model)) == set()
+
+
+@each_kind
+def test_the_crds_accept_a_custom_resource_and_prune_nothing(resource, cluster):
+    stored = json.loads(sample_of(resource))
+    name = stored["metadata"]["name"]
+    cluster.post(resource.path(), stored | {"metadata": {"name": name}})
+    kept = cluster.patch(resource.path("", name, "status"), {"status": stored["status"]})
+    assert content(stored) - content(kept) == set()
+
+
+def test_a_sleep_record_is_read_whole_and_its_node_is_still_ours_to_power_on():
+    node = decode((SAMPLES / "sleeping-node.json").read_bytes(), HOSTS.model)
+    record = json.loads(node.metadata.annotations["joulie.io/sleep-record"])
+    sleep = sleep_of(node, None)
+    assert leaves(record["sleep"]) - leaves(sleep) == set()
+    assert (sleep.phase, owes_power(sleep), has_sleep_taint(node)) == ("asleep", True, True)
+
+
+async def test_a_journal_is_read_whole_and_every_setting_in_it_is_given_back(tmp_path):
+    machine = Machine(tmp_path)
+    machine.cpus()
+    for socket in (0, 1):
+        machine.zone(f"intel-rapl:{socket}", f"package-{socket}", 150 + socket, enabled=socket)
+    for cpu in range(4):
+        machine.governed(cpu, epp="balance_performance")
+    machine.nvidia(0, limit=380)
+    originals = machine.files()
+    for path, text in json.loads((SAMPLES / "agent/changed-files.json").read_text()).items():
+        assert originals[path] != text
+        (machine.root / path).write_text(f"{text}\n")
+    machine.state.mkdir()
+    journal = Path(shutil.copy(SAMPLES / "agent/n1.json", machine.state))
+    stored = json.loads(journal.read_text())
+
+    rig = GovernorRig(machine)
+    assert leaves(stored) - leaves(rig.journal.snapshot()) == set()
+    for control in rig.controls:
+        await rig.run(control, None)
+    assert (machine.files(), rig.journal.entries()) == (originals, {})
+
+
+def test_a_catalogue_is_read_whole_and_without_a_warning(caplog):
+    catalog = read_catalog(SAMPLES / "catalog.yaml")
+    assert catalog.cpu("Lab 48-Core") == CpuEntry(
+        "LAB_CPU",
+        "amd",
+        2.2,
+        3.6,
+        110,
+        200,
+        "amd-pstate",
+        CpuEfficiency(48, 1.25, (0.1, 0.6, 0.95)),
+    )
+    assert catalog.gpu("Lab Accelerator 80GB") == GpuEntry(
+        "LAB_GPU", "nvidia", 150, 450, GpuEfficiency(600, 2500, 45)
+    )
+    clocks = ((50, 0.55, 0.35), (100, 1, 1))
+    assert catalog.curves == Curves(clocks, (1.2, 1.7), 2.1, (0.2, 0.5, 0.9))
+    assert catalog.host == HostRating(12, 25, 0.2, 0.1)
+    assert caplog.messages == []
