@@ -31,7 +31,7 @@ test: setup ## Run all tests, on a real local control plane
 # With no programs to find, a test that forgot the `binaries` fixture fails and downloads nothing.
 test-unit: $(INSTALLED) ## Run the quick tests, which need no control plane
 	JOULIE_SANDBOX_BIN=/nonexistent $(BIN)/pytest -m 'not control_plane and not slow' \
-		--numprocesses 2 --dist loadfile $(PYTEST_ARGS)
+		--numprocesses 2 --dist worksteal $(PYTEST_ARGS)
 
 lint: $(INSTALLED) ## Check style, types and import contracts
 	$(BIN)/ruff check .

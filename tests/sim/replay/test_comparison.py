@@ -100,6 +100,7 @@ def test_levers_bring_the_runs_that_they_need_and_all_means_all():
     assert set(policies(policies=["ALL"])) - set(policies()) == {"rule_swap_v1"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("policy", ["none", RIVAL])
 def test_unfinished_work_earns_no_saving_anywhere(policy, capsys):
     runs = [run(name, seed, 1000) for name in ("none", RIVAL) for seed in (1, 2)]

@@ -35,6 +35,7 @@ def run(tmp_path):
     return run
 
 
+@pytest.mark.slow
 def test_a_standalone_run_replays_the_trace_with_the_stated_figures(run, tmp_path):
     ended = run(
         SIM_STANDALONE_BASELINE="b",
@@ -54,6 +55,7 @@ def test_a_standalone_run_replays_the_trace_with_the_stated_figures(run, tmp_pat
     assert runs["static_partition"]["horizonSeconds"] > runs["none"]["horizonSeconds"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "environ",
     [

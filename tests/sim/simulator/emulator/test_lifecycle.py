@@ -126,6 +126,7 @@ async def test_writes_are_found_without_inotify_too(rig, monkeypatch, caplog, ca
     assert "raise fs.inotify.max_user_watches" in caplog.text
 
 
+@pytest.mark.slow
 async def test_a_write_is_found_after_the_inotify_queue_has_overflowed(rig):
     await rig.start(XEON)
     capacity = int(Path("/proc/sys/fs/inotify/max_queued_events").read_text())
