@@ -17,7 +17,7 @@ GUARANTEED = "Guaranteed"
 FEASIBLE = "Feasible"
 
 Day: TypeAlias = Literal["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"]
-Limit: TypeAlias = Annotated[float, Meta(gt=0, le=10**10)]
+LimitWatts: TypeAlias = Annotated[float, Meta(gt=0, le=10**10)]
 NodeWatts: TypeAlias = Annotated[float, Meta(gt=0, le=10**6)]
 TimeOfDay: TypeAlias = Annotated[
     str, Meta(pattern="^(([01][0-9]|2[0-3]):[0-5][0-9]|24:00)$", max_length=5)
@@ -32,6 +32,8 @@ def _rules(*rules: tuple[str, str]) -> Meta:
 
 
 class Expression(Model, frozen=True):
+    """One test of a node's label, as in a Kubernetes label selector."""
+
     key: _Key
     operator: Literal["In", "NotIn", "Exists", "DoesNotExist"]
     values: Annotated[tuple[_Value, ...], Meta(max_length=1000)] = ()
@@ -55,6 +57,7 @@ class BudgetSelector(Model, frozen=True):
     match_expressions: Annotated[tuple[_CheckedExpression, ...], Meta(max_length=32)] = ()
 
     def compiled(self) -> Selector:
+        """This selector in the form that can be matched against a node's labels."""
         equalities = (Requirement(key, "In", (value,)) for key, value in self.match_labels.items())
         others = (Requirement(e.key, e.operator, e.values) for e in self.match_expressions)
         return Selector("", (*equalities, *others))
@@ -67,7 +70,7 @@ class Window(Model, frozen=True):
     and days names those on which it starts. Of windows that overlap, the lowest limit holds.
     """
 
-    limit_watts: Limit
+    limit_watts: LimitWatts
     name: Annotated[str, Meta(max_length=63)] = ""
     days: Annotated[tuple[Day, ...], Meta(max_length=7)] = ()
     start: TimeOfDay | None = None
@@ -111,19 +114,20 @@ class CarbonStep(Model, frozen=True):
     """A lower limit while the grid's carbon intensity is above a level."""
 
     above_grams_per_kwh: Annotated[float, Meta(ge=0)] = field(name="aboveGramsPerKWh")
-    limit_watts: Limit
+    limit_watts: LimitWatts
 
 
 class BudgetSpec(Model, frozen=True):
-    """limitWatts is at the wall, for all selected nodes together.
+    """The nodes of a budget and their limit. limitWatts is at the wall, for all of them together.
 
-    These describe each selected node, in place of the hardware catalogue. hostWatts is the most
-    that it draws beside its CPUs and GPUs, minCpuCapWatts the least cap that one CPU package keeps
-    to, and unknownNodeWatts the most that a node draws whose processors are not known.
+    Three optional fields describe each selected node, in place of the hardware catalogue. hostWatts
+    is the most that it draws beside its CPUs and GPUs, minCpuCapWatts the least cap that one CPU
+    package keeps to, and unknownNodeWatts the most that a node draws whose processors are not
+    known.
     """
 
     node_selector: BudgetSelector
-    limit_watts: Limit
+    limit_watts: LimitWatts
     time_zone: _TimeZone = "UTC"
     windows: Annotated[tuple[_CheckedWindow, ...], Meta(max_length=64)] = ()
     carbon_steps: Annotated[tuple[CarbonStep, ...], Meta(max_length=16)] = ()
@@ -133,7 +137,7 @@ class BudgetSpec(Model, frozen=True):
 
 
 class BudgetStatus(Model, frozen=True):
-    """An absent figure is unknown.
+    """The controller's report on the budget. An absent figure is unknown.
 
     limitWatts is the limit in force, and limitSource says why. allocatedWatts is the most that the
     nodes can draw under the ceilings that may be in force, and floorWatts the same with every cap
@@ -158,4 +162,5 @@ class PowerBudget(Object, frozen=True, kw_only=True):
 
     @property
     def too_tight(self) -> bool:
+        """Whether the status says that the nodes can exceed the limit even at their lowest caps."""
         return any(c.type == FEASIBLE and c.status == "False" for c in self.status.conditions)

@@ -19,15 +19,15 @@ from joulie.control.facts import NodeFacts
 
 log = logging.getLogger(__name__)
 
-Control: TypeAlias = Literal["off", "cpu", "gpu", "all"]
+GovernorControl: TypeAlias = Literal["off", "cpu", "gpu", "all"]
 
 NOT_LISTED = "PresetNotListed"
 CPU_PRESET, GPU_PRESET = "CPUGovernorPreset", "GPUGovernorPreset"
-_CEILING = "ecoCeilingPctOfMax"
+_CLOCK_CEILING = "ecoCeilingPctOfMax"
 
 _cpu_preset = one_of(*get_args(CpuPreset))
 _gpu_preset = optional(one_of(*get_args(GpuPreset)))
-_MODEL_FIELDS = {"performance": _gpu_preset, "eco": _gpu_preset, _CEILING: percentage}
+_MODEL_FIELDS = {"performance": _gpu_preset, "eco": _gpu_preset, _CLOCK_CEILING: percentage}
 
 
 def _model_presets(text: str) -> Mapping[str, Mapping[str, Any]]:
@@ -54,10 +54,12 @@ def _usable_fields(model: str, fields: Mapping[str, Any]) -> dict[str, Any]:
 
 @dataclass(frozen=True)
 class GovernorSettings:
-    control: Control = setting(
+    """Which governor presets the nodes of each profile get."""
+
+    control: GovernorControl = setting(
         "GOVERNOR_CONTROL",
         "off",
-        one_of(*get_args(Control)),
+        one_of(*get_args(GovernorControl)),
         "Which governor presets to plan: `off`, `cpu`, `gpu` or `all`.",
     )
     cpu_performance: CpuPreset = setting(
@@ -110,7 +112,7 @@ class GovernorSettings:
 
 @dataclass(frozen=True, slots=True)
 class Governors:
-    """What a node's agent says that it can set."""
+    """The presets and switches that a node's agent says it can set."""
 
     cpu_presets: frozenset[str] = frozenset()
     cpu_boost: bool = False
@@ -121,6 +123,7 @@ class Governors:
 
 
 def governors_of(hardware: HardwareStatus | None) -> Governors:
+    """Read from a node's NodeHardware what its agent can set, which without one is nothing."""
     if hardware is None:
         return Governors()
     cpu = hardware.cpu.governor or CpuGovernorInfo()
@@ -138,6 +141,7 @@ def governors_of(hardware: HardwareStatus | None) -> Governors:
 def cpu_preset(
     facts: NodeFacts, governors: Governors, node_class: NodeClass, settings: GovernorSettings
 ) -> tuple[CpuGovernorIntent | None, Finding]:
+    """Choose a node's CPU preset, or none, and give the condition that says why."""
     if settings.control not in ("cpu", "all"):
         return None, Finding(CPU_PRESET, False, "GovernorControlOff")
     if facts.gpu_count and not settings.cpu_on_gpu_nodes:
@@ -158,6 +162,10 @@ def gpu_preset(
     *,
     multi_gpu_pod: bool,
 ) -> tuple[GpuGovernorIntent | None, Finding]:
+    """Choose a node's GPU preset, or none, and give the condition that says why.
+
+    A preset for the node's GPU model wins over that of its profile.
+    """
     if settings.control not in ("gpu", "all"):
         return None, Finding(GPU_PRESET, False, "GovernorControlOff")
     if not facts.gpu_count:
@@ -180,5 +188,5 @@ def gpu_preset(
         reason = "GovernorDiscoveryGap"
     elif preset not in governors.gpu_presets:
         return None, Finding(GPU_PRESET, False, NOT_LISTED, preset)
-    ceiling = entry.get(_CEILING, settings.gpu_ceiling_pct) if preset == "efficient" else None
+    ceiling = entry.get(_CLOCK_CEILING, settings.gpu_ceiling_pct) if preset == "efficient" else None
     return GpuGovernorIntent(preset, ceiling), Finding(GPU_PRESET, True, reason)

@@ -11,7 +11,7 @@ from joulie.api.units import Seconds
 from joulie.config.settings import boolean, http_url, one_of, optional, setting
 from joulie.telemetry.promql import FacilityPreset, PowerPreset, PowerScope
 
-Source: TypeAlias = Literal["static", "prometheus", "http"]
+PowerSourceName: TypeAlias = Literal["static", "prometheus", "http"]
 
 _CARBON_UNIT = re.compile(r"(g|kg|t|lbs?) ?(?:co2(?:eq?)?)? ?/ ?(kwh|mwh)")
 _GRAMS = {"g": 1.0, "kg": 1e3, "t": 1e6, "lb": 453.59237, "lbs": 453.59237}
@@ -19,10 +19,12 @@ _GRAMS = {"g": 1.0, "kg": 1e3, "t": 1e6, "lb": 453.59237, "lbs": 453.59237}
 
 @dataclass(frozen=True)
 class NodePowerSettings:
-    source: Source = setting(
+    """Where the nodes' measured power is read from, and what it covers."""
+
+    source: PowerSourceName = setting(
         "NODE_POWER_SOURCE",
         "static",
-        one_of(*get_args(Source)),
+        one_of(*get_args(PowerSourceName)),
         "Where node power comes from: `prometheus`, `http`, or `static` for nowhere.",
         aliases=("OPERATOR_NODE_POWER_SOURCE",),
     )
@@ -67,6 +69,7 @@ class NodePowerSettings:
 
     @property
     def preset(self) -> PowerPreset:
+        """The preset in force: the one named, else `custom` if there is a query, else `otel`."""
         return self.named_preset or ("custom" if self.query else "otel")
 
     def __post_init__(self) -> None:
@@ -92,6 +95,8 @@ def _grams_per_kwh(unit: str) -> float:
 
 @dataclass(frozen=True)
 class FacilitySettings:
+    """The queries that give the building's temperatures, power and carbon intensity."""
+
     enabled: bool = setting(
         "ENABLE_FACILITY_METRICS", "false", boolean, "Read the facility's inputs from Prometheus."
     )

@@ -24,25 +24,30 @@ _POLL_AFTER_FAULT: Seconds = 15.0
 
 
 def is_sleeper(node: Host, twin: NodeTwin | None) -> bool:
+    """Whether the node is not awake, or still has a sleep mark to remove."""
     return has_sleep_marks(node) or sleep_of(node, twin).phase != "awake"
 
 
 class Waker:
+    """Brings sleeping nodes back during a release: powers them on, then removes their marks."""
+
     def __init__(self, client: KubeClient, redfish: RedfishClient, namespace: str) -> None:
         self.bmcs = Bmcs(client, namespace, lambda _: None)
         self._switch = PowerSwitch(client, redfish, self.bmcs, Clock())
         self._timeout = SleepSettings().timeout
         self._poll_at: dict[str, float] = {}
-        self._troubles: dict[str, str] = {}
+        self._errors: dict[str, str] = {}
 
     def objection(self, node: Host, twin: NodeTwin | None) -> str:
-        if trouble := self._troubles.get(node.metadata.name):
-            return trouble
+        """Say why a node is not back yet, for the report of a release that timed out."""
+        if error := self._errors.get(node.metadata.name):
+            return error
         if sleep_of(node, twin).power == "shutdownRequested":
             return "it is still shutting down, and can be powered on only after that"
         return "its BMC does not say yet that it is on"
 
     async def step(self, node: Host, twin: NodeTwin | None) -> None:
+        """Take the next step of waking one node. A failure is kept for `objection`, not raised."""
         name, sleep, now = node.metadata.name, sleep_of(node, twin), time.time()
         system = None
         try:
@@ -56,9 +61,9 @@ class Waker:
             await self._switch.store(node, twin, following)
             if system:
                 await self._switch.power_on(node, following, system)
-            self._troubles.pop(name, None)
+            self._errors.pop(name, None)
         except DeviceError as exc:
             self._poll_at[name] = time.time() + _POLL_AFTER_FAULT
-            self._troubles[name] = f"it cannot be powered on: {exc}"
+            self._errors[name] = f"it cannot be powered on: {exc}"
         except KubeError as exc:
-            self._troubles[name] = f"its sleep marks cannot be changed: {exc}"
+            self._errors[name] = f"its sleep marks cannot be changed: {exc}"

@@ -35,6 +35,7 @@ def run(tmp_path):
     return run
 
 
+@pytest.mark.slow
 def test_a_standalone_run_replays_the_trace_with_the_stated_figures(run, tmp_path):
     ended = run(
         SIM_STANDALONE_BASELINE="b",
@@ -55,6 +56,7 @@ def test_a_standalone_run_replays_the_trace_with_the_stated_figures(run, tmp_pat
     assert 'CPU_ECO_CAP_PCT_OF_MAX: "40' in (tmp_path / "out/values.yaml").read_text()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "environ",
     [

@@ -19,12 +19,15 @@ _WORST_OVER_USUAL = 2.5
 
 
 class ClassLimits(NamedTuple):
+    """How much slower, and how much later, a policy may make the jobs of one class."""
+
     slowdown: float  # at the 95th percentile, and the growth of the class's total run time
     worst_slowdown: float
     extra_wait_s: Seconds  # at the 95th percentile, over the baseline's
 
 
 def class_limits(name: str, settings: ReplaySettings) -> ClassLimits:
+    """The limits of a class: fixed for performance jobs, and the stated slowdown for the rest."""
     if name == "performance":
         return ClassLimits(0.02, _WORST_SLOWDOWN, 60.0)
     stated = settings.max_slowdown
@@ -32,8 +35,11 @@ def class_limits(name: str, settings: ReplaySettings) -> ClassLimits:
 
 
 @dataclass(frozen=True)
-class ClassOutcome:
-    """Means over the seeds, but for the worst slowdown, which is the worst of any."""
+class ClassSummary:
+    """How one class of jobs fared under a policy.
+
+    The figures are means over the seeds, but for the worst slowdown, which is the worst of any.
+    """
 
     slowdown_p95: float
     slowdown_max: float
@@ -45,6 +51,7 @@ class ClassOutcome:
 
     @property
     def broken(self) -> list[str]:
+        """The kinds of limit that were exceeded, among slowdown, run time and wait."""
         kept = {
             "slowdown": self.slowdown_p95 <= self.limits.slowdown
             and self.slowdown_max <= self.limits.worst_slowdown,
@@ -56,7 +63,10 @@ class ClassOutcome:
 
 @dataclass(frozen=True)
 class Outcome:
-    """Savings are fractions. They are `None` unless both sides finished every job."""
+    """One policy's results over all seeds, beside the baseline's.
+
+    Savings are fractions. They are `None` unless both sides finished every job.
+    """
 
     policy: str
     runs: tuple[Run, ...]
@@ -66,7 +76,7 @@ class Outcome:
     facility_energy_j: Joules
     peak_power_w: Watts  # the highest of any seed
     mean_load: float
-    classes: Mapping[str, ClassOutcome]
+    classes: Mapping[str, ClassSummary]
 
     @property
     def broken(self) -> list[str]:
@@ -76,12 +86,16 @@ class Outcome:
 
 @dataclass(frozen=True)
 class Bound:
+    """The offline bound on the saving, and how near the adaptive policy came to it."""
+
     saving: Estimate  # the most that any schedule could save
     reached: float  # the adaptive policy's share of that
 
 
 @dataclass(frozen=True)
 class Lever:
+    """What one part of the adaptive policy, such as caps or sleep, adds to its saving."""
+
     name: str
     part: Estimate  # the saving that is lost when it alone is off
     without: Outcome
@@ -89,6 +103,8 @@ class Lever:
 
 @dataclass(frozen=True)
 class Comparison:
+    """The results of a whole experiment, from which every output is made."""
+
     experiment: Experiment
     outcomes: tuple[Outcome, ...]  # the baseline's first
     notes: tuple[Note, ...]  # about the runs; the scenario has those about the inputs
@@ -98,18 +114,22 @@ class Comparison:
 
     @property
     def baseline(self) -> Outcome:
+        """The outcome of the baseline, against which savings are measured."""
         return self.outcomes[0]
 
     @property
     def runs(self) -> list[Run]:
+        """Every run of every policy, the ablations included."""
         return [run for outcome in self.outcomes + self.ablations for run in outcome.runs]
 
     @property
     def all_notes(self) -> tuple[Note, ...]:
+        """The notes about the inputs, then those about the runs."""
         return self.experiment.scenario.notes + self.notes
 
 
 def compare(experiment: Experiment, runs: Sequence[Run]) -> Comparison:
+    """Group the runs by policy, and measure each against the baseline's run on the same seed."""
     by_key = {(run.policy, run.seed): run for run in runs}
     seeds = experiment.scenario.seeds
     baseline = [by_key[BASELINE, seed] for seed in seeds]
@@ -164,21 +184,21 @@ def _outcome(runs: Sequence[Run], baseline: Sequence[Run], settings: ReplaySetti
         peak_power_w=max(run.peak_power_w for run in runs),
         mean_load=fmean(run.mean_load for run in runs),
         classes={
-            name: _class_outcome(name, having, class_limits(name, settings), equal_work=equal_work)
+            name: _class_summary(name, having, class_limits(name, settings), equal_work=equal_work)
             for name in CLASSES
             if (having := [(run, base) for run, base in pairs if name in run.classes])
         },
     )
 
 
-def _class_outcome(
+def _class_summary(
     name: str, pairs: Sequence[tuple[Run, Run]], limits: ClassLimits, *, equal_work: bool
-) -> ClassOutcome:
+) -> ClassSummary:
     own = [run.classes[name] for run, _ in pairs]
     ratios = (run.classes[name].run_s / base.classes[name].run_s for run, base in pairs)
     usual_s = [base.classes[name].wait_s.p95 for _, base in pairs if name in base.classes]
     wait_p95_s = fmean(measures.wait_s.p95 for measures in own)
-    return ClassOutcome(
+    return ClassSummary(
         slowdown_p95=fmean(measures.slowdown.p95 for measures in own),
         slowdown_max=max(measures.slowdown.most for measures in own),
         wait_p95_s=wait_p95_s,

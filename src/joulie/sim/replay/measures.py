@@ -47,7 +47,7 @@ class RunResult:
 
 
 @dataclass(frozen=True)
-class Spread:
+class Distribution:
     """A figure's value at each of `PERCENTILES`, over the jobs that finished."""
 
     percentiles: NDArray[np.float64]
@@ -55,23 +55,29 @@ class Spread:
 
     @property
     def p95(self) -> float:
+        """The 95th percentile."""
         return float(np.interp(95, PERCENTILES, self.percentiles))
 
     @property
     def most(self) -> float:
+        """The highest value."""
         return float(self.percentiles[-1])
 
 
 @dataclass(frozen=True)
 class ClassMeasures:
+    """The finished jobs of one class in one run: their total run time, slowdowns and waits."""
+
     completed: int
     run_s: Seconds
-    slowdown: Spread
-    wait_s: Spread
+    slowdown: Distribution
+    wait_s: Distribution
 
 
 @dataclass(frozen=True)
 class Run:
+    """The figures of one policy on one seed: a `RunResult` with its jobs summarised by class."""
+
     policy: str
     seed: int
     scale: float | None  # of the workload, where a load was asked for
@@ -93,11 +99,13 @@ class Run:
 
     @property
     def mean_slowdown(self) -> float:
+        """The mean slowdown of all finished jobs, as a fraction."""
         total = sum(own.slowdown.mean * own.completed for own in self.classes.values())
         return total / max(1, self.completed)
 
 
 def measure(result: RunResult, jobs: Sequence[Job], scale: float | None) -> Run:
+    """Summarise a run's jobs by class, so that the arrays of single jobs can be dropped."""
     finished = np.isfinite(result.end_s)
     performance = np.array([job.performance for job in jobs], dtype=bool)
     wait_s = result.start_s - np.array([job.submit_s for job in jobs])
@@ -107,8 +115,8 @@ def measure(result: RunResult, jobs: Sequence[Job], scale: float | None) -> Run:
             completed=int(members.sum()),
             run_s=float(run_s[members].sum()),
             # Times far from 0 carry rounding errors, which are no slowdown.
-            slowdown=_spread(np.round(run_s[members] / result.ideal_s[members] - 1, 6) + 0.0),
-            wait_s=_spread(wait_s[members]),
+            slowdown=_distribution(np.round(run_s[members] / result.ideal_s[members] - 1, 6) + 0.0),
+            wait_s=_distribution(wait_s[members]),
         )
         for name, members in zip(
             CLASSES, (finished & performance, finished & ~performance), strict=True
@@ -136,5 +144,5 @@ def measure(result: RunResult, jobs: Sequence[Job], scale: float | None) -> Run:
     )
 
 
-def _spread(values: NDArray[np.float64]) -> Spread:
-    return Spread(np.percentile(values, PERCENTILES), float(values.mean()))
+def _distribution(values: NDArray[np.float64]) -> Distribution:
+    return Distribution(np.percentile(values, PERCENTILES), float(values.mean()))
