@@ -12,7 +12,7 @@ from benchmarks.report import Scoreboard
 from joulie.sim.replay import wording
 from joulie.sim.replay.charts import draw_charts
 from joulie.sim.replay.comparison import compare
-from joulie.sim.replay.experiment import Options, plan
+from joulie.sim.replay.experiment import ReplayOptions, plan
 from joulie.sim.replay.outputs import Staging
 from joulie.sim.replay.policies import ADAPTIVE, ADAPTIVE_AWAKE, RIVALS
 from joulie.sim.replay.runner import run_all
@@ -27,9 +27,11 @@ LOAD = 0.5
 def experiment_for(name, traces, seeds):
     options = {"policies": ["all"], "levers": name == "mixed", "seeds": seeds}
     if name != "alibaba":
-        return plan(load_scenario(name), Options(**options))
+        return plan(load_scenario(name), ReplayOptions(**options))
     nodes, trace = traces / "openb_node_list_all_node.csv", traces / "openb_pod_list_default.csv"
-    return plan(load_scenario("mixed", nodes=nodes, trace=trace), Options(load=LOAD, **options))
+    return plan(
+        load_scenario("mixed", nodes=nodes, trace=trace), ReplayOptions(load=LOAD, **options)
+    )
 
 
 def check(board, name, comparison):

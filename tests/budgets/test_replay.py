@@ -11,7 +11,7 @@ import pytest
 from joulie.api.errors import InputError
 from joulie.api.units import HOUR
 from joulie.sim.replay.engine import simulate
-from joulie.sim.replay.experiment import Options, plan
+from joulie.sim.replay.experiment import ReplayOptions, plan
 from joulie.sim.replay.fit import FitSearch
 from joulie.sim.world.inputs.budgets import NamedBudget, read_budgets
 from joulie.sim.world.workloads.scenario import load_scenario
@@ -56,7 +56,7 @@ def test_a_window_below_the_floor_holds_new_jobs_back_until_it_closes(scenario):
 
 @pytest.mark.slow
 def test_the_search_ends_between_a_count_that_fits_and_one_that_does_not():
-    experiment = plan(load_scenario("oversubscribed"), Options(days=0.1))
+    experiment = plan(load_scenario("oversubscribed"), ReplayOptions(days=0.1))
     trials = FitSearch(experiment, "rack-a", "budgets-only").search(lambda _: None)
     verdicts = {trial.added: trial.failure for trial in trials}
     assert verdicts == {0: "", 1: "standard jobs too slow", 2: "rack-a is below its floor"}

@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from joulie.config.settings import load
-from joulie.sim.replay.experiment import Options, plan
+from joulie.sim.replay.experiment import ReplayOptions, plan
 from joulie.sim.replay.helm import values_yaml
 from joulie.sim.replay.settings import AGENT_INTERVAL, DECIDING, Installation
 from joulie.sim.world.workloads.scenario import load_scenario
@@ -71,7 +71,9 @@ def replays(helm, tmp_path_factory):
     catalog = resources.files("joulie.config").joinpath("catalog.yaml")
     for case, (policies, stated) in CASES.items():
         variables = [each.replace("{catalog}", str(catalog)) for each in stated]
-        experiment = plan(load_scenario(str(scenario)), Options(policies.split(","), variables))
+        experiment = plan(
+            load_scenario(str(scenario)), ReplayOptions(policies.split(","), variables)
+        )
         if case in RUN_IN_FULL:
             options = [f"--policies={policies}", *(f"--set={each}" for each in variables)]
             result = joulie("replay", scenario, *options, "--workers=1", "--out", directory)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from joulie.sim.replay.experiment import Options, plan
+from joulie.sim.replay.experiment import ReplayOptions, plan
 from joulie.sim.replay.helm import values_yaml
 from joulie.sim.replay.outputs import staging_in
 from joulie.sim.world.workloads.scenario import load_scenario
@@ -65,7 +65,9 @@ def test_the_users_own_values_are_left_alone(replay, tmp_path):
 
 def publish(out, *policies):
     with staging_in(out, []) as staging:
-        return staging.publish_values(values_yaml(plan(load_scenario("cpu"), Options(policies))))
+        return staging.publish_values(
+            values_yaml(plan(load_scenario("cpu"), ReplayOptions(policies)))
+        )
 
 
 def test_earlier_values_go_when_no_policy_that_ran_can_be_installed(tmp_path):

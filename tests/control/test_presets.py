@@ -7,11 +7,17 @@ from joulie.api.twin import CpuGovernorIntent, GpuGovernorIntent
 from joulie.config.settings import load
 from joulie.control.columns import NodeClass
 from joulie.control.facts import NodeFacts
-from joulie.control.presets import Governors, GovernorSettings, cpu_preset, governors_of, gpu_preset
+from joulie.control.presets import (
+    GovernorSettings,
+    GovernorSupport,
+    cpu_preset,
+    governors_of,
+    gpu_preset,
+)
 
 PERFORMANCE, ECO, DRAINING = NodeClass.PERFORMANCE, NodeClass.ECO, NodeClass.DRAINING
 CPU_NODE = NodeFacts(reported=True, cpu_model="any")
-ABLE = Governors(
+ABLE = GovernorSupport(
     cpu_presets=frozenset({"performance", "efficiency"}),
     cpu_boost=True,
     gpu_presets=frozenset({"auto", "sustained", "efficient"}),

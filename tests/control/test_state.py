@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from joulie.api import labels
-from joulie.api.pod_details import DetailedPod, Device, Owner
+from joulie.api.pod_details import DetailedPod, DeviceRequest, OwnerReference
 from joulie.control.changes import ChangeLog, ChangeReader, Timers
 from joulie.control.planner import Planner
 from joulie.control.pods import PodIndex, PodInfo
@@ -28,9 +28,12 @@ def test_a_pod_keeps_its_owner_requests_rules_and_devices():
         containers=[{"resources": {"limits": limits}}],
         nodeSelector={"zone": "a"},
     )
-    assert (info.key, info.owner) == ("team/web-1", Owner("ReplicaSet", "web", controller=True))
+    assert (info.key, info.owner) == (
+        "team/web-1",
+        OwnerReference("ReplicaSet", "web", controller=True),
+    )
     assert info.requests == pytest.approx((2, 1, 6 / 7))
-    assert info.devices == (Device("nvidia.com/mig-3g.40gb", 2),)
+    assert info.devices == (DeviceRequest("nvidia.com/mig-3g.40gb", 2),)
     assert info.rules.selector == (("zone", "a"),)
 
 

@@ -14,12 +14,12 @@ from joulie.api.twin import TwinStatus
 from joulie.control.caps import CapSettings
 from joulie.control.columns import NodeClass
 from joulie.control.conditions import AGENT_CURRENT
-from joulie.control.facts import NodeFacts, most_believable
+from joulie.control.facts import NodeFacts, max_plausible_watts
 from joulie.control.figures import Figures
 from joulie.control.intent import IntentInputs
 from joulie.control.intent import intent_for as decide
 from joulie.control.policies.partition import Reason
-from joulie.control.presets import Governors
+from joulie.control.presets import GovernorSupport
 from joulie.control.settings import PlanSettings
 from joulie.control.status import (
     MATERIAL,
@@ -36,7 +36,9 @@ FIGURES = Figures("http", 500, 1160, 0, 30.952, 55.556, 60, 1.2444)
 
 def intent_for(facts, node_class=NodeClass.ECO, gpu_result="", **caps):
     reason = Reason.NoPerformanceSlot
-    inputs = IntentInputs(facts, Governors(), node_class, reason, AGENT_CURRENT, gpu_result, False)
+    inputs = IntentInputs(
+        facts, GovernorSupport(), node_class, reason, AGENT_CURRENT, gpu_result, False
+    )
     return decide("test", PlanSettings(caps=CapSettings(**caps)), inputs)
 
 
@@ -113,8 +115,8 @@ def test_heartbeats_are_in_time_and_within_the_allowance(cohorts, size):
 
 
 def test_only_a_known_rating_makes_the_limit_on_readings_tight(gpu_node):
-    assert most_believable(gpu_node, whole_host=False) == 2 * 2320
-    assert most_believable(gpu_node, whole_host=True) > 2 * 2320
-    assert most_believable(replace(gpu_node, gpu_range=None), whole_host=False) > 720 + 4 * 1400
+    assert max_plausible_watts(gpu_node, whole_host=False) == 2 * 2320
+    assert max_plausible_watts(gpu_node, whole_host=True) > 2 * 2320
+    assert max_plausible_watts(replace(gpu_node, gpu_range=None), whole_host=False) > 720 + 4 * 1400
     unseen = NodeFacts(reported=False, cpu_model="")
-    assert 15_000 < most_believable(unseen, whole_host=False) < 300_000
+    assert 15_000 < max_plausible_watts(unseen, whole_host=False) < 300_000

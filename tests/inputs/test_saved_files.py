@@ -7,7 +7,7 @@ import pytest
 
 from joulie.api.errors import InputError
 from joulie.config.files import parse_yaml
-from joulie.sim.replay.experiment import Options, plan
+from joulie.sim.replay.experiment import ReplayOptions, plan
 from joulie.sim.world.inputs.trace import read_trace
 from joulie.sim.world.workloads.scenario import load_scenario
 from tests.inputs.samples import SAMPLES
@@ -84,7 +84,7 @@ def test_a_limit_in_kilowatts_is_pointed_out_before_the_replay(tmp_path, limit, 
     (nodes := tmp_path / "n").write_text(edited("inventory.yaml", "gpu_count: 8", "gpu_count: 1"))
     (trace := tmp_path / "t").write_text(SAMPLES["trace.csv"].text)
     scenario = load_scenario("cpu", nodes=nodes, trace=trace, budgets=budgets)
-    notes = plan(scenario, Options()).scenario.notes
+    notes = plan(scenario, ReplayOptions()).scenario.notes
     assert any("9.5 W, below its floor" in str(note) for note in notes) == noted
     assert any(note.kind == "budgetTooTight" for note in notes) == noted
 

@@ -12,7 +12,7 @@ from joulie.api import labels
 from joulie.api.core import ObjectMeta
 from joulie.api.hardware import NodeHardware
 from joulie.api.hosts import Host
-from joulie.api.pod_details import Rules
+from joulie.api.pod_details import PlacementRules
 from joulie.api.pods import Demand
 from joulie.api.times import format_time, parse_time
 from joulie.api.twin import NodeTwin
@@ -195,7 +195,9 @@ class Cluster:
 
     def _create(self, demand, **fields):
         key, times = f"pod-{next(self._numbers)}", {"created_at": self.now, "started_at": self.now}
-        return self.state.set_pod(key, PodInfo(key, demand, **{"rules": Rules()} | times | fields))
+        return self.state.set_pod(
+            key, PodInfo(key, demand, **{"rules": PlacementRules()} | times | fields)
+        )
 
     def _write(self, name, planned):
         info = self.state.node(name)

@@ -56,7 +56,7 @@ class _DetailedStatus(PodStatus, frozen=True):
     container_statuses: tuple[_ContainerStatus, ...] = ()
 
 
-class Owner(Model, frozen=True):
+class OwnerReference(Model, frozen=True):
     """An entry of `ownerReferences`: the workload that a pod belongs to."""
 
     kind: str = ""
@@ -64,7 +64,7 @@ class Owner(Model, frozen=True):
     controller: bool = False
 
 
-class Device(NamedTuple):
+class DeviceRequest(NamedTuple):
     """So many units of an extended resource, such as `nvidia.com/gpu`."""
 
     resource: str
@@ -74,7 +74,7 @@ class Device(NamedTuple):
 class _DetailedMeta(ObjectMeta, frozen=True):
     """A pod's metadata with its owners."""
 
-    owner_references: tuple[Owner, ...] = ()
+    owner_references: tuple[OwnerReference, ...] = ()
 
 
 class Toleration(Model, frozen=True):
@@ -135,7 +135,7 @@ class _DetailedSpec(PodSpec, frozen=True):
     priority: int = 0
 
 
-class Rules(NamedTuple):
+class PlacementRules(NamedTuple):
     """What a node must be like to take a pod, however much room it has."""
 
     selector: tuple[tuple[str, str], ...] = ()
@@ -152,7 +152,7 @@ class DetailedPod(Pod, frozen=True):
     status: _DetailedStatus = field(default_factory=_DetailedStatus)
 
     @property
-    def owner(self) -> Owner | None:
+    def owner(self) -> OwnerReference | None:
         """The workload that controls it, or else its first owner."""
         owners = self.metadata.owner_references
         return max(owners, key=lambda owner: owner.controller, default=None)
@@ -181,7 +181,7 @@ class DetailedPod(Pod, frozen=True):
         return max(parse_time(moment) or 0.0 for moment in moments)
 
     @property
-    def devices(self) -> tuple[Device, ...]:
+    def devices(self) -> tuple[DeviceRequest, ...]:
         """The extended resources that its containers ask for, such as GPUs."""
         spec = self.spec
         names = {
@@ -190,16 +190,16 @@ class DetailedPod(Pod, frozen=True):
             for name in container.resources.limits | container.resources.requests
             if "/" in name
         }
-        devices = (Device(name, requested(spec, name.__eq__)) for name in sorted(names))
+        devices = (DeviceRequest(name, requested(spec, name.__eq__)) for name in sorted(names))
         return tuple(device for device in devices if device.units)
 
     @property
-    def rules(self) -> Rules:
+    def rules(self) -> PlacementRules:
         """What a node must be like to take it."""
         spec = self.spec
         affinity = spec.affinity.node_affinity if spec.affinity else None
         required = affinity.required if affinity else None
-        return Rules(
+        return PlacementRules(
             selector=tuple(sorted(spec.node_selector.items())),
             terms=(required.node_selector_terms or ()) if required else (),
             tolerations=spec.tolerations,

@@ -82,11 +82,11 @@ def replay(
 ) -> None:
     """Compare the policies on a simulated fleet, in virtual time, and write a report."""
     from joulie.sim.replay.command import run_and_publish
-    from joulie.sim.replay.experiment import Options, plan
+    from joulie.sim.replay.experiment import ReplayOptions, plan
     from joulie.sim.replay.fit import print_fit
     from joulie.sim.world.workloads.scenario import load_scenario
 
-    options = Options(
+    options = ReplayOptions(
         policies=comma_list(",".join(policies or ())),
         variables=variables or (),
         seeds=seeds,

@@ -46,7 +46,7 @@ def _replay_standalone() -> None:
     from joulie.api.errors import InputError
     from joulie.api.text import printable
     from joulie.config.settings import load
-    from joulie.sim.replay.command import Standalone, run_and_publish
+    from joulie.sim.replay.command import StandaloneReplay, run_and_publish
     from joulie.sim.simulator.descriptions import NodeDescriber
     from joulie.sim.simulator.settings import Settings, warn_of_variables_without_effect
 
@@ -58,7 +58,7 @@ def _replay_standalone() -> None:
             "SIM_STANDALONE needs SIM_STANDALONE_INVENTORY, SIM_WORKLOAD_TRACE_PATH and a "
             "SIM_DEBUG_PERSIST_DIR that is not empty; set each"
         )
-    standalone = Standalone(
+    standalone = StandaloneReplay(
         inventory=mode.inventory,
         trace=trace,
         policy=mode.policy,

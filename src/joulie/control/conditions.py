@@ -75,7 +75,7 @@ _MESSAGES = {
 }
 
 
-class Finding(NamedTuple):
+class DesiredCondition(NamedTuple):
     """A condition before it is given a time."""
 
     type: str
@@ -89,37 +89,39 @@ class Finding(NamedTuple):
         return _MESSAGES.get(self.reason, "{}").format(self.subject)
 
 
-AGENT_CURRENT = Finding(AGENT_REPORTING, True, "NodeHardwareCurrent")
-AGENT_ABSENT = Finding(AGENT_REPORTING, False, "NoNodeHardware")
-AGENT_STALE = Finding(AGENT_REPORTING, False, "NodeHardwareStale")
-AGENT_ASLEEP = Finding(AGENT_REPORTING, True, "NodeAsleep")
+AGENT_CURRENT = DesiredCondition(AGENT_REPORTING, True, "NodeHardwareCurrent")
+AGENT_ABSENT = DesiredCondition(AGENT_REPORTING, False, "NoNodeHardware")
+AGENT_STALE = DesiredCondition(AGENT_REPORTING, False, "NodeHardwareStale")
+AGENT_ASLEEP = DesiredCondition(AGENT_REPORTING, True, "NodeAsleep")
 
 
-def agent_reporting(facts: NodeFacts, heard_at: float | None, now: float) -> Finding:
+def agent_reporting(facts: NodeFacts, heard_at: float | None, now: float) -> DesiredCondition:
     """The condition `AgentReporting`: whether the node has an agent that was heard from lately."""
     if not facts.reported:
         return AGENT_ABSENT
     return AGENT_STALE if heard_at is None or now - heard_at > AGENT_SILENCE else AGENT_CURRENT
 
 
-def eco_profile(node_class: NodeClass, reason: Enum) -> Finding:
+def eco_profile(node_class: NodeClass, reason: Enum) -> DesiredCondition:
     """The condition `EcoProfile`, with the policy's reason unless the node is draining."""
     if node_class is NodeClass.DRAINING:
-        return Finding("EcoProfile", False, CLASS_REASONS[node_class])
-    return Finding("EcoProfile", node_class is NodeClass.ECO, reason.name, reason.value)
+        return DesiredCondition("EcoProfile", False, CLASS_REASONS[node_class])
+    return DesiredCondition("EcoProfile", node_class is NodeClass.ECO, reason.name, reason.value)
 
 
-def cpu_eco_cap(facts: NodeFacts, node_class: NodeClass, settings: CapSettings) -> Finding:
+def cpu_eco_cap(facts: NodeFacts, node_class: NodeClass, settings: CapSettings) -> DesiredCondition:
     """The condition `CPUEcoCap`: whether the node's CPUs get the eco cap, and why."""
     if node_class is not NodeClass.ECO:
-        return Finding("CPUEcoCap", False, CLASS_REASONS[node_class])
+        return DesiredCondition("CPUEcoCap", False, CLASS_REASONS[node_class])
     if not cpu_follows_profile(facts, settings):
-        return Finding("CPUEcoCap", False, "GPUNodeCPUUncapped")
+        return DesiredCondition("CPUEcoCap", False, "GPUNodeCPUUncapped")
     reason = "CPUEcoCapOnUncappableGPUNode" if facts.gpu_count else "EcoProfile"
-    return Finding("CPUEcoCap", True, reason)
+    return DesiredCondition("CPUEcoCap", True, reason)
 
 
-def gpu_eco_cap(facts: NodeFacts, node_class: NodeClass, caps: Caps, last_result: str) -> Finding:
+def gpu_eco_cap(
+    facts: NodeFacts, node_class: NodeClass, caps: Caps, last_result: str
+) -> DesiredCondition:
     """The condition `GPUEcoCap`: whether the node's GPUs are under the eco cap, and why.
 
     `last_result` is what the agent last reported of the GPU cap.
@@ -131,15 +133,15 @@ def gpu_eco_cap(facts: NodeFacts, node_class: NodeClass, caps: Caps, last_result
     elif caps.gpu is None:
         reason = "GPUCapNotConfigured"
     elif gpu_cap_holds(facts, last_result):
-        return Finding("GPUEcoCap", True, "EcoProfile")
+        return DesiredCondition("GPUEcoCap", True, "EcoProfile")
     else:
         failures = {"blocked": "GPUCapBlocked", "error": "GPUCapFailed"}
         reason = failures.get(last_result, "GPUCapNotApplicable")
-    return Finding("GPUEcoCap", False, reason)
+    return DesiredCondition("GPUEcoCap", False, reason)
 
 
 def updated_conditions(
-    stored: tuple[Condition, ...], findings: Sequence[Finding], now: float
+    stored: tuple[Condition, ...], findings: Sequence[DesiredCondition], now: float
 ) -> tuple[Condition, ...]:
     """Merge the findings into a twin's stored conditions.
 
@@ -161,13 +163,13 @@ def updated_conditions(
     return tuple(by_type.values())
 
 
-def conditions_agree(stored: tuple[Condition, ...], findings: Sequence[Finding]) -> bool:
+def conditions_agree(stored: tuple[Condition, ...], findings: Sequence[DesiredCondition]) -> bool:
     """Whether the stored conditions already say what the findings do."""
     by_type = {condition.type: condition for condition in stored}
     return all((old := by_type.get(f.type)) is not None and _agrees(old, f) for f in findings)
 
 
-def _agrees(condition: Condition, finding: Finding) -> bool:
+def _agrees(condition: Condition, finding: DesiredCondition) -> bool:
     return (
         condition.reason == finding.reason
         and (condition.status == "True") == finding.holds

@@ -104,7 +104,7 @@ def describe(
     )
 
 
-def most_believable(facts: NodeFacts, *, whole_host: bool) -> Watts:
+def max_plausible_watts(facts: NodeFacts, *, whole_host: bool) -> Watts:
     """The highest power reading to accept for a node. Exporters do report megawatts."""
     if not facts.reported:
         return _LARGEST_NODE

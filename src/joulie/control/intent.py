@@ -23,13 +23,13 @@ from joulie.api.units import Percent, Watts
 from joulie.control import conditions
 from joulie.control.caps import CappedPower, Caps, capped_power, plan_caps
 from joulie.control.columns import NodeClass
-from joulie.control.conditions import Finding
+from joulie.control.conditions import DesiredCondition
 from joulie.control.facts import NodeFacts
 from joulie.control.presets import (
     CPU_PRESET,
     GPU_PRESET,
-    Governors,
     GovernorSettings,
+    GovernorSupport,
     cpu_preset,
     gpu_preset,
 )
@@ -50,14 +50,14 @@ class IntentInputs(NamedTuple):
     """All that a node's intent depends on. Thousands of like nodes share one, so it has no name."""
 
     facts: NodeFacts
-    governors: Governors
+    governors: GovernorSupport
     node_class: NodeClass
     reason: Enum  # of the `EcoProfile` condition
-    agent: Finding | None  # None: NodeHardware cannot be read
+    agent: DesiredCondition | None  # None: NodeHardware cannot be read
     last_gpu_result: str = ""
     multi_gpu_pod: bool = False
     limit: Limit | None = None  # in place of the settings' eco caps and presets
-    sleep_allowed: Finding | None = None
+    sleep_allowed: DesiredCondition | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,7 +69,7 @@ class Intent:
     cpu: CpuIntent
     gpu: GpuIntent | None
     status: TwinStatus  # without measurements and conditions
-    findings: tuple[Finding, ...]
+    findings: tuple[DesiredCondition, ...]
 
     @property
     def node_class(self) -> NodeClass:
@@ -163,7 +163,7 @@ def _limited_caps(limit: Limit, facts: NodeFacts, unlimited: Caps) -> Caps:
 
 def _limit_findings(
     limit: Limit, facts: NodeFacts, caps: Caps, gpu_result: str, presets: GovernorSettings
-) -> tuple[Finding, ...]:
+) -> tuple[DesiredCondition, ...]:
     cpu_cap = "GPUNodeCPUUncapped" if facts.gpu_count else "AwaitingPowerReading"
     cpu_preset = "SlowdownUnpredictable" if presets.control in ("cpu", "all") else ""
     gpu_cap = gpu_preset = "NoLimitPlanned" if facts.gpu_count else "NoGPU"
@@ -183,6 +183,6 @@ def _limit_findings(
         GPU_PRESET: gpu_preset,
     }
     return tuple(
-        Finding(kind, reason == _CHOSEN, reason or "GovernorControlOff")
+        DesiredCondition(kind, reason == _CHOSEN, reason or "GovernorControlOff")
         for kind, reason in reasons.items()
     )

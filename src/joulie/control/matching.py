@@ -6,7 +6,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from joulie.api.pod_details import DetailedTerm, Rules
+from joulie.api.pod_details import DetailedTerm, PlacementRules
 from joulie.api.selectors import Requirement
 from joulie.control.columns import Flags
 from joulie.control.nodes import NodeInfo
@@ -29,9 +29,9 @@ class NodeMatcher:
         self._by_taint = _rows_by(info.traits.taints for info in nodes)
         self._by_resource = _rows_by(info.node.status.allocatable for info in nodes)
         self._by_label: dict[str, dict[str | None, list[int]]] = {}
-        self._answers: dict[Rules, Flags] = {}
+        self._answers: dict[PlacementRules, Flags] = {}
 
-    def matching(self, rules: Rules) -> Flags:
+    def matching(self, rules: PlacementRules) -> Flags:
         """For each node, whether it meets the rules. The caller must not change the answer."""
         if (answer := self._answers.get(rules)) is None:
             if len(self._answers) >= _MOST_ANSWERS:
@@ -39,11 +39,11 @@ class NodeMatcher:
             answer = self._answers[rules] = self._meeting(rules)
         return answer
 
-    def matching_each(self, each: Sequence[Rules]) -> Flags:
+    def matching_each(self, each: Sequence[PlacementRules]) -> Flags:
         """A row of `matching` for each of these rules."""
         return np.concatenate(list(map(self.matching, each))).reshape(len(each), -1)
 
-    def _meeting(self, rules: Rules) -> Flags:
+    def _meeting(self, rules: PlacementRules) -> Flags:
         hosts = self._all_of(Requirement(key, "In", (value,)) for key, value in rules.selector)
         if rules.terms:
             hosts &= np.any([self._in_term(term) for term in rules.terms], axis=0)

@@ -17,10 +17,10 @@ from joulie.api.quantities import parse_quantity
 from joulie.api.twin import ControlStatus, NodeTwin, SleepStatus
 from joulie.api.units import GIB
 from joulie.control.columns import Amounts
-from joulie.control.conditions import SLEEP_ALLOWED, Finding
+from joulie.control.conditions import SLEEP_ALLOWED, DesiredCondition
 from joulie.control.facts import NodeFacts, describe
 from joulie.control.power_model import PowerModel, power_model
-from joulie.control.presets import Governors, governors_of
+from joulie.control.presets import GovernorSupport, governors_of
 from joulie.control.settings import NodeSettings
 
 _CONTROL_PLANE_ROLES = [f"node-role.kubernetes.io/{r}" for r in ("control-plane", "master", "etcd")]
@@ -34,7 +34,7 @@ _PASSING_TAINTS = {
 # A network plugin sets these while it is down, as it is on a node that sleeps.
 _TAINTS_OF_SLEEP = {"node.kubernetes.io/network-unavailable", "node.cilium.io/agent-not-ready"}
 _CLOCK_REFUSALS = ("disabled", "blocked", "unsupported", "refused", "contended")
-_OPTED_IN = Finding(SLEEP_ALLOWED, True, "OptedIn")
+_OPTED_IN = DesiredCondition(SLEEP_ALLOWED, True, "OptedIn")
 _NO_REPORT = ControlStatus()
 
 
@@ -42,7 +42,7 @@ class NodeTraits(NamedTuple):
     """The lasting properties of a node, which change only when someone changes the node."""
 
     facts: NodeFacts
-    governors: Governors
+    governors: GovernorSupport
     model: PowerModel
     allocatable: Amounts
     taints: tuple[Taint, ...]  # those that keep pods off it even while it is awake
@@ -93,7 +93,7 @@ class NodeInfo(msgspec.Struct, frozen=True, gc=False):
     agent: AgentReport = AgentReport()
     sleep: SleepStatus = AWAKE
     sleep_checks: SleepChecks | None = None  # None: sleep is off
-    sleep_allowed: Finding | None = None
+    sleep_allowed: DesiredCondition | None = None
     unpowered: bool = False  # it is off, and no power budget has the watts to wake it
 
     @property
@@ -177,18 +177,18 @@ def must_stay_awake(node: Node, checks: SleepChecks) -> str:
     return "LocalVolume" if checks.local_volume else ""
 
 
-def sleep_allowed(node: Host, checks: SleepChecks | None) -> Finding | None:
+def sleep_allowed(node: Host, checks: SleepChecks | None) -> DesiredCondition | None:
     """The condition `SleepAllowed`, or `None` while sleep is off."""
     if checks is None:
         return None
     if reason := must_stay_awake(node, checks):
-        return Finding(SLEEP_ALLOWED, False, reason)
+        return DesiredCondition(SLEEP_ALLOWED, False, reason)
     if not checks.volumes_known:
-        return Finding(SLEEP_ALLOWED, False, "VolumesUnknown")
+        return DesiredCondition(SLEEP_ALLOWED, False, "VolumesUnknown")
     if not node.boot_id:
-        return Finding(SLEEP_ALLOWED, False, "NoBootID")
+        return DesiredCondition(SLEEP_ALLOWED, False, "NoBootID")
     if checks.bmc_reason:
-        return Finding(SLEEP_ALLOWED, False, checks.bmc_reason, checks.bmc_problem)
+        return DesiredCondition(SLEEP_ALLOWED, False, checks.bmc_reason, checks.bmc_problem)
     return _OPTED_IN
 
 

@@ -19,7 +19,7 @@ from joulie.control.conditions import (
     AGENT_ASLEEP,
     AGENT_CURRENT,
     AGENT_SILENCE,
-    Finding,
+    DesiredCondition,
     agent_reporting,
 )
 from joulie.control.figures import FleetFigures
@@ -236,7 +236,7 @@ class Planner:
         status = status and replace(status, idle_since=_stamp(idle), awake_until=_stamp(held))
         return NodePlan(name, intent, status)
 
-    def _agent_reporting(self, info: NodeInfo, now: float) -> Finding:
+    def _agent_reporting(self, info: NodeInfo, now: float) -> DesiredCondition:
         if info.down:
             return AGENT_ASLEEP
         heard_at = info.heard_at

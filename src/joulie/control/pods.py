@@ -9,7 +9,7 @@ from typing import NamedTuple, Self, TypeVar, cast
 
 import msgspec
 
-from joulie.api.pod_details import DetailedPod, Device, Owner, Rules
+from joulie.api.pod_details import DetailedPod, DeviceRequest, OwnerReference, PlacementRules
 from joulie.api.pods import Demand, demand_of
 from joulie.api.times import parse_time
 from joulie.control.columns import Amounts
@@ -26,9 +26,9 @@ class PodInfo(msgspec.Struct, frozen=True, gc=False):
     key: str  # namespace/name
     demand: Demand
     node: str = ""  # empty while it waits for the scheduler
-    owner: Owner | None = None
-    devices: tuple[Device, ...] = ()
-    rules: Rules | None = None  # None: no room is to be found or kept for its like
+    owner: OwnerReference | None = None
+    devices: tuple[DeviceRequest, ...] = ()
+    rules: PlacementRules | None = None  # None: no room is to be found or kept for its like
     created_at: float = 0.0
     started_at: float = 0.0  # when it was bound or began to run
     running: bool = False
@@ -119,7 +119,7 @@ class NodeUsage:
 class PodKind(NamedTuple):
     """What pods have in common that compete for the same nodes."""
 
-    rules: Rules
+    rules: PlacementRules
     performance: bool
     has_gpus: bool
 

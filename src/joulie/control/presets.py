@@ -14,7 +14,7 @@ from joulie.api.twin import CpuGovernorIntent, CpuPreset, GpuGovernorIntent, Gpu
 from joulie.api.units import Percent
 from joulie.config.settings import boolean, one_of, optional, percentage, setting
 from joulie.control.columns import NodeClass
-from joulie.control.conditions import CLASS_REASONS, Finding
+from joulie.control.conditions import CLASS_REASONS, DesiredCondition
 from joulie.control.facts import NodeFacts
 
 log = logging.getLogger(__name__)
@@ -111,7 +111,7 @@ class GovernorSettings:
 
 
 @dataclass(frozen=True, slots=True)
-class Governors:
+class GovernorSupport:
     """The presets and switches that a node's agent says it can set."""
 
     cpu_presets: frozenset[str] = frozenset()
@@ -122,13 +122,13 @@ class Governors:
     gpu_writable: bool = True
 
 
-def governors_of(hardware: HardwareStatus | None) -> Governors:
+def governors_of(hardware: HardwareStatus | None) -> GovernorSupport:
     """Read from a node's NodeHardware what its agent can set, which without one is nothing."""
     if hardware is None:
-        return Governors()
+        return GovernorSupport()
     cpu = hardware.cpu.governor or CpuGovernorInfo()
     gpu = hardware.gpu.governor or GpuGovernorInfo()
-    return Governors(
+    return GovernorSupport(
         cpu_presets=frozenset(entry.preset for entry in cpu.presets),
         cpu_boost=cpu.boost is not None,
         gpu_presets=frozenset(entry.preset for entry in gpu.presets),
@@ -139,37 +139,39 @@ def governors_of(hardware: HardwareStatus | None) -> Governors:
 
 
 def cpu_preset(
-    facts: NodeFacts, governors: Governors, node_class: NodeClass, settings: GovernorSettings
-) -> tuple[CpuGovernorIntent | None, Finding]:
+    facts: NodeFacts, governors: GovernorSupport, node_class: NodeClass, settings: GovernorSettings
+) -> tuple[CpuGovernorIntent | None, DesiredCondition]:
     """Choose a node's CPU preset, or none, and give the condition that says why."""
     if settings.control not in ("cpu", "all"):
-        return None, Finding(CPU_PRESET, False, "GovernorControlOff")
+        return None, DesiredCondition(CPU_PRESET, False, "GovernorControlOff")
     if facts.gpu_count and not settings.cpu_on_gpu_nodes:
-        return None, Finding(CPU_PRESET, False, "GPUNodeCPUGovernorUnset")
+        return None, DesiredCondition(CPU_PRESET, False, "GPUNodeCPUGovernorUnset")
     eco = node_class is NodeClass.ECO
     preset = settings.cpu_eco if eco else settings.cpu_performance
     if preset not in governors.cpu_presets:
-        return None, Finding(CPU_PRESET, False, NOT_LISTED, preset)
+        return None, DesiredCondition(CPU_PRESET, False, NOT_LISTED, preset)
     boost = settings.cpu_eco_boost if eco and governors.cpu_boost else None
-    return CpuGovernorIntent(preset, boost), Finding(CPU_PRESET, True, CLASS_REASONS[node_class])
+    return CpuGovernorIntent(preset, boost), DesiredCondition(
+        CPU_PRESET, True, CLASS_REASONS[node_class]
+    )
 
 
 def gpu_preset(
     facts: NodeFacts,
-    governors: Governors,
+    governors: GovernorSupport,
     node_class: NodeClass,
     settings: GovernorSettings,
     *,
     multi_gpu_pod: bool,
-) -> tuple[GpuGovernorIntent | None, Finding]:
+) -> tuple[GpuGovernorIntent | None, DesiredCondition]:
     """Choose a node's GPU preset, or none, and give the condition that says why.
 
     A preset for the node's GPU model wins over that of its profile.
     """
     if settings.control not in ("gpu", "all"):
-        return None, Finding(GPU_PRESET, False, "GovernorControlOff")
+        return None, DesiredCondition(GPU_PRESET, False, "GovernorControlOff")
     if not facts.gpu_count:
-        return None, Finding(GPU_PRESET, False, "NoGPU")
+        return None, DesiredCondition(GPU_PRESET, False, "NoGPU")
 
     names = (facts.gpu_product, facts.gpu_model, governors.gpu_raw_model)
     entry = next((settings.gpu_models[n] for n in names if n in settings.gpu_models), {})
@@ -178,15 +180,15 @@ def gpu_preset(
     preset = entry.get(profile, settings.gpu_eco if eco else settings.gpu_performance)
     reason = "ModelPreset" if profile in entry else CLASS_REASONS[node_class]
     if preset is None:
-        return None, Finding(GPU_PRESET, False, "NoPresetConfigured")
+        return None, DesiredCondition(GPU_PRESET, False, "NoPresetConfigured")
     if preset == "sustained" and settings.sustained_only_multi_gpu:
         if not multi_gpu_pod:
-            return None, Finding(GPU_PRESET, False, "NoMultiGPUPod")
+            return None, DesiredCondition(GPU_PRESET, False, "NoMultiGPUPod")
         reason = "MultiGPUPodRunning"
     if governors.gpu_discovery_gap:
         # Withdrawing the preset would make the agent restore, then set it again moments later.
         reason = "GovernorDiscoveryGap"
     elif preset not in governors.gpu_presets:
-        return None, Finding(GPU_PRESET, False, NOT_LISTED, preset)
+        return None, DesiredCondition(GPU_PRESET, False, NOT_LISTED, preset)
     ceiling = entry.get(_CLOCK_CEILING, settings.gpu_ceiling_pct) if preset == "efficient" else None
-    return GpuGovernorIntent(preset, ceiling), Finding(GPU_PRESET, True, reason)
+    return GpuGovernorIntent(preset, ceiling), DesiredCondition(GPU_PRESET, True, reason)

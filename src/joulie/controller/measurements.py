@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Mapping
 
 import numpy as np
 
-from joulie.control.facts import NodeFacts, most_believable
+from joulie.control.facts import NodeFacts, max_plausible_watts
 from joulie.control.readings import FacilityReadings, PowerHistory, PowerReadings, Readings
 from joulie.controller.dependencies import Dependencies
 from joulie.controller.facility import FacilityMeter
@@ -43,7 +43,7 @@ class PowerMeter:
     ) -> dict[str, float]:
         believable, absurd = {}, set()
         for node in fleet.keys() & watts.keys():
-            most = most_believable(fleet[node], whole_host=self._whole_host)
+            most = max_plausible_watts(fleet[node], whole_host=self._whole_host)
             if not watts[node] > most:
                 believable[node] = watts[node]
                 continue

@@ -24,7 +24,7 @@ from joulie.kube.errors import Forbidden, KubeError, NotFound
 from joulie.kube.informer import Informer, keep_all
 from joulie.kube.release import marker_uid, set_marker
 from joulie.kube.resources import HOSTS, NODE_HARDWARES, NODE_TWINS, NODES
-from joulie.release.waking import Waker, is_sleeper
+from joulie.release.waking import Waker, needs_waking
 from joulie.service.lifecycle import in_background
 
 _CHECK_SECONDS = 0.2
@@ -130,7 +130,7 @@ class ClusterRelease:
     def _sleeping_nodes(self) -> list[tuple[Host, NodeTwin | None]]:
         twins = {twin.spec.node_name: twin for twin in self._twins.items.values()}
         pairs = ((node, twins.get(name)) for name, node in self._nodes.items.items())
-        return [pair for pair in pairs if is_sleeper(*pair)]
+        return [pair for pair in pairs if needs_waking(*pair)]
 
     async def _wake_all(self) -> None:
         """Wake each sleeping node in a task of its own, so that a silent BMC holds up nothing."""
@@ -142,7 +142,7 @@ class ClusterRelease:
                     node = self._nodes.items.get(name)
                     twins = filter(None, map(self._twins.items.get, object_names(name)))
                     twin = next((each for each in twins if each.spec.node_name == name), None)
-                    if node and is_sleeper(node, twin):
+                    if node and needs_waking(node, twin):
                         await self._waker.step(node, twin)
                 await asyncio.sleep(_CHECK_SECONDS)
 

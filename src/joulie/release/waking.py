@@ -23,7 +23,7 @@ _POLL: Seconds = 1.0
 _POLL_AFTER_FAULT: Seconds = 15.0
 
 
-def is_sleeper(node: Host, twin: NodeTwin | None) -> bool:
+def needs_waking(node: Host, twin: NodeTwin | None) -> bool:
     """Whether the node is not awake, or still has a sleep mark to remove."""
     return has_sleep_marks(node) or sleep_of(node, twin).phase != "awake"
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from joulie.sim.replay.comparison import compare
-from joulie.sim.replay.experiment import Options, plan
+from joulie.sim.replay.experiment import ReplayOptions, plan
 from joulie.sim.replay.intervals import estimate
 from joulie.sim.replay.measures import RunResult, measure
 from joulie.sim.replay.policies import WITHOUT
@@ -41,7 +41,7 @@ def run(policy, seed, energy_j, end_s=(110, 110, 110), start_s=(10, 10, 10)):
 
 
 def compared(*runs):
-    options = Options(policies=[RIVAL], seeds=len(runs) // 2)
+    options = ReplayOptions(policies=[RIVAL], seeds=len(runs) // 2)
     return compare(plan(load_scenario("cpu"), options), runs)
 
 
@@ -94,7 +94,7 @@ def test_each_class_is_held_to_its_own_limits(start_s, end_s, performance, stand
 
 def test_levers_bring_the_runs_that_they_need_and_all_means_all():
     def policies(**options):
-        return plan(load_scenario("cpu"), Options(**options)).all_policies
+        return plan(load_scenario("cpu"), ReplayOptions(**options)).all_policies
 
     assert {"adaptive", *WITHOUT.values()} < set(policies(policies=["wao"], levers=True))
     assert set(policies(policies=["ALL"])) - set(policies()) == {"rule_swap_v1"}

@@ -5,7 +5,7 @@ import pytest
 from joulie.api.errors import InputError
 from joulie.api.units import DAY, HOUR
 from joulie.sim.replay.engine import simulate
-from joulie.sim.replay.experiment import Options, plan
+from joulie.sim.replay.experiment import ReplayOptions, plan
 from joulie.sim.replay.loading import LoadGoal
 from joulie.sim.world.jobs import Job
 from joulie.sim.world.machines import Machine
@@ -44,22 +44,24 @@ def test_the_search_keeps_to_the_limit_on_jobs():
 
 
 def test_a_fleet_is_sampled_only_past_200_000_jobs():
-    small, large = (plan(with_trace(n, 7, 600), Options(load=0.5)).scenario for n in (200, 400))
+    small, large = (
+        plan(with_trace(n, 7, 600), ReplayOptions(load=0.5)).scenario for n in (200, 400)
+    )
     assert (len(small.machines), small.notes) == (200, ())
     assert (len(large.machines), counts(large.notes)) == (100, {"fleetSampled": 100})
 
 
 def test_a_long_overlay_is_cut_to_two_weeks_unless_days_are_given():
     scenario = with_trace(100, 30, 600)
-    cut = plan(scenario, Options(load=0.5)).scenario
+    cut = plan(scenario, ReplayOptions(load=0.5)).scenario
     assert cut.duration_s == 14 * DAY
     assert "--days 30" in str(cut.notes[0])
-    whole = plan(scenario, Options(load=0.5, days=30)).scenario
+    whole = plan(scenario, ReplayOptions(load=0.5, days=30)).scenario
     assert (whole.duration_s, whole.notes) == (30 * DAY, ())
 
 
 def test_days_cut_a_trace_without_a_load():
-    experiment = plan(with_trace(2, 3, 3600), Options(days=1))
+    experiment = plan(with_trace(2, 3, 3600), ReplayOptions(days=1))
     assert len(experiment.jobs(1, None)) == 24
     assert counts(experiment.scenario.notes)["jobsSkipped"] == 48
 
@@ -67,12 +69,14 @@ def test_days_cut_a_trace_without_a_load():
 def test_a_load_that_the_jobs_cannot_give_is_refused_before_the_run():
     cpu_jobs_on_gpus = replace(with_trace(1, 1, 600), machines=load_scenario("h100").machines)
     with pytest.raises(InputError, match="out of reach: the jobs can load only 8 of 41 nodes"):
-        plan(cpu_jobs_on_gpus, Options(load=0.5))
+        plan(cpu_jobs_on_gpus, ReplayOptions(load=0.5))
 
 
 def test_settings_come_from_the_scenario_and_then_the_command_line():
     stated = {"controller.env.RECONCILE_INTERVAL": "5m", "EXTENDER_WEIGHT": "3", "replicas": "2"}
-    experiment = plan(replace(CPU, variables=stated), Options(variables=["EXTENDER_WEIGHT=7"]))
+    experiment = plan(
+        replace(CPU, variables=stated), ReplayOptions(variables=["EXTENDER_WEIGHT=7"])
+    )
     installed = experiment.installation("adaptive")
     assert (installed.controller.planning.interval, installed.extender_weight) == (300, 7)
     assert str(experiment.scenario.notes[0]) == "Not used by replay: joulie.set.replicas"
@@ -93,7 +97,7 @@ def test_settings_come_from_the_scenario_and_then_the_command_line():
 )
 def test_a_bad_option_is_refused_by_name(options, message):
     with pytest.raises(InputError, match=message):
-        plan(CPU, Options(**options))
+        plan(CPU, ReplayOptions(**options))
 
 
 @pytest.mark.slow

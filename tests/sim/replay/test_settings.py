@@ -18,7 +18,7 @@ from joulie.controller.settings import Settings as ControllerSettings
 from joulie.extender.settings import Settings as ExtenderSettings
 from joulie.service.logs import LogSettings
 from joulie.sim.replay.engine import simulate
-from joulie.sim.replay.experiment import Options, plan
+from joulie.sim.replay.experiment import ReplayOptions, plan
 from joulie.sim.replay.settings import AGENT_INTERVAL, DECIDING, ReplaySettings, replay_variables
 from joulie.sim.world.facility import Climate
 from joulie.sim.world.inputs.budgets import NamedBudget
@@ -282,4 +282,4 @@ def test_a_gpu_has_a_clock_ceiling_only_if_the_real_one_would(model, has_ceiling
 
 def test_what_a_service_would_refuse_is_refused_before_the_run():
     with pytest.raises(InputError, match="FACILITY_POLL_INTERVAL must be longer than zero"):
-        plan(load_scenario("cpu"), Options(variables=["FACILITY_POLL_INTERVAL=0s"]))
+        plan(load_scenario("cpu"), ReplayOptions(variables=["FACILITY_POLL_INTERVAL=0s"]))

@@ -10,7 +10,7 @@ from joulie.api.units import Seconds, Watts
 from joulie.control.budgets.coverage import Coverage
 from joulie.control.budgets.schedule import limit_at
 from joulie.control.columns import Floats
-from joulie.sim.replay.ledger import Steps
+from joulie.sim.replay.ledger import StepFunction
 from joulie.sim.world.inputs.budgets import NamedBudget
 from joulie.sim.world.machines import Machine
 
@@ -56,7 +56,7 @@ class BudgetMeter:
     def __init__(self, budgets: Sequence[NamedBudget], machines: Sequence[Machine]) -> None:
         covering = covering_of(budgets, machines)
         self._budgets = budgets
-        self._power = [Steps(0.0) for _ in budgets]
+        self._power = [StepFunction(0.0) for _ in budgets]
         self._of_row = [[self._power[b] for b in covering.get(m.name, ())] for m in machines]
 
     def add(self, row: int, now: Seconds, change: Watts) -> None:

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from joulie.api.units import DAY, HOUR
 from joulie.sim.replay.comparison import Comparison
-from joulie.sim.replay.measures import CLASSES, PERCENTILES, ClassMeasures, Run
+from joulie.sim.replay.measures import CLASSES, PERCENTILES, ClassMeasures, RunSummary
 from joulie.sim.replay.policies import ADAPTIVE, ADAPTIVE_AWAKE, BASELINE, BUDGETS_ONLY, EQUAL_SPLIT
 from joulie.sim.replay.wording import JOULES_PER_KWH, tightest_budgets
 
@@ -196,7 +196,7 @@ def _budgets(figure: Figure, comparison: Comparison) -> None:
     _legend(figure, panels[0])
 
 
-def _energy_j(run: Run, until_s: NDArray[np.float64]) -> NDArray[np.float64]:
+def _energy_j(run: RunSummary, until_s: NDArray[np.float64]) -> NDArray[np.float64]:
     """The facility's energy from time 0 to each time. It stops growing at the run's horizon."""
     times_s = np.concatenate([[0.0], run.time_s])
     energy_j = np.concatenate([[0.0], np.cumsum(run.facility_power_w * np.diff(times_s))])

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from joulie.sim.replay import outputs, terminal
 from joulie.sim.replay.comparison import compare
-from joulie.sim.replay.experiment import Experiment, Options, plan
+from joulie.sim.replay.experiment import Experiment, ReplayOptions, plan
 from joulie.sim.replay.helm import values_yaml
 from joulie.sim.replay.report import report_html
 from joulie.sim.replay.runner import run_all
@@ -36,7 +36,7 @@ def run_and_publish(experiment: Experiment, out: Path, workers: int | None = Non
 
 
 @dataclass(frozen=True)
-class Standalone:
+class StandaloneReplay:
     """The replay that the simulator runs in its standalone mode."""
 
     inventory: Path
@@ -56,4 +56,4 @@ class Standalone:
             climate=self.climate,
             variables=self.variables,
         )
-        return plan(scenario, Options(policies=[self.policy], seeds=1, first_seed=self.seed))
+        return plan(scenario, ReplayOptions(policies=[self.policy], seeds=1, first_seed=self.seed))

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from joulie.api.units import Joules, Seconds, Watts
 from joulie.sim.replay.experiment import Experiment
 from joulie.sim.replay.intervals import Estimate, estimate
-from joulie.sim.replay.measures import CLASSES, Run
+from joulie.sim.replay.measures import CLASSES, RunSummary
 from joulie.sim.replay.policies import ADAPTIVE, BASELINE, WITHOUT
 from joulie.sim.replay.settings import ReplaySettings
 from joulie.sim.world.inputs.notes import Note
@@ -62,14 +62,14 @@ class ClassSummary:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class PolicyResult:
     """One policy's results over all seeds, beside the baseline's.
 
     Savings are fractions. They are `None` unless both sides finished every job.
     """
 
     policy: str
-    runs: tuple[Run, ...]
+    runs: tuple[RunSummary, ...]
     unfinished: int
     facility_saving: Estimate | None
     it_saving: Estimate | None
@@ -85,7 +85,7 @@ class Outcome:
 
 
 @dataclass(frozen=True)
-class Bound:
+class SavingBound:
     """The offline bound on the saving, and how near the adaptive policy came to it."""
 
     saving: Estimate  # the most that any schedule could save
@@ -98,7 +98,7 @@ class Lever:
 
     name: str
     part: Estimate  # the saving that is lost when it alone is off
-    without: Outcome
+    without: PolicyResult
 
 
 @dataclass(frozen=True)
@@ -106,19 +106,19 @@ class Comparison:
     """The results of a whole experiment, from which every output is made."""
 
     experiment: Experiment
-    outcomes: tuple[Outcome, ...]  # the baseline's first
+    outcomes: tuple[PolicyResult, ...]  # the baseline's first
     notes: tuple[Note, ...]  # about the runs; the scenario has those about the inputs
-    ablations: tuple[Outcome, ...]
-    bound: Bound | None
+    ablations: tuple[PolicyResult, ...]
+    bound: SavingBound | None
     levers: tuple[Lever, ...]
 
     @property
-    def baseline(self) -> Outcome:
+    def baseline(self) -> PolicyResult:
         """The outcome of the baseline, against which savings are measured."""
         return self.outcomes[0]
 
     @property
-    def runs(self) -> list[Run]:
+    def runs(self) -> list[RunSummary]:
         """Every run of every policy, the ablations included."""
         return [run for outcome in self.outcomes + self.ablations for run in outcome.runs]
 
@@ -128,7 +128,7 @@ class Comparison:
         return self.experiment.scenario.notes + self.notes
 
 
-def compare(experiment: Experiment, runs: Sequence[Run]) -> Comparison:
+def compare(experiment: Experiment, runs: Sequence[RunSummary]) -> Comparison:
     """Group the runs by policy, and measure each against the baseline's run on the same seed."""
     by_key = {(run.policy, run.seed): run for run in runs}
     seeds = experiment.scenario.seeds
@@ -147,17 +147,17 @@ def compare(experiment: Experiment, runs: Sequence[Run]) -> Comparison:
     )
 
 
-def _bound(adaptive: Outcome | None, baseline: Sequence[Run]) -> Bound | None:
+def _bound(adaptive: PolicyResult | None, baseline: Sequence[RunSummary]) -> SavingBound | None:
     if adaptive is None or adaptive.facility_saving is None:
         return None
     pairs = zip(adaptive.runs, baseline, strict=True)
     savings = [1 - run.bound_j / base.facility_energy_j for run, base in pairs if run.bound_j]
     if not savings:
         return None
-    return Bound(estimate(savings), adaptive.facility_saving.mean / fmean(savings))
+    return SavingBound(estimate(savings), adaptive.facility_saving.mean / fmean(savings))
 
 
-def _levers(outcomes: Mapping[str, Outcome]) -> Iterator[Lever]:
+def _levers(outcomes: Mapping[str, PolicyResult]) -> Iterator[Lever]:
     whole = outcomes[ADAPTIVE].facility_saving
     for name, policy in WITHOUT.items():
         if whole and (rest := outcomes[policy].facility_saving):
@@ -165,16 +165,18 @@ def _levers(outcomes: Mapping[str, Outcome]) -> Iterator[Lever]:
             yield Lever(name, estimate(lost), outcomes[policy])
 
 
-def _outcome(runs: Sequence[Run], baseline: Sequence[Run], settings: ReplaySettings) -> Outcome:
+def _outcome(
+    runs: Sequence[RunSummary], baseline: Sequence[RunSummary], settings: ReplaySettings
+) -> PolicyResult:
     pairs = list(zip(runs, baseline, strict=True))
     equal_work = all(run.completed == run.submitted for run in (*runs, *baseline))
 
-    def saving(energy: Callable[[Run], Joules]) -> Estimate | None:
+    def saving(energy: Callable[[RunSummary], Joules]) -> Estimate | None:
         if not equal_work or runs[0].policy == BASELINE:
             return None
         return estimate([1 - energy(run) / energy(base) for run, base in pairs])
 
-    return Outcome(
+    return PolicyResult(
         policy=runs[0].policy,
         runs=tuple(runs),
         unfinished=sum(run.submitted - run.completed for run in runs),
@@ -192,7 +194,11 @@ def _outcome(runs: Sequence[Run], baseline: Sequence[Run], settings: ReplaySetti
 
 
 def _class_summary(
-    name: str, pairs: Sequence[tuple[Run, Run]], limits: ClassLimits, *, equal_work: bool
+    name: str,
+    pairs: Sequence[tuple[RunSummary, RunSummary]],
+    limits: ClassLimits,
+    *,
+    equal_work: bool,
 ) -> ClassSummary:
     own = [run.classes[name] for run, _ in pairs]
     ratios = (run.classes[name].run_s / base.classes[name].run_s for run, base in pairs)
@@ -209,7 +215,7 @@ def _class_summary(
     )
 
 
-def _load_notes(experiment: Experiment, baseline: Sequence[Run]) -> Iterator[Note]:
+def _load_notes(experiment: Experiment, baseline: Sequence[RunSummary]) -> Iterator[Note]:
     if (goal := experiment.goal) is None:
         return
     scale = fmean(run.scale or 1.0 for run in baseline)
@@ -231,7 +237,7 @@ def _load_notes(experiment: Experiment, baseline: Sequence[Run]) -> Iterator[Not
         yield Note("loadMissed", what, len(missed), "seed")
 
 
-def _unfinished_notes(outcomes: Sequence[Outcome]) -> Iterator[Note]:
+def _unfinished_notes(outcomes: Sequence[PolicyResult]) -> Iterator[Note]:
     for outcome in outcomes:
         if outcome.unfinished:
             who = "no policy gets a" if outcome.policy == BASELINE else "it gets no"

@@ -35,7 +35,7 @@ _USUAL_UNDER_BUDGETS = (EQUAL_SPLIT, BUDGETS_ONLY, ADAPTIVE)
 
 
 @dataclass(frozen=True)
-class Options:
+class ReplayOptions:
     """The changes that the command line makes to a scenario. An empty field changes nothing."""
 
     policies: Sequence[str] = ()
@@ -88,7 +88,7 @@ class Experiment:
         return scaled_jobs(self.scenario, scale, seed)
 
 
-def plan(scenario: Scenario, options: Options) -> Experiment:
+def plan(scenario: Scenario, options: ReplayOptions) -> Experiment:
     """Apply the options to the scenario, and check the result. Raises `InputError`."""
     # rule_swap_v1 is for debugging, and saves nothing that the other two partitions do not.
     usual = [policy for policy in usual_policies() if policy != "rule_swap_v1"]

@@ -13,7 +13,7 @@ from joulie.sim.replay.cluster import budget_floors
 from joulie.sim.replay.engine import simulate
 from joulie.sim.replay.experiment import Experiment
 from joulie.sim.replay.loading import scaled_jobs
-from joulie.sim.replay.measures import Run, measure
+from joulie.sim.replay.measures import RunSummary, measure
 from joulie.sim.replay.policies import BUDGETS_ONLY
 from joulie.sim.replay.wording import Sheet, percent
 from joulie.sim.world.inputs.pools import MAX_NODES
@@ -29,7 +29,7 @@ class FitTrial:
     """One number of added nodes that was tried. `failure` says why they do not fit, or is empty."""
 
     added: int
-    run: Run | None  # None: a budget is below its floor
+    run: RunSummary | None  # None: a budget is below its floor
     failure: str
 
 
@@ -148,7 +148,7 @@ def _kind(machine: Machine) -> Machine:
     return replace(machine, name="", labels={})
 
 
-def _slowdowns(run: Run | None) -> list[str]:
+def _slowdowns(run: RunSummary | None) -> list[str]:
     classes = run.classes if run else {}
     return [
         percent(classes[name].slowdown.p95) if name in classes else ""

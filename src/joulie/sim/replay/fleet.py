@@ -9,7 +9,7 @@ import numpy as np
 from joulie.api.units import Seconds, Watts
 from joulie.control.columns import Flags, Floats
 from joulie.sim.replay.budget_meter import BudgetMeter
-from joulie.sim.replay.ledger import Steps
+from joulie.sim.replay.ledger import StepFunction
 from joulie.sim.world.jobs import Job
 from joulie.sim.world.machines import Machine
 from joulie.sim.world.models import ReferenceSpeeds
@@ -51,8 +51,8 @@ class ReplayFleet:
         self.rated_watts = sum(node.host.rated_watts for node in self.nodes)
         self.wall = EnergyCounters([node.power.wall for node in self.nodes])
         self.processors = EnergyCounters([node.power.processors for node in self.nodes])
-        self.power = Steps(sum(self.wall.watts.tolist()))
-        self.load = Steps(0.0)
+        self.power = StepFunction(sum(self.wall.watts.tolist()))
+        self.load = StepFunction(0.0)
         self.up: Flags = np.ones(len(machines), dtype=bool)
         self.power_offs = 0
         self.changed_s: Seconds = 0.0  # when anything last happened on a node

@@ -16,7 +16,7 @@ _MOST_SERIES_POINTS = 100_000
 _WEATHER_READINGS_PER_POINT = 10
 
 
-class Steps:
+class StepFunction:
     """A quantity that is constant between changes, from time 0."""
 
     def __init__(self, initial: float) -> None:
@@ -84,7 +84,7 @@ def series_interval(span_s: Seconds, horizon_s: Seconds) -> Seconds:
 
 
 def power_series(
-    power: Steps, facility: FacilityModel, horizon_s: Seconds, step: Seconds
+    power: StepFunction, facility: FacilityModel, horizon_s: Seconds, step: Seconds
 ) -> PowerSeries:
     """Average the IT power over intervals of `step`, and add the facility's overhead to it."""
     # A sliver at the end joins the last interval: its own mean would be all rounding error.

@@ -75,7 +75,7 @@ class ClassMeasures:
 
 
 @dataclass(frozen=True)
-class Run:
+class RunSummary:
     """The figures of one policy on one seed: a `RunResult` with its jobs summarised by class."""
 
     policy: str
@@ -104,7 +104,7 @@ class Run:
         return total / max(1, self.completed)
 
 
-def measure(result: RunResult, jobs: Sequence[Job], scale: float | None) -> Run:
+def measure(result: RunResult, jobs: Sequence[Job], scale: float | None) -> RunSummary:
     """Summarise a run's jobs by class, so that the arrays of single jobs can be dropped."""
     finished = np.isfinite(result.end_s)
     performance = np.array([job.performance for job in jobs], dtype=bool)
@@ -123,7 +123,7 @@ def measure(result: RunResult, jobs: Sequence[Job], scale: float | None) -> Run:
         )
         if members.any()
     }
-    return Run(
+    return RunSummary(
         policy=result.policy,
         seed=result.seed,
         scale=scale,

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from joulie.api import labels
 from joulie.api.core import MatchExpression, NodeSpec, NodeSystemInfo, ObjectMeta
 from joulie.api.hosts import SLEEP_TAINT, Host, HostStatus, NodeCondition, sleep_annotation
-from joulie.api.pod_details import DetailedTerm, Device, Owner, Rules
+from joulie.api.pod_details import DetailedTerm, DeviceRequest, OwnerReference, PlacementRules
 from joulie.api.pods import Demand
 from joulie.api.selectors import Requirement
 from joulie.api.twin import SleepStatus
@@ -62,23 +62,23 @@ def pod_of(job: Job, key: str, created_at: float) -> PodInfo:
     gpus, amd = job.gpus, job.gpu_vendor == "amd"
     demand = Demand(job.performance, job.cores, job.memory_gib, gpus, gpus, amd, job.max_slowdown)
     devices, rules = _needs(gpus, job.gpu_vendor, job.gpu_models, job.node_terms)
-    owner = Owner("Job", job.gang or job.name, controller=True)
+    owner = OwnerReference("Job", job.gang or job.name, controller=True)
     return PodInfo(key, demand, "", owner, devices, rules, created_at, created_at)
 
 
 @lru_cache(maxsize=4096)
 def _needs(
     gpus: int, vendor: str, models: frozenset[str], terms: tuple[tuple[Requirement, ...], ...]
-) -> tuple[tuple[Device, ...], Rules]:
+) -> tuple[tuple[DeviceRequest, ...], PlacementRules]:
     """A job that takes any vendor's GPUs names no device, and is placed by their number alone."""
-    devices = (Device(GPU_RESOURCES[vendor], gpus),) if gpus and vendor else ()
+    devices = (DeviceRequest(GPU_RESOURCES[vendor], gpus),) if gpus and vendor else ()
     if gpus and models:
         product = Requirement(_GPU_PRODUCT, "In", tuple(sorted(models)))
         terms = tuple((*term, product) for term in terms or [()])
     if not all(terms):  # a term without requirements admits every node
         terms = ()
     expressions = [[MatchExpression(r.key, r.operator, r.values) for r in term] for term in terms]
-    return devices, Rules(
+    return devices, PlacementRules(
         terms=tuple(DetailedTerm(tuple(term)) for term in expressions),
         resources=frozenset(device.resource for device in devices),
     )

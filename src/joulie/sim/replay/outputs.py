@@ -12,7 +12,7 @@ from pathlib import Path
 from joulie.api.errors import InputError, JoulieError
 from joulie.api.text import printable, spreadsheet_safe
 from joulie.sim.replay.helm import is_users_file
-from joulie.sim.replay.measures import Run, RunResult
+from joulie.sim.replay.measures import RunResult, RunSummary
 from joulie.sim.world.jobs import Job
 from joulie.sim.world.machines import Machine
 
@@ -56,7 +56,7 @@ class Staging:
             staged.replace(target)
         return True
 
-    def publish(self, runs: Sequence[Run], summary: str, report: str) -> None:
+    def publish(self, runs: Sequence[RunSummary], summary: str, report: str) -> None:
         """Put the tables, the report and the summary together, and move them into place."""
         with (self.path / JOBS).open("wb") as file:
             file.write(_JOBS_HEADER.encode())

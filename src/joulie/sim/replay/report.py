@@ -8,7 +8,7 @@ import jinja2
 from joulie.api.text import counted, printable
 from joulie.sim.replay import wording
 from joulie.sim.replay.charts import colour, draw_charts
-from joulie.sim.replay.comparison import Comparison, Outcome
+from joulie.sim.replay.comparison import Comparison, PolicyResult
 
 _CARDS = 3
 
@@ -34,10 +34,10 @@ def report_html(comparison: Comparison) -> str:
     )
 
 
-def _leaders(comparison: Comparison) -> list[Outcome]:
+def _leaders(comparison: Comparison) -> list[PolicyResult]:
     """The policies that save most, with those that keep the limits first."""
 
-    def rank(outcome: Outcome) -> tuple[bool, bool, float]:
+    def rank(outcome: PolicyResult) -> tuple[bool, bool, float]:
         saving = outcome.facility_saving
         return saving is None, bool(outcome.broken), -saving.mean if saving else 0.0
 

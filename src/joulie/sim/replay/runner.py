@@ -12,7 +12,7 @@ from joulie.sim.replay.bound import BoundConstraints, least_energy
 from joulie.sim.replay.comparison import class_limits
 from joulie.sim.replay.engine import simulate
 from joulie.sim.replay.experiment import Experiment
-from joulie.sim.replay.measures import Run, RunResult, measure
+from joulie.sim.replay.measures import RunResult, RunSummary, measure
 from joulie.sim.replay.outputs import Staging
 from joulie.sim.replay.policies import ADAPTIVE, BASELINE
 from joulie.sim.replay.workers import CONTEXT, worker_pool
@@ -49,7 +49,7 @@ class _WorkerContext:
             progress=progress,
         )
 
-    def record(self, result: RunResult, jobs: list[Job], scale: float | None) -> Run:
+    def record(self, result: RunResult, jobs: list[Job], scale: float | None) -> RunSummary:
         """Stage the run's table of jobs for the output, and give its summary."""
         self.staging.stage_jobs(result, jobs, self.experiment.scenario.machines)
         return measure(result, jobs, scale)
@@ -60,7 +60,7 @@ _context: _WorkerContext
 
 def run_all(
     experiment: Experiment, staging: Staging, workers: int, progress: Callable[[float], None]
-) -> list[Run]:
+) -> list[RunSummary]:
     """Run every policy of the experiment on every seed, and give the runs as they finished.
 
     `progress` is told the share that is done, several times a second.
@@ -68,7 +68,7 @@ def run_all(
     seeds, rivals = experiment.scenario.seeds, experiment.all_policies[1:]
     total = len(seeds) * len(experiment.all_policies)
     done = cast(MutableSequence[float], CONTEXT.RawArray("d", total))
-    runs: list[Run] = []
+    runs: list[RunSummary] = []
     try:
         with worker_pool(
             min(workers, total), _prepare, _WorkerContext(experiment, staging, done)
@@ -94,7 +94,7 @@ def _prepare(context: _WorkerContext) -> None:
     _context = context
 
 
-def _run_baseline(seed: int) -> Run:
+def _run_baseline(seed: int) -> RunSummary:
     experiment, goal = _context.experiment, _context.experiment.goal
     if goal is None:
         jobs = experiment.jobs(seed, None)
@@ -108,7 +108,7 @@ def _run_baseline(seed: int) -> Run:
     return _context.record(results[best], experiment.jobs(seed, best), best)
 
 
-def _run(policy: str, baseline: Run) -> Run:
+def _run(policy: str, baseline: RunSummary) -> RunSummary:
     jobs = _context.experiment.jobs(baseline.seed, baseline.scale)
     result = _context.simulate(jobs, policy, baseline.seed, baseline.horizon_s)
     run = _context.record(result, jobs, baseline.scale)
@@ -117,7 +117,7 @@ def _run(policy: str, baseline: Run) -> Run:
     return run
 
 
-def _bound(jobs: list[Job], baseline: Run, deadline_s: Seconds) -> Joules:
+def _bound(jobs: list[Job], baseline: RunSummary, deadline_s: Seconds) -> Joules:
     scenario, settings = _context.experiment.scenario, _context.experiment.settings
     constraints = BoundConstraints(
         horizon_s=baseline.horizon_s,

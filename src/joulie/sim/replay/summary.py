@@ -3,9 +3,9 @@
 import json
 from importlib.metadata import version
 
-from joulie.sim.replay.comparison import Bound, Comparison, Lever, Outcome
+from joulie.sim.replay.comparison import Comparison, Lever, PolicyResult, SavingBound
 from joulie.sim.replay.intervals import Estimate
-from joulie.sim.replay.measures import Run
+from joulie.sim.replay.measures import RunSummary
 from joulie.sim.replay.settings import Installation
 
 FORMAT_VERSION = 1  # of all the output files
@@ -43,7 +43,7 @@ def summary_json(comparison: Comparison) -> str:
     return json.dumps(document, indent=2, allow_nan=False) + "\n"
 
 
-def _policy(outcome: Outcome, installation: Installation | None) -> dict[str, object]:
+def _policy(outcome: PolicyResult, installation: Installation | None) -> dict[str, object]:
     return {
         "policy": outcome.policy,
         "settings": installation.stated if installation else None,
@@ -55,7 +55,7 @@ def _policy(outcome: Outcome, installation: Installation | None) -> dict[str, ob
     }
 
 
-def _bound(bound: Bound | None) -> dict[str, object] | None:
+def _bound(bound: SavingBound | None) -> dict[str, object] | None:
     if bound is None:
         return None
     return {"facilitySaving": _estimate(bound.saving), "shareReached": bound.reached}
@@ -72,7 +72,7 @@ def _estimate(saving: Estimate | None) -> dict[str, object] | None:
     return {"mean": mean, "interval95": None if margin is None else [mean - margin, mean + margin]}
 
 
-def _run(run: Run) -> dict[str, object]:
+def _run(run: RunSummary) -> dict[str, object]:
     return {
         "policy": run.policy,
         "seed": run.seed,

@@ -7,7 +7,7 @@ from statistics import fmean
 
 from joulie.api.text import counted
 from joulie.api.units import DAY, HOUR, Seconds
-from joulie.sim.replay.comparison import Comparison, Outcome
+from joulie.sim.replay.comparison import Comparison, PolicyResult
 from joulie.sim.replay.experiment import Experiment
 from joulie.sim.replay.intervals import Estimate
 from joulie.sim.replay.measures import CLASSES
@@ -195,7 +195,7 @@ def charted_budgets(comparison: Comparison) -> str:
     return ", ".join(f"{row + 1} is {metered[row].name}" for row in tightest_budgets(comparison))
 
 
-def limits_text(outcome: Outcome) -> str:
+def limits_text(outcome: PolicyResult) -> str:
     """Whether a policy kept the limits, and if not, which it broke."""
     if outcome.unfinished:
         return "unfinished"
@@ -236,7 +236,7 @@ def _parts(count: int, model: str) -> str:
     return f"{count} \N{MULTIPLICATION SIGN} {model.replace('_', ' ')}"
 
 
-def _saved(outcome: Outcome, saving: Estimate | None) -> str:
+def _saved(outcome: PolicyResult, saving: Estimate | None) -> str:
     if saving:
         return saving_text(saving)
     if outcome.unfinished:
@@ -244,7 +244,7 @@ def _saved(outcome: Outcome, saving: Estimate | None) -> str:
     return "baseline" if outcome.policy == BASELINE else "unknown"
 
 
-def _growth(outcome: Outcome, ratio: float | None) -> str:
+def _growth(outcome: PolicyResult, ratio: float | None) -> str:
     if ratio is None or outcome.policy == BASELINE:
         return _saved(outcome, None)
     return percent(ratio - 1, "+")
