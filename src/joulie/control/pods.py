@@ -168,6 +168,7 @@ class PodIndex:
         self.pending: dict[tuple[PodKind, Amounts], dict[str, float]] = {}
         self.performance_pods = 0  # bound or not
         self.version = 0  # rises with every change
+        self.updates = 0  # rises with every change but the end of a pod
 
     def on(self, node: str) -> NodeUsage:
         """The pods on a node."""
@@ -180,6 +181,7 @@ class PodIndex:
             del self.by_key[old.key]
             self._count(old, -1)
         if new:
+            self.updates += 1
             self.by_key[new.key] = new
             self._count(new, 1)
         if old and old.node and not self.by_node[old.node].pods:

@@ -327,10 +327,10 @@ class SimulatedCluster:
 
 
 def _shown(planned: NodePlan) -> object:
-    """A node's plan without the timers, which only a new leader would read from its twin."""
-    status = planned.adaptive
+    """What the agents and the extender read of a node's plan: no reasons, and no timers."""
+    intent, status = planned.intent, planned.adaptive
     predicted = status and (status.predicted_slowdown_pct, status.predicted_saving_pct)
-    return planned.intent, predicted, status and status.may_sleep
+    return intent.status, intent.cpu, intent.gpu, predicted, status and status.may_sleep
 
 
 def budget_floors(

@@ -210,13 +210,10 @@ class MarginalEnergyScorer(Scorer):
         demand, cost = pod.demand, self._marginal_cost()
         tolerated = 0.0 if demand.performance else demand.max_slowdown
         price_w = cost.time_price(performance=demand.performance)
+        costs = cost.of(pod_terms(pod.requests, tolerated, price_w), rows)
         # Ties go by name, so that equal pods fill one node whatever order they are asked in.
-        places = rows.argsort(kind="stable")
-        costs = cost.of(pod_terms(pod.requests, tolerated, price_w), rows[places])
-        scores = np.zeros(len(rows))
-        for score in SCORES_BY_RANK[: len(rows)]:
-            best = costs.argmin()
-            scores[places[best]], costs[best] = score, math.inf
+        best, scores = np.lexsort((rows, costs))[: len(SCORES_BY_RANK)], np.zeros(len(rows))
+        scores[best] = SCORES_BY_RANK[: len(best)]
         return Scores(scores)
 
     def _marginal_cost(self) -> MarginalCost:

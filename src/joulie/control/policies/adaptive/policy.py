@@ -27,6 +27,32 @@ from joulie.control.state import ClusterState, PodChange
 from joulie.control.table import NodeTable
 
 _NO_FACILITY = FacilityReadings()
+_MOST_MEASUREMENTS_UNPLACED = 5
+
+
+class _SpareSchedule:
+    """When to place spare room anew. It is not urgent, so that is at most once a measurement.
+
+    Pods that end only leave more room than was meant, which may last a few measurements.
+    """
+
+    def __init__(self) -> None:
+        self._readings: Readings | None = None
+        self._demand: object = None
+        self._placed_for: object = None
+        self._measurements = 0  # since it was placed
+
+    def is_due(self, readings: Readings, demand: object) -> bool:
+        """Take in a pass. `demand` differs whenever the room that was kept may fall short."""
+        if readings is self._readings:
+            return False
+        self._readings, self._demand = readings, demand
+        self._measurements += 1
+        return demand != self._placed_for or self._measurements >= _MOST_MEASUREMENTS_UNPLACED
+
+    def placed(self) -> None:
+        """Note that this pass has placed it."""
+        self._placed_for, self._measurements = self._demand, 0
 
 
 class AdaptivePolicy(Policy):
@@ -49,7 +75,7 @@ class AdaptivePolicy(Policy):
         self._needed = NeededNodes()
         self._simulated_for: object = None
         self._simulation_holds_until = -math.inf
-        self._spare_readings: Readings | None = None  # the latest when spare room was last placed
+        self._spare = _SpareSchedule()
 
     def needs_replan(self, change: PodChange) -> bool:
         """Whether a pod needs a node promoted or woken, or a looser limit on the one it has."""
@@ -110,7 +136,7 @@ class AdaptivePolicy(Policy):
         former = last.rows_of(table.names) if last else np.full(len(table.names), -1)
         self._table, self._conditions = table, take_rows(self._conditions, former, 0.0)
         self._cost = MarginalCost(self.state, self.settings.adaptive.max_slowdown)
-        self._facility = self._spare_readings = None
+        self._facility, self._spare = None, _SpareSchedule()
         for name in joined:
             self._predict(table, name)
         return joined
@@ -124,7 +150,7 @@ class AdaptivePolicy(Policy):
         """Choose the pool's members, and return the reason of the other nodes."""
         pool, chosen = self._pool, self._limits.chosen
         if not self.state.pods_known:
-            self._needed, self._simulated_for, self._spare_readings = NeededNodes(), None, None
+            self._needed, self._simulated_for, self._spare = NeededNodes(), None, _SpareSchedule()
             pool.freeze(self._last_members(table))
         elif self.settings.adaptive.pool:
             self._simulate(table, readings, now)
@@ -146,21 +172,19 @@ class AdaptivePolicy(Policy):
         return changes, self._cost, self._cost.version, self._pool.members
 
     def _simulate(self, table: NodeTable, readings: Readings, now: float) -> None:
-        """Find the needed nodes anew, unless nothing has changed that they depend on.
-
-        Spare room is not urgent, so it is placed only once for each measurement.
-        """
+        """Find the needed nodes anew, unless nothing has changed that they depend on."""
         pods, adaptive, last = self.state.pods, self.settings.adaptive, self._needed
         if (facility := readings.facility or _NO_FACILITY) is not self._facility:
             self._facility, self._conditions[0] = facility, facility.air_c(table)
         self._conditions[3] = table.may_sleep
         self._cost.update(self._conditions)
-        places_spare, self._spare_readings = readings is not self._spare_readings, readings
+        places_spare = self._spare.is_due(readings, (pods.updates, table.takes_pods.tobytes()))
         inputs = self._simulation_inputs()
         if inputs == self._simulated_for and now < self._simulation_holds_until:
             return
         batches, until = pending_batches(pods), now
         if places_spare:
+            self._spare.placed()
             placeholders, holds_until = placeholder_batches(pods, adaptive.sleep.spare, now)
             # What a pending pod is offered changes as it waits.
             batches, until = batches + placeholders, now if batches else holds_until

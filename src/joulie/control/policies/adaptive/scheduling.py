@@ -162,7 +162,7 @@ class _Simulation:
                 self._queue(batches[index], nearest)
 
     def _keep_room(self, batch: Batch, rows: Iterable[int]) -> None:
-        used = self._fill(batch, rows)
+        used = self._fill(batch, rows, batch.pods)
         self.needed.spare.update(used)
         if batch.kind.performance:
             self.needed.spare_performance.update(used)
@@ -191,13 +191,13 @@ class _Simulation:
         refused = rows[settled & (table.occupied[rows] > 0) & (table.phase[rows] == 0)].tolist()
         return any(not batch.kind.performance or table.names[row] in self._pool for row in refused)
 
-    def _fill(self, batch: Batch, rows: Iterable[int], most_on_a_node: int = 0) -> dict[str, int]:
+    def _fill(self, batch: Batch, rows: Iterable[int], most_on_a_node: int) -> dict[str, int]:
         """Take room on those nodes in turn. Returns the pods placed on each node that is used."""
         (cores, memory, gpus), count, used = batch.requests, batch.pods, {}
         for row in rows:
             free = self._left.get(row) or self._free[:, row].tolist()
             if cores <= free[0] and memory <= free[1] and gpus <= free[2]:
-                pods = min(count, most_on_a_node or count)
+                pods = min(most_on_a_node, count)
                 if pods > 1:
                     fitting = [f / n for f, n in zip(free, batch.requests, strict=True) if n]
                     pods = int(min([pods, *fitting]))
