@@ -37,7 +37,7 @@ class SchedulerPlugin:
             passed = rows < 0
             passed[rows >= 0] = self.scorer.filter(pod, rows[rows >= 0])
         if held_back := self.held_back(pod):
-            return passed & [name not in held_back for name in names]
+            return passed & np.array([name not in held_back for name in names], dtype=bool)
         return passed
 
     def held_back(self, pod: PodInfo) -> dict[str, str]:

@@ -332,7 +332,9 @@ def _cycles_end(record: SleepStatus) -> float:
 
 
 def _machine_state(info: NodeInfo) -> object:
-    return info.sleep, info.up, info.node.boot_id, has_sleep_taint(info.node)
+    """Without the record's times, which the twin's copy shows a moment before the phase."""
+    node, sleep = info.node, info.sleep
+    return sleep.phase, sleep.power, info.up, node.boot_id, has_sleep_taint(node)
 
 
 def _entered_lately(table: NodeTable, now: float, *phases: SleepPhase) -> int:

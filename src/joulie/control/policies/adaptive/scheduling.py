@@ -1,8 +1,8 @@
 """A simulation of scheduling, with every node on offer, to learn which of them are needed.
 
 It places the pending pods first, and then placeholders for pods yet to come. Joulie keeps room
-for about √n more pods of a kind where n are running, and for more after a burst, so that most new
-pods need not wait for a boot.
+for about √n / 2 more pods of a kind where n are running, and for more after a burst, so that most
+new pods need not wait for a boot.
 """
 
 import math
