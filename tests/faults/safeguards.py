@@ -28,19 +28,14 @@ class Safeguard(NamedTuple):
 SAFEGUARDS = {
     "ceiling-outlasts-twin": Safeguard(
         "budget",
-        (("nodecontrol/orders.py", "now.stopping, now.ceiling)", "now.stopping, None)"),),
+        (("nodecontrol/desired_state.py", "now.stopping, now.ceiling)", "now.stopping, None)"),),
         (("cordon a node", "gpu-0"), ("cordon a node", "gpu-1"), ("change a limit", "gpu-rack")),
     ),
     "look-for-pods": Safeguard(
         "sleep",
         (
-            ("controller/sleep/checks.py", "if not pod.is_daemon_or_static:", "if False:"),
-            (
-                "controller/adaptive/strategy.py",
-                "loads = [self._census.loads[name] for name in self._sheets]",
-                "loads = [type(self._census.loads[n])() if n in self._cluster.sleepers"
-                " else self._census.loads[n] for n in self._sheets]",
-            ),
+            ("controller/sleep/controller.py", "if not pod.is_daemon_or_static:", "if False:"),
+            ("control/sleep.py", " or self._state.pods.on(name).occupied:", ":"),
         ),
         (("pod on a closing node", "late"),),
     ),
@@ -54,18 +49,16 @@ SAFEGUARDS = {
         (
             # Waiting pods too, or the node would be promoted before the pod reaches it.
             (
-                "controller/adaptive/census.py",
-                "demand, request = tenant.demand, None",
-                "demand, request = replace(tenant.demand, performance=False), None;"
-                " tenant = tenant._replace(demand=demand)",
+                "controller/cache.py",
+                "set_pod(key, pod)",
+                "set_pod(key, pod and replace(pod, demand=Demand(False, *pod.requests)))",
             ),
-            ("controller/adaptive/strategy.py", "[name in census.performance for", "[False for"),
         ),
         (("performance pod on an eco node", "extender"),),
     ),
     "remember-the-original": Safeguard(
         "release",
-        (("agent/holder.py", "Entry(str(hold.original)", "Entry(str(hold.written[-1])"),),
+        (("agent/limit_writer.py", "(str(record.original)", "(str(record.written[-1])"),),
     ),
 }
 
