@@ -108,7 +108,7 @@ class ResourceClaim(Object, frozen=True):
     status: _ClaimStatus = field(default_factory=_ClaimStatus)
 
 
-class DeviceRequest(NamedTuple):
+class ContainerDevices(NamedTuple):
     """A container's request for some devices of an extended resource."""
 
     container: str
@@ -126,7 +126,7 @@ class GpuConsumer:
     created: str
     node: str
     labels: Mapping[str, str]
-    requests: tuple[DeviceRequest, ...]  # none once it has ended
+    requests: tuple[ContainerDevices, ...]  # none once it has ended
     containers: Mapping[tuple[str, str], str]  # by claim and request; an empty request is all
 
     def container_for(self, claim: str, request: str) -> str:
@@ -187,7 +187,7 @@ def allocation_of(claim: ResourceClaim) -> ClaimAllocation | None:
     )
 
 
-def _requests(spec: _GpuPodSpec) -> Iterator[DeviceRequest]:
+def _requests(spec: _GpuPodSpec) -> Iterator[ContainerDevices]:
     """An init container that runs alone adds only what the others do not already hold."""
     sidecars = [c for c in spec.init_containers if c.restart_policy == "Always"]
     together = (*spec.containers, *sidecars)
@@ -198,4 +198,4 @@ def _requests(spec: _GpuPodSpec) -> Iterator[DeviceRequest]:
                 count = int(parse_quantity(amount))
                 if (count := count if container in together else count - held[resource]) > 0:
                     held[resource] += count
-                    yield DeviceRequest(container.name, resource, count)
+                    yield ContainerDevices(container.name, resource, count)
