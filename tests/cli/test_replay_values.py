@@ -30,6 +30,7 @@ def replay(tmp_path):
     return replay
 
 
+@pytest.mark.slow
 def test_the_settings_are_named_everywhere(replay, tmp_path):
     hostile, values = "<img src=x>\x1b[2J", tmp_path / "values.yaml"
     printed = replay("--policies=adaptive,binpack", f"--set=GPU_PRODUCT_LABEL_KEYS={hostile}")
@@ -56,6 +57,7 @@ def test_the_settings_are_named_everywhere(replay, tmp_path):
     }
 
 
+@pytest.mark.slow
 def test_the_users_own_values_are_left_alone(replay, tmp_path):
     values = write(tmp_path, "observeOnly: true\n", "values.yaml")
     assert f"No Helm values were written: {values}" in replay("--policies=static_partition")

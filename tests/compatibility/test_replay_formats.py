@@ -27,18 +27,21 @@ def out(tmp_path_factory):
     return out
 
 
+@pytest.mark.slow
 def test_the_summary_keeps_every_key_and_its_type(out):
     earlier, written = (json.loads((each / "summary.json").read_text()) for each in (SAMPLE, out))
     assert written["formatVersion"] == earlier["formatVersion"]
     assert keys_and_types(earlier) < keys_and_types(written)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["jobs.csv", "timeseries.csv"])
 def test_a_table_keeps_its_columns_in_their_places(out, name):
     earlier, written = ((each / name).read_text().split()[0].split(",") for each in (SAMPLE, out))
     assert written[: len(earlier)] == earlier
 
 
+@pytest.mark.slow
 def test_earlier_helm_values_are_recognised_and_replaced_by_ones_with_every_key(out):
     earlier, written = ((each / "values.yaml").read_text() for each in (SAMPLE, out))
     assert written.splitlines()[:2] == earlier.splitlines()[:2]
