@@ -118,6 +118,21 @@ def test_spare_room_is_kept_for_each_kind_of_running_pod(spare, awake):
     assert cluster.phases[:3].count(AWAKE) == cluster.phases[3:].count(AWAKE) == awake
 
 
+def test_spare_room_grows_with_the_next_measurement_and_shrinks_within_five():
+    cluster = Cluster([gpu_node()] * 3, SLEEP_SPARE=1, SLEEP_AFTER="1h").run(8)
+
+    def idle():
+        return [bool(cluster.plan.nodes[name].adaptive.idle_since) for name in cluster.names]
+
+    running = cluster.bind(pod(gpus=4), 0)
+    cluster.run(1)
+    assert idle().count(True) == 1
+    cluster.run(2)
+    cluster.end(running)
+    cluster.run(5)
+    assert all(idle())
+
+
 def test_a_batch_that_waited_leaves_a_reserve_even_if_other_work_fills_its_node():
     cluster = asleep([gpu_node()] * 3, SLEEP_HOLD_PER_POD="1h")
     cluster.submit(pod(gpus=1), 4)

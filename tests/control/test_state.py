@@ -146,3 +146,15 @@ def test_a_timer_that_is_set_again_runs_out_only_at_its_new_time():
     for name, at in [("a", 1), ("b", 2), ("a", 3), ("c", 0), ("c", float("inf"))]:
         timers.set(name, at)
     assert (timers.next_at, timers.take_due(2), timers.take_due(9)) == (2, ["b"], ["a"])
+
+
+@given(cores=st.lists(st.integers(1, 6), min_size=1, max_size=30), ended=st.integers(0, 29))
+def test_a_groups_large_request_is_its_ninth_decile(cores, ended):
+    cluster = Cluster([cpu_node()])
+    pods = [cluster.submit(pod(cores=each))[0] for each in cores]
+    for change in pods[1 : 1 + ended]:
+        cluster.end(change)
+    (group,) = cluster.state.pods.groups.values()
+
+    left = sorted([cores[0], *cores[1 + ended :]])
+    assert group.request_at(0.9)[0] == left[-(-9 * len(left) // 10) - 1]

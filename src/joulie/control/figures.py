@@ -32,7 +32,7 @@ class Figures(NamedTuple):
     air_c: Celsius = math.nan
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class FleetFigures:
     """The figures of every managed node, worked out only once someone asks for them."""
 

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
 from enum import Enum
 from functools import lru_cache, partial
 from typing import NamedTuple
@@ -55,16 +54,15 @@ class NodePlan(NamedTuple):
         return replace(self.intent.status, adaptive=self.adaptive)
 
 
-@dataclass(frozen=True, slots=True)
-class Plan:
+class Plan(NamedTuple):
     """What every managed node should do. It is the only way from a decision to a node.
 
     A plan never changes once it is made, so metrics may read it from another thread.
     """
 
-    nodes: Mapping[str, NodePlan] = field(default_factory=dict)
+    nodes: Mapping[str, NodePlan] = {}
     changed: Collection[str] = ()  # the nodes that differ from the last plan, or have left it
-    transitions: Mapping[str, SleepTransition] = field(default_factory=dict)
+    transitions: Mapping[str, SleepTransition] = {}
     figures: FleetFigures | None = None  # None until power and facility have been measured
     recheck_at: float = math.inf  # when to plan again without waiting for the next measurement
     stable_until: float = math.inf  # until then, only a change or a new reading alters the plan

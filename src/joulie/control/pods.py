@@ -2,7 +2,6 @@
 
 import math
 import sys
-from bisect import bisect_left, bisect_right, insort
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import NamedTuple, Self, TypeVar, cast
@@ -129,32 +128,38 @@ class PodGroup:
 
     def __init__(self) -> None:
         self.total = _NOTHING
-        self._sizes: list[Amounts] = []  # GPUs, cores and memory, in rising order
-        self._created: list[float] = []  # in rising order
+        self._pods = 0
+        self._sizes: dict[Amounts, int] = {}  # the pods with so many GPUs, cores and memory
+        self._young: dict[str, float] = {}  # when each pod was created, until it is found old
 
     def __len__(self) -> int:
-        return len(self._sizes)
+        return self._pods
 
     def count(self, pod: PodInfo, sign: int) -> None:
         """Add a pod with a `sign` of 1, or remove it with -1."""
         demand = pod.demand
         size = demand.gpus, demand.cores, demand.memory_gib
         self.total = _plus(self.total, demand, sign)
+        self._pods += sign
+        if pods := self._sizes.pop(size, 0) + sign:
+            self._sizes[size] = pods
         if sign > 0:
-            insort(self._sizes, size)
-            insort(self._created, pod.created_at)
+            self._young[pod.key] = pod.created_at
         else:
-            del self._sizes[bisect_left(self._sizes, size)]
-            del self._created[bisect_left(self._created, pod.created_at)]
+            self._young.pop(pod.key, None)
 
     def request_at(self, quantile: float) -> Amounts:
         """The request of the pod that this share of the group is no larger than."""
-        gpus, cores, memory = self._sizes[math.ceil(quantile * len(self._sizes) - 1e-9) - 1]
+        larger = (1 - quantile) * self._pods + 1e-9
+        for gpus, cores, memory in sorted(self._sizes, reverse=True):
+            if (larger := larger - self._sizes[gpus, cores, memory]) < 0:
+                break
         return cores, memory, gpus
 
     def created_after(self, moment: float) -> list[float]:
-        """The times of creation of the pods that are younger than that, in rising order."""
-        return self._created[bisect_right(self._created, moment) :]
+        """When the pods that are younger than that were created. Older ones are forgotten."""
+        self._young = {key: at for key, at in self._young.items() if at > moment}
+        return list(self._young.values())
 
 
 class PodIndex:

@@ -37,7 +37,7 @@ class SchedulerPlugin:
             passed = rows < 0
             passed[rows >= 0] = self.scorer.filter(pod, rows[rows >= 0])
         if held_back := self.held_back(pod):
-            return passed & np.array([name not in held_back for name in names], dtype=bool)
+            passed = passed & np.array([name not in held_back for name in names], dtype=bool)
         return passed
 
     def held_back(self, pod: PodInfo) -> dict[str, str]:
@@ -63,10 +63,10 @@ class SchedulerPlugin:
         state, scorer = self._state, self.scorer
         if state.released or not state.table.names:
             return Scores(np.full(len(rows), NEUTRAL_SCORE if state.released else scorer.neutral))
-        fresh = state.table.twins.fresh(rows, now, scorer.settings.staleness_threshold)
-        if _all_managed(rows) and np.count_nonzero(fresh) == len(rows):
+        twins, threshold = state.table.twins, scorer.settings.staleness_threshold
+        if twins.all_fresh(now, threshold) and _all_managed(rows):
             return scorer.score(pod, rows, now)
-        fresh &= rows >= 0
+        fresh = twins.fresh(rows, now, threshold) & (rows >= 0)
         known = rows[fresh]
         score, headroom = np.full(len(rows), scorer.neutral), np.full(len(rows), np.nan)
         if len(known):

@@ -37,11 +37,20 @@ class TwinColumns:
         self.power_w, self.trend_w_per_min, self.headroom, self.cooling_stress = matrix[4:8]
         self.conditions = matrix[8:]
         self.air_c, self.slowdown, self.saving, self.may_sleep = self.conditions
+        self._span, self._span_version = (math.nan, math.nan), -1  # of `updated_at`
 
     def fresh(self, rows: Ints | slice, now: float, threshold: Seconds) -> Flags:
         """Whether each twin was updated lately. A time far in the future is not believed."""
         recent: Flags = np.abs(self.updated_at[rows] - now) <= threshold
         return recent
+
+    def all_fresh(self, now: float, threshold: Seconds) -> bool:
+        """Whether every twin is `fresh`, which is the usual case and quicker to tell."""
+        if self._span_version != self.version:
+            times = self.updated_at  # a NaN is both the least and the greatest
+            self._span = times.item(times.argmin()), times.item(times.argmax())
+            self._span_version = self.version
+        return now - threshold <= self._span[0] and self._span[1] <= now + threshold
 
     def write(self, row: int, info: NodeInfo) -> None:
         """Take in one node's twin and profile label."""

@@ -1,4 +1,6 @@
-from joulie.control.policies.adaptive.placement import RECOMMENDED_WEIGHT
+import numpy as np
+
+from joulie.control.policies.adaptive.placement import RECOMMENDED_WEIGHT, MarginalCost, pod_terms
 from tests.support.control import Cluster, cpu_node, gpu_node, pod
 
 DENSE, FAST = cpu_node("AMD_EPYC_9965", 384, 500), cpu_node("AMD_EPYC_9375F", 64, 320)
@@ -16,6 +18,20 @@ def test_the_fullest_node_leads_by_more_than_the_scheduler_can_spread():
     second, last, first = cluster.scores(pod(gpus=1))
     assert last < second
     assert (first - second) * 10 * RECOMMENDED_WEIGHT > 350
+
+
+def test_costing_a_large_fleet_by_runs_of_like_nodes_gives_each_node_its_own_cost():
+    cluster = Cluster([gpu_node()] * 300 + [DENSE] * 300 + [FAST] * 300)
+    for row in (7, 8, 299, 300, 899):
+        cluster.bind(pod(cores=8), row)
+    cost, conditions = MarginalCost(cluster.state, 0.1), np.zeros((4, 900))
+    conditions[0, 40], conditions[1:3, 8], conditions[3, 500:700] = 30.0, 0.05, 1.0
+    cost.update(conditions)
+    pods = [pod_terms((n, 4 * n, n % 2), 0.01 * n, 100.0) for n in range(1, 13)]
+
+    one_by_one = [cost.of(each, np.arange(900)) for each in pods]
+
+    np.testing.assert_array_equal(cost.of_each(pods), one_by_one)
 
 
 def test_gpu_nodes_are_kept_for_gpu_work():

@@ -85,9 +85,9 @@ class Scheduler:
         self._own_scores = self.packing_scores if packing else self.resource_scores
         self._chance, self._extender, self._weight = chance, extender, extender_weight
         self._cpu, self._memory = np.array([requestable(m) for m in machines], dtype=np.int64).T
-        self.free_cpu, self.free_memory = self._cpu.copy(), self._memory.copy()
+        self.free_cpu, self.free_memory = self._cpu.astype(np.int32), self._memory.copy()
         self._gpus = np.array([machine.gpu_count for machine in machines])
-        self.free_gpus = self._gpus.copy()
+        self.free_gpus = self._gpus.astype(np.int32)  # narrow, as every cycle reads every node
         self.untainted: Flags = np.ones(len(machines), dtype=bool)
         self.takes_more: Flags = self.untainted.copy()  # it is below its limit of pods
         self._pods = [0] * len(machines)

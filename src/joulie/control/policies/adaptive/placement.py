@@ -12,7 +12,7 @@ import numpy as np
 
 from joulie.api.units import Watts
 from joulie.control.changes import ChangeReader
-from joulie.control.columns import GPUS, Amounts, Floats, Ints, as_columns
+from joulie.control.columns import GPUS, Amounts, Flags, Floats, Ints, as_columns
 from joulie.control.pods import PodInfo
 from joulie.control.policy import Scorer, Scores
 from joulie.control.settings import ScoreSettings
@@ -117,6 +117,7 @@ class MarginalCost:
         core_speed = np.where(model.has_gpus, model.core_speed / _LAST_RESORT, model.core_speed)
         speeds = core_speed, model.gpu_speed
         self._terms = np.array([*model.per_unit, model.core_w, model.gpu_w, *speeds, *later])
+        self._starts_model = _differs(self._terms)
         self._pace = _Pace(state)
 
     def update(self, conditions: Floats) -> None:
@@ -156,13 +157,17 @@ class MarginalCost:
             return _costs(pods, terms, taken)
         # Like nodes have like names, and most of a large fleet is empty or asleep. So each run of
         # equal rows is worked out once.
-        known = np.concatenate([terms, taken])
-        starts_run = np.append(True, (known[:, 1:] != known[:, :-1]).any(axis=0))
+        starts_run = self._starts_model | _differs(terms[_STANDING_W:]) | _differs(taken)
         terms, taken = terms.compress(starts_run, axis=1), taken.compress(starts_run, axis=1)
         step = max(1, _CELLS_AT_ONCE // terms.shape[1])
         parts = [_costs(pods[at : at + step], terms, taken) for at in range(0, len(pods), step)]
         costs: Floats = np.concatenate(parts).take(starts_run.cumsum() - 1, axis=1)
         return costs
+
+
+def _differs(columns: Floats) -> Flags:
+    """Whether each node differs from the one before it."""
+    return np.append(True, (columns[:, 1:] != columns[:, :-1]).any(axis=0))
 
 
 def _costs(pods: Sequence[PodTerms], terms: Floats, taken: Floats) -> Floats:

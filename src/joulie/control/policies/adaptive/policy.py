@@ -43,7 +43,7 @@ class _SpareSchedule:
         self._measurements = 0  # since it was placed
 
     def is_due(self, readings: Readings, demand: object) -> bool:
-        """Take in a pass. `demand` differs whenever the room that was kept may fall short."""
+        """Take in a pass. `demand` differs whenever the room may fall short or cost more."""
         if readings is self._readings:
             return False
         self._readings, self._demand = readings, demand
@@ -178,19 +178,21 @@ class AdaptivePolicy(Policy):
             self._facility, self._conditions[0] = facility, facility.air_c(table)
         self._conditions[3] = table.may_sleep
         self._cost.update(self._conditions)
-        places_spare = self._spare.is_due(readings, (pods.updates, table.takes_pods.tobytes()))
+        demand = pods.updates, table.takes_pods.tobytes(), self._cost.version
+        places_spare = self._spare.is_due(readings, demand)
         inputs = self._simulation_inputs()
         if inputs == self._simulated_for and now < self._simulation_holds_until:
             return
         batches, until = pending_batches(pods), now
         if places_spare:
             self._spare.placed()
-            placeholders, holds_until = placeholder_batches(pods, adaptive.sleep.spare, now)
-            # What a pending pod is offered changes as it waits.
-            batches, until = batches + placeholders, now if batches else holds_until
+            placeholders, until = placeholder_batches(pods, adaptive.sleep.spare, now)
+            batches += placeholders
         self._needed = needed = simulate_scheduling(
             table, batches, self._cost, self._pool.members, now, can_promote=adaptive.pool
         )
         if not places_spare:
             needed.spare, needed.spare_performance = last.spare, last.spare_performance
-        self._simulated_for, self._simulation_holds_until = inputs, until
+        # What a pending pod that fits is offered changes as it waits.
+        self._simulated_for = inputs
+        self._simulation_holds_until = now if needed.pending_fits else until

@@ -65,6 +65,7 @@ class NeededNodes:
     pending_performance: set[str] = field(default_factory=set)  # such a pod waits or queues here
     spare_performance: set[str] = field(default_factory=set)
     contended: set[str] = field(default_factory=set)  # pods queue for them, so none may be slowed
+    pending_fits: bool = False  # whether any node has room for a pending pod
 
 
 def pending_batches(pods: PodIndex) -> list[Batch]:
@@ -88,7 +89,7 @@ def placeholder_batches(pods: PodIndex, spare: float, now: float) -> tuple[list[
             cores, memory, gpus = group.total
             typical.append(Batch(kind, (cores / size, memory / size, gpus / size), int(room) - 1))
         if recent:
-            until = min(until, recent[0] + RECENT)
+            until = min(until, min(recent) + RECENT)
     return large + typical, until
 
 
@@ -105,9 +106,10 @@ def simulate_scheduling(
 
     `pool` is the performance pool. Without `can_promote`, performance pods get no other node.
     """
+    if not batches:
+        return NeededNodes()
     simulation = _Simulation(table, pool, now)
-    if batches:
-        simulation.run(batches, cost, can_promote=can_promote)
+    simulation.run(batches, cost, can_promote=can_promote)
     return simulation.needed
 
 
@@ -148,10 +150,10 @@ class _Simulation:
         queued = [batch.pods for batch in batches if batch.pending_since is not None]
         if (pending := len(queued)) < len(batches) or np.count_nonzero(fits):
             costs, phases = _costs(batches, cost, fits), table.phase.astype(np.int64)
-            for_spare = costs * _WAKING_MARKUP[phases]
+            costs[pending:] *= _WAKING_MARKUP[phases]
             for index, batch in enumerate(batches):
                 if index >= pending:
-                    self._keep_room(batch, _cheapest_first(for_spare[index]))
+                    self._keep_room(batch, _cheapest_first(costs[index]))
                 elif np.count_nonzero(fits[index]):
                     for_pending = costs[index] * _UNREADY_MARKUP[phases]
                     queued[index] = self._place_pending(batch, for_pending)
@@ -170,6 +172,7 @@ class _Simulation:
     def _place_pending(self, batch: Batch, costs: Floats) -> int:
         """Return how many of its pods have to queue."""
         needed, unexplained = self.needed, self._is_unexplained(batch, costs)
+        needed.pending_fits = True
         if unexplained:
             # Anti-affinity, a host port or a spread constraint each asks for a node of its own.
             costs[self._table.occupied > 0] = math.inf
@@ -215,8 +218,8 @@ class _Simulation:
         """For pods that fit nowhere, what each node lacks; infinite if it could never hold one."""
         table = self._table
         shares = (requests - self._free[:, None]) * table.model.per_unit[:, None]
-        lacking = np.maximum(np.maximum(shares[0], shares[1]), shares[2])
-        return np.where(suited & _within(requests, table.capacity + _SLACK), lacking, math.inf)
+        could_hold = suited & _within(requests - _SLACK, table.capacity)
+        return np.where(could_hold, np.maximum.reduce(shares), math.inf)
 
     def _queue(self, batch: Batch, rows: Iterable[int]) -> None:
         names = [self._table.names[row] for row in rows]
@@ -227,7 +230,7 @@ class _Simulation:
 
 def _within(requests: Floats, room: Floats) -> Flags:
     """For each request and each node, whether the node has that much of every resource."""
-    within: Flags = (requests[0] <= room[0]) & (requests[1] <= room[1]) & (requests[2] <= room[2])
+    within: Flags = np.logical_and.reduce(requests <= room[:, None])
     return within
 
 
@@ -238,7 +241,9 @@ def _costs(batches: list[Batch], cost: MarginalCost, fits: Flags) -> Floats:
         pod_terms(requests, 0.0 if kind.performance else 1.0, prices[kind.performance])
         for kind, requests, _, _ in batches
     ]
-    return np.where(fits, cost.of_each(pods), math.inf)
+    costs = cost.of_each(pods)
+    np.copyto(costs, math.inf, where=~fits)
+    return costs
 
 
 def _cheapest_first(costs: Floats) -> Iterator[int]:
