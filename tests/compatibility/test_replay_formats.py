@@ -50,3 +50,15 @@ def test_earlier_helm_values_are_recognised_and_replaced_by_ones_with_every_key(
 
 def test_the_chart_still_takes_earlier_helm_values(helm):
     assert helm.render("joulie", yaml.safe_load((SAMPLE / "values.yaml").read_text()))
+
+
+@pytest.mark.slow
+def test_policies_that_limit_no_node_use_the_energy_that_they_did(tmp_path):
+    joules_at_9412cc8 = {"none": 5519202633.588, "binpack": 5664016763.444, "wao": 5529359951.413}
+    options = ("--days=0.5", "--seeds=1", "--policies=binpack,wao", "--workers=1")
+    result = joulie("replay", "mixed", *options, "--out", tmp_path)
+    assert result.returncode == 0, result.stderr
+
+    runs = json.loads((tmp_path / "summary.json").read_text())["runs"]
+    joules = {run["policy"]: run["facilityEnergyJ"] for run in runs}
+    assert joules == pytest.approx(joules_at_9412cc8, rel=1e-9)
