@@ -132,3 +132,17 @@ def test_only_performance_pods_are_kept_off_eco_nodes():
     for performance, passed in [(True, [True] * 2 + [False] * 3), (False, [True] * 5)]:
         asked = PodInfo("asked", Demand(performance))
         assert cluster.plugin.filter(asked, cluster.names, np.arange(5)).tolist() == passed
+
+
+def test_a_node_that_leaves_and_returns_keeps_only_the_pods_still_assumed_on_it():
+    cluster = Cluster([SERVER] * 2, POLICY_TYPE="static_partition").step()
+    scorer = cluster.plugin.scorer
+    for row, key in enumerate("ab"):
+        scorer.assume(PodInfo(key, POD), np.array([row]), 1)
+    for reserved in ("true", "false"):
+        cluster.label(0, "joulie.io/reserved", reserved)
+        scorer.unseen_watts()
+
+    scorer.forget("a")
+
+    assert scorer.unseen_watts()[0] == 0 < scorer.unseen_watts()[1]

@@ -11,6 +11,7 @@ from joulie.api import labels
 from joulie.api.twin import SleepPhase
 from joulie.api.units import DAY, HOUR
 from joulie.control.nodes import SleepChecks
+from joulie.control.state import NodeChange
 from tests.support.control import START, Cluster, cpu_node, gpu_node, pod
 
 AWAKE, CLOSING, STOPPING, ASLEEP, WAKING, FAILED = get_args(SleepPhase)
@@ -95,6 +96,16 @@ def test_a_node_that_fails_to_wake_is_marked_and_another_is_tried():
     cluster.boot(0)
     cluster.step(1)
     assert cluster.phases[0] == AWAKE
+
+
+def test_the_other_node_is_tried_without_waiting_for_a_measurement():
+    cluster = asleep([cpu_node()] * 2)
+    cluster.dead.add(0)
+    cluster.submit(pod())
+    waking = cluster.run(15).info(0)
+    failed = cluster.run(1).info(0)
+    assert (waking.sleep.phase, failed.sleep.phase) == (WAKING, FAILED)
+    assert cluster.planner.needs_replan(NodeChange(waking, failed))
 
 
 def test_a_pod_refused_beside_room_gets_an_empty_node():

@@ -5,12 +5,17 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from joulie.api import labels
-from joulie.api.pod_details import DetailedPod, DeviceRequest, OwnerReference
+from joulie.api.budgets import PowerBudget
+from joulie.api.pod_details import DetailedPod, DeviceRequest, OwnerReference, PlacementRules
+from joulie.api.times import format_time
+from joulie.control.budgets.planner import BudgetPlanner
 from joulie.control.changes import ChangeLog, ChangeReader, Timers
 from joulie.control.planner import Planner
 from joulie.control.pods import PodIndex, PodInfo
+from joulie.control.readings import Readings
 from joulie.control.table import NodeTable
 from tests.support.control import Cluster, cpu_node, gpu_node, pod
 
@@ -158,3 +163,31 @@ def test_a_groups_large_request_is_its_ninth_decile(cores, ended):
 
     left = sorted([cores[0], *cores[1 + ended :]])
     assert group.request_at(0.9)[0] == left[-(-9 * len(left) // 10) - 1]
+
+
+def test_a_new_label_counts_for_placement_without_a_new_table():
+    cluster, rules = Cluster([cpu_node()] * 2), PlacementRules(selector=(("team", "a"),))
+    table = cluster.state.table
+    assert table.matcher.matching(rules).tolist() == [False, False]
+
+    cluster.label(1, "team", "a")
+
+    assert cluster.state.table is table
+    assert table.matcher.matching(rules).tolist() == [False, True]
+
+
+def test_an_agent_is_heard_again_once_a_clock_that_jumped_is_set_back():
+    cluster = Cluster([gpu_node()], ADAPTIVE_SLEEP="false")
+    state, name, hardware = cluster.state, cluster.names[0], cluster.info(0).hardware
+    status = replace(hardware.status, updated_at=format_time(cluster.now))
+    state.set_hardware(name, replace(hardware, status=status))
+    budget = {"metadata": {"name": "all"}, "spec": {"limitWatts": 7000, "nodeSelector": {}}}
+    state.set_budget("all", msgspec.convert(budget, PowerBudget))
+    budgets, heard = BudgetPlanner(state, 60, "term"), []
+
+    for monotonic, seconds in enumerate((0, 1, 3600, -3600)):
+        reporting = cluster.step(seconds).plan.nodes[name].intent.inputs.agent
+        (node,) = budgets.plan(Readings(), cluster.now, monotonic).table.nodes
+        heard.append((reporting.holds, node.liveness.name))
+
+    assert heard[1:] == [(True, "LIVE"), (False, "NO_AGENT"), (True, "LIVE")]

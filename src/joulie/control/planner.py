@@ -84,7 +84,7 @@ class Planner:
         self._changes = ChangeReader(state.node_changes)
         self._pod_changes = ChangeReader(state.pod_changes)
         self._silences = Timers()  # when each agent will count as silent
-        self._plan = Plan()
+        self._plan, self._planned_at = Plan(), -math.inf
         self._start_afresh()
 
     def needs_replan(self, change: Change) -> bool:
@@ -191,9 +191,10 @@ class Planner:
             if inputs.node_class is not node_class or inputs.multi_gpu_pod != multi_gpu_pod:
                 due.add(name)
         common = decision.eco_reason, state.pods_known, state.hardware_known
-        if common != self._common:
-            self._common = common
+        # A clock that is set back undoes what the timers have done.
+        if common != self._common or now < self._planned_at:
             due.update(table.names)
+        self._common, self._planned_at = common, now
         return due
 
     def _class_of(self, name: str) -> NodeClass:

@@ -132,7 +132,8 @@ class SleepPlanner:
             return new.name in self._state.sleepers
         phase, proposed = new.sleep.phase, self._transitions.get(new.name)
         if proposed and old.sleep.phase != phase == proposed.after.phase:
-            return phase == "waking" and new.up  # our own step has been stored
+            # Our own step has been stored. A node that has failed needs another in its place.
+            return phase == "failed" or (phase == "waking" and new.up)
         if (old.sleep.phase, phase) == ("stopping", "asleep"):
             return self._is_wanted(new)
         # A machine that boots is news only once it is up.

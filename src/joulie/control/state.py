@@ -172,7 +172,9 @@ class ClusterState:
             for log in (self.node_changes, self.twin_changes, self.pod_changes):
                 log.remove(name)
         retraited = new.traits is not old.traits
-        self._table_is_outdated |= managed != old.managed or (managed and retraited)
+        self._table_is_outdated |= managed != old.managed or (
+            managed and retraited and new.traits != old.traits
+        )
         # An outdated table is kept current too, since the next one copies its rows.
         if (row := table.rows.get(name)) is not None:
             table.nodes[row] = new
@@ -180,4 +182,5 @@ class ClusterState:
             table.twins.write(row, new)
             if retraited:
                 table.write_usage(row, self.pods.on(name))
+                table.forget_matches()
         return NodeChange(old, new)

@@ -87,7 +87,7 @@ class NodeTable:
     """The managed nodes in name order, with a row for each that is updated in place.
 
     `ClusterState` makes a new table when a node comes, goes or changes its traits, so whatever is
-    worked out from one table's list of nodes holds for as long as that table does.
+    worked out from its nodes' traits holds for as long as that table does.
     """
 
     def __init__(
@@ -133,6 +133,10 @@ class NodeTable:
     def matcher(self) -> NodeMatcher:
         """Finds the rows that meet a pod's placement rules."""
         return NodeMatcher(list(self.nodes), self._profile_label)
+
+    def forget_matches(self) -> None:
+        """Start a new `matcher`, since a node's labels or resources have changed."""
+        vars(self).pop("matcher", None)
 
     @cached_property
     def families(self) -> dict[str, list[str]]:

@@ -87,7 +87,7 @@ class BudgetPlanner:
         self._carbon = math.nan
         self._limits_for: object = None
         self._limits: tuple[list[LimitInForce], list[LimitInForce]] = [], []
-        self._recheck_at = -math.inf
+        self._planned_at = self._recheck_at = -math.inf
         self._plan: BudgetPlan | None = None
 
     def plan(self, readings: Readings, now: float, monotonic: float) -> BudgetPlan:
@@ -95,7 +95,9 @@ class BudgetPlanner:
         state, last, power = self._state, self._plan, readings.power
         due, regrouped = self._follow_state()
         due.update(self._load_changes.take(), self._silences.take_due(now))
-        if last is None or last.released != state.released:
+        # A clock that is set back undoes what the timers have done.
+        set_back, self._planned_at = now < self._planned_at, now
+        if last is None or last.released != state.released or set_back:
             due, regrouped = set(self._covering), True
         elif power is not last.power:
             due.update(n for n in self._covering if not state.nodes[n].traits.facts.gpu_count)

@@ -126,8 +126,7 @@ class HeadroomScorer(Scorer):
     def forget(self, key: str) -> None:
         """Stop counting the pod's watts."""
         table, (names, watts) = self._follow_table(), self._assumed.pop(key)
-        rows = table.rows_of(names)
-        self._assumed_w[rows[rows >= 0]] -= watts[rows >= 0]
+        self._add_assumed(table, names, -watts)
         if not self._assumed:
             self._assumed_w.fill(0)  # sweep away the rounding errors
 
@@ -164,7 +163,14 @@ class HeadroomScorer(Scorer):
             ratings = {model: RatedPower.of(facts) for model, facts in rated.items()}
             columns = [ratings[info.traits.model] for info in table.nodes]
             self._ratings[:] = np.array(columns).reshape(-1, 3).T
+            self._assumed_w.fill(0)  # a node may have left and come back
+            for names, watts in self._assumed.values():
+                self._add_assumed(table, names, watts)
         return table
+
+    def _add_assumed(self, table: NodeTable, names: list[str], watts: Floats) -> None:
+        rows = table.rows_of(names)
+        self._assumed_w[rows[rows >= 0]] += watts[rows >= 0]
 
     def _count_bound_pods(self, table: NodeTable, row: int) -> None:
         settings, measured_at = self.settings, table.twins.updated_at.item(row)
