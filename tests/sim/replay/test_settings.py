@@ -283,3 +283,17 @@ def test_a_gpu_has_a_clock_ceiling_only_if_the_real_one_would(model, has_ceiling
 def test_what_a_service_would_refuse_is_refused_before_the_run():
     with pytest.raises(InputError, match="FACILITY_POLL_INTERVAL must be longer than zero"):
         plan(load_scenario("cpu"), ReplayOptions(variables=["FACILITY_POLL_INTERVAL=0s"]))
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "kinds"),
+    [
+        ("controllerManager.env.HARDWARE_CATALOG_PATH", "/in/a/pod.yaml", ["keysUnused"]),
+        ("NODE_SELECTOR", "pool=batch", ["noManagedNode"]),
+        ("agent.env.GOVERNOR_CONTROL", "off", ["keysMisplaced"]),
+        ("controllerManager.env.GOVERNOR_CONTROL", "off", []),
+    ],
+)
+def test_a_scenarios_variable_that_may_surprise_gets_a_note(key, value, kinds):
+    scenario = replace(load_scenario("cpu"), variables={key: value}, notes=())
+    assert [note.kind for note in plan(scenario, ReplayOptions()).scenario.notes] == kinds

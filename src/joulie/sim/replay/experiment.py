@@ -1,5 +1,6 @@
 """Turns what was asked for into a checked plan, before anything is run."""
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -9,6 +10,7 @@ from joulie.config.catalog import read_catalog
 from joulie.sim.replay.budget_meter import covering_of
 from joulie.sim.replay.cluster import budget_floors
 from joulie.sim.replay.loading import LoadGoal, prepare, scaled_jobs
+from joulie.sim.replay.objects import node_of
 from joulie.sim.replay.policies import (
     ABLATIONS,
     ADAPTIVE,
@@ -21,6 +23,7 @@ from joulie.sim.replay.policies import (
 )
 from joulie.sim.replay.settings import (
     AGENT_INTERVAL,
+    DECIDING,
     Installation,
     ReplaySettings,
     replay_variables,
@@ -102,11 +105,22 @@ def plan(scenario: Scenario, options: ReplayOptions) -> Experiment:
         variables=variables,
         notes=scenario.notes + notes,
     )
-    Installation.of(variables)  # refuses what a service would refuse, before any work is done
+    installation = Installation.of(variables)  # refuses what a service would, before any work
     scenario, goal = prepare(scenario, options.load, options.days)
     settings = ReplaySettings(variables)
-    scenario = replace(scenario, notes=scenario.notes + _budget_notes(scenario, settings))
+    notes = _selector_notes(scenario, installation) + _budget_notes(scenario, settings)
+    scenario = replace(scenario, notes=scenario.notes + notes)
     return Experiment(scenario, policies, settings, goal, ABLATIONS if options.levers else ())
+
+
+def _selector_notes(scenario: Scenario, installation: Installation) -> tuple[Note, ...]:
+    planning = installation.controller.planning
+    nodes = (node_of(machine, planning.nodes.profile_label) for machine in scenario.machines)
+    if not all(map(planning.exclusion, nodes)):
+        return ()
+    selector = quoted(planning.node_selector.text)
+    what = f"No node is managed: each is reserved, or does not match NODE_SELECTOR {selector}"
+    return (Note("noManagedNode", what),)
 
 
 def _budget_notes(scenario: Scenario, settings: ReplaySettings) -> tuple[Note, ...]:
@@ -149,12 +163,16 @@ def _variables(
 ) -> tuple[dict[str, str], tuple[Note, ...]]:
     """The variables that replay reads. A service survives a bad value; here it is an error."""
     known = replay_variables()
-    stated, unused = [], []
+    stated, unused, misplaced = [], [], []
     for key, value in from_scenario.items():
-        if name := _known_as(key):
-            stated.append((f"joulie.set.{key}", name, value))
-        else:
-            unused.append(f"joulie.set.{key}")
+        name, where = _known_as(key), f"joulie.set.{key}"
+        # In a scenario, the catalogue's path may be one inside a pod.
+        if not name or (name == "HARDWARE_CATALOG_PATH" and not os.path.lexists(value.strip())):
+            unused.append(where)
+            continue
+        stated.append((where, name, value))
+        if name not in DECIDING.get(key.partition(".env.")[0], known):
+            misplaced.append(where)
     for assignment in assignments:
         key, equals, value = (part.strip() for part in assignment.partition("="))
         if not equals:
@@ -173,8 +191,13 @@ def _variables(
             raise InputError(f"{where}: {exc}") from exc
         if name == "HARDWARE_CATALOG_PATH" and parsed:
             read_catalog(parsed)
-    notes = (Note("keysUnused", f"Not used by replay: {', '.join(unused)}"),) if unused else ()
-    return variables, notes
+    remarks = {
+        "keysUnused": ("Not used by replay", unused),
+        "keysMisplaced": ("Used by replay, but under the wrong service for Helm", misplaced),
+    }
+    return variables, tuple(
+        Note(kind, f"{what}: {', '.join(keys)}") for kind, (what, keys) in remarks.items() if keys
+    )
 
 
 def _known_as(key: str) -> str | None:

@@ -89,7 +89,8 @@ def _manual_steps(installation: Installation, scenario: Scenario) -> Iterator[st
     """What the replay took for granted, and these values cannot provide."""
     controller, variables = installation.controller, installation.variables
     yield "Set image.repository to your build of the image."
-    yield f"Label the nodes {labels.MANAGED}=true."
+    if selector := controller.planning.node_selector.text:
+        yield f"Label the nodes to match {selector}."
     yield f"Annotate the pods that must stay fast with {labels.WORKLOAD_CLASS}: performance."
     yield (
         "Add the extender to kube-scheduler's configuration as Helm's notes show, "
