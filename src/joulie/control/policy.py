@@ -118,7 +118,7 @@ class Scorer:
         A stale twin still keeps performance pods out, since its caps are probably still in force.
         """
         if not pod.demand.performance:
-            return np.ones(len(rows), dtype=bool)
+            return rows >= 0  # all of them
         is_open: Flags = self.state.table.twins.closed_to_performance[rows] == 0
         return is_open
 

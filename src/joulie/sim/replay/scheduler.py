@@ -92,6 +92,9 @@ class Scheduler:
         self.takes_more: Flags = self.untainted.copy()  # it is below its limit of pods
         self._pods = [0] * len(machines)
         self._nominal_free_cpu, self._nominal_free_memory = self._cpu.copy(), self._memory.copy()
+        free = self.free_cpu, self.free_memory, self.free_gpus
+        # Changing one cell through a view takes a third of the time that numpy does.
+        self._cells = [a.data for a in (*free, self._nominal_free_cpu, self._nominal_free_memory)]
         self._sample_size = sample_size(len(machines))
         self._start = 0
 
@@ -122,10 +125,11 @@ class Scheduler:
             return int(rows[0]) if len(rows) else None
         lead: Ints | int = 0
         if self._extender:
-            points = self._extender.prioritize(pod, rows) * (self._weight * _EXTENDER_SCALE)
+            given, points = self._extender.prioritize(pod, rows), self._weight * _EXTENDER_SCALE
             # The scheduler's own scores are worked out only for the nodes that they could make win.
-            contenders = (points >= points[points.argmax()] - _MOST_OWN_POINTS).nonzero()[0]
-            rows, lead = rows[contenders], points[contenders]
+            contends = given >= given.item(given.argmax()) - _MOST_OWN_POINTS // points
+            if len(rows := rows[contends]) > 1:
+                lead = given[contends] * points
         if len(rows) > 1:
             scores = self._own_scores(request, rows) + lead
             rows = rows[scores == scores.max()]
@@ -166,13 +170,8 @@ class Scheduler:
         self._count(request, row, 1)
 
     def _count(self, request: Request, row: int, sign: int) -> None:
-        millicores, size = request.nominal
-        self._nominal_free_cpu[row] += sign * millicores
-        self._nominal_free_memory[row] += sign * size
-        self.free_cpu[row] += sign * request.millicores
-        self.free_memory[row] += sign * request.memory
-        if request.gpus:
-            self.free_gpus[row] += sign * request.gpus
+        for cells, amount in zip(self._cells, (*request[:3], *request.nominal), strict=True):
+            cells[row] += sign * amount
         self._pods[row] -= sign
         self.takes_more[row] = self._pods[row] < MAX_PODS_PER_NODE
 

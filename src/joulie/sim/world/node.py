@@ -128,7 +128,8 @@ class PhysicalNode:
         traits = draw_traits(job, self._seed)
         if curve := self.machine.overrides.gpu_cap_curve:
             traits = replace(traits, gpu_curve=curve)
-        task = Task(job, traits, tuple(free[: job.gpus]), ideal_s, cpu, gpu, paused)
+        busy_cores = job.cores * traits.cpu_utilization
+        task = Task(job, traits, tuple(free[: job.gpus]), ideal_s, cpu, gpu, paused, busy_cores)
         self.tasks.append(task)
         del free[: job.gpus]
         self._change((task,))
@@ -335,7 +336,7 @@ class PhysicalNode:
     def _operate_sockets(self) -> list[Watts]:
         """Set the CPU's load and mean clock, and return the watts of each socket."""
         cores = self.machine.cores
-        busy = sum([t.job.cores * t.traits.cpu_utilization for t in self.tasks if not t.paused])
+        busy = sum([task.busy_cores for task in self.tasks if not task.paused])
         if self.background:
             free = max(0.0, cores - sum(task.job.cores for task in self.tasks))
             busy += free * self.background.cpu_utilization

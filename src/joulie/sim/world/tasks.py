@@ -44,6 +44,7 @@ class Task:
     cpu: WorkProgress
     gpu: WorkProgress
     paused: bool
+    busy_cores: float  # while it is not paused
     # Its node keeps these up to date, so that one task's change need not recompute the others.
     end_s: Seconds = math.inf  # when it ended, or will end if nothing changes
     next_change_s: Seconds = math.inf  # its end, or that of its GPU work if that comes first

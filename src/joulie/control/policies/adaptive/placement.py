@@ -21,7 +21,7 @@ from joulie.control.state import ClusterState
 # kube-scheduler adds ten times the weight for each point. The favourite leads by five points, so
 # by 500, and the default plugins spread by at most 350: 150 for resources and 200 for topology.
 RECOMMENDED_WEIGHT = 10
-SCORES_BY_RANK = (100.0, 50.0, 40.0, 30.0, 20.0, 10.0)
+SCORES_BY_RANK = np.array([100.0, 50.0, 40.0, 30.0, 20.0, 10.0])
 
 _LEAST_CORES = 0.1
 # How much of a node's unfilled part is charged to a pod. Later pods will share the rest.

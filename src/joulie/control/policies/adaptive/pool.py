@@ -24,7 +24,7 @@ class DemandPool:
         self._family_of: dict[str, str] = {}
         # By family: the share that performance pods request, of each node where they request any.
         self._fills: dict[str, dict[str, float]] = {}
-        self._demanded: dict[str, list[str]] = {}  # by family, for those that have not changed
+        self._demanded: dict[str, dict[str, Enum]] = {}  # by family, if it has not changed
 
     @property
     def stable_until(self) -> float:
@@ -60,9 +60,9 @@ class DemandPool:
         members |= dict.fromkeys(needed.pending_performance, Reason.PendingPerformancePod)
         for family in self._fills:
             if (demanded := self._demanded.get(family)) is None:
-                demanded = self._demanded[family] = self._demanded_in(family)
-            for name in demanded:
-                members[name] = Reason.PerformanceDemand
+                demanded = dict.fromkeys(self._demanded_in(family), Reason.PerformanceDemand)
+                self._demanded[family] = demanded
+            members |= demanded
         surplus = {n: self.surplus_since.get(n, now) for n in before.keys() - members.keys()}
         self.surplus_since = {n: since for n, since in surplus.items() if now < since + self._hold}
         members |= dict.fromkeys(self.surplus_since, Reason.PerformanceHold)

@@ -160,8 +160,9 @@ class _Simulation:
         if any(queued):
             lacking = self._lacking(requests[:, :pending], suited[:pending])
             for index, pods in enumerate(queued):
-                nearest = islice(_cheapest_first(lacking[index]), _NODES_PER_QUEUED_POD * pods)
-                self._queue(batches[index], nearest)
+                if pods:
+                    nearest = _cheapest(lacking[index], _NODES_PER_QUEUED_POD * pods)
+                    self._queue(batches[index], nearest)
 
     def _keep_room(self, batch: Batch, rows: Iterable[int]) -> None:
         used = self._fill(batch, rows, batch.pods)
@@ -244,6 +245,15 @@ def _costs(batches: list[Batch], cost: MarginalCost, fits: Flags) -> Floats:
     costs = cost.of_each(pods)
     np.copyto(costs, math.inf, where=~fits)
     return costs
+
+
+def _cheapest(costs: Floats, count: int) -> list[int]:
+    """That many of the rows of finite cost, cheapest first."""
+    if len(costs) > _FOUND_WITHOUT_SORTING * count:
+        return list(islice(_cheapest_first(costs), count))
+    rows = costs.argsort(kind="stable")[:count]
+    cheapest: list[int] = rows[costs[rows] < math.inf].tolist()
+    return cheapest
 
 
 def _cheapest_first(costs: Floats) -> Iterator[int]:
