@@ -223,6 +223,7 @@ def test_every_variable_that_replay_reads_has_its_effect_shown_or_its_lack_expla
     assert shown ^ explained == replay_variables().keys() >= set().union(*DECIDING.values())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("setup", "change"), CASES, ids=[f"{s.policy}-{c}" for s, c in CASES])
 def test_a_deciding_variable_changes_the_outcome(setup, change, tmp_path):
     if change.endswith("=CATALOG"):
