@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from msgspec import structs
 
 from joulie.api.labels import POWER_PROFILE
 from joulie.api.pods import Demand
@@ -56,9 +57,11 @@ def added_watts(pod, facts):
 
 
 def test_marginal_watts(gpu_node):
-    assert added_watts(replace(POD, gpus=0), gpu_node) == pytest.approx(24.36)
+    assert added_watts(structs.replace(POD, gpus=0), gpu_node) == pytest.approx(24.36)
     assert added_watts(POD, gpu_node) == pytest.approx(24.36 + 260)
-    assert added_watts(replace(POD, performance=True), gpu_node) == pytest.approx(24.36 + 340)
+    assert added_watts(structs.replace(POD, performance=True), gpu_node) == pytest.approx(
+        24.36 + 340
+    )
     assert added_watts(POD, replace(gpu_node, gpu_count=8)) == pytest.approx(24.36 + 130)
     assert added_watts(POD, replace(gpu_node, gpu_count=0)) == pytest.approx(24.36)
     assert added_watts(POD, replace(gpu_node, reported=False)) == 0

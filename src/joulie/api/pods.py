@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+
+import msgspec
 
 from joulie.api import labels
 from joulie.api.core import Affinity, Container, Pod, PodSpec
@@ -14,8 +15,7 @@ from joulie.api.units import GIB
 ENDED_PHASES = ("Succeeded", "Failed")
 
 
-@dataclass(frozen=True, slots=True)
-class Demand:
+class Demand(msgspec.Struct, frozen=True, gc=False):
     """A pod's class and requests, which is what the policies know of it."""
 
     performance: bool = False

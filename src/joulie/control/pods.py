@@ -2,11 +2,12 @@
 
 import math
 import sys
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import NamedTuple, Self, TypeVar, cast
+from typing import Self, TypeVar, cast
 
 import msgspec
+from msgspec.structs import replace
 
 from joulie.api.pod_details import DetailedPod, DeviceRequest, OwnerReference, PlacementRules
 from joulie.api.pods import Demand, demand_of
@@ -115,7 +116,7 @@ class NodeUsage:
             self.bound_at = pod.started_at
 
 
-class PodKind(NamedTuple):
+class PodKind(msgspec.Struct, frozen=True, gc=False):
     """What pods have in common that compete for the same nodes."""
 
     rules: PlacementRules

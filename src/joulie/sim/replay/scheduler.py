@@ -170,8 +170,13 @@ class Scheduler:
         self._count(request, row, 1)
 
     def _count(self, request: Request, row: int, sign: int) -> None:
-        for cells, amount in zip(self._cells, (*request[:3], *request.nominal), strict=True):
-            cells[row] += sign * amount
+        cpu, memory, gpus, nominal_cpu, nominal_memory = self._cells
+        millicores, size = request.nominal
+        cpu[row] += sign * request.millicores
+        memory[row] += sign * request.memory
+        gpus[row] += sign * request.gpus
+        nominal_cpu[row] += sign * millicores
+        nominal_memory[row] += sign * size
         self._pods[row] -= sign
         self.takes_more[row] = self._pods[row] < MAX_PODS_PER_NODE
 

@@ -216,8 +216,7 @@ class MarginalEnergyScorer(Scorer):
         tolerated = 0.0 if demand.performance else demand.max_slowdown
         price_w = cost.time_price(performance=demand.performance)
         costs = cost.of(pod_terms(pod.requests, tolerated, price_w), rows)
-        # Ties go by name, so that equal pods fill one node whatever order they are asked in.
-        best, scores = np.lexsort((rows, costs))[: len(SCORES_BY_RANK)], np.zeros(len(rows))
+        best, scores = _best_few(costs, rows, len(SCORES_BY_RANK)), np.zeros(len(rows))
         scores[best] = SCORES_BY_RANK[: len(best)]
         return Scores(scores)
 
@@ -230,6 +229,18 @@ class MarginalEnergyScorer(Scorer):
             self._twins_version = table.twins.version
             self._cost.update(table.twins.conditions)
         return self._cost
+
+
+def _best_few(costs: Floats, rows: Ints, count: int) -> Ints:
+    """The positions of so many of the lowest costs, lowest first.
+
+    Ties go by name, so that equal pods fill one node whatever order they are asked in.
+    """
+    if len(costs) <= count:
+        return np.lexsort((rows, costs))
+    near = (costs <= np.partition(costs, count - 1)[count - 1]).nonzero()[0]
+    best: Ints = near[np.lexsort((rows[near], costs[near]))[:count]]
+    return best
 
 
 def _cooling(air_c: Floats) -> Floats:
