@@ -39,6 +39,7 @@ _LAST_RESORT = 2.0**60
 _SPEED_UNIT = 2.0**-24
 _NO_PODS = [0, 0, 0, 0]
 _CELLS_AT_ONCE = 8192  # arrays of this size stay in the processor's cache
+_SORTED_WHOLE = 128  # so few costs are sorted sooner than the lowest are picked out
 
 # The rows of what is known of each node. The first three are the share that one core, one GiB and
 # one GPU are of it. Those from `_STANDING_W` on depend on its limit and its air.
@@ -236,8 +237,8 @@ def _best_few(costs: Floats, rows: Ints, count: int) -> Ints:
 
     Ties go by name, so that equal pods fill one node whatever order they are asked in.
     """
-    if len(costs) <= count:
-        return np.lexsort((rows, costs))
+    if len(costs) <= _SORTED_WHOLE:
+        return np.lexsort((rows, costs))[:count]
     near = (costs <= np.partition(costs, count - 1)[count - 1]).nonzero()[0]
     best: Ints = near[np.lexsort((rows[near], costs[near]))[:count]]
     return best

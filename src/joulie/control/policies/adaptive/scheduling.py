@@ -9,8 +9,8 @@ import math
 from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import NamedTuple
 
+import msgspec
 import numpy as np
 
 from joulie.api.units import Seconds
@@ -47,7 +47,7 @@ _UNREADY_MARKUP = _by_phase(1.0, waking=2.0**128, asleep=2.0**256, stopping=2.0*
 _WAKING_MARKUP = _by_phase(1.0, stopping=1.2, asleep=1.2)
 
 
-class Batch(NamedTuple):
+class Batch(msgspec.Struct, frozen=True, gc=False):
     """Some equal pods to find room for."""
 
     kind: PodKind
@@ -239,8 +239,10 @@ def _costs(batches: list[Batch], cost: MarginalCost, fits: Flags) -> Floats:
     """The cost of a pod of each batch on each node; infinite where it does not fit."""
     prices = cost.time_price(performance=False), cost.time_price(performance=True)
     pods = [
-        pod_terms(requests, 0.0 if kind.performance else 1.0, prices[kind.performance])
-        for kind, requests, _, _ in batches
+        pod_terms(
+            each.requests, 0.0 if each.kind.performance else 1.0, prices[each.kind.performance]
+        )
+        for each in batches
     ]
     costs = cost.of_each(pods)
     np.copyto(costs, math.inf, where=~fits)
