@@ -16,7 +16,6 @@ import pytest
 from msgspec.structs import replace
 
 from joulie.api import labels
-from joulie.api.budgets import PowerBudget
 from joulie.api.times import format_time
 from joulie.config.settings import load
 from joulie.control.pods import PodInfo
@@ -205,7 +204,8 @@ class LiveCluster:
     async def plan_budgets(self):
         self.budgets.reconcile()
         plan, state = self.budgets.plan, self.cache.state
-        too_tight = {n for n, s in plan.statuses.items() if PowerBudget(status=s).too_tight}
+        budgets = {n: replace(state.budgets[n], status=s) for n, s in plan.statuses.items()}
+        too_tight = {name for name, budget in budgets.items() if budget.too_tight}
 
         def is_written():
             ceilings = ((state.nodes[n].hardware.spec.ceiling, c) for n, c in plan.ceilings.items())
