@@ -36,4 +36,4 @@ def take_rows(columns: Floats, rows: Ints, fill: float) -> Floats:
 def as_columns(items: Sequence[Sequence[float]]) -> Floats:
     """A column for each field of the items, which broadcasts against a row of nodes."""
     flat = np.fromiter(chain.from_iterable(items), float)
-    return flat.reshape(len(items), -1, 1).swapaxes(0, 1).copy()
+    return flat.reshape(len(items), -1, 1).swapaxes(0, 1)

@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 
 from joulie.control.policies.adaptive.placement import RECOMMENDED_WEIGHT, MarginalCost, pod_terms
 from tests.support.control import Cluster, cpu_node, gpu_node, pod
@@ -18,6 +19,15 @@ def test_the_fullest_node_leads_by_more_than_the_scheduler_can_spread():
     second, last, first = cluster.scores(pod(gpus=1))
     assert last < second
     assert (first - second) * 10 * RECOMMENDED_WEIGHT > 350
+
+
+@pytest.mark.parametrize("nodes", [10, 300])
+def test_the_six_cheapest_nodes_score_by_rank_and_ties_go_by_name(nodes):
+    cluster = Cluster([gpu_node()] * nodes, ADAPTIVE_CAPS="false")  # so that empty nodes tie
+    cluster.bind(pod(gpus=3), nodes - 1)
+    cluster.bind(pod(gpus=1), 7)
+    scored = {row: score for row, score in enumerate(cluster.scores(pod(gpus=1))) if score}
+    assert sorted(scored, key=scored.get, reverse=True) == [nodes - 1, 7, 0, 1, 2, 3]
 
 
 def test_costing_a_large_fleet_by_runs_of_like_nodes_gives_each_node_its_own_cost():

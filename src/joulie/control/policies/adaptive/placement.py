@@ -39,7 +39,7 @@ _LAST_RESORT = 2.0**60
 _SPEED_UNIT = 2.0**-24
 _NO_PODS = [0, 0, 0, 0]
 _CELLS_AT_ONCE = 8192  # arrays of this size stay in the processor's cache
-_SORTED_WHOLE = 128  # so few costs are sorted sooner than the lowest are picked out
+_FULL_SORT_UP_TO = 128  # with more nodes, it is faster to pick out the cheapest before sorting
 
 # The rows of what is known of each node. The first three are the share that one core, one GiB and
 # one GPU are of it. Those from `_STANDING_W` on depend on its limit and its air.
@@ -217,7 +217,7 @@ class MarginalEnergyScorer(Scorer):
         tolerated = 0.0 if demand.performance else demand.max_slowdown
         price_w = cost.time_price(performance=demand.performance)
         costs = cost.of(pod_terms(pod.requests, tolerated, price_w), rows)
-        best, scores = _best_few(costs, rows, len(SCORES_BY_RANK)), np.zeros(len(rows))
+        best, scores = _rank(costs, rows, len(SCORES_BY_RANK)), np.zeros(len(rows))
         scores[best] = SCORES_BY_RANK[: len(best)]
         return Scores(scores)
 
@@ -232,12 +232,12 @@ class MarginalEnergyScorer(Scorer):
         return self._cost
 
 
-def _best_few(costs: Floats, rows: Ints, count: int) -> Ints:
-    """The positions of so many of the lowest costs, lowest first.
+def _rank(costs: Floats, rows: Ints, count: int) -> Ints:
+    """The positions of the `count` lowest costs, lowest first.
 
     Ties go by name, so that equal pods fill one node whatever order they are asked in.
     """
-    if len(costs) <= _SORTED_WHOLE:
+    if len(costs) <= _FULL_SORT_UP_TO:
         return np.lexsort((rows, costs))[:count]
     near = (costs <= np.partition(costs, count - 1)[count - 1]).nonzero()[0]
     best: Ints = near[np.lexsort((rows[near], costs[near]))[:count]]

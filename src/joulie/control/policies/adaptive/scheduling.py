@@ -238,12 +238,10 @@ def _within(requests: Floats, room: Floats) -> Flags:
 def _costs(batches: list[Batch], cost: MarginalCost, fits: Flags) -> Floats:
     """The cost of a pod of each batch on each node; infinite where it does not fit."""
     prices = cost.time_price(performance=False), cost.time_price(performance=True)
-    pods = [
-        pod_terms(
-            each.requests, 0.0 if each.kind.performance else 1.0, prices[each.kind.performance]
-        )
-        for each in batches
-    ]
+    pods = []
+    for batch in batches:
+        performance = batch.kind.performance
+        pods.append(pod_terms(batch.requests, 0.0 if performance else 1.0, prices[performance]))
     costs = cost.of_each(pods)
     np.copyto(costs, math.inf, where=~fits)
     return costs
