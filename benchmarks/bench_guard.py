@@ -9,6 +9,7 @@ from pathlib import Path
 from benchmarks.report import Scoreboard
 from joulie.sim.sandbox.binaries import ensure_binaries
 from joulie.sim.sandbox.control_plane import ControlPlane
+from joulie.sim.sandbox.interrupts import interrupt_on_termination
 from joulie.sim.sandbox.processes import LOOPBACK, free_port
 from joulie.sim.sandbox.roles import ROLES
 from tests.guard.rig import BUSY, CALM, Host
@@ -64,6 +65,7 @@ def measure(plane, directory, board):
 
 def main():
     board = Scoreboard(f"Guard, over {CYCLES} taints and removals")
+    interrupt_on_termination()
     with tempfile.TemporaryDirectory() as directory:
         plane = ControlPlane(Path(directory), ensure_binaries())
         try:

@@ -2,13 +2,13 @@
 
 import argparse
 import shutil
-import signal
 import sys
 from functools import partial
 from pathlib import Path
 from statistics import median
 
 from benchmarks.report import Scoreboard
+from joulie.sim.sandbox.interrupts import interrupt_on_termination
 from tests.faults.campaign import open_campaign
 from tests.support.scratch import scratch_directory
 
@@ -22,7 +22,7 @@ def main():
     parser.add_argument("--soak", type=float, default=0, help="minutes without kills, after them")
     parser.add_argument("--logs", type=Path, default=Path("out/faults"), help="where logs are kept")
     options = parser.parse_args()
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    interrupt_on_termination()
     with scratch_directory() as directory:
         try:
             with open_campaign(directory, options.seed, say) as campaign:

@@ -1,7 +1,6 @@
 """Defines `joulie sandbox`, which starts and stops a local cluster."""
 
 import shlex
-import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -46,7 +45,7 @@ def up(
 ) -> None:
     """Start the control plane, simulated nodes and every service; return once they are ready."""
     with _sandbox_extra():
-        from joulie.sim.sandbox import deployment, stack
+        from joulie.sim.sandbox import deployment, interrupts, stack
 
     if bare and (nodes or spec or trace or assignments):
         raise InputError("--bare starts no nodes or services; drop the other options")
@@ -60,8 +59,7 @@ def up(
         else:
             chosen = deployment.deployment_for_inventory(nodes, trace, profiles_dir, variables)
         print_notes(chosen.notes)
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, signal.default_int_handler)
+    interrupts.interrupt_on_termination()
     directory = directory.absolute()
     endpoints = stack.up(directory, chosen, lambda part: typer.echo(f"Starting {part}", err=True))
     for name, url in endpoints.items():

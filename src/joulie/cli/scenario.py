@@ -1,6 +1,5 @@
 """Defines `joulie scenario`, which validates scenarios and runs them in a sandbox."""
 
-import signal
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, TypeAlias
 
@@ -47,14 +46,14 @@ def run(
     """Run each variant in a sandbox and judge it. Exit 0: passed, 1: failed, 2: not run."""
     plan = _read(file, profiles_dir)
     try:
+        from joulie.sim.sandbox.interrupts import interrupt_on_termination
         from joulie.sim.scenario.runner import SUMMARY, run_scenario
         from joulie.sim.scenario.summary import describe
     except ModuleNotFoundError as exc:
         remedy = "in the checkout, run: pip install '.[sandbox]'"
         raise InputError(f"a scenario needs {exc.name}; {remedy}") from exc
 
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, signal.default_int_handler)
+    interrupt_on_termination()
     out = out or Path("out/scenario") / plan.scenario.name
     summary = run_scenario(plan, out, lambda step: typer.echo(step, err=True))
     if summary.error:

@@ -17,6 +17,7 @@ import msgspec
 import psutil
 
 from joulie.api.errors import JoulieError
+from joulie.sim.sandbox.interrupts import interrupts_deferred
 
 LOOPBACK = "127.0.0.1"
 _READY_SECONDS = 120.0
@@ -78,6 +79,7 @@ class Processes:
         """Return the path of a process's log."""
         return self._directory / "logs" / f"{name}.log"
 
+    @interrupts_deferred()  # a process that is started but not recorded would never be stopped
     def start(
         self, name: str, command: Sequence[str | Path], environ: Mapping[str, str] | None = None
     ) -> None:
@@ -149,6 +151,7 @@ class Processes:
         child = self._children.pop(name, None)
         return child.wait() if child else None
 
+    @interrupts_deferred()
     def stop_all(self, grace: float = _STOP_SECONDS) -> None:
         """Stop every process, newest first, so that services still have the API server."""
         names = reversed([*self._state.processes])
