@@ -2,6 +2,7 @@
 
 import json
 import urllib.parse
+from itertools import pairwise
 
 import msgspec
 import pytest
@@ -9,8 +10,10 @@ from google.protobuf.json_format import Parse
 from hypothesis import given
 from hypothesis import strategies as st
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
+from prometheus_client import CollectorRegistry
 
 from joulie.agent.meter import EnergyMeter, as_otlp
+from joulie.agent.metrics import Metrics
 from joulie.nodecontrol.metering import EnergyCounter, count_energy, count_power
 from joulie.telemetry.otlp import MetricsRequest
 from joulie.telemetry.prometheus import PrometheusSettings
@@ -136,12 +139,56 @@ async def test_gpus_are_metered_once_each_by_gauge_or_by_counter(machine):
     assert "gpu0" not in await clocked.sample()
 
 
+def scraped_joules(clocked):
+    metrics = Metrics(registry := CollectorRegistry())
+    metrics.meters.attach("n1", [clocked.cpu])
+    samples = (sample for family in registry.collect() for sample in family.samples)
+    return [sample.value for sample in samples if sample.name == "hw_energy_joules_total"]
+
+
+async def test_scrapes_see_the_true_rate_wherever_they_fall_between_samples(machine):
+    machine.hsmp(0)  # 200 W
+    clocked = Clocked(machine)
+    await clocked.sample()
+    assert scraped_joules(clocked) == []  # a flat counter would read as 0 W
+    scrapes = []
+    for _ in range(3):
+        await clocked.sample()
+        sampled_at = clocked.now
+        for age in (0.1, 4, 9.9):
+            clocked.now = sampled_at + age
+            scrapes.append((clocked.now, *scraped_joules(clocked)))
+        clocked.now = sampled_at
+    rates = [(j1 - j0) / (t1 - t0) for (t0, j0), (t1, j1) in pairwise(scrapes)]
+    assert rates == pytest.approx([200] * 8)
+
+
+async def test_exported_energy_never_falls_or_passes_what_was_measured(machine):
+    zone = machine.zone("intel-rapl:0", "package-0", energy_uj=0)
+    clocked = Clocked(machine)
+    await clocked.sample()
+    clocked.now += 10
+    exported = []
+    for joules, pause in ((2000, 19), (2001, 1), (2001, 12), (2300, 0.5), (2301, 10)):
+        put(zone, energy_uj=joules * MICRO)
+        clocked.cpu.sample()
+        for _ in range(4):
+            clocked.now += pause / 4
+            exported += scraped_joules(clocked)
+            assert exported[-1] <= joules
+    assert (len(exported), exported[-1]) == (20, 2301)
+    assert exported == sorted(exported)
+
+
 async def test_the_export_follows_the_otlp_schema(machine):
     machine.amd(0)
     clocked = Clocked(machine)
     assert as_otlp([clocked.gpu], {}, 1, 2) == []
-    for _ in range(2):
-        await clocked.sample()
+    await clocked.sample()
+    (first,) = as_otlp([clocked.gpu], {}, 1, 2)
+    assert [metric.name for metric in first.scope_metrics[0].metrics] == ["hw.power"]
+    await clocked.sample()
+    clocked.now += 10
     body = msgspec.json.encode(
         MetricsRequest(as_otlp([clocked.gpu], {"k8s.node.name": "n1"}, 1, 2))
     )

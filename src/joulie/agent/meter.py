@@ -41,6 +41,7 @@ class DeviceEnergy:
     name: str
     joules: Joules
     watts: Watts
+    joules_before: Joules | None  # at the sample before; `None` if no interval was measured
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,7 @@ class MeterSample:
     unmeasured: int = 0
     zones: tuple[tuple[str, EnergyCounter], ...] = ()  # the RAPL zones behind the parts
     taken_at: Seconds = 0.0
+    interval: Seconds = 0.0  # since the sample before
 
     @property
     def watts(self) -> Watts | None:
@@ -97,19 +99,39 @@ class EnergyMeter:
             return MeterSample(unmeasured=len(self._sources) + self._lost)
         return self._sample
 
+    def energy(self) -> list[tuple[DeviceEnergy, Joules]]:
+        """Each device with its energy counter as it is exported, which runs one sample behind.
+
+        It rises evenly between samples. If it rose in steps, two scrapes could see the same
+        step, and `rate()` would then miss a whole interval.
+        """
+        sample = self.latest()
+        age = self._clock() - sample.taken_at
+        share = age / sample.interval if age < sample.interval else 1.0
+        return [
+            (part, min(part.joules, before + share * (part.joules - before)))
+            for part in sample.parts
+            if (before := part.joules_before) is not None
+        ]
+
     def sample(self) -> None:
         """Read every sensor once. It blocks, so `run` calls it on a worker's thread."""
         sources, lost = self._sources, self._lost
         parts, zones = [], []
         for source in sources:
+            earlier = [self._counters.get(key, EnergyCounter()) for key in source.sensors]
             counters = {key: self._read(key, s, source.rated) for key, s in source.sensors.items()}
             zones += [item for item in counters.items() if item[0].startswith("intel-rapl")]
             watts = [energy.watts for energy in counters.values() if energy.watts is not None]
             if watts and len(watts) == len(counters):
                 joules = sum(energy.joules for energy in counters.values())
-                parts.append(DeviceEnergy(source.id, source.name, joules, sum(watts)))
-        unmeasured = lost + len(sources) - len(parts)
-        self._sample = MeterSample(tuple(parts), unmeasured, tuple(zones), self._clock())
+                # A first reading of watts gives power, but no energy yet.
+                measured = all(e.reading is not None or e.watts is not None for e in earlier)
+                before = sum(energy.joules for energy in earlier) if measured else None
+                parts.append(DeviceEnergy(source.id, source.name, joules, sum(watts), before))
+        unmeasured, now = lost + len(sources) - len(parts), self._clock()
+        interval = now - self._sample.taken_at
+        self._sample = MeterSample(tuple(parts), unmeasured, tuple(zones), now, interval)
 
     def _read(self, key: str, sensor: Sensor, rated: Watts | None) -> EnergyCounter:
         energy = self._counters.get(key, EnergyCounter())
@@ -125,12 +147,20 @@ def as_otlp(
     meters: Sequence[EnergyMeter], resource: Mapping[str, str], since: float, now: float
 ) -> list[otlp.ResourceMetrics]:
     """The meters' latest samples as OTLP, or nothing without any. Times are Unix seconds."""
-    parts = [
-        (part, {"hw.id": part.id, "hw.type": meter.kind, "hw.name": part.name})
+
+    def attributes(meter: EnergyMeter, part: DeviceEnergy) -> dict[str, str]:
+        return {"hw.id": part.id, "hw.type": meter.kind, "hw.name": part.name}
+
+    energy = [
+        otlp.point(joules, attributes(meter, part), now, since)
+        for meter in meters
+        for part, joules in meter.energy()
+    ]
+    power = [
+        otlp.point(part.watts, attributes(meter, part), now)
         for meter in meters
         for part in meter.latest().parts
     ]
-    energy = [otlp.point(part.joules, attributes, now, since) for part, attributes in parts]
-    power = [otlp.point(part.watts, attributes, now) for part, attributes in parts]
-    metrics = [otlp.counter("hw.energy", "J", energy), otlp.gauge("hw.power", "W", power)]
-    return [otlp.resource_metrics(resource, metrics)] if parts else []
+    metrics = [otlp.counter("hw.energy", "J", energy)] if energy else []
+    metrics.append(otlp.gauge("hw.power", "W", power))
+    return [otlp.resource_metrics(resource, metrics)] if power else []

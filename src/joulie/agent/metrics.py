@@ -146,10 +146,10 @@ class MeterCollector(Collector):
             unread.add_metric((node, meter.kind), sample.unmeasured)
             if meter.kind == "cpu" and sample.watts is not None:
                 total.add_metric((node,), sample.watts)
+            for part, joules in meter.energy():
+                energy.add_metric((node, node, part.id, meter.kind, part.name), joules)
             for part in sample.parts:
-                labels = (node, node, part.id, meter.kind, part.name)
-                energy.add_metric(labels, part.joules)
-                power.add_metric(labels, part.watts)
+                power.add_metric((node, node, part.id, meter.kind, part.name), part.watts)
             for zone, counter in sample.zones:
                 if counter.reading is not None:
                     raw.add_metric((node, zone), round(counter.reading * 1e6))
