@@ -6,14 +6,12 @@ import sys
 import tempfile
 from pathlib import Path
 
+from benchmarks.fleet import control_plane
 from benchmarks.report import Scoreboard
-from joulie.sim.sandbox.binaries import ensure_binaries
-from joulie.sim.sandbox.control_plane import ControlPlane
-from joulie.sim.sandbox.interrupts import interrupt_on_termination
 from joulie.sim.sandbox.processes import LOOPBACK, free_port
 from joulie.sim.sandbox.roles import ROLES
 from tests.guard.rig import BUSY, CALM, Host
-from tests.support.cluster import Cluster, Service
+from tests.support.cluster import Service
 from tests.support.waiting import eventually
 
 CYCLES = 25
@@ -43,9 +41,9 @@ def peak_megabytes(plane, host, python_args, environ):
     return int(re.search(r"VmHWM:\s+(\d+) kB", status)[1]) * 1024 / 1e6
 
 
-def measure(plane, directory, board):
-    plane.start_api()
-    Cluster(plane).add_node("n1")
+def measure(cluster, directory, board):
+    plane = cluster.plane
+    cluster.add_node("n1")
     host = Host(directory, "n1")
     host.configure(pollInterval="50ms", cooldownPeriod="100ms", maxTaintedNodes=3)
     kubeconfig = plane.add_account("joulie-guard", ROLES["guard"])
@@ -65,13 +63,8 @@ def measure(plane, directory, board):
 
 def main():
     board = Scoreboard(f"Guard, over {CYCLES} taints and removals")
-    interrupt_on_termination()
-    with tempfile.TemporaryDirectory() as directory:
-        plane = ControlPlane(Path(directory), ensure_binaries())
-        try:
-            measure(plane, Path(directory), board)
-        finally:
-            plane.processes.stop_all(grace=0)
+    with tempfile.TemporaryDirectory() as directory, control_plane() as cluster:
+        measure(cluster, Path(directory), board)
     board.finish()
 
 
