@@ -99,20 +99,18 @@ class EnergyMeter:
             return MeterSample(unmeasured=len(self._sources) + self._lost)
         return self._sample
 
-    def energy(self) -> list[tuple[DeviceEnergy, Joules]]:
-        """Each device with its energy counter as it is exported, which runs one sample behind.
+    def exported_joules(self, sample: MeterSample, part: DeviceEnergy) -> Joules | None:
+        """A device's energy counter as it is exported now, or `None` before its second reading.
 
-        It rises evenly between samples. If it rose in steps, two scrapes could see the same
-        step, and `rate()` would then miss a whole interval.
+        It runs one sample behind and rises evenly. If it rose in steps, two scrapes could see
+        the same value, and `rate()` would then miss a whole interval.
         """
-        sample = self.latest()
+        if (before := part.joules_before) is None:
+            return None
         age = self._clock() - sample.taken_at
         share = age / sample.interval if age < sample.interval else 1.0
-        return [
-            (part, min(part.joules, before + share * (part.joules - before)))
-            for part in sample.parts
-            if (before := part.joules_before) is not None
-        ]
+        # Rounding must not overshoot: Prometheus takes any later fall for a counter reset.
+        return min(part.joules, before + share * (part.joules - before))
 
     def sample(self) -> None:
         """Read every sensor once. It blocks, so `run` calls it on a worker's thread."""
@@ -147,20 +145,14 @@ def as_otlp(
     meters: Sequence[EnergyMeter], resource: Mapping[str, str], since: float, now: float
 ) -> list[otlp.ResourceMetrics]:
     """The meters' latest samples as OTLP, or nothing without any. Times are Unix seconds."""
-
-    def attributes(meter: EnergyMeter, part: DeviceEnergy) -> dict[str, str]:
-        return {"hw.id": part.id, "hw.type": meter.kind, "hw.name": part.name}
-
-    energy = [
-        otlp.point(joules, attributes(meter, part), now, since)
-        for meter in meters
-        for part, joules in meter.energy()
-    ]
-    power = [
-        otlp.point(part.watts, attributes(meter, part), now)
-        for meter in meters
-        for part in meter.latest().parts
-    ]
+    energy, power = [], []
+    for meter in meters:
+        sample = meter.latest()
+        for part in sample.parts:
+            attributes = {"hw.id": part.id, "hw.type": meter.kind, "hw.name": part.name}
+            power.append(otlp.point(part.watts, attributes, now))
+            if (joules := meter.exported_joules(sample, part)) is not None:
+                energy.append(otlp.point(joules, attributes, now, since))
     metrics = [otlp.counter("hw.energy", "J", energy)] if energy else []
     metrics.append(otlp.gauge("hw.power", "W", power))
     return [otlp.resource_metrics(resource, metrics)] if power else []

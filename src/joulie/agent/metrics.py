@@ -146,10 +146,11 @@ class MeterCollector(Collector):
             unread.add_metric((node, meter.kind), sample.unmeasured)
             if meter.kind == "cpu" and sample.watts is not None:
                 total.add_metric((node,), sample.watts)
-            for part, joules in meter.energy():
-                energy.add_metric((node, node, part.id, meter.kind, part.name), joules)
             for part in sample.parts:
-                power.add_metric((node, node, part.id, meter.kind, part.name), part.watts)
+                labels = (node, node, part.id, meter.kind, part.name)
+                power.add_metric(labels, part.watts)
+                if (joules := meter.exported_joules(sample, part)) is not None:
+                    energy.add_metric(labels, joules)
             for zone, counter in sample.zones:
                 if counter.reading is not None:
                     raw.add_metric((node, zone), round(counter.reading * 1e6))
