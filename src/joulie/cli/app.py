@@ -6,6 +6,7 @@ import typer
 
 from joulie.cli import (
     backfill,
+    bmc,
     calibrate,
     capture,
     clusterspec,
@@ -14,6 +15,7 @@ from joulie.cli import (
     replay,
     sandbox,
     scenario,
+    selftest,
     services,
 )
 
@@ -28,6 +30,8 @@ for commands in (
     scenario,
     services,
     doctor,
+    selftest,
+    bmc,
     release,
 ):
     app.add_typer(commands.app)
