@@ -3,7 +3,7 @@ from aiohttp import web
 from aiohttp.test_utils import TestClient, TestServer
 
 from joulie.sim.simulator.emulator.routes import EmulatorRoutes
-from tests.sim.simulator.emulator.rig import GPU0
+from tests.sim.simulator.emulator.rig import GPU0, RAPL
 
 H100, FAULTS = "nvidia-h100-nvl-8gpu", "/sim/v1/faults"
 
@@ -78,6 +78,44 @@ async def test_a_lost_amd_gpu_has_no_hwmon_device_until_it_is_back(rig):
     rig.tick()
     assert rig.write_and_tick("sys/class/hwmon/hwmon2/power1_cap", 1)[0] == "241000000"
     assert int(rig.read("sys/class/hwmon/hwmon2/power1_average")) > 200e6
+
+
+@pytest.mark.parametrize(
+    ("part", "sockets_held", "gpus_held"),
+    [
+        ({"socket": 1}, [True, False], [True, True]),
+        ({"gpu": 0}, [True, True], [False, True]),
+        ({}, [False, False], [False, False]),
+    ],
+)
+async def test_an_ignored_limit_reads_back_and_does_not_bind(rig, part, sockets_held, gpus_held):
+    fault = {"kind": "limitIgnored", "node": "n-0", "duration": "10s"} | part
+    cpu = "hsmp: {capMaxUW: 400000000, capDefaultUW: 360000000}"
+    await rig.start(H100, changes=cpu, spec={"faults": [fault]})
+    rig.write("sys/class/hwmon/hwmon[01]/power1_cap", 100_000_000)
+    rig.write("state/nvml/gpu*/power_limit_mw", 250_000)
+    rig.tick()
+    assert rig.read("sys/class/hwmon/hwmon1/power1_cap") == "100000000"
+    assert rig.read("state/nvml/gpu0/power_limit_mw") == "250000"
+    assert rig.read("state/nvml/gpu0/enforced_power_limit_mw") == "250000"
+    assert [watts < 101 for watts in rig.cpu_watts] == sockets_held
+    assert [watts < 251 for watts in rig.gpu_watts[:2]] == gpus_held
+    rig.tick(10)
+    assert max(rig.cpu_watts) < 101
+    assert max(rig.gpu_watts) < 251
+
+
+async def test_a_rapl_limit_can_be_ignored_and_only_on_a_part_that_exists(rig):
+    await rig.start("intel-xeon-2s-rapl")
+    free = rig.cpu_watts[0]
+    async with client_of(rig) as client:
+        for part, status in (({"socket": 2}, 400), ({"gpu": 0}, 400), ({"socket": 0}, 201)):
+            fault = {"kind": "limitIgnored", "node": "n-0"} | part
+            assert (await client.post(FAULTS, json=fault)).status == status
+    rig.write(f"{RAPL}:[01]/constraint_0_power_limit_uw", 100_000_000)
+    rig.tick()
+    assert rig.read(f"{RAPL}:0/constraint_0_power_limit_uw") == "100000000"
+    assert rig.cpu_watts == pytest.approx([free, 100])
 
 
 async def test_a_restart_ends_a_requested_fault(rig):

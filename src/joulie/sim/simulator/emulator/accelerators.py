@@ -48,7 +48,8 @@ class EmulatedAccelerators:
     def apply_limits(self) -> None:
         """Hand the limits in force to the physics. A lost GPU stops work, and idles."""
         for gpu in self.gpus:
-            limit = self.gpus[gpu.index - gpu.index % self._dies].limit
+            first_die = self.gpus[gpu.index - gpu.index % self._dies]
+            limit = None if first_die.ignores_limit else first_die.limit
             self._physics.cap_gpu(None if limit is None else limit / self._dies, gpu.index)
             self._physics.limit_gpu_clock(0.0 if gpu.lost else gpu.clock_limit, gpu.index)
 
@@ -90,7 +91,9 @@ class EmulatedAccelerators:
                     watts=activity.watts + other.watts,
                     mean_watts=activity.mean_watts + other.mean_watts,
                 )
-            gpu.publish(tree, activity, self._physics.gpu_caps[gpu.index])
+            # A GPU that ignores its limit still claims to enforce it.
+            claimed = gpu.limit if gpu.ignores_limit else None
+            gpu.publish(tree, activity, claimed or self._physics.gpu_caps[gpu.index])
 
     def describe(self, earlier: NodeLedger) -> Iterator[GpuSnapshot]:
         """Yield each GPU's snapshot, with its energy added to the ledger's `earlier`."""

@@ -142,8 +142,6 @@ class Emulator:
         return emulator.describe()
 
     def _inject(self, node: NodeEmulator, changed: list[ScheduledFault]) -> None:
-        active = [fault for fault in self.faults.active if fault.node == node.spec.name]
-        lost = {fault.gpu for fault in active if fault.gpu is not None}
-        node.set_faults(lost, any(fault.kind == "toolHang" for fault in active))
+        node.set_faults([fault for fault in self.faults.active if fault.node == node.spec.name])
         if any(entry.active and entry.fault.kind == "driverReload" for entry in changed):
             node.reload_gpu_driver()

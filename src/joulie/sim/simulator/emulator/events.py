@@ -63,6 +63,8 @@ def of_fault(entry: ScheduledFault, now: Seconds) -> SimEvent:
         f"{_PREFIX}fault.id": entry.id,
         f"{_PREFIX}fault.kind": fault.kind,
     }
+    if fault.socket is not None:
+        attributes |= {"hw.id": f"cpu{fault.socket}", "hw.type": "cpu"}
     if fault.gpu is not None:
         attributes |= {"hw.id": f"gpu{fault.gpu}", "hw.type": "gpu"}
     if fault.zone:

@@ -60,6 +60,7 @@ class EmulatedGpu(ABC):
         assert spec.hardware.gpus
         self.config: Gpus = spec.hardware.gpus
         self.index, self.component, self.lost = index, HwComponent(f"gpu{index}", "gpu"), False
+        self.ignores_limit = False  # its power limit reads back, but does not bind
         digest = hashlib.sha256(f"{spec.name}/{index}".encode()).digest()
         self.uuid = f"GPU-{uuid.UUID(bytes=digest[:16])}"
         self.card = sum(other.drm for other in spec.hardware.pci) + index

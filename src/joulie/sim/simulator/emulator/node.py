@@ -1,5 +1,6 @@
 """Makes one node emulated: gives it a tree of files that shows and sets its physics."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from joulie.api.units import Seconds
@@ -14,6 +15,7 @@ from joulie.sim.simulator.emulator.tree import FileTree, WriteResult
 from joulie.sim.simulator.emulator.watcher import TreeWatcher
 from joulie.sim.world.node import NodeMeters, PhysicalNode
 from joulie.sim.world.profiles.cluster import SpecNode
+from joulie.sim.world.profiles.spec_schema import FaultSpec
 
 POWERED_DOWN = "state/powered_down"
 _TOOL_HANG = "state/tool_hang"
@@ -37,7 +39,7 @@ class NodeEmulator:
     ) -> None:
         self.spec, self._physics, self.earlier, self._watcher = spec, physics, earlier, watcher
         self._root, self._is_up = root, True
-        self._faults: tuple[set[int], bool] = set(), False
+        self._faults: Sequence[FaultSpec] = ()
         self.resumed = (root / "sys").exists()
         self.added = self._load_drivers(boot_id)
         tree = self._tree
@@ -118,11 +120,19 @@ class NodeEmulator:
         )
         return self.snapshot
 
-    def set_faults(self, lost_gpus: set[int], tools_hang: bool) -> None:
-        """Set which GPUs are lost and whether the tools hang. A GPU that comes back is reset."""
-        self._faults = lost_gpus, tools_hang
-        self._tree.set_marker(_TOOL_HANG, tools_hang)
+    def set_faults(self, faults: Sequence[FaultSpec]) -> None:
+        """Set the faults that are under way on this node. A lost GPU that comes back is reset."""
+        self._faults = faults
+        self._tree.set_marker(_TOOL_HANG, any(fault.kind == "toolHang" for fault in faults))
+        lost_gpus = {fault.gpu for fault in faults if fault.kind == "gpuLost"}
+        ignored = {(fault.socket, fault.gpu) for fault in faults if fault.kind == "limitIgnored"}
+        sockets, gpus = {socket for socket, _ in ignored}, {gpu for _, gpu in ignored}
+        whole_node = (None, None) in ignored
+        self._processors.ignoring_limits = {
+            socket for socket in range(self.spec.machine.sockets) if whole_node or socket in sockets
+        }
         for gpu in self._accelerators.gpus:
+            gpu.ignores_limit = whole_node or gpu.index in gpus
             if gpu.lost != (gpu.index in lost_gpus):
                 gpu.set_lost(self._tree, not gpu.lost)
                 if not gpu.lost:
@@ -163,5 +173,5 @@ class NodeEmulator:
         self._tree.overwrite()
         self._watcher.take(self._tree.root)
         self.reload_gpu_driver()
-        self.set_faults(*self._faults)
+        self.set_faults(self._faults)
         self.boot_id = boot_id

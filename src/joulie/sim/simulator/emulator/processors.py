@@ -76,6 +76,7 @@ class EmulatedProcessors:
         )
         self._requested: list[Watts | None] = [None for _ in self._sockets]
         self._dram_j: Joules = 0.0  # of each socket
+        self.ignoring_limits: set[int] = set()  # sockets whose limits read back but do not bind
         self.has_rapl = bool(self._powercap.zones)
 
     def resume(self) -> None:
@@ -96,7 +97,8 @@ class EmulatedProcessors:
             if self._hsmp:
                 limits.append(self._hsmp[socket].limit)
             self._requested[socket] = min(limits, default=None)
-            self._physics.cap_cpu(self._requested[socket], socket)
+            ignored = socket in self.ignoring_limits
+            self._physics.cap_cpu(None if ignored else self._requested[socket], socket)
         if cpufreq := self._cpufreq:
             cpufreq.recompute()
             self._physics.limit_cpu_clock(cpufreq.clock_limit)

@@ -118,20 +118,32 @@ def check_fault(fault: FaultSpec, cluster: ClusterSpec, prefix: str, problems: P
         "toolHang": "node duration",
         "driverReload": "node",
         "coolingFailure": "zone riseC duration",
+        "limitIgnored": "node socket gpu duration",
     }[fault.kind].split()
     stated = {"node": fault.node, "gpu": fault.gpu, "zone": fault.zone, "riseC": fault.rise_c}
-    for key, value in (stated | {"duration": fault.duration}).items():
+    for key, value in (stated | {"socket": fault.socket, "duration": fault.duration}).items():
         if key not in takes and value not in ("", None):
             problems.add(prefix + key, f"{fault.kind} does not take it; remove it")
     if "zone" in takes:
         _check_zone_name(fault.zone, cluster.site, prefix + "zone", problems)
-    elif (node := cluster.nodes.get(fault.node)) is None:
+    else:
+        _check_faulty_part(fault, cluster, prefix, problems)
+
+
+def _check_faulty_part(
+    fault: FaultSpec, cluster: ClusterSpec, prefix: str, problems: Problems
+) -> None:
+    if (node := cluster.nodes.get(fault.node)) is None:
         problems.add(prefix + "node", f"{quoted(fault.node)} is no node of the spec; name one")
+    elif fault.socket not in (None, *range(sockets := node.machine.sockets)):
+        problems.add(prefix + "socket", f"give the socket's index, from 0 to {sockets - 1}")
+    elif fault.kind == "limitIgnored" and fault.gpu is None:
+        return
     elif (gpus := node.hardware.gpus) is None:
         problems.add(prefix + "node", f"{fault.node} has no GPU; choose another node")
     elif fault.kind == "toolHang" and not gpus.tools:
         problems.add(prefix + "node", f"{fault.node} has no GPU tool; choose another node")
-    elif fault.kind == "gpuLost" and fault.gpu not in range(gpus.count):
+    elif fault.kind in ("gpuLost", "limitIgnored") and fault.gpu not in range(gpus.count):
         problems.add(prefix + "gpu", f"give the GPU's index, from 0 to {gpus.count - 1}")
 
 

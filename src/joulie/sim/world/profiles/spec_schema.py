@@ -22,7 +22,9 @@ CpuClass: TypeAlias = Literal["cpu.mixed", "cpu.compute_bound", "cpu.memory_boun
 GpuClass: TypeAlias = Literal[
     "gpu.mixed", "gpu.compute_bound", "gpu.memory_bound", "gpu.bandwidth_bound"
 ]
-FaultKind: TypeAlias = Literal["gpuLost", "toolHang", "driverReload", "coolingFailure"]
+FaultKind: TypeAlias = Literal[
+    "gpuLost", "toolHang", "driverReload", "coolingFailure", "limitIgnored"
+]
 
 
 class BaseLoad(Strict, frozen=True):
@@ -106,6 +108,7 @@ class FaultSpec(Strict, frozen=True, omit_defaults=True):
     rise_c: Annotated[float, Meta(gt=0, le=60)] | None = None
     after: str = ""
     duration: str = ""  # empty: until it is deleted
+    socket: Annotated[int, Meta(ge=0)] | None = None
 
 
 class ClusterSpecBody(Strict, frozen=True):
