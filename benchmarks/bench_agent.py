@@ -18,6 +18,7 @@ from pathlib import Path
 from benchmarks import fleet
 from benchmarks.report import Scoreboard
 from joulie.sim.sandbox.processes import LOOPBACK, free_port
+from joulie.sim.sandbox.reaper import leave_no_process_behind
 from joulie.sim.sandbox.roles import ROLES
 from tests.agent.governing import EPP, locks, word
 from tests.agent.plans import reported, results
@@ -157,4 +158,5 @@ def main():
 
 
 if __name__ == "__main__":
+    leave_no_process_behind()
     main()

@@ -14,6 +14,7 @@ from pathlib import Path
 from benchmarks.report import Scoreboard
 from joulie.sim.replay.settings import AGENT_INTERVAL
 from joulie.sim.sandbox.deployment import SandboxDeployment
+from joulie.sim.sandbox.reaper import leave_no_process_behind
 from joulie.sim.scenario.plan import read_plan
 from joulie.sim.world.sleep import BOOT_S
 
@@ -26,9 +27,15 @@ LEAST_SAVING_PCT = {"adaptive": 15, "static_partition": 3}
 
 def joulie(out, *args):
     command = [sys.executable, "-m", "joulie", *args, "--out", out]
-    result = subprocess.run(command, capture_output=True, text=True)
-    if result.returncode:
-        print(result.stdout, result.stderr)
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as process:
+        try:
+            output, _ = process.communicate()
+        except KeyboardInterrupt:
+            process.terminate()  # `subprocess.run` would kill it before it removes its sandbox
+            process.communicate()
+            raise
+    if process.returncode:
+        print(output.decode())
     return json.loads((out / "summary.json").read_text())
 
 
@@ -136,4 +143,5 @@ def main():
 
 
 if __name__ == "__main__":
+    leave_no_process_behind()
     main()

@@ -3,6 +3,7 @@
 import time
 
 from benchmarks.report import Scoreboard
+from joulie.sim.sandbox.reaper import leave_no_process_behind
 from tests.faults.lab import open_lab
 from tests.support.cluster import BUDGETS
 from tests.support.scratch import scratch_directory
@@ -79,4 +80,5 @@ def main():
 
 
 if __name__ == "__main__":
+    leave_no_process_behind()
     main()

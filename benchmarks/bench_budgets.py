@@ -13,6 +13,7 @@ from joulie.control.budgets.schedule import LimitInForce
 from joulie.control.budgets.status import budget_statuses
 from joulie.sim.replay.engine import simulate
 from joulie.sim.replay.measures import measure
+from joulie.sim.sandbox.reaper import leave_no_process_behind
 from joulie.sim.world.workloads.scenario import load_scenario
 from tests.budgets.site import Server, Site, budget
 
@@ -86,6 +87,7 @@ def oversubscribed(board):
 
 
 if __name__ == "__main__":
+    leave_no_process_behind()
     scoreboard = Scoreboard("Power budgets (simulated)")
     allocation(scoreboard)
     oversubscribed(scoreboard)

@@ -15,6 +15,7 @@ import numpy as np
 from benchmarks.fleet import control_plane, fill, for_each, machine, node_name
 from benchmarks.report import Scoreboard
 from joulie.kube.resources import PODS
+from joulie.sim.sandbox.reaper import leave_no_process_behind
 from tests.support.cluster import pod_manifest
 from tests.support.history import FLAGS, Past
 
@@ -131,4 +132,5 @@ def main():
 
 
 if __name__ == "__main__":
+    leave_no_process_behind()
     main()

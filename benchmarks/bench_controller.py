@@ -26,6 +26,7 @@ from joulie.kube.credentials import from_kubeconfig
 from joulie.kube.informer import Informer
 from joulie.kube.resources import NODE_HARDWARES, NODE_TWINS
 from joulie.service.lifecycle import in_background
+from joulie.sim.sandbox.reaper import leave_no_process_behind
 from tests.controller.harness import web_server
 from tests.support.cluster import TWINS, http_get
 from tests.support.waiting import eventually
@@ -255,4 +256,5 @@ def main():
 
 
 if __name__ == "__main__":
+    leave_no_process_behind()
     main()

@@ -9,6 +9,7 @@ from pathlib import Path
 import psutil
 
 from benchmarks.report import Scoreboard
+from joulie.sim.sandbox.reaper import leave_no_process_behind
 from joulie.sim.simulator.emulator.settings import EmulateSettings
 from tests.sim.simulator.emulator.rig import emulated_fleet
 from tests.support.specs import pool, write_spec
@@ -52,6 +53,7 @@ async def measure(directory, board):
 
 
 if __name__ == "__main__":
+    leave_no_process_behind()
     board = Scoreboard(f"Emulator: {NODES} nodes of 96 CPUs")
     with tempfile.TemporaryDirectory() as directory:
         asyncio.run(measure(Path(directory), board))

@@ -23,6 +23,7 @@ from joulie.kube.client import KubeClient, Scope
 from joulie.kube.credentials import from_kubeconfig
 from joulie.kube.informer import Informer
 from joulie.kube.resources import NODE_TWINS, PODS
+from joulie.sim.sandbox.reaper import leave_no_process_behind
 from tests.support.cluster import http_get, pod_manifest
 from tests.support.extender import Extender, asked_pod
 
@@ -94,7 +95,7 @@ def calls_during_churn(cluster, extender, nodes):
     milliseconds = timed_calls(extender, "/prioritize", nodes, while_churning())
     assert churner.exitcode == 0
     assert scraper.is_alive()
-    scraper.terminate()
+    scraper.kill()  # it has inherited our handler for SIGTERM
     return milliseconds
 
 
@@ -202,4 +203,5 @@ def main():
 
 
 if __name__ == "__main__":
+    leave_no_process_behind()
     main()

@@ -7,6 +7,7 @@ import time
 from pathlib import Path
 
 from benchmarks.report import Scoreboard
+from joulie.sim.sandbox.reaper import leave_no_process_behind
 from tests.support.gpu_trees import GpuTree
 
 CALLS = 30
@@ -47,4 +48,5 @@ def main():
 
 
 if __name__ == "__main__":
+    leave_no_process_behind()
     main()

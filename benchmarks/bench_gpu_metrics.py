@@ -15,6 +15,7 @@ from joulie.kube.client import KubeClient
 from joulie.kube.credentials import from_kubeconfig
 from joulie.kube.resources import NODES, PODS
 from joulie.sim.sandbox.processes import LOOPBACK, free_port
+from joulie.sim.sandbox.reaper import leave_no_process_behind
 from joulie.sim.simulator.gpus.kinds import CLAIMS, MODELS, POOLS, SLICES
 from tests.sim.simulator.gpus.manifests import ENERGY, NOTEBOOKS_IDLE, holding, model, node, pool
 from tests.support.cluster import http_get
@@ -93,6 +94,7 @@ def measure(cluster, board):
 
 
 if __name__ == "__main__":
+    leave_no_process_behind()
     board = Scoreboard(f"DCGM port: {GPUS:,} GPUs on {NODE_COUNT:,} nodes")
     with control_plane() as cluster:
         measure(cluster, board)

@@ -9,6 +9,7 @@ from pathlib import Path
 from benchmarks.fleet import control_plane
 from benchmarks.report import Scoreboard
 from joulie.sim.sandbox.processes import LOOPBACK, free_port
+from joulie.sim.sandbox.reaper import leave_no_process_behind
 from joulie.sim.sandbox.roles import ROLES
 from tests.guard.rig import BUSY, CALM, Host
 from tests.support.cluster import Service
@@ -69,4 +70,5 @@ def main():
 
 
 if __name__ == "__main__":
+    leave_no_process_behind()
     main()

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from benchmarks.fleet import control_plane, fill
 from benchmarks.report import Scoreboard
+from joulie.sim.sandbox.reaper import leave_no_process_behind
 
 NODES = 5000
 PODS = 20_000
@@ -42,4 +43,5 @@ def main():
 
 
 if __name__ == "__main__":
+    leave_no_process_behind()
     main()

@@ -20,6 +20,7 @@ from benchmarks.report import Scoreboard
 from joulie.api.units import DAY
 from joulie.sim.replay.engine import simulate
 from joulie.sim.replay.policies import usual_policies
+from joulie.sim.sandbox.reaper import leave_no_process_behind
 from joulie.sim.world.workloads.scenario import load_scenario
 
 SEED = 1
@@ -110,4 +111,5 @@ def main():
 
 
 if __name__ == "__main__":
+    leave_no_process_behind()
     main()

@@ -22,6 +22,7 @@ from joulie.sim.replay.policies import ADAPTIVE, ADAPTIVE_DEFAULTS, BASELINE, RI
 from joulie.sim.replay.runner import run_all
 from joulie.sim.replay.summary import summary_json
 from joulie.sim.replay.workers import usable_cpus
+from joulie.sim.sandbox.reaper import leave_no_process_behind
 from joulie.sim.world.traits import Physics
 from joulie.sim.world.workloads.scenario import load_scenario
 
@@ -215,4 +216,5 @@ def main():
 
 
 if __name__ == "__main__":
+    leave_no_process_behind()
     main()

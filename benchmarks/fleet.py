@@ -21,7 +21,6 @@ from joulie.kube.credentials import from_kubeconfig
 from joulie.kube.resources import NODE_HARDWARES, NODE_TWINS, NODES, PODS
 from joulie.sim.sandbox.binaries import ensure_binaries
 from joulie.sim.sandbox.control_plane import ControlPlane
-from joulie.sim.sandbox.interrupts import interrupt_on_termination
 from tests.support.cluster import Cluster, node_manifest, pod_manifest
 
 _WRITERS = 16
@@ -82,7 +81,6 @@ def is_eco(index):
 @contextmanager
 def control_plane():
     """etcd and kube-apiserver in a temporary directory. Every process ends with the block."""
-    interrupt_on_termination()
     with tempfile.TemporaryDirectory(prefix="joulie-bench-") as directory:
         plane = ControlPlane(Path(directory), ensure_binaries())
         try:

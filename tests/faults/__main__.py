@@ -8,7 +8,7 @@ from pathlib import Path
 from statistics import median
 
 from benchmarks.report import Scoreboard
-from joulie.sim.sandbox.interrupts import interrupt_on_termination
+from joulie.sim.sandbox.reaper import leave_no_process_behind
 from tests.faults.campaign import open_campaign
 from tests.support.scratch import scratch_directory
 
@@ -22,7 +22,6 @@ def main():
     parser.add_argument("--soak", type=float, default=0, help="minutes without kills, after them")
     parser.add_argument("--logs", type=Path, default=Path("out/faults"), help="where logs are kept")
     options = parser.parse_args()
-    interrupt_on_termination()
     with scratch_directory() as directory:
         try:
             with open_campaign(directory, options.seed, say) as campaign:
@@ -57,4 +56,5 @@ def summarise(campaign, options):
 
 
 if __name__ == "__main__":
+    leave_no_process_behind()
     main()

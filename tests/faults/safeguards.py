@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import joulie
 from benchmarks.report import Scoreboard
+from joulie.sim.sandbox.reaper import leave_no_process_behind
 from tests.faults.campaign import open_campaign
 from tests.support.scratch import scratch_directory
 
@@ -99,4 +100,5 @@ def main():
 
 
 if __name__ == "__main__":
+    leave_no_process_behind()
     main()

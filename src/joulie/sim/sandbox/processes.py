@@ -1,4 +1,8 @@
-"""Starts the sandbox's processes, and records them so that a later command can stop them."""
+"""Starts the sandbox's processes, and records them so that a later command can stop them.
+
+They outlive their starter, as `joulie sandbox up` needs. A program whose processes must end with
+it calls `joulie.sim.sandbox.reaper.leave_no_process_behind()` on the first line of its `main`.
+"""
 
 import os
 import socket

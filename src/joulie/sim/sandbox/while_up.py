@@ -1,13 +1,13 @@
 """`while_up MARKER COMMAND...` runs an emulated node's agent only while that node is up."""
 
-import ctypes
 import signal
 import subprocess
 import sys
 import time
 from pathlib import Path
 
-_PR_SET_PDEATHSIG = 1
+from joulie.sim.sandbox.interrupts import signal_on_parent_exit
+
 _POLL_SECONDS = 0.1
 
 
@@ -36,7 +36,7 @@ def _leave(*_: object) -> None:
 
 
 def _die_with_parent() -> None:
-    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    signal_on_parent_exit(signal.SIGKILL)
 
 
 if __name__ == "__main__":
