@@ -1,6 +1,7 @@
 import asyncio
 import json
 import ssl
+from hashlib import sha256
 
 import aiohttp
 import pytest
@@ -54,7 +55,7 @@ async def test_another_machine_a_wrong_password_and_an_unknown_authority_are_ref
     with pytest.raises(Blocked, match="HTTP 401; check the username"):
         await redfish.system(Bmc.of(keys | {"password": "wrong"}), identity)
     for ca in ("", OTHER_CA.cert_pem.bytes().decode()):
-        with pytest.raises(DeviceError, match=r"CERTIFICATE_VERIFY_FAILED.*ca\.crt"):
+        with pytest.raises(DeviceError, match=r"unknown issuer.*ca\.crt"):
             await redfish.system(Bmc.of(keys | {"ca.crt": ca}), identity)
     with pytest.raises(Blocked, match="no ComputerSystem"):
         await redfish.system(
@@ -96,3 +97,14 @@ def test_a_bad_secret_is_named_without_citing_it(change, complaint):
     with pytest.raises(ValueError, match=complaint) as refusal:
         Bmc.of(KEYS | change)
     assert "hunter2" not in str(refusal.value)
+
+
+async def test_a_pin_stands_in_for_the_authority(sushy, redfish):
+    identity, keys = sushy.take()
+    url = Bmc.of(keys).address
+    der = ssl.PEM_cert_to_DER_cert(ssl.get_server_certificate((url.host, url.port)))
+    await redfish.system(
+        Bmc.of(keys | {"ca.crt": "", "fingerprint": sha256(der).hexdigest()}), identity
+    )
+    with pytest.raises(Blocked, match="which is not pinned"):
+        await redfish.system(Bmc.of(keys | {"fingerprint": "0" * 64}), identity)

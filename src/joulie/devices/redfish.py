@@ -8,7 +8,6 @@ import ssl
 import uuid
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import lru_cache
 from typing import Any, Literal, Self, TypeAlias, get_args
 
 import aiohttp
@@ -18,6 +17,7 @@ from yarl import URL
 from joulie.api.text import printable
 from joulie.api.units import Seconds
 from joulie.devices.faults import Blocked, DeviceError
+from joulie.devices.redfish_tls import parse_fingerprints, tls_context, tls_fault
 from joulie.telemetry.fetch import FetchError, fetch
 
 Reset: TypeAlias = Literal["GracefulShutdown", "On"]
@@ -35,6 +35,7 @@ class Bmc:
     address: URL  # of the ComputerSystem
     authorization: str = field(repr=False)
     ca: str = field(default="", repr=False)
+    pins: frozenset[str] = frozenset()
 
     @classmethod
     def of(cls, keys: Mapping[str, str]) -> Self:
@@ -51,10 +52,14 @@ class Bmc:
         account = ":".join(keys[key].rstrip("\r\n") for key in ("username", "password"))
         ca = keys.get("ca.crt", "").strip()
         try:
-            _trust(ca)
+            pins = parse_fingerprints(keys.get("fingerprint", ""))
+        except ValueError as exc:
+            raise ValueError(f"fingerprint: {exc}") from exc
+        try:
+            tls_context(ca, pins)
         except (ssl.SSLError, TypeError) as exc:
             raise ValueError("ca.crt holds no certificate in PEM") from exc
-        return cls(address, f"Basic {base64.b64encode(account.encode()).decode()}", ca)
+        return cls(address, f"Basic {base64.b64encode(account.encode()).decode()}", ca, pins)
 
 
 class _ResetAction(msgspec.Struct):
@@ -132,21 +137,23 @@ class RedfishClient:
         request["headers"] = {"Authorization": bmc.authorization, "Accept": "application/json"}
         try:
             return await fetch(
-                self._session, method, str(url), _TIMEOUT, ssl=_trust(bmc.ca), **request
+                self._session,
+                method,
+                str(url),
+                _TIMEOUT,
+                ssl=tls_context(bmc.ca, bmc.pins),
+                **request,
             )
         except FetchError as exc:
             if exc.status in (401, 403):
                 remedy = "check the username, the password and the account's rights"
                 raise Blocked(f"the BMC answered HTTP {exc.status}", remedy, exc.status) from exc
             refused = exc.status is not None and exc.status < 500
-            untrusted = isinstance(exc.__cause__, aiohttp.ClientConnectorCertificateError)
-            remedy = "put the certificate's authority in ca.crt" if untrusted else ""
-            raise (Blocked if refused else DeviceError)(printable(str(exc)), remedy) from exc
-
-
-@lru_cache(maxsize=8192)
-def _trust(ca: str) -> ssl.SSLContext:
-    return ssl.create_default_context(cadata=ca or None)
+            if isinstance(exc.__cause__, aiohttp.ClientConnectorCertificateError):
+                raise tls_fault(exc.__cause__.certificate_error) from exc
+            if isinstance(exc.__cause__, aiohttp.ClientSSLError):
+                raise tls_fault(exc.__cause__.os_error) from exc
+            raise (Blocked if refused else DeviceError)(printable(str(exc))) from exc
 
 
 def _identity(text: str | None) -> int | None:
