@@ -7,10 +7,10 @@ IMAGE ?= joulie-py
 # The tests start hundreds of processes, and each would compile the sources anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help setup demo test test-unit lint format generate bench faults sandbox sandbox-down image dist lock
+.PHONY: help setup demo test test-unit lint format generate bench faults e2e sandbox sandbox-down image dist lock
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  %-13s %s\n", $$1, $$2}' Makefile
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  %-13s %s\n", $$1, $$2}' Makefile
 
 $(INSTALLED): pyproject.toml requirements.lock
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed: make PYTHON=python3.11 ...")'
@@ -46,15 +46,22 @@ format: $(INSTALLED) ## Format the code and apply safe fixes
 generate: $(INSTALLED) ## Rewrite the CRDs, the chart's policies and the reference pages from the code
 	$(BIN)/python -m tools.generate
 
+# make passes a SIGTERM only to its own children, so no shell may stand between it and Python.
 BENCH ?= $(basename $(notdir $(wildcard benchmarks/bench_*.py)))
 bench: setup ## Measure speed and memory against the targets (BENCH=bench_replay runs one)
-	@status=0; for name in $(BENCH); do $(BIN)/python -m benchmarks.$$name || status=1; done; exit $$status
+	@exec $(MAKE) --no-print-directory --keep-going --jobs 1 $(addprefix run-,$(BENCH))
+
+run-%:
+	@exec $(BIN)/python -m benchmarks.$*
 
 SEED ?= 1
 FAULTS ?= 200
 SOAK_MINUTES ?= 0
 faults: setup ## Break a sandbox at random and check every promise (SEED, FAULTS, SOAK_MINUTES)
-	$(BIN)/python -m tests.faults --seed $(SEED) --faults $(FAULTS) --soak $(SOAK_MINUTES)
+	exec $(BIN)/python -m tests.faults --seed $(SEED) --faults $(FAULTS) --soak $(SOAK_MINUTES)
+
+e2e: setup ## Build the images, and install the charts on a real kubelet in a virtual machine
+	exec $(BIN)/python -m tests.e2e $(E2E_ARGS)
 
 sandbox: setup ## Start a local cluster with simulated nodes and every service
 	$(BIN)/joulie sandbox up --dir $(SANDBOX_DIR)
@@ -62,12 +69,15 @@ sandbox: setup ## Start a local cluster with simulated nodes and every service
 sandbox-down: $(INSTALLED) ## Stop it
 	$(BIN)/joulie sandbox down --dir $(SANDBOX_DIR)
 
-image: ## Build the image as IMAGE, with the tag that the charts expect
-	docker build --tag $(IMAGE):$$(sed -n 's/^version: //p' charts/joulie/Chart.yaml) .
+image: ## Build IMAGE and IMAGE-node, with the tag that the charts expect (BUILDER, IMAGE_BUILD_ARGS)
+	exec tools/build-image.sh $(IMAGE) $(IMAGE_BUILD_ARGS)
 
 dist: $(INSTALLED) ## Put the wheel, and the charts with IMAGE as their default, in dist/
 	$(BIN)/pip wheel --quiet --no-deps --wheel-dir dist .
 	HELM="$$($(BIN)/joulie sandbox install)/helm" tools/package-charts.sh $(IMAGE) dist
 
+EXPORT := $(BIN)/uv export --quiet --no-emit-project --no-header --no-annotate
 lock: ## Pin the dependencies again after editing pyproject.toml
-	$(BIN)/uv export --quiet --all-extras --no-emit-project --no-header --no-annotate --output-file requirements.lock
+	$(EXPORT) --all-extras --output-file requirements.lock
+	$(EXPORT) --only-group node --output-file requirements-node.lock
+	$(EXPORT) --only-group build --output-file requirements-build.lock

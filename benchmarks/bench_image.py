@@ -1,9 +1,10 @@
-"""Runs the Dockerfile's build stage without a container engine, and checks what it installs.
+"""Runs the Dockerfile's install steps without a container engine, and measures both images.
 
-Its `/opt/joulie` becomes a temporary directory. It fetches the locked packages, for arm64 too.
+Their `/opt/joulie` becomes a temporary directory. It fetches the locked packages, for arm64 too.
 """
 
 import json
+import math
 import os
 import re
 import shutil
@@ -17,13 +18,10 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from benchmarks.report import Scoreboard
+from tools.check_image import IMAGES, megabytes
 
 ROOT = Path(__file__).parents[1]
-MODULES = [
-    *(f"joulie.{name}.main" for name in ("agent", "controller", "extender", "guard", "simulator")),
-    "joulie.guard.uninstall",
-    "joulie.release.cluster",
-]
+PIP = [sys.executable, "-m", "pip"]
 ARM = [f"--platform=manylinux{tag}_aarch64" for tag in ("2014", "_2_27", "_2_28", "_2_34")]
 
 
@@ -31,20 +29,26 @@ def run(*command, **options):
     return subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True, **options).stdout
 
 
-def build(work, target):
-    run(sys.executable, "-m", "venv", work / "base")
+def run_stage(name, work):
+    """The stage's `/src` is `work/NAME`, and its `/opt/joulie` is `work/NAME.venv`."""
+    directory, target = work / name, work / f"{name}.venv"
+    directory.mkdir()
     environ = os.environ | {"PATH": f"{work / 'base/bin'}{os.pathsep}{os.defpath}"}
-    stage = (ROOT / "Dockerfile").read_text().replace("\\\n", "").split("\nFROM ")[1]
+    stages = (ROOT / "Dockerfile").read_text().replace("\\\n", "").split("\nFROM ")
+    [stage] = [each for each in stages if f" AS {name}\n" in each]
     sent = re.findall(r"^!(.+)", (ROOT / ".dockerignore").read_text(), re.MULTILINE)
     for instruction, rest in re.findall(r"^(COPY|RUN) (.*)", stage, re.MULTILINE):
         if instruction == "RUN":
-            run("sh", "-c", rest.replace("/opt/joulie", str(target)), cwd=work, env=environ)
-            continue
-        *sources, destination = rest.split()
-        for source in sources:
-            assert source in sent, f".dockerignore keeps {source} out"
-            copy = shutil.copytree if (ROOT / source).is_dir() else shutil.copy
-            copy(ROOT / source, work / destination)
+            run("sh", "-c", rest.replace("/opt/joulie", str(target)), cwd=directory, env=environ)
+        elif other := re.fullmatch(r"--from=(\S+) /src/(\S+) (\S+)", rest):
+            shutil.copytree(work / other[1] / other[2], directory / other[3])
+        else:
+            for source in sent if rest == ". ." else rest.split()[:-1]:
+                assert source in sent, f".dockerignore keeps {source} out"
+                (directory / source).parent.mkdir(exist_ok=True)
+                copy = shutil.copytree if (ROOT / source).is_dir() else shutil.copy
+                copy(ROOT / source, directory / source)
+    return target
 
 
 def locked_versions():
@@ -53,34 +57,40 @@ def locked_versions():
     return {canonicalize_name(pin.name): str(pin.specifier).removeprefix("==") for pin in pins}
 
 
-def main():
-    board = Scoreboard("The image's install steps, in a clean virtual environment")
+def check_packages(board, image, target):
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())
     extras = (
         project["dependency-groups"]["dev"] + project["project"]["optional-dependencies"]["sandbox"]
     )
-    with tempfile.TemporaryDirectory() as directory:
-        work, target = Path(directory, "build"), Path(directory, "joulie")
-        build(work, target)
-        shutil.rmtree(work)
-        pip = [sys.executable, "-m", "pip"]
-        listed = json.loads(run(*pip, "--python", target / "bin/python", "list", "--format=json"))
-        installed = {canonicalize_name(each["name"]): each["version"] for each in listed}
-        del installed["joulie-py"]
-        unwanted = {canonicalize_name(Requirement(extra).name) for extra in extras}
-        board.note("packages", len(installed))
-        board.at_most(
-            "not at the locked version", len(installed.items() - locked_versions().items()), 0
-        )
-        board.at_most("for development or the sandbox", len(unwanted & installed.keys()), 0)
-        size = sum(path.lstat().st_size for path in target.rglob("*"))
-        board.note("size", size / 1e6, "MB")
-        run(target / "bin/python", "-I", "-c", f"import {', '.join(MODULES)}", cwd=directory)
-        run(target / "bin/joulie", "clusterspec", "profiles", cwd=directory)
+    # kubernetes_asyncio needs urllib3 too.
+    unwanted = {canonicalize_name(Requirement(extra).name) for extra in extras} - {"urllib3"}
+    listed = json.loads(run(*PIP, "--python", target / "bin/python", "list", "--format=json"))
+    installed = {canonicalize_name(each["name"]): each["version"] for each in listed}
+    del installed["joulie-py"]
+    board.note(f"{image}: packages", len(installed))
+    unlocked = installed.items() - locked_versions().items()
+    board.at_most(f"{image}: not at the locked version", len(unlocked), 0)
+    board.at_most(f"{image}: for development or the sandbox", len(unwanted & installed.keys()), 0)
+    size, limit = megabytes(target / "lib"), IMAGES[image].max_megabytes
+    if math.isinf(limit):
+        board.note(f"{image}: size", size, "MB")
+    else:
+        board.at_most(f"{image}: size", size, limit, "MB")
+    run(target / "bin/joulie", "--version", cwd=target)
 
-        options = ["--no-deps", "--only-binary=:all:", "--dest", work, *ARM]
-        run(*pip, "download", *options, "--requirement", ROOT / "requirements.lock")
-        board.note("locked wheels for arm64", len(list(work.iterdir())))
+
+def main():
+    board = Scoreboard("The images' install steps, in clean virtual environments")
+    with tempfile.TemporaryDirectory() as directory:
+        work = Path(directory)
+        run(sys.executable, "-m", "venv", work / "base")
+        run_stage("wheel", work)
+        for image in IMAGES:
+            check_packages(board, image, run_stage(f"{image}-packages", work))
+
+        options = ["--no-deps", "--only-binary=:all:", "--dest", work / "arm64", *ARM]
+        run(*PIP, "download", *options, "--requirement", ROOT / "requirements.lock")
+        board.note("locked wheels for arm64", len(list((work / "arm64").iterdir())))
     board.finish()
 
 

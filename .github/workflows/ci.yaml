@@ -28,10 +28,17 @@ jobs:
   image:
     runs-on: ubuntu-latest
     timeout-minutes: 15
+    strategy:
+      matrix:
+        builder: [docker, buildah]
     steps:
       - uses: actions/checkout@v6
         with:
           persist-credentials: false
-      - run: make image
-      - name: Start it as the charts do
-        run: docker run --rm --read-only --cap-drop ALL "$(docker images --quiet joulie-py)" --help
+      - run: make image BUILDER=${{ matrix.builder }}
+      - name: Start both images as the charts do
+        if: matrix.builder == 'docker'
+        run: |
+          for image in joulie-py joulie-py-node; do
+            docker run --rm --read-only --cap-drop ALL "$(docker images --quiet "$image")" --help
+          done

@@ -45,9 +45,22 @@ jobs:
           registry: ghcr.io
           username: ${{ github.actor }}
           password: ${{ github.token }}
-      - uses: docker/build-push-action@v7
+      - name: Push the node image
+        uses: docker/build-push-action@v7
         with:
           context: .
+          target: node
+          platforms: linux/amd64,linux/arm64
+          push: true
+          labels: org.opencontainers.image.source=${{ github.server_url }}/${{ github.repository }}
+          tags: |
+            ${{ env.PACKAGES }}/joulie-py-node:${{ steps.release.outputs.version }}
+            ${{ steps.release.outputs.latest == 'true' && format('{0}/joulie-py-node:latest', env.PACKAGES) || '' }}
+      - name: Push the full image
+        uses: docker/build-push-action@v7
+        with:
+          context: .
+          target: full
           platforms: linux/amd64,linux/arm64
           push: true
           labels: org.opencontainers.image.source=${{ github.server_url }}/${{ github.repository }}

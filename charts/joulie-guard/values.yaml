@@ -16,6 +16,8 @@ config:
   # Report what would happen, and change no node.
   dryRun: false
 
+# The full image, or the smaller node image, such as joulie-py-node. A packaged chart chooses the
+# node image by itself, unless `repository` or `tag` is set.
 image:
   # No image is published yet: name a repository that holds your own build.
   repository: joulie-py

@@ -3,7 +3,7 @@
 # Measure and plan, but write no limit or governor and power no node off.
 observeOnly: false
 
-# One image serves every component; a component's own `image` overrides these keys.
+# The full image serves every component; a component's own `image` overrides these keys.
 image:
   # No image is published yet: name a repository that holds your own build.
   repository: joulie-py
@@ -34,6 +34,8 @@ agent:
   # daemonset: on each managed node. pool: a few agents control many nodes over HTTP.
   # emulated: one for each node that the simulator emulates. none: no agent.
   mode: daemonset
+  # In mode daemonset, `repository` may name the smaller node image, such as joulie-py-node. A
+  # packaged chart chooses it by itself, unless a repository or a tag is set here or above.
   image: {}
   env: {}
   service:

@@ -1,15 +1,17 @@
 """The workflows, and the steps of a release that can run here."""
 
+import re
 import shutil
 import subprocess
 
 import pytest
 import yaml
 
-from tests.support.helm import CHARTS
+from tests.support.helm import CHARTS, pod_of
 from tools.release_tag import declared_version, outputs
 
 ROOT = CHARTS.parent
+IMAGE = "registry.example.com/team/joulie-py"
 
 
 @pytest.fixture
@@ -66,11 +68,54 @@ def test_versions_that_disagree_publish_nothing(tmp_path):
         declared_version(tmp_path)
 
 
-def test_packed_charts_default_to_the_published_image(helm, tmp_path):
-    image = "registry.example.com/team/joulie-py"
-    environ = {"HELM": helm.plane.binaries / "helm", "PATH": "/usr/bin:/bin", "HOME": tmp_path}
-    subprocess.run([ROOT / "tools/package-charts.sh", image, tmp_path], env=environ, check=True)
-    for chart in CHARTS.iterdir():
-        archive = tmp_path / f"{chart.name}-{declared_version()}.tgz"
+@pytest.fixture(scope="module")
+def packed(helm, tmp_path_factory):
+    dist = tmp_path_factory.mktemp("dist")
+    environ = {"HELM": helm.plane.binaries / "helm", "PATH": "/usr/bin:/bin", "HOME": dist}
+    subprocess.run([ROOT / "tools/package-charts.sh", IMAGE, dist], env=environ, check=True)
+    return {each.name: dist / f"{each.name}-{declared_version()}.tgz" for each in CHARTS.iterdir()}
+
+
+def test_packed_charts_default_to_the_published_image(helm, packed):
+    for archive in packed.values():
         values = yaml.safe_load(helm.run("helm", "show", "values", archive))
-        assert values["image"]["repository"] == image
+        assert values["image"]["repository"] == IMAGE
+
+
+@pytest.mark.parametrize(
+    ("chart", "values", "on_nodes", "elsewhere"),
+    [
+        ("joulie", {}, f"{IMAGE}-node", IMAGE),
+        ("joulie", {"image": {"repository": "mirror/j"}}, "mirror/j", "mirror/j"),
+        ("joulie", {"image": {"tag": "older"}}, IMAGE, IMAGE),
+        ("joulie", {"agent": {"image": {"tag": "older"}}}, IMAGE, IMAGE),
+        ("joulie", {"agent": {"image": {"repository": "mirror/j-node"}}}, "mirror/j-node", IMAGE),
+        ("joulie", {"agent": {"mode": "pool"}}, IMAGE, IMAGE),
+        ("joulie-guard", {}, f"{IMAGE}-node", f"{IMAGE}-node"),
+        ("joulie-guard", {"image": {"repository": "mirror/j"}}, "mirror/j", "mirror/j"),
+        ("joulie-guard", {"image": {"tag": "older"}}, IMAGE, IMAGE),
+    ],
+)
+def test_the_node_image_is_the_default_only_where_it_is_known_to_exist(
+    helm, packed, chart, values, on_nodes, elsewhere
+):
+    found = {
+        (
+            each["kind"] in ("DaemonSet", "StatefulSet"),
+            pod_of(each)["containers"][0]["image"].partition(":")[0],
+        )
+        for each in helm.render(packed[chart], values)
+        if "template" in each.get("spec", ())
+    }
+    assert found == {(True, on_nodes), (False, elsewhere)}
+
+
+def test_a_release_pushes_both_images():
+    workflow = yaml.safe_load((ROOT / ".github/workflows/release.yaml").read_text())
+    pushes = [step.get("with", {}) for step in workflow["jobs"]["publish"]["steps"]]
+    names = {
+        push["target"]: set(re.findall(r"/([\w-]+):", push["tags"]))
+        for push in pushes
+        if push.get("push")
+    }
+    assert names == {"node": {"joulie-py-node"}, "full": {"joulie-py"}}

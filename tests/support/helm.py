@@ -71,8 +71,10 @@ class Helm:
         assert result.returncode == 0, result.stdout + result.stderr
         return result.stdout
 
-    def render(self, chart, values=None):
-        arguments = ["template", chart, CHARTS / chart, "--namespace=home", "--values=-"]
+    def render(self, chart, values=None, *options):
+        """`chart` is a name, or the path of a packed chart."""
+        name = chart if isinstance(chart, str) else "packed"
+        arguments = ["template", name, CHARTS / chart, "--namespace=home", "--values=-", *options]
         return parse(self.run("helm", *arguments, stdin=json.dumps(values or {})))
 
     def refusal(self, chart, values):

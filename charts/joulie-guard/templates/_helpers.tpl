@@ -25,6 +25,17 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- end }}
 
 {{/*
+A packaged chart takes the node image, but only while the values name the image that was published
+with the chart: a mirror or another tag may have no node image.
+*/}}
+{{- define "joulie-guard.image" -}}
+{{- $image := .Values.image }}
+{{- $untouched := and (eq $image.repository (index .Chart.Annotations "joulie.io/published-image")) (not $image.tag) -}}
+image: "{{ $image.repository }}{{ if $untouched }}-node{{ end }}:{{ $image.tag | default .Chart.AppVersion }}"
+imagePullPolicy: {{ $image.pullPolicy }}
+{{- end }}
+
+{{/*
 A role and its binding to the guard. Takes `root`, `purpose`, `rules` and, unless the role is
 cluster-wide, `namespace`.
 */}}

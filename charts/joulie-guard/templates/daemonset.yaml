@@ -39,8 +39,7 @@ spec:
         {{- end }}
       containers:
         - name: guard
-          image: "{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}"
-          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          {{- include "joulie-guard.image" . | nindent 10 }}
           command: [joulie, guard]
           args: [--config, /etc/kube-dethrottler/config.yaml]
           env:

@@ -46,8 +46,7 @@ spec:
       tolerations: {{ prepend .Values.tolerations (dict "key" .Values.config.taintKey "operator" "Exists") | toJson }}
       containers:
         - name: stop
-          image: "{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}"
-          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          {{- include "joulie-guard.image" . | nindent 10 }}
           command: [python, -m, joulie.guard.uninstall]
           args: [{{ quote .Release.Namespace }}, {{ quote $daemonSet }}]
           resources: {{ toJson .Values.resources }}

@@ -4,6 +4,20 @@ agent{{ if ne .Values.agent.mode "daemonset" }}-{{ .Values.agent.mode }}{{ end }
 {{- end }}
 
 {{/*
+The agent's `image`. A packaged chart gives a DaemonSet the node image, but only while the values
+name the image that was published with the chart: a mirror or another tag may have no node image.
+*/}}
+{{- define "joulie.agentImage" -}}
+{{- $own := .Values.agent.image | default dict }}
+{{- $published := index .Chart.Annotations "joulie.io/published-image" }}
+{{- $untouched := and (eq .Values.image.repository $published) (not (or .Values.image.tag $own.repository $own.tag)) }}
+{{- if and $untouched (eq .Values.agent.mode "daemonset") }}
+{{- $own = set (deepCopy $own) "repository" (printf "%s-node" $published) }}
+{{- end }}
+{{- include "joulie.image" (list . (dict "image" $own)) }}
+{{- end }}
+
+{{/*
 The part of the pod that all modes share. Takes `root`, the mode's `variables`, `fields` and
 `securityContext`, and optionally its `extraEnv`, `volumes` and `mounts`.
 */}}
@@ -13,7 +27,7 @@ The part of the pod that all modes share. Takes `root`, the mode's `variables`, 
 {{ include "joulie.podBasics" (list $root (include "joulie.agentAccount" $root)) }}
 containers:
   - name: agent
-    {{- include "joulie.image" (list $root $root.Values.agent) | nindent 4 }}
+    {{- include "joulie.agentImage" $root | nindent 4 }}
     command: [joulie, agent]
     env:
       {{- include "joulie.env" (dict "variables" $variables "fields" .fields "extra" .extraEnv) | nindent 6 }}

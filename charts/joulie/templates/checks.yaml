@@ -34,6 +34,10 @@
 {{- fail "agent.pool: each shard needs exactly one pod; set replicas and shards to the same number" }}
 {{- end }}
 
+{{- if and (has .mode (list "pool" "emulated")) (hasSuffix "joulie-py-node" (dig "image" "repository" "" .)) }}
+{{- fail (printf "agent.image.repository: mode %s needs the full image; remove this value" .mode) }}
+{{- end }}
+
 {{- if .emulated.fuse }}
 {{- fail "agent.emulated.fuse: the simulator keeps plain files and has no FUSE mode; remove it" }}
 {{- end }}
