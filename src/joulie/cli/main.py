@@ -1,15 +1,19 @@
 """The `joulie` command."""
 
 import sys
-from pathlib import Path
 
-from joulie.api.errors import JoulieError
-from joulie.api.text import printable
-from joulie.cli import serving
+from joulie.service.init_process import exit_on_sigterm
 
 
 def main() -> None:
     """Run the command line, and turn a failure into a message and an exit code."""
+    exit_on_sigterm()  # before the imports, which take many seconds on a busy node
+    from pathlib import Path
+
+    from joulie.api.errors import JoulieError
+    from joulie.api.text import printable
+    from joulie.cli import serving
+
     try:
         # What runs on every node starts without the parser, which would cost it 10 MB for good.
         match sys.argv[1:]:

@@ -10,9 +10,12 @@ def run(package: str) -> None:
     from joulie.config.settings import load
     from joulie.service.lifecycle import run_service
 
+    # Not in the event loop, where a signal would have to wait for the imports to end.
+    settings = import_module(f"joulie.{package}.settings")
+    main = import_module(f"joulie.{package}.main")
+
     async def serve() -> None:
-        settings = load(import_module(f"joulie.{package}.settings").Settings, os.environ)
-        await import_module(f"joulie.{package}.main").serve(settings, os.environ)
+        await main.serve(load(settings.Settings, os.environ), os.environ)
 
     run_service(package.rpartition(".")[2], serve)
 
