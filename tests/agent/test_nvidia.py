@@ -103,7 +103,7 @@ async def test_a_gpu_that_just_drops_out_of_the_list_is_an_error(machine, gpus):
     assert "0000:11:00.0 does not answer" in (await rig.gpu(gpu_pct(100))).message
 
 
-@pytest.mark.parametrize("status", [2, 3, 4, 6, 9, 12, 14, 15, 255])
+@pytest.mark.parametrize("status", [2, 3, 4, 6, 9, 12, 14, 15, 18, 255])
 @pytest.mark.parametrize("stream", [1, 2])
 async def test_exit_statuses(machine, gpus, status, stream):
     on_setting(machine, f"echo the reason >&{stream}; exit {status}", "10:00.0")
@@ -189,6 +189,35 @@ def test_a_tool_that_cannot_be_killed_is_abandoned_and_not_run_again(machine, mo
     finally:
         started[0].kill()
         started[0].wait()
+
+
+async def test_a_slow_tool_is_told_of_persistence_mode(machine, gpus):
+    machine.before_each_tool_call("exec sleep 25")
+    result = await Rig(machine, {"GPU_TOOL_TIMEOUT": "100ms"}).gpu(gpu_pct(60))
+    assert result.result == "error"
+    assert "no answer in 0.1 s; turn on persistence mode" in result.message
+
+
+async def test_many_slow_calls_in_one_step_are_not_a_hang(machine, monkeypatch):
+    monkeypatch.setattr("joulie.agent.host._DRIVER_SECONDS", 1)
+    monkeypatch.setattr("joulie.agent.host._TOOL_CALLS_ALLOWED_FOR", 0)
+    gpus = [machine.nvidia(index) for index in range(8)]
+    on_setting(machine, "sleep 0.15")
+    result = await Rig(machine).gpu(gpu_pct(60))
+    assert (result.result, limits(gpus)) == ("applied", [240] * 8)
+
+
+async def test_a_limit_that_a_driver_unload_has_reset_is_set_again(machine, gpus):
+    rig = Rig(machine)
+    await rig.gpu(gpu_pct(60))
+    put(gpus[0], **{"power.limit": "400.00"})
+    assert ((await rig.gpu(gpu_pct(60))).result, limits(gpus)) == ("applied", [240, 240])
+
+
+async def test_a_draw_above_the_limit_is_measured_as_it_is(machine):
+    machine.nvidia(0, 210)
+    found = await Rig(machine).host.find_gpus("")
+    assert (found.gpus[0].sensor.read(), found.faults) == (231.4, ())
 
 
 def test_endless_output_is_cut_off(machine):

@@ -1,3 +1,4 @@
+import itertools
 import threading
 
 import pytest
@@ -13,6 +14,17 @@ async def test_a_call_that_hangs_is_an_error_and_is_never_overtaken():
             await worker.call(work)
     stuck.set()
     assert calls == []
+
+
+async def test_a_long_call_is_waited_for_while_it_makes_progress():
+    steps, done = itertools.count(), threading.Event()
+
+    def progress():
+        if (step := next(steps)) > 10:
+            done.set()
+        return step
+
+    assert await DriverWorker("GPU", 0.01, progress).call(done.wait)
 
 
 async def test_a_bug_in_a_driver_is_one_more_fault():

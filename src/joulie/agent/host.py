@@ -4,6 +4,7 @@ import time
 
 from joulie.agent.inventory import CpuInventory
 from joulie.agent.meter import EnergyMeter, MeteredDevice
+from joulie.agent.restart import RestartTrigger
 from joulie.agent.settings import Settings
 from joulie.agent.worker import DriverWorker
 from joulie.api.units import Watts
@@ -33,8 +34,11 @@ class HostDevices:
         self.nvidia_smi = VendorTool("nvidia-smi", search_path, tool_timeout)
         self.cpu_worker = DriverWorker("CPU", _DRIVER_SECONDS)
         self.gpu_worker = DriverWorker(
-            "GPU", _DRIVER_SECONDS + _TOOL_CALLS_ALLOWED_FOR * tool_timeout
+            "GPU",
+            _DRIVER_SECONDS + _TOOL_CALLS_ALLOWED_FOR * tool_timeout,
+            progress=lambda: self.nvidia_smi.answers,
         )
+        self.restart = RestartTrigger(settings.reconcile_interval)
         self.cpu_meter, self.gpu_meter = EnergyMeter("cpu"), EnergyMeter("gpu")
         self._gpu_finder = GpuFinder(self.roots.sys, self.nvidia_smi)
         self._gpu_ids: dict[str, str] = {}
@@ -60,6 +64,7 @@ class HostDevices:
         except DeviceError as exc:
             fault = DeviceError(f"gpu inventory failed: {exc.cause}", exc.remedy)
             found = GpuInventory(labelled_vendor, faults=(fault,))
+        self.restart.note(found)
         # A GPU keeps its number while others come and go, and so does its counter.
         for gpu in found.gpus:
             self._gpu_ids.setdefault(gpu.bus_id, f"gpu{len(self._gpu_ids)}")
@@ -103,7 +108,7 @@ def _cpu_sources(cpus: CpuPackages) -> list[MeteredDevice]:
             f"cpu{package.index}",
             f"package-{package.index}",
             {
-                next(zones).path.name if sensor.counter else f"hsmp{package.index}": sensor
+                next(zones).path.name if sensor.counter else f"{cpus.meter}{package.index}": sensor
                 for sensor in package.sensors
             },
             package.tdp,

@@ -16,8 +16,10 @@ from joulie.agent.meter import as_otlp
 from joulie.agent.metrics import Metrics
 from joulie.agent.node import AgentContext, NodeAgent
 from joulie.agent.pool import AgentPool
+from joulie.agent.restart import RestartTrigger
 from joulie.agent.settings import Settings
 from joulie.agent.view import ClusterView
+from joulie.api.errors import JoulieError
 from joulie.api.units import clamp
 from joulie.config.catalog import catalog_or_builtin
 from joulie.devices.remote import HttpTransport
@@ -34,6 +36,10 @@ log = logging.getLogger(__name__)
 # Within Kubernetes' default grace period of 30 s.
 _GIVE_BACK_SECONDS = 25.0
 _SAMPLE_SECONDS = (1.0, 5.0)
+
+
+class _RestartNeeded(JoulieError):
+    """Only a new container can reach the GPUs again."""
 
 
 async def serve(settings: Settings, environ: Mapping[str, str]) -> None:
@@ -70,7 +76,7 @@ async def serve(settings: Settings, environ: Mapping[str, str]) -> None:
             agent = await _own_node(context, factory) if host else AgentPool(context, factory)
             metering = _metering(host, context, session) if host else []
             async with in_background(view.run(), *metering):
-                await _run_and_give_back(agent)
+                await _run_and_give_back(agent, host.restart if host else None)
 
 
 def _journal_file(settings: Settings) -> JournalFile:
@@ -103,13 +109,29 @@ def _metering(
     return [pushing, *(meter.run(period) for meter in meters)]
 
 
-async def _run_and_give_back(agent: NodeAgent | AgentPool) -> None:
-    """Run the agent, and on cancellation stop it gently, so that no pass is cut short."""
+async def _run_and_give_back(agent: NodeAgent | AgentPool, restart: RestartTrigger | None) -> None:
+    """Run the agent, and on cancellation stop it gently, so that no pass is cut short.
+
+    For a restart it gives nothing back: the next agent goes on from the journal, as after a kill.
+    """
     running = asyncio.create_task(agent.run())
     try:
-        await asyncio.shield(running)
-    finally:
+        async with in_background(*([_fail_when_due(restart)] if restart else [])):
+            await asyncio.shield(running)
+    except _RestartNeeded:
+        running.cancel()
+        raise
+    except BaseException:
         agent.stop()
+        raise
+    finally:
         await asyncio.wait([running], timeout=_GIVE_BACK_SECONDS)
         if running.cancel():
             log.warning("out of time while giving back; the journal keeps what is left")
+
+
+async def _fail_when_due(restart: RestartTrigger) -> None:
+    await restart.due.wait()
+    raise _RestartNeeded(
+        f"{restart.cause}; exiting to be restarted in a new container, with all limits in force"
+    )

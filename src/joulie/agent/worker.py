@@ -22,7 +22,11 @@ class DriverWorker:
     are daemons: unlike an executor's, one that is stuck in a driver does not bar the exit.
     """
 
-    def __init__(self, devices: str, timeout: Seconds) -> None:
+    def __init__(
+        self, devices: str, timeout: Seconds, progress: Callable[[], int] = lambda: 0
+    ) -> None:
+        """The timeout starts again if `progress` has changed: slow steps are not a hang."""
+        self._progress = progress
         self._devices = devices
         self._timeout = timeout
         self._running: asyncio.Future[Any] | None = None
@@ -44,7 +48,11 @@ class DriverWorker:
         )
 
     async def _finished(self, running: asyncio.Future[Any]) -> bool:
-        return running.done() or bool((await asyncio.wait([running], timeout=self._timeout))[0])
+        seen = None
+        while not running.done() and self._progress() != seen:
+            seen = self._progress()
+            await asyncio.wait([running], timeout=self._timeout)
+        return running.done()
 
     def _run(self, work: Callable[[], T], outcome: Future[T]) -> None:
         try:

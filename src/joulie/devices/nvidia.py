@@ -34,6 +34,8 @@ BUS_ID = re.compile(r"0{0,4}([0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7])", re.
 _LISTED = re.compile(r"^GPU [0-9]+: .*\(UUID: (GPU-[-0-9A-Za-z]+)\)", re.MULTILINE)
 _LOST = re.compile(r"^Unable to determine the device handle.*", re.MULTILINE)
 _WATTS = re.compile(r"[0-9]{1,6}(\.[0-9]+)?")
+_VERSION_MISMATCH = 18
+_OTHER_ERROR = 255
 _RESET = "reset the GPU or reboot the node"
 _REMEDIES = {
     3: "this GPU does not support it",
@@ -42,7 +44,8 @@ _REMEDIES = {
     12: "give the container the driver's libraries, as the NVIDIA runtime does",
     14: "the GPU's infoROM is corrupt: ask its vendor",
     15: _RESET,
-    255: "if the tool works on the host, the container lost its GPUs: restart the pod",
+    _VERSION_MISMATCH: "the driver was upgraded: restart the pod, or else the node",
+    _OTHER_ERROR: "if the tool works on the host, the container lost its GPUs: restart the pod",
 }
 
 
@@ -60,6 +63,12 @@ def failure(answer: ToolOutput) -> DeviceError:
     kind = Blocked if answer.status in (3, 4) else DeviceError
     cause = f"nvidia-smi exited with {answer.status}" + (f": {said}" if said else "")
     return kind(cause, _REMEDIES.get(answer.status, ""), answer.status)
+
+
+def needs_new_container(fault: DeviceError) -> bool:
+    """Whether this is how the tool fails in a container with an old library, or without devices."""
+    lost_access = fault.code == _OTHER_ERROR and "Failed to initialize NVML" in fault.cause
+    return lost_access or fault.code == _VERSION_MISMATCH
 
 
 def query(

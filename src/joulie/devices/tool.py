@@ -16,7 +16,10 @@ from joulie.devices.faults import DeviceError
 NOT_INSTALLED = 127
 _LONGEST_OUTPUT = 4 * 2**20
 _REAP_SECONDS = 0.2
-_HANG_REMEDY = "look for a failed GPU in the kernel log, or raise GPU_TOOL_TIMEOUT"
+_HANG_REMEDY = (
+    "turn on persistence mode, without which a call can take 25 s; "
+    "else look for a failed GPU in the kernel log, or raise GPU_TOOL_TIMEOUT"
+)
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,7 @@ class VendorTool:
     """
 
     def __init__(self, name: str, search_path: str, timeout: Seconds) -> None:
+        self.answers = 0  # calls that ran to their end
         self._name = name
         self._search_path = search_path
         self._timeout = timeout
@@ -47,7 +51,7 @@ class VendorTool:
                 raise DeviceError(f"an earlier {self._name} still hangs", _HANG_REMEDY)
             process = self._start(arguments)
             try:
-                return self._collect(process)
+                output = self._collect(process)
             except DeviceError:
                 with suppress(OSError):
                     os.killpg(process.pid, signal.SIGKILL)
@@ -55,6 +59,8 @@ class VendorTool:
                     process.wait(_REAP_SECONDS)
                 self._abandoned = process
                 raise
+            self.answers += 1
+            return output
 
     def _start(self, arguments: tuple[str, ...]) -> subprocess.Popen[bytes]:
         remedy = "run the agent under the GPU's container runtime, or add the tool to PATH"

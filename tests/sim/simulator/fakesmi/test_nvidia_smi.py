@@ -1,5 +1,8 @@
 import pytest
 
+from joulie.sim.simulator.fakesmi import nvidia_smi
+from joulie.sim.simulator.fakesmi.host import ToolHost
+
 LIMITS = "nvidia-smi --query-gpu=power.limit,enforced.power.limit --format=csv,noheader,nounits"
 
 
@@ -117,3 +120,24 @@ def test_without_a_driver_or_privileges(tree):
     assert (code, "Insufficient Permissions" in output) == (4, True)
     assert tree.run(LIMITS, HWEMU_UNPRIVILEGED="1")[1] == "400.00, 400.00\n"
     assert tree.run("nvidia-smi -pl 300", HWEMU_UNPRIVILEGED="yes")[0] == 0
+
+
+@pytest.mark.parametrize(("marker", "code"), [("driver_upgraded", 18), ("gpu_access_lost", 255)])
+def test_a_stale_container_reaches_no_gpu(tree, gpus, marker, code):
+    (tree.state / marker).touch()
+    for command in (LIMITS, "nvidia-smi -L", "nvidia-smi -pl 300"):
+        status, output, _ = tree.run(command)
+        assert (status, output.partition(":")[0]) == (code, "Failed to initialize NVML")
+    (tree.state / marker).unlink()
+    assert tree.output(LIMITS) == "400.00, 400.00\n" * 2
+
+
+def test_each_gpu_without_persistence_mode_slows_a_call(tree, monkeypatch):
+    for index in range(9):
+        tree.add_nvidia(index, persistence_mode="Disabled" if index else "Enabled")
+    (tree.state / "gpu_init_ms").write_text("3125")
+    waits = []
+    monkeypatch.setattr("time.sleep", waits.append)
+    for arguments in (["-L"], ["-L", "-i", "1"], ["-L", "-i", "0"]):
+        nvidia_smi.run(arguments, ToolHost(tree.environ), "")
+    assert waits == [25, 3.125, 0]

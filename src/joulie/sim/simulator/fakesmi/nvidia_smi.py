@@ -2,7 +2,7 @@
 
 from .host import ToolExit, ToolHost, not_emulated, print_lines, read
 from .nvidia_settings import SETTINGS, change
-from .nvml import ALIASES, FIELDS, UNAVAILABLE, FakeNvidiaGpu, find_gpus
+from .nvml import ALIASES, FIELDS, UNAVAILABLE, FakeNvidiaGpu, find_gpus, wait_for_driver
 
 _LONG_OPTIONS = {
     "--id": "-i",
@@ -35,6 +35,7 @@ def run(arguments: list[str], host: ToolHost, _variant: str) -> None:
     if len(actions) > 1:
         raise ToolExit(255, _INVALID)
     gpus = find_gpus(host, options.get("-i"))
+    wait_for_driver(host, gpus)
     if actions == ["-L"]:
         print_lines(*(gpu.handle_error for gpu in gpus if gpu.lost))
         print_lines(*(_listed(gpu) for gpu in gpus if not gpu.lost))

@@ -1,5 +1,6 @@
 """An emulated NVIDIA GPU, and the fields that `--query-gpu` reads from it."""
 
+import time
 from pathlib import Path
 
 from .host import ToolExit, ToolHost, numbered, read, read_integer, whole_number
@@ -9,6 +10,11 @@ _NO_DRIVER = (
     "NVIDIA-SMI has failed because it couldn't communicate with the NVIDIA driver. "
     "Make sure that the latest NVIDIA driver is installed and running."
 )
+# By the file in the state directory that brings it about: the exit code and the reason.
+_INIT_FAILURES = {
+    "driver_upgraded": (18, "Driver/library version mismatch"),
+    "gpu_access_lost": (255, "Unknown Error"),
+}
 
 # Each field by its canonical name: its file and its unit.
 FIELDS = {
@@ -91,6 +97,9 @@ def find_gpus(host: ToolHost, identifiers: str | None) -> list[FakeNvidiaGpu]:
     """Return the GPUs that `-i` names, or all. Exits as nvidia-smi does if there are none."""
     if not (host.state / "nvml").is_dir():
         raise ToolExit(9, _NO_DRIVER)
+    for marker, (code, reason) in _INIT_FAILURES.items():
+        if (host.state / marker).exists():
+            raise ToolExit(code, f"Failed to initialize NVML: {reason}")
     gpus = [FakeNvidiaGpu(index, path) for index, path in numbered(host.state / "nvml", "gpu")]
     named = [
         next((gpu for gpu in gpus if gpu.is_named(each)), None)
@@ -99,3 +108,10 @@ def find_gpus(host: ToolHost, identifiers: str | None) -> list[FakeNvidiaGpu]:
     if not gpus or None in named:
         raise ToolExit(6, "No devices were found")
     return [gpu for gpu in dict.fromkeys(named) if gpu] or gpus
+
+
+def wait_for_driver(host: ToolHost, gpus: list[FakeNvidiaGpu]) -> None:
+    """Take as long as the driver needs to set up each of these GPUs that lacks persistence mode."""
+    if milliseconds := read_integer(host.state / "gpu_init_ms"):
+        cold = sum(gpu.cell("persistence_mode") == "Disabled" for gpu in gpus)
+        time.sleep(cold * milliseconds / 1000)
