@@ -44,7 +44,7 @@ def test_unknown_power_is_not_an_idle_node():
     unknown = twin(power=nan)
     assert np.isnan([unknown["headroom"], unknown["cooling_stress"], unknown["pue"]]).all()
     assert np.isnan(twin(power=nan, budget=0)["headroom"])
-    assert np.isnan(twin(feed=nan)["psu_stress"])
+    assert np.isnan(twin(feed=nan, budget=nan)["psu_stress"])
 
 
 @pytest.mark.parametrize(("ambient", "stress"), [(nan, 50), (0, 50 / 1.4), (80, 100)])
@@ -86,5 +86,17 @@ def test_the_most_local_temperature_wins():
 def test_a_feed_is_metered_else_planned_else_unknown():
     table = table_of(RACK, ["metered", "planned", "planned", "partly-known", "partly-known", ""])
     facility = FacilityReadings(it_w=9000, rack_w={"metered": 50})
-    feeds = facility.feed_w(table, np.array([1, 200, 300, 400, nan, 600]))
+    feeds = facility.feed_w(table, np.array([1, 200, 300, 400, nan, 600]), 50_000)
     np.testing.assert_equal(feeds, [50, 500, 500, nan, nan, 9000])
+
+
+def test_a_node_without_a_rack_or_a_meter_falls_back_to_the_cluster():
+    table, caps = table_of(RACK, ["r1", "", ""]), np.array([100.0, 200, 400])
+    assert FacilityReadings().feed_w(table, caps, 50_000).tolist() == [100, 700, 700]
+    assert twin(feed=nan)["psu_stress"] == pytest.approx(100 * 1680 / 50_000)
+
+
+@pytest.mark.parametrize(("capacity", "feed"), [(301, nan), (300, 300)])
+def test_an_unknown_node_hides_the_load_unless_the_others_fill_the_feed(capacity, feed):
+    feeds = FacilityReadings().feed_w(table_of(RACK, [""] * 3), np.array([100, 200, nan]), capacity)
+    np.testing.assert_equal(feeds, [feed] * 3)

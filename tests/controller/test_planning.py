@@ -34,6 +34,7 @@ def test_a_mixed_fleet_is_planned_by_family_and_then_left_alone(fleet, cluster):
     assert status.keys() == {
         "schedulableClass",
         "effectiveCapState",
+        "predictedPsuStressScore",  # from the caps of the whole cluster, as there are no racks
         "powerMeasurement",
         "lastUpdated",
         "conditions",

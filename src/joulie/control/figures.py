@@ -78,7 +78,7 @@ class FleetFigures:
 
     @cached_property
     def _psu_stress(self) -> Floats:
-        feed_w = self.facility.feed_w(self.table, self.ratings[0])
+        feed_w = self.facility.feed_w(self.table, self.ratings[0], self.rack_capacity_watts)
         stress: Floats = np.clip(100 * feed_w / self.rack_capacity_watts, 0, 100)
         return stress
 

@@ -1,7 +1,7 @@
 """What is measured: the power of each node, and the air and the feeds of the building."""
 
 import math
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -128,16 +128,18 @@ class FacilityReadings:
         in_zones = (zones.get(zone, outdoor) for zone in _label(table, labels.COOLING_ZONE))
         return np.array(list(map(inlets.get, table.names, in_zones)), dtype=float)
 
-    def feed_w(self, table: NodeTable, capped_w: Floats) -> Floats:
+    def feed_w(self, table: NodeTable, capped_w: Floats, capacity_w: Watts) -> Floats:
         """The load on each node's feed: its rack's meter, else the sum of its rack's caps.
 
-        Without a rack it is the facility's IT load. One unknown cap makes the sum unknown, since
-        a part would pass for a lightly loaded rack.
+        Without a rack it is the facility's IT load, else the sum of the whole cluster's caps.
         """
-        racks, planned = _label(table, labels.RACK), dict[str, Watts]()
+        racks, caps = _label(table, labels.RACK), defaultdict[str, list[Watts]](list)
         for rack, watts in zip(racks, capped_w.tolist(), strict=True):
-            planned[rack] = planned.get(rack, 0.0) + watts
-        feeds = {**planned, **self.rack_w, "": self.it_w}
+            caps[rack].append(watts)
+        caps[""] = capped_w.tolist()
+        feeds = {rack: _planned_w(each, capacity_w) for rack, each in caps.items()}
+        cluster_w = feeds[""] if math.isnan(self.it_w) else self.it_w
+        feeds |= {**self.rack_w, "": cluster_w}
         return np.array([feeds[rack] for rack in racks], dtype=float)
 
 
@@ -146,6 +148,12 @@ class Readings(NamedTuple):
 
     power: PowerReadings | None = None
     facility: FacilityReadings | None = None
+
+
+def _planned_w(caps: list[Watts], capacity_w: Watts) -> Watts:
+    """Sum the caps. A part would pass for a light load, so it counts only if it fills the feed."""
+    known = [watts for watts in caps if not math.isnan(watts)]
+    return sum(known) if len(known) == len(caps) or sum(known) >= capacity_w else math.nan
 
 
 def _label(table: NodeTable, key: str) -> list[str]:
