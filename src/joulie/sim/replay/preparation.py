@@ -17,7 +17,7 @@ from joulie.sim.world.workloads.admission import (
     admit_services,
     placement_notes,
 )
-from joulie.sim.world.workloads.generator import GeneratorSettings, expected_jobs
+from joulie.sim.world.workloads.generator import GeneratorSettings, check_size, expected_jobs
 from joulie.sim.world.workloads.overlay import period_of, sample_fleet
 from joulie.sim.world.workloads.scenario import Scenario
 from joulie.sim.world.workloads.service_generator import ServiceMix, expected_replicas
@@ -76,7 +76,7 @@ def _with_services_due(scenario: Scenario) -> Scenario:
 
 
 def _check_size(scenario: Scenario, scale: float) -> None:
-    """Refuse too much work before any of it is made."""
+    """Refuse too much work, stated or generated, before any worker starts on it."""
     workload, running, machines = scenario.workload, scenario.running, scenario.machines
     if isinstance(workload, GeneratorSettings):
         jobs = scale * expected_jobs(machines, workload, scenario.duration_s)
@@ -86,12 +86,8 @@ def _check_size(scenario: Scenario, scale: float) -> None:
         replicas = scale * expected_replicas(machines, running)
     else:
         replicas = scale * sum(max(service.replicas) for service in running)
-    for count, most, what in ((jobs, MAX_JOBS, "jobs"), (replicas, MAX_REPLICAS, "replicas")):
-        if count > most:
-            raise InputError(
-                f"this would take about {round(count, -4):,.0f} {what}, more than the limit of "
-                f"{most:,}; lower the load, the duration or the number of nodes"
-            )
+    check_size(jobs, MAX_JOBS, "jobs")
+    check_size(replicas, MAX_REPLICAS, "replicas")
 
 
 def _prepare_trace(

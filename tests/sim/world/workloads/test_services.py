@@ -209,6 +209,15 @@ def test_too_much_generated_work_is_refused_before_any_is_made(tmp_path, monkeyp
             plan(load_scenario(name, nodes=nodes), ReplayOptions(load=0.99))
 
 
+@pytest.mark.parametrize(("name", "made"), [("mixed", "jobs"), ("services", "services")])
+def test_the_generators_refuse_it_for_callers_that_make_no_plan(tmp_path, monkeypatch, name, made):
+    monkeypatch.setattr(np.random, "default_rng", None)
+    pool = {"node_name_prefix": "n", "replicas": 12_000, "profile": "amd-epyc-2s-hsmp"}
+    scenario = load_scenario(name, nodes=write(tmp_path, yaml.safe_dump({"nodes": [pool]})))
+    with pytest.raises(InputError, match="more than the limit"):
+        getattr(scenario, made)(1)  # as `joulie scenario` and `replay --fit` do
+
+
 def test_the_demand_is_what_the_public_traces_give(shared_data):
     fitted = fitted_demand()
     assert fit_demand.fit(shared_data) == fitted

@@ -14,8 +14,10 @@ import numpy as np
 from msgspec import Meta
 from numpy.typing import NDArray
 
+from joulie.api.errors import InputError
 from joulie.api.units import DAY, HOUR, Seconds
 from joulie.sim.world.inputs.documents import Fraction, Strict
+from joulie.sim.world.inputs.trace import MAX_JOBS
 from joulie.sim.world.jobs import Job
 from joulie.sim.world.machines import Machine
 from joulie.sim.world.speeds import ReferenceSpeeds
@@ -96,6 +98,15 @@ def expected_jobs(
     return duration_s * sum(stream.pods_per_s for stream in _streams(machines, recipe))
 
 
+def check_size(count: float, most: int, what: str) -> None:
+    """Refuse too many jobs or replicas, before any of them is made."""
+    if count > most:
+        raise InputError(
+            f"this would take about {round(count, -4):,.0f} {what}, more than the limit of "
+            f"{most:,}; lower the load, the duration or the number of nodes"
+        )
+
+
 def generate_jobs(
     machines: Sequence[Machine], recipe: GeneratorSettings, duration_s: Seconds, seed: int
 ) -> list[Job]:
@@ -103,6 +114,7 @@ def generate_jobs(
 
     Each fits some machine, and takes at most 24 h at the rated speed of any.
     """
+    check_size(expected_jobs(machines, recipe, duration_s), MAX_JOBS, "jobs")
     bursts = max(1, round(recipe.bursts_per_day * duration_s / DAY))
     bursts_s = _arrivals(np.random.default_rng([seed, 0]), bursts, recipe, duration_s)
     jobs: list[Job] = []

@@ -16,13 +16,13 @@ from msgspec import Meta
 from joulie.api import labels
 from joulie.api.pod_details import Toleration
 from joulie.api.units import DAY, Seconds, clamp
-from joulie.config.services import Autoscaler, DisruptionBudget, SpreadConstraint
+from joulie.config.services import MAX_REPLICAS, Autoscaler, DisruptionBudget, SpreadConstraint
 from joulie.sim.world.inputs.documents import Fraction, Strict
 from joulie.sim.world.jobs import Job
 from joulie.sim.world.machines import Machine
 from joulie.sim.world.services import Service
 from joulie.sim.world.workloads import demand
-from joulie.sim.world.workloads.generator import CORES_PER_GPU, GIB_PER_CORE
+from joulie.sim.world.workloads.generator import CORES_PER_GPU, GIB_PER_CORE, check_size
 from joulie.sim.world.workloads.node_pools import NodePool, node_pools
 
 _GPUS_PER_REPLICA = {1: 0.6, 2: 0.25, 4: 0.15}
@@ -66,6 +66,7 @@ def generate_services(
     machines: Sequence[Machine], mix: ServiceMix, duration_s: Seconds, seed: int
 ) -> list[Service]:
     """Generate services that last for the whole duration, and three DaemonSets."""
+    check_size(expected_replicas(machines, mix), MAX_REPLICAS, "replicas")
     zoned = all(labels.ZONE in machine.labels for machine in machines)
     generator = _Generator(mix, duration_s, seed, (labels.HOSTNAME, *[labels.ZONE] * zoned))
     services = [_daemon_set(name, *requests) for name, requests in _DAEMONS.items()]
