@@ -17,6 +17,7 @@ jobs:
       - uses: actions/checkout@v6
         with:
           persist-credentials: false
+          fetch-depth: 0 # a test upgrades from the released charts
       - uses: actions/setup-python@v6
         with:
           python-version: "3.11"

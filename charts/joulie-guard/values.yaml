@@ -29,6 +29,13 @@ imagePullSecrets: []
 nameOverride: ""
 fullnameOverride: ""
 
+# See docs/platforms.md. Each is true, false, or auto to ask the cluster.
+platform:
+  # Leave the user's id to OpenShift, in place of 65532.
+  openshift: auto
+  # The ResourceQuota that GKE demands for the system priority classes.
+  priorityQuota: auto
+
 serviceAccount:
   create: true
   # Empty: the release's full name.
@@ -45,10 +52,11 @@ admissionPolicy:
 metricsPort: 8082
 logLevel: info
 
-# No CPU limit: the guard has to run when the node is at its busiest.
+# The guard has to run when the node is at its busiest. So there is no CPU limit, and the request is
+# well above the usual use: on a full node it is all the CPU that the guard gets.
 resources:
   requests:
-    cpu: 20m
+    cpu: 100m
     memory: 64Mi
   limits:
     memory: 128Mi

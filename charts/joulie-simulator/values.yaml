@@ -13,6 +13,10 @@ imagePullSecrets: []
 nameOverride: ""
 fullnameOverride: ""
 
+platform:
+  # true, false, or auto to ask the cluster. See docs/platforms.md.
+  openshift: auto
+
 # 0 or 1: the simulated world lives in one process.
 replicas: 1
 
@@ -87,6 +91,7 @@ resources:
     cpu: 100m
     memory: 256Mi
 nodeSelector: {}
+# Beside the toleration of the guard's default taint.
 tolerations: []
 podAnnotations: {}
 podLabels: {}

@@ -17,6 +17,17 @@ imagePullSecrets: []
 nameOverride: ""
 fullnameOverride: ""
 
+# See docs/platforms.md. Each is true, false, or auto to ask the cluster.
+platform:
+  # Leave the user's id to OpenShift, and let the agent use the privileged SCC.
+  openshift: auto
+  # The ResourceQuota that GKE demands for the system priority classes.
+  priorityQuota: auto
+
+# The guard's config.taintKey, if you changed it. The pods here tolerate these keys and the default
+# one, so that Joulie can start, and be uninstalled, while every node is overloaded.
+guardTaintKeys: []
+
 # For the controller and the extender alike. A key that is left out keeps its variable's default.
 policy:
   # POLICY_TYPE, such as queue_aware_v1 or adaptive. files/policies.yaml lists them all.
@@ -43,10 +54,11 @@ agent:
     # With hostNetwork this port must be free on every node.
     port: 8080
     annotations: {}
-  # No CPU limit: a cap has to be lifted when the node is at its busiest.
+  # A cap has to be lifted when the node is at its busiest. So there is no CPU limit, and the request
+  # is well above the usual use: on a full node it is all the CPU that the agent gets.
   resources:
     requests:
-      cpu: 20m
+      cpu: 100m
       memory: 64Mi
     limits:
       memory: 512Mi
@@ -59,14 +71,23 @@ agent:
   priorityClassName: system-node-critical
   # The host directory that keeps the journal of original limits.
   stateDir: /var/lib/joulie
-  # Set to a label such as nvidia.com/gpu.present, only nodes where it is "true" get
-  # runtimeClassName, in a second DaemonSet.
+  # Set to a label such as nvidia.com/gpu.present, only nodes where it is "true" get GPU access, in a
+  # second DaemonSet.
   runtimeClassNodeLabel: ""
+  # For the NVIDIA GPU Operator; see docs/platforms.md. A node that one of the last two keeps from
+  # the second DaemonSet gets an agent without GPU access, which still caps its CPUs.
+  gpuOperator:
+    # The Operator has cdi.nriPluginEnabled: ask for the GPUs by annotation, with no RuntimeClass.
+    nri: false
+    # Select nvidia.com/gpu.deploy.client, so that the Operator stops the pod for a driver upgrade.
+    stopWithDriver: false
+    # A label that a node has only once its driver works, such as nvidia.com/gpu.count.
+    driverLabel: ""
   daemonset:
     nodeSelector:
       joulie.io/managed: "true"
 
-  # Modes daemonset and emulated.
+  # Modes daemonset and emulated. A list of your own replaces this one.
   tolerations:
     - operator: Exists
   runtimeClassName: ""
@@ -91,6 +112,7 @@ agent:
     # Items of {name, profile, devNvidiactl, extraVolumes, extraVolumeMounts}.
     nodes: []
 
+# Also taken under its older name, `operator`, whose keys win.
 controllerManager:
   image: {}
   env:
@@ -148,6 +170,7 @@ schedulerExtender:
       memory: 1Gi
   priorityClassName: system-cluster-critical
   nodeSelector: {}
+  # Beside those of the control plane's and the guard's taints.
   tolerations: []
   affinity: {}
   podAnnotations: {}

@@ -74,6 +74,8 @@ def test_observe_then_cap_then_uninstall(cluster, install, kubelet):
     eventually(lambda: changed() == {eco})
     assert list((machines[eco].root / "var/lib/joulie").iterdir())
 
+    leases = f"/apis/coordination.k8s.io/v1/namespaces/{release.namespace}/leases"
+    assert cluster.get(leases)["items"]
     with release.start_uninstall() as uninstall:
         hook = kubelet.run_job(release.workload("Job", "joulie-release"), "a.lab")
         logs = [each.log for each in (controller, extender, hook, *agents)]
@@ -88,6 +90,7 @@ def test_observe_then_cap_then_uninstall(cluster, install, kubelet):
         service.stop()
     assert not changed()
     assert not eco_node(cluster)
+    assert not cluster.get(leases)["items"]
     roles = cluster.get("/apis/rbac.authorization.k8s.io/v1/clusterroles")["items"]
     assert not [role for role in roles if release.namespace in role["metadata"]["name"]]
 
@@ -120,13 +123,14 @@ def test_a_silent_node_stops_the_uninstall_until_it_is_dealt_with(cluster, insta
     assert "silent did not confirm" in hook.log
     assert cluster.find(release.path("DaemonSet", "joulie-agent"))
     assert cluster.find(MARKER)
+    # Nothing of the hook is left for `--no-hooks` to overlook.
+    assert not cluster.find(release.path("Job", "joulie-release"))
     assert not cluster.find(
         f"/api/v1/namespaces/{release.namespace}/serviceaccounts/joulie-release"
     )
 
     cluster.delete(f"{NODES}/silent")
     with release.start_uninstall() as uninstall:
-        eventually(lambda: not cluster.get(release.path("Job", "joulie-release"))["status"])
         for name in ("joulie-release", "joulie-resume"):
             kubelet.run_job(release.workload("Job", name), "n1")
         assert uninstall.wait() == 0, uninstall.stderr.read()

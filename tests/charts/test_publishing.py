@@ -7,7 +7,7 @@ import subprocess
 import pytest
 import yaml
 
-from tests.support.helm import CHARTS, pod_of
+from tests.support.helm import CHARTS, pod_of, workloads
 from tools.release_tag import declared_version, outputs
 
 ROOT = CHARTS.parent
@@ -104,8 +104,7 @@ def test_the_node_image_is_the_default_only_where_it_is_known_to_exist(
             each["kind"] in ("DaemonSet", "StatefulSet"),
             pod_of(each)["containers"][0]["image"].partition(":")[0],
         )
-        for each in helm.render(packed[chart], values)
-        if "template" in each.get("spec", ())
+        for each in workloads(helm.render(packed[chart], values))
     }
     assert found == {(True, on_nodes), (False, elsewhere)}
 

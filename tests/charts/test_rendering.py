@@ -11,7 +11,7 @@ from joulie.control.settings import AdaptiveSettings
 from joulie.kube.release import MARKER_NAME
 from joulie.service.logs import LogSettings
 from joulie.sim.sandbox.roles import ROLES
-from tests.support.helm import CHARTS, find, pod_of, variables_of
+from tests.support.helm import CHARTS, find, pod_of, service_of, variables_of, workloads
 from tools.release_tag import declared_version
 
 SLEEP = {"type": "adaptive", "sleep": {"enabled": True}}
@@ -61,15 +61,6 @@ READ_BY_THE_RUNTIME = {"PATH", "NVIDIA_VISIBLE_DEVICES", "NVIDIA_DRIVER_CAPABILI
 @pytest.fixture(scope="module")
 def rendered(helm):
     return {case: helm.render(*details) for case, details in CASES.items()}
-
-
-def workloads(manifests, service=None):
-    found = (each for each in manifests if "template" in each.get("spec", ()))
-    return [each for each in found if service in (None, service_of(each))]
-
-
-def service_of(workload):
-    return pod_of(workload)["containers"][0]["command"][1]
 
 
 def settings_of(service):
@@ -179,7 +170,44 @@ def test_observing_wins_over_every_other_value(helm, rendered):
     agents = workloads(manifests + rendered["pool"] + rendered["emulated"], "agent")
     assert [variables_of(agent)["SIMULATE_ONLY"] for agent in agents] == ["true"] * 4
     mounts = pod_of(agents[0])["containers"][0]["volumeMounts"]
-    assert {"name": "host-sys", "mountPath": "/host-sys", "readOnly": True} in mounts
+    read_only = {"readOnly": True, "recursiveReadOnly": "IfPossible"}
+    assert {"name": "host-sys", "mountPath": "/host-sys"} | read_only in mounts
+    assert "recursiveReadOnly" not in str(helm.render("joulie", values, "--kube-version=1.29.0"))
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_a_slow_start_is_given_minutes_and_a_share_of_the_cpu(rendered, case):
+    found = [each for each in workloads(rendered[case]) if each["kind"] != "Job"]
+    assert found
+    for [container] in (pod_of(each)["containers"] for each in found):
+        probe = container["startupProbe"]
+        assert probe["httpGet"] == container["livenessProbe"]["httpGet"]
+        assert probe["periodSeconds"] * probe["failureThreshold"] >= 600
+        assert int(container["resources"]["requests"]["cpu"].removesuffix("m")) >= 100
+
+
+def test_the_older_key_operator_sets_the_controller(helm):
+    values = {
+        "image": {"tag": "mine"},
+        "env": {"POLICY_TYPE": "adaptive", "RESERVED_LABEL_KEY": "a/b"},
+        "nodeSelector": {"pool": "system"},
+        "replicas": 2,
+        "leaderElection": {"enabled": True},
+        "service": {"enabled": False, "port": 9000},
+    }
+    shared = {"schedulerExtender": {"enabled": True}}
+    older = helm.render("joulie", shared | {"operator": values})
+    assert older == helm.render("joulie", shared | {"controllerManager": values})
+    assert variables_of(*workloads(older, "extender"))["POLICY_TYPE"] == "adaptive"
+
+    both = {
+        "controllerManager": {"env": {"STATIC_HP_FRAC": 0.1, "RECONCILE_INTERVAL": "5s"}},
+        "operator": {"env": {"STATIC_HP_FRAC": 0, "OPERATOR_NODE_POWER_SOURCE": "static"}},
+    }
+    variables = variables_of(*workloads(helm.render("joulie", both), "controller"))
+    assert (variables["STATIC_HP_FRAC"], variables["RECONCILE_INTERVAL"]) == ("0", "5s")
+    assert variables["OPERATOR_NODE_POWER_SOURCE"] == "static"
+    assert "NODE_POWER_SOURCE" not in variables  # which would win
 
 
 def test_users_values_reach_the_agent(helm):
@@ -271,7 +299,19 @@ def test_the_api_server_accepts_every_case(helm, rendered, cluster):
     ("chart", "values", "cause"),
     [
         ("joulie", {"observeonly": True}, "observeonly"),
-        ("joulie", {"operator": {}}, "now controllerManager"),
+        ("joulie", {"operator": {"replicas": 2}}, "leaderElection"),
+        ("joulie", {"operator": {"nodeselector": {}}}, "nodeselector"),
+        ("joulie", {"platform": {"openshift": "yes"}}, "/platform/openshift"),
+        (
+            "joulie",
+            {"agent": {"runtimeClassName": "nvidia", "gpuOperator": {"nri": True}}},
+            "no RuntimeClass",
+        ),
+        (
+            "joulie",
+            {"agent": {"mode": "pool", "image": {"repository": "r/joulie-py-node"}}},
+            "needs the full image",
+        ),
         ("joulie", {"agent": {"mode": "deamonset"}}, "/agent/mode"),
         ("joulie", {"agent": {"mode": "pool", "pool": {"shards": 3}}}, "exactly one pod"),
         ("joulie", {"agent": {"emulated": {"nodes": [{"name": "../etc"}]}}}, "nodes/0/name"),

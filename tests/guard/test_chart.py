@@ -61,6 +61,10 @@ def test_the_defaults_make_a_valid_config(helm, tmp_path):
     assert "leases" not in str([manifest.get("rules") for manifest in manifests])
 
 
+def test_the_same_values_never_restart_the_guards(helm):
+    assert len({helm.run("helm", "template", CHARTS / NAME) for _ in range(8)}) == 1
+
+
 def test_its_own_taint_is_tolerated_for_ever_whatever_the_effect(helm):
     extra = {"key": "gpu", "operator": "Exists"}
     manifests = helm.render(NAME, {"config": {"taintKey": "a/b"}, "tolerations": [extra]})
@@ -190,6 +194,11 @@ def test_the_policy_allows_the_guards_writes_and_no_other(cluster, pod_on):
 def test_an_uninstall_stops_the_guards_before_their_rights_go(cluster, helm, kubelet, view):
     cluster.add_node("n1")
     cluster.add_node("n2", annotations=MARKS)
+    helm.install(NAME, "leaving", {"config": CONFIG})
+    leases = LEASES.replace(NAMESPACE, "leaving")
+    slot = {"name": "joulie-guard-0", "labels": {"joulie.io/guard-slot": "v1"}}
+    cluster.post(leases, {"metadata": slot})
+    cluster.post(leases, {"metadata": {"name": "someone-elses"}})
     release = helm.install(NAME, "leaving", {"config": CONFIG | {"maxTaintedNodes": 0}})
     daemon_set = release.path("DaemonSet", NAME)
     # With no ceiling, there is no cause to clear another node.
@@ -211,3 +220,22 @@ def test_an_uninstall_stops_the_guards_before_their_rights_go(cluster, helm, kub
         assert uninstall.wait() == 0, uninstall.stderr.read()
     assert (view.taints(), view.annotations()) == ([], {})
     assert not view.allowed(f"leaving:{NAME}", "patch", "nodes")
+    assert [each["metadata"]["name"] for each in cluster.get(leases)["items"]] == ["someone-elses"]
+
+
+def test_the_hook_may_delete_only_the_quotas_leases(helm):
+    manifests = helm.render(NAME, {"config": {"maxTaintedNodes": 2}})
+    rules = find(manifests, "Role", f"{NAME}-stop")["rules"]
+    deletable = [rule["resourceNames"] for rule in rules if "delete" in rule["verbs"]]
+    assert deletable == [[NAME], ["joulie-guard-0", "joulie-guard-1"]]
+
+
+def test_a_failed_hook_leaves_nothing_behind(cluster, helm, kubelet):
+    release = helm.install(NAME, "failing")
+    with release.start_uninstall() as uninstall:
+        job = release.workload("Job", f"{NAME}-stop")
+        hook = kubelet.start(job, "n1", environ={"KUBECONFIG": "/nonexistent"}, wait=False)
+        assert not kubelet.finish_job(job, hook)
+        assert uninstall.wait() != 0
+    release.discard()
+    assert not helm.run("kubectl", "get", "jobs,roles,serviceaccounts", "-n", "failing", "-oname")

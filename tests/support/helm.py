@@ -2,12 +2,14 @@
 
 import json
 import subprocess
+import time
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 import yaml
 
+from joulie.api.times import format_time
 from joulie.kube.errors import Forbidden
 from tests.support.waiting import eventually
 
@@ -30,6 +32,15 @@ def find(manifests, kind, name=None):
 
 def pod_of(workload):
     return workload["spec"]["template"]["spec"]
+
+
+def workloads(manifests, service=None):
+    found = (each for each in manifests if "template" in each.get("spec", ()))
+    return [each for each in found if service in (None, service_of(each))]
+
+
+def service_of(workload):
+    return pod_of(workload)["containers"][0]["command"][1]
 
 
 def variables_of(workload):
@@ -83,11 +94,13 @@ class Helm:
         assert result.returncode != 0
         return result.stderr
 
-    def install(self, chart, namespace, values=None, *, crds=False):
+    def install(self, chart, namespace, values=None, *, crds=False, charts=CHARTS, reuse=False):
         """Or upgrade. The release is named after the chart. The control plane has the CRDs."""
-        arguments = ["upgrade", "--install", chart, CHARTS / chart, "--create-namespace"]
+        arguments = ["upgrade", "--install", chart, charts / chart, "--create-namespace"]
         arguments += [f"--namespace={namespace}", "--values=-", "--output=json"]
-        arguments += ["--reset-values"] + ["--skip-crds"] * (not crds)
+        arguments += ["--reuse-values" if reuse else "--reset-values"] + ["--skip-crds"] * (
+            not crds
+        )
         release = json.loads(self.run("helm", *arguments, stdin=json.dumps(values or {})))
         notes = release["info"]["notes"]
         return Release(self, chart, namespace, notes, parse(release["manifest"]))
@@ -107,6 +120,15 @@ class Release:
     def workload(self, kind, name):
         """As the API server holds it, once it does."""
         return eventually(lambda: self.helm.plane.admin.get(self.path(kind, name)))
+
+    def complete(self, job):
+        """Record that a hook's Job has succeeded, without running it."""
+        now = format_time(time.time())
+        conditions = [
+            {"type": kind, "status": "True"} for kind in ("SuccessCriteriaMet", "Complete")
+        ]
+        status = {"startTime": now, "completionTime": now, "succeeded": 1, "conditions": conditions}
+        self.helm.plane.admin.patch(f"{self.path('Job', job)}/status", {"status": status})
 
     def block_of_notes(self, first_line):
         block = self.notes[self.notes.index(f"  {first_line}") :].partition("\n\n")[0]

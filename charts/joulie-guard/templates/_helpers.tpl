@@ -35,6 +35,18 @@ image: "{{ $image.repository }}{{ if $untouched }}-node{{ end }}:{{ $image.tag |
 imagePullPolicy: {{ $image.pullPolicy }}
 {{- end }}
 
+{{/* OpenShift assigns a user from the namespace's range, and refuses the default one. */}}
+{{- define "joulie-guard.podSecurityContext" -}}
+{{- $context := deepCopy (.Values.podSecurityContext | default dict) }}
+{{- $value := dig "platform" "openshift" "auto" .Values.AsMap | toString }}
+{{- if or (eq $value "true") (and (eq $value "auto") (.Capabilities.APIVersions.Has "security.openshift.io/v1")) }}
+{{- range list "runAsUser" "runAsGroup" }}
+{{- if eq (get $context . | int) 65532 }}{{ $_ := unset $context . }}{{ end }}
+{{- end }}
+{{- end }}
+{{- toJson $context }}
+{{- end }}
+
 {{/*
 A role and its binding to the guard. Takes `root`, `purpose`, `rules` and, unless the role is
 cluster-wide, `namespace`.

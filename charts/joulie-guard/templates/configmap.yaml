@@ -6,5 +6,6 @@ metadata:
   labels:
     {{- include "joulie-guard.labels" . | nindent 4 }}
 data:
+  {{- /* JSON is YAML too. toYaml puts load1m, load5m and load15m in another order each time. */}}
   config.yaml: |
-    {{- toYaml .Values.config | nindent 4 }}
+    {{- toPrettyJson .Values.config | nindent 4 }}

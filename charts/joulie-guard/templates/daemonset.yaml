@@ -18,7 +18,7 @@ spec:
         {{- merge (include "joulie-guard.labels" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
       annotations:
         # The guard reads its config once, so a change must restart it.
-        checksum/config: {{ toYaml .Values.config | sha256sum | quote }}
+        checksum/config: {{ toJson .Values.config | sha256sum | quote }}
         {{- with .Values.podAnnotations }}
         {{- toYaml . | nindent 8 }}
         {{- end }}
@@ -27,7 +27,7 @@ spec:
       priorityClassName: {{ .Values.priorityClassName | quote }}
       enableServiceLinks: false
       imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
-      securityContext: {{ toJson .Values.podSecurityContext }}
+      securityContext: {{ include "joulie-guard.podSecurityContext" . }}
       nodeSelector: {{ toJson .Values.nodeSelector }}
       affinity: {{ toJson .Values.affinity }}
       tolerations:
@@ -56,6 +56,12 @@ spec:
           ports:
             - name: metrics
               containerPort: {{ .Values.metricsPort }}
+          # Ten minutes, because Python starts slowly on an overloaded node.
+          startupProbe:
+            httpGet: {path: /healthz, port: metrics}
+            periodSeconds: 5
+            timeoutSeconds: 20
+            failureThreshold: 120
           readinessProbe:
             httpGet: {path: /readyz, port: metrics}
             timeoutSeconds: 10

@@ -25,6 +25,11 @@ labels:
   {{- include "joulie-simulator.labels" . | nindent 2 }}
 {{- end }}
 
+{{- define "joulie-simulator.onOpenShift" -}}
+{{- $value := dig "platform" "openshift" "auto" .Values.AsMap | toString }}
+{{- if or (eq $value "true") (and (eq $value "auto") (.Capabilities.APIVersions.Has "security.openshift.io/v1")) }}true{{ end }}
+{{- end }}
+
 {{/* The simulator's variables, as a map in YAML. */}}
 {{- define "joulie-simulator.variables" -}}
 {{- $maps := .Values.configMaps }}

@@ -1,5 +1,6 @@
 {{- $emulate := .Values.emulate }}
 {{- $variables := include "joulie-simulator.variables" . | fromYaml }}
+{{- $openshift := include "joulie-simulator.onOpenShift" . }}
 {{- if $emulate.fuse }}
 {{- fail "emulate.fuse: the simulator keeps plain files and has no FUSE mode; remove it" }}
 {{- end }}
@@ -43,7 +44,7 @@ spec:
       enableServiceLinks: false
       imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
       nodeSelector: {{ merge dict (ternary $emulate.nodeSelector dict $emulate.enabled) .Values.nodeSelector | toJson }}
-      tolerations: {{ toJson .Values.tolerations }}
+      tolerations: {{ append (.Values.tolerations | default list) (dict "key" "kube-dethrottler/high-load" "operator" "Exists") | uniq | toJson }}
       containers:
         - name: simulator
           image: "{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}"
@@ -64,10 +65,16 @@ spec:
             {{- range $name, $port := include "joulie-simulator.ports" . | fromYaml }}
             - {name: {{ $name }}, containerPort: {{ $port }}}
             {{- end }}
+          # Ten minutes, because the trees of a large cluster take a while to write.
+          startupProbe:
+            httpGet: {path: /healthz, port: http}
+            periodSeconds: 5
+            timeoutSeconds: 20
+            failureThreshold: 120
           readinessProbe:
             httpGet: {path: /readyz, port: http}
             timeoutSeconds: 5
-          # Patient, because the trees of a large cluster take a while to write.
+          # Patient, because a restart begins the simulated world anew.
           livenessProbe:
             httpGet: {path: /healthz, port: http}
             periodSeconds: 30
@@ -77,8 +84,14 @@ spec:
           # The kubelet makes the trees' directory for root.
           securityContext:
             runAsNonRoot: {{ not $emulate.enabled }}
+            {{- /* OpenShift assigns a user from the namespace's range, and refuses any other. */}}
+            {{- if or $emulate.enabled (not $openshift) }}
             runAsUser: {{ ternary 0 65532 $emulate.enabled }}
             runAsGroup: {{ ternary 0 65532 $emulate.enabled }}
+            {{- end }}
+            {{- if and $emulate.enabled $openshift }}
+            seLinuxOptions: {type: spc_t}
+            {{- end }}
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
             capabilities: {drop: [ALL]}

@@ -38,3 +38,21 @@ roleRef:
   name: {{ $name | quote }}
 subjects:
   - {kind: ServiceAccount, name: {{ $account | quote }}, namespace: {{ .Release.Namespace | quote }}}
+{{- if and .Values.emulate.enabled (include "joulie-simulator.onOpenShift" .) }}
+---
+# For the trees' host path. It is a Role, so that the right holds in this namespace alone.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  {{- include "joulie-simulator.metadata" . | nindent 2 }}
+rules:
+  - {apiGroups: [security.openshift.io], resources: [securitycontextconstraints], resourceNames: [privileged], verbs: [use]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  {{- include "joulie-simulator.metadata" . | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $account | quote }}}
+subjects:
+  - {kind: ServiceAccount, name: {{ $account | quote }}, namespace: {{ .Release.Namespace | quote }}}
+{{- end }}

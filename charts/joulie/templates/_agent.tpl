@@ -50,9 +50,13 @@ and `runtimeClassName` in place of `volumes` and `mounts`.
 {{- $node := .node | default dict }}
 {{- $volumes := list }}
 {{- $mounts := list }}
+{{- $recursive := semverCompare ">=1.31.0-0" .root.Capabilities.KubeVersion.Version }}
 {{- range .hostPaths }}
 {{- $volumes = append $volumes (dict "name" .name "hostPath" (pick . "path" "type")) }}
-{{- $mounts = append $mounts (pick . "name" "mountPath" "readOnly") }}
+{{- $mount := pick . "name" "mountPath" "readOnly" }}
+{{- /* Otherwise the mounts below it, such as /sys/fs/cgroup, stay writable. */}}
+{{- if and .readOnly $recursive }}{{ $_ := set $mount "recursiveReadOnly" "IfPossible" }}{{ end }}
+{{- $mounts = append $mounts $mount }}
 {{- end }}
 {{- $volumes = concat $volumes $agent.extraVolumes ($node.extraVolumes | default list) }}
 {{- $mounts = concat $mounts $agent.extraVolumeMounts ($node.extraVolumeMounts | default list) }}
@@ -60,6 +64,11 @@ and `runtimeClassName` in place of `volumes` and `mounts`.
 {{- $_ := set .variables "STATE_DIR" "/var/lib/joulie" }}
 {{- include "joulie.agentPod" (merge (dict "volumes" $volumes "mounts" $mounts "extraEnv" $agent.extraEnv) .) }}
 tolerations: {{ toJson $agent.tolerations }}
+{{- if include "joulie.onOpenShift" .root }}
+{{- /* SELinux keeps a container of any other type from the host's files. */}}
+securityContext:
+  seLinuxOptions: {type: spc_t}
+{{- end }}
 {{- with .runtimeClassName }}
 runtimeClassName: {{ quote . }}
 {{- end }}

@@ -9,7 +9,7 @@ HARDWARE_CATALOG_PATH: {{ printf "%s/%s" .mountPath .key | quote }}
 {{- end }}
 
 {{- define "joulie.controllerVariables" -}}
-{{- $values := .Values.controllerManager }}
+{{- $values := include "joulie.controllerValues" . | fromYaml }}
 {{- $policy := .Values.policy }}
 {{- $env := include "joulie.commonVariables" . | fromYaml }}
 {{- $_ := set $env "METRICS_ADDR" (printf ":%v" $values.service.port) }}
@@ -53,7 +53,7 @@ HARDWARE_CATALOG_PATH: {{ printf "%s/%s" .mountPath .key | quote }}
 {{- define "joulie.agentVariables" -}}
 {{- $ := first . }}
 {{- $env := dict "METRICS_ADDR" (printf ":%v" $.Values.agent.service.port) }}
-{{- $shared := pick $.Values.controllerManager.env "RESERVED_LABEL_KEY" }}
+{{- $shared := pick (include "joulie.controllerVariables" $ | fromYaml) "RESERVED_LABEL_KEY" }}
 {{- $env = mergeOverwrite $env $shared (include "joulie.commonVariables" $ | fromYaml) (last .) $.Values.agent.env }}
 {{- if $.Values.observeOnly }}{{ $_ := set $env "SIMULATE_ONLY" true }}{{ end }}
 {{- toYaml $env }}

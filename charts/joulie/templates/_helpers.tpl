@@ -53,26 +53,37 @@ enableServiceLinks: false
 imagePullSecrets: {{ toJson (first .).Values.imagePullSecrets }}
 {{- end }}
 
-{{/* Takes a component's values. */}}
+{{/*
+Takes the root, a component's values and the tolerations that it always has. Every pod tolerates the
+guard's taint too, since an overloaded cluster still needs its nodes woken and its caps lifted.
+*/}}
 {{- define "joulie.placement" -}}
-priorityClassName: {{ .priorityClassName | quote }}
-nodeSelector: {{ toJson .nodeSelector }}
-tolerations: {{ toJson .tolerations }}
-affinity: {{ toJson .affinity }}
+{{- $values := index . 1 }}
+{{- $guards := include "joulie.guardTolerations" (first .) | fromYamlArray -}}
+priorityClassName: {{ $values.priorityClassName | quote }}
+nodeSelector: {{ toJson $values.nodeSelector }}
+tolerations: {{ concat ($values.tolerations | default list) $guards (last .) | uniq | toJson }}
+affinity: {{ toJson $values.affinity }}
 {{- end }}
 
-{{/* A container's security context without privileges. Takes the user's id. */}}
-{{- define "joulie.confined" -}}
-runAsNonRoot: {{ ne . 0 }}
-runAsUser: {{ . }}
-runAsGroup: {{ . }}
-allowPrivilegeEscalation: false
-readOnlyRootFilesystem: true
-capabilities: {drop: [ALL]}
-seccompProfile: {type: RuntimeDefault}
+{{/* The values of `controllerManager`, with those under its older name `operator` on top. */}}
+{{- define "joulie.controllerValues" -}}
+{{- $older := .Values.operator | default dict }}
+{{- $values := deepCopy .Values.controllerManager }}
+{{- /* The chart's default would hide the variable's older name. */}}
+{{- if dig "OPERATOR_NODE_POWER_SOURCE" "" ($older.env | default dict) }}
+{{- $_ := unset ($values.env | default dict) "NODE_POWER_SOURCE" }}
+{{- end }}
+{{- mergeOverwrite $values $older | toYaml }}
 {{- end }}
 
 {{- define "joulie.probes" -}}
+# Ten minutes, because Python starts slowly on a node that has just booted or is overloaded.
+startupProbe:
+  httpGet: {path: /healthz, port: metrics}
+  periodSeconds: 5
+  timeoutSeconds: 20
+  failureThreshold: 120
 readinessProbe:
   httpGet: {path: /readyz, port: metrics}
   timeoutSeconds: 5

@@ -28,6 +28,7 @@ bmc:
 {{- end }}
 
 {{- define "joulie.agentRights" -}}
+{{ if ne .Values.agent.mode "pool" }}{{ include "joulie.useScc" (list . "privileged") }}{{ end }}
 {{ include "joulie.readMarker" . }}
 cluster:
   rules:
@@ -65,6 +66,7 @@ election:
 {{- end }}
 
 {{- define "joulie.extenderRights" -}}
+{{ if .Values.schedulerExtender.hostNetwork }}{{ include "joulie.useScc" (list . "hostnetwork-v2") }}{{ end }}
 {{ include "joulie.readMarker" . }}
 cluster:
   rules:

@@ -3,13 +3,20 @@
 - {name: journal, path: {{ .Values.agent.stateDir | quote }}, type: DirectoryOrCreate, mountPath: /var/lib/joulie}
 {{- end }}
 
-{{/* Takes `root`, `name`, `runtimeClassName`, and how it treats runtimeClassNodeLabel as `operator`. */}}
+{{/*
+Takes `root` and `name`; and optionally `gpus` (whether the pod gets NVIDIA's devices and tools),
+more labels for the node `selector`, and `terms` (lists of expressions, of which a node meets one).
+*/}}
 {{- define "joulie.daemonSet" -}}
 {{- $root := .root }}
 {{- $agent := $root.Values.agent }}
 {{- $own := dict "app.kubernetes.io/component" .name }}
 {{- $variables := dict }}
-{{- if .runtimeClassName }}
+{{- $metadata := pick $agent "podLabels" "podAnnotations" }}
+{{- if and .gpus (dig "gpuOperator" "nri" false $agent) }}
+{{- $device := dict "nvidia.cdi.k8s.io/container.agent" "management.nvidia.com/gpu=all" }}
+{{- $_ := set $metadata "podAnnotations" (merge dict ($agent.podAnnotations | default dict) $device) }}
+{{- else if .gpus }}
 {{- /* These make the NVIDIA runtime bring nvidia-smi in, without claiming a GPU. */}}
 {{- $variables = dict "NVIDIA_VISIBLE_DEVICES" "all" "NVIDIA_DRIVER_CAPABILITIES" "utility" }}
 {{- end }}
@@ -28,7 +35,7 @@ spec:
       maxUnavailable: 10%
   template:
     metadata:
-      {{- include "joulie.podMetadata" (dict "root" $root "component" "agent" "values" $agent "labels" $own) | nindent 6 }}
+      {{- include "joulie.podMetadata" (dict "root" $root "component" "agent" "values" $metadata "labels" $own) | nindent 6 }}
     spec:
       {{- include "joulie.nodeAgentPod" (dict
         "root" $root
@@ -36,28 +43,50 @@ spec:
         "fields" (dict "NODE_NAME" "spec.nodeName")
         "securityContext" $security
         "hostPaths" (include "joulie.hostPaths" $root | fromYamlArray)
-        "runtimeClassName" .runtimeClassName) | nindent 6 }}
+        "runtimeClassName" (and .gpus $agent.runtimeClassName)) | nindent 6 }}
       priorityClassName: {{ $agent.priorityClassName | quote }}
       hostNetwork: {{ $agent.hostNetwork }}
       dnsPolicy: {{ ternary "ClusterFirstWithHostNet" "ClusterFirst" $agent.hostNetwork }}
-      nodeSelector: {{ toJson $agent.daemonset.nodeSelector }}
-      {{- with .operator }}
+      nodeSelector: {{ merge dict (.selector | default dict) ($agent.daemonset.nodeSelector | default dict) | toJson }}
+      {{- with .terms }}
       affinity:
         nodeAffinity:
           requiredDuringSchedulingIgnoredDuringExecution:
             nodeSelectorTerms:
-              - matchExpressions:
-                  - {key: {{ $agent.runtimeClassNodeLabel | quote }}, operator: {{ . }}, values: ["true"]}
+              {{- range . }}
+              - matchExpressions: {{ toJson . }}
+              {{- end }}
       {{- end }}
 {{- end }}
 
 {{- with .Values.agent }}
 {{- if eq .mode "daemonset" }}
-{{- if and .runtimeClassName .runtimeClassNodeLabel }}
-{{ include "joulie.daemonSet" (dict "root" $ "name" "agent" "operator" "NotIn") }}
-{{ include "joulie.daemonSet" (dict "root" $ "name" "agent-gpu" "operator" "In" "runtimeClassName" .runtimeClassName) }}
+{{- $operator := .gpuOperator | default dict }}
+{{- /* What a node must meet, all of it, to get the pod with GPU access; and the opposite of each. */}}
+{{- $selector := dict }}
+{{- $required := list }}
+{{- $opposites := list }}
+{{- if $operator.stopWithDriver }}
+{{- /* The GPU Operator looks for this label in the node selector, and not in an affinity. */}}
+{{- $_ := set $selector "nvidia.com/gpu.deploy.client" "true" }}
+{{- $opposites = append $opposites (dict "key" "nvidia.com/gpu.deploy.client" "operator" "NotIn" "values" (list "true")) }}
+{{- end }}
+{{- with $operator.driverLabel }}
+{{- $required = append $required (dict "key" . "operator" "Exists") }}
+{{- $opposites = append $opposites (dict "key" . "operator" "DoesNotExist") }}
+{{- end }}
+{{- $gpus := or .runtimeClassName $operator.nri $opposites }}
+{{- if and $gpus .runtimeClassNodeLabel }}
+{{- $required = append $required (dict "key" .runtimeClassNodeLabel "operator" "In" "values" (list "true")) }}
+{{- $opposites = append $opposites (dict "key" .runtimeClassNodeLabel "operator" "NotIn" "values" (list "true")) }}
+{{- end }}
+{{- if $opposites }}
+{{- $terms := list }}
+{{- range $opposites }}{{ $terms = append $terms (list .) }}{{ end }}
+{{ include "joulie.daemonSet" (dict "root" $ "name" "agent" "terms" $terms) }}
+{{ include "joulie.daemonSet" (dict "root" $ "name" "agent-gpu" "gpus" true "selector" $selector "terms" (compact (list $required))) }}
 {{- else }}
-{{ include "joulie.daemonSet" (dict "root" $ "name" "agent" "runtimeClassName" .runtimeClassName) }}
+{{ include "joulie.daemonSet" (dict "root" $ "name" "agent" "gpus" $gpus) }}
 {{- end }}
 {{- end }}
 {{- end }}

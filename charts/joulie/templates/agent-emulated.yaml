@@ -44,7 +44,7 @@ spec:
         "root" $
         "node" $node
         "variables" (dict "NODE_NAME" $node.name "HOST_PROC_ROOT" "/emu/proc" "PATH" $agent.emulated.path)
-        "securityContext" (include "joulie.confined" 0 | fromYaml)
+        "securityContext" (include "joulie.confined" (list $ 0) | fromYaml)
         "hostPaths" (include "joulie.emulatedPaths" (list $ $node) | fromYamlArray)
         "runtimeClassName" $agent.runtimeClassName) | nindent 6 }}
       nodeSelector: {{ toJson $agent.emulated.hostNodeSelector }}

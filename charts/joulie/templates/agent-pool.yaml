@@ -19,6 +19,7 @@ spec:
         "root" .
         "variables" (dict "AGENT_MODE" "pool" "POOL_SHARDS" $pool.shards "POOL_NODE_SELECTOR" $pool.nodeSelector)
         "fields" (dict "POD_NAME" "metadata.name")
-        "securityContext" (include "joulie.confined" 65532 | fromYaml)) | nindent 6 }}
+        "securityContext" (include "joulie.confined" (list . 65532) | fromYaml)) | nindent 6 }}
       nodeSelector: {{ toJson $pool.podNodeSelector }}
+      tolerations: {{ include "joulie.guardTolerations" . | fromYamlArray | toJson }}
 {{- end }}

@@ -1,10 +1,8 @@
 {{/* Mistakes that the schema cannot see, or cannot explain. */}}
 
-{{- if hasKey .Values "operator" }}
-{{- fail "operator: this key is now controllerManager; rename it" }}
-{{- end }}
+{{- $controller := include "joulie.controllerValues" . | fromYaml }}
 
-{{- if and (gt (int .Values.controllerManager.replicas) 1) (not (include "joulie.isOn" (list . "LEADER_ELECT"))) }}
+{{- if and (gt (int $controller.replicas) 1) (not (include "joulie.isOn" (list . "LEADER_ELECT"))) }}
 {{- fail "controllerManager.replicas: more than one needs controllerManager.leaderElection.enabled=true" }}
 {{- end }}
 
@@ -17,7 +15,7 @@
 {{- fail (printf "policy.sleep.enabled: sleep needs policy.type=%s" (join " or " $withSleep)) }}
 {{- end }}
 
-{{- range .Values.controllerManager.extraEnv }}
+{{- range $controller.extraEnv }}
 {{- if has .name (list "POLICY_TYPE" "ADAPTIVE_SLEEP" "LEADER_ELECT") }}
 {{- fail (printf "controllerManager.extraEnv: the chart must see %s; move it to controllerManager.env" .name) }}
 {{- end }}
@@ -36,6 +34,10 @@
 
 {{- if and (has .mode (list "pool" "emulated")) (hasSuffix "joulie-py-node" (dig "image" "repository" "" .)) }}
 {{- fail (printf "agent.image.repository: mode %s needs the full image; remove this value" .mode) }}
+{{- end }}
+
+{{- if and .runtimeClassName (dig "gpuOperator" "nri" false .) }}
+{{- fail "agent.gpuOperator.nri: in that mode the GPU Operator makes no RuntimeClass; remove agent.runtimeClassName" }}
 {{- end }}
 
 {{- if .emulated.fuse }}

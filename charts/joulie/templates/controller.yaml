@@ -1,4 +1,4 @@
-{{- $values := .Values.controllerManager }}
+{{- $values := include "joulie.controllerValues" . | fromYaml }}
 {{- $variables := include "joulie.controllerVariables" . | fromYaml }}
 apiVersion: apps/v1
 kind: Deployment
@@ -16,7 +16,7 @@ spec:
       {{- include "joulie.podMetadata" (dict "root" . "component" "controller-manager" "values" $values) | nindent 6 }}
     spec:
       {{- include "joulie.podBasics" (list . "controller-manager") | nindent 6 }}
-      {{- include "joulie.placement" $values | nindent 6 }}
+      {{- include "joulie.placement" (list . $values list) | nindent 6 }}
       containers:
         - name: controller
           {{- include "joulie.image" (list . $values) | nindent 10 }}
@@ -28,6 +28,6 @@ spec:
           {{- include "joulie.probes" . | nindent 10 }}
           resources: {{ toJson $values.resources }}
           securityContext:
-            {{- include "joulie.confined" 65532 | nindent 12 }}
+            {{- include "joulie.confined" (list . 65532) | nindent 12 }}
           volumeMounts: {{ concat (include "joulie.catalogMounts" . | fromYamlArray) $values.extraVolumeMounts | toJson }}
       volumes: {{ concat (include "joulie.catalogVolumes" . | fromYamlArray) $values.extraVolumes | toJson }}

@@ -1,10 +1,17 @@
 {{- if .Values.schedulerExtender.enabled }}
 {{- $values := .Values.schedulerExtender }}
 {{- $variables := include "joulie.extenderVariables" . | fromYaml }}
+{{- /* Not in the selector, which an upgrade cannot change. */}}
+{{- $component := dict "app.kubernetes.io/component" "scheduler-extender" }}
+{{- /* It may run beside kube-scheduler. */}}
+{{- $tolerations := list }}
+{{- range list "control-plane" "master" }}
+{{- $tolerations = append $tolerations (dict "key" (printf "node-role.kubernetes.io/%s" .) "operator" "Exists" "effect" "NoSchedule") }}
+{{- end }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
-  {{- include "joulie.metadata" (dict "root" . "component" "scheduler-extender") | nindent 2 }}
+  {{- include "joulie.metadata" (dict "root" . "component" "scheduler-extender" "labels" $component) | nindent 2 }}
 spec:
   replicas: {{ $values.replicas }}
   {{- include "joulie.strategy" $values.hostNetwork | nindent 2 }}
@@ -13,10 +20,10 @@ spec:
       {{- include "joulie.selectorLabels" (list . "scheduler-extender") | nindent 6 }}
   template:
     metadata:
-      {{- include "joulie.podMetadata" (dict "root" . "component" "scheduler-extender" "values" $values) | nindent 6 }}
+      {{- include "joulie.podMetadata" (dict "root" . "component" "scheduler-extender" "values" $values "labels" (merge dict ($values.podLabels | default dict) $component)) | nindent 6 }}
     spec:
       {{- include "joulie.podBasics" (list . "scheduler-extender") | nindent 6 }}
-      {{- include "joulie.placement" $values | nindent 6 }}
+      {{- include "joulie.placement" (list . $values $tolerations) | nindent 6 }}
       {{- with $values.nodeName }}
       nodeName: {{ quote . }}
       {{- end }}
@@ -33,7 +40,7 @@ spec:
           {{- include "joulie.probes" . | nindent 10 }}
           resources: {{ toJson $values.resources }}
           securityContext:
-            {{- include "joulie.confined" 65532 | nindent 12 }}
+            {{- include "joulie.confined" (list . 65532) | nindent 12 }}
           volumeMounts:
             {{- include "joulie.catalogMounts" . | nindent 12 }}
             {{- if $values.tlsSecretName }}

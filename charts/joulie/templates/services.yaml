@@ -1,6 +1,7 @@
 {{/*
 A component's Service and ServiceMonitor. Takes `root`, `component`, `name`, `annotations`, the
-Service's `ports` by name, the `address` that serves metrics, and optionally `clusterIP`.
+Service's `ports` by name, the `address` that serves metrics, and optionally `clusterIP` and
+`labels`.
 */}}
 {{- define "joulie.service" -}}
 {{- $scrape := dict "prometheus.io/scrape" "true" "prometheus.io/path" "/metrics" "prometheus.io/port" (include "joulie.port" .address) }}
@@ -47,7 +48,7 @@ spec:
 {{- end }}
 {{- end }}
 
-{{- with .Values.controllerManager }}
+{{- with include "joulie.controllerValues" . | fromYaml }}
 {{- if .service.enabled }}
 {{ include "joulie.service" (dict
   "root" $ "component" "controller-manager" "name" "controller-manager-metrics"
@@ -61,6 +62,7 @@ spec:
 {{- if .enabled }}
 {{ include "joulie.service" (dict
   "root" $ "component" "scheduler-extender" "clusterIP" .clusterIP
+  "labels" (dict "app.kubernetes.io/component" "scheduler-extender")
   "annotations" .service.annotations
   "ports" (dict "http" .port "metrics" .metricsPort)
   "address" (include "joulie.extenderVariables" $ | fromYaml).METRICS_ADDR) }}

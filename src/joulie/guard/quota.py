@@ -15,13 +15,14 @@ Time only says when a holder counts as dead, and each guard measures that on its
 import math
 import random
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 
 from joulie.api.core import Node
 from joulie.guard import marks
 from joulie.guard.config import GuardConfig
 from joulie.kube.client import KubeClient, Scope
-from joulie.kube.errors import Conflict, KubeError, NotFound
+from joulie.kube.errors import Conflict, Forbidden, KubeError, NotFound
 from joulie.kube.lease import LEASES, Lease, lease_time, patch_lease
 from joulie.kube.resources import NODES
 
@@ -166,3 +167,12 @@ class TaintQuota:
             # No guard reads it. It makes each renewal a change.
             "renewTime": lease_time(),
         }
+
+
+async def delete_slots(client: KubeClient, namespace: str) -> None:
+    """Delete the Leases, once the guards have stopped."""
+    # The chart grants the rights only for its own Leases, and none if it has had no quota.
+    with suppress(Forbidden):
+        for slot in await client.list_all(LEASES, Scope(namespace, labels=_LABEL)):
+            with suppress(Forbidden):
+                await client.delete(LEASES, slot.metadata.name, namespace)

@@ -87,6 +87,8 @@ async def from_kubeconfig(paths: str, flags: ConfigOverrides = NO_OVERRIDES) -> 
     context = Kubeconfig(paths).select(flags)
     try:
         return await _from_context(context)
+    except ModuleNotFoundError:  # the node image has no support for login plugins
+        raise
     except Exception as exc:  # a value may be of any type, and a login plugin may fail in any way
         raise InputError(f"{paths}: {exc}; check it with `kubectl config view`") from exc
 

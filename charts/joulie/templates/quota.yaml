@@ -1,0 +1,1 @@
+{{ include "joulie.priorityQuota" (dict "root" . "component" "critical-pods") }}
