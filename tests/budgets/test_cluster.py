@@ -1,7 +1,10 @@
 """The real controller and a real agent on a temporary tree, against a real API server."""
 
+import time
+
 import pytest
 
+from joulie.api.times import format_time
 from joulie.kube.errors import KubeError
 from joulie.sim.sandbox.roles import ROLES
 from tests.support.cluster import BUDGETS, EVENTS, HARDWARE, NODES, TWINS
@@ -142,3 +145,19 @@ def test_the_schema_refuses_an_invalid_budget(cluster, spec, complaint):
         cluster.post(BUDGETS, manifest(**spec))
     window = {"limitWatts": 5, "start": "22:00", "end": "06:00", "days": ["Fri"]}
     assert cluster.post(BUDGETS, manifest(timeZone="America/New_York", windows=[window]))
+
+
+def test_a_cap_that_an_earlier_agent_saw_fail_is_not_counted_on(cluster, rack):
+    rack.limit_to(HOST + sum(FLOOR) + 160)
+    eventually(lambda: rack.limits() == (108, 108, 319, 215))
+    rack.agent.kill()
+    seen = {"capWatts": 108, "drawWatts": 160, "seenAt": format_time(time.time())}
+    ignored = {"cpu": {"ignoredCaps": [{"device": "package-1", **seen}]}}
+    cluster.patch(f"{HARDWARE}/n1/status", {"status": ignored})
+    rack.start_agent()
+
+    eventually(lambda: rack.status()["floorWatts"] == HOST + 2 * 165 + 2 * 200)
+    eventually(lambda: sum(rack.limits()[2:]) <= 860 - HOST - 2 * 165)
+    eventually(lambda: "a cap does not bind: n1." in rack.status()["conditions"][0]["message"])
+    reported = eventually(lambda: cluster.get(f"{TWINS}/n1")["status"]["controlStatus"]["cpu"])
+    assert (reported["result"], "does not bind" in reported["message"]) == ("blocked", True)

@@ -20,6 +20,22 @@ tests:
               description: >-
                 The gpu cap of a ends in blocked. The cause is in `kubectl describe nodetwin a`.
 
+  - name: a cap that stops binding, beside one that holds
+    interval: 1m
+    input_series:
+      - {series: 'joulie_agent_ignored_caps{node="a", component="gpu"}', values: 0x4 2x5}
+      - {series: 'joulie_agent_ignored_caps{node="a", component="cpu"}', values: 0x10}
+    alert_rule_test:
+      - {alertname: JoulieCapNotBinding, eval_time: 4m}
+      - alertname: JoulieCapNotBinding
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: warning, node: a, component: gpu}
+            exp_annotations:
+              summary: A power cap reads back, but the hardware draws more.
+              description: >-
+                The gpu cap of a does not hold the draw. The figures are in `kubectl joulie node a`.
+
   - name: writes that keep failing, beside a short burst and a sleeping node
     interval: 1m
     input_series:

@@ -45,6 +45,8 @@ def populate(cluster):
         twin_status("eco", 800, **scores(20, 1.3), **caps, controlStatus={"gpu": report}),
     )
     gpu = {"count": 4, "model": "NVIDIA_H100_NVL", "ceiling": {"id": "1", "devices": 4}}
+    seen = {"capWatts": 240, "drawWatts": 380, "seenAt": "2026-03-02T09:14:07Z"}
+    gpu["ignoredCaps"] = [{"device": "0000:10:00.0", **seen}]
     cluster.add_hardware("gpu-a", {"gpu": gpu, "cpu": {"ceiling": {"id": "0", "devices": 2}}})
     ceiling = {"id": "1", "cpuWattsPerSocket": 150, "gpuWatts": 900}
     cluster.patch(f"{HARDWARE}/gpu-a", {"spec": {"nodeName": "gpu.a", "ceiling": ceiling}})

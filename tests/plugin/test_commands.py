@@ -113,6 +113,7 @@ def test_node_shows_caps_budgets_and_pods(plugin):
     assert "GPU cap planned: 60% of max blocked: [red]x[/red]\\x1b]0;owned\\x07\\x9b31m" in text
     assert "Ceiling 150 W for each CPU, not yet confirmed" in text
     assert "900 W for all GPUs together, read back on 4 devices" in text
+    assert "Not binding 0000:10:00.0 drew 380 W under a cap of 240 W" in text
     assert "rack-1: 200 W are missing." in text
     assert "rack-2" not in text
     assert "default misplaced" in text

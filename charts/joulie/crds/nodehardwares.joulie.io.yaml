@@ -240,6 +240,34 @@ spec:
                         type: integer
                       nodeBootId:
                         type: string
+                  ignoredCaps:
+                    type: array
+                    items:
+                      type: object
+                      description: 'A device whose mean draw stayed above a cap that read back as written.
+
+
+                        Power budgets count it at its rating. The entry goes a day after seenAt, or with
+                        the boot that
+
+                        the Node showed then.'
+                      required:
+                      - device
+                      - capWatts
+                      - drawWatts
+                      - seenAt
+                      properties:
+                        device:
+                          type: string
+                        capWatts:
+                          type: number
+                        drawWatts:
+                          type: number
+                        seenAt:
+                          type: string
+                          format: date-time
+                        nodeBootId:
+                          type: string
               gpu:
                 type: object
                 description: 'The GPUs. powerDomains is given where fewer than count hold a limit of their
@@ -399,6 +427,34 @@ spec:
                         type: integer
                       nodeBootId:
                         type: string
+                  ignoredCaps:
+                    type: array
+                    items:
+                      type: object
+                      description: 'A device whose mean draw stayed above a cap that read back as written.
+
+
+                        Power budgets count it at its rating. The entry goes a day after seenAt, or with
+                        the boot that
+
+                        the Node showed then.'
+                      required:
+                      - device
+                      - capWatts
+                      - drawWatts
+                      - seenAt
+                      properties:
+                        device:
+                          type: string
+                        capWatts:
+                          type: number
+                        drawWatts:
+                          type: number
+                        seenAt:
+                          type: string
+                          format: date-time
+                        nodeBootId:
+                          type: string
               capabilities:
                 type: object
                 description: What the agent can limit and measure.

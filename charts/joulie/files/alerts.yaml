@@ -14,6 +14,18 @@ groups:
           description: >-
             The {{ $labels.component }} cap of {{ $labels.node }} ends in {{ $labels.result }}.
             The cause is in `kubectl describe nodetwin {{ $labels.node }}`.
+      # The agent has already watched for three minutes, and a budget may have relied on this cap.
+      - alert: JoulieCapNotBinding
+        expr: |
+          max by (node, component) (joulie_agent_ignored_caps) > 0
+          unless on (node) joulie_node_sleep_phase == 1
+        labels:
+          severity: warning
+        annotations:
+          summary: A power cap reads back, but the hardware draws more.
+          description: >-
+            The {{ $labels.component }} cap of {{ $labels.node }} does not hold the draw.
+            The figures are in `kubectl joulie node {{ $labels.node }}`.
       - alert: JoulieAgentWritesBlocked
         expr: |
           sum by (node, object) (increase(joulie_agent_status_write_errors_total[10m])) > 0

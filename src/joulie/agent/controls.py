@@ -51,8 +51,13 @@ class ControlFactory:
             self.settings.dvfs,
             metrics,
         )
-        gpu_backend = self._gpu_backend(node, journal)
-        gpu = GpuControl(host.find_gpus if host else _no_gpus, gpu_backend, self.catalog)
+        gpu = GpuControl(
+            host.find_gpus if host else _no_gpus,
+            self._gpu_backend(node, journal),
+            host.gpu_meter if host else None,
+            self.catalog,
+            metrics,
+        )
         backends = self.settings.backends
         return [
             cpu,
@@ -131,9 +136,9 @@ class ControlFactory:
         backends = self.settings.backends
         if backends.cpu_source == "http" and backends.cpu_source_endpoint:
             remote = RemotePower(self.transport, backends.cpu_source_endpoint, node)
-            return CpuPowerSource(remote.watts, on_host=False)
+            return CpuPowerSource(remote.watts)
         if backends.cpu_source == "host" and self.host:
-            return CpuPowerSource(self.host.cpu_watts, on_host=True)
+            return CpuPowerSource(self.host.cpu_watts, self.host.cpu_meter)
         return None
 
 

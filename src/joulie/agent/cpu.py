@@ -1,5 +1,6 @@
 """Enforces the CPU cap: with a power limit where the node has one, else by lowering clocks."""
 
+import math
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -8,7 +9,9 @@ from typing import Protocol
 
 from msgspec.structs import replace
 
+from joulie.agent.binding import BindingMonitor, EnergyReadings
 from joulie.agent.inventory import CpuInventory, cpu_info
+from joulie.agent.meter import EnergyMeter
 from joulie.agent.metrics import CPU_BACKENDS, NodeMetrics
 from joulie.api.catalog import Catalog
 from joulie.api.core import Node
@@ -21,6 +24,7 @@ from joulie.nodecontrol import dvfs
 from joulie.nodecontrol.desired_state import DesiredState
 from joulie.nodecontrol.dvfs import DvfsSettings
 from joulie.nodecontrol.limits import fixed_throttle_pct
+from joulie.nodecontrol.metering import EnergyCounter, count_power, missed
 
 # No socket draws this much: such a cap is the controller's way of asking for full speed.
 UNLIMITED_WATTS = 4000.0
@@ -40,10 +44,10 @@ class CpuCap:
 
 @dataclass(frozen=True)
 class CpuPowerSource:
-    """Where the DVFS loop reads the CPUs' power."""
+    """Where the CPUs' power is read."""
 
     watts: Callable[[], Awaitable[Watts | None]]  # of all packages together
-    on_host: bool
+    meter: EnergyMeter | None = None  # of each package, where the agent reads its own host
 
 
 class PowerLimitUnavailable(Blocked):
@@ -119,6 +123,12 @@ class CpuControl:
         self._loop: dvfs.DvfsState | None = None
         self._loop_target: Watts | None = None
         self._throttled_for: CpuCap | None = None
+        self._binding = BindingMonitor(self.name, metrics)
+        self._remote_energy = EnergyCounter()
+
+    def recover(self, stored: HardwareStatus) -> None:
+        """Take over the caps that an earlier agent found not to bind."""
+        self._binding.recover(stored.cpu.ignored_caps)
 
     async def discover(self, node: Node) -> None:
         """Read the CPUs, and work out their part of NodeHardware."""
@@ -129,14 +139,15 @@ class CpuControl:
         self._info = replace(
             cpu_info(node, self._catalog, found),
             control_available=False,
-            telemetry_available=bool(self._power and (measured or not self._power.on_host)),
+            telemetry_available=bool(self._power and (measured or not self._power.meter)),
         )
         if not isinstance(self._backend, ControlResult):
             self._info = self._backend.describe(self._info, found)
 
     def describe(self, status: HardwareStatus) -> HardwareStatus:
         """Add the CPUs to the status, with the ceiling that they were read back within."""
-        return replace(status, cpu=replace(self._info, ceiling=self._held))
+        cpu = replace(self._info, ceiling=self._held, ignored_caps=self._binding.ignored)
+        return replace(status, cpu=cpu)
 
     async def enforce(self, desired: DesiredState) -> ControlResult:
         """Set the desired cap, or give the CPUs back if there is none."""
@@ -146,7 +157,9 @@ class CpuControl:
             if (ceiling := desired.ceiling) and ceiling.cpu_watts_per_socket:
                 backend = self._backend
                 sockets = (
-                    0 if isinstance(backend, ControlResult) else backend.sockets_within_ceiling
+                    0
+                    if isinstance(backend, ControlResult) or self._binding.ignored
+                    else backend.sockets_within_ceiling
                 )
                 held = HeldCeiling(ceiling.id, sockets, node_boot_id=self._boot_id)
             return result
@@ -166,10 +179,34 @@ class CpuControl:
                 result = ControlResult(self._mechanism, "applied", message)
         except DeviceError as exc:
             result = ControlResult(self._mechanism, exc.result, str(exc))
+        try:
+            await self._check_binding(None if self._mechanism == "dvfs" else watts)
+        except Blocked as exc:
+            result = ControlResult(self._mechanism, exc.result, str(exc))
         metrics = self._metrics
         metrics.set_state(metrics.all.backend_mode, result.backend, CPU_BACKENDS)
         metrics.set(metrics.all.cap_watts, watts, self._twin_name)
         return result
+
+    async def _check_binding(self, limit: Watts | None) -> None:
+        """Raise `Blocked` if the power limit in force is one that the CPUs were seen to exceed."""
+        energy = await self._energy() if limit else EnergyReadings()
+        devices = [*energy.joules, *(each.device for each in self._binding.ignored)]
+        caps = dict.fromkeys(devices, limit) if limit else {}
+        self._binding.observe(caps, energy, self._boot_id)
+        self._binding.check(caps)
+
+    async def _energy(self) -> EnergyReadings:
+        """The energy of each package, or over HTTP of all together, as the limit is."""
+        if self._power and self._power.meter:
+            sample = self._power.meter.latest()
+            return EnergyReadings({p.name: p.joules for p in sample.parts}, sample.taken_at)
+        (watts, _), now = await self._sample(), time.monotonic()
+        if watts is None:
+            self._remote_energy = missed(self._remote_energy)
+            return EnergyReadings()
+        self._remote_energy = count_power(self._remote_energy, watts, now, math.inf)
+        return EnergyReadings({"the CPUs": self._remote_energy.joules}, now)
 
     async def _give_back(self, backend: CpuBackend) -> None:
         self._mechanism = "none"

@@ -5,7 +5,10 @@ from typing import Protocol
 
 from msgspec.structs import replace
 
+from joulie.agent.binding import BindingMonitor, EnergyReadings
 from joulie.agent.inventory import gpu_info, labelled_gpu_vendor
+from joulie.agent.meter import EnergyMeter
+from joulie.agent.metrics import NodeMetrics
 from joulie.api.catalog import Catalog
 from joulie.api.core import Node
 from joulie.api.hardware import GpuInfo, HardwareStatus, HeldCeiling
@@ -13,6 +16,7 @@ from joulie.api.twin import ControlResult, GpuPowerCap
 from joulie.api.units import Watts
 from joulie.devices.faults import DeviceError
 from joulie.devices.gpus import GpuInventory
+from joulie.devices.model import MICRO
 from joulie.nodecontrol.desired_state import DesiredState
 
 FULL_POWER = GpuPowerCap(cap_pct_of_max=100)
@@ -55,7 +59,9 @@ class GpuControl:
         self,
         find: Callable[[str], Awaitable[GpuInventory]],
         backend: GpuBackend | ControlResult,
+        meter: EnergyMeter | None,
         catalog: Catalog,
+        metrics: NodeMetrics,
     ) -> None:
         """Where nothing may be written, `backend` is the result to report instead."""
         self._find = find
@@ -64,6 +70,12 @@ class GpuControl:
         self._node = Node()
         self._found = GpuInventory()
         self._held: HeldCeiling | None = None
+        self._meter = meter
+        self._binding = BindingMonitor(self.name, metrics)
+
+    def recover(self, stored: HardwareStatus) -> None:
+        """Take over the caps that an earlier agent found not to bind."""
+        self._binding.recover(stored.gpu.ignored_caps)
 
     async def discover(self, node: Node) -> None:
         """Read the GPUs, and pass them on to the backend."""
@@ -96,9 +108,13 @@ class GpuControl:
         idle = ControlResult("none", "none", desired.reason or "the twin has no GPU cap")
         if isinstance(backend, ControlResult):
             return backend if cap else idle
+        # Before the write, so that the other cards make room in this very pass.
+        boot_id = self._node.status.node_info.boot_id
+        self._binding.observe(self._limits({}) if cap else {}, self._energy(), boot_id)
         try:
             if cap:
                 message = await backend.limit(cap, self._info(), ceiling)
+                self._binding.check(self._limits(backend.in_force))
                 return ControlResult(backend.name, "applied", message)
             await backend.lift()
         except DeviceError as exc:
@@ -107,12 +123,25 @@ class GpuControl:
             return ControlResult(backend.name, "error", f"not given back yet: {exc}")
         return idle
 
+    def _limits(self, written: Mapping[str, int]) -> dict[str, Watts]:
+        """Each card's limit by its PCI address: as `written` has it, or else as it was found."""
+        settings = {gpu.bus_id: gpu.limit.setting for gpu in self._found.gpus if gpu.limit}
+        values = {bus_id: written.get(s.key, s.value) for bus_id, s in settings.items()}
+        return {bus_id: value / MICRO for bus_id, value in values.items() if value}
+
+    def _energy(self) -> EnergyReadings:
+        if self._meter is None:
+            return EnergyReadings()
+        sample = self._meter.latest()
+        return EnergyReadings({p.sensors[0]: p.joules for p in sample.parts}, sample.taken_at)
+
     def _info(self) -> GpuInfo:
         backend = None if isinstance(self._backend, ControlResult) else self._backend
         info = replace(
             gpu_info(self._node, self._catalog, self._found, backend.in_force if backend else {}),
             control_available=False,
             telemetry_available=any(gpu.sensor for gpu in self._found.gpus),
+            ignored_caps=self._binding.ignored,
         )
         return backend.describe(info) if backend else info
 

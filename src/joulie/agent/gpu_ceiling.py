@@ -2,14 +2,14 @@
 
 import math
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
 from joulie.agent.limit_writer import LimitWriter
 from joulie.agent.worker import DriverWorker
-from joulie.api.hardware import HeldCeiling
+from joulie.api.hardware import HeldCeiling, IgnoredCap
 from joulie.api.units import Seconds, Watts
 from joulie.devices.faults import DeviceError
 from joulie.devices.model import MICRO, GpuDevice, PowerLimit, Sensor
@@ -40,12 +40,19 @@ class GpuCeilingEnforcer:
         self._stuck: set[str] = set()  # would not come down, and so count at their highest
 
     async def enforce(
-        self, gpus: Sequence[GpuDevice], planned: Mapping[str, int], ceiling: Watts
+        self,
+        gpus: Sequence[GpuDevice],
+        planned: Mapping[str, int],
+        ceiling: Watts,
+        ignored: Collection[IgnoredCap],
     ) -> GpuCeilingResult:
         """Divide the ceiling and write the shares.
 
-        `planned` has the twin's limit for each card that takes one, in µW.
+        `planned` has the twin's limit for each card that takes one, in µW. A card in `ignored`
+        counts at its highest limit, like one that takes no write.
         """
+        unbound = {each.device for each in ignored}
+        self._stuck |= {g.limit.setting.key for g in gpus if g.limit and g.bus_id in unbound}
         limits = {
             g.limit.setting.key: g.limit for g in gpus if g.limit and g.limit.setting.key in planned
         }

@@ -42,6 +42,7 @@ class DeviceEnergy:
     joules: Joules
     watts: Watts
     joules_before: Joules | None  # at the sample before; `None` if no interval was measured
+    sensors: tuple[str, ...] = ()  # the keys of the sensors behind it
 
 
 @dataclass(frozen=True)
@@ -126,7 +127,9 @@ class EnergyMeter:
                 # A first reading of watts gives power, but no energy yet.
                 measured = all(e.reading is not None or e.watts is not None for e in earlier)
                 before = sum(energy.joules for energy in earlier) if measured else None
-                parts.append(DeviceEnergy(source.id, source.name, joules, sum(watts), before))
+                parts.append(
+                    DeviceEnergy(source.id, source.name, joules, sum(watts), before, (*counters,))
+                )
         unmeasured, now = lost + len(sources) - len(parts), self._clock()
         interval = now - self._sample.taken_at
         self._sample = MeterSample(tuple(parts), unmeasured, tuple(zones), now, interval)

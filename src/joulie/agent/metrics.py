@@ -36,6 +36,11 @@ class Metrics:
             "component",
             "result",
         )
+        self.ignored_caps = gauge(
+            "agent_ignored_caps",
+            "CPU packages or GPUs whose draw has stayed above a cap that reads back.",
+            "component",
+        )
         self.held = gauge("agent_journal_entries", "Settings that the agent has to give back.")
         self.observed = gauge("dvfs_observed_power_watts", "The DVFS loop's last sample.")
         self.smoothed = gauge("dvfs_ema_power_watts", "Its smoothed power.")

@@ -8,7 +8,7 @@ import logging
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from msgspec.structs import replace
 
@@ -57,6 +57,13 @@ class HardwareControl(Protocol):
 
     def describe(self, status: HardwareStatus) -> HardwareStatus:
         """Add what the last discovery found to NodeHardware's status."""
+
+
+@runtime_checkable
+class _Recovering(Protocol):
+    """A control that goes on from what an earlier agent wrote in NodeHardware."""
+
+    def recover(self, stored: HardwareStatus) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -138,6 +145,9 @@ class NodeAgent:
         hardware = view.hardware(self._name)
         if view.known and not self._recovered:
             journal.recover(hardware.status.journal if hardware else None)
+            for loop in self._loops:
+                if hardware and isinstance(loop.control, _Recovering):
+                    loop.control.recover(hardware.status)
             self._recovered = True
             self._desired = None  # a release seen before now was enforced without these entries
         if view.known:

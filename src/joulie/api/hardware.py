@@ -39,6 +39,20 @@ class HeldCeiling(Model, frozen=True):
     node_boot_id: str = ""
 
 
+class IgnoredCap(Model, frozen=True):
+    """A device whose mean draw stayed above a cap that read back as written.
+
+    Power budgets count it at its rating. The entry goes a day after seenAt, or with the boot that
+    the Node showed then.
+    """
+
+    device: str
+    cap_watts: float
+    draw_watts: float
+    seen_at: Time
+    node_boot_id: str = ""
+
+
 class CpuCapRange(Model, frozen=True):
     """The limits that one socket accepts."""
 
@@ -126,6 +140,7 @@ class CpuInfo(Model, frozen=True):
     warnings: tuple[str, ...] = ()
     governor: CpuGovernorInfo | None = None
     ceiling: HeldCeiling | None = None
+    ignored_caps: tuple[IgnoredCap, ...] = ()
 
 
 class GpuCapRange(Model, frozen=True):
@@ -205,6 +220,7 @@ class GpuInfo(Model, frozen=True):
     governor: GpuGovernorInfo | None = None
     slicing: Slicing | None = None
     ceiling: HeldCeiling | None = None
+    ignored_caps: tuple[IgnoredCap, ...] = ()
 
 
 class Capabilities(Model, frozen=True):
@@ -302,6 +318,11 @@ class HardwareStatus(Model, frozen=True):
     journal: JournalRecord | None = None
     release: ReleaseReport | None = None
     stopped: bool = False
+
+    @property
+    def ignored_caps(self) -> tuple[IgnoredCap, ...]:
+        """The CPU packages and the GPUs whose caps do not bind."""
+        return self.cpu.ignored_caps + self.gpu.ignored_caps
 
 
 class NodeHardware(Object, frozen=True, kw_only=True):

@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 
 from joulie.api.units import Joules, Seconds, Watts
 
-# A limit holds the mean, not each moment. A CPU that was idle may run above its long-term limit for
-# over a minute, and a GPU has spikes. So it takes two whole windows in a row to fail a limit.
+# A limit holds the mean, not each moment: a CPU that was idle may run above its long-term limit for
+# a minute. Such a burst can raise the mean of two windows, but not of three.
 WINDOW: Seconds = 60.0
-_WINDOWS_TO_FAIL = 2
+_WINDOWS_TO_FAIL = 3
 # NVIDIA states 5 % or 5 W for the accuracy of its readings.
 _TOLERATED_SHARE = 0.05
 _TOLERATED_WATTS = 5.0

@@ -150,6 +150,13 @@ def _hardware(hardware: NodeHardware | None) -> Iterator[_Fact]:
         yield _Fact("GPU", ", ".join(parts))
     for warning in (*cpu.warnings, *gpu.warnings):
         yield _Fact("Warning", warning, "yellow")
+    for each in hardware.status.ignored_caps:
+        yield _Fact(
+            "Not binding",
+            f"{each.device} drew {watts(each.draw_watts)} under a cap of {watts(each.cap_watts)}, "
+            "so power budgets count it at its rating",
+            "red",
+        )
 
 
 def _cap_range(least: float | None, most: float | None) -> list[str]:

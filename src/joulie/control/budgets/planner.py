@@ -202,13 +202,16 @@ class BudgetPlanner:
         return rate(facts, memory_gib, held, catalog, least_cap, counted=sockets > 0)
 
     def _describe(self, info: NodeInfo, power: PowerReadings | None, now: float) -> BudgetedNode:
-        rating, stored = (
-            self._ratings[info.name],
-            info.hardware.spec.ceiling if info.hardware else None,
-        )
+        rating, hardware = self._ratings[info.name], info.hardware
         cpu_needs, gpu_needs = needs_of(info.traits.facts, rating, self.load_of(info, power))
         return BudgetedNode(
-            info.name, self._liveness(info, now), rating, cpu_needs, gpu_needs, stored
+            info.name,
+            self._liveness(info, now),
+            rating,
+            cpu_needs,
+            gpu_needs,
+            stored=hardware.spec.ceiling if hardware else None,
+            ignores_cap=bool(hardware and hardware.status.ignored_caps),
         )
 
     def _liveness(self, info: NodeInfo, now: float) -> NodeLiveness:

@@ -113,6 +113,7 @@ class BudgetedNode(NamedTuple):
     cpu_needs: WattsNeeded
     gpu_needs: WattsNeeded
     stored: Ceiling | None  # as the cluster last showed it
+    ignores_cap: bool = False  # its agent has seen a cap fail to bind, and no longer confirms it
 
 
 def rate(

@@ -25,6 +25,7 @@ class _Unknowns:
 
     lacking: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
     without_agent: list[str] = field(default_factory=list)
+    ignoring_caps: list[str] = field(default_factory=list)
 
 
 def budget_statuses(
@@ -83,6 +84,8 @@ def _unknowns(table: BudgetTable, outcome: CeilingPlan) -> list[_Unknowns]:
             unknowns[row].lacking[lacks].append(node.name)
         if node.liveness is NodeLiveness.NO_AGENT or node.name in outcome.silent:
             unknowns[row].without_agent.append(node.name)
+        elif node.ignores_cap and node.liveness is NodeLiveness.LIVE:
+            unknowns[row].ignoring_caps.append(node.name)
     return unknowns
 
 
@@ -117,9 +120,15 @@ def _no(reason: str, message: str) -> Condition:
 
 
 def _at_rating(unknowns: _Unknowns) -> str:
-    if not unknowns.without_agent:
-        return ""
-    return f" Counted at full power, for want of a live agent: {_some(unknowns.without_agent)}."
+    causes = {
+        "for want of a live agent": unknowns.without_agent,
+        "where a cap does not bind": unknowns.ignoring_caps,
+    }
+    return "".join(
+        f" Counted at full power, {cause}: {_some(names)}."
+        for cause, names in causes.items()
+        if names
+    )
 
 
 def _some(names: Sequence[str]) -> str:
