@@ -32,7 +32,7 @@ IMAGES = {
     "full": Image(
         roots=("joulie",),
         # The first runs a command when it is imported, and the others need the sandbox extra.
-        left_out=("joulie.__main__", "joulie.sim.sandbox", "joulie.sim.scenario"),
+        left_out=("joulie.__main__", "joulie.sim.sandbox", "joulie.sim.scenario", "trustme"),
         max_megabytes=math.inf,
     ),
 }

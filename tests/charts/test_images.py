@@ -45,14 +45,19 @@ def test_the_build_backend_is_pinned_by_hash():
 
 
 @pytest.mark.slow
-def test_what_runs_on_a_node_imports_only_the_node_images_packages():
+@pytest.mark.parametrize("image", check_image.IMAGES)
+def test_each_image_names_every_package_that_it_imports(image):
     sources = check_image.find_sources(ROOT / "src/joulie")
-    needed = check_image.needed_modules(check_image.IMAGES["node"], sources)
+    needed = check_image.needed_modules(check_image.IMAGES[image], sources)
     others = {name.partition(".")[0] for name in needed} - {"joulie", *sys.stdlib_module_names}
     projects = {"bs4": "beautifulsoup4", "yaml": "pyyaml"}
     assert "bs4" in others  # imported only inside a function
     used = {projects.get(name, name.replace("_", "-")) for name in others}
-    assert used <= names(entries("requirements-node.lock"))
+    named = {
+        "node": PROJECT["dependency-groups"]["node"],
+        "full": PROJECT["project"]["dependencies"],
+    }
+    assert used <= names(named[image]) | {"yarl"}  # its URL is part of aiohttp's interface
 
 
 @pytest.mark.slow
