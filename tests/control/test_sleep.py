@@ -199,6 +199,48 @@ def test_a_new_leader_goes_on_with_the_idle_time():
     assert cluster.step(100).phases == [CLOSING]
 
 
+def test_after_the_longest_sleep_a_node_stays_up_to_renew_and_then_sleeps_again():
+    cluster = asleep([cpu_node()], SLEEP_MAX_DURATION="40h", SLEEP_AFTER="0s")
+    assert 29 * HOUR < cluster.plan.stable_until - cluster.now < 40 * HOUR
+    assert cluster.step(29 * HOUR).phases == [ASLEEP]
+    assert cluster.step(11 * HOUR).phases == [WAKING]
+    cluster.run(2).restart()
+    assert {cluster.run(1).phases[0] for _ in range(27)} == {AWAKE}
+    assert cluster.run(4).phases == [ASLEEP]
+    assert cluster.step(29 * HOUR).phases == [ASLEEP]
+
+
+@pytest.mark.parametrize(
+    ("variables", "phase"), [({}, WAKING), ({"SLEEP_MAX_DURATION": 0}, ASLEEP)]
+)
+def test_a_sleep_ends_within_two_weeks_unless_that_is_turned_off(variables, phase):
+    assert asleep([cpu_node()], **variables).step(14 * DAY).phases == [phase]
+
+
+def test_nodes_that_fell_asleep_together_do_not_wake_together():
+    cluster = asleep([cpu_node()] * 20, SLEEP_MAX_DURATION="8h")
+    woken = [cluster.step(5.5 * HOUR).phases.count(WAKING)]
+    woken += [cluster.run(1).phases.count(WAKING) for _ in range(160)]
+    minutes = np.flatnonzero(woken)
+    assert (sum(woken), max(woken)) == (20, 1)
+    assert minutes[-1] - minutes[0] > 60
+
+
+def test_overdue_nodes_boot_a_few_at_a_time_and_leave_a_pending_pod_its_turn():
+    cluster = asleep([*[cpu_node()] * 39, gpu_node()]).step(30 * DAY).step(1)
+    assert (cluster.phases.count(WAKING), cluster.phases[-1]) == (2, ASLEEP)
+    cluster.submit(pod(gpus=1))
+    assert (cluster.step(1).phases.count(WAKING), cluster.phases[-1]) == (3, WAKING)
+
+
+def test_the_longest_sleep_does_not_break_a_power_budget():
+    cluster = asleep([cpu_node()])
+    cluster.state.set_unpowered(frozenset(cluster.names))
+    assert cluster.step(30 * DAY).phases == [ASLEEP]
+    cluster.state.set_unpowered(frozenset())
+    assert cluster.step(1).phases == [WAKING]
+
+
 STEP = st.tuples(
     st.sampled_from([1, 30, 30, 61]),
     st.sampled_from(["wait", "wait", "bind", "end", "submit", "cancel"]),

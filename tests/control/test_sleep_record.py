@@ -4,7 +4,7 @@ from joulie.api.core import NodeSystemInfo
 from joulie.api.hosts import Host, HostStatus, NodeCondition, is_up
 from joulie.api.times import format_time
 from joulie.api.twin import SleepStatus
-from joulie.control.sleep import handed_back, observed
+from joulie.control.sleep_record import handed_back, needs_power_on, observed
 
 TIMEOUT = 900
 
@@ -50,3 +50,20 @@ def test_a_shutdown_under_way_is_waited_for_before_the_marks_go(ready, end):
     overdue = handed_back(stopping, node, TIMEOUT, now=1000 + TIMEOUT)
     assert overdue.phase == "failed"
     assert handed_back(overdue, node, TIMEOUT, now=1001 + TIMEOUT).phase == end
+
+
+@pytest.mark.parametrize(
+    ("state", "ready", "sent_on"),
+    [
+        (("waking", "off"), "True", {True, None}),
+        (("failed", "off"), "Unknown", {True, None}),
+        (("failed", "shutdownRequested"), "Unknown", {None}),
+        (("failed", "shutdownRequested"), "True", set()),
+        (("stopping", "shutdownRequested"), "Unknown", set()),
+        (("asleep", "off"), "Unknown", set()),
+        (("failed", "restored"), "Unknown", set()),
+    ],
+)
+def test_a_bmc_that_says_neither_on_nor_off_holds_no_power_on_back(state, ready, sent_on):
+    sleep, node = record(*state), host(ready=ready)
+    assert {off for off in (True, False, None) if needs_power_on(sleep, node, off)} == sent_on

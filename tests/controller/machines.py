@@ -1,4 +1,4 @@
-"""Nodes whose BMCs are systems of sushy-emulator."""
+"""Nodes whose BMCs are systems of sushy-emulator, or the simulator's."""
 
 import subprocess
 import sys

@@ -1,15 +1,12 @@
 import asyncio
-import json
-import ssl
-from hashlib import sha256
 
 import aiohttp
 import pytest
 import trustme
 
 from joulie.devices.faults import Blocked, DeviceError
-from joulie.devices.redfish import Bmc, RedfishClient, WrongSystem
-from tests.controller.harness import web_server
+from joulie.devices.redfish import RedfishClient, WrongSystem
+from joulie.devices.redfish_http import Bmc
 from tests.support.sushy import PASSWORD, sushy_emulator
 
 UUID = "4c4c4544-0042-3010-8056-b4c04f4d3332"
@@ -37,7 +34,7 @@ async def test_it_shuts_one_system_down_and_powers_another_on(sushy, redfish):
         before = await redfish.system(bmc, identity.upper())
         assert before.off == (state == "Off")
         await redfish.reset(before, kind)
-        while (await redfish.system(bmc, identity)).off == before.off:  # noqa: ASYNC110
+        while (await redfish.sleeping_system(bmc, identity)).off == before.off:  # noqa: ASYNC110
             await asyncio.sleep(0.25)
         return sushy.system(identity).state
 
@@ -52,7 +49,7 @@ async def test_another_machine_a_wrong_password_and_an_unknown_authority_are_ref
     identity, keys = sushy.take()
     with pytest.raises(WrongSystem, match=f"{identity} and the Node's systemUUID is {UUID}"):
         await redfish.system(Bmc.of(keys), UUID)
-    with pytest.raises(Blocked, match="HTTP 401; check the username"):
+    with pytest.raises(Blocked, match=r"HTTP 401.*; check the username"):
         await redfish.system(Bmc.of(keys | {"password": "wrong"}), identity)
     for ca in ("", OTHER_CA.cert_pem.bytes().decode()):
         with pytest.raises(DeviceError, match=r"unknown issuer.*ca\.crt"):
@@ -64,26 +61,6 @@ async def test_another_machine_a_wrong_password_and_an_unknown_authority_are_ref
 
 
 @pytest.mark.parametrize(
-    ("identity", "reset", "complaint"),
-    [
-        ("00000000-0000-0000-0000-000000000000", {"target": "/reset"}, "equal and unique"),
-        ("", {"target": "/reset"}, "equal and unique"),
-        (UUID, {"target": "https://127.0.0.1:1/reset"}, "another host"),
-        (UUID, {"target": "/r", "ResetType@Redfish.AllowableValues": ["On"]}, "does not offer"),
-        (UUID, {}, "does not offer"),
-    ],
-)
-async def test_a_system_that_cannot_be_switched_safely(redfish, identity, reset, complaint):
-    tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-    OTHER_CA.issue_cert("127.0.0.1").configure_cert(tls)
-    system = {"UUID": identity, "PowerState": "On", "Actions": {"#ComputerSystem.Reset": reset}}
-    with web_server(lambda _: (200, json.dumps(system).encode()), tls) as host:
-        keys = {"address": f"https://{host}/system", "ca.crt": OTHER_CA.cert_pem.bytes().decode()}
-        with pytest.raises(Blocked, match=complaint):
-            await redfish.system(Bmc.of(KEYS | keys), identity)
-
-
-@pytest.mark.parametrize(
     ("change", "complaint"),
     [
         ({"address": "http://bmc.invalid/redfish/v1/Systems/1"}, "not an https URL"),
@@ -91,20 +68,12 @@ async def test_a_system_that_cannot_be_switched_safely(redfish, identity, reset,
         ({"address": "https://[bmc"}, "not an https URL"),
         ({"username": "", "password": ""}, "lacks username and password"),
         ({"ca.crt": "hunter2"}, "no certificate"),
+        ({"fingerprint": "ab" * 32 + "\nhunter2"}, "fingerprint: line 2 is no SHA-256"),
+        ({"fingerprint": "SHA1 Fingerprint=" + ":".join(["AB"] * 20)}, "64 hexadecimal digits"),
+        ({"fingerprint": "sha256:"}, "line 1 is no SHA-256"),
     ],
 )
 def test_a_bad_secret_is_named_without_citing_it(change, complaint):
     with pytest.raises(ValueError, match=complaint) as refusal:
         Bmc.of(KEYS | change)
     assert "hunter2" not in str(refusal.value)
-
-
-async def test_a_pin_stands_in_for_the_authority(sushy, redfish):
-    identity, keys = sushy.take()
-    url = Bmc.of(keys).address
-    der = ssl.PEM_cert_to_DER_cert(ssl.get_server_certificate((url.host, url.port)))
-    await redfish.system(
-        Bmc.of(keys | {"ca.crt": "", "fingerprint": sha256(der).hexdigest()}), identity
-    )
-    with pytest.raises(Blocked, match="which is not pinned"):
-        await redfish.system(Bmc.of(keys | {"fingerprint": "0" * 64}), identity)

@@ -104,6 +104,8 @@ class _Bmcs:
     async def system(self, bmc, _):
         return SimpleNamespace(node=bmc.address.name, off=bmc.address.name in self.off)
 
+    sleeping_system = system
+
     async def reset(self, system, kind):
         self.resets.append((self._clock.now(), system.node, kind))
         self.off.discard(system.node)

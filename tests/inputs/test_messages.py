@@ -14,7 +14,7 @@ from aiohttp.test_utils import TestServer
 from joulie.agent.journal import Journal, JournalFile
 from joulie.api.errors import InputError, JoulieError
 from joulie.api.labels import POWER_PROFILE
-from joulie.devices import redfish
+from joulie.devices import redfish, redfish_http
 from joulie.devices.faults import DeviceError
 from joulie.devices.remote import RemoteControl
 from joulie.extender import wire
@@ -67,16 +67,23 @@ async def test_prometheus_answers(monkeypatch):
 async def test_redfish_answers_never_lead_to_another_host_or_pass_for_off(monkeypatch):
     reset = {"target": "/reset", "ResetType@Redfish.AllowableValues": ["On", "GracefulShutdown"]}
     document = {"PowerState": "On", "UUID": UUID, "Actions": {"#ComputerSystem.Reset": reset}}
-    bmc = redfish.Bmc.of({"address": "https://127.0.0.1:1/s", "username": "u", "password": "p"})
-    monkeypatch.setattr(redfish, "fetch", answer := AsyncMock())
+    bmc = redfish_http.Bmc.of(
+        {"address": "https://127.0.0.1:1/s", "username": "u", "password": "p"}
+    )
+    monkeypatch.setattr(redfish_http, "fetch", answer := AsyncMock())
     targets = ("//127.0.0.2/", "http://127.0.0.1:1/", "https://[", "https://:x", "https://", "//@")
     elsewhere = [{"Actions": {"#ComputerSystem.Reset": {"target": each}}} for each in targets]
     found = set()
-    for answer.return_value in (*bodies(document), *(json.dumps(document | e) for e in elsewhere)):
-        with suppress(DeviceError):
-            system = await redfish.RedfishClient(None).system(bmc, UUID)
-            found.add((system.off, str(system.reset_target.origin())))
-    assert found == {(False, "https://127.0.0.1:1")}
+    client = redfish.RedfishClient(None)
+    for answer.return_value in (
+        *bodies(document),
+        *(json.dumps(document | e).encode() for e in elsewhere),
+    ):
+        for read in (client.system, client.sleeping_system):
+            with suppress(DeviceError):
+                system = await read(bmc, UUID)
+                found.add((system.off, str(system.reset_target.origin())))
+    assert found == {(off, "https://127.0.0.1:1") for off in (False, None)}
 
 
 async def test_control_answers_never_confirm_a_higher_limit():

@@ -24,7 +24,7 @@ from joulie.control.planner import Planner
 from joulie.control.pods import PodInfo
 from joulie.control.readings import FacilityReadings, PowerHistory, Readings, SourceNames
 from joulie.control.scheduler_plugin import SchedulerPlugin
-from joulie.control.sleep import calls_for_power_on, observed
+from joulie.control.sleep_record import calls_for_power_on, observed
 from joulie.control.state import ClusterState
 from joulie.controller.settings import Settings
 from joulie.extender.settings import Settings as ExtenderSettings

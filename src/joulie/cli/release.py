@@ -15,8 +15,12 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 app = typer.Typer()
-_Kubeconfig = Annotated[
+Kubeconfig = Annotated[
     str, typer.Option(metavar="FILE", help="In place of KUBECONFIG or the pod's service account.")
+]
+SecretsNamespace = Annotated[
+    str,
+    typer.Option("--namespace", "-n", envvar="POD_NAMESPACE", help="Where the BMC Secrets are."),
 ]
 
 
@@ -25,13 +29,8 @@ def release(
     timeout: Annotated[
         str, typer.Option(metavar="DURATION", help="How long to wait for the nodes, like 90s.")
     ] = "2m",
-    namespace: Annotated[
-        str,
-        typer.Option(
-            "--namespace", "-n", envvar="POD_NAMESPACE", help="Where the BMC Secrets are."
-        ),
-    ] = "joulie-system",
-    kubeconfig: _Kubeconfig = "",
+    namespace: SecretsNamespace = "joulie-system",
+    kubeconfig: Kubeconfig = "",
 ) -> None:
     """Wake every node and give it back as it was found. Nothing is capped until `joulie resume`."""
     import aiohttp
@@ -58,7 +57,7 @@ def release(
             waker = Waker(client, RedfishClient(session), namespace)
             return await ClusterRelease(client, waker).run(seconds, announce)
 
-    result = _connected(kubeconfig, run_release)
+    result = connected(kubeconfig, run_release)
     typer.echo(
         f"Hardware confirmed as found on {_nodes(result.confirmed)}; "
         f"profile label removed from {_nodes(result.unlabelled)}."
@@ -67,6 +66,13 @@ def release(
         typer.echo(f"Sleep ended on {_nodes(result.woken)}; a boot may take some minutes more.")
     for node in result.vanished:
         typer.echo(printable(f"{node} left the cluster while capped; a reboot resets its limits."))
+    for node in result.never_booted:
+        typer.echo(
+            printable(
+                f"{node} has not booted since its sleep, and may be off on purpose; "
+                "if it is not, power it on at its BMC."
+            )
+        )
     for node, reason in result.unconfirmed.items():
         typer.echo(printable(f"{node} did not confirm: {reason}"))
     if result.unconfirmed:
@@ -78,15 +84,18 @@ def release(
 
 
 @app.command()
-def resume(kubeconfig: _Kubeconfig = "") -> None:
+def resume(kubeconfig: Kubeconfig = "") -> None:
     """End a release, so that the nodes follow their plans again."""
     from joulie.kube.release import clear_marker
 
-    was_released = _connected(kubeconfig, clear_marker)
+    was_released = connected(kubeconfig, clear_marker)
     typer.echo("Resumed." if was_released else "The cluster was not released; nothing to do.")
 
 
-def _connected(kubeconfig: str, work: Callable[["KubeClient"], Awaitable[T]]) -> T:
+def connected(
+    kubeconfig: str, work: Callable[["KubeClient"], Awaitable[T]], agent: str = "joulie-release"
+) -> T:
+    """Do the work with a client of the API server, which calls itself `agent`."""
     import asyncio
     import logging
 
@@ -95,7 +104,7 @@ def _connected(kubeconfig: str, work: Callable[["KubeClient"], Awaitable[T]]) ->
 
     async def run() -> T:
         credentials = await find_credentials(os.environ, kubeconfig)
-        async with KubeClient(credentials, "joulie-release") as client:
+        async with KubeClient(credentials, agent) as client:
             return await work(client)
 
     # A missing CRD is no cause for warning here, and what is comes out as the error.

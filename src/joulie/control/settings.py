@@ -106,6 +106,13 @@ class SleepSettings:
     timeout: Seconds = setting(
         "SLEEP_TIMEOUT", "15m", interval, "Time to shut down or to boot before it has failed."
     )
+    max_duration: Seconds = setting(
+        "SLEEP_MAX_DURATION",
+        "336h",
+        duration,
+        "The longest sleep, after which a node is woken so that its kubelet can renew its "
+        "certificates. Keep it below a tenth of their lifetime; 0 sets no limit.",
+    )
     cycles_per_day: int = setting(
         "SLEEP_MAX_CYCLES_PER_DAY", "6", integer(1), "Most power-offs of one node in 24 hours."
     )

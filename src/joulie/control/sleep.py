@@ -15,6 +15,7 @@ policy looks after any more. Drivers add only I/O: the taint, a last look for po
 """
 
 import math
+import zlib
 from collections import Counter
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -22,7 +23,7 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
-from joulie.api.hosts import Host, has_sleep_taint, is_up, owes_power
+from joulie.api.hosts import Host, has_sleep_taint, is_up
 from joulie.api.times import format_time, parse_time
 from joulie.api.twin import SleepPhase, SleepStatus
 from joulie.api.units import DAY, Percent, Seconds
@@ -30,11 +31,23 @@ from joulie.control.changes import ChangeReader, Timers
 from joulie.control.nodes import NodeInfo
 from joulie.control.policy import AwakeDemand
 from joulie.control.settings import SleepSettings
+from joulie.control.sleep_record import (
+    calls_for_power_on,
+    entered_at,
+    entering,
+    handed_back,
+    observed,
+)
 from joulie.control.state import ClusterState, NodeChange
 from joulie.control.table import PHASE_CODES, NodeTable
 
 RATE_WINDOW: Seconds = 60.0
 
+# A kubelet renews its certificates as it starts. This leaves time for the requests to be approved.
+_TIME_TO_RENEW: Seconds = 900.0
+# Nodes that fell asleep together reach their longest sleep spread over this share of it.
+_LONGEST_SLEEP_SPREAD = 0.25
+_OVERSLEPT_PCT: Percent = 5.0
 _NO_DEMAND = AwakeDemand(frozenset(), {})
 
 
@@ -45,56 +58,13 @@ class SleepTransition(NamedTuple):
     after: SleepStatus
 
 
-def entering(phase: SleepPhase, sleep: SleepStatus, now: float) -> SleepStatus:
-    """The record of a node that enters this phase now."""
-    moved = replace(sleep, phase=phase, since=format_time(now))
-    return replace(moved, power=None, boot_id="") if phase in ("awake", "closing") else moved
-
-
-def observed(sleep: SleepStatus, node: Host, off: bool | None, now: float) -> SleepStatus:
-    """The record once the Node and the BMC have been heard. `off` is `None` if it was not asked.
-
-    Once the machine has been seen on again, whoever started it, we never power it on a second
-    time: if it goes off after that, someone meant it to.
-    """
-    if not owes_power(sleep):
-        return sleep
-    if node.boot_id != sleep.boot_id or (sleep.power == "off" and off is False):
-        started = replace(sleep, power="restored")
-        return started if sleep.phase in ("waking", "failed") else entering("waking", started, now)
-    if off and sleep.power == "shutdownRequested":
-        stopped = replace(sleep, power="off")
-        return entering("asleep", stopped, now) if sleep.phase == "stopping" else stopped
-    return sleep
-
-
-def handed_back(sleep: SleepStatus, node: Host, timeout: Seconds, now: float) -> SleepStatus:
-    """The next record of a node that is to be awake for good.
-
-    The marks go once the power is on, since Kubernetes itself waits for the boot.
-    """
-    if sleep.phase == "awake":
-        return sleep
-    if not owes_power(sleep) or is_up(sleep, node):
-        return entering("awake", sleep, now)
-    if sleep.phase == "asleep":
-        return entering("waking", sleep, now)
-    overdue = now >= _since(sleep) + timeout
-    return entering("failed", sleep, now) if overdue and sleep.phase != "failed" else sleep
-
-
-def calls_for_power_on(sleep: SleepStatus) -> bool:
-    """Whether the record asks for the machine to be on, while it is still off by our doing."""
-    return sleep.phase in ("waking", "failed") and sleep.power == "off"
-
-
 class SleepPlanner:
     """Proposes the next step of each node, looking only at nodes where something has changed."""
 
     def __init__(self, state: ClusterState, settings: SleepSettings) -> None:
         # These two are stored in the twins, from which a new leader reads them back.
         self.idle_since: dict[str, float] = {}  # of awake nodes that are empty and not needed
-        self.awake_until: dict[str, float] = {}  # a node that pods waited for is held until then
+        self.awake_until: dict[str, float] = {}  # a node that was woken may be held until then
         self.retimed: set[str] = set()  # the nodes for which the last pass changed either
         self._state = state
         self._settings = settings
@@ -107,6 +77,7 @@ class SleepPlanner:
         self._rechecks = Timers()  # these bring a pass of their own
         self._to_close: set[str] = set()  # waiting for their turn under the rate limits
         self._to_wake: set[str] = set()
+        self._overslept: set[str] = set()  # likewise, but needed by nobody
         self._unattended: set[str] = set()  # sleepers that no policy looks after
         self._handed_back_at: dict[str, float] = {}  # of those that were woken lately
         self._transitions: dict[str, SleepTransition] = {}
@@ -119,7 +90,7 @@ class SleepPlanner:
     @property
     def stable_until(self) -> float:
         """Until when no step is due unless the cluster or the demand changes."""
-        if self._transitions or self._to_close or self._to_wake:
+        if self._transitions or self._to_close or self._to_wake or self._overslept:
             return -math.inf
         return min(self._timers.next_at, self.recheck_at)
 
@@ -157,7 +128,7 @@ class SleepPlanner:
             self._step(state.nodes[name], now)
         if table and self._to_close:
             self._close_some(table, now)
-        if table and self._to_wake:
+        if table and (self._to_wake or self._overslept):
             self._wake_some(table, now)
         self._unattended |= {name for name in due if name not in self._families}
         self._unattended &= state.sleepers
@@ -173,6 +144,7 @@ class SleepPlanner:
             self.awake_until.pop(name, None)
             self._to_close.discard(name)
             self._to_wake.discard(name)
+            self._overslept.discard(name)
         joined = families.keys() - self._families.keys()
         for name in joined:
             twin = self._state.nodes[name].twin
@@ -194,6 +166,7 @@ class SleepPlanner:
         name, wanted = info.name, self._is_wanted(info)
         self._to_close.discard(name)
         self._to_wake.discard(name)
+        self._overslept.discard(name)
         self._timers.set(name, math.inf)
         if info.sleep.phase == "awake":
             # A node that is down for another reason is for its operator to look at.
@@ -227,7 +200,7 @@ class SleepPlanner:
         match record.phase:
             case "closing" if wanted or not up:
                 return entering("awake", record, now)
-            case "closing" if now < (recheck := _since(record) + settings.recheck):
+            case "closing" if now < (recheck := entered_at(record) + settings.recheck):
                 self._rechecks.set(name, recheck)
             case "closing" if has_sleep_taint(node):
                 return _stopping(record, node, now)
@@ -235,13 +208,26 @@ class SleepPlanner:
                 return entering("awake", record, now)
             case "stopping" if record.power == "off":
                 return entering("asleep", record, now)
-            case "stopping" | "waking" if now < (deadline := _since(record) + settings.timeout):
+            case "stopping" | "waking" if now < (deadline := entered_at(record) + settings.timeout):
                 self._timers.set(name, deadline)
             case "stopping" | "waking":
                 return entering("failed", record, now)
-            case "asleep" if wanted and not info.unpowered:
+            case "asleep" if info.unpowered:
+                pass
+            case "asleep" if wanted:
                 self._to_wake.add(name)
+            case "asleep" if now < (end := self._sleep_ends_at(info)):
+                self._timers.set(name, end)
+            case "asleep":
+                self._overslept.add(name)
         return record
+
+    def _sleep_ends_at(self, info: NodeInfo) -> float:
+        """When a node that is asleep has had its longest sleep. Its name decides just when."""
+        if not (longest := self._settings.max_duration):
+            return math.inf
+        early = _LONGEST_SLEEP_SPREAD * zlib.crc32(info.name.encode()) / 2**32
+        return entered_at(info.sleep) + longest * (1 - early)
 
     def _propose(self, info: NodeInfo, record: SleepStatus, now: float) -> None:
         name = info.name
@@ -249,8 +235,10 @@ class SleepPlanner:
             self._transitions[name] = SleepTransition(info.sleep, record)
         if record.phase == "waking" and (pods := self._demand.pending.get(name)):
             # Spare room cannot foresee a batch, but a batch that came once tends to come again.
-            until = _since(record) + min(DAY, self._settings.hold_per_pod * pods)
-            self._set(self.awake_until, name, max(until, self.awake_until.get(name, until)))
+            self._hold(name, entered_at(record) + min(DAY, self._settings.hold_per_pod * pods))
+
+    def _hold(self, name: str, until: float) -> None:
+        self._set(self.awake_until, name, max(until, self.awake_until.get(name, until)))
 
     def _close_some(self, table: NodeTable, now: float) -> None:
         """Start the sleep of as many as the rate allows, highest idle draw first."""
@@ -262,7 +250,7 @@ class SleepPlanner:
         for name in names[:allowance]:
             record = entering("closing", nodes[name].sleep, now)
             self._propose(nodes[name], record, now)
-            self._rechecks.set(name, _since(record) + self._settings.recheck)
+            self._rechecks.set(name, entered_at(record) + self._settings.recheck)
 
     def _beyond_reserve(self, now: float) -> list[str]:
         """A family keeps an idle node awake for each held one, which other work may have filled."""
@@ -278,10 +266,17 @@ class SleepPlanner:
 
     def _wake_some(self, table: NodeTable, now: float) -> None:
         """Wake as many as the rate allows, those that pods wait for first."""
+        nodes, settings = self._state.nodes, self._settings
         names = sorted(self._to_wake, key=lambda name: (name not in self._demand.pending, name))
+        # Nothing waits for the overslept, so only a few of them boot at a time.
+        booting = int(np.count_nonzero(table.phase == PHASE_CODES["waking"]))
+        overslept = sorted(self._overslept, key=lambda name: (nodes[name].sleep.since or "", name))
+        names += overslept[: _allowance(table, _OVERSLEPT_PCT, booting + len(names))]
         waking = _entered_lately(table, now, "waking")
-        for name in names[: _allowance(table, self._settings.wake_pct_per_minute, waking)]:
-            info = self._state.nodes[name]
+        for name in names[: _allowance(table, settings.wake_pct_per_minute, waking)]:
+            info = nodes[name]
+            if now >= self._sleep_ends_at(info):
+                self._hold(name, now + settings.timeout + _TIME_TO_RENEW)
             self._propose(info, entering("waking", info.sleep, now), now)
 
     def _hand_back(self, names: Iterable[str], now: float) -> None:
@@ -304,7 +299,7 @@ class SleepPlanner:
             if record != info.sleep:
                 self._transitions[name] = SleepTransition(info.sleep, record)
             elif record.phase in ("stopping", "waking"):
-                self._rechecks.set(name, _since(record) + settings.timeout)
+                self._rechecks.set(name, entered_at(record) + settings.timeout)
         self._handed_back_at = woken
 
     def _set(self, times: dict[str, float], name: str, at: float | None) -> None:
@@ -322,10 +317,6 @@ def _stopping(record: SleepStatus, node: Host, now: float) -> SleepStatus:
         record = replace(record, cycles=0, cycles_since=format_time(now))
     record = replace(record, cycles=record.cycles + 1, power="shutdownRequested")
     return entering("stopping", replace(record, boot_id=node.boot_id), now)
-
-
-def _since(record: SleepStatus) -> float:
-    return parse_time(record.since) or 0.0
 
 
 def _cycles_end(record: SleepStatus) -> float:

@@ -99,7 +99,7 @@ def tls_context(ca: str, pins: frozenset[str]) -> ssl.SSLContext:
     return _for_bmcs(context)
 
 
-def tls_fault(error: OSError) -> Blocked:
+def tls_fault(error: Exception) -> Blocked:
     """Say why a handshake failed, and what to do about it."""
     if isinstance(error, _PinMismatch):
         return UntrustedCertificate(
@@ -117,6 +117,13 @@ def tls_fault(error: OSError) -> Blocked:
         f"the TLS handshake with the BMC failed: {cause} ({reason})",
         "check the port, and turn on TLS 1.2 with AES in the BMC or update its firmware",
     )
+
+
+def unverified_context() -> ssl.SSLContext:
+    """A context in which to look at any certificate. No request may be sent through it."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    return _for_bmcs(context)
 
 
 def _for_bmcs(context: ssl.SSLContext) -> ssl.SSLContext:

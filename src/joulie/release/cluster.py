@@ -47,6 +47,7 @@ class ReleaseResult:
     woken: int
     unconfirmed: dict[str, str]  # the reason, by node
     vanished: list[str]  # no longer Nodes, but their last agent held settings
+    never_booted: list[str]  # they count as started by someone, so they were not powered on
 
 
 def _trimmed(node: Host) -> Host:
@@ -175,7 +176,12 @@ class ClusterRelease:
         return ReleaseResult(
             confirmed=len(hardware.keys() & nodes.keys() - reasons.keys()),
             unlabelled=len(self._unlabelled),
-            woken=len(self._woken - {node.metadata.name for node, _ in sleeping}),
+            woken=len(
+                self._woken
+                - self._waker.never_booted
+                - {node.metadata.name for node, _ in sleeping}
+            ),
+            never_booted=sorted(self._waker.never_booted),
             unconfirmed={name: "; ".join(reasons[name]) for name in sorted(reasons)},
             vanished=sorted(
                 name

@@ -9,7 +9,7 @@ from joulie.api.hosts import Host, has_sleep_marks, owes_power, sleep_of
 from joulie.api.twin import NodeTwin
 from joulie.api.units import Seconds
 from joulie.control.settings import SleepSettings
-from joulie.control.sleep import handed_back, observed
+from joulie.control.sleep_record import handed_back, never_booted, observed
 from joulie.controller.sleep.bmcs import Bmcs
 from joulie.controller.sleep.power_switch import PowerSwitch
 from joulie.devices.faults import DeviceError
@@ -19,7 +19,6 @@ from joulie.kube.errors import KubeError
 from joulie.service.clock import Clock
 
 _POLL: Seconds = 1.0
-# Seldom, because a BMC locks an account after a few wrong passwords.
 _POLL_AFTER_FAULT: Seconds = 15.0
 
 
@@ -32,8 +31,9 @@ class Waker:
     """Brings sleeping nodes back during a release: powers them on, then removes their marks."""
 
     def __init__(self, client: KubeClient, redfish: RedfishClient, namespace: str) -> None:
-        self.bmcs = Bmcs(client, namespace, lambda _: None)
+        self.bmcs = Bmcs(client, namespace, self._secret_changed)
         self._switch = PowerSwitch(client, redfish, self.bmcs, Clock())
+        self.never_booted: set[str] = set()
         self._timeout = SleepSettings().timeout
         self._poll_at: dict[str, float] = {}
         self._errors: dict[str, str] = {}
@@ -50,12 +50,14 @@ class Waker:
         """Take the next step of waking one node. A failure is kept for `objection`, not raised."""
         name, sleep, now = node.metadata.name, sleep_of(node, twin), time.time()
         system = None
+        if never_booted(sleep, node):
+            self.never_booted.add(name)
         try:
             if owes_power(observed(sleep, node, None, now)):
                 if not self.bmcs.has_answered or now < self._poll_at.get(name, 0):
                     return
                 self._poll_at[name] = now + _POLL
-                system = await self._switch.system(node)
+                system = await self._switch.sleeping_system(node)
             seen = observed(sleep, node, system.off if system else None, now)
             following = handed_back(seen, node, self._timeout, now)
             await self._switch.store(node, twin, following)
@@ -67,3 +69,6 @@ class Waker:
             self._errors[name] = f"it cannot be powered on: {exc}"
         except KubeError as exc:
             self._errors[name] = f"its sleep marks cannot be changed: {exc}"
+
+    def _secret_changed(self, node: str) -> None:
+        self._poll_at.pop(node, None)

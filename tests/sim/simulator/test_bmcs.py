@@ -6,6 +6,7 @@ import pytest
 
 from joulie.api.errors import InputError
 from joulie.sim.sandbox.processes import LOOPBACK, free_port
+from joulie.sim.simulator.bmc.quirks import parse_quirks
 from joulie.sim.simulator.bmc.redfish import serve_bmcs
 from joulie.sim.simulator.bmc.settings import BmcSettings
 from joulie.sim.simulator.descriptions import NodeDescription
@@ -102,6 +103,11 @@ def test_the_ledger_charges_the_sleep_and_the_boot():
 def test_redfish_is_never_served_without_tls_and_a_password():
     with pytest.raises(InputError, match="CERT_FILE, SIM_REDFISH_TLS_KEY_FILE, SIM_REDFISH_PASS"):
         BmcSettings(address=(LOOPBACK, 1))
+
+
+def test_a_mistyped_quirk_is_named():
+    with pytest.raises(ValueError, match="'lockot' is no quirk; did you mean 'lockout'"):
+        parse_quirks("swapped-uuid, lockot")
 
 
 @pytest.mark.parametrize(("password", "cause"), [("\n", "is empty"), ("p", "a PEM certificate")])

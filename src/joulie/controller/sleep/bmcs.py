@@ -7,7 +7,8 @@ from typing import NamedTuple
 from joulie.api import labels
 from joulie.api.core import Object
 from joulie.devices.faults import Blocked, DeviceError
-from joulie.devices.redfish import Bmc, WrongSystem
+from joulie.devices.redfish import WrongSystem
+from joulie.devices.redfish_http import Bmc
 from joulie.kube.client import KubeClient, Scope
 from joulie.kube.informer import Informer
 from joulie.kube.resources import Resource
@@ -64,6 +65,11 @@ class Bmcs:
             return NoSecret(f"the Secrets {', '.join(sorted(found))} all name it", "keep one")
         ((key, bmc),) = found.items()
         return NoSecret(f"Secret {key}: {bmc}") if isinstance(bmc, str) else bmc
+
+    def secret_of(self, node: str) -> str:
+        """The name of the one Secret that names the node, or else an empty string."""
+        keys = list(self._by_node.get(node, ()))
+        return keys[0].rpartition("/")[2] if len(keys) == 1 else ""
 
     def fault_of(self, node: str) -> DeviceError | None:
         """Why the node's BMC cannot be used: its Secret, or else the last call."""

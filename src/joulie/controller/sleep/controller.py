@@ -14,12 +14,13 @@ from joulie.api.twin import SleepStatus
 from joulie.api.units import Seconds
 from joulie.control.nodes import NodeInfo, sleep_allowed
 from joulie.control.planner import Plan
-from joulie.control.sleep import calls_for_power_on, entering, observed
+from joulie.control.sleep_record import calls_for_power_on, entering, observed
 from joulie.controller.dependencies import Dependencies
 from joulie.controller.sleep.power_switch import PowerSwitch, shows
 from joulie.controller.sleep.prober import BmcProber
 from joulie.devices.faults import Blocked, DeviceError
 from joulie.devices.redfish import ComputerSystem, RedfishClient
+from joulie.devices.redfish_http import Bmc
 from joulie.kube.client import KubeClient, Scope
 from joulie.kube.errors import Conflict, KubeError
 from joulie.kube.events import EventRecorder
@@ -41,7 +42,7 @@ _EVENTS = {
     "closing": ("SleepPlanned", "It is empty and not needed, so it takes no more pods."),
     "stopping": ("ShuttingDown", "It is still empty. Its BMC was asked for a graceful shutdown."),
     "asleep": ("Asleep", "Its BMC says that it is off."),
-    "waking": ("Waking", "It is needed, or may no longer sleep, so it is powered on."),
+    "waking": ("Waking", "It is needed, or may sleep no longer, so it is powered on."),
     "awake": ("Awake", "The sleep taint is removed."),
 }
 _STARTED_BY_OTHERS = "Waking", "Someone else has powered it on."
@@ -61,6 +62,7 @@ class _Timing:
 
     polled_at: float = -math.inf
     retry_at: float = -math.inf
+    failed_with: Bmc | None = None  # a change of the Secret ends the wait
     backoff: Backoff = field(default_factory=lambda: Backoff(_TICK, _LONGEST_RETRY))
 
 
@@ -122,18 +124,22 @@ class NodePowerController:
         self._timings = {n: self._timings.get(n) or _Timing() for n in names | self._busy}
         steps, polls = [], []
         for name in names - self._busy:
-            info = state.nodes[name]
-            if now < self._timings[name].retry_at:
+            info, timing = state.nodes[name], self._timings[name]
+            if now < timing.retry_at and timing.failed_with == self._bmc(name):
                 continue
             copied = info.twin is None or (info.twin.status.sleep or AWAKE) == info.sleep
             if not (copied and shows(info.node, info.sleep)) or self._next(info) != info.sleep:
                 steps.append(name)
             elif self._poll_is_due(name, info.sleep):
-                polls.append((info.sleep.phase == "asleep", self._timings[name].polled_at, name))
+                polls.append((info.sleep.phase == "asleep", timing.polled_at, name))
         # Silent BMCs of sleeping nodes must not take the turns of a node that a pod waits for.
         room = _NODES_AT_ONCE - len(self._busy)
         polled = [name for *_, name in sorted(polls)[: max(0, room - _NODES_AT_ONCE // 4)]]
         return (steps + polled)[:room]
+
+    def _bmc(self, name: str) -> Bmc | None:
+        bmc = self._cache.bmcs.of(name)
+        return bmc if isinstance(bmc, Bmc) else None
 
     def _poll_is_due(self, name: str, sleep: SleepStatus) -> bool:
         resting = sleep.phase in ("asleep", "failed") and not self._state.released
@@ -152,11 +158,12 @@ class NodePowerController:
         return info.sleep if wakes and not self._has_watts_for(info.name) else after
 
     async def _attempt(self, name: str) -> None:
-        timing = self._timings[name]
+        timing, bmc = self._timings[name], self._bmc(name)
         try:
             await self._take_step(self._state.node(name), timing)
         except (KubeError, DeviceError) as exc:
             timing.retry_at = self._clock.monotonic() + timing.backoff.failed()
+            timing.failed_with = bmc
             if isinstance(exc, DeviceError):
                 self._report(name, exc)
             else:
@@ -186,7 +193,7 @@ class NodePowerController:
             timing.polled_at = -math.inf
         if self._poll_is_due(name, following):
             timing.polled_at = self._clock.monotonic()
-            await self._poll(name, following, await self._switch.system(node))
+            await self._poll(name, following, await self._switch.sleeping_system(node))
 
     async def _poll(self, name: str, sleep: SleepStatus, system: ComputerSystem) -> None:
         node = self._cache.nodes.items.get(name)

@@ -8,10 +8,11 @@ from joulie.api.core import taints_patch
 from joulie.api.hosts import SLEEP_TAINT, Host, has_sleep_taint, sleep_annotation
 from joulie.api.twin import NodeTwin, SleepStatus
 from joulie.api.units import Seconds
-from joulie.control.sleep import calls_for_power_on
+from joulie.control.sleep_record import needs_power_on
 from joulie.controller.sleep.bmcs import Bmcs
 from joulie.devices.faults import DeviceError
 from joulie.devices.redfish import ComputerSystem, RedfishClient
+from joulie.devices.redfish_http import Bmc
 from joulie.kube.client import KubeClient
 from joulie.kube.errors import NotFound
 from joulie.kube.patches import merge_patch
@@ -20,6 +21,8 @@ from joulie.service.clock import Clock
 
 # A BMC may go on saying Off for a while after it has accepted a power-on.
 _POWER_ON_AGAIN: Seconds = 30.0
+# One that says neither On nor Off is most likely on its way, and would refuse another.
+_POWER_ON_AGAIN_UNKNOWN: Seconds = 300.0
 
 
 def shows(node: Host, sleep: SleepStatus) -> bool:
@@ -48,11 +51,13 @@ class PowerSwitch:
         self._powered_on_at: dict[str, float] = {}
 
     async def system(self, node: Host) -> ComputerSystem:
-        """Read the node's system from its BMC, and check that it is this machine."""
-        bmc = self._bmcs.of(node.metadata.name)
-        if isinstance(bmc, DeviceError):
-            raise bmc
-        return await self._redfish.system(bmc, node.status.node_info.system_uuid)
+        """Read a running node's system from its BMC, and check that it can sleep and wake."""
+        return await self._redfish.system(self._bmc(node), node.status.node_info.system_uuid)
+
+    async def sleeping_system(self, node: Host) -> ComputerSystem:
+        """Read the system of a node that has been shut down, unless it is another machine."""
+        system_uuid = node.status.node_info.system_uuid
+        return await self._redfish.sleeping_system(self._bmc(node), system_uuid)
 
     async def store(self, node: Host, twin: NodeTwin | None, sleep: SleepStatus) -> None:
         """Store the record and its taint. The twin's copy goes first, so as not to outlast it."""
@@ -78,10 +83,16 @@ class PowerSwitch:
         await self._redfish.reset(system, "GracefulShutdown")
 
     async def power_on(self, node: Host, sleep: SleepStatus, system: ComputerSystem) -> None:
-        """Power the machine on, if the stored record calls for that and it is off."""
+        """Power the machine on, if the stored record calls for that and it is not on."""
         name, now = node.metadata.name, self._clock.monotonic()
-        called_for = calls_for_power_on(sleep) and system.off
         last = self._powered_on_at.get(name)
-        if called_for and (last is None or now - last >= _POWER_ON_AGAIN):
+        pause = _POWER_ON_AGAIN if system.off else _POWER_ON_AGAIN_UNKNOWN
+        if needs_power_on(sleep, node, system.off) and (last is None or now - last >= pause):
             await self._redfish.reset(system, "On")
             self._powered_on_at[name] = now
+
+    def _bmc(self, node: Host) -> Bmc:
+        bmc = self._bmcs.of(node.metadata.name)
+        if isinstance(bmc, DeviceError):
+            raise bmc
+        return bmc

@@ -9,7 +9,7 @@ from joulie.control.nodes import NodeInfo, must_stay_awake
 from joulie.controller.dependencies import Dependencies
 from joulie.controller.sleep.power_switch import PowerSwitch
 from joulie.devices.faults import DeviceError
-from joulie.devices.redfish import Bmc
+from joulie.devices.redfish_http import Bmc
 
 _LOOK_EVERY: Seconds = 1.0
 _PROBE_EVERY: Seconds = 3600.0

@@ -25,7 +25,7 @@ from joulie.control.planner import NodePlan, Plan, Planner
 from joulie.control.pods import PodInfo
 from joulie.control.readings import TREND_WINDOW, Readings
 from joulie.control.scheduler_plugin import SchedulerPlugin
-from joulie.control.sleep import calls_for_power_on, observed
+from joulie.control.sleep_record import calls_for_power_on, observed
 from joulie.control.state import Change, ClusterState, NodeChange
 from joulie.sim.replay import objects
 from joulie.sim.replay.agents import SimulatedAgent

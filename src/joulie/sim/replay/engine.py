@@ -252,7 +252,11 @@ class _Run:
             next_s = until_s
         if self._joulie is None:
             return next_s
-        if next_s == math.inf and self.fleet.now > self._last_event_s + self._patience_s:
+        # Nodes that wake from their longest sleep keep an idle fleet changing for ever.
+        idle = (
+            not self._running and self._submitted == len(self._jobs) and self.fleet.now >= until_s
+        )
+        if (idle or next_s == math.inf) and self.fleet.now > self._last_event_s + self._patience_s:
             return math.inf
         return min(next_s, self._joulie.next_event_s(next_s))
 

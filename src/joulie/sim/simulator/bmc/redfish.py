@@ -1,20 +1,26 @@
 """Serves as much of Redfish as it takes to find a server, and to switch it off and on."""
 
-import hmac
-import ssl
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager, suppress
+import itertools
+import math
+import uuid
+from collections import defaultdict
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Any
 
 import msgspec
-from aiohttp import BasicAuth, web
+from aiohttp import web
 
 from joulie.api.errors import InputError
+from joulie.api.units import Seconds
 from joulie.kube.client import KubeClient
+from joulie.service.clock import Clock
 from joulie.service.http import listening
 from joulie.service.lifecycle import in_background
+from joulie.sim.simulator.bmc.access import ROOT, AccessControl, error, server_tls
 from joulie.sim.simulator.bmc.node_status import report_nodes
+from joulie.sim.simulator.bmc.quirks import Quirk
 from joulie.sim.simulator.bmc.settings import BmcSettings
 from joulie.sim.simulator.debug_log import DebugLog
 from joulie.sim.simulator.fleet import SimFleet
@@ -23,8 +29,15 @@ from joulie.sim.world.manifests import system_uuid
 from joulie.sim.world.node import PhysicalNode
 from joulie.sim.world.sleep import PowerState
 
-_ROOT = "/redfish/v1"
 _RESET = "Actions/ComputerSystem.Reset"
+_RESET_INFO = "ResetActionInfo"
+# A BMC says On once the power is, long before the machine has booted.
+_POWERING_ON: Seconds = 2.0
+_ODD_POWER_STATES: tuple[dict[str, str | None], ...] = (
+    *({"PowerState": odd} for odd in ("Unknown", "Reset", None, "PoweringOn", "PoweringOff")),
+    {},
+)
+_UNSET_UUID = "03000200-0400-0500-0006-000700080009"
 _LONGEST_BODY = 4096
 # Each reset, and the state that has to pass before it can be taken.
 _WAITS_FOR = {"On": PowerState.STOPPING, "GracefulShutdown": PowerState.BOOTING}
@@ -40,40 +53,33 @@ class SimulatedBmc:
     """One Redfish service, which has a system for each node of the fleet."""
 
     def __init__(
-        self, settings: BmcSettings, password: str, fleet: SimFleet, debug_log: DebugLog
+        self,
+        settings: BmcSettings,
+        password: str,
+        fleet: SimFleet,
+        debug_log: DebugLog,
+        clock: Clock,
     ) -> None:
         self._settings, self._fleet, self._debug_log = settings, fleet, debug_log
-        self._account = f"{settings.username}:{password}".encode()
+        self._access = AccessControl(settings, password, clock.monotonic)
+        self._powered_on_at: dict[str, Seconds] = {}
+        self._reads: dict[str, Iterator[int]] = defaultdict(itertools.count)
 
     def app(self) -> web.Application:
         """Return the web application, which requires basic authentication."""
-        app = web.Application(middlewares=[self._authenticate], client_max_size=_LONGEST_BODY)
+        app = web.Application(middlewares=[self._access.check], client_max_size=_LONGEST_BODY)
         for end in ("", "/"):
-            app.router.add_get(f"{_ROOT}{end}", self._root)
+            app.router.add_get(f"{ROOT}{end}", self._root)
             app.router.add_get(f"{SYSTEMS}{end}", self._systems)
             app.router.add_get(f"{SYSTEMS}/{{node}}{end}", self._system)
-        app.router.add_post(f"{SYSTEMS}/{{node}}/{_RESET}", self._reset)
+            app.router.add_get(f"{SYSTEMS}/{{node}}/{_RESET_INFO}{end}", self._reset_info)
+            app.router.add_post(f"{SYSTEMS}/{{node}}/{_RESET}{end}", self._reset)
         return app
-
-    @web.middleware
-    async def _authenticate(
-        self, request: web.Request, handler: Callable[[web.Request], Awaitable[web.StreamResponse]]
-    ) -> web.StreamResponse:
-        """The standard leaves the service root open."""
-        given = b""
-        with suppress(ValueError):
-            stated = BasicAuth.decode(request.headers.get("Authorization", ""), "utf-8")
-            given = f"{stated.login}:{stated.password}".encode()
-        if request.path.rstrip("/") != _ROOT and not hmac.compare_digest(given, self._account):
-            refusal = _error(web.HTTPUnauthorized, "NoValidSession", "wrong user name or password")
-            refusal.headers["WWW-Authenticate"] = 'Basic realm="joulie-simulator"'
-            raise refusal
-        return await handler(request)
 
     async def _root(self, _: web.Request) -> web.Response:
         links = {"RedfishVersion": "1.6.0", "Systems": {"@odata.id": SYSTEMS}}
         kind = "ServiceRoot.v1_5_0.ServiceRoot"
-        return _resource(_ROOT, kind, {"Id": "RootService", "Name": "Joulie simulator", **links})
+        return _resource(ROOT, kind, {"Id": "RootService", "Name": "Joulie simulator", **links})
 
     async def _systems(self, _: web.Request) -> web.Response:
         names = sorted(self._fleet.nodes)
@@ -82,40 +88,75 @@ class SimulatedBmc:
         return _resource(SYSTEMS, "ComputerSystemCollection.ComputerSystemCollection", body)
 
     async def _system(self, request: web.Request) -> web.Response:
-        name = request.match_info["node"]
-        path = f"{SYSTEMS}/{name}"
-        reset = {"target": f"{path}/{_RESET}", "ResetType@Redfish.AllowableValues": [*_WAITS_FOR]}
+        name, quirks = request.match_info["node"], self._settings.quirks
+        path, end = f"{SYSTEMS}/{name}", "/" * (Quirk.FINAL_SLASH in quirks)
+        reset: dict[str, object] = {"target": f"{path}/{_RESET}{end}"}
+        if Quirk.ACTION_INFO in quirks:
+            reset["@Redfish.ActionInfo"] = f"{path}/{_RESET_INFO}"
+        else:
+            reset["ResetType@Redfish.AllowableValues"] = self._reset_types()
         body = {
             "Id": name,
             "Name": name,
-            "UUID": system_uuid(name),
-            "PowerState": self._server(name).power_state.value,
+            "UUID": self._uuid(name),
+            **self._power_state(name),
             "Actions": {"#ComputerSystem.Reset": reset},
         }
         return _resource(path, "ComputerSystem.v1_5_0.ComputerSystem", body)
+
+    async def _reset_info(self, request: web.Request) -> web.Response:
+        self._server(request.match_info["node"])
+        parameter = {"Name": "ResetType", "Required": True, "AllowableValues": self._reset_types()}
+        body = {"Id": _RESET_INFO, "Name": "Reset Action Info", "Parameters": [parameter]}
+        return _resource(request.path, "ActionInfo.v1_1_0.ActionInfo", body)
 
     async def _reset(self, request: web.Request) -> web.Response:
         try:
             wanted = msgspec.json.decode(await request.read(), type=_ResetRequest).reset_type
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as exc:
-            raise _error(web.HTTPBadRequest, "MalformedJSON", str(exc)) from exc
+            raise error(web.HTTPBadRequest, "MalformedJSON", str(exc)) from exc
         server = self._server(name := request.match_info["node"])
-        if wanted not in _WAITS_FOR:
-            message = f"ResetType must be {' or '.join(_WAITS_FOR)}"
-            raise _error(web.HTTPBadRequest, "ActionParameterNotSupported", message)
+        if wanted not in self._reset_types():
+            message = f"ResetType must be {' or '.join(self._reset_types())}"
+            raise error(web.HTTPBadRequest, "ActionParameterNotSupported", message)
         if (before := server.power_state) is _WAITS_FOR[wanted]:
-            raise _error(web.HTTPConflict, "ResourceInUse", f"it is {before.value}; try later")
+            raise error(web.HTTPConflict, "ResourceInUse", f"it is {before.value}; try later")
         if wanted == "On":
             server.power_on(self._settings.boot_time)
-        else:
+            if before is PowerState.OFF:
+                self._powered_on_at[name] = server.now
+        elif Quirk.IGNORED_SHUTDOWN not in self._settings.quirks:
             server.shut_down(self._settings.shutdown_time)
         self._debug_log.add_event("reset", name, {"resetType": wanted, "powerState": before.value})
         return web.Response(status=204)
 
+    def _reset_types(self) -> list[str]:
+        return ["On"] if Quirk.NO_GRACEFUL_SHUTDOWN in self._settings.quirks else [*_WAITS_FOR]
+
+    def _uuid(self, name: str) -> str:
+        quirks = self._settings.quirks
+        stated = uuid.UUID(_UNSET_UUID if Quirk.NO_UUID in quirks else system_uuid(name))
+        return str(uuid.UUID(bytes_le=stated.bytes) if Quirk.SWAPPED_UUID in quirks else stated)
+
+    def _power_state(self, name: str) -> dict[str, str | None]:
+        """The system's `PowerState` as a member of its document, which may lack it."""
+        server, quirks = self._server(name), self._settings.quirks
+        state = server.power_state
+        if Quirk.NO_POWER_STATE in quirks:
+            return {}
+        if Quirk.ODD_POWER_STATE in quirks and state is PowerState.OFF:
+            turn, odd = divmod(next(self._reads[name]), 2)
+            if odd:
+                return _ODD_POWER_STATES[turn % len(_ODD_POWER_STATES)]
+        powered_for = server.now - self._powered_on_at.get(name, -math.inf)
+        if state is PowerState.BOOTING and powered_for >= _POWERING_ON:
+            state = PowerState.ON
+        return {"PowerState": state.value}
+
     def _server(self, name: str) -> PhysicalNode:
         if server := self._fleet.hardware(name):
             return server
-        raise _error(web.HTTPNotFound, "ResourceMissingAtURI", "no such node is simulated")
+        raise error(web.HTTPNotFound, "ResourceMissingAtURI", "no such node is simulated")
 
 
 @asynccontextmanager
@@ -127,9 +168,9 @@ async def serve_bmcs(
         yield
         return
     assert settings.password_file
-    app = SimulatedBmc(settings, _password(settings.password_file), fleet, debug_log).app()
+    app = SimulatedBmc(settings, _password(settings.password_file), fleet, debug_log, Clock()).app()
     async with (
-        listening(app, settings.address, "SIM_REDFISH_ADDR", _tls(settings)),
+        listening(app, settings.address, "SIM_REDFISH_ADDR", server_tls(settings)),
         in_background(*([report_nodes(client, fleet)] if client else [])),
     ):
         yield
@@ -145,23 +186,5 @@ def _password(path: Path) -> str:
     return password
 
 
-def _tls(settings: BmcSettings) -> ssl.SSLContext:
-    assert settings.cert_file
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    try:
-        context.load_cert_chain(settings.cert_file, settings.key_file, password="")
-    except OSError as exc:
-        raise InputError(
-            "SIM_REDFISH_TLS_CERT_FILE and SIM_REDFISH_TLS_KEY_FILE must name a PEM certificate "
-            f"and its unencrypted key: {exc.strerror}"
-        ) from exc
-    return context
-
-
 def _resource(path: str, kind: str, body: dict[str, Any]) -> web.Response:
     return web.json_response({"@odata.id": path, "@odata.type": f"#{kind}", **body})
-
-
-def _error(kind: type[web.HTTPException], code: str, message: str) -> web.HTTPException:
-    body = msgspec.json.encode({"error": {"code": f"Base.1.0.{code}", "message": message}})
-    return kind(text=body.decode(), content_type="application/json")

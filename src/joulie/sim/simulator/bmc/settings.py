@@ -6,6 +6,7 @@ from pathlib import Path
 from joulie.api.errors import InputError
 from joulie.api.units import Seconds
 from joulie.config.settings import Address, interval, listen_address, optional, setting
+from joulie.sim.simulator.bmc.quirks import Quirk, parse_quirks
 from joulie.sim.world.sleep import BOOT_S, SHUTDOWN_S
 
 
@@ -30,6 +31,13 @@ class BmcSettings:
     password_file: Path | None = setting(
         "SIM_REDFISH_PASSWORD_FILE", "", optional(Path), "Holds that account's password."
     )
+    quirks: frozenset[Quirk] = setting(
+        "SIM_REDFISH_QUIRKS",
+        "",
+        parse_quirks,
+        "The oddities of real BMCs to show, with commas between, like `lockout,swapped-uuid`.",
+        fatal=True,
+    )
     boot_time: Seconds = setting(
         "SIM_BOOT_TIME", f"{BOOT_S:g}s", interval, "From power-on until a node is ready."
     )
@@ -38,10 +46,10 @@ class BmcSettings:
     )
 
     def __post_init__(self) -> None:
-        needed = {
-            "SIM_REDFISH_TLS_CERT_FILE": self.cert_file,
-            "SIM_REDFISH_TLS_KEY_FILE": self.key_file,
-            "SIM_REDFISH_PASSWORD_FILE": self.password_file,
-        }
+        needed = {}
+        if Quirk.FACTORY_CERTIFICATE not in self.quirks:
+            needed["SIM_REDFISH_TLS_CERT_FILE"] = self.cert_file
+            needed["SIM_REDFISH_TLS_KEY_FILE"] = self.key_file
+        needed["SIM_REDFISH_PASSWORD_FILE"] = self.password_file
         if self.address and (missing := [name for name, path in needed.items() if not path]):
             raise InputError(f"SIM_REDFISH_ADDR is set; set {', '.join(missing)} too")
