@@ -82,6 +82,19 @@ def test_an_epyc_is_capped_through_hsmp_and_else_through_its_clocks(machine):
     assert findings(machine).cpu.mechanism == "hsmp"
 
 
+def test_the_limit_found_stands_beside_the_maximum(machine):
+    machine.hsmp(0, limit=360, most=400)
+    cpu = findings(machine).cpu
+    assert (cpu.limit_watts_per_socket, cpu.tdp_watts_per_socket, cpu.meter) == (360, 400, "hsmp")
+
+
+@pytest.mark.parametrize(("limit", "held_down"), [(2_400_000, False), (1_900_000, True)])
+def test_firmware_is_named_only_below_the_top_step(machine, limit, held_down):
+    table = "2400000 1900000 1500000"
+    machine.policy(0, scaling_available_frequencies=table, scaling_max_freq=limit, bios_limit=limit)
+    assert ("CPU clocks" in causes(findings(machine))) == held_down
+
+
 def test_one_bad_gpu_does_not_hide_the_others(machine):
     machine.nvidia(0, limit=310)
     machine.nvidia(1, **{"power.limit": "[N/A]", "power.draw": "[Unknown Error]"})

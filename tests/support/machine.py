@@ -152,6 +152,14 @@ class Machine:
             power1_cap_max=most * MICRO,
         )
 
+    def hwmon(self, number, device, in_device=False, **files):
+        """A hwmon device. Older drivers keep their files in the device that it belongs to."""
+        parent = self.sys / "devices/platform" / device
+        hwmon = put(parent / f"hwmon/hwmon{number}")
+        link(hwmon / "device", parent)
+        link(self.sys / f"class/hwmon/hwmon{number}", hwmon)
+        return put(parent if in_device else hwmon, **files)
+
     def policy(self, index, cpus=None, **more):
         files = {
             "scaling_driver": "intel_pstate",

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
+from joulie.devices.arm_sensors import discover_arm_sensors
 from joulie.devices.faults import Blocked, DeviceError
 from joulie.devices.hsmp import discover_hsmp
 from joulie.devices.model import CpuPackage, PowerLimit
@@ -19,6 +20,7 @@ class CpuPackages:
     # Why there is no limiter, or why it may miss a package.
     faults: tuple[DeviceError, ...] = ()
     rapl: RaplInventory = RaplInventory()  # noqa: RUF009
+    meter: str = ""  # what the sensors belong to: `rapl`, `hsmp`, or the name of a hwmon device
 
     def sensor_faults(self) -> tuple[DeviceError, ...]:
         """Try each sensor, and say why any cannot be read."""
@@ -37,7 +39,7 @@ class CpuPackages:
 
 
 def discover_cpus(sys_root: Path, vendor: str) -> CpuPackages:
-    """Find the packages through RAPL, else through HSMP. `vendor` is that of the topology."""
+    """Find the packages through RAPL, HSMP or an Arm CPU's sensors. `vendor` is the topology's."""
     rapl = discover_rapl(sys_root, vendor)
     if any(package.limits for package in rapl.packages):
         bare = [
@@ -45,17 +47,22 @@ def discover_cpus(sys_root: Path, vendor: str) -> CpuPackages:
             for package in rapl.packages
             if not package.limits
         ]
-        return CpuPackages(rapl.packages, "rapl", (*rapl.faults, *bare), rapl)
+        return CpuPackages(rapl.packages, "rapl", (*rapl.faults, *bare), rapl, "rapl")
     if sockets := discover_hsmp(sys_root):
         # A counter misses nothing between two readings, so RAPL measures where it can.
-        if len(sockets) == len(rapl.packages):
+        if counted := len(sockets) == len(rapl.packages):
             pairs = zip(sockets, rapl.packages, strict=True)
             sockets = tuple(replace(socket, sensors=zone.sensors) for socket, zone in pairs)
-        return CpuPackages(sockets, "hsmp", (), rapl)
+        return CpuPackages(sockets, "hsmp", (), rapl, "rapl" if counted else "hsmp")
     if not rapl.packages:
-        return CpuPackages(faults=rapl.faults, rapl=rapl)
+        meter, packages = discover_arm_sensors(sys_root)
+        no_limit = Blocked(
+            f"the CPUs are measured by {meter}, and have no power limit that Joulie sets",
+            "none is needed where cpufreq can lower their clocks",
+        )
+        return CpuPackages(packages, None, (no_limit,) if packages else rapl.faults, rapl, meter)
     unlimited = Blocked(
         "the RAPL zones measure but have no limit, and there is no amd_hsmp hwmon device",
         "on EPYC, enable HSMP in the BIOS and run a kernel whose amd_hsmp driver has hwmon",
     )
-    return CpuPackages(rapl.packages, None, (*rapl.faults, unlimited), rapl)
+    return CpuPackages(rapl.packages, None, (*rapl.faults, unlimited), rapl, "rapl")

@@ -36,5 +36,5 @@ def _package(socket: int, hwmon: Path) -> CpuPackage:
     setting = read_int_setting(
         f"cpu/limit/hsmp/{socket}", f"package-{socket}", hwmon / "power1_cap", "µW"
     )
-    limit = PowerLimit(setting, most=read_rating(hwmon / "power1_cap_max"))
+    limit = PowerLimit(setting, most=read_rating(hwmon / "power1_cap_max"), most_is_rating=False)
     return CpuPackage(socket, (limit,), (Sensor(partial(read_micro, hwmon / "power1_input")),))

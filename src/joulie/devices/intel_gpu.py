@@ -1,5 +1,6 @@
 """Discrete Intel GPUs, through the hwmon files of the i915 and xe drivers."""
 
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -38,8 +39,9 @@ def discover_intel(device: PciGpu, hwmon: Path) -> GpuDevice:
         fault = Blocked("its driver shows no power limit", "a newer kernel may have one")
         return GpuDevice("intel", bus_id, name, sensor=sensor, fault=fault)
     channel = limit_file.name.partition("_")[0]
+    setting = read_int_setting(gpu_key(bus_id), f"GPU {bus_id}", limit_file, "µW")
     limit = PowerLimit(
-        read_int_setting(gpu_key(bus_id), f"GPU {bus_id}", limit_file, "µW"),
+        replace(setting, hidden_minimum=True),
         most=read_rating(hwmon / f"{channel}_rated_max"),
     )
     return GpuDevice("intel", bus_id, name, limit, sensor)

@@ -32,6 +32,8 @@ class IntSetting:
     default: int | None = None  # what a driver reload sets
     shared: bool = False  # reads late, and as the lowest of several parties' requests
     unit: Literal["µW", "kHz", ""] = ""
+    persistent: bool = False  # known not to fall back to `default` whenever the device is idle
+    hidden_minimum: bool = False  # the driver raises a value to a minimum that it does not show
 
     def show(self, value: int) -> str:
         """Write a value with its unit, for a message."""
@@ -46,6 +48,18 @@ class PowerLimit:
     least: Watts = 0.0
     most: Watts | None = None
     switch: IntSetting | None = None  # must be 1 for the limit to count
+    most_is_rating: bool = True  # false: `most` may be above what the device ships with
+
+    @property
+    def factory_watts(self) -> Watts | None:
+        """The limit that the device ships with, if that is known."""
+        return (self.setting.default or 0) / MICRO or (self.most if self.most_is_rating else None)
+
+    @property
+    def watts(self) -> Watts | None:
+        """The limit in force, or `None` if it is lifted, switched off or unreadable."""
+        switched_off = self.switch and self.switch.value == 0
+        return None if switched_off else (self.setting.value or 0) / MICRO or None
 
     @property
     def accepted(self) -> WattRange | None:
@@ -126,6 +140,7 @@ def read_int_setting(
         default=default,
         shared=unit == "kHz",
         unit=unit,
+        persistent=True,
     )
 
 

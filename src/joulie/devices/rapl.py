@@ -87,7 +87,8 @@ def _package_zones(paths: list[Path]) -> tuple[list[RaplZone], list[DeviceError]
 def _absent(directory: Path) -> Blocked:
     return Blocked(
         f"there is no RAPL package zone in {directory}",
-        "on x86 hardware load intel_rapl_msr; virtual machines and arm64 have none",
+        "load intel_rapl_msr on x86, or to measure Arm CPUs xgene_hwmon on Ampere and "
+        "acpi_power_meter on Grace; virtual machines have none",
     )
 
 

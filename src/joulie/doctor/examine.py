@@ -11,7 +11,7 @@ from joulie.devices.cpus import CpuPackages, discover_cpus
 from joulie.devices.faults import DeviceError, combined
 from joulie.devices.gpus import GpuFinder
 from joulie.devices.load import Unreadable, load_per_cpu
-from joulie.devices.model import MICRO, GpuDevice, Sensor, settings_of
+from joulie.devices.model import CpuPackage, GpuDevice, Sensor, settings_of
 from joulie.devices.settings import HostRoots
 from joulie.devices.tool import VendorTool
 from joulie.devices.topology import read_topology
@@ -94,10 +94,17 @@ def examine(roots: HostRoots, nvidia_smi: VendorTool, sampler: PowerSampler) -> 
         cappable=mechanism is not None,
         mechanism=mechanism,
         driver=clocks.driver or None if clocks else None,
+        meter=cpus.meter or None,
+        limit_watts_per_socket=max(filter(None, map(_limit_watts, cpus.packages)), default=None),
     )
     problems += [Problem.of("GPUs", fault, _LOOK_AT_THE_DRIVER) for fault in gpus.faults]
     found = [_gpu(gpu, samples, problems) for gpu in gpus.gpus]
     return Findings(VERSION, cpu, found, _load(roots, problems), problems)
+
+
+def _limit_watts(package: CpuPackage) -> Watts | None:
+    dies = [limit.watts for limit in package.limits]
+    return sum(filter(None, dies)) if all(dies) else None
 
 
 def _cpu_power(
@@ -128,6 +135,8 @@ def _cpu_mechanism(cpus: CpuPackages, sys_root: Path, problems: list[Problem]) -
 
     policies = [policy for policy in discover_policies(sys_root) if not policy.offline]
     faults = [policy.max_freq.fault for policy in policies if policy.max_freq.fault]
+    if held_down := [policy.held_down for policy in policies if policy.held_down]:
+        problems.append(Problem.of("CPU clocks", combined(held_down), _LOOK_AT_THE_DRIVER))
     if len(faults) < len(policies):
         return "dvfs"
     absent = DeviceError(
@@ -177,7 +186,7 @@ def _gpu(gpu: GpuDevice, samples: Samples, problems: list[Problem]) -> GpuFindin
         vendor=gpu.vendor,
         name=gpu.name,
         power_watts=None if isinstance(power, DeviceError) else power,
-        limit_watts=limit.setting.value / MICRO if limit and limit.setting.value else None,
+        limit_watts=limit.watts if limit else None,
         min_watts=limit.least if limit else None,
         max_watts=limit.most if limit else None,
         cappable=fault is None,

@@ -52,6 +52,8 @@ class CpuFinding(_Finding, frozen=True):
     cappable: bool
     mechanism: str | None  # rapl, hsmp or dvfs
     driver: str | None  # of cpufreq
+    meter: str | None = None  # rapl, hsmp, or the name of a hwmon device
+    limit_watts_per_socket: Watts | None = None  # the highest in force
 
 
 class GpuFinding(_Finding, frozen=True):
@@ -108,7 +110,9 @@ def _cpu(cpu: CpuFinding) -> list[tuple[str, str]]:
         ("CPU", cpu.model or "unknown model"),
         ("  sockets", f"{_shown(cpu.sockets)}; logical CPUs online: {_shown(cpu.online_cpus)}"),
         ("  power", _shown(cpu.power_watts, " W")),
+        ("  meter", cpu.meter or "none"),
         ("  TDP", _shown(cpu.tdp_watts_per_socket, " W a socket")),
+        ("  limit", _shown(cpu.limit_watts_per_socket, " W a socket")),
         ("  cappable", _MECHANISMS[cpu.mechanism]),
     ]
 
