@@ -212,7 +212,7 @@ async def test_the_third_drift_in_half_an_hour_ends_the_fight(machine, calm, las
     assert word(policy / GOVERNOR) == ("performance" if last == "contended" else "conservative")
     assert (await rig.cpu(cpu_preset("balanced"))).result == "applied"
     await rig.cpu(None)
-    assert word(policy / GOVERNOR) == "ondemand"
+    assert word(policy / GOVERNOR) == ("performance" if last == "contended" else "ondemand")
 
 
 async def test_an_offline_policy_is_skipped_revisited_and_owed(machine, monkeypatch):

@@ -132,14 +132,86 @@ async def test_a_switch_that_stays_off_is_blocked(machine, monkeypatch):
     assert (await Rig(machine).cpu(cpu_pct(60))).result == "blocked"
 
 
-async def test_a_limit_that_is_always_undone_is_blocked_until_it_holds(machine):
-    zone = machine.zone("intel-rapl:0", "package-0")
-    rig, seen = Rig(machine), []
+def switch_writes(monkeypatch):
+    """The values that are written to `enabled` from now on."""
+    real, values = sysfs.write, []
+
+    def write(path, value):
+        values.extend([value] * (path.name == "enabled"))
+        real(path, value)
+
+    monkeypatch.setattr(sysfs, "write", write)
+    return values
+
+
+async def test_a_switch_that_reads_1_is_written_for_the_clamp_bit(machine, monkeypatch):
+    machine.zone("intel-rapl:0", "package-0")
+    before, rig, writes = machine.files(), Rig(machine), switch_writes(monkeypatch)
+    await rig.cpu(cpu_pct(100))
+    assert writes == []
     for _ in range(3):
-        put(zone, **{LIMIT: 165 * MICRO})
-        seen.append((await rig.cpu(cpu_pct(60))).result)
-    seen.append((await rig.cpu(cpu_pct(60))).result)
-    assert seen == ["applied", "applied", "blocked", "applied"]
+        await rig.cpu(cpu_pct(60))
+    assert writes == [1]
+    restarted = Rig(machine)  # its predecessor may have died between the two writes
+    await restarted.cpu(cpu_pct(60))
+    await restarted.cpu(None)
+    assert (writes, machine.files()) == ([1, 1], before)
+
+
+async def test_a_lower_limit_that_is_kept_is_clamped_too(machine, monkeypatch):
+    machine.zone("intel-rapl:0", "package-0", limit=100)
+    writes = switch_writes(monkeypatch)
+    assert ((await Rig(machine).cpu(cpu_watts(120))).result, writes) == ("applied", [1])
+
+
+async def test_a_limit_that_cannot_be_clamped_is_not_applied(machine, monkeypatch):
+    zone, rig = machine.zone("intel-rapl:0", "package-0"), Rig(machine)
+    with monkeypatch.context() as failing:
+        refuse(failing, zone / "enabled", "EIO")
+        for _ in range(2):
+            assert (await rig.cpu(cpu_pct(60))).result == "error"
+    assert (await rig.cpu(cpu_pct(60))).result == "applied"
+
+
+async def test_an_hsmp_percentage_is_of_the_limit_found_and_that_is_published(machine):
+    socket, rig = machine.hsmp(0, limit=360, most=400), Rig(machine)
+    for pct, expected in ((90, 324), (90, 324), ("restart", 324), (50, 180), (100, 360)):
+        if pct == "restart":
+            rig, pct = Rig(machine), 90
+        assert (await rig.cpu(cpu_pct(pct))).result == "applied"
+        assert watts(socket, "power1_cap") == expected
+        assert rig.hardware.cpu.cap_range.max_watts_per_socket == 360
+
+
+async def test_a_rapl_limit_below_the_tdp_is_a_cap_and_not_full_power(machine):
+    zone, rig = machine.zone("intel-rapl:0", "package-0", limit=150, tdp=200), Rig(machine)
+    for pct, expected in ((90, 150), (50, 100)):
+        assert ((await rig.cpu(cpu_pct(pct))).result, watts(zone)) == ("applied", expected)
+        assert rig.hardware.cpu.cap_range.max_watts_per_socket == 200
+
+
+async def test_a_cap_that_outlasts_a_reboot_is_not_taken_for_full_power(machine):
+    socket = machine.hsmp(0)
+    await Rig(machine).cpu(cpu_pct(50))
+    machine.boot("second-boot")
+    await Rig(machine).cpu(cpu_pct(50))
+    assert watts(socket, "power1_cap") == 180
+
+
+async def test_unlike_sockets_each_take_their_share_and_the_higher_is_published(machine):
+    sockets, rig = [machine.hsmp(0, limit=300), machine.hsmp(1, limit=360)], Rig(machine)
+    await rig.cpu(cpu_pct(50))
+    assert [watts(socket, "power1_cap") for socket in sockets] == [150, 180]
+    assert rig.hardware.cpu.cap_range.max_watts_per_socket == 360
+
+
+async def test_a_low_limit_that_was_switched_off_counts_for_nothing(machine):
+    zone = machine.zone("intel-rapl:0", "package-0", limit=20, enabled=0)
+    before, rig = machine.files(), Rig(machine)
+    for pct, expected in ((60, 99), (100, 165), (60, 99)):
+        assert ((await rig.cpu(cpu_pct(pct))).result, watts(zone)) == ("applied", expected)
+    await rig.cpu(None)
+    assert (machine.files(), rig.hardware.cpu.cap_range.max_watts_per_socket) == (before, 165)
 
 
 async def test_rounding_to_the_power_unit_is_tolerated_and_not_rewritten(machine, monkeypatch):
@@ -213,11 +285,19 @@ async def test_epyc_is_measured_by_rapl_and_capped_by_hsmp(machine):
 
     sockets = [machine.hsmp(0), machine.hsmp(1)]  # hwmon9 and hwmon10
     assert outcome(await rig.cpu(cpu_pct(60))) == ("hsmp", "applied")
-    assert [watts(socket, "power1_cap") for socket in sockets] == [240, 240]
+    assert [watts(socket, "power1_cap") for socket in sockets] == [216, 216]
     await rig.cpu(cpu_pct(100))
     assert [watts(socket, "power1_cap") for socket in sockets] == [360, 360]
     assert (await rig.gpu(None)).result == "none"
     assert (rig.hardware.cpu.model, rig.hardware.gpu.count) == ("AMD_EPYC_9654", 0)
+
+
+@pytest.mark.parametrize("device", ["AMDI0097:0{}", "other.{}"])
+async def test_hsmp_may_have_a_device_for_each_socket(machine, device):
+    files = {"name": "amd_hsmp_hwmon", "power1_cap": 400 * MICRO, "power1_cap_max": 400 * MICRO}
+    sockets = [machine.hwmon(index, device.format(index), **files) for index in (0, 1)]
+    assert outcome(await Rig(machine).cpu(cpu_pct(50))) == ("hsmp", "applied")
+    assert [watts(socket, "power1_cap") for socket in sockets] == [200, 200]
 
 
 async def test_arm64_has_a_topology_but_no_model(machine):

@@ -134,6 +134,45 @@ async def test_a_ceiling_may_show_late_and_rounded_down(machine, monkeypatch):
     assert (ceilings([policy]), pending) == ([1_400_000], [])
 
 
+def epyc(machine, index, limit=2_400_000):
+    """A policy of acpi-cpufreq, whose table ends far below the boost clock."""
+    return machine.policy(
+        index,
+        scaling_driver="acpi-cpufreq",
+        scaling_available_frequencies="2400000 1900000 1500000 ",
+        cpuinfo_min_freq=LOW,
+        cpuinfo_max_freq=3_707_812,
+        base_frequency=None,
+        scaling_min_freq=LOW,
+        scaling_max_freq=limit,
+        bios_limit=limit,
+    )
+
+
+@pytest.mark.parametrize("cooling", [0, 1])
+async def test_a_stock_epyc_is_throttled_and_given_back(machine, cooling):
+    policies = [epyc(machine, 0), epyc(machine, 1)]
+    put(machine.sys / "class/thermal/cooling_device0", type="Processor", cur_state=cooling)
+    before, rig = machine.files(), Rig(machine)
+    assert (await rig.cpu(cpu_pct(50))).result == "applied"
+    assert ceilings(policies) == [LOW, 2_400_000]
+    landmarks = rig.hardware.cpu.landmarks
+    assert (landmarks.nominal_freq_mhz, landmarks.max_boost_mhz) == (2400, 3707.812)
+    assert ((await rig.cpu(None)).result, machine.files()) == ("none", before)
+
+
+async def test_firmware_holds_an_epyc_down_only_below_its_top_step(machine):
+    policy = epyc(machine, 0, limit=1_900_000)
+    assert "firmware" in (await Rig(machine).cpu(cpu_pct(50))).message
+    assert ceilings([policy]) == [1_900_000]
+
+
+async def test_a_low_clock_at_the_top_step_is_blocked(machine):
+    epyc(machine, 0)
+    result = await Rig(machine, {"DVFS_MIN_FREQ_KHZ": "2400000"}).cpu(cpu_pct(50))
+    assert (result.result, "DVFS_MIN_FREQ_KHZ" in result.message) == ("blocked", True)
+
+
 @pytest.mark.parametrize("cause", ["cooling", "firmware"])
 async def test_a_ceiling_that_is_held_down_is_not_taken_for_the_original(machine, cause):
     policy = machine.policy(0, scaling_max_freq=2_000_000)

@@ -26,7 +26,16 @@ async def test_amd_caps_are_whole_watts_above_a_floor_and_our_own_value_goes_bac
         assert watts(card) == written
     assert result.result == "none"
     gpu = rig.hardware.gpu
-    assert (gpu.model, gpu.cap_range_per_gpu.default_watts) == ("AMD_INSTINCT_MI300X", 750)
+    assert (gpu.model, gpu.cap_range_per_gpu.default_watts) == ("AMD_INSTINCT_MI300X", 700)
+
+
+@pytest.mark.parametrize(("found", "full"), [(600, 600), (700, 700), (400, 600)])
+async def test_a_percentage_leaves_out_overdrive_that_is_not_in_use(machine, found, full):
+    card, rig = machine.amd(0, found, most=750, power1_cap_default=600 * MICRO), Rig(machine)
+    for pct, expected in ((50, full / 2), (50, full / 2), (100, found)):
+        assert ((await rig.gpu(gpu_pct(pct))).result, watts(card)) == ("applied", expected)
+        assert rig.hardware.gpu.cap_range_per_gpu.max_watts == full
+    assert ((await rig.gpu(gpu_watts(750))).result, watts(card)) == ("applied", found)
 
 
 async def test_either_power_file_will_do_and_an_apu_is_no_gpu(machine):

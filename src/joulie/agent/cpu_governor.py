@@ -82,12 +82,14 @@ class CpuGovernorBackend:
 
     def assumed_originals(self, applied: str) -> dict[str, str]:
         """Guess nothing: nodes have no usual governor, so the one found has to do."""
-        return {}  # nodes have no usual governor, so the one found has to do
+        return {}
 
     async def check(self, plan: PresetPlan) -> PresetCheck:
         """Compare the settings last read with the plan."""
-        detail = next(iter(differences(plan, self.found).values()), "")
-        return PresetCheck(CheckStatus.CHANGED if detail else CheckStatus.IN_SYNC, detail)
+        if changed := differences(plan, self.found):
+            detail = next(iter(changed.values()))
+            return PresetCheck(CheckStatus.CHANGED, detail, changed=frozenset(changed))
+        return PresetCheck(CheckStatus.IN_SYNC)
 
     async def write(self, values: Mapping[str, str]) -> dict[str, DeviceError]:
         """Write the values that differ, read everything again, and return the failures."""

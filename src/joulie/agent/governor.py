@@ -127,6 +127,8 @@ class GovernorControl(Generic[GovernorIntent]):
             if governor_state.is_watched(observed):
                 check = await backend.check(plan)
                 observed = governor_state.after_check(observed, plan, check, now)
+                if observed.result == "contended":
+                    self._journal.forget(check.changed)  # a restore must leave them to that tool
             if governor_state.write_is_due(observed, plan, check, now):
                 if observed.result == "drift":
                     log.warning("writing the preset again: %s", observed.message)
@@ -150,7 +152,11 @@ class GovernorControl(Generic[GovernorIntent]):
         if not leftover and plan.wanted.items() <= found.items():
             return observed
         originals = {key: held.get(key) or found[key] for key in sorted(touched)}
-        await self._journal.record(originals)
+        try:
+            await self._journal.record(originals)
+        except DeviceError:
+            await self._write_stored(plan, originals)
+            raise
         faults = await self._backend.write({**leftover, **plan.wanted})
         self._journal.forget(leftover.keys() - faults.keys())
         if faults:
@@ -160,6 +166,16 @@ class GovernorControl(Generic[GovernorIntent]):
         self._count(intent.preset, observed.result)
         await self._roll_back(faults, fresh=originals.keys() - held.keys())
         return observed
+
+    async def _write_stored(self, plan: PresetPlan, originals: Mapping[str, str]) -> None:
+        """Give the preset to the devices whose originals are all stored, and restore the others."""
+        journal = self._journal
+        unstored = {_device(k) for k, value in originals.items() if not journal.is_stored(k, value)}
+        stored = {key: value for key, value in originals.items() if _device(key) not in unstored}
+        await journal.record(stored)
+        back = {key: value for key, value in journal.held().items() if key not in stored}
+        if values := back | {key: value for key, value in plan.wanted.items() if key in stored}:
+            journal.forget(back.keys() - (await self._backend.write(values)).keys())
 
     async def _roll_back(self, faults: Mapping[str, DeviceError], fresh: set[str]) -> None:
         """Restore each device that turned down one part of a preset, so that none keeps half."""

@@ -57,6 +57,10 @@ class GovernorJournal:
         """Store originals before a write. If this raises `DeviceError`, do not write."""
         await self._journal.record(self._entries(originals))
 
+    def is_stored(self, key: str, original: str) -> bool:
+        """Whether the journal has this original already, so that the setting may be written."""
+        return self._journal.has_original(*self._entries({key: original}).popitem())
+
     def assume(self, originals: Mapping[str, str]) -> None:
         """Store guessed originals, without waiting for the API server."""
         self._journal.amend(self._entries(originals))

@@ -103,6 +103,7 @@ class GpuGovernorBackend:
             return PresetCheck(
                 CheckStatus.RESET if levels == {"auto"} else CheckStatus.CHANGED,
                 min(changed.values()),
+                changed=frozenset(changed),
             )
         return (
             await self._check_clocks(plan) if plan.write_only else PresetCheck(CheckStatus.IN_SYNC)
@@ -230,17 +231,17 @@ class GpuGovernorBackend:
             if not self.faults:
                 self._finder.invalidate()
             return PresetCheck()
-        inside = False
+        inside, broken = False, {}
         for bus_id, sample in samples.items():
             for domain, clock in sample.clocks.items():
                 if lock := plan.wanted.get(f"{domain}/{bus_id}"):
                     low, high = map(int, lock.split(","))
                     obeys = gpu_presets.obeys_lock(clock, (low, high))
                     if obeys is False and not sample.volatile:
-                        return PresetCheck(
-                            CheckStatus.CHANGED, f"GPU {bus_id} runs above its {domain} lock"
-                        )
+                        broken[f"{domain}/{bus_id}"] = f"GPU {bus_id} runs above its {domain} lock"
                     inside |= bool(obeys)
+        if broken:
+            return PresetCheck(CheckStatus.CHANGED, min(broken.values()), changed=frozenset(broken))
         volatile = any(sample.volatile for sample in samples.values())
         return PresetCheck(
             CheckStatus.IN_SYNC if inside else CheckStatus.UNKNOWN, volatile=volatile

@@ -8,12 +8,12 @@ from msgspec.structs import replace
 
 from joulie.agent.cpu import UNLIMITED_WATTS, CpuCap, PowerLimitUnavailable
 from joulie.agent.host import HostDevices
-from joulie.agent.inventory import CpuInventory
+from joulie.agent.inventory import CpuInventory, full_range, socket_range
 from joulie.agent.journal import Journal
 from joulie.agent.limit_writer import LimitWriter
 from joulie.agent.metrics import NodeMetrics
 from joulie.api.hardware import CpuInfo
-from joulie.api.units import Watts
+from joulie.api.units import WattRange, Watts
 from joulie.devices.cpufreq import CpufreqPolicy, discover_policies
 from joulie.devices.faults import Blocked, combined
 from joulie.devices.model import MICRO, CpuPackage, PowerLimit, settings_of
@@ -48,10 +48,16 @@ class HostCpuBackend:
         return self._found.clocks is not None
 
     def describe(self, cpu: CpuInfo, found: CpuInventory) -> CpuInfo:
-        """Keep what was discovered, and report caps as being for each package."""
+        """Keep what was discovered, and report caps for each package, up to the limit found."""
         self._found = found
         available = bool(found.cpus.limiter or found.clocks)
-        return replace(cpu, cap_scope="package", control_available=available)
+        return replace(
+            cpu,
+            cap_range=socket_range(found.cpus, self._limits.found_watts),
+            cap_scope="package",
+            control_available=available,
+            warnings=(*cpu.warnings, *self._limits.warnings, *self._clocks.warnings),
+        )
 
     async def limit(self, cap: CpuCap) -> tuple[Watts, str]:
         """Write each package's limit, and return the highest in force with a message."""
@@ -66,7 +72,8 @@ class HostCpuBackend:
         wanted, faults = {}, list(cpus.faults)
         for package in cpus.packages:
             for limit in package.limits:
-                if (watts := _watts_for(cap, package, limit)) is not None:
+                full = full_range(limit, self._limits.found_watts)
+                if (watts := _watts_for(cap, package, limit, full)) is not None:
                     wanted[limit.setting.key] = round(watts * MICRO)
                 elif cap.pct != 100:
                     unknown = f"the TDP of {limit.setting.label} is unknown"
@@ -102,8 +109,10 @@ class HostCpuBackend:
         self._export_clocks(online)
         if failed or faults:
             raise combined([*failed.values(), *faults])
-        if pct and all(policy.highest and policy.floor >= policy.highest for policy in online):
-            raise Blocked("no CPU clock can go lower", "lower scaling_min_freq")
+        if pct and all(p.highest and max(self._low_khz, p.floor) >= p.highest for p in online):
+            raise Blocked(
+                "no CPU clock can go lower", "lower scaling_min_freq or DVFS_MIN_FREQ_KHZ"
+            )
 
     async def throttle_in_force(self) -> int:
         """The percentage of the CPUs whose clock limit is in the journal."""
@@ -124,7 +133,7 @@ class HostCpuBackend:
         """Restore the original clock limits."""
         series = self._metrics.all
         self._metrics.clear(series.clock, series.clock_ceiling)
-        if self._clocks.journalled:
+        if self._clocks.journalled or self._clocks.warnings:
             max_freqs = [policy.max_freq for policy in await self._policies()]
             failed = await self._clocks.apply(max_freqs, {})
             if faults := [*failed.values(), *self._clocks.absent(max_freqs)]:
@@ -154,9 +163,11 @@ class HostCpuBackend:
                 metrics.set(metrics.all.clock_ceiling, ceiling, cpu)
 
 
-def _watts_for(cap: CpuCap, package: CpuPackage, limit: PowerLimit) -> Watts | None:
+def _watts_for(
+    cap: CpuCap, package: CpuPackage, limit: PowerLimit, full: WattRange | None
+) -> Watts | None:
     share = cap.watts and cap.watts / len(package.limits)
-    watts = cpu_limit(share, cap.pct, limit.accepted)
+    watts = cpu_limit(share, cap.pct, limit.accepted if share else full)
     if cap.ceiling:
         most = cpu_limit(cap.ceiling / len(package.limits), None, limit.accepted)
         watts = min(watts or math.inf, most or math.inf)

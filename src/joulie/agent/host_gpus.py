@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from joulie.agent.gpu import FULL_POWER
 from joulie.agent.gpu_ceiling import GpuCeilingEnforcer
 from joulie.agent.host import HostDevices
+from joulie.agent.inventory import card_range, full_range
 from joulie.agent.journal import Journal
 from joulie.agent.limit_writer import LimitWriter
 from joulie.api.hardware import GpuInfo, HeldCeiling
@@ -47,15 +48,21 @@ class HostGpuBackend:
         self._writer.in_force.clear()
 
     def describe(self, gpu: GpuInfo) -> GpuInfo:
-        """Report the GPUs as cappable if their range of limits is known."""
-        return replace(gpu, control_available=gpu.cap_range_per_gpu is not None)
+        """Report the GPUs as cappable, up to full power, if their range of limits is known."""
+        accepted = card_range(self._found.gpus, self._writer.found_watts)
+        return replace(
+            gpu,
+            cap_range_per_gpu=accepted,
+            control_available=accepted is not None,
+            warnings=(*gpu.warnings, *self._writer.warnings),
+        )
 
     async def limit(self, cap: GpuPowerCap, gpu: GpuInfo, ceiling: Watts | None) -> str:
         """Write each card's limit, and return a message. Raises if any card failed."""
         found, self.held_ceiling = self._found, HeldCeiling("")
         if not found.gpus:
             raise combined(found.faults or [Blocked("no supported GPU backend detected")])
-        ranges = {limit.setting.key: limit.accepted for limit in self._limits if limit.accepted}
+        ranges = self._ranges_for(cap)
         uncappable = [fault for each in found.gpus if (fault := _cannot_cap(each))]
         if not ranges:
             raise combined([*found.faults, *uncappable] or [Blocked("no GPU has a power limit")])
@@ -68,7 +75,7 @@ class HostGpuBackend:
             raise Blocked(wanted.reason)
         if ceiling:
             wanted, failed, self.held_ceiling = await self._ceiling.enforce(
-                found.gpus, wanted, ceiling
+                found.gpus, wanted, ceiling, gpu.ignored_caps
             )
         else:
             failed = await self._writer.apply_limits(self._limits, wanted)
@@ -89,6 +96,15 @@ class HostGpuBackend:
     @property
     def _limits(self) -> list[PowerLimit]:
         return [gpu.limit for gpu in self._found.gpus if gpu.limit]
+
+    def _ranges_for(self, cap: GpuPowerCap) -> dict[str, WattRange]:
+        """Each card's range. For a share of full power it ends there, and else at the maximum."""
+        is_share = cap.cap_watts_per_gpu is None and cap.cap_pct_of_max != 100
+        ranges = {
+            x.setting.key: full_range(x, self._writer.found_watts) if is_share else x.accepted
+            for x in self._limits
+        }
+        return {key: accepted for key, accepted in ranges.items() if accepted}
 
     def _summary(self, wanted: Mapping[str, int]) -> list[str]:
         watts = dict.fromkeys(f"{self.in_force[key] / MICRO:g} W" for key in wanted)

@@ -1,7 +1,7 @@
 """Builds NodeHardware's inventory from discovered devices, node labels and the catalogue."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
@@ -23,12 +23,14 @@ from joulie.api.hardware import (
     Quality,
 )
 from joulie.api.quantities import parse_quantity
+from joulie.api.units import WattRange, Watts
 from joulie.devices.cpufreq import CpufreqInfo
 from joulie.devices.cpus import CpuPackages
 from joulie.devices.faults import DeviceError
 from joulie.devices.gpus import GpuInventory
-from joulie.devices.model import MICRO, GpuDevice
+from joulie.devices.model import MICRO, GpuDevice, PowerLimit
 from joulie.devices.topology import CpuTopology
+from joulie.nodecontrol.limits import up_to_full_power
 
 _CPU_VENDORS = {"intel": "GenuineIntel", "amd": "AuthenticAMD"}
 _CPU_VENDOR_KEYS = (keys.NFD + "cpu-vendor", keys.NFD + "cpu-model.vendor_id")
@@ -37,6 +39,9 @@ _PCI_LABEL = re.compile(
     re.escape(keys.NFD) + r"pci-(?:(?:0300|0302|0380|1200)_)?(10de|1002)\.present"
 )
 _GPU_DOMAINS = {"nvidia.com/": "nvidia", "amd.com/": "amd", "gpu.intel.com/": "intel"}
+
+# Gives the limit that a device had before the agent changed it, or `None` if that is not known.
+FoundWatts = Callable[[PowerLimit], Watts | None]
 
 
 @dataclass(frozen=True)
@@ -77,10 +82,41 @@ def cpu_info(node: Node, catalog: Catalog, found: CpuInventory) -> CpuInfo:
         total_cores=cores,
         cores_per_socket=cores // sockets if sockets else 0,
         driver_family=clocks.driver if clocks else "",
-        cap_range=_socket_range(found.cpus),
+        cap_range=socket_range(found.cpus, _not_known),
         landmarks=_landmarks(clocks) if clocks else None,
         warnings=(*warnings, *found.cpus.rapl.notes),
     )
+
+
+def full_range(limit: PowerLimit, found: FoundWatts) -> WattRange | None:
+    """The range from a device's least limit to full power, or `None` if its maximum is unknown."""
+    return limit.accepted and up_to_full_power(limit.accepted, found(limit), limit.factory_watts)
+
+
+def socket_range(cpus: CpuPackages, found: FoundWatts) -> CpuCapRange | None:
+    """The range to publish for one socket. Where they differ, budgets need the highest."""
+    sockets = [
+        [each for limit in package.limits if (each := full_range(limit, found))]
+        for package in cpus.packages
+        if package.tdp
+    ]
+    if not sockets:
+        return None
+    least = max(sum(die.least for die in dies) for dies in sockets)
+    return CpuCapRange("package", least, max(sum(die.most for die in dies) for dies in sockets))
+
+
+def card_range(gpus: Sequence[GpuDevice], found: FoundWatts) -> GpuCapRange | None:
+    """The range to publish for one GPU: the first card's, up to the highest full power of any."""
+    cards = [(gpu.vendor, gpu.limit) for gpu in gpus if gpu.limit and gpu.limit.most]
+    if not cards:
+        return None
+    vendor, first = cards[0]
+    ranges = filter(None, (full_range(limit, found) for _, limit in cards))
+    most = min(first.most or 0.0, max(each.most for each in ranges))
+    # amdgpu takes its default from whatever limit was in force when the driver started.
+    default = (first.setting.default or 0) / MICRO if vendor == "nvidia" else 0
+    return GpuCapRange(first.least, most, default if 0 < first.least <= default <= most else most)
 
 
 def with_catalog_range(cpu: CpuInfo, catalog: Catalog) -> CpuInfo:
@@ -175,31 +211,21 @@ def _landmarks(clocks: CpufreqInfo) -> CpuLandmarks:
     return CpuLandmarks(*(khz / 1000 if khz else None for khz in in_khz))
 
 
-def _socket_range(cpus: CpuPackages) -> CpuCapRange | None:
-    rated = [package for package in cpus.packages if package.tdp]
-    if not rated:
-        return None
-    least = max(sum(limit.least for limit in package.limits) for package in rated)
-    return CpuCapRange("package", least, min(package.tdp or 0.0 for package in rated))
+def _not_known(_limit: PowerLimit) -> None:
+    """Without a journal, the limit in force may be a cap that a control endpoint has set."""
 
 
 def _with_first_limit(
     info: GpuInfo, gpus: tuple[GpuDevice, ...], limits: Mapping[str, int]
 ) -> GpuInfo:
     limit = next((gpu.limit for gpu in gpus if gpu.limit and gpu.limit.most), None)
-    if limit is None or limit.most is None:
+    if limit is None:
         return info
-    # amdgpu takes its default from whatever limit was in force when the driver started.
-    default = (limit.setting.default or 0) / MICRO if info.vendor == "nvidia" else 0
     current = limits.get(limit.setting.key, limit.setting.value)
     return replace(
         info,
         present=True,
-        cap_range_per_gpu=GpuCapRange(
-            limit.least,
-            limit.most,
-            default if 0 < limit.least <= default <= limit.most else limit.most,
-        ),
+        cap_range_per_gpu=card_range(gpus, _not_known),
         current_cap_watts=current / MICRO if current else None,
         enforced_cap_watts=min((g.enforced_watts for g in gpus if g.enforced_watts), default=None),
     )

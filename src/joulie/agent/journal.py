@@ -1,8 +1,9 @@
 """What the agent has changed, and what it found there first.
 
 The journal is kept twice, in a file on the node and in NodeHardware, so that it survives the loss
-of either. `record` returns only once both hold an entry, and only then may the device be written.
-Taking an entry out needs no such care: a leftover one gives back a setting that is already back.
+of either. A device may first be written once both hold its original. From then on it may be moved
+whatever happens to the copies, so that a full disk never pins a limit. Taking an entry out needs no
+care either: a leftover one gives back a setting that is already back.
 
 Keys are paths such as `cpu/limit/rapl/package-0`; each control owns a prefix. Values are text.
 """
@@ -11,7 +12,8 @@ import fcntl
 import logging
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterable, Mapping
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO
 
@@ -45,6 +47,8 @@ class JournalFile:
 
     def __init__(self, directory: Path, node: str) -> None:
         self.path = directory / f"{node[:_LONGEST_STEM]}.json"
+        self._draft = self.path.with_suffix(".new")
+        self._stale_marker = self.path.with_suffix(".stale")  # empty, so that it fits a full disk
         self._lock: IO[bytes] | None = None
 
     def claim(self) -> bool:
@@ -72,18 +76,32 @@ class JournalFile:
     def save(self, record: JournalRecord) -> None:
         """Write the record if the file differs, which also brings back a deleted file."""
         content = msgspec.json.encode(record)
-        draft = self.path.with_suffix(".new")
         try:
             if self.path.is_file() and self._content() == content:
                 return
-            self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            draft.write_bytes(content)
-            draft.replace(self.path)
+            self._write_draft(content)
+            self._draft.replace(self.path)
+            self._stale_marker.unlink(missing_ok=True)
         except OSError as exc:
+            with suppress(OSError):
+                self._stale_marker.touch()
             raise Blocked(
                 f"cannot write the journal {self.path}: {exc.strerror}",
-                "set STATE_DIR to a writable directory of the host",
+                "make room in STATE_DIR, or set it to a writable directory of the host",
             ) from exc
+
+    def may_be_stale(self) -> bool:
+        """Whether an earlier run may have failed to save: it left a marker, or writes fail now."""
+        try:
+            self._write_draft(b"\n")
+            self._draft.unlink()
+            return self._stale_marker.exists()
+        except OSError:
+            return True
+
+    def _write_draft(self, content: bytes) -> None:
+        self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self._draft.write_bytes(content)
 
     def _content(self) -> bytes:
         with self.path.open("rb") as file:
@@ -108,11 +126,14 @@ class Journal:
         self._publish = publish
         self._entries: dict[str, SavedSetting] = {}
         self._in_both: dict[str, SavedSetting] = {}
+        self._on_file: dict[str, SavedSetting] = {}
+        self._stale = False
         self._managed_twin = ""
         self._ceiling: Ceiling | None = None
         self._revision = 0
         self._save_failed = False
         self.recover(file.load() if file else None)
+        self._on_file = dict(self._entries)
 
     def recover(self, record: JournalRecord | None) -> None:
         """Take over a stored copy if it is later than what is known."""
@@ -130,6 +151,12 @@ class Journal:
                 for entry in record.entries
                 for key in entry.keys
             }
+            if self._file and (self._entries or self._on_file):
+                self._stale = self._stale or self._file.may_be_stale()
+            if self._stale:
+                # The last run may have written values that no copy lists, to any device on file.
+                entries = self._on_file | self._entries
+                self._entries = {key: replace(e, written=()) for key, e in entries.items()}
 
     def entries(self, prefix: str = "") -> dict[str, SavedSetting]:
         """The entries whose keys start with the prefix."""
@@ -148,15 +175,27 @@ class Journal:
             VERSION, self._revision, self._keeper, self._managed_twin, entries, self._ceiling
         )
 
+    def has_original(self, key: str, entry: SavedSetting) -> bool:
+        """Whether the entry's original is stored. A file that cannot be saved keeps old ones."""
+        return any(
+            stored and (stored.original, stored.boot_id) == (entry.original, entry.boot_id)
+            for stored in (self._entries.get(key), self._on_file.get(key))
+        )
+
     async def record(self, entries: Mapping[str, SavedSetting]) -> None:
-        """Store entries in both copies before a write. If this raises, do not write."""
+        """Store entries in both copies before a write. If this raises, do not write.
+
+        It never raises if the original of every entry is stored already.
+        """
         if all(self._in_both.get(key) == entry for key, entry in entries.items()):
+            return
+        if all(self.has_original(key, entry) for key, entry in entries.items()):
+            await self._record_if_possible(entries)
             return
         before = {key: self._entries.get(key) for key in entries}
         self._change(entries)
         try:
-            if self._file:
-                self._file.save(self.snapshot())
+            self._save_file()
             await self._publish()
         except DeviceError:
             self._change(before)
@@ -204,13 +243,28 @@ class Journal:
         if not (self._file and self._revision):
             return
         try:
-            self._file.save(self.snapshot())
+            self._save_file()
         except DeviceError as exc:
             if not self._save_failed:
                 log.warning("%s", exc)
             self._save_failed = True
         else:
             self._save_failed = False
+
+    def _save_file(self) -> None:
+        if self._file:
+            self._file.save(self.snapshot())
+            self._on_file = dict(self._entries)
+
+    async def _record_if_possible(self, entries: Mapping[str, SavedSetting]) -> None:
+        self._change(entries)
+        self.save()
+        for key in entries:
+            self._in_both.pop(key, None)
+        with suppress(DeviceError):
+            await self._publish()
+            if not self._save_failed:
+                self._in_both.update(entries)
 
     def _change(self, entries: Mapping[str, SavedSetting | None]) -> bool:
         changed = {key: entry for key, entry in entries.items() if self._entries.get(key) != entry}

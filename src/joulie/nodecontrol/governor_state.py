@@ -1,6 +1,6 @@
 """Decides when to write a governor preset again, and when to stop trying.
 
-Unlike a cap, a governor is often another tool's business too, so the agent does not fight for it.
+A governor is often another tool's business too, so the agent does not fight for it.
 """
 
 from collections.abc import Mapping
@@ -49,6 +49,7 @@ class PresetCheck:
     status: CheckStatus = CheckStatus.UNKNOWN
     detail: str = ""  # what differs
     volatile: bool = False  # the driver may drop the setting at any moment, unseen
+    changed: frozenset[str] = frozenset()  # the keys of the settings that differ
 
 
 @dataclass(frozen=True, slots=True)

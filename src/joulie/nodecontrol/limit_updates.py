@@ -49,9 +49,17 @@ class LimitUpdate:
 
 
 def plan_update(
-    setting: ObservedSetting, held: LimitRecord | None, wanted: int | None, boot_id: str
+    setting: ObservedSetting,
+    held: LimitRecord | None,
+    wanted: int | None,
+    boot_id: str,
+    *,
+    original_binds: bool = True,
 ) -> LimitUpdate:
-    """Decide what to write and to journal. `wanted` is `None` to give the setting back."""
+    """Decide what to write and to journal. `wanted` is `None` to give the setting back.
+
+    An original that was switched off does not bind, so `wanted` may be above it.
+    """
     found = setting.value
     if found is None:
         # Unreadable: the way back is worth trying, but nothing new is.
@@ -59,18 +67,14 @@ def plan_update(
             return LimitUpdate(held.original, None)
         return LimitUpdate(None, held)
 
-    ours = held is not None and any(reads_as(setting, found, value) for value in held.written)
-    if held and not same_boot(held.boot_id, boot_id):
-        # A reboot resets most limits, and what the node then set is the new original.
-        survived = ours and (not setting.shared or found in held.written)
-        held = replace(held, boot_id=boot_id) if survived else None
-    elif held and not ours and _lowered_by_another(setting, found, held):
+    held = in_this_boot(setting, held, boot_id)
+    if held and not is_ours(setting, held) and _lowered_by_another(setting, found, held):
         if wanted is not None and wanted >= found:
             return LimitUpdate(None, held)
         held = None
 
     original = held.original if held else found
-    if wanted is None or wanted >= _as_bound(original):
+    if wanted is None or (original_binds and wanted >= as_bound(original)):
         return LimitUpdate(None if found == original else original, None)
     if held is None:
         return LimitUpdate(wanted, LimitRecord(original, (wanted,), boot_id))
@@ -80,6 +84,23 @@ def plan_update(
         in_device = (value for value in held.written if reads_as(setting, found, value))
         held = replace(held, written=(*in_device, wanted))
     return LimitUpdate(wanted, held)
+
+
+def in_this_boot(
+    setting: ObservedSetting, held: LimitRecord | None, boot_id: str
+) -> LimitRecord | None:
+    """The record, unless a reboot has reset the limit. What the node set then is the original."""
+    if held is None or same_boot(held.boot_id, boot_id):
+        return held
+    survived = setting.value in held.written if setting.shared else is_ours(setting, held)
+    return replace(held, boot_id=boot_id) if survived else None
+
+
+def is_ours(setting: ObservedSetting, held: LimitRecord | None) -> bool:
+    """Whether the setting holds a value that the agent wrote."""
+    if held is None or (found := setting.value) is None:
+        return False
+    return any(reads_as(setting, found, value) for value in held.written)
 
 
 def reads_as(setting: ObservedSetting, found: int, written: int) -> bool:
@@ -96,9 +117,10 @@ def same_boot(one: str, other: str) -> bool:
 
 def _lowered_by_another(setting: ObservedSetting, found: int, held: LimitRecord) -> bool:
     """Whether someone else set a limit under all of ours, and no driver reload explains it."""
-    below_ours = _as_bound(found) < min(held.written, default=0)
+    below_ours = as_bound(found) < min(held.written, default=0)
     return below_ours and found != setting.default
 
 
-def _as_bound(value: int) -> float:
+def as_bound(value: int) -> float:
+    """The value as a bound to compare with others, in which 0 is the highest."""
     return value or math.inf

@@ -15,6 +15,15 @@ class Refusal:
     reason: str
 
 
+def up_to_full_power(accepted: WattRange, found: Watts | None, factory: Watts | None) -> WattRange:
+    """Narrow a device's range to end at full power, which is what a percentage refers to.
+
+    That is the limit found, since the agent never goes above it. Where the `factory` limit is
+    known, a limit below it is an administrator's cap, and does not change what 100 % means.
+    """
+    return WattRange(accepted.least, accepted.clamp(max(found or accepted.most, factory or 0.0)))
+
+
 def cpu_limit(watts: Watts | None, pct: Percent | None, accepted: WattRange | None) -> Watts | None:
     """The limit within `accepted`, or `None` where a percentage has no maximum to refer to.
 
