@@ -65,6 +65,9 @@ class EmulatedCpufreqPolicy:
         if config.available_khz:
             table = " ".join(map(str, sorted(config.available_khz, reverse=True)))
             layout.add_fixed(directory, scaling_available_frequencies=table)
+        if config.driver == "acpi-cpufreq":
+            top = max(config.available_khz, default=config.max_khz)
+            layout.add_fixed(directory, bios_limit=config.bios_limit_khz or top)
         if config.base_khz and config.driver.startswith("intel"):
             layout.add_fixed(directory, base_frequency=config.base_khz)
         writable = {}
@@ -89,9 +92,10 @@ class EmulatedCpufreqPolicy:
         }
 
     def max_khz(self) -> int:
-        """Return what `scaling_max_freq` reads, after boost and the global limit."""
+        """Return what `scaling_max_freq` reads, after boost, the firmware and the global limit."""
         shared, config = self._shared, self._shared.config
         clock_ceiling = config.max_khz if self._boost else config.base_khz or config.max_khz
+        clock_ceiling = min(clock_ceiling, config.bios_limit_khz or clock_ceiling)
         return self._step(
             min(self._max, clock_ceiling, config.max_khz * shared.max_perf_pct // 100)
         )

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from joulie.api.units import Joules, Watts
 from joulie.sim.simulator.emulator.counters import EnergyCounterFile
@@ -14,6 +15,7 @@ from joulie.sim.simulator.emulator.layout import (
     WriteRejected,
     parse_number,
 )
+from joulie.sim.simulator.emulator.tree import FileTree
 from joulie.sim.world.profiles import schema
 
 _DEVICES = "sys/devices/virtual/powercap"
@@ -68,8 +70,15 @@ class _EmulatedZone:
         config: schema.Subzone,
         place: _ZoneLocation,
         node: str,
+        clamped: bool,
     ) -> None:
         self.place, self._enabled = place, bool(config.enabled)
+        self._layout = layout
+        self.clamped = clamped  # its limits may take the CPU below the P-state asked for
+        # sysfs does not show the clamp bit, so it needs a file of its own to outlast a restart.
+        self._clamp_file = f"state/rapl/{directory.rpartition('/')[2]}_clamped"
+        if not clamped:
+            layout.readings[self._clamp_file] = "0"
         name = config.name_format.replace("%d", str(place.socket), 1).replace("%d", str(place.die))
         self.kind = "package" if config.is_package else name
         self._constraints = [_EmulatedConstraint(each, config) for each in config.constraints]
@@ -101,6 +110,16 @@ class _EmulatedZone:
         for index, constraint in enumerate(self._constraints):
             _declare_constraint(layout, f"{directory}/constraint_{index}", constraint, component)
 
+    def resume(self) -> None:
+        """Take up the energy counter and the clamp bit of an existing tree."""
+        self.counter.resume()
+        self.clamped = self.clamped or self._layout.readings.get(self._clamp_file) == "1"
+
+    def publish_clamp(self, tree: FileTree) -> None:
+        """Store the clamp bit, for a zone that began without it."""
+        if self._clamp_file in self._layout.readings:
+            tree.publish(self._clamp_file, int(self.clamped))
+
     def limits(self) -> Iterator[Watts]:
         """Yield its limits, scaled to the socket. `enabled` switches only the long-term one."""
         for constraint in self._constraints:
@@ -116,7 +135,7 @@ class _EmulatedZone:
         wanted = bool(parse_number(text))
         if self._refusal == "locked":
             raise WriteRejected("enosys")
-        self._enabled = wanted
+        self._enabled, self.clamped = wanted, self.clamped or wanted
         return None if wanted == self._show_enabled() else "clamped"
 
 
@@ -148,18 +167,19 @@ class EmulatedPowercap:
             layout.add_class_device("powercap", base)
             for number, (config, place) in enumerate(_registered(control_type.zones, hardware.cpu)):
                 name = f"{control_type.name}:{number:x}"
-                self.zones.append(_EmulatedZone(layout, f"{base}/{name}", config, place, node))
+                zone = partial(_EmulatedZone, layout, place=place, node=node)
+                self.zones.append(zone(f"{base}/{name}", config, clamped=hardware.powercap.clamped))
                 self.zones += [
-                    _EmulatedZone(layout, f"{base}/{name}/{name}:{index:x}", child, place, node)
+                    zone(f"{base}/{name}/{name}:{index:x}", child, clamped=True)
                     for index, child in enumerate(config.children)
                 ]
         self.kinds = {zone.kind for zone in self.zones}
 
-    def limits(self, socket: int) -> Iterator[Watts]:
-        """Yield the limits on a socket. Only those of its package zones bind."""
+    def limits(self, socket: int) -> Iterator[tuple[Watts, bool]]:
+        """Yield the limits of a socket's package zones, each with whether it binds."""
         for zone in self.zones:
             if zone.kind == "package" and zone.place.socket == socket:
-                yield from zone.limits()
+                yield from ((watts, zone.clamped) for watts in zone.limits())
 
     def counted(
         self, packages: Sequence[Joules], dram: Joules, platform: Joules

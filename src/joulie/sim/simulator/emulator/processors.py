@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Self
 
 from joulie.api.units import Joules, Seconds, Watts
+from joulie.sim.simulator.emulator.arm_sensors import EmulatedArmSensors
 from joulie.sim.simulator.emulator.counters import EnergyCounterFile
 from joulie.sim.simulator.emulator.cpufreq import EmulatedCpufreq
 from joulie.sim.simulator.emulator.layout import (
@@ -61,7 +62,7 @@ class _HsmpSocket:
 
 
 class EmulatedProcessors:
-    """All of a node's sockets, between the physics and their RAPL, HSMP and cpufreq files."""
+    """All of a node's sockets, between the physics and their RAPL, hwmon and cpufreq files."""
 
     def __init__(self, layout: TreeLayout, spec: SpecNode, physics: PhysicalNode) -> None:
         hardware, self._physics = spec.hardware, physics
@@ -70,6 +71,7 @@ class EmulatedProcessors:
         self._powercap = EmulatedPowercap(layout, hardware, spec.name)
         hsmp = hardware.hsmp
         self._hsmp = [_HsmpSocket(layout, hsmp, socket) for socket in self._sockets] if hsmp else []
+        self._arm_sensors = EmulatedArmSensors(layout, hardware)
         sustained_khz = round(cpu_of(spec.machine).sustained_ghz * 1e6)
         self._cpufreq = (
             EmulatedCpufreq(layout, hardware, sustained_khz) if hardware.cpufreq else None
@@ -80,9 +82,9 @@ class EmulatedProcessors:
         self.has_rapl = bool(self._powercap.zones)
 
     def resume(self) -> None:
-        """Take up the energy counters of an existing tree."""
+        """Take up the energy counters and clamp bits of an existing tree."""
         for zone in self._powercap.zones:
-            zone.counter.resume()
+            zone.resume()
 
     def continue_after_boot(self, before: Self, energy: NodeMeters) -> None:
         """Restart the energy files from zero after a boot, but keep the memory's total."""
@@ -95,10 +97,11 @@ class EmulatedProcessors:
         for socket in self._sockets:
             limits = [*self._powercap.limits(socket)]
             if self._hsmp:
-                limits.append(self._hsmp[socket].limit)
-            self._requested[socket] = min(limits, default=None)
+                limits.append((self._hsmp[socket].limit, True))
+            self._requested[socket] = min((watts for watts, _ in limits), default=None)
             ignored = socket in self.ignoring_limits
-            self._physics.cap_cpu(None if ignored else self._requested[socket], socket)
+            binding = (watts for watts, binds in limits if binds and not ignored)
+            self._physics.cap_cpu(min(binding, default=None), socket)
         if cpufreq := self._cpufreq:
             cpufreq.recompute()
             self._physics.limit_cpu_clock(cpufreq.clock_limit)
@@ -109,12 +112,15 @@ class EmulatedProcessors:
         self._dram_j += self._dram_watts * elapsed_s
 
     def publish(self, tree: FileTree, energy: NodeMeters) -> None:
-        """Write the energy counters, the HSMP power and the current clocks."""
+        """Write the energy counters, the power sensors and the current clocks."""
         physics = self._physics
         for counter, joules in self._counted(energy):
             counter.publish(tree, joules)
         for socket, watts in zip(self._hsmp, physics.power.sockets, strict=False):
             socket.publish(tree, watts)
+        self._arm_sensors.publish(tree, physics.power)
+        for zone in self._powercap.zones:
+            zone.publish_clamp(tree)
         if self._cpufreq:
             slow, least = physics.cpu_throttled, physics.socket.least_clock
             free = [(c - slow * least) / (1 - slow) if slow < 1 else c for c in self._clocks()]

@@ -37,6 +37,12 @@ def declare_topology(layout: TreeLayout, hardware: HardwareSchema, boot_id: str)
 
 
 def _cpuinfo(cpu: Cpu, number: int, flags: list[str]) -> str:
+    if cpu.arm:
+        return (
+            f"processor\t: {number}\nFeatures\t: fp asimd\n"
+            f"CPU implementer\t: {cpu.arm.implementer:#04x}\nCPU architecture: 8\n"
+            f"CPU part\t: {cpu.arm.part:#05x}\n"
+        )
     fields = {
         "processor": number,
         "vendor_id": cpu.vendor_id,

@@ -23,6 +23,8 @@ def check_hardware(hardware: HardwareSchema, problems: Problems) -> None:
         problems.add("cpu", f"more than {MAX_LOGICAL_CPUS:,} logical CPUs; state fewer")
     _check_node(hardware, problems)
     _check_powercap(hardware, problems)
+    if hardware.cpu.power_sensors and not hardware.cpu.arm:
+        problems.add("cpu.powerSensors", "only Arm CPUs have them; add cpu.arm or remove it")
     if len(hardware.pci) > 15:
         problems.add("pci", "more than 15 devices; list fewer")
     if hardware.cpufreq:
@@ -144,6 +146,8 @@ def _check_cpufreq(cpufreq: Cpufreq, problems: Problems) -> None:
     _check_order("cpufreq", {**least, "baseKHz": cpufreq.base_khz, **most}, problems)
     if any(not cpufreq.min_khz <= khz <= cpufreq.max_khz for khz in cpufreq.available_khz):
         problems.add("cpufreq.availableKHz", "must lie from cpuinfoMinKHz to cpuinfoMaxKHz")
+    if cpufreq.bios_limit_khz not in (None, *cpufreq.available_khz):
+        problems.add("cpufreq.biosLimitKHz", "must be one of availableKHz")
     problems.require_one_of("cpufreq.governor", cpufreq.governor, cpufreq.governors)
     if cpufreq.epp:
         problems.require_one_of("cpufreq.epp.default", cpufreq.epp.default, cpufreq.epp.words)

@@ -18,7 +18,7 @@ NVIDIA_DRIVER_VERSION = "590.48.01"
 
 _PODS_PER_NODE = "110"
 _LABELLED_PCI_CLASSES = ("03", "0b40", "12")
-_NFD_VENDORS = {"GenuineIntel": "Intel", "AuthenticAMD": "AMD"}
+_NFD_VENDORS = {"GenuineIntel": "Intel", "AuthenticAMD": "AMD", "ARM": "ARM"}
 
 
 def render_node(cluster: ClusterSpec, node: SpecNode) -> dict[str, Any]:
@@ -71,10 +71,10 @@ def _hardware_labels(hardware: HardwareSchema) -> dict[str, str]:
     cpu, gpus = hardware.cpu, hardware.gpus
     labels = {
         "kubernetes.io/os": "linux",
-        "kubernetes.io/arch": "amd64",
+        "kubernetes.io/arch": "arm64" if cpu.arm else "amd64",
         f"{keys.NFD}cpu-model.vendor_id": _NFD_VENDORS.get(cpu.vendor_id, "VendorUnknown"),
         f"{keys.NFD}cpu-model.family": str(cpu.family),
-        f"{keys.NFD}cpu-model.id": str(cpu.model),
+        f"{keys.NFD}cpu-model.id": str(cpu.arm.part << 4 if cpu.arm else cpu.model),
     }
     devices: list[PciDevice | GpuPci] = [*hardware.pci, *([gpus.pci] if gpus else [])]
     for device in devices:

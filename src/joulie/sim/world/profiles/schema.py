@@ -81,6 +81,13 @@ class PciDevice(Strict, frozen=True):
     drm: bool = False
 
 
+class ArmCore(Strict, frozen=True):
+    """The numbers by which an Arm CPU names its core."""
+
+    implementer: Annotated[int, Meta(ge=0, le=0xFF)]
+    part: Annotated[int, Meta(ge=0, le=0xFFF)]
+
+
 class Cpu(Strict, frozen=True):
     """The `cpu` block: the processors' identity and topology."""
 
@@ -97,6 +104,8 @@ class Cpu(Strict, frozen=True):
     hypervisor: bool = False
     one_socket_per_vcpu: bool = field(name="oneSocketPerVCPU", default=False)
     numbering: Literal["socket-major-smt-last"] = "socket-major-smt-last"
+    arm: ArmCore | None = None  # None: x86
+    power_sensors: Literal["", "apm_xgene", "power_meter"] = ""  # the name of their hwmon devices
 
     @property
     def cores(self) -> int:
@@ -171,6 +180,7 @@ class PowercapSpec(Strict, frozen=True):
     """The `powercap` block: what the machine has under /sys/class/powercap."""
 
     control_types: tuple[ControlType, ...] = ()
+    clamped: bool = True  # false: no limit binds until 1 is written to its zone's `enabled`
 
 
 class EppSpec(Strict, frozen=True):
@@ -195,6 +205,7 @@ class Cpufreq(Strict, frozen=True):
     max_khz: Positive = field(name="cpuinfoMaxKHz")
     base_khz: Positive | None = field(name="baseKHz", default=None)
     available_khz: tuple[Positive, ...] = field(name="availableKHz", default=())
+    bios_limit_khz: Positive | None = field(name="biosLimitKHz", default=None)
     driver_mode: Literal["", "active", "passive", "guided"] = ""
     policy_grouping: Literal["per-cpu", "per-core"] = "per-cpu"
     boost: bool | Literal[0, 1] | None = None  # None: no switch for it
