@@ -133,8 +133,20 @@ async def test_a_setting_that_was_never_accepted_is_not_owed(endpoint, connect):
     assert ((await rig.gpu(None)).result, rig.journal.entries()) == ("none", {})
 
 
-async def test_gpu_watts_need_no_inventory_but_a_percentage_does(endpoint, connect):
+@pytest.mark.parametrize("spec", [gpu_watts(200), gpu_pct(60)])
+async def test_a_gpu_cap_on_a_node_without_gpus_is_blocked(endpoint, connect, spec):
     rig = connect(labels={})
+    result = await rig.gpu(spec)
+    assert (result.result, endpoint.requests, rig.journal.entries()) == ("blocked", [], {})
+    assert result.message.startswith("the node has no GPU")
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [{"joulie.io/hw.gpu-count": "2"}, {"feature.node.kubernetes.io/pci-10de.present": "true"}],
+)
+async def test_gpu_watts_need_no_range_but_a_percentage_does(endpoint, connect, labels):
+    rig = connect(labels=labels)
     assert (await rig.gpu(gpu_watts(250))).result == "applied"
     assert endpoint.state["n1"]["gpuCapWattsPerGpuTarget"] == 250
     assert (await rig.gpu(gpu_pct(100))).result == "blocked"

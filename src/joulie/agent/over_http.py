@@ -13,8 +13,14 @@ from msgspec.structs import replace
 
 from joulie.agent.cpu import CpuCap, PowerLimitUnavailable
 from joulie.agent.gpu import FULL_POWER
-from joulie.agent.inventory import CpuInventory, with_catalog_gpu_range, with_catalog_range
+from joulie.agent.inventory import (
+    CpuInventory,
+    socket_range,
+    with_catalog_gpu_range,
+    with_catalog_range,
+)
 from joulie.agent.journal import Journal, SavedSetting
+from joulie.api import labels
 from joulie.api.catalog import Catalog
 from joulie.api.hardware import CpuInfo, GpuInfo, HeldCeiling
 from joulie.api.twin import GpuPowerCap
@@ -28,6 +34,7 @@ T = TypeVar("T")
 
 _NO_LIMIT_WATTS = 5000
 _ACCEPTED = ("accepted",)
+_NO_GPU = Refusal(f"the node has no GPU; if it has, label it {labels.GPU_COUNT}")
 
 
 class _RemoteSetting:
@@ -84,8 +91,10 @@ class HttpCpuBackend:
         self.sockets_within_ceiling = 0
 
     def describe(self, cpu: CpuInfo, found: CpuInventory) -> CpuInfo:
-        """Take the range of limits from the catalogue, and report caps as for the whole node."""
-        cpu = with_catalog_range(cpu, self._catalog)
+        """Take the rated range of limits, or the catalogue's, and report caps for the node."""
+        # The host's present limit may be the endpoint's work, and shares of it would spiral down.
+        rated = socket_range(found.cpus, lambda _: None)
+        cpu = with_catalog_range(replace(cpu, cap_range=rated), self._catalog)
         self._accepted, self._sockets = None, cpu.sockets
         if (socket := cpu.cap_range) and socket.max_watts_per_socket:
             one = WattRange(socket.min_watts_per_socket or 0.0, socket.max_watts_per_socket)
@@ -151,7 +160,7 @@ class HttpGpuBackend:
         self.held_ceiling: HeldCeiling | None = None
 
     def set_inventory(self, found: GpuInventory) -> None:
-        """Ignore the discovered GPUs: the endpoint decides what can be capped."""
+        """Ignore the discovered GPUs: `limit` is told all that is known of them."""
 
     def describe(self, gpu: GpuInfo) -> GpuInfo:
         """Take the range of limits from the catalogue, and add the limit last set."""
@@ -163,7 +172,7 @@ class HttpGpuBackend:
         rated, self.held_ceiling = gpu.cap_range_per_gpu, HeldCeiling("")
         most = rated.max_watts if rated else None
         accepted = [WattRange(rated.min_watts or 0.0, most)] if rated and most else []
-        watts = gpu_limit(cap, accepted)
+        watts = gpu_limit(cap, accepted) if gpu.count or gpu.vendor != "none" else _NO_GPU
         if isinstance(watts, Refusal):
             if ceiling and accepted:
                 await self.limit(FULL_POWER, gpu, ceiling)
