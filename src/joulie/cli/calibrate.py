@@ -21,8 +21,8 @@ def calibrate(
     file: Annotated[
         Path,
         typer.Argument(
-            help="A CSV file with the columns dataset, network, batch_size, optimizer, "
-            "power_limit, time_per_epoch and average_power."
+            help="The sweep.csv of `joulie selftest`, or any CSV file with the columns dataset, "
+            "network, batch_size, optimizer, power_limit, time_per_epoch and average_power."
         ),
     ],
     output: OutputOption = Output.TABLE,

@@ -29,6 +29,8 @@ _MEASURE_RANGE = (1e-6, 1e9)
 _EXPONENTS = np.arange(0.5, 3.5001, 0.02)
 # A sweep that never cuts this far into the draw shows noise, not a curve.
 _LEAST_DEPTH = 0.3
+# `joulie selftest` gives this name to its sweep of the CPUs' power limit.
+_CPU_DATASET = "joulie-selftest-cpu"
 
 
 class SweepPoint(NamedTuple):
@@ -74,6 +76,11 @@ class Sweep:
         """Whether the lowest limit is far enough below the draw to tell a curve from noise."""
         return self.points[0].limit <= (1 - _LEAST_DEPTH) * self.draw
 
+    @property
+    def on_gpu(self) -> bool:
+        """Whether it says anything about GPUs. A sweep of CPUs only gets a fit of its own."""
+        return self.dataset != _CPU_DATASET
+
     def rmse_pct(self, curve: CapCurve) -> float:
         """Return a curve's error over all of the limits, in percentage points of throughput."""
         predicted = [curve.throughput(point.limit, self.draw) for point in self.points]
@@ -112,7 +119,7 @@ def calibrate_file(path: Path) -> Calibration:
             f"of one workload must agree in {', '.join(_IDENTITY)}"
         )
     fits = [SweepFit(sweep, fit_curve([sweep])) for sweep in sweeps]
-    left_out = left_out_rmse_pct(sweeps)
+    left_out = left_out_rmse_pct([sweep for sweep in sweeps if sweep.on_gpu])
     return Calibration(
         fits=fits,
         skipped=[sweep for sweep in everything if len(sweep.points) < LEAST_LIMITS],
@@ -178,12 +185,18 @@ def _measure(row: CsvRow, column: str) -> float:
 def write_calibrated_profile(
     path: Path, parent: str, calibration: Calibration, sweep_file: Path
 ) -> None:
-    """Write a hardware profile with one curve fitted to all the workloads.
+    """Write a hardware profile with one curve fitted to all the GPU workloads.
 
     It extends `parent`, which is a builtin profile or one beside `path`.
     """
     _check_target(path, parent)
-    sweeps = [fit.sweep for fit in calibration.fits if fit.sweep.shows_curve]
+    on_gpu = [fit.sweep for fit in calibration.fits if fit.sweep.on_gpu]
+    if not on_gpu:
+        raise InputError(
+            f"{sweep_file}: it measures only CPUs, and a profile takes a GPU's curve; "
+            "run `joulie selftest` with --gpu-load and --gpu-work-line"
+        )
+    sweeps = [sweep for sweep in on_gpu if sweep.shows_curve]
     if not sweeps:
         raise InputError(
             f"{sweep_file}: no limit is well below a workload's draw, so there is no curve to "
