@@ -33,8 +33,8 @@ def machine(scratch, monkeypatch):
 
 def agent_on(machine, **environ):
     rig = Rig(machine, environ)
-    rig.lock = SelftestLock(load(Settings, machine.environ | {"NODE_NAME": "n1"} | environ))
-    rig.controls = {c.name: c for c in rig.lock.around([*rig.controls.values()], rig.journal)}
+    lock = SelftestLock(load(Settings, machine.environ | {"NODE_NAME": "n1"} | environ))
+    rig.controls = {c.name: c for c in lock.around([*rig.controls.values()], rig.journal)}
     return rig
 
 
@@ -99,7 +99,7 @@ def test_a_node_that_an_agent_may_write_is_refused(lab, record, message):
 
 def test_it_runs_beside_an_agent_but_gives_way_to_a_budget(lab):
     lab.start(XEON)
-    lab.lock = SelftestLock(lab.settings)
+    SelftestLock(lab.settings)
     agent_holds(lab)
     assert lab.run().proves_limits
     budgeted = JournalRecord(1, 2, "node", ceiling=CEILING)

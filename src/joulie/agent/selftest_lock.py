@@ -6,6 +6,7 @@ The selftest has a journal of its own, whose entries the agent takes over if the
 
 import fcntl
 import logging
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -71,8 +72,9 @@ class SelftestLock:
         backends = {"cpu": settings.backends.cpu_control, "gpu": settings.backends.gpu_control}
         on_host = {part for part, backend in backends.items() if backend == "host"}
         self._written = set() if settings.simulate_only else on_host
-        with suppress(OSError):  # the journal reports a STATE_DIR that cannot be written
-            self._announcement = self._files.lock(self._files.agent_lock, shared=True)
+        # The journal reports a STATE_DIR that cannot be written.
+        with suppress(OSError), self._files.lock(self._files.agent_lock, shared=True) as file:
+            os.dup(file.fileno())  # never closed, so the lock lasts as long as the process
 
     def around(
         self, controls: Sequence[HardwareControl], journal: Journal
