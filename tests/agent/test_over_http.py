@@ -67,9 +67,22 @@ async def test_refused_watts_fall_back_to_a_throttle_that_is_lifted_once(endpoin
 async def test_a_percentage_of_an_unknown_cpu_is_a_fixed_throttle(endpoint, connect):
     rig = connect(labels={})
     await rig.cpu(cpu_pct(72.5))
-    assert sent(endpoint) == [{"node": "n1", "action": THROTTLE, "throttlePct": 28, "capWatts": 0}]
+    assert sent(endpoint) == [
+        {"node": "n1", "action": THROTTLE, "throttlePct": 28, "capWatts": 216}
+    ]
     await rig.cpu(None)
     assert endpoint.state["n1"] == AT_REST
+
+
+@pytest.mark.parametrize(("pct", "targets"), [(60, [180, 120, 0]), (100, [0, 0, 0])])
+async def test_a_fixed_throttle_reads_the_telemetry_on_every_pass(endpoint, connect, pct, targets):
+    rig, observed = connect(labels={}, TELEMETRY_CPU_CONTROL_MODE="dvfs"), []
+    for document in ({"packagePowerWatts": 300}, {"packagePowerWatts": 200}, "nonsense"):
+        endpoint.telemetry = document
+        assert (await rig.cpu(cpu_pct(pct))).result == "applied"
+        observed.append(rig.metric("joulie_dvfs_observed_power_watts"))
+    assert observed == [300, 200, None]
+    assert [request["capWatts"] for request in endpoint.requests] == targets
 
 
 def otlp(watts):

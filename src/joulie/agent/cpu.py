@@ -247,8 +247,10 @@ class CpuControl:
                 pct = await self._dvfs_step(backend, target)
             else:
                 self._loop, pct = None, fixed_throttle_pct(cap.pct or 100)
-                await backend.throttle(pct, None)
-                self._export_dvfs(dvfs.DvfsState(pct), None)
+                # Nothing is steered by this reading, so the throttle goes out even without it.
+                watts, _ = await self._sample()
+                await backend.throttle(pct, watts * (100 - pct) / 100 if watts and pct else None)
+                self._export_dvfs(dvfs.DvfsState(pct), watts)
         except DeviceError as exc:
             raise combined([exc, refusal]) from exc
         return target, f"{pct} % of the CPUs throttled, since {refusal.cause}"
