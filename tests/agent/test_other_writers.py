@@ -121,8 +121,9 @@ async def test_a_lower_limit_of_another_tool_is_named_and_kept(machine):
     assert "is kept at 210 W, set by another tool" in limit.result.message
 
 
-async def test_the_third_return_to_the_default_is_no_driver_reload(machine):
-    limit = Limit(machine, "amd")
+@pytest.mark.parametrize("kind", ["amd", "nvidia"])
+async def test_the_third_return_to_the_default_is_no_driver_reload(machine, kind):
+    limit = Limit(machine, kind)
     await limit.run(60)
     for _ in range(2):
         assert await limit.run(60, other_tool=400) == ("applied", 240)

@@ -28,7 +28,7 @@ _BASIC_FIELDS = (
     "name",
     "power.default_limit",
 )
-_FIELDS = (*_BASIC_FIELDS, "uuid", "pci.bus_id", "enforced.power.limit")
+_FIELDS = (*_BASIC_FIELDS, "uuid", "pci.bus_id", "enforced.power.limit", "persistence_mode")
 _QUERY_NOT_UNDERSTOOD = (0, 1, 2)
 BUS_ID = re.compile(r"0{0,4}([0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7])", re.IGNORECASE)
 _LISTED = re.compile(r"^GPU [0-9]+: .*\(UUID: (GPU-[-0-9A-Za-z]+)\)", re.MULTILINE)
@@ -145,6 +145,7 @@ class NvidiaGpus:
             slack=POWER_SLACK,
             default=round(default * MICRO) if default else None,
             unit="µW",
+            persistent=row.get("persistence_mode") == "Enabled",
         )
         return GpuDevice(
             "nvidia",
