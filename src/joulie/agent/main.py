@@ -5,7 +5,6 @@ import logging
 import os
 import time
 from collections.abc import Mapping
-from functools import partial
 
 import aiohttp
 
@@ -17,6 +16,7 @@ from joulie.agent.metrics import Metrics
 from joulie.agent.node import AgentContext, NodeAgent
 from joulie.agent.pool import AgentPool
 from joulie.agent.restart import RestartTrigger
+from joulie.agent.selftest_lock import SelftestLock
 from joulie.agent.settings import Settings
 from joulie.agent.view import ClusterView
 from joulie.api.errors import JoulieError
@@ -86,11 +86,18 @@ def _journal_file(settings: Settings) -> JournalFile:
 async def _own_node(context: AgentContext, factory: ControlFactory) -> NodeAgent:
     node = context.settings.node_name
     file = _journal_file(context.settings)
+    selftest = SelftestLock(context.settings)
     if not file.claim():
         log.warning("another agent holds this node's journal; waiting for it to exit")
         while not file.claim():  # noqa: ASYNC110
             await asyncio.sleep(0.2)
-    return NodeAgent(node, context, "node", file, partial(factory.controls, node))
+    return NodeAgent(
+        node,
+        context,
+        "node",
+        file,
+        lambda journal, metrics: selftest.around(factory.controls(node, journal, metrics), journal),
+    )
 
 
 def _metering(
