@@ -182,6 +182,16 @@ def test_a_node_that_cannot_be_woken_is_passed_over(obstacle):
     assert cluster.step(1).phases == [ASLEEP, WAKING]
 
 
+def test_a_node_outside_the_plan_is_woken_as_soon_as_there_are_watts_for_it():
+    cluster = asleep([cpu_node()])
+    cluster.state.set_unpowered(frozenset(cluster.names))
+    cluster.label(0, labels.RESERVED, "true")
+    assert cluster.step(1).step(1).phases == [ASLEEP]
+    [change] = cluster.state.set_unpowered(frozenset())
+    assert cluster.planner.needs_replan(change)
+    assert cluster.step(1).phases == [WAKING]
+
+
 def test_nodes_that_leave_the_plan_are_woken_at_the_rate_limit_and_by_a_release_at_once():
     cluster = asleep([cpu_node()] * 10)
     for row in range(10):

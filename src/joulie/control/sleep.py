@@ -326,7 +326,7 @@ def _cycles_end(record: SleepStatus) -> float:
 def _machine_state(info: NodeInfo) -> object:
     """Without the record's times, which the twin's copy shows a moment before the phase."""
     node, sleep = info.node, info.sleep
-    return sleep.phase, sleep.power, info.up, node.boot_id, has_sleep_taint(node)
+    return sleep.phase, sleep.power, info.up, node.boot_id, has_sleep_taint(node), info.unpowered
 
 
 def _entered_lately(table: NodeTable, now: float, *phases: SleepPhase) -> int:
