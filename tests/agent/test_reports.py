@@ -58,6 +58,9 @@ class SlowGpu:
     def __init__(self):
         self.may_finish, self.watts = asyncio.Event(), 350
 
+    def recover(self, stored):
+        pass
+
     async def discover(self, node):
         pass
 

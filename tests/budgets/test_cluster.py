@@ -112,9 +112,10 @@ def test_the_ceiling_outlasts_everything_but_its_budget(cluster, rack):
     eventually(lambda: rack.reasons() == ["BelowFloor"] * 2)  # it now counts at its rating
     rack.controller.kill()
     cluster.delete(f"{HARDWARE}/n1")
+    rack.reset()  # between agents, since one that sees two resets leaves the limit to another tool
     rack.start_agent()
     eventually(lambda: cluster.get(f"{HARDWARE}/n1")["status"]["gpu"]["ceiling"])
-    is_applied_again()
+    eventually(lambda: rack.limits() == FLOOR)
 
     cluster.stop_apiserver()
     is_applied_again()

@@ -62,6 +62,9 @@ class GovernorControl(Generic[GovernorIntent]):
         self._result: ControlResult | None = None
         self._baseline = GovernorBaseline({}, "")
 
+    def recover(self, stored: HardwareStatus) -> None:
+        """Do nothing: all that a governor must remember is in the journal."""
+
     async def discover(self, node: Node) -> None:
         """Read the governor settings of the devices."""
         await self._backend.discover(node, self._journal.held())
@@ -220,6 +223,9 @@ class NullGovernorControl(Generic[GovernorIntent]):
         self.name = f"{component.name}_governor"
         self._component: GovernorComponent[GovernorIntent] = component
         self._result = result
+
+    def recover(self, stored: HardwareStatus) -> None:
+        """Do nothing, as there is nothing to remember."""
 
     async def discover(self, node: Node) -> None:
         """Do nothing: the devices are out of reach."""

@@ -8,7 +8,7 @@ import logging
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Protocol, runtime_checkable
+from typing import Protocol
 
 from msgspec.structs import replace
 
@@ -49,6 +49,9 @@ class HardwareControl(Protocol):
     def name(self) -> str:
         """The control's field in `ControlStatus`."""
 
+    def recover(self, stored: HardwareStatus) -> None:
+        """Go on from what an earlier agent wrote in NodeHardware, beside the journal."""
+
     async def discover(self, node: Node) -> None:
         """Read the devices, and change nothing."""
 
@@ -57,13 +60,6 @@ class HardwareControl(Protocol):
 
     def describe(self, status: HardwareStatus) -> HardwareStatus:
         """Add what the last discovery found to NodeHardware's status."""
-
-
-@runtime_checkable
-class _Recovering(Protocol):
-    """A control that goes on from what an earlier agent wrote in NodeHardware."""
-
-    def recover(self, stored: HardwareStatus) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -144,10 +140,10 @@ class NodeAgent:
         view, journal = self._view, self._journal
         hardware = view.hardware(self._name)
         if view.known and not self._recovered:
-            journal.recover(hardware.status.journal if hardware else None)
+            stored = hardware.status if hardware else HardwareStatus()
+            journal.recover(stored.journal)
             for loop in self._loops:
-                if hardware and isinstance(loop.control, _Recovering):
-                    loop.control.recover(hardware.status)
+                loop.control.recover(stored)
             self._recovered = True
             self._desired = None  # a release seen before now was enforced without these entries
         if view.known:

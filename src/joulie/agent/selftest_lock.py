@@ -97,8 +97,7 @@ class _LockedControl:
         self._result: ControlResult | None = None
 
     def recover(self, stored: HardwareStatus) -> None:
-        if recover := getattr(self._control, "recover", None):
-            recover(stored)
+        self._control.recover(stored)
 
     async def discover(self, node: Node) -> None:
         self._node, self._revision = node, self._files.revision()
