@@ -5,10 +5,15 @@ import shlex
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
+
+import pytest
 
 from joulie.api import labels
 from joulie.api.hosts import sleep_annotation
 from joulie.api.twin import SleepStatus
+from joulie.controller.sleep.power_switch import PowerSwitch
+from joulie.service.clock import Clock
 from tests.controller.machines import EAGER, SECRETS
 from tests.support.cluster import HARDWARE, NODES
 from tests.support.redfish import PASSWORD
@@ -87,6 +92,35 @@ def test_release_powers_on_whatever_the_bmc_says(stock_machines, stock_bmcs):
     assert (done.returncode, machines.powered()) == (0, {"asleep", "never-seen-off"})
     assert "Sleep ended on 2 nodes" in done.stdout
     assert "in-repair has not booted since its sleep, and may be off on purpose" in done.stdout
+
+
+@pytest.mark.parametrize("waker", ["controller", "release"])
+def test_a_false_on_leaves_no_node_off(stock_machines, stock_bmcs, waker):
+    machines, bmcs = stock_machines, stock_bmcs
+    machines.rack("a")
+    leave_off(machines, bmcs, "a")
+    machines.cluster.delete(HARDWARE)
+    bmcs.change(PowerState="On")
+    lie, truth = bmcs.edit, lambda _, response: response
+    bmcs.edit = lambda *args: (truth if 200 in {s.status for s in bmcs.seen} else lie)(*args)
+
+    with ThreadPoolExecutor() as pool:
+        if waker == "release":
+            pool.submit(machines.release, "--namespace", "default", "--timeout", "60s")
+        else:
+            machines.start(POD_NAMESPACE="default")
+        eventually(lambda: bmcs.advance(300) or machines.is_unmarked("a"))
+    assert machines.powered() == {"a"}
+
+
+def test_an_on_that_nobody_asked_for_is_believed_once_it_has_lasted():
+    now, asleep = 0, SleepStatus("asleep", power="off")
+    switch = PowerSwitch(None, None, None, Clock(monotonic=lambda: now))
+    believed = []
+    for seconds, off in (0, False), (29, False), (1, True), (1, False), (29, False), (1, False):
+        now += seconds
+        believed.append(switch.believed_off("a", asleep, SimpleNamespace(off=off)))
+    assert believed == [None, None, True, None, None, False]
 
 
 def test_bmc_check_reads_the_cluster_and_its_commands_mend_it(cluster, stock_machines, stock_bmcs):

@@ -44,12 +44,12 @@ class Waker:
             return error
         if sleep_of(node, twin).power == "shutdownRequested":
             return "it is still shutting down, and can be powered on only after that"
-        return "its BMC does not say yet that it is on"
+        return "its BMC has not confirmed yet that it is on"
 
     async def step(self, node: Host, twin: NodeTwin | None) -> None:
         """Take the next step of waking one node. A failure is kept for `objection`, not raised."""
         name, sleep, now = node.metadata.name, sleep_of(node, twin), time.time()
-        system = None
+        system = off = None
         if never_booted(sleep, node):
             self.never_booted.add(name)
         try:
@@ -58,7 +58,8 @@ class Waker:
                     return
                 self._poll_at[name] = now + _POLL
                 system = await self._switch.sleeping_system(node)
-            seen = observed(sleep, node, system.off if system else None, now)
+                off = self._switch.believed_off(name, sleep, system)
+            seen = observed(sleep, node, off, now)
             following = handed_back(seen, node, self._timeout, now)
             await self._switch.store(node, twin, following)
             if system:

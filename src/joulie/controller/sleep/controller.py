@@ -142,7 +142,8 @@ class NodePowerController:
         return bmc if isinstance(bmc, Bmc) else None
 
     def _poll_is_due(self, name: str, sleep: SleepStatus) -> bool:
-        resting = sleep.phase in ("asleep", "failed") and not self._state.released
+        urgent = self._state.released or self._switch.says_on_unasked(name)
+        resting = sleep.phase in ("asleep", "failed") and not urgent
         waited = self._clock.monotonic() - self._timings[name].polled_at
         return owes_power(sleep) and waited >= (_POLL_ASLEEP if resting else _POLL_CHANGING)
 
@@ -199,7 +200,8 @@ class NodePowerController:
         node = self._cache.nodes.items.get(name)
         if node is None or not shows(node, sleep) or not self._may_write():
             return
-        seen = observed(sleep, node, system.off, self._clock.now())
+        off = self._switch.believed_off(name, sleep, system)
+        seen = observed(sleep, node, off, self._clock.now())
         await self._store(node, sleep, seen)
         if self._has_watts_for(name):
             await self._switch.power_on(node, seen, system)

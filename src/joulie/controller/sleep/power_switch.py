@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from joulie.api import labels
 from joulie.api.core import taints_patch
-from joulie.api.hosts import SLEEP_TAINT, Host, has_sleep_taint, sleep_annotation
+from joulie.api.hosts import SLEEP_TAINT, Host, has_sleep_taint, owes_power, sleep_annotation
 from joulie.api.twin import NodeTwin, SleepStatus
 from joulie.api.units import Seconds
 from joulie.control.sleep_record import needs_power_on
@@ -23,6 +23,8 @@ from joulie.service.clock import Clock
 _POWER_ON_AGAIN: Seconds = 30.0
 # One that says neither On nor Off is most likely on its way, and would refuse another.
 _POWER_ON_AGAIN_UNKNOWN: Seconds = 300.0
+# A machine that counts as started is never powered on again, so one false On must not be enough.
+_UNASKED_ON_LASTS: Seconds = 30.0
 
 
 def shows(node: Host, sleep: SleepStatus) -> bool:
@@ -49,6 +51,7 @@ class PowerSwitch:
         self._clock = clock
         self._wrote = wrote
         self._powered_on_at: dict[str, float] = {}
+        self._unasked_on_since: dict[str, float] = {}
 
     async def system(self, node: Host) -> ComputerSystem:
         """Read a running node's system from its BMC, and check that it can sleep and wake."""
@@ -59,8 +62,24 @@ class PowerSwitch:
         system_uuid = node.status.node_info.system_uuid
         return await self._redfish.sleeping_system(self._bmc(node), system_uuid)
 
+    def believed_off(self, name: str, sleep: SleepStatus, system: ComputerSystem) -> bool | None:
+        """What this answer proves. An `On` that we have not asked for counts once it has lasted."""
+        if sleep.power != "off" or system.off is not False or name in self._powered_on_at:
+            self._unasked_on_since.pop(name, None)
+            return system.off
+        now = self._clock.monotonic()
+        lasted = now - self._unasked_on_since.setdefault(name, now)
+        return False if lasted >= _UNASKED_ON_LASTS else None
+
+    def says_on_unasked(self, name: str) -> bool:
+        """Whether the BMC's last answer was an `On` that we have not asked for."""
+        return name in self._unasked_on_since
+
     async def store(self, node: Host, twin: NodeTwin | None, sleep: SleepStatus) -> None:
         """Store the record and its taint. The twin's copy goes first, so as not to outlast it."""
+        if not owes_power(sleep):
+            self._powered_on_at.pop(node.metadata.name, None)
+            self._unasked_on_since.pop(node.metadata.name, None)
         if twin and twin.status.sleep != sleep:
             # Every field, since the twin may have changed since it was read.
             fields = dict.fromkeys(SleepStatus.__struct_encode_fields__) | merge_patch({}, sleep)
@@ -75,8 +94,6 @@ class PowerSwitch:
             taints.append(SLEEP_TAINT)
         marks = taints_patch(node, taints, {labels.SLEEP_RECORD: record})
         self._wrote(await self._client.patch(HOSTS, node.metadata.name, marks))
-        if record is None:
-            self._powered_on_at.pop(node.metadata.name, None)
 
     async def shut_down(self, system: ComputerSystem) -> None:
         """Ask for a graceful shutdown."""
