@@ -266,6 +266,25 @@ async def test_a_wrong_password_is_tried_once_a_minute_and_a_new_one_at_once(ses
         await redfish.system(*right)
 
 
+@pytest.mark.parametrize("odd", [b"1e999", b"NaN", b'"\\ud800"', b'"\xff\t"'])
+async def test_an_odd_value_does_not_hide_the_power_state(redfish, odd):
+    with simulated_bmcs() as bmcs:
+        bmcs.edit = lambda _, answer: web.Response(body=b'%b,"UUID":%b}' % (answer.body[:-1], odd))
+        system = await redfish.read(one(bmcs)[0])
+        assert (system.off, system.uuid.isprintable()) == (False, True)
+
+
+async def test_a_bmc_that_cites_the_request_does_not_publish_the_password(redfish):
+    def cite(request, _):
+        message = f"Header 'Authorization: {request.headers['Authorization']}' is invalid."
+        return web.json_response({"error": {"message": message}}, status=400)
+
+    with simulated_bmcs() as bmcs:
+        bmcs.edit = cite
+        with pytest.raises(Blocked, match=r"Authorization: Basic \.\.\.=*' is invalid"):
+            await redfish.read(one(bmcs)[0])
+
+
 async def test_the_bmcs_own_explanation_is_cited_as_short_inert_text(redfish):
     with simulated_bmcs("read-only-account") as bmcs:
         system = await redfish.system(*one(bmcs))

@@ -4,12 +4,12 @@ It can only shut down gracefully: nothing here cuts the power. Any doubt stops a
 another machine's UUID stops a power-on, so that no odd answer can leave a node off.
 """
 
+import json
 import uuid
 from dataclasses import dataclass, replace
 from typing import Literal, TypeAlias, get_args
 
 import aiohttp
-import msgspec
 from yarl import URL
 
 from joulie.devices.faults import Blocked, DeviceError
@@ -155,10 +155,10 @@ class RedfishClient:
     async def _document(self, bmc: Bmc, url: URL) -> tuple[URL, object]:
         url, body = await self._requests.get(bmc, url)
         try:
-            # A stray byte in an asset tag or a serial number must not hide the power state.
-            return url, msgspec.json.decode(body.decode("utf-8-sig", errors="replace"))
+            # An odd asset tag or sensor reading must not hide the power state.
+            return url, json.loads(body.decode("utf-8-sig", errors="replace"), strict=False)
         except (ValueError, RecursionError) as exc:
-            raise Blocked("the answer is not JSON", ADDRESS_REMEDY) from exc
+            raise NoSystem("the answer is not JSON", ADDRESS_REMEDY) from exc
 
 
 def check_identity(system: ComputerSystem, system_uuid: str) -> None:
@@ -172,7 +172,7 @@ def check_identity(system: ComputerSystem, system_uuid: str) -> None:
         raise WrongSystem(
             f"the system's UUID is {system.uuid} and the Node's systemUUID is "
             f"{_text(system_uuid) or 'none'}",
-            "they must be equal and unique, so check the address in the Secret",
+            "they must be equal and unique, so check the BMC's address",
         )
 
 

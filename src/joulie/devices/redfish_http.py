@@ -104,7 +104,7 @@ class BmcRequests:
             try:
                 return url, await self._send(bmc, "GET", url)
             except _Refusal as refusal:
-                if refusal.status not in _REDIRECTS:
+                if refusal.status not in _REDIRECTS or not refusal.location:
                     raise _fault(refusal) from refusal
                 if (moved := resolve(url, refusal.location)) is None:
                     raise Blocked(
@@ -199,7 +199,10 @@ async def _raise_refusal(response: aiohttp.ClientResponse) -> None:
         while len(body) < _ERROR_BYTES and (chunk := await response.content.read(_ERROR_BYTES)):
             body += chunk
     response.close()
-    raise _Refusal(response.status, response.headers.get("Location", ""), _explanation(body))
+    # Redfish's message about an invalid header cites that header, and Events are widely read.
+    account = response.request_info.headers["Authorization"].split()[-1].rstrip("=")
+    explanation = cited(_explanation(body).replace(account, "..."))
+    raise _Refusal(response.status, response.headers.get("Location", ""), explanation)
 
 
 def _explanation(body: bytes) -> str:
@@ -212,7 +215,7 @@ def _explanation(body: bytes) -> str:
     details = member(error, "@Message.ExtendedInfo")
     texts = [member(d, "Message") or member(d, "MessageId") for d in listed(details) or [details]]
     texts = [text for text in texts if isinstance(text, str)] or [member(error, "message")]
-    return cited(" ".join(text for text in texts if isinstance(text, str)))
+    return " ".join(text for text in texts if isinstance(text, str))
 
 
 def _fault(refusal: _Refusal) -> DeviceError:
