@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 import trustme
+from aiohttp import web
 from typer.testing import CliRunner
 
 from joulie.api.errors import InputError
@@ -35,19 +36,21 @@ def objections(finding):
 def test_an_untrusted_certificate_is_shown_and_the_printed_command_pins_it():
     with simulated_bmcs("swapped-uuid,final-slash,action-info") as bmcs:
         identity, keys = bmcs.take(pinned=False)
-        first = run("bmc", "check", "--address", keys["address"], "--username", "joulie")
+        account = ["--username", "joulie", "--password-file", "-"]
+        first = run("bmc", "check", "--address", keys["address"], *account, "--uuid", identity)
         assert (first.exit_code, bmcs.seen) == (1, [])
         for text in ("unknown issuer", "commonName=testhost", "Factory", bmcs.fingerprint):
             assert text in first.stdout
         assert f"--from-literal=fingerprint={bmcs.fingerprint}" in first.stdout
 
         (again,) = (line for line in first.stdout.splitlines() if line.startswith("    joulie "))
-        second = run(*shlex.split(again)[1:], "--uuid", identity, "--password-file", "-")
+        second = run(*shlex.split(again)[1:])
         assert (second.exit_code, second.stdout.partition("\n")[0]) == (
             0,
             f"{keys['address']}: works",
         )
-        assert PASSWORD not in second.output
+        assert "identity     ok" in second.stdout
+        assert PASSWORD not in first.output + second.output
         assert {each.method for each in bmcs.seen} == {"GET"}
 
 
@@ -78,6 +81,23 @@ def test_a_wrong_password_costs_one_login_and_a_bare_host_gets_its_systems_liste
             assert finding["checks"][-1]["remedy"].startswith(f"use {keys['address']} or ")
 
 
+@pytest.mark.parametrize(
+    ("path", "page"),
+    [
+        ("/", {"text": "<html>Log in</html>"}),
+        ("/login.html", {"text": "<html>Log in</html>"}),
+        ("/", {"status": 302, "headers": {"Location": "/"}}),
+        ("/", {"status": 406}),
+    ],
+)
+def test_the_address_of_the_web_interface_gets_the_systems_listed(path, page):
+    with simulated_bmcs() as bmcs:
+        _, keys = bmcs.take()
+        bmcs.edit = lambda asked, answer: web.Response(**page) if asked.path == path else answer
+        finding = check(keys | {"address": bmcs.origin + path})
+    assert finding["checks"][-1]["remedy"].startswith(f"use {keys['address']} or ")
+
+
 def test_an_authority_is_trusted_and_a_certificates_text_stays_text(tmp_path):
     ca = trustme.CA()
     ca.cert_pem.write_to_path(file := tmp_path / "my ca.pem")
@@ -102,6 +122,7 @@ def test_a_bmc_that_cannot_be_reached():
         ("--address=http://127.0.0.1:1/ --username=u", "--address is not an https URL"),
         ("--address=URL --username=u --fingerprint=ab", "--fingerprint: line 1"),
         ("--address=URL --username=u --ca-file=-", "--ca-file holds no certificate"),
+        ("--address=URL --username=u --ca-file=- --password-file=-", "only one of --password"),
         ("--address=URL --username=u --uuid=7", "--uuid"),
         ("--address=URL --username=u --password-file=/dev/null", "--password-file: it is empty"),
         ("--address=URL --username=u --password-file=/", "--password-file: cannot read"),

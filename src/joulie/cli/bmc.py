@@ -66,8 +66,11 @@ def check(
         raise InputError("give only one of NODE, --all and --address")
     kubectl = ["kubectl", *([f"--kubeconfig={kubeconfig}"] if kubeconfig else [])]
     if address is not None:
+        if password_file == ca_file == "-":
+            raise InputError("only one of --password-file and --ca-file can be standard input")
         keys = _secret_keys(address, username, ca_file, fingerprint)
         findings = [_check_address(keys, password_file, uuid)]
+        _suggest_check(findings[0], keys, password_file, uuid)
         _suggest_secret(findings[0], keys, password_file, ca_file, [*kubectl, "-n", namespace])
     elif username or password_file or ca_file or fingerprint or uuid:
         raise InputError(
@@ -166,6 +169,27 @@ def _ask_password() -> str:
     return str(typer.prompt("Password", hide_input=True, err=True))
 
 
+def _suggest_check(
+    finding: "BmcFinding", keys: dict[str, str], password_file: str, system_uuid: str
+) -> None:
+    """Add this command again with the pin, if the certificate was not trusted."""
+    from joulie.doctor.bmc import HOW_TO_VERIFY
+    from joulie.doctor.bmc_report import Suggestion
+
+    if finding.certificate is None or "certificate" not in finding.failed:
+        return
+    options = {
+        "address": keys["address"],
+        "username": keys["username"],
+        "password-file": password_file,
+        "uuid": system_uuid,
+        "fingerprint": finding.certificate.fingerprint,
+    }
+    again = [f"--{option}={value}" for option, value in options.items() if value]
+    when = f"{HOW_TO_VERIFY} If they are equal, check the rest:"
+    finding.suggestions.append(Suggestion(when, [shlex.join(["joulie", "bmc", "check", *again])]))
+
+
 def _suggest_secret(
     finding: "BmcFinding",
     keys: dict[str, str],
@@ -174,7 +198,6 @@ def _suggest_secret(
     kubectl: list[str],
 ) -> None:
     """Add the commands that store what was checked, with the pin if that is all that it lacks."""
-    from joulie.doctor.bmc import HOW_TO_VERIFY
     from joulie.doctor.bmc_report import Suggestion
 
     if finding.certificate is None or finding.failed not in ([], ["certificate"]):
@@ -185,11 +208,6 @@ def _suggest_secret(
         literals["fingerprint"] = finding.certificate.fingerprint
     elif ca_file:
         files["ca.crt"] = ca_file
-    if not finding.works:
-        again = [f"--{key}={value}" for key, value in literals.items() if key != "node"]
-        command = shlex.join(["joulie", "bmc", "check", *again])
-        when = f"{HOW_TO_VERIFY} If they are equal, check the rest:"
-        finding.suggestions.append(Suggestion(when, [command]))
     create = [
         *(f"--from-literal={key}={value}" for key, value in literals.items()),
         *(f"--from-file={key}={path}" for key, path in files.items()),

@@ -9,7 +9,7 @@ from typing import Any
 from yarl import URL
 
 from joulie.api.times import format_time
-from joulie.devices.faults import DeviceError
+from joulie.devices.faults import Blocked, DeviceError
 from joulie.devices.redfish import (
     ComputerSystem,
     NoSystem,
@@ -60,7 +60,9 @@ async def check_system(
     try:
         system = await redfish.read(bmc)
     except DeviceError as exc:
-        better = await _addresses(redfish, bmc) if isinstance(exc, NoSystem) else ""
+        # A BMC's web interface may answer a bare host with any redirect or refusal.
+        bare_host = isinstance(exc, Blocked) and bmc.address.path == "/"
+        better = await _addresses(redfish, bmc) if bare_host or isinstance(exc, NoSystem) else ""
         finding.add("login", "failed", exc.cause, better or exc.remedy)
         return None
     finding.add("login", "ok", "the account can read the system")
