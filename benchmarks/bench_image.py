@@ -18,6 +18,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from benchmarks.report import Scoreboard
+from joulie.sim.sandbox.reaper import leave_no_process_behind
 from tools.check_image import IMAGES, megabytes
 
 ROOT = Path(__file__).parents[1]
@@ -95,4 +96,5 @@ def main():
 
 
 if __name__ == "__main__":
+    leave_no_process_behind()
     main()

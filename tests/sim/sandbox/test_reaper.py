@@ -118,7 +118,4 @@ def test_every_benchmark_and_campaign_starts_under_the_reaper():
     files = [*ROOT.glob("benchmarks/bench_*.py"), *ROOT.glob("tests/faults/*.py")]
     programs = [file for file in files if '__name__ == "__main__"' in file.read_text()]
     assert len(programs) > 10
-    unreaped = {
-        file.name for file in programs if "leave_no_process_behind()" not in file.read_text()
-    }
-    assert unreaped <= {"bench_image.py"}
+    assert [file for file in programs if "leave_no_process_behind()" not in file.read_text()] == []
