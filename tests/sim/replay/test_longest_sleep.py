@@ -1,6 +1,7 @@
 import pytest
 
-from joulie.api.units import HOUR
+from joulie.api.units import DAY, HOUR
+from joulie.control.settings import SleepSettings
 from joulie.sim.replay.engine import simulate
 from joulie.sim.replay.settings import ReplaySettings
 from joulie.sim.world.jobs import Job
@@ -18,6 +19,13 @@ def test_a_replay_wakes_nodes_after_their_longest_sleep_and_pays_for_it():
     unlimited, limited = replay(jobs, "0"), replay(jobs, "10h")
     assert limited.power_offs == unlimited.power_offs + 2
     assert limited.it_energy_j > unlimited.it_energy_j
+
+
+def test_the_default_does_not_change_a_replay_of_a_week():
+    jobs = [Job("first", 0, 60, 0, 1, 1), Job("last", 7 * DAY, 60, 0, 1, 1)]
+    unlimited, limited = replay(jobs, "0"), replay(jobs, f"{SleepSettings().max_duration:.0f}s")
+    assert limited.power_offs == unlimited.power_offs > 0
+    assert limited.it_energy_j == unlimited.it_energy_j
 
 
 @pytest.mark.slow
