@@ -4,6 +4,15 @@ import sys
 
 from joulie.service.init_process import exit_on_sigterm
 
+_ONLY_IN_THE_FULL_IMAGE = {
+    "jinja2",
+    "kubernetes_asyncio",
+    "matplotlib",
+    "numpy",
+    "scipy",
+    "textual",
+}
+
 
 def main() -> None:
     """Run the command line, and turn a failure into a message and an exit code."""
@@ -29,3 +38,11 @@ def main() -> None:
         message = "\n".join(map(printable, str(exc).split("\n")))
         sys.stderr.write(f"joulie: {message}\n")
         sys.exit(exc.exit_code)
+    except ModuleNotFoundError as exc:
+        package = str(exc.name).partition(".")[0]
+        if package not in _ONLY_IN_THE_FULL_IMAGE:
+            raise
+        sys.exit(
+            f"joulie: this needs the package {package}, which the node image leaves out; "
+            "use the full image, or install joulie-py with pip"
+        )
