@@ -22,12 +22,12 @@ def _attempts(check, timeout):
         yield result
 
 
-def eventually(check, timeout=60):
+def eventually(check, timeout=60, pause=0.05):
     """Poll until `check` returns something true, and return that."""
     for result in _attempts(check, timeout):
         if result:
             break
-        time.sleep(0.05)
+        time.sleep(pause)
     return result
 
 

@@ -20,6 +20,13 @@ _PACKAGES = (
 _NEEDED = ("etcd", "kube-apiserver", "kube-scheduler", "kube-controller-manager", "prometheus")
 
 
+def cache_directory() -> Path:
+    """Return Joulie's directory in the user's cache, creating it if need be."""
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "joulie"
+    cache.mkdir(parents=True, exist_ok=True)
+    return cache
+
+
 def ensure_binaries() -> Path:
     """Return the directory of the control plane's programs, installing them if need be.
 
@@ -30,10 +37,9 @@ def ensure_binaries() -> Path:
             raise InputError(f"JOULIE_SANDBOX_BIN: {own} lacks {', '.join(missing)}; add them")
         return Path(own).absolute()
 
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "joulie"
+    cache = cache_directory()
     prefix = cache / f"control-plane-{hashlib.sha256(repr(_PACKAGES).encode()).hexdigest()[:8]}"
     complete = prefix / ".complete"
-    cache.mkdir(parents=True, exist_ok=True)
     with (cache / "install.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not complete.exists():

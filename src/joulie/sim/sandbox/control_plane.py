@@ -17,20 +17,23 @@ from joulie.sim.sandbox.processes import LOOPBACK, Processes, free_port
 _RBAC = "/apis/rbac.authorization.k8s.io/v1"
 _FEATURE_GATES = "--feature-gates=DRAPartitionableDevices=true,DRADeviceTaints=true"
 _TOKEN_SECONDS = 365 * 86400
+KUBERNETES_SERVICE_IP = "10.96.0.1"
 
 
 class ControlPlane:
     """A real Kubernetes control plane, run as local processes.
 
-    It keeps `kubeconfig` and `logs/` in its directory, and all else under `state/`.
+    It keeps `kubeconfig` and `logs/` in its directory, and all else under `state/`. Unless
+    `real_kubelets` will join it, nothing taints a node for being silent or not ready.
     """
 
-    def __init__(self, directory: Path, binaries: Path) -> None:
+    def __init__(self, directory: Path, binaries: Path, *, real_kubelets: bool = False) -> None:
         self.binaries = binaries
+        self._real_kubelets = real_kubelets
         self.state = directory / "state"
         self.state.mkdir(mode=0o700, parents=True)
         self.processes = Processes(directory)
-        self.identities = Identities(self.state / "pki")
+        self.identities = Identities(self.state / "pki", KUBERNETES_SERVICE_IP)
         self._api_port = free_port()
         self._etcd_url = f"https://{LOOPBACK}:{free_port()}"
         self.server = f"https://{LOOPBACK}:{self._api_port}"
@@ -42,7 +45,7 @@ class ControlPlane:
 
     def start_api(self) -> None:
         """Start etcd and kube-apiserver, with Joulie's CRDs and a usable `default` namespace."""
-        self._start_etcd()
+        self.start_etcd()
         self.start_apiserver()
         definitions = crds.definitions() + crds.simulator_definitions()
         for definition in definitions:
@@ -52,7 +55,8 @@ class ControlPlane:
         account = {"metadata": {"name": "default"}}
         self._retry("POST", "/api/v1/namespaces/default/serviceaccounts", account)
 
-    def _start_etcd(self) -> None:
+    def start_etcd(self) -> None:
+        """Start etcd, and wait until it is ready."""
         keys = self.identities
         peer_url = f"https://{LOOPBACK}:{free_port()}"
         flags = [
@@ -90,7 +94,6 @@ class ControlPlane:
             f"--advertise-address={LOOPBACK}",
             "--endpoint-reconciler-type=none",
             "--service-cluster-ip-range=10.96.0.0/16",
-            "--authorization-mode=RBAC",
             f"--token-auth-file={keys.token_file}",
             "--service-account-issuer=https://kubernetes.default.svc",
             f"--service-account-key-file={keys.cert_file}",
@@ -98,12 +101,25 @@ class ControlPlane:
             "--allow-privileged",
             # With device taints on, the scheduler and the controller manager watch this version.
             "--runtime-config=resource.k8s.io/v1alpha3=true",
-            # No kubelet will ever report these nodes ready.
-            "--disable-admission-plugins=TaintNodesByCondition",
             # As where GPU nodes are tainted: a pod that requests a GPU tolerates its taint.
             "--enable-admission-plugins=ExtendedResourceToleration",
             "--shutdown-watch-termination-grace-period=1s",
+            *self._kubelet_flags(),
         )
+
+    def _kubelet_flags(self) -> list[str]:
+        if not self._real_kubelets:
+            return [
+                "--authorization-mode=RBAC",
+                "--disable-admission-plugins=TaintNodesByCondition",
+            ]
+        return [
+            "--authorization-mode=Node,RBAC",
+            f"--kubelet-client-certificate={self.identities.cert_file}",
+            f"--kubelet-client-key={self.identities.key_file}",
+            # A guest's own address means nothing here. Its ExternalIP is loopback.
+            "--kubelet-preferred-address-types=ExternalIP",
+        ]
 
     def start_scheduler(self, extender_url: str = "", **extender: Any) -> None:
         """Start kube-scheduler, with an extender if there is a URL.
@@ -130,14 +146,14 @@ class ControlPlane:
         self._start_component("kube-scheduler", free_port(), "/readyz", f"--config={config_file}")
 
     def start_controller_manager(self) -> None:
-        """Start kube-controller-manager, without the node lifecycle controller."""
+        """Start kube-controller-manager."""
         self._start_component(
             "kube-controller-manager",
             free_port(),
             "/healthz",
             f"--kubeconfig={self.kubeconfig}",
             "--leader-elect=false",
-            "--controllers=*,-node-lifecycle-controller",
+            "--controllers=*" + ("" if self._real_kubelets else ",-node-lifecycle-controller"),
             f"--root-ca-file={self.identities.ca_file}",
             f"--service-account-private-key-file={self.identities.key_file}",
             # The default is under /usr, and would be created.

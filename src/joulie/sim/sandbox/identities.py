@@ -14,17 +14,21 @@ from joulie.sim.sandbox.processes import LOOPBACK
 class Identities:
     """The certificates, key and administrator's token of one sandbox, written to a directory."""
 
-    def __init__(self, directory: Path) -> None:
+    def __init__(self, directory: Path, *addresses: str) -> None:
+        """The certificate names loopback, and any other addresses that lead there."""
         self._authority = trustme.CA(organization_name="joulie-sandbox")
         directory.mkdir(mode=0o700, parents=True, exist_ok=True)
         self.ca_file = directory / "ca.crt"
-        # One key pair serves every listener, admits the API server to etcd, and signs tokens.
+        # One key pair serves every listener, admits the API server to etcd and kubelets,
+        # and signs tokens.
         self.cert_file = directory / "loopback.crt"
         self.key_file = directory / "loopback.key"
         self.token_file = directory / "tokens.csv"
         self.admin_token = secrets.token_urlsafe()
 
-        serving = self._authority.issue_cert(LOOPBACK, "localhost")
+        # A kubelet takes the common name for the user, and refuses a client without one.
+        names = (LOOPBACK, "localhost", *addresses)
+        serving = self._authority.issue_cert(*names, common_name="joulie-sandbox")
         write_private(self.ca_file, self._authority.cert_pem.bytes())
         write_private(self.cert_file, serving.cert_chain_pems[0].bytes())
         write_private(self.key_file, serving.private_key_pem.bytes())

@@ -1,0 +1,260 @@
+"""What an operator does by the manual, from the first install to the last uninstall.
+
+Each step checks the guests' own files and power state, and not only what Joulie says of them.
+"""
+
+import json
+import subprocess
+import sys
+
+import yaml
+
+from tests.e2e import bmc, images
+from tests.e2e.cluster import BMC, PROMETHEUS, is_true
+from tests.e2e.guest import PATIENCE
+from tests.support.helm import CHARTS
+from tests.support.waiting import eventually
+
+NAMESPACE = "joulie-system"
+GUARD_TAINT = "kube-dethrottler/high-load"
+# Those of rootfs/usr/local/bin/fake-powercap, and the default eco cap of 60 %.
+RATED_WATTS, UNCAPPED_WATTS, ECO_WATTS = 200, 150, 120
+_LIMIT_FILE = "/sys/class/powercap/intel-rapl:0/constraint_0_power_limit_uw"
+_SOONER = {"RECONCILE_INTERVAL": "20s", "PROMETHEUS_RATE_WINDOW": "1m"}
+_JOULIE = "/apis/joulie.io/v1alpha1"
+
+
+def until(check):
+    return eventually(check, PATIENCE, pause=2)
+
+
+class Walkthrough:
+    def __init__(self, cluster):
+        self.cluster = cluster
+        self.get = cluster.admin.get
+        on_infra = {"kubernetes.io/hostname": "infra"}
+        self.values = {
+            "observeOnly": True,
+            "image": {"repository": images.FULL},
+            "agent": {"image": {"repository": images.NODE}},
+            "controllerManager": {
+                "env": {"PROMETHEUS_ADDRESS": f"http://{PROMETHEUS}", **_SOONER},
+                "nodeSelector": on_infra,
+            },
+            "schedulerExtender": {"enabled": True, "hostNetwork": True, "nodeSelector": on_infra},
+        }
+
+    @property
+    def steps(self):
+        return [
+            self.install_and_observe,
+            self.turn_capping_on,
+            self.put_the_worker_to_sleep,
+            self.wake_it_for_a_pending_pod,
+            self.hold_a_power_budget,
+            self.let_the_guard_taint_both_nodes,
+            self.uninstall_joulie,
+            self.uninstall_the_guard,
+        ]
+
+    def install_and_observe(self):
+        self.kubectl("create", "namespace", NAMESPACE)
+        self.kubectl(
+            "label", "namespace", NAMESPACE, "pod-security.kubernetes.io/enforce=privileged"
+        )
+        self.kubectl("label", "node", "infra", "worker", "joulie.io/managed=true")
+        notes = self.helm_joulie("install")
+        stanza = notes[notes.index("  extenders:") :].partition("\n\n")[0]
+        self.cluster.connect_scheduler(**yaml.safe_load(stanza)["extenders"][0])
+
+        for guest in self.cluster.guests:
+            self.await_measurement(guest, UNCAPPED_WATTS)
+        until(lambda: self.node_of("eco"))
+        assert [self.limit(guest) for guest in self.cluster.guests] == [RATED_WATTS] * 2
+        [agent] = [pod for pod in self.pods(NAMESPACE) if pod["spec"]["nodeName"] == "worker"]
+        report = self.kubectl(
+            "exec", "-n", NAMESPACE, agent["metadata"]["name"], "--", "joulie", "doctor"
+        )
+        assert "rapl" in report.lower(), report
+
+    def turn_capping_on(self):
+        self.values["observeOnly"] = False
+        self.helm_joulie("upgrade")
+        eco, fast = self.node_of("eco"), self.node_of("performance")
+        until(lambda: self.limit(eco) == ECO_WATTS)
+        until(lambda: self.twin(eco)["status"]["controlStatus"]["cpu"]["result"] == "applied")
+        self.await_measurement(eco, ECO_WATTS)
+        assert self.limit(fast) == RATED_WATTS
+
+        # Only the extender stands between this pod and the node that it selects.
+        self.create_pod("fast", eco, annotations={"joulie.io/workload-class": "performance"})
+        refusal = until(lambda: self.pod("fast")["status"]["conditions"][0]["message"])
+        assert "eco" in refusal, refusal
+        self.kubectl("delete", "pod", "fast")
+
+    def put_the_worker_to_sleep(self):
+        server, worker = self.cluster.bmc, self.cluster.worker
+        keys = {
+            "node": "worker",
+            "address": f"https://{BMC}{bmc.SYSTEM}",
+            "username": server.username,
+            "password": server.password,
+            "fingerprint": self.fingerprint_to_pin(),
+        }
+        literals = [f"--from-literal={key}={value}" for key, value in keys.items()]
+        self.kubectl("-n", NAMESPACE, "create", "secret", "generic", "bmc-worker", *literals)
+        self.kubectl("-n", NAMESPACE, "label", "secret", "bmc-worker", "joulie.io/bmc=true")
+        sleep = {"enabled": True, "after": "30s", "recheck": "10s", "spare": 0}
+        self.values["policy"] = {
+            "type": "adaptive",
+            "adaptive": {"poolHold": "10s"},
+            "sleep": sleep,
+        }
+        self.helm_joulie("upgrade")
+        controller = "deployment/joulie-controller-manager"
+        self.kubectl("exec", "-n", NAMESPACE, controller, "--", "joulie", "bmc", "check", "worker")
+
+        self.boot_before = worker.run("cat /proc/sys/kernel/random/boot_id")
+        self.kubectl("label", "node", "worker", "joulie.io/sleep=true")
+        until(lambda: self.twin(worker)["status"]["sleep"]["phase"] == "asleep")
+        until(lambda: not self.cluster.is_ready("worker"))
+        assert not worker.is_on
+        assert server.resets == ["GracefulShutdown"]
+
+    def wake_it_for_a_pending_pod(self):
+        worker = self.cluster.worker
+        self.create_pod("waiting", worker)
+        until(lambda: is_true(self.pod("waiting"), "Ready"))
+        assert self.cluster.bmc.resets == ["GracefulShutdown", "On"]
+        assert worker.run("cat /proc/sys/kernel/random/boot_id") != self.boot_before
+        until(lambda: self.twin(worker)["status"]["sleep"]["phase"] == "awake")
+        until(lambda: not self.taints(worker))
+
+    def hold_a_power_budget(self):
+        """A ceiling outlasts its agent, so only the uninstall's hook can lift this one."""
+        spec = {"nodeSelector": {}, "limitWatts": 300, "hostWatts": 50, "minCpuCapWatts": 40}
+        budget = {
+            "apiVersion": "joulie.io/v1alpha1",
+            "kind": "PowerBudget",
+            "metadata": {"name": "site"},
+        }
+        self.cluster.admin.post(f"{_JOULIE}/powerbudgets", budget | {"spec": spec})
+        until(lambda: is_true(self.get(f"{_JOULIE}/powerbudgets/site"), "Guaranteed"))
+        assert sum(map(self.limit, self.cluster.guests)) <= 300 - 2 * 50
+
+    def let_the_guard_taint_both_nodes(self):
+        # Starting pods is itself a load of about 3 for each emulated CPU.
+        thresholds = {"load1m": 10, "load5m": 0, "load15m": 0}
+        config = {"thresholds": thresholds, "cooldownPeriod": "1h", "maxTaintedNodes": 2}
+        values = {"image": {"repository": images.NODE}, "config": config}
+        self.helm("install", "joulie-guard", "kube-system", values)
+        assert [self.taints(guest) for guest in self.cluster.guests] == [set(), set()]
+        self.overload_until_tainted()
+
+    def uninstall_joulie(self):
+        """Its hooks must run although every node has the guard's taint."""
+        guests = self.cluster.guests
+        assert all(self.limit(guest) < RATED_WATTS for guest in guests)
+        assert all(GUARD_TAINT in self.taints(guest) for guest in guests)
+        self.cluster.connect_scheduler()
+        self.helm_uninstall("joulie", NAMESPACE)
+        assert [self.limit(guest) for guest in guests] == [RATED_WATTS] * 2
+
+    def uninstall_the_guard(self):
+        self.overload_until_tainted()  # the release has lifted its taints
+        self.helm_uninstall("joulie-guard", "kube-system")
+        for guest in self.cluster.guests:
+            metadata = self.cluster.node(guest.name)["metadata"]
+            marks = {key for key in metadata["labels"] | metadata["annotations"] if "joulie" in key}
+            assert marks <= {"joulie.io/managed", "joulie.io/sleep"}, marks  # the operator's own
+            assert not self.taints(guest)
+
+        def nothing_is_left():
+            assert not (names := self.leftovers()), names
+            return True
+
+        until(nothing_is_left)
+
+    def overload_until_tainted(self):
+        spin = "for n in $(seq 80); do while :; do :; done & done; wait"
+        for guest in self.cluster.guests:
+            command = ["/bin/busybox", "sh", "-c", spin]
+            self.create_pod(f"load-{guest.name}", guest, command=command)
+        for guest in self.cluster.guests:
+            until(lambda guest=guest: GUARD_TAINT in self.taints(guest))
+        self.kubectl("delete", "pod", "load-infra", "load-worker")
+
+    def leftovers(self):
+        """Whatever is named after Joulie, of the kinds that the charts and services create."""
+        kinds = (
+            "all,configmaps,leases,serviceaccounts,resourcequotas,roles,rolebindings,clusterroles,"
+            "clusterrolebindings,validatingadmissionpolicies,validatingadmissionpolicybindings"
+        )
+        names = self.kubectl("get", kinds, "--all-namespaces", "--output=name").split()
+        return [name for name in names if "joulie" in name]
+
+    def fingerprint_to_pin(self):
+        """Ask `joulie bmc check`, which must refuse the factory certificate."""
+        server = self.cluster.bmc
+        address = f"https://127.0.0.1:{server.server_port}{bmc.SYSTEM}"
+        command = [sys.executable, "-m", "joulie", "bmc", "check", "--address", address]
+        command += ["--username", server.username, "--password-file", "-", "-o", "json"]
+        check = subprocess.run(command, input=server.password, capture_output=True, text=True)
+        assert check.returncode == 1, check.stdout + check.stderr
+        return json.loads(check.stdout)["bmcs"][0]["certificate"]["fingerprint"]
+
+    def helm_joulie(self, verb):
+        return self.helm(verb, "joulie", NAMESPACE, self.values)
+
+    def helm(self, verb, chart, namespace, values):
+        """Install or upgrade, wait until the pods are Ready, and return the notes."""
+        arguments = [verb, chart, CHARTS / chart, "--namespace", namespace, "--values=-"]
+        arguments += ["--wait", f"--timeout={PATIENCE}s"]
+        notes = self.cluster.tools.run("helm", *arguments, stdin=json.dumps(values))
+        until(lambda: all(is_true(pod, "Ready") for pod in self.pods(namespace)))
+        for pod in self.pods(namespace):
+            assert not pod["status"]["containerStatuses"][0]["restartCount"], pod["status"]
+        return notes
+
+    def helm_uninstall(self, release, namespace):
+        self.cluster.tools.run("helm", "uninstall", release, "-n", namespace)
+
+    def create_pod(self, name, guest, annotations=None, command=None):
+        spec = {
+            "containers": [{"name": "main", "image": images.BUSYBOX, "command": command}],
+            "nodeSelector": {"kubernetes.io/hostname": guest.name},
+            "tolerations": [{"key": GUARD_TAINT, "operator": "Exists"}],
+            "terminationGracePeriodSeconds": 1,
+        }
+        pod = {"metadata": {"name": name, "annotations": annotations}, "spec": spec}
+        self.cluster.admin.post("/api/v1/namespaces/default/pods", pod)
+
+    def await_measurement(self, guest, watts):
+        """The fake counter's watts must come through the agent, Prometheus and the controller."""
+
+        def measured():
+            return self.twin(guest)["status"]["powerMeasurement"]["measuredNodePowerW"]
+
+        until(lambda: abs(measured() - watts) < 0.08 * watts)
+
+    def kubectl(self, *arguments):
+        return self.cluster.tools.run("kubectl", *arguments)
+
+    def limit(self, guest):
+        return int(guest.run(f"cat {_LIMIT_FILE}")) / 1e6
+
+    def node_of(self, profile):
+        by_profile = {self.twin(guest)["spec"]["profile"]: guest for guest in self.cluster.guests}
+        return by_profile[profile]
+
+    def taints(self, guest):
+        return {taint["key"] for taint in self.cluster.node(guest.name)["spec"].get("taints", ())}
+
+    def twin(self, guest):
+        return self.get(f"{_JOULIE}/nodetwins/{guest.name}")
+
+    def pod(self, name):
+        return self.get(f"/api/v1/namespaces/default/pods/{name}")
+
+    def pods(self, namespace):
+        return self.get(f"/api/v1/namespaces/{namespace}/pods")["items"]
