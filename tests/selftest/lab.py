@@ -23,7 +23,6 @@ from joulie.sim.world.fitted import CapCurve
 from joulie.sim.world.jobs import Job
 from joulie.sim.world.traits import draw_traits
 from tests.sim.simulator.emulator.rig import Rig
-from tests.support.machine import put
 
 XEON, H100 = "intel-xeon-2s-rapl", "nvidia-h100-sxm-4gpu"
 MI300X = "amd-instinct-mi300x-8gpu"
@@ -67,7 +66,6 @@ class Lab:
         self.rig, self.said, self.processes = Rig(directory), [], []
         self.each_tick = lambda: None
         self.activity = {"cpu": 1.0, "gpu": 0.95}  # of each load
-        self._ticks = [0.0, 0.0]  # busy and idle
 
     def start(self, profile, changes=SMALL, faults=()):
         spec = {"defaults": {}, "faults": [{"node": "n-0"} | fault for fault in faults]}
@@ -110,11 +108,6 @@ class Lab:
     def tick(self, seconds=1.0):
         self.rig.tick(0)  # limits bind from the moment of their write
         self.rig.tick(seconds)
-        busy = self.physics.cpu_load
-        self._ticks[0] += 800 * seconds * busy
-        self._ticks[1] += 800 * seconds * (1 - busy)
-        rows = [f"cpu  {self._ticks[0]:.0f} 0 0 {self._ticks[1]:.0f} 0 0 0 0 0 0"]
-        put(self.rig.tree / "proc", stat="\n".join(rows + [f"cpu{n} 0" for n in range(8)]))
         self.each_tick()
 
     def work(self, cpu=0.0, gpu=0.0):
@@ -157,7 +150,9 @@ class Lab:
     def spawn(self, *arguments, **options):
         """The real command, with a single thread of load."""
         assert os.environ["HOST_SYS_ROOT"].startswith(str(self.directory))
-        words = [sys.executable, "-m", "joulie", "selftest", "--step=1s", "--cpu-threads=1"]
+        words = [sys.executable, "-m", "joulie", "selftest", "--step=1s"]
+        if not any(each.startswith("--cpu-load") for each in arguments):
+            words.append("--cpu-threads=1")
         options = {"stdin": subprocess.DEVNULL} | options
         process = subprocess.Popen(
             [*words, *arguments],
@@ -170,12 +165,13 @@ class Lab:
         return process
 
     def until(self, condition, part="cpu"):
-        """Run in wall time. The emulated node is busy while a real load is."""
+        """Run in wall time. That part of the emulated node, if any, is busy while a load is."""
         deadline, last = time.monotonic() + 120, time.monotonic()
         while not condition():
             assert last < deadline
-            loaded = any("nvidia-smi" not in line for line in self.started().values())
-            self.work(**{part: self.activity[part] * loaded})
+            if part:
+                loaded = any("nvidia-smi" not in line for line in self.started().values())
+                self.work(**{part: self.activity[part] * loaded})
             time.sleep(0.03)
             now = time.monotonic()
             self.tick(now - last)

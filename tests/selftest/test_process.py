@@ -73,6 +73,15 @@ def test_it_goes_on_only_after_a_typed_yes(lab):
     assert report_in(lab)["checks"][-1]["verdict"] == "inconclusive"
 
 
+def test_it_passes_on_a_bare_emulator_tree_as_the_manual_says(lab):
+    lab.start("amd-epyc-2s-hsmp", "cpu: {coresPerSocket: 32, threadsPerCore: 1}\npowercap: null")
+    load = f"--cpu-load=/usr/bin/flock {lab.rig.tree}/state/busy_cpu /bin/sleep 300"
+    status, table, errors = lab.finish(lab.spawn("--yes", "--skip=cpu-clock", load), part=None)
+    assert (status, "2 passed" in table) == (0, True), errors
+    assert not lab.changed()
+    assert not lab.started()
+
+
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP])
 def test_a_signal_restores_without_the_watcher(lab, number):
     lab.start(MI300X, ONE_GPU)
@@ -141,6 +150,8 @@ def test_a_load_that_fails_is_named_and_its_secrets_stay_out_of_the_report(lab, 
         (["--gpu-load", "'open"], "--gpu-load: No closing quotation"),
         (["--gpu-load", " "], "--gpu-load: the command is empty"),
         (["--gpu-load", "gpu_burn 60"], "'gpu_burn' is not a program on PATH"),
+        (["--cpu-load", "stress-ng --cpu 0"], "--cpu-load: 'stress-ng' is not a program"),
+        (["--cpu-load", "/bin/sleep 9", "--cpu-threads", "2"], "leave it out with --cpu-load"),
         (["--gpu-work-line", "step"], "needs --gpu-load"),
         (["--gpu-load", "/bin/sleep 9", "--gpu-work-line", "("], "--gpu-work-line: missing"),
         (["--step", "10ms"], "--step: from 1s"),

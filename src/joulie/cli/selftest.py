@@ -49,9 +49,17 @@ def selftest(
             "Without it the sweep has no GPU rows.",
         ),
     ] = None,
+    cpu_load: Annotated[
+        str | None,
+        typer.Option(
+            metavar="COMMAND",
+            help="A command that keeps the CPUs busy, in place of the built-in load. "
+            "With it the sweep has no CPU rows.",
+        ),
+    ] = None,
     cpu_threads: Annotated[
         int | None,
-        typer.Option(min=1, max=4096, help="Threads of the CPU load. Default: one for each CPU."),
+        typer.Option(min=1, max=4096, help="Threads of the built-in load. Default: one a CPU."),
     ] = None,
     skip: Annotated[
         list[SkippableLimit] | None, typer.Option(help="Leave a limit alone. May be repeated.")
@@ -87,18 +95,25 @@ def selftest(
         return
     if gpu_work_line is not None and gpu_load is None:
         raise InputError("--gpu-work-line needs --gpu-load")
+    if cpu_threads and cpu_load is not None:
+        raise InputError("--cpu-threads is for the built-in load; leave it out with --cpu-load")
     mark, threads = mark_of(settings), cpu_threads or len(os.sched_getaffinity(0))
     loads: dict[Part, LoadStarter] = {
         "cpu": partial(run_load, cpu_load_command(threads), re.compile("^hashed$"), mark)
     }
+    named: dict[Part, list[str]] = {}
+    if cpu_load is not None:
+        named["cpu"] = _words("--cpu-load", cpu_load)
+        loads["cpu"] = partial(run_load, named["cpu"], None, mark)
     if gpu_load is not None:
-        loads["gpu"] = partial(run_load, _words(gpu_load), _pattern(gpu_work_line), mark)
+        named["gpu"] = _words("--gpu-load", gpu_load)
+        loads["gpu"] = partial(run_load, named["gpu"], _pattern(gpu_work_line), mark)
     options = SelftestOptions(loads, _seconds(step), skip or ())
     command.check_output_directory(out)
 
     def confirm() -> None:
-        if gpu_load:
-            _say(f"The GPUs' load is: {shlex.join(_words(gpu_load))}")
+        for part, words in named.items():
+            _say(f"The {part.upper()}s' load is: {shlex.join(words)}")
         _check_writable(out)
         if not yes:
             _ask()
@@ -151,15 +166,15 @@ def _seconds(step: str) -> float:
     return seconds
 
 
-def _words(command: str) -> list[str]:
+def _words(option: str, command: str) -> list[str]:
     try:
         words = shlex.split(command)
     except ValueError as exc:
-        raise InputError(f"--gpu-load: {exc}") from exc
+        raise InputError(f"{option}: {exc}") from exc
     if not words:
-        raise InputError("--gpu-load: the command is empty")
+        raise InputError(f"{option}: the command is empty")
     if shutil.which(words[0]) is None:
-        raise InputError(f"--gpu-load: {quoted(words[0])} is not a program on PATH; give its path")
+        raise InputError(f"{option}: {quoted(words[0])} is not a program on PATH; give its path")
     return words
 
 

@@ -18,7 +18,7 @@ _FLOORS = {"cpu-power": (0.65, 0.5), "gpu-power": (0.6, 0.25)}
 _LEAST_CLOCK_CUT = 0.75
 _RECOVERED = 0.9
 _HEAVIER_LOAD = {
-    "cpu": "run the selftest where it may use every CPU, without a CPU limit",
+    "cpu": "run the selftest where it may use every CPU, or name a heavier --cpu-load",
     "gpu": "name a --gpu-load that keeps this GPU fully busy",
 }
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from joulie.api.units import Seconds
 from joulie.sim.simulator.emulator.accelerators import EmulatedAccelerators
+from joulie.sim.simulator.emulator.activity import EmulatedCpuTimes, HeldLoad
 from joulie.sim.simulator.emulator.gpu import declare_pci_device
 from joulie.sim.simulator.emulator.layout import TreeLayout
 from joulie.sim.simulator.emulator.ledger import NodeLedger
@@ -40,6 +41,7 @@ class NodeEmulator:
         self.spec, self._physics, self.earlier, self._watcher = spec, physics, earlier, watcher
         self._root, self._is_up = root, True
         self._faults: Sequence[FaultSpec] = ()
+        self._held_load = HeldLoad(root, physics)
         self.resumed = (root / "sys").exists()
         self.added = self._load_drivers(boot_id)
         tree = self._tree
@@ -50,6 +52,7 @@ class NodeEmulator:
             tree.resume()
             tree.set_marker(_TOOL_HANG, False)
             self._processors.resume()
+            self._cpu_times.resume()
             for gpu in self._accelerators.gpus:
                 gpu.resume(tree)
         else:
@@ -85,7 +88,9 @@ class NodeEmulator:
         if not self._is_up:
             accelerators.observe(energy, elapsed_s)
             return []
+        self._cpu_times.publish(tree, self._physics.cpu_load, elapsed_s)
         try:
+            self._held_load.follow()
             results, touched = tree.process_writes(self._watcher.take(tree.root), now)
             if forgotten := accelerators.reset_idle():
                 tree.rewrite_stale()
@@ -159,6 +164,7 @@ class NodeEmulator:
         for index, device in enumerate(others):
             declare_pci_device(layout, 1 + index, device, sum(each.drm for each in others[:index]))
         self._processors = EmulatedProcessors(layout, spec, self._physics)
+        self._cpu_times = EmulatedCpuTimes(layout, spec.hardware.cpu.logical_cpus)
         self._accelerators = EmulatedAccelerators(layout, spec, self._physics)
         self._layout, self._tree = layout, FileTree(self._root, layout)
         added = layout.build(self._root)
