@@ -21,8 +21,9 @@ CEILING = Ceiling("a", cpu_watts_per_socket=120, gpu_watts=620)
 class Node:
     """Two packages and two cards that draw what the test says, in virtual time."""
 
-    def __init__(self, machine):
+    def __init__(self, machine, **options):
         machine.cpus(sockets=2)
+        self.options = options
         self.machine, self.now = machine, 1_000_000.0
         self.zones = [machine.zone(f"intel-rapl:{i}", f"package-{i}", 200, 200) for i in (0, 1)]
         self.gpus = [machine.nvidia(index, **{"power.draw": 50}) for index in (0, 1)]
@@ -30,7 +31,7 @@ class Node:
         self.start_agent()
 
     def start_agent(self, boot="first"):
-        before, self.rig = self.rig, Rig(self.machine)
+        before, self.rig = self.rig, Rig(self.machine, **self.options)
         rig = self.rig
         rig.node = replace(rig.node, status=NodeStatus(node_info=NodeSystemInfo(boot_id=boot)))
         self.meters = {"cpu": rig.host.cpu_meter, "gpu": rig.host.gpu_meter}
@@ -122,6 +123,7 @@ async def test_a_higher_cap_is_applied_but_not_counted_on(node):
     await node.run("cpu", cpu_watts(120), (150, 150), 240)
     result = await node.run("cpu", None, (150, 150), 20, Ceiling("b", cpu_watts_per_socket=170))
     assert (result.result, node.rig.hardware.cpu.ceiling.devices) == ("applied", 0)
+    assert result.message == "170 W per package; a lower cap did not bind on package-0, package-1"
 
 
 async def test_the_other_card_makes_room_for_one_that_ignores_its_cap(node):
@@ -130,9 +132,39 @@ async def test_the_other_card_makes_room_for_one_that_ignores_its_cap(node):
 
     for _ in range(11):
         result = await node.run("gpu", None, (390, limits(node.gpus)[1]), 20, CEILING)
-    assert result.result == "blocked"
+    assert "a lower cap did not bind on 0000:10:00.0" in result.message
     assert [each.device for each in node.rig.hardware.gpu.ignored_caps] == ["0000:10:00.0"]
-    assert (limits(node.gpus), node.rig.hardware.gpu.ceiling.least_watts) == ([200, 220], 600)
+    assert (limits(node.gpus), node.rig.hardware.gpu.ceiling.least_watts) == ([400, 220], 600)
+
+
+async def test_a_card_that_is_counted_at_its_rating_gets_it_once_the_ceiling_has_room(node):
+    await node.run("gpu", None, (260, 260), 240, Ceiling("a", gpu_watts=400))
+    assert (len(node.rig.hardware.gpu.ignored_caps), limits(node.gpus)) == (2, [200, 200])
+    for watts, each in ((799, 200), (800, 400), (400, 200)):
+        result = await node.run("gpu", None, (260, 260), 20, Ceiling("b", gpu_watts=watts))
+        assert (limits(node.gpus), result.result == "blocked") == ([each, each], each == 200)
+        assert node.rig.hardware.gpu.ceiling.least_watts == 800
+
+
+@pytest.mark.parametrize("name", ["cpu", "gpu"])
+async def test_a_ceiling_that_was_held_before_the_findings_were_read_is_withdrawn(node, name):
+    await node.run(name, None, (390, 390), 240, CEILING)
+    stored, node.rig = node.rig.hardware, None
+    node.start_agent()
+    await node.run(name, None, (60, 60), 20, CEILING)
+    assert getattr(node.rig.hardware, name).ceiling.devices == 2
+    node.rig.controls[name].recover(stored)
+    assert getattr(node.rig.hardware, name).ceiling is None
+
+
+async def test_a_finding_also_expires_where_nothing_may_be_written(node):
+    await node.run("gpu", gpu_watts(250), (250, 330), 240)
+    node.options = {"environ": {"SIMULATE_ONLY": "true"}}
+    node.start_agent()
+    assert node.rig.hardware.gpu.ignored_caps
+    node.now += 24 * 3600
+    await node.run("gpu", gpu_watts(250), (250, 330), 240)
+    assert node.rig.hardware.gpu.ignored_caps == ()
 
 
 async def test_a_card_is_checked_without_a_budget_and_still_given_back(node):
@@ -150,3 +182,17 @@ async def test_over_http_the_telemetry_is_compared(machine, endpoint, monkeypatc
         rig = Rig(machine, endpoint.environ, transport=HttpTransport(session, 30))
         results = [(await rig.cpu(cpu_watts(200))).result for _ in range(11)]
     assert (results[0], results[-1]) == ("applied", result)
+
+
+@pytest.mark.parametrize("on_host", ["TELEMETRY_CPU_CONTROL", "TELEMETRY_CPU_SOURCE"])
+@pytest.mark.parametrize(("watts", "result"), [(120, "applied"), (150, "blocked")])
+async def test_a_limit_and_a_reading_are_compared_for_the_same_sockets(
+    machine, endpoint, monkeypatch, on_host, watts, result
+):
+    endpoint.telemetry = {"packagePowerWatts": 2 * watts}
+    cap = cpu_watts(120 if on_host == "TELEMETRY_CPU_CONTROL" else 240)
+    async with aiohttp.ClientSession() as session:
+        environ = endpoint.environ | {on_host: "host"}
+        node = Node(machine, environ=environ, transport=HttpTransport(session, 30))
+        monkeypatch.setattr(cpu_control, "time", SimpleNamespace(monotonic=lambda: node.now))
+        assert (await node.run("cpu", cap, (watts, watts), 240)).result == result

@@ -160,6 +160,39 @@ async def test_a_socket_counts_as_held_only_within_the_ceiling(machine, other_to
     assert rig.hardware.cpu.ceiling.devices == held
 
 
+async def test_a_retry_is_not_counted_on_until_the_other_tool_has_been_quiet(machine, clock):
+    zone, gpu = machine.zone("intel-rapl:0", "package-0"), machine.nvidia(0)
+    rig, ceiling = Rig(machine), Ceiling("a", cpu_watts_per_socket=120, gpu_watts=300)
+
+    async def held():
+        """The sockets that are confirmed, and the least that the GPU is counted at."""
+        for _ in range(3):
+            for control in ("cpu", "gpu"):
+                await rig.run(control, None, ceiling)
+        return rig.hardware.cpu.ceiling.devices, rig.hardware.gpu.ceiling.least_watts
+
+    for _ in range(3):
+        await held()
+        put(zone, constraint_0_power_limit_uw=150 * MICRO)
+        put(gpu, **{"power.limit": 380})
+    await held()
+    clock.now += PAUSE
+    assert await held() == (0, 400)
+    assert word(zone / "constraint_0_power_limit_uw") == str(120 * MICRO)
+    clock.now += PAUSE
+    assert await held() == (1, 200)
+
+
+async def test_a_socket_is_rated_at_what_another_tool_has_raised_it_to(machine):
+    limit = Limit(machine, "hsmp")
+    await limit.run(None, other_tool=300)
+    await limit.run(60)
+    assert limit.rig.hardware.cpu.cap_range.max_watts_per_socket == 300
+    for _ in range(3):
+        await limit.run(60, other_tool=380)
+    assert limit.rig.hardware.cpu.cap_range.max_watts_per_socket == 380
+
+
 async def test_the_other_cards_make_up_for_one_that_is_left_above_its_share(machine):
     gpus = [machine.nvidia(index, **{"power.draw": 50}) for index in range(2)]
     rig, ceiling = Rig(machine), Ceiling("a", gpu_watts=620)

@@ -31,6 +31,7 @@ class Server:
     load: NodeLoad = field(default_factory=NodeLoad)
     liveness: NodeLiveness = NodeLiveness.LIVE
     cappable_cpus: bool = True
+    unbound_gpus: bool = False  # their caps do not bind
     delay: object = lambda: 0.0  # of each message; infinite where it is lost
     stored: object = None  # in the cluster
     generation: int = 0
@@ -66,11 +67,15 @@ class Server:
 
     def answer(self):
         cpu = HeldCeiling(self.ceiling.id, 2 * self.cappable_cpus)
-        gpu = HeldCeiling(self.ceiling.id, self.gpus, 200 * self.gpus, 400 * self.gpus)
+        least = 400 if self.unbound_gpus else 200
+        gpu = HeldCeiling(self.ceiling.id, self.gpus, least * self.gpus, 400 * self.gpus)
         return cpu, gpu if self.gpus else None
 
     def member(self, name):
-        rating = rate(self.facts, 0, self.held, builtin_catalog(), 150, counted=True)
+        ignoring = False, self.unbound_gpus
+        rating = rate(
+            self.facts, 0, self.held, builtin_catalog(), 150, counted=True, ignoring=ignoring
+        )
         needs = needs_of(self.facts, rating, self.load)
         return BudgetedNode(name, self.liveness, rating, *needs, self.stored)
 

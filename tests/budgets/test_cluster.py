@@ -162,3 +162,9 @@ def test_a_cap_that_an_earlier_agent_saw_fail_is_not_counted_on(cluster, rack):
     eventually(lambda: "a cap does not bind: n1." in rack.status()["conditions"][0]["message"])
     reported = eventually(lambda: cluster.get(f"{TWINS}/n1")["status"]["controlStatus"]["cpu"])
     assert (reported["result"], "does not bind" in reported["message"]) == ("blocked", True)
+
+    # The CPUs are paid for at their rating, so they are held down only while the budget is over.
+    rack.limit_to(HOST + 2 * 165 + 2 * 200)
+    eventually(lambda: rack.limits() == (165, 165, 200, 200))
+    rack.limit_to(HOST + sum(FLOOR))
+    eventually(lambda: rack.limits() == FLOOR)

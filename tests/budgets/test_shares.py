@@ -187,3 +187,24 @@ def test_no_share_could_rise_without_lowering_a_smaller_one(chance):
     for short in (share < 1).nonzero()[0]:
         full = (covers[short] & (used >= room - 1e-9)).nonzero()[0]
         assert any(share[short] >= share[covers[:, each]].max() - 1e-9 for each in full)
+
+
+def test_gpus_whose_caps_do_not_bind_rise_to_their_rating_once_the_others_have_made_room():
+    unbound, slow = Server(), Server(delay=lambda: 1.0)
+    site = Site({"unbound": unbound, "slow": slow}, [budget(2 * slow.floor)])
+    site.run(10)
+    unbound.unbound_gpus = True
+    site.run(10)
+    assert unbound.gpu_watts == 800
+
+    site.budgets = [budget(2 * slow.rated)]
+    site.run(10)
+    assert (unbound.worst, slow.worst) == (slow.rated, slow.rated)
+
+    site.budgets = [budget(limit := slow.rated + slow.floor)]
+    site.run(1)
+    assert (unbound.gpu_watts, slow.worst) == (800, slow.rated)
+    for _ in range(40):
+        site.tick()
+        assert unbound.gpu_watts == 800 or unbound.worst + slow.worst <= limit
+    assert unbound.gpu_watts == 1600

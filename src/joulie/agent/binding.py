@@ -79,6 +79,11 @@ class BindingMonitor:
         if faults:
             raise combined(faults)
 
+    def with_note(self, message: str) -> str:
+        """Add to the message of an applied cap which devices did not keep to a lower one."""
+        devices = ", ".join(each.device for each in self.ignored)
+        return f"{message}; a lower cap did not bind on {devices}" if devices else message
+
     def _is_due(self, device: str, draw: Watts, now: float) -> bool:
         known = self._ignored.get(device)
         return not known or exceeds(draw, known.draw_watts) or _age(known, now) >= _RENEWED_EVERY

@@ -28,6 +28,7 @@ from joulie.nodecontrol.metering import EnergyCounter, count_power, missed
 
 # No socket draws this much: such a cap is the controller's way of asking for full speed.
 UNLIMITED_WATTS = 4000.0
+_ALL_CPUS = "the CPUs"
 
 
 @dataclass(frozen=True)
@@ -129,6 +130,8 @@ class CpuControl:
     def recover(self, stored: HardwareStatus) -> None:
         """Take over the caps that an earlier agent found not to bind."""
         self._binding.recover(stored.cpu.ignored_caps)
+        if stored.cpu.ignored_caps:
+            self._held = None  # a pass before the API server answered has counted on them
 
     async def discover(self, node: Node) -> None:
         """Read the CPUs, and work out their part of NodeHardware."""
@@ -176,7 +179,7 @@ class CpuControl:
                 await self._give_back(self._backend)
             else:
                 watts, message = await self._cap(self._backend, cap)
-                result = ControlResult(self._mechanism, "applied", message)
+                result = ControlResult(self._mechanism, "applied", self._binding.with_note(message))
         except DeviceError as exc:
             result = ControlResult(self._mechanism, exc.result, str(exc))
         try:
@@ -191,22 +194,28 @@ class CpuControl:
     async def _check_binding(self, limit: Watts | None) -> None:
         """Raise `Blocked` if the power limit in force is one that the CPUs were seen to exceed."""
         energy = await self._energy() if limit else EnergyReadings()
+        if self._info.cap_scope == "node" and energy.joules:
+            energy = energy._replace(joules={_ALL_CPUS: sum(energy.joules.values())})
+        elif limit and not (self._power and self._power.meter):
+            limit *= self._info.sockets or math.inf  # one reading over HTTP covers every package
         devices = [*energy.joules, *(each.device for each in self._binding.ignored)]
         caps = dict.fromkeys(devices, limit) if limit else {}
         self._binding.observe(caps, energy, self._boot_id)
         self._binding.check(caps)
 
     async def _energy(self) -> EnergyReadings:
-        """The energy of each package, or over HTTP of all together, as the limit is."""
+        """The energy of each package, or over HTTP of all together."""
         if self._power and self._power.meter:
             sample = self._power.meter.latest()
+            if sample.unmeasured and self._info.cap_scope == "node":
+                return EnergyReadings()  # the sum would jump when the missing package is back
             return EnergyReadings({p.name: p.joules for p in sample.parts}, sample.taken_at)
         (watts, _), now = await self._sample(), time.monotonic()
         if watts is None:
             self._remote_energy = missed(self._remote_energy)
             return EnergyReadings()
         self._remote_energy = count_power(self._remote_energy, watts, now, math.inf)
-        return EnergyReadings({"the CPUs": self._remote_energy.joules}, now)
+        return EnergyReadings({_ALL_CPUS: self._remote_energy.joules}, now)
 
     async def _give_back(self, backend: CpuBackend) -> None:
         self._mechanism = "none"

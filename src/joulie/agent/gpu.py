@@ -76,6 +76,8 @@ class GpuControl:
     def recover(self, stored: HardwareStatus) -> None:
         """Take over the caps that an earlier agent found not to bind."""
         self._binding.recover(stored.gpu.ignored_caps)
+        if stored.gpu.ignored_caps:
+            self._held = None  # a pass before the API server answered has counted on them
 
     async def discover(self, node: Node) -> None:
         """Read the GPUs, and pass them on to the backend."""
@@ -106,16 +108,16 @@ class GpuControl:
     async def _enforce(self, desired: DesiredState, ceiling: Watts | None) -> ControlResult:
         backend, cap = self._backend, _cap_in(desired) or (FULL_POWER if ceiling else None)
         idle = ControlResult("none", "none", desired.reason or "the twin has no GPU cap")
+        # Before the write, so that the other cards make room in this very pass.
+        caps = self._limits({}) if cap and not isinstance(backend, ControlResult) else {}
+        self._binding.observe(caps, self._energy(), self._node.status.node_info.boot_id)
         if isinstance(backend, ControlResult):
             return backend if cap else idle
-        # Before the write, so that the other cards make room in this very pass.
-        boot_id = self._node.status.node_info.boot_id
-        self._binding.observe(self._limits({}) if cap else {}, self._energy(), boot_id)
         try:
             if cap:
                 message = await backend.limit(cap, self._info(), ceiling)
                 self._binding.check(self._limits(backend.in_force))
-                return ControlResult(backend.name, "applied", message)
+                return ControlResult(backend.name, "applied", self._binding.with_note(message))
             await backend.lift()
         except DeviceError as exc:
             if cap:

@@ -49,10 +49,12 @@ class GpuCeilingEnforcer:
         """Divide the ceiling and write the shares.
 
         `planned` has the twin's limit for each card that takes one, in µW. A card in `ignored`
-        counts at its highest limit, like one that takes no write.
+        counts at its highest limit, like one that takes no write or that another tool sets. It is
+        held down only if the ceiling has no room for that.
         """
-        unbound = {each.device for each in ignored}
-        self._stuck |= {g.limit.setting.key for g in gpus if g.limit and g.bus_id in unbound}
+        devices = {each.device for each in ignored}
+        unbound = {g.limit.setting.key for g in gpus if g.limit and g.bus_id in devices}
+        self._stuck |= unbound | self._writer.contended
         limits = {
             g.limit.setting.key: g.limit for g in gpus if g.limit and g.limit.setting.key in planned
         }
@@ -66,6 +68,8 @@ class GpuCeilingEnforcer:
             key: (math.ceil(limits[key].least) if key in self._stuck else share) * MICRO
             for key, share in shares.items()
         }
+        if ceiling >= (held.least_watts or 0):
+            wanted |= {key: planned[key] for key in unbound & wanted.keys()}
 
         rising = {
             key for key, limit in limits.items() if 0 < (limit.setting.value or 0) < wanted[key]

@@ -53,7 +53,7 @@ class HostCpuBackend:
         available = bool(found.cpus.limiter or found.clocks)
         return replace(
             cpu,
-            cap_range=socket_range(found.cpus, self._limits.found_watts),
+            cap_range=socket_range(found.cpus, self._highest_watts),
             cap_scope="package",
             control_available=available,
             warnings=(*cpu.warnings, *self._limits.warnings, *self._clocks.warnings),
@@ -79,9 +79,10 @@ class HostCpuBackend:
                     unknown = f"the TDP of {limit.setting.label} is unknown"
                     faults.append(Blocked(unknown, "plan the cap in watts"))
         failed = await self._limits.apply_limits(cpus.limits, wanted)
+        unreliable = failed.keys() | self._limits.contended
         self.sockets_within_ceiling = sum(
             bool(package.limits)
-            and all(limit.setting.key not in failed for limit in package.limits)
+            and all(setting.key not in unreliable for setting in settings_of(package.limits))
             for package in cpus.packages
         )
         if failed or faults:
@@ -138,6 +139,11 @@ class HostCpuBackend:
             failed = await self._clocks.apply(max_freqs, {})
             if faults := [*failed.values(), *self._clocks.absent(max_freqs)]:
                 raise combined(faults)
+
+    def _highest_watts(self, limit: PowerLimit) -> Watts | None:
+        """The limit found, or a higher one that another tool has set: budgets count on no more."""
+        found = self._limits.found_watts(limit)
+        return found and max(found, limit.watts or 0.0)
 
     async def _policies(self) -> list[CpufreqPolicy]:
         return await self._host.cpu_worker.call(partial(discover_policies, self._host.roots.sys))

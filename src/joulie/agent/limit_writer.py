@@ -56,6 +56,11 @@ class LimitWriter:
         return set(self._journal.entries(self._prefix))
 
     @property
+    def contended(self) -> set[str]:
+        """The keys of the settings that no budget may count on, since another tool sets them."""
+        return self._others.contended
+
+    @property
     def warnings(self) -> list[str]:
         """A warning for NodeHardware if any limit is being left to another tool."""
         conflicts = [*self._others.conflicts.values()]

@@ -29,6 +29,12 @@ class OtherWriters:
         self._contention: dict[str, Contention] = defaultdict(Contention)
         self._resets_in_a_row: Counter[str] = Counter()
 
+    @property
+    def contended(self) -> set[str]:
+        """The limits that were lately left to another tool, which may change them at any moment."""
+        now = self._clock()
+        return {key for key, each in self._contention.items() if each.is_contended(now)}
+
     def review(
         self, setting: IntSetting, held: LimitRecord | None, wanted: int | None, update: LimitUpdate
     ) -> LimitUpdate:

@@ -14,6 +14,7 @@ its rating until the agent has confirmed.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import count
 
 import numpy as np
@@ -116,14 +117,16 @@ class BudgetAllocator:
 
         lowered = ((domains.committed - allocation.issue).max(axis=0) > 1).tolist()
         too_tight = table.links.any_of(allocation.floor > limit_watts + 1).tolist()
+        over = table.links.any_of(allocation.allocated > limit_watts + 1).tolist()
         (cpu_watts, gpu_watts), may_wake = allocation.issue.tolist(), allocation.reserved.tolist()
         lowerings: dict[str, Ceiling] = {}
         others: dict[str, Ceiling] = {}
         for row, (node, own) in enumerate(pairs):
             own.may_wake = may_wake[row]
             if node.liveness is not NodeLiveness.NO_AGENT:
-                cpu = _issue(node.rating.cpu, own.cpu, cpu_watts[row], now, to_floor=too_tight[row])
-                gpu = _issue(node.rating.gpu, own.gpu, gpu_watts[row], now, to_floor=too_tight[row])
+                issue = partial(_issue, now=now, to_floor=too_tight[row], over=over[row])
+                cpu = issue(node.rating.cpu, own.cpu, cpu_watts[row])
+                gpu = issue(node.rating.gpu, own.gpu, gpu_watts[row])
                 if cpu or gpu:
                     own.latest = Ceiling(self._new_id(), own.cpu.latest_watts, own.gpu.latest_watts)
             if own.latest and own.latest != node.stored:
@@ -202,19 +205,29 @@ def _watts(
 
 
 def _issue(
-    domain: PowerDomain, pending: PendingLimit, watts: Watts, now: float, *, to_floor: bool
+    domain: PowerDomain,
+    pending: PendingLimit,
+    watts: Watts,
+    now: float,
+    *,
+    to_floor: bool,
+    over: bool,
 ) -> bool:
     """Make `watts` the domain's latest ceiling, and say whether that is a change.
 
     With `to_floor` the others cannot make room, so even a late agent is asked to come down.
+    A domain whose cap does not bind is paid for at its rating, so it is held down only while a
+    budget is `over` its limit.
     """
     # One that cannot be capped keeps its ceiling, so that its agent goes on trying.
-    movable = domain.least < domain.most and (to_floor or not pending.is_overdue(now))
+    cappable = domain.least < domain.most or domain.best_effort_ceiling is not None
+    movable = cappable and (to_floor or not pending.is_overdue(now))
     if not domain.rated or not (movable or pending.latest_watts is None):
         return False
     before = pending.latest_watts
-    ceiling = pending.latest_watts = domain.ceiling_for(
-        domain.least if to_floor else min(watts, domain.most)
-    )
+    ceiling = domain.ceiling_for(domain.least if to_floor else min(watts, domain.most))
+    if over and domain.best_effort_ceiling:
+        ceiling = domain.best_effort_ceiling
+    pending.latest_watts = ceiling
     pending.highest_watts = pending.highest_watts and max(pending.highest_watts, ceiling)
     return ceiling != before

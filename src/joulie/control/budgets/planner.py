@@ -199,7 +199,10 @@ class BudgetPlanner:
         held = of_this_boot(status.cpu.ceiling), of_this_boot(status.gpu.ceiling)
         least_cap: Watts = max(self._budgets[row].spec.min_cpu_cap_watts or 0.0 for row in budgets)
         facts, catalog = info.traits.facts, self._state.catalog
-        return rate(facts, memory_gib, held, catalog, least_cap, counted=sockets > 0)
+        ignoring = bool(status.cpu.ignored_caps), bool(status.gpu.ignored_caps)
+        return rate(
+            facts, memory_gib, held, catalog, least_cap, counted=sockets > 0, ignoring=ignoring
+        )
 
     def _describe(self, info: NodeInfo, power: PowerReadings | None, now: float) -> BudgetedNode:
         rating, hardware = self._ratings[info.name], info.hardware

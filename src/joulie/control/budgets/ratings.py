@@ -9,7 +9,7 @@ from joulie.api.budgets import BudgetSpec
 from joulie.api.catalog import Catalog
 from joulie.api.hardware import Ceiling, HeldCeiling
 from joulie.api.pods import Demand
-from joulie.api.units import Watts, clamp
+from joulie.api.units import WattRange, Watts, clamp
 from joulie.control.facts import WATTS_PER_UNKNOWN_CORE, NodeFacts
 
 # Estimates for a budget that can give no guarantee, but should still come close.
@@ -38,6 +38,8 @@ class PowerDomain(NamedTuple):
     fixed: Watts = 0.0  # the part that no ceiling reaches
     multiple: int = 1  # of the ceiling: a CPU's is for each socket
     held: HeldCeiling | None = None
+    # Only where a cap does not bind: the lowest ceiling, which may help but is not counted on.
+    best_effort_ceiling: Watts | None = None
 
     def under(self, ceiling: Watts | None) -> Watts:
         """The most that it can draw under this ceiling, or under none."""
@@ -124,14 +126,21 @@ def rate(
     stated_least: Watts | None,
     *,
     counted: bool,
+    ignoring: tuple[bool, bool] = (False, False),
 ) -> NodeRating:
     """Work out a node's worst case from its hardware and the ceilings that its agent holds.
 
-    `counted` says whether the number of sockets is known and not just assumed.
+    `counted` says whether the number of sockets is known and not just assumed. `ignoring` says
+    whether the CPUs, and the GPUs, have a cap that does not bind.
     """
     cpu_entry = catalog.cpu(facts.cpu_model)
     least = stated_least or (cpu_entry.min_watts if cpu_entry else None)
     cpu, gpu = _cpu_domain(facts, held[0], least), _gpu_domain(facts, held[1])
+    if ignoring[0] and facts.socket_range:
+        cpu = cpu._replace(best_effort_ceiling=_lowest_cpu_cap(facts.socket_range, least))
+    if ignoring[1] and facts.gpu_range:
+        lowest = max(1, math.floor(facts.gpu_range.least * facts.gpu_domains))
+        gpu = gpu._replace(best_effort_ceiling=lowest)
     gpus_rated = facts.gpu_range or (held[1] and held[1].devices >= facts.gpu_domains)
     host = catalog.host
     return NodeRating(
@@ -177,9 +186,13 @@ def _cpu_domain(facts: NodeFacts, held: HeldCeiling | None, least: Watts | None)
     # Until the agent has answered, it is taken to be able, and counted as if it were not.
     if accepted is None or not facts.reported or (held and held.devices < sockets):
         return PowerDomain(rated, rated, rated, held=held, multiple=sockets)
+    lowest, most = _lowest_cpu_cap(accepted, least), math.floor(accepted.most)
+    return PowerDomain(rated, lowest * sockets, most * sockets, 0.0, sockets, held)
+
+
+def _lowest_cpu_cap(accepted: WattRange, least: Watts | None) -> int:
     most = math.floor(accepted.most)
-    lowest = math.ceil(max(accepted.least, least or _UNKNOWN_LEAST_OF_TDP * most))
-    return PowerDomain(rated, min(lowest, most) * sockets, most * sockets, 0.0, sockets, held)
+    return min(most, math.ceil(max(accepted.least, least or _UNKNOWN_LEAST_OF_TDP * most)))
 
 
 def _gpu_domain(facts: NodeFacts, held: HeldCeiling | None) -> PowerDomain:
