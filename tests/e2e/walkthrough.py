@@ -159,6 +159,9 @@ class Walkthrough:
         self.cluster.connect_scheduler()
         self.helm_uninstall("joulie", NAMESPACE)
         assert [self.limit(guest) for guest in guests] == [RATED_WATTS] * 2
+        tools = self.cluster.tools
+        crds = tools.run("helm", "show", "crds", CHARTS / "joulie")
+        tools.run("kubectl", "delete", "--filename=-", stdin=crds)
 
     def uninstall_the_guard(self):
         self.overload_until_tainted()  # the release has lifted its taints
@@ -187,7 +190,7 @@ class Walkthrough:
     def leftovers(self):
         """Whatever is named after Joulie, of the kinds that the charts and services create."""
         kinds = (
-            "all,configmaps,leases,serviceaccounts,resourcequotas,roles,rolebindings,clusterroles,"
+            "all,crds,configmaps,leases,serviceaccounts,resourcequotas,roles,rolebindings,clusterroles,"
             "clusterrolebindings,validatingadmissionpolicies,validatingadmissionpolicybindings"
         )
         names = self.kubectl("get", kinds, "--all-namespaces", "--output=name").split()
