@@ -62,6 +62,13 @@ async def test_the_agent_writes_nothing_during_a_selftest_and_keeps_the_true_ori
     assert number(machine.limit) == 165 * MICRO
 
 
+async def test_an_agent_that_starts_during_a_selftest_blocks_only_what_is_asked_for(machine):
+    with lock_node(machine.settings):
+        agent = agent_on(machine)
+        results = {name: await agent.run(name, cpu_watts(100)) for name in agent.controls}
+    assert {name: each.result for name, each in results.items() if each} == {"cpu": "blocked"}
+
+
 async def test_the_agent_gives_back_what_a_killed_selftest_left(machine):
     before = machine.files()
     await lower_everything(machine)

@@ -16,8 +16,8 @@ from joulie.agent.journal import Journal, JournalFile
 from joulie.agent.node import HardwareControl
 from joulie.agent.settings import Settings
 from joulie.api.core import Node
-from joulie.api.hardware import HardwareStatus
-from joulie.api.twin import ControlResult
+from joulie.api.hardware import Ceiling, HardwareStatus
+from joulie.api.twin import ControlResult, CpuIntent, GpuIntent
 from joulie.nodecontrol.desired_state import DesiredState
 
 log = logging.getLogger(__name__)
@@ -109,8 +109,7 @@ class _LockedControl:
     async def enforce(self, desired: DesiredState) -> ControlResult | None:
         with self._locked() as ours:
             if not ours:
-                wanted = desired.spec or desired.ceiling
-                return _WAITING if wanted and self._result else self._result
+                return _WAITING if self._is_asked_for(desired) else self._result
             theirs = self._files.journal()
             if left := theirs.entries(f"{_part(self)}/"):
                 log.warning("taking over the %d settings that a killed selftest left", len(left))
@@ -121,6 +120,18 @@ class _LockedControl:
                 await self._control.discover(self._node)
             self._result = await self._control.enforce(desired)
             return self._result
+
+    def _is_asked_for(self, desired: DesiredState) -> bool:
+        spec, ceiling = desired.spec, desired.ceiling or Ceiling("")
+        cpu, gpu = (spec and spec.cpu) or CpuIntent(), (spec and spec.gpu) or GpuIntent()
+        cpu_cap = cpu.package_power_cap_watts or cpu.package_power_cap_pct_of_max
+        wanted = {
+            "cpu": cpu_cap or ceiling.cpu_watts_per_socket,
+            "gpu": gpu.power_cap or ceiling.gpu_watts,
+            "cpu_governor": cpu.governor,
+            "gpu_governor": gpu.governor,
+        }
+        return bool(wanted[self.name])
 
     @contextmanager
     def _locked(self) -> Iterator[bool]:
