@@ -1,6 +1,9 @@
 """Caps never outlive the plan, and the controller takes back only what it wrote."""
 
+from prometheus_client import CollectorRegistry
+
 from joulie.api.labels import MANAGED, OWNED_LABEL, POWER_PROFILE, RESERVED
+from joulie.controller.metrics import Metrics
 from tests.controller.harness import after_passes
 from tests.support.cluster import NODES, TWINS
 from tests.support.waiting import eventually
@@ -100,3 +103,10 @@ def test_an_outage_of_the_api_server_changes_no_plan(fleet, cluster):
     eventually(lambda: cluster.add_node("c", {"joulie.io/hw.cpu-model": "other"}))
     fleet.reaches(a="performance", b="eco", c="performance")
     assert fleet.twins()["b"]["metadata"]["generation"] == generation
+
+
+def test_a_status_write_that_ends_after_its_node_has_left_brings_no_series_back():
+    registry = CollectorRegistry()
+    Metrics(registry).status_written("deleted")
+    families = {family.name: family.samples for family in registry.collect()}
+    assert families["joulie_twin_status_updated_timestamp_seconds"] == []

@@ -127,7 +127,8 @@ class Metrics(Collector):
     def status_written(self, node: str) -> None:
         """Note that the node's status has just been written."""
         with self._lock:
-            self._written_at[node] = self._clock.now()
+            if node in self._written_at:  # it may have left the plan during the write
+                self._written_at[node] = self._clock.now()
 
     def count_transition(self, node: str, old: NodeClass, new: NodeClass, result: str) -> None:
         """Count a change of a node's class, or an interval for which it was put off."""
