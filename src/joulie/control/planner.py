@@ -145,7 +145,9 @@ class Planner:
             return True
         planned = self._plan.nodes.get(new.name)
         silent = planned and planned.intent.inputs.agent not in (AGENT_CURRENT, AGENT_ASLEEP)
-        return bool(silent) and old.heard_at != new.heard_at
+        # A heartbeat that is set back may make the agent count as silent at once.
+        set_back = (new.heard_at or 0.0) < (old.heard_at or 0.0)
+        return set_back or (bool(silent) and old.heard_at != new.heard_at)
 
     def _pod_needs_replan(self, change: PodChange) -> bool:
         for pod in change:
