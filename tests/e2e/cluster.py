@@ -4,13 +4,12 @@ There are two because the controller's own node never sleeps. Each guest's netwo
 Service range, so pods reach the API server at its usual address without kube-proxy.
 """
 
-import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import urlsplit
 
 from joulie.sim.sandbox.control_plane import KUBERNETES_SERVICE_IP, ControlPlane
 from joulie.sim.sandbox.processes import LOOPBACK
-from tests.e2e import guest
+from tests.e2e import commands, guest
 from tests.e2e.bmc import GuestBmc
 from tests.support.helm import Helm
 from tests.support.waiting import eventually
@@ -40,7 +39,7 @@ class RealCluster:
                     self.root, plane.identities, f"https://{KUBERNETES_SERVICE_IP}"
                 )
         disk = self.directory / "disk.img"
-        subprocess.run(["mke2fs", "-q", "-t", "ext4", "-d", self.root, disk, "8G"], check=True)
+        commands.run(self.directory, "mke2fs", "-t", "ext4", "-d", self.root, disk, "8G")
 
         plane.start_etcd()
         plane.start_apiserver()  # without the CRDs, which are Helm's to install

@@ -5,14 +5,13 @@ import json
 import secrets
 import shutil
 import socket
-import subprocess
 import threading
 import time
 import uuid
 from pathlib import Path
 
 from joulie.sim.sandbox.processes import LOOPBACK, free_port
-from tests.e2e import debian
+from tests.e2e import commands, debian
 from tests.support.waiting import eventually
 
 ADDRESS = "10.96.0.15"  # of every guest, since each has a network of its own
@@ -25,7 +24,7 @@ _UNITS = ("systemd-networkd", "powercap", "kubelet")
 def unpack_root(root, kubelet):
     """Lay out the guests' file system in a directory."""
     root.mkdir()
-    subprocess.run(["tar", "-xf", debian.tarball(debian.GUEST), "-C", root], check=True)
+    commands.run(root.parent, "tar", "-xf", debian.tarball(root.parent, debian.GUEST), "-C", root)
     shutil.copytree(Path(__file__).with_name("rootfs"), root, dirs_exist_ok=True)
     shutil.copy(kubelet, root / "usr/local/bin")
     (root / "etc/hostname").unlink()  # the kernel's command line names the guest

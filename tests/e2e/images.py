@@ -1,12 +1,11 @@
-"""Builds the images with `make image`, on a Debian base, since no registry may be needed."""
+"""Builds the images with `make image`, on a Debian base, so that no image registry is needed."""
 
-import os
 import ssl
-import subprocess
 import tomllib
+from functools import partial
 from pathlib import Path
 
-from tests.e2e import debian
+from tests.e2e import commands, debian
 
 REPOSITORY = Path(__file__).parents[2]
 VERSION = tomllib.loads((REPOSITORY / "pyproject.toml").read_text())["project"]["version"]
@@ -22,13 +21,7 @@ def build(directory, root):
         f'[storage]\ndriver = "overlay"\ngraphroot = "{directory}/storage"\n'
         f'runroot = "{directory}/storage-run"\n'
     )
-    environ = os.environ | {"CONTAINERS_STORAGE_CONF": str(config)}
-
-    def run(*command):
-        with (directory / "logs/images.log").open("a") as log:
-            # In a mount namespace of its own, a build that is killed leaves nothing mounted.
-            command = ["unshare", "--mount", *command]
-            subprocess.run(command, env=environ, stdout=log, stderr=log, check=True)
+    run = partial(commands.run, directory, CONTAINERS_STORAGE_CONF=str(config))
 
     def from_scratch(image, source, target, *settings):
         run("buildah", "from", "--name=draft", "scratch")
@@ -36,7 +29,7 @@ def build(directory, root):
         run("buildah", "config", "--env=PATH=/usr/local/bin:/usr/bin:/bin", *settings, "draft")
         run("buildah", "commit", "--rm", "draft", image)
 
-    from_scratch(_BASE, debian.tarball(debian.BASE), "/")
+    from_scratch(_BASE, debian.tarball(directory, debian.BASE), "/")
     sleep = '--entrypoint=["/bin/busybox", "sleep", "inf"]'
     from_scratch(BUSYBOX, root / "bin/busybox", "/bin/busybox", sleep)
     # pip must trust what this machine trusts, in case its index is a private one.
