@@ -6,6 +6,7 @@ Each step checks the guests' own files and power state, and not only what Joulie
 import json
 import subprocess
 import sys
+import time
 
 import yaml
 
@@ -20,7 +21,8 @@ GUARD_TAINT = "kube-dethrottler/high-load"
 # Those of rootfs/usr/local/bin/fake-powercap, and the default eco cap of 60 %.
 RATED_WATTS, UNCAPPED_WATTS, ECO_WATTS = 200, 150, 120
 _LIMIT_FILE = "/sys/class/powercap/intel-rapl:0/constraint_0_power_limit_uw"
-_SOONER = {"RECONCILE_INTERVAL": "20s", "PROMETHEUS_RATE_WINDOW": "1m"}
+_RATE_WINDOW = 60
+_SOONER = {"RECONCILE_INTERVAL": "20s", "PROMETHEUS_RATE_WINDOW": f"{_RATE_WINDOW}s"}
 _JOULIE = "/apis/joulie.io/v1alpha1"
 
 
@@ -233,12 +235,21 @@ class Walkthrough:
         self.cluster.admin.post("/api/v1/namespaces/default/pods", pod)
 
     def await_measurement(self, guest, watts):
-        """The fake counter's watts must come through the agent, Prometheus and the controller."""
+        """The fake counter's watts must come through the agent, Prometheus and the controller.
 
-        def measured():
-            return self.twin(guest)["status"]["powerMeasurement"]["measuredNodePowerW"]
+        They must last, because the rate of a restarted agent's counter passes through any value.
+        """
+        until(lambda: self.twin(guest))
+        other_at = time.monotonic()
 
-        until(lambda: abs(measured() - watts) < 0.08 * watts)
+        def has_lasted():
+            nonlocal other_at
+            measurement = self.twin(guest).get("status", {}).get("powerMeasurement", {})
+            if abs(measurement.get("measuredNodePowerW", 0) - watts) > 0.08 * watts:
+                other_at = time.monotonic()
+            return time.monotonic() - other_at > _RATE_WINDOW
+
+        until(has_lasted)
 
     def kubectl(self, *arguments):
         return self.cluster.tools.run("kubectl", *arguments)
