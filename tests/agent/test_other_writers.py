@@ -229,3 +229,13 @@ async def test_another_tools_clock_lock_is_not_reset_when_giving_back(machine):
     assert result.result == "contended"
     await rig.gpu(None)
     assert [locks(gpu)[0] for gpu in gpus] == ["1785,1785", "none"]
+
+
+async def test_a_card_that_keeps_coming_back_at_its_default_is_capped_each_time(machine):
+    gpus = [machine.nvidia(index, persistence_mode="Enabled") for index in range(2)]
+    rig = Rig(machine)
+    for _ in range(5):
+        assert (await rig.gpu(gpu_watts(240))).result == "applied"
+        put(gpus[0], lost="", **{"power.limit": 400})
+        assert (await rig.gpu(gpu_watts(240))).result == "error"
+        (gpus[0] / "lost").unlink()

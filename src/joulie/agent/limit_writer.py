@@ -136,6 +136,7 @@ class LimitWriter:
         missing = entries.keys() - {setting.key for setting in settings}
         over = {key for key in missing if not same_boot(entries[key].boot_id, self._boot_id)}
         self._journal.forget(over)
+        self._others.note_away(missing)
         return [unreachable(key) for key in sorted(missing - over)]
 
     def _plan(

@@ -43,6 +43,7 @@ class OtherWriters:
         self.conflicts.pop(key, None)
         self.kept.pop(key, None)
         if found is None:
+            self.note_away([key])
             return update
         ours = is_ours(setting, held)
         changed = bool(held) and not ours and found != self._last_read.get(key, found)
@@ -66,6 +67,11 @@ class OtherWriters:
     def note_read_back(self, setting: IntSetting, found: int) -> None:
         """Remember what a setting read just after the agent wrote it."""
         self._last_read[setting.key] = found
+
+    def note_away(self, keys: Iterable[str]) -> None:
+        """Note devices that do not answer. What one holds when it is back is no tool's doing."""
+        for key in keys:
+            self._last_read.pop(key, None)
 
     def was_reset(self, setting: IntSetting) -> bool:
         """Whether this pass found the setting back at its driver's default."""
