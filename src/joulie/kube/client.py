@@ -1,9 +1,12 @@
 """Requests to the API server. Bodies are decoded into only the fields that a model names."""
 
+import asyncio
 import random
-from collections.abc import AsyncIterator, Mapping
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self, TypeVar
 
 import aiohttp
@@ -11,10 +14,12 @@ import msgspec
 from yarl import URL
 
 from joulie.api.core import Model, Object
+from joulie.api.units import Seconds
 from joulie.kube.credentials import Credentials
-from joulie.kube.errors import Malformed, NotFound, Unavailable, error_for
+from joulie.kube.errors import Malformed, NotFound, Throttled, Unavailable, error_for
 from joulie.kube.resources import Resource
 from joulie.kube.throttle import RateLimit, TokenBucket
+from joulie.service.http_times import http_date, retry_after
 
 T = TypeVar("T", bound=Object)
 Decoded = TypeVar("Decoded")
@@ -24,6 +29,9 @@ _PAGE_SIZE = 500
 _REQUEST_TIMEOUT = aiohttp.ClientTimeout(total=30, connect=10)
 # The server ends each watch within this range, so silence beyond it means a dead connection.
 _WATCH_SECONDS = (60, 90)
+_LIST_PATIENCE: Seconds = 10.0  # how long one page may wait for a server that throttles it
+# `Date` is in whole seconds and is read a little late, so a smaller difference means nothing.
+_LEAST_SKEW: Seconds = 5.0
 
 
 @dataclass(frozen=True)
@@ -71,11 +79,18 @@ class WatchEvent(msgspec.Struct):
     object: msgspec.Raw
 
 
+class _StatusDetails(Model, frozen=True):
+    """The part of a `Status` that stands for `Retry-After` within a watch."""
+
+    retry_after_seconds: int = 0
+
+
 class _ApiStatus(msgspec.Struct):
     """The `Status` object with which the API server explains a failure."""
 
     code: int = 500
     message: str = ""
+    details: _StatusDetails | None = None
 
 
 def decode(body: bytes | bytearray | msgspec.Raw, model: type[Decoded]) -> Decoded:
@@ -89,7 +104,7 @@ def decode(body: bytes | bytearray | msgspec.Raw, model: type[Decoded]) -> Decod
 class KubeClient:
     """An asynchronous client of the API server, to be used with `async with`.
 
-    Every failure is a `KubeError`, and nothing is retried here.
+    Every failure is a `KubeError`, and only a throttled page of a list is retried here.
     """
 
     def __init__(self, credentials: Credentials, manager: str, limit: RateLimit | None = None):
@@ -97,6 +112,7 @@ class KubeClient:
         self.manager = manager
         self._credentials = credentials
         self._bucket = TokenBucket(limit) if limit else None
+        self._last_date = "", 0.0  # the latest answer's `Date`, and our own time at its arrival
 
     async def __aenter__(self) -> Self:
         self._session = aiohttp.ClientSession(
@@ -108,6 +124,15 @@ class KubeClient:
 
     async def __aexit__(self, *_: object) -> None:
         await self._session.close()
+
+    def now(self) -> float:
+        """The Unix time on the API server's clock, or on ours until the server has answered.
+
+        Compare the cluster's timestamps with this, since this machine's clock may be wrong.
+        """
+        date, arrived_at = self._last_date
+        skew = (http_date(date) or arrived_at) - arrived_at
+        return time.time() + (skew if abs(skew) >= _LEAST_SKEW else 0.0)
 
     async def get(self, resource: Resource[T], name: str, namespace: str = "") -> T:
         """Read one object, or raise `NotFound`."""
@@ -175,9 +200,9 @@ class KubeClient:
 
     async def pages(self, resource: Resource[T], scope: Scope) -> AsyncIterator[ListPage]:
         """Yield the pages of a list."""
-        query = scope.query | {"limit": str(_PAGE_SIZE)}
+        path, query = resource.path(scope.namespace), scope.query | {"limit": str(_PAGE_SIZE)}
         while True:
-            body = await self.request("GET", resource.path(scope.namespace), query=query)
+            body = await _retry_throttled(partial(self.request, "GET", path, query=query))
             page = decode(body, ListPage)
             yield page
             if not page.metadata.continue_token:
@@ -186,6 +211,9 @@ class KubeClient:
 
     async def cached_list(self, resource: Resource[T], scope: Scope) -> ListPage:
         """Read a whole list from the server's cache, which is cheaper but may lag a little."""
+        return await _retry_throttled(partial(self._cached_list, resource, scope))
+
+    async def _cached_list(self, resource: Resource[T], scope: Scope) -> ListPage:
         if self._bucket:
             await self._bucket.wait()
         path, query = resource.path(scope.namespace), scope.query | {"resourceVersion": "0"}
@@ -194,6 +222,14 @@ class KubeClient:
             async for chunk in answer.content.iter_any():
                 body += chunk
         return decode(body, ListPage)
+
+    async def check_version(self, resource: Resource[T], scope: Scope, version: str) -> None:
+        """Raise `Expired` if the server has not reached a resource version, as after a restore.
+
+        A watch cannot tell: the server accepts it and stays silent.
+        """
+        query = {"resourceVersion": version, "resourceVersionMatch": "NotOlderThan", "limit": "1"}
+        await self.request("GET", resource.path(scope.namespace), query=scope.query | query)
 
     @asynccontextmanager
     async def watch(
@@ -256,15 +292,31 @@ class KubeClient:
                 proxy=credentials.proxy,
                 server_hostname=credentials.tls_server_name,
             ) as response:
+                self._last_date = response.headers.get("Date", ""), time.time()
                 if response.status >= 300:
                     cause = _explanation(await response.read()) or response.reason
-                    raise error_for(response.status, f"{method} {path}: {cause}")
+                    pause = retry_after(response.headers)
+                    raise error_for(response.status, f"{method} {path}: {cause}", pause)
                 yield response
         except (aiohttp.ClientError, OSError) as exc:
             cause = str(exc) or "timed out"
             raise Unavailable(
                 f"no answer from the API server {credentials.server}: {cause}"
             ) from exc
+
+
+async def _retry_throttled(read: Callable[[], Awaitable[Decoded]]) -> Decoded:
+    """Repeat a throttled read after `Retry-After`, so that a long list need not start again."""
+    patience = _LIST_PATIENCE
+    while True:
+        try:
+            return await read()
+        except Throttled as exc:
+            if not 0 < exc.retry_after <= patience:
+                raise
+            pause = max(exc.retry_after, 1.0)
+        patience -= pause
+        await asyncio.sleep(pause)
 
 
 def _explanation(body: bytes) -> str:
@@ -283,5 +335,6 @@ async def _events(response: aiohttp.ClientResponse) -> AsyncIterator[WatchEvent]
             event = decode(line, WatchEvent)
             if event.type == "ERROR":
                 status = decode(event.object, _ApiStatus)
-                raise error_for(status.code, status.message)
+                pause = status.details.retry_after_seconds if status.details else 0
+                raise error_for(status.code, status.message, pause)
             yield event

@@ -1,14 +1,23 @@
 """Failures of the API server, named by what the caller should do."""
 
 from joulie.api.errors import JoulieError
+from joulie.api.units import Seconds
+
+_LONGEST_RETRY_AFTER: Seconds = 60.0  # so that one answer cannot silence a service for good
 
 
 class KubeError(JoulieError):
     """The request was refused; repeating it unchanged will not help."""
 
+    retry_after: Seconds = 0.0  # the least pause that the server asked for
+
 
 class Unavailable(KubeError):
     """No usable answer: try again later. A write may or may not have happened."""
+
+
+class Throttled(Unavailable):
+    """The server is too busy, and has not carried out the request."""
 
 
 class Forbidden(KubeError):
@@ -24,16 +33,27 @@ class Conflict(KubeError):
 
 
 class Expired(KubeError):
-    """The resource version is too old: list again."""
+    """The resource version is too old, or newer than any that the server has: list again."""
 
 
 class Malformed(KubeError):
     """The object does not have the shape of its kind."""
 
 
-def error_for(status: int, message: str) -> KubeError:
+_KINDS = {
+    401: Forbidden,
+    403: Forbidden,
+    404: NotFound,
+    409: Conflict,
+    410: Expired,
+    429: Throttled,
+}
+
+
+def error_for(status: int, message: str, retry_after: Seconds = 0.0) -> KubeError:
     """Make the error that an HTTP status stands for."""
-    if status == 429 or status >= 500:
-        return Unavailable(message)
-    kinds = {401: Forbidden, 403: Forbidden, 404: NotFound, 409: Conflict, 410: Expired}
-    return kinds.get(status, KubeError)(message)
+    if status == 504 and "Too large resource version" in message:
+        return Expired(message)
+    error = _KINDS.get(status, Unavailable if status >= 500 else KubeError)(message)
+    error.retry_after = min(retry_after, _LONGEST_RETRY_AFTER)
+    return error

@@ -1,17 +1,31 @@
-"""A cache of one kind of object, kept current by a watch."""
+"""A cache of one kind of object, kept current by a watch.
+
+A list is costly, so a watch that was throttled or briefly cut off resumes from its version. The
+danger is a restored etcd, whose versions have gone back and name other changes. So after a lost
+connection the server must confirm that it has reached our version. After a long outage it might
+have reached it anew, and the informer lists again.
+"""
 
 import asyncio
 import logging
 import random
 import time
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from typing import Generic, TypeVar
 
 import msgspec
 
 from joulie.api.core import Object, ObjectMeta
-from joulie.kube.client import EVERYTHING, KubeClient, Scope, decode
-from joulie.kube.errors import Expired, Forbidden, KubeError, Malformed, NotFound
+from joulie.kube.client import EVERYTHING, KubeClient, Scope, WatchEvent, decode
+from joulie.kube.errors import (
+    Expired,
+    Forbidden,
+    KubeError,
+    Malformed,
+    NotFound,
+    Throttled,
+    Unavailable,
+)
 from joulie.kube.resources import Resource
 from joulie.service.backoff import Backoff
 
@@ -22,6 +36,9 @@ Kept = TypeVar("Kept")
 
 _SHORTEST_PAUSE_SECONDS = 0.25
 _LONGEST_PAUSE_SECONDS = 5.0
+_LONGEST_RESUMED_OUTAGE_SECONDS = 15.0
+# For a resumed watch to deliver what was missed, or to say that its version has expired.
+_CATCH_UP_SECONDS = 0.25
 _OBJECTS_BETWEEN_YIELDS = 50
 
 
@@ -62,6 +79,7 @@ class Informer(Generic[T, Kept]):
         self._on_change = on_change
         self._salvage = salvage
         self._version = ""
+        self._version_in_doubt = False
 
     @property
     def current(self) -> bool:
@@ -72,20 +90,46 @@ class Informer(Generic[T, Kept]):
         """List and watch until cancelled, backing off after failures."""
         backoff = Backoff(2 * _SHORTEST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS)
         while True:
+            retry_after = 0.0
             try:
-                if not self._version:
-                    await self._list()
-                await self._watch()
+                await self._list_and_watch()
                 backoff.reset()
             except Expired:
                 self._version = ""
             except KubeError as exc:
-                # List again: a restored or replaced server may not know our version.
-                self._version = ""
+                if not isinstance(exc, Unavailable):
+                    self._version = ""
+                self._version_in_doubt |= not isinstance(exc, Throttled)
                 self._note_failure(exc)
                 backoff.failed()
+                retry_after = exc.retry_after
             pause = backoff.pause or _SHORTEST_PAUSE_SECONDS
-            await asyncio.sleep(pause * random.uniform(0.5, 1))
+            await asyncio.sleep(retry_after + pause * random.uniform(0.5, 1))
+
+    async def _list_and_watch(self) -> None:
+        if self._version and self._version_in_doubt:
+            await self._confirm_version()
+        resumed = bool(self._version)
+        if not resumed:
+            await self._list()
+        async with self._client.watch(self.resource, self._scope, self._version) as events:
+            if not resumed:
+                self._note_recovery()
+            caught_up = asyncio.get_running_loop().call_later(
+                _CATCH_UP_SECONDS, self._note_recovery
+            )
+            try:
+                await self._follow(events)
+            finally:
+                caught_up.cancel()
+
+    async def _confirm_version(self) -> None:
+        assert self.failing_since is not None
+        if time.monotonic() - self.failing_since > _LONGEST_RESUMED_OUTAGE_SECONDS:
+            self._version = ""
+        else:
+            await self._client.check_version(self.resource, self._scope, self._version)
+            self._version_in_doubt = False
 
     async def _list(self) -> None:
         vanished = set(self.items)
@@ -97,26 +141,22 @@ class Informer(Generic[T, Kept]):
             version = page.metadata.resource_version
         for key in vanished:
             self._set(key, None)
-        self._version = version
+        self._version, self._version_in_doubt = version, False
         self.synced.set()
 
-    async def _watch(self) -> None:
-        async with self._client.watch(self.resource, self._scope, self._version) as events:
-            if self.failure:
-                log.info("watching again", extra={"resource": self.resource.plural})
-            self.failure = self.failing_since = None
-            count = 0
-            async for event in events:
-                if event.type in ("ADDED", "MODIFIED"):
-                    metadata = self._store(event.object)
-                else:
-                    metadata = decode(event.object, Object).metadata
-                    if event.type == "DELETED":
-                        self._set(metadata.key, None)
-                self._version = metadata.resource_version
-                count += 1
-                if count % _OBJECTS_BETWEEN_YIELDS == 0:
-                    await asyncio.sleep(0)
+    async def _follow(self, events: AsyncIterator[WatchEvent]) -> None:
+        count = 0
+        async for event in events:
+            if event.type in ("ADDED", "MODIFIED"):
+                metadata = self._store(event.object)
+            else:
+                metadata = decode(event.object, Object).metadata
+                if event.type == "DELETED":
+                    self._set(metadata.key, None)
+            self._version = metadata.resource_version
+            count += 1
+            if count % _OBJECTS_BETWEEN_YIELDS == 0:
+                await asyncio.sleep(0)
 
     def _store(self, raw: msgspec.Raw) -> ObjectMeta:
         try:
@@ -139,6 +179,11 @@ class Informer(Generic[T, Kept]):
             self.items[key] = new
         if self._on_change:
             self._on_change(key, old, new)
+
+    def _note_recovery(self) -> None:
+        if self.failure:
+            log.info("watching again", extra={"resource": self.resource.plural})
+        self.failure = self.failing_since = None
 
     def _note_failure(self, failure: KubeError) -> None:
         if type(failure) is not type(self.failure):

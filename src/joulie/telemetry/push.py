@@ -3,11 +3,8 @@
 import asyncio
 import gzip
 import logging
-import re
-import time
 from collections.abc import Awaitable, Callable, Container, Sequence
 from contextlib import suppress
-from email.utils import parsedate_to_datetime
 from typing import Literal, TypeAlias
 
 import aiohttp
@@ -16,6 +13,7 @@ import msgspec
 from joulie.api.core import Model
 from joulie.api.units import Seconds
 from joulie.service.backoff import Backoff
+from joulie.service.http_times import retry_after
 from joulie.telemetry.otlp import MetricsRequest, ResourceMetrics
 from joulie.telemetry.push_settings import PushSettings
 
@@ -114,7 +112,7 @@ class Pusher:
             if 200 <= response.status < 300:
                 self.rejected, cause = _rejections(answer)
                 return "partial" if self.rejected else "success", cause
-            pause = max(backoff.failed(), _retry_after(response.headers.get("Retry-After", "")))
+            pause = max(backoff.failed(), retry_after(response.headers))
             last = attempt == _ATTEMPTS - 1 or pause >= self._timeout
             if last or response.status not in _RETRIED_STATUSES:
                 break
@@ -128,11 +126,3 @@ def _rejections(answer: bytes) -> tuple[int, str]:
             count = int(partial.rejected_data_points) + int(partial.rejected_log_records)
             return max(0, count), partial.error_message
     return 0, ""
-
-
-def _retry_after(header: str) -> Seconds:
-    if re.fullmatch(r"[0-9]{1,9}", header):
-        return float(header)
-    with suppress(ValueError, OverflowError):
-        return parsedate_to_datetime(header).timestamp() - time.time()
-    return 0.0
