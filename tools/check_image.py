@@ -26,7 +26,7 @@ IMAGES = {
             *("joulie.agent", "joulie.guard", "joulie.doctor", "joulie.selftest"),
             *("joulie.cli.serving", "joulie.cli.doctor", "joulie.cli.selftest"),
         ),
-        left_out=("kubernetes_asyncio",),  # for a kubeconfig's login plugin
+        left_out=("aiohttp_socks", "kubernetes_asyncio"),  # for a SOCKS proxy, an auth provider
         max_megabytes=60,
     ),
     "full": Image(

@@ -46,12 +46,12 @@ def test_a_command_of_the_full_image_says_so(command, tmp_path):
     assert "Traceback" not in result.stderr
 
 
-def test_so_does_a_kubeconfig_with_a_login_plugin(tmp_path):
+def test_so_does_a_kubeconfig_with_an_auth_provider(tmp_path):
     kubeconfig = {
         "current-context": "it",
         "contexts": [{"name": "it", "context": {"cluster": "it", "user": "it"}}],
         "clusters": [{"name": "it", "cluster": {"server": "https://127.0.0.1:1"}}],
-        "users": [{"name": "it", "user": {"exec": {"command": "/nonexistent"}}}],
+        "users": [{"name": "it", "user": {"auth-provider": {"name": "oidc"}}}],
     }
     (tmp_path / "kubeconfig").write_text(json.dumps(kubeconfig))
     result = joulie("resume", cwd=tmp_path)

@@ -7,9 +7,13 @@ import sys
 
 import pytest
 import trustme
+from cryptography import x509
+from cryptography.hazmat.primitives.hashes import SHA256
+from cryptography.hazmat.primitives.serialization import Encoding, load_pem_private_key
 
 from joulie.api.errors import InputError
 from joulie.kube.credentials import from_kubeconfig
+from joulie.kube.proxies import proxy_for
 from joulie.sim.sandbox.processes import LOOPBACK
 
 AUTHORITY = trustme.CA()
@@ -57,6 +61,9 @@ def exec_plugin(**status):
     [
         ({"token": "secret"}, "Bearer secret"),
         ({"tokenFile": "token"}, "Bearer filed"),
+        ({"token": "stale", "tokenFile": "token"}, "Bearer filed"),
+        ({"token": "secret", "tokenFile": "gone"}, "Bearer secret"),
+        ({"token": "secret"} | exec_plugin(token="issued"), "Bearer secret"),
         ({"username": "me", "password": 1234}, "Basic bWU6MTIzNA=="),
         (exec_plugin(token="issued"), "Bearer issued"),
         ({"auth-provider": {"name": "oidc", "config": {"id-token": "a.e30.c"}}}, "Bearer a.e30.c"),
@@ -113,6 +120,45 @@ async def test_a_server_of_another_authority_is_refused(tmp_path):
         await name_seen_by_a_server(write(tmp_path, INLINE_CLIENT, cluster))
 
 
+async def test_an_authority_without_key_identifiers_is_trusted(tmp_path, monkeypatch):
+    create = ssl.create_default_context
+
+    def as_in_python_3_13(*args, **options):
+        context = create(*args, **options)
+        context.verify_flags |= ssl.VERIFY_X509_STRICT
+        return context
+
+    monkeypatch.setattr(ssl, "create_default_context", as_in_python_3_13)
+    key = load_pem_private_key(AUTHORITY.private_key_pem.bytes(), None)
+    old = x509.load_pem_x509_certificate(AUTHORITY.cert_pem.bytes())
+    validity = old.not_valid_before_utc, old.not_valid_after_utc
+    bare = x509.CertificateBuilder(old.issuer, old.subject, key.public_key(), 1, *validity)
+    bare = bare.add_extension(x509.BasicConstraints(True, None), critical=True)
+    (tmp_path / "bare.crt").write_bytes(bare.sign(key, SHA256()).public_bytes(Encoding.PEM))
+    kubeconfig = write(tmp_path, INLINE_CLIENT, {"certificate-authority": "bare.crt"})
+    assert await name_seen_by_a_server(kubeconfig) == b"guard.example"
+
+
+@pytest.mark.parametrize(
+    ("server", "no_proxy", "proxied"),
+    [
+        ("https://api.corp.invalid", "", True),
+        ("https://api.corp.invalid", "other, CORP.invalid", False),
+        ("https://api.corp.invalid", ".corp.invalid:443", False),
+        ("https://api.corp.invalid", "orp.invalid,corp.invalid:80", True),
+        ("https://api.corp.invalid", "*", False),
+        ("http://api.corp.invalid", "", False),
+        ("https://192.0.2.7:6443", "192.0.2.0/24", False),
+        ("https://192.0.2.7:6443", "192.0.3.0/24", True),
+        ("https://[::1]:1", "", False),
+        (SERVER, "", False),
+    ],
+)
+def test_the_environments_proxy_is_chosen_as_by_kubectl(server, no_proxy, proxied):
+    environ = {"https_proxy": "proxy.invalid:3128", "NO_PROXY": no_proxy}
+    assert proxy_for(server, "", environ) == ("http://proxy.invalid:3128" if proxied else None)
+
+
 async def test_the_servers_name_and_a_proxy_are_taken_over(tmp_path):
     cluster = {"tls-server-name": "other", "proxy-url": f"http://{LOOPBACK}:2"}
     credentials = await from_kubeconfig(write(tmp_path, {}, cluster))
@@ -126,6 +172,18 @@ async def test_the_servers_name_and_a_proxy_are_taken_over(tmp_path):
         (CLIENT_FILES | {"client-key": "gone.key"}, {}, "gone.key"),
         ({"tokenFile": "gone.token"}, {}, "gone.token"),
         ({"exec": {"command": "login"}}, {}, "apiVersion"),
+        (
+            {"exec": {"apiVersion": "v1", "command": "./gone", "installHint": "Get it"}},
+            {},
+            "Get it",
+        ),
+        (exec_plugin(), {}, "neither a token nor a certificate"),
+        ({"auth-provider": {"name": "azure"}}, {}, "auth-provider: 'azure'"),
+        ({"as": False}, {}, r"\$\.as"),
+        ({"as": " "}, {}, "as: .* blank"),
+        ({"as-groups": ["viewers"]}, {}, "need a user"),
+        ({}, {"proxy-url": "ftp://proxy.invalid"}, "proxy-url"),
+        ({}, {"proxy-url": "socks5://proxy.invalid", "tls-server-name": "a"}, "tls-server-name"),
         ({}, {"certificate-authority": "gone.crt"}, "gone.crt"),
         ({}, {"certificate-authority-data": "AAAA"}, "certificate"),
     ],
@@ -135,7 +193,7 @@ async def test_unusable_credentials_are_named(tmp_path, user, cluster, cause):
         await from_kubeconfig(write(tmp_path, user, cluster))
 
 
-def test_only_a_login_plugin_loads_the_large_client_library(tmp_path):
+def test_only_an_auth_provider_loads_the_large_client_library(tmp_path):
     script = (
         "import asyncio, sys; from joulie.kube.credentials import from_kubeconfig;"
         "asyncio.run(from_kubeconfig(sys.argv[1])); sys.exit('kubernetes_asyncio' in sys.modules)"

@@ -33,6 +33,7 @@ _HELP = "\n".join(
         *(f"{name + ' NAME' * (name == 'node'):<11}{does}" for name, does in _COMMANDS.items()),
     ]
 )
+_FILE_FLAGS = {"--kubeconfig", "--certificate-authority", "--client-certificate", "--client-key"}
 _SHORTEST_INTERVAL = 0.5
 _COMPLETE_VARIABLE = "_KUBECTL_JOULIE_COMPLETE"
 
@@ -117,6 +118,18 @@ def plugin(
             does="Do not check the server's certificate.",
         ),
     ] = False,
+    tls_server_name: Annotated[
+        str, _connection(metavar="NAME", does="The name to expect in that certificate.")
+    ] = "",
+    client_certificate: Annotated[
+        str, _connection(metavar="FILE", does="A client certificate.")
+    ] = "",
+    client_key: Annotated[str, _connection(metavar="FILE", does="Its key.")] = "",
+    as_user: Annotated[str, _connection("--as", metavar="NAME", does="A user to act as.")] = "",
+    as_uid: Annotated[str, _connection(metavar="UID", does="That user's UID.")] = "",
+    as_group: Annotated[
+        list[str] | None, _connection(metavar="NAME", does="A group of that user. May be repeated.")
+    ] = None,
 ) -> None:
     """Check the arguments, and show the page that they ask for."""
     _check_words(command, name, namespace)
@@ -186,5 +199,5 @@ def complete() -> None:
     os.environ["_TYPER_COMPLETE_ARGS"] = words if last else f"{words} "
     with suppress(SystemExit):
         main()
-    wants_file = before[-1:] in (["--kubeconfig"], ["--certificate-authority"])
+    wants_file = not _FILE_FLAGS.isdisjoint(before[-1:])
     typer.echo(":0" if wants_file else ":4")

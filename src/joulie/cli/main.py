@@ -5,6 +5,7 @@ import sys
 from joulie.service.init_process import exit_on_sigterm
 
 _ONLY_IN_THE_FULL_IMAGE = {
+    "aiohttp_socks",
     "jinja2",
     "kubernetes_asyncio",
     "matplotlib",

@@ -17,6 +17,7 @@ from joulie.api.core import Model, Object
 from joulie.api.units import Seconds
 from joulie.kube.credentials import Credentials
 from joulie.kube.errors import Malformed, NotFound, Throttled, Unavailable, error_for
+from joulie.kube.proxies import is_socks
 from joulie.kube.resources import Resource
 from joulie.kube.throttle import RateLimit, TokenBucket
 from joulie.service.http_times import http_date, retry_after
@@ -26,6 +27,7 @@ Decoded = TypeVar("Decoded")
 
 _JSON = "application/json"
 _PAGE_SIZE = 500
+_SOCKS_PORT = 1080
 _REQUEST_TIMEOUT = aiohttp.ClientTimeout(total=30, connect=10)
 # The server ends each watch within this range, so silence beyond it means a dead connection.
 _WATCH_SECONDS = (60, 90)
@@ -115,8 +117,33 @@ class KubeClient:
         self._last_date = "", 0.0  # the latest answer's `Date`, and our own time at its arrival
 
     async def __aenter__(self) -> Self:
+        tls, self._http_proxy = self._credentials.tls, self._credentials.proxy
+        self._no_answer: tuple[type[Exception], ...] = (aiohttp.ClientError, OSError)
+        connector: aiohttp.TCPConnector
+        if is_socks(self._http_proxy):
+            import aiohttp_socks as socks  # late, since the node image leaves it out
+
+            url = URL(str(self._http_proxy))
+            # The proxy resolves the server's name, as it does for kubectl.
+            connector = socks.ProxyConnector(
+                str(url.host),
+                url.port or _SOCKS_PORT,
+                username=url.user,
+                password=url.password,
+                rdns=True,
+                ssl=tls,
+            )
+            self._no_answer += (
+                socks.ProxyError,
+                socks.ProxyConnectionError,
+                socks.ProxyTimeoutError,
+                EOFError,
+            )
+            self._http_proxy = None
+        else:
+            connector = aiohttp.TCPConnector(ssl=tls)
         self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(ssl=self._credentials.tls),
+            connector=connector,
             # Compressing costs the server more than the local network saves.
             headers={"User-Agent": self.manager, "Accept": _JSON, "Accept-Encoding": "identity"},
         )
@@ -278,9 +305,9 @@ class KubeClient:
         content_type: str = _JSON,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         credentials = self._credentials
-        headers = {"Content-Type": content_type}
+        headers = [("Content-Type", content_type), *credentials.impersonation]
         if authorization := await credentials.authorization():
-            headers["Authorization"] = authorization
+            headers.append(("Authorization", authorization))
         try:
             async with self._session.request(
                 method,
@@ -289,16 +316,18 @@ class KubeClient:
                 headers=headers,
                 timeout=timeout,
                 allow_redirects=False,
-                proxy=credentials.proxy,
+                proxy=self._http_proxy,
                 server_hostname=credentials.tls_server_name,
             ) as response:
                 self._last_date = response.headers.get("Date", ""), time.time()
+                if response.status == 401:
+                    credentials.rejected()
                 if response.status >= 300:
                     cause = _explanation(await response.read()) or response.reason
                     pause = retry_after(response.headers)
                     raise error_for(response.status, f"{method} {path}: {cause}", pause)
                 yield response
-        except (aiohttp.ClientError, OSError) as exc:
+        except self._no_answer as exc:
             cause = str(exc) or "timed out"
             raise Unavailable(
                 f"no answer from the API server {credentials.server}: {cause}"

@@ -1,7 +1,7 @@
 """Picks a cluster and a user from kubeconfig files and connection flags, by kubectl's rules."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,6 +15,7 @@ _FILE_KEYS = ("certificate-authority", "client-certificate", "client-key", "toke
 _INSECURE = "insecure-skip-tls-verify"
 _TRUST_KEYS = ("certificate-authority", "certificate-authority-data", _INSECURE)
 _BEARER_KEYS = ("tokenFile", "exec", "auth-provider", "username", "password")
+_IMPERSONATION_KEYS = ("as", "as-uid", "as-groups", "as-user-extra")
 
 
 @dataclass(frozen=True, repr=False)
@@ -28,6 +29,12 @@ class ConfigOverrides:
     token: str = ""
     certificate_authority: str = ""
     insecure_skip_tls_verify: bool = False
+    tls_server_name: str = ""
+    client_certificate: str = ""
+    client_key: str = ""
+    as_user: str = ""
+    as_uid: str = ""
+    as_group: Sequence[str] = ()
 
 
 NO_OVERRIDES = ConfigOverrides()
@@ -69,7 +76,12 @@ class Kubeconfig:
         self._current = self._current or str(document.get("current-context") or "")
         for kind, known in self.entries.items():
             for entry in document.get(f"{kind}s") or ():
-                section = {key: value for key, value in (entry[kind] or {}).items() if value}
+                # YAML reads `as: no` as false, which must not pass for no impersonation.
+                section = {
+                    key: value
+                    for key, value in (entry[kind] or {}).items()
+                    if value or (key == "as" and value == 0)
+                }
                 # The text "false" would count as true, and switch the check of the server off.
                 if section.get(_INSECURE, True) is not True:
                     raise InputError(f"{file}: {_INSECURE}: write true or false, without quotes")
@@ -94,7 +106,8 @@ class Kubeconfig:
             cluster.pop("tls-server-name", None)
             cluster["server"] = flags.server if "://" in flags.server else f"https://{flags.server}"
             if cluster["server"].lower().startswith("http://"):
-                user = {}  # stored credentials never travel in the clear
+                # Stored credentials never travel in the clear.
+                user = {key: user[key] for key in _IMPERSONATION_KEYS if key in user}
         if not cluster.get("server"):
             raise InputError(
                 f"{self._paths}: no cluster is chosen; choose one with `kubectl config use-context`"
@@ -104,9 +117,9 @@ class Kubeconfig:
             cluster["certificate-authority"] = str(Path(flags.certificate_authority).absolute())
         elif flags.insecure_skip_tls_verify:
             cluster = _without(cluster, _TRUST_KEYS) | {_INSECURE: True}
-        if flags.token:
-            user = _without(user, _BEARER_KEYS) | {"token": flags.token}
-        return KubeContext(cluster, user)
+        if flags.tls_server_name:
+            cluster["tls-server-name"] = flags.tls_server_name
+        return KubeContext(cluster, _overridden(user, flags))
 
     def _entry(self, kind: str, name: str) -> dict[str, Any]:
         known = self.entries[kind]
@@ -114,6 +127,18 @@ class Kubeconfig:
             remedy = suggestion(name, known) if known else _CHECK_IT
             raise InputError(f"{self._paths}: no {kind} {quoted(name)}; {remedy}")
         return dict(known[name]) if name else {}
+
+
+def _overridden(user: dict[str, Any], flags: ConfigOverrides) -> dict[str, Any]:
+    """A user's section, with the credentials and the impersonation that the flags give."""
+    if flags.token:
+        user = _without(user, _BEARER_KEYS) | {"token": flags.token}
+    files = {"client-certificate": flags.client_certificate, "client-key": flags.client_key}
+    for key, path in files.items():
+        if path:
+            user = _without(user, (f"{key}-data",)) | {key: str(Path(path).absolute())}
+    other = {"as": flags.as_user, "as-uid": flags.as_uid, "as-groups": flags.as_group}
+    return user | {key: value for key, value in other.items() if value}
 
 
 def _without(section: dict[str, Any], keys: tuple[str, ...]) -> dict[str, Any]:

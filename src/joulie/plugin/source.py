@@ -76,6 +76,8 @@ def explain(resource: Resource[Any], failure: KubeError) -> str:
         return f"{failure}; check the connection with `kubectl cluster-info`"
     if str(failure).endswith("Unauthorized"):
         return "the API server does not accept your credentials; log in again"
+    if "cannot impersonate" in str(failure):
+        return "you may not act as that user; check --as, and `as` in the kubeconfig"
     return f"you may not list {resource.plural}; ask the cluster's administrator for that right"
 
 
