@@ -11,6 +11,7 @@ import yaml
 from joulie.sim.sandbox.processes import LOOPBACK, free_port
 from joulie.sim.world.feasibility import fits
 from joulie.sim.world.workloads.scenario import load_scenario
+from tests.controller.harness import web_server
 from tests.support.command import joulie
 from tests.support.history import FLAGS, Past
 from tests.support.sandboxes import Sandbox
@@ -216,6 +217,10 @@ def test_a_prometheus_that_is_down_leaves_the_last_capture(cluster, tmp_path):
         (["--prometheus", "me:hunter2@host"], "--prometheus: not a URL"),
         (["--prometheus-label", "a=b"], "give --prometheus URL too"),
         (["--prometheus", "http://127.0.0.1:1", "--prometheus-label", "a=~b"], "not NAME=VALUE"),
+        (
+            ["--prometheus", "http://127.0.0.1:1", "--prometheus-header", "hunter2"],
+            "-header: write",
+        ),
         (["--context", "prod"], "no context 'prod'"),
     ],
 )
@@ -223,3 +228,13 @@ def test_a_bad_option_is_named(cluster, tmp_path, options, message):
     result = capture(cluster.kubeconfig, tmp_path, *options)
     assert (result.returncode, list(tmp_path.iterdir())) == (2, [])
     assert message in result.stderr
+
+
+def test_a_tenants_partial_history_gets_a_note(cluster, tmp_path):
+    body = b'{"status": "success", "data": [], "warnings": ["a store is down"]}'
+    cluster.add_node("n1")
+    with web_server(lambda r: (200 if r.headers["X-Scope-OrgID"] == "a" else 401, body)) as address:
+        options = ["--prometheus", f"http://{address}", "--prometheus-header", "X-Scope-OrgID=a"]
+        result = capture(cluster.kubeconfig, tmp_path, *options)
+    assert result.returncode == 0, result.stderr
+    assert "queryWarned" in note_kinds(tmp_path)

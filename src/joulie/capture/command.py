@@ -94,5 +94,8 @@ async def _history(
         except FetchError as exc:
             remedy = "check the URL, or leave the history out"
             if exc.status in (401, 403):
-                remedy = "set PROMETHEUS_BEARER_TOKEN_FILE, or put user:password@ in the URL"
+                remedy = (
+                    "set PROMETHEUS_BEARER_TOKEN_FILE, put user:password@ in the URL, "
+                    "or name a tenant with --prometheus-header"
+                )
             raise JoulieError(f"--prometheus: {printable(str(exc).strip())}; {remedy}") from exc

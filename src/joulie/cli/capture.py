@@ -4,6 +4,8 @@ import os
 import re
 import shlex
 import time
+from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 from urllib.parse import urlsplit
@@ -40,6 +42,13 @@ def capture(
             help="Read only series with this label, such as cluster=prod. May be repeated.",
         ),
     ] = None,
+    prometheus_header: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME=VALUE",
+            help="Send this header, such as X-Scope-OrgID=tenant. May be repeated.",
+        ),
+    ] = None,
     anonymise: Annotated[
         bool, typer.Option("--anonymise", "--anonymize", help="Replace the site's own names.")
     ] = False,
@@ -66,10 +75,14 @@ def capture(
         raise InputError(f"--days: {days:g} is out of range; use 0.05 to {_MOST_DAYS}")
     if prometheus_label and not prometheus:
         raise InputError("--prometheus-label: it selects history; give --prometheus URL too")
+    if prometheus_header and not prometheus:
+        raise InputError("--prometheus-header: it is sent for history; give --prometheus URL too")
     source = None
     if prometheus:
         labels = dict(map(_label, prometheus_label or ()))
-        source = HistorySource(_base_url(prometheus), load(PrometheusSettings, os.environ), labels)
+        settings = load(PrometheusSettings, os.environ)
+        headers = {**settings.headers, **_headers(prometheus_header or [])}
+        source = HistorySource(_base_url(prometheus), replace(settings, headers=headers), labels)
     out = out.expanduser()
     directory.check(out)
 
@@ -103,6 +116,15 @@ def _base_url(text: str) -> str:
     except ValueError:
         raise InputError("--prometheus: not a URL; write it like http://localhost:9090") from None
     return parts._replace(path=_PAGE.sub("", parts.path, 1), query="", fragment="").geturl()
+
+
+def _headers(options: list[str]) -> Mapping[str, str]:
+    from joulie.telemetry.pairs import parse_headers
+
+    try:
+        return parse_headers(",".join(option.replace(",", "%2C") for option in options))
+    except ValueError:  # not cited, since it may hold a token
+        raise InputError("--prometheus-header: write it like X-Scope-OrgID=tenant") from None
 
 
 def _label(text: str) -> tuple[str, str]:

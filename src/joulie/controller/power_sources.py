@@ -18,7 +18,13 @@ from joulie.controller.metrics import InputLog
 from joulie.telemetry import promql
 from joulie.telemetry.fetch import FetchError, fetch, url_for
 from joulie.telemetry.power_documents import HOST, PowerDocuments
-from joulie.telemetry.prometheus import Prometheus, PrometheusSettings, QueryResult, Result
+from joulie.telemetry.prometheus import (
+    Prometheus,
+    PrometheusSettings,
+    QueryResult,
+    Result,
+    Warnings,
+)
 from joulie.telemetry.promql import Query
 
 log = logging.getLogger(__name__)
@@ -110,20 +116,27 @@ class QueryPerNode:
     inputs: InputLog
     names: SourceNames = _PROMETHEUS
     _warned: bool = False
+    _partial: Warnings | None = None  # of an answer in this round
 
     async def read(self, nodes: GpuCounts) -> Mapping[str, Watts]:
         """Run each node's query, and keep the readings above zero."""
+        self._partial = None
         answer = await _read_each(nodes, self._watts)
+        if self._partial:
+            answer = replace(answer, result="partial", remark=self._partial.text)
         self.inputs.note(_INPUT, answer)
         return {node: watts for node, watts in answer.values.items() if watts > 0}
 
     async def _watts(self, node: str) -> Watts | None:
         samples, warnings = await self.prometheus.samples(promql.for_node(self.template, node))
+        remark = warnings.text
         if len(samples) > 1:
-            warnings = warnings or "the query gives several series for a node; they are summed"
-        if warnings and not self._warned:
+            remark = remark or "the query gives several series for a node; they are summed"
+        if warnings.partial:
+            self._partial = warnings
+        elif remark and not self._warned:
             self._warned = True
-            log.warning("input %s: %s", _INPUT, warnings, extra={"node": node})
+            log.warning("input %s: %s", _INPUT, remark, extra={"node": node})
         watts = sum(sample.value for sample in samples)
         return watts if samples and math.isfinite(watts) else None
 

@@ -1,7 +1,7 @@
 """Queries to Prometheus, and what of an answer can be used."""
 
 import math
-import ssl
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,8 +14,10 @@ from joulie.api.core import Model
 from joulie.api.errors import InputError
 from joulie.api.text import quoted
 from joulie.api.units import Seconds
-from joulie.config.settings import http_url, interval, one_of, optional, setting
+from joulie.config.settings import boolean, http_url, interval, one_of, optional, setting
+from joulie.service.trust import client_context
 from joulie.telemetry.fetch import FetchError, TooExpensive, fetch
+from joulie.telemetry.pairs import parse_headers
 from joulie.telemetry.promql import Dialect, Query, Translation
 
 T = TypeVar("T")
@@ -27,6 +29,8 @@ _SHORTEST_WINDOW: Seconds = 10.0
 _HISTORY_TIMEOUT: Seconds = 130.0  # a little over Prometheus' own
 _HISTORY_BYTES = 32 * 2**20
 _REFUSALS = (413, 422, 503, 504)  # too many samples or series, or out of time
+# Remarks on the query itself, which Thanos and some versions of Prometheus put among the warnings.
+_ANNOTATION = re.compile(r"PromQL (info|warning)|\d+ more (info )?annotations omitted")
 
 
 def _window(text: str) -> int:
@@ -51,6 +55,19 @@ class PrometheusSettings:
     )
     ca_file: Path | None = setting(
         "PROMETHEUS_CA_FILE", "", optional(Path), "PEM file of a CA to trust, beside the system's."
+    )
+    headers: Mapping[str, str] = setting(
+        "PROMETHEUS_HEADERS",
+        "",
+        parse_headers,
+        "Request headers, like `X-Scope-OrgID=tenant,key=value`. Write a comma in one as `%2C`.",
+        fatal=True,
+    )
+    use_partial_answers: bool = setting(
+        "PROMETHEUS_USE_PARTIAL_ANSWERS",
+        "false",
+        boolean,
+        "Use the values of an answer that the server marks as partial, though they may be too low.",
     )
     translation: Translation = setting(
         "PROMETHEUS_NAME_TRANSLATION",
@@ -86,6 +103,13 @@ class SeriesSample(NamedTuple):
     value: float
 
 
+class Warnings(NamedTuple):
+    """What a server said about its answer, and whether that means that data may be missing."""
+
+    text: str
+    partial: bool
+
+
 @dataclass(frozen=True)
 class QueryResult:
     """The usable values of one query, and what was wrong with the rest.
@@ -98,6 +122,18 @@ class QueryResult:
     remark: str = ""  # the error, or Prometheus' warnings
     unkeyed: bool = False  # a series lacked the key label
     not_finite: bool = False  # a series was NaN or infinite
+
+
+class _Response(Model, frozen=True, kw_only=True):
+    """The fields by which any response says that it may be incomplete."""
+
+    warnings: tuple[str, ...] | None = None  # as from Thanos, when a store does not answer
+    is_partial: bool = False  # VictoriaMetrics
+
+    @property
+    def partial(self) -> bool:
+        """Whether some of the stored data may be missing from the answer."""
+        return self.is_partial or not all(map(_ANNOTATION.search, self.warnings or ()))
 
 
 class _VectorSample(Model, frozen=True):
@@ -114,11 +150,10 @@ class _QueryData(Model, frozen=True):
     result: msgspec.Raw
 
 
-class _QueryResponse(Model, frozen=True):
+class _QueryResponse(_Response, frozen=True):
     """The body of a response from `/api/v1/query`."""
 
     data: _QueryData
-    warnings: tuple[str, ...] = ()
 
 
 class PastSeries(Model, frozen=True):
@@ -135,14 +170,13 @@ class _PastData(Model, frozen=True):
     result: list[PastSeries] | None = None
 
 
-class _PastResponse(Model, frozen=True):
+class _PastResponse(_Response, frozen=True):
     """The body of a response to a query of the past."""
 
     data: _PastData
-    warnings: tuple[str, ...] = ()
 
 
-class _LabelValues(Model, frozen=True):
+class _LabelValues(_Response, frozen=True):
     """The body of a response from `/api/v1/label/NAME/values`."""
 
     status: str
@@ -158,7 +192,9 @@ class Prometheus:
         self._session = session
         self._api = address.rstrip("/") + "/api/v1"
         self._token_file = settings.token_file
-        self._tls = ssl.create_default_context()
+        self._fixed_headers = {name.title(): value for name, value in settings.headers.items()}
+        self._use_partial_answers = settings.use_partial_answers
+        self._tls = client_context()
         if settings.ca_file:
             try:
                 self._tls.load_verify_locations(settings.ca_file)
@@ -175,25 +211,33 @@ class Prometheus:
             return QueryResult("error", remark=str(exc))
         return _by_key(samples, query.key, warnings)
 
-    async def samples(self, query: str) -> tuple[list[SeriesSample], str]:
-        """Run a query, and return its series and Prometheus' warnings. Raises `FetchError`."""
+    async def samples(self, query: str) -> tuple[list[SeriesSample], Warnings]:
+        """Run a query, and return its series and Prometheus' warnings. Raises `FetchError`.
+
+        By default a partial answer has no series, since any sum or rate in it may be too low.
+        """
         body = await fetch(
             self._session,
             "GET",
             f"{self._api}/query",
             _TIMEOUT,
             params={"query": query},
-            headers=self._authorization(),
+            headers=self._headers(),
             ssl=self._tls,
         )
         try:
             response = msgspec.json.decode(body, type=_QueryResponse)
-            return _samples(response.data), "; ".join(response.warnings)
+            samples = _samples(response.data)
         except (msgspec.DecodeError, ValueError, RecursionError) as exc:
             raise FetchError(f"not an answer to an instant query: {exc}") from exc
+        text = "; ".join(response.warnings or ())
+        if response.partial and not self._use_partial_answers:
+            samples = []
+            text = f"{text or 'data is missing'}; mend that, or set PROMETHEUS_USE_PARTIAL_ANSWERS"
+        return samples, Warnings(text, response.partial)
 
     async def past(self, query: str, when: int | range) -> tuple[list[PastSeries], bool]:
-        """Run a query at one Unix time or at a range of them. Also tells if Prometheus warned.
+        """Run a query at one Unix time or at a range of them. Also tells if it is partial.
 
         Raises `TooExpensive` where a smaller query may succeed, and otherwise `FetchError`.
         """
@@ -202,16 +246,21 @@ class Prometheus:
         else:
             path, times = "query", {"time": when}
         response = await self._read("POST", path, _PastResponse, data={"query": query, **times})
-        return response.data.result or [], bool(response.warnings)
+        return response.data.result or [], response.partial
 
-    async def label_values(self, label: str, selector: str, start: int, end: int) -> list[str]:
-        """List the values of a label among the series of a selector. Raises `FetchError`."""
+    async def label_values(
+        self, label: str, selector: str, start: int, end: int
+    ) -> tuple[list[str], bool]:
+        """List a label's values among a selector's series, and tell if the list is partial.
+
+        Raises `FetchError`.
+        """
         params = {"match[]": selector, "start": start, "end": end}
         response = await self._read("GET", f"label/{label}/values", _LabelValues, params=params)
-        return response.data or []
+        return response.data or [], response.partial
 
     async def _read(self, method: str, path: str, model: type[T], **request: object) -> T:
-        request |= {"headers": self._authorization(), "ssl": self._tls}
+        request |= {"headers": self._headers(), "ssl": self._tls}
         try:
             body = await fetch(
                 self._session,
@@ -230,14 +279,14 @@ class Prometheus:
         except (msgspec.DecodeError, ValueError, RecursionError) as exc:
             raise FetchError(f"not an answer of Prometheus' API: {exc}") from exc
 
-    def _authorization(self) -> dict[str, str]:
+    def _headers(self) -> dict[str, str]:
         if self._token_file is None:
-            return {}
+            return self._fixed_headers
         try:
             token = self._token_file.read_text("utf-8-sig", errors="replace").strip()
         except OSError as exc:
             raise FetchError(f"PROMETHEUS_BEARER_TOKEN_FILE: {exc}") from exc
-        return {"Authorization": f"Bearer {token}"}
+        return self._fixed_headers | {"Authorization": f"Bearer {token}"}
 
 
 def _samples(data: _QueryData) -> list[SeriesSample]:
@@ -251,7 +300,7 @@ def _samples(data: _QueryData) -> list[SeriesSample]:
     return [SeriesSample(series.metric, float(series.value[1])) for series in vector]
 
 
-def _by_key(samples: Sequence[SeriesSample], key: str, warnings: str) -> QueryResult:
+def _by_key(samples: Sequence[SeriesSample], key: str, warnings: Warnings) -> QueryResult:
     keyed = [s for s in samples if s.labels.get(key)] if key else samples
     values = {sample.labels.get(key, ""): sample.value for sample in keyed}
     if len(values) < len(keyed):
@@ -259,7 +308,9 @@ def _by_key(samples: Sequence[SeriesSample], key: str, warnings: str) -> QueryRe
         return QueryResult("error", remark=f"{ambiguity}; aggregate them in the query")
     usable = {name: value for name, value in values.items() if math.isfinite(value)}
     unkeyed = len(keyed) < len(samples)
-    remark = warnings or (f"a series has no label {key}" if unkeyed else "")
-    result: Result = "success" if len(usable) == len(samples) else "partial"
+    remark = warnings.text or (f"a series has no label {key}" if unkeyed else "")
+    result: Result = "success" if usable else "no_data"
+    if warnings.partial or 0 < len(usable) < len(samples):
+        result = "partial"
     not_finite = len(usable) < len(values)
-    return QueryResult(result if usable else "no_data", usable, remark, unkeyed, not_finite)
+    return QueryResult(result, usable, remark, unkeyed, not_finite)

@@ -1,30 +1,12 @@
 """The OTEL_* variables, which say where and how metrics and logs are pushed."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from urllib.parse import unquote
 
 from joulie.api.errors import InputError
 from joulie.api.units import Seconds
-from joulie.config.settings import comma_list, http_url, integer, one_of, optional, setting
-
-_HEADER_NAME = re.compile(r"[-!#$%&'*+.^_`|~0-9A-Za-z]+")
-
-
-def _pairs(text: str) -> Mapping[str, str]:
-    """Parse `key=value,key=value`. An error never cites the text, which may hold a token."""
-    items = [item.partition("=") for item in comma_list(text)]
-    if not all(key.strip() and equals for key, equals, _ in items):
-        raise ValueError("write it like key=value,key=value")
-    return {unquote(key.strip()): unquote(value.strip()) for key, _, value in items}
-
-
-def _headers(text: str) -> Mapping[str, str]:
-    headers = _pairs(text)
-    if not all(_HEADER_NAME.fullmatch(name) and v.isprintable() for name, v in headers.items()):
-        raise ValueError("a name or value has a character that HTTP does not allow")
-    return headers
+from joulie.config.settings import http_url, integer, one_of, optional, setting
+from joulie.telemetry.pairs import parse_headers, parse_pairs
 
 
 def _milliseconds(text: str) -> Seconds:
@@ -63,10 +45,13 @@ class PushSettings:
         "OTEL_EXPORTER_OTLP_METRICS_PROTOCOL", "", str.lower, _PER_SIGNAL
     )
     headers: Mapping[str, str] = setting(
-        "OTEL_EXPORTER_OTLP_HEADERS", "", _headers, "Request headers, like `key=value,key=value`."
+        "OTEL_EXPORTER_OTLP_HEADERS",
+        "",
+        parse_headers,
+        "Request headers, like `key=value,key=value`.",
     )
     metrics_headers: Mapping[str, str] = setting(
-        "OTEL_EXPORTER_OTLP_METRICS_HEADERS", "", _headers, _PER_SIGNAL
+        "OTEL_EXPORTER_OTLP_METRICS_HEADERS", "", parse_headers, _PER_SIGNAL
     )
     timeout: Seconds = setting(
         "OTEL_EXPORTER_OTLP_TIMEOUT",
@@ -101,7 +86,7 @@ class PushSettings:
     attributes: Mapping[str, str] = setting(
         "OTEL_RESOURCE_ATTRIBUTES",
         "",
-        _pairs,
+        parse_pairs,
         "More resource attributes, like `key=value`. They cannot replace the node's identity.",
     )
 
@@ -140,7 +125,9 @@ class LogPushSettings:
         fatal=True,
     )
     protocol: str = setting("OTEL_EXPORTER_OTLP_LOGS_PROTOCOL", "", str.lower, _FOR_LOGS)
-    headers: Mapping[str, str] = setting("OTEL_EXPORTER_OTLP_LOGS_HEADERS", "", _headers, _FOR_LOGS)
+    headers: Mapping[str, str] = setting(
+        "OTEL_EXPORTER_OTLP_LOGS_HEADERS", "", parse_headers, _FOR_LOGS
+    )
     timeout: Seconds | None = setting(
         "OTEL_EXPORTER_OTLP_LOGS_TIMEOUT", "", optional(_milliseconds), _FOR_LOGS
     )

@@ -68,7 +68,9 @@ class Queries:
     async def namespaces(self, start: int, end: int) -> list[str]:
         """The namespaces that have had pods."""
         selector = self._select("kube_pod_info")
-        return await self._prometheus.label_values("namespace", selector, start, end)
+        found, warned = await self._prometheus.label_values("namespace", selector, start, end)
+        self.warned |= warned
+        return found
 
     async def presence(self, namespaces: Sequence[str], times: range) -> list[PastSeries]:
         """A series with a point wherever kube-state-metrics was scraped."""

@@ -48,6 +48,20 @@ async def read_history(
     progress: Callable[[str], None],
 ) -> History | None:
     """Read as much of the timeline as Prometheus has; `None` if that is next to nothing."""
+    history = await _read(queries, cluster, timeline, tally, progress)
+    if queries.warned:
+        what = "Prometheus gave partial answers, so workloads may be missing or look idle"
+        tally.extend([Note("queryWarned", f"{what}; capture again once all its stores answer")])
+    return history
+
+
+async def _read(
+    queries: Queries,
+    cluster: Cluster,
+    timeline: Timeline,
+    tally: NoteCollector,
+    progress: Callable[[str], None],
+) -> History | None:
     namespaces = await queries.namespaces(timeline.start, timeline.end)
     try:  # first, since too many of them is an error
         uids = await find_batch(queries, timeline) if namespaces else {}
@@ -73,8 +87,6 @@ async def read_history(
         tally.extend([Note("queryRefused", f"{_REFUSED}, so workloads that ended are missing")])
     tally.extend(service_notes.notes())
     tally.extend([Note("shortPodsMissing", "Pods that came and went between scrapes are missing")])
-    if queries.warned:
-        tally.extend([Note("queryWarned", "Prometheus warned, so its answers may be incomplete")])
     return History(window.timeline, services, batch)
 
 
