@@ -239,3 +239,10 @@ def test_a_failed_hook_leaves_nothing_behind(cluster, helm, kubelet):
         assert uninstall.wait() != 0
     release.discard()
     assert not helm.run("kubectl", "get", "jobs,roles,serviceaccounts", "-n", "failing", "-oname")
+
+
+def test_the_keys_of_a_central_kube_dethrottler_reach_the_config(helm, tmp_path):
+    config = {"nodeFilter": "pool=batch", "leaderElection": {"enabled": True}}
+    rendered = find(helm.render(NAME, {"config": config}), "ConfigMap")
+    (tmp_path / "config.yaml").write_text(rendered["data"]["config.yaml"])
+    assert read_config(tmp_path / "config.yaml", "n1").node_filter == "pool=batch"

@@ -50,6 +50,16 @@ def test_a_kube_dethrottler_file_is_read_however_it_was_saved(read, encoding, ne
     )
 
 
+def test_the_file_of_a_central_kube_dethrottler_is_read_with_a_warning(read, caplog):
+    config = read(
+        "nodeFilter: pool=batch\n"
+        "leaderElection: {enabled: true, leaseName: one, leaseDuration: 15s, retryPeriod: 2s}\n"
+        "thresholds: {memory: {some: {avg60: 25, avg300: 0}}}"
+    )
+    assert (config.node_filter, config.thresholds) == ("pool=batch", {"memory.some.avg60": 25})
+    assert "leaderElection has no effect" in caplog.text
+
+
 def test_the_added_keys(read):
     config = read(
         "maxTaintedNodes: 3\ndryRun: yes\nthresholds: {io: {full: {avg60: '7.5'}}, cpu: }"

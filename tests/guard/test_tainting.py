@@ -7,7 +7,7 @@ import pytest
 
 from joulie.api.labels import GUARD_ANNOTATION
 from joulie.guard.marks import RECORD_ANNOTATION
-from joulie.kube.errors import Conflict, Unavailable
+from joulie.kube.errors import Conflict, Unavailable, error_for
 from joulie.kube.resources import NODES as NODE_RESOURCE
 from tests.guard.rig import BUSY, CALM, FOREIGN, KEY, TAINT, adds_taint
 from tests.support.cluster import LEASES, NODES
@@ -231,3 +231,29 @@ async def test_a_dry_run_reports_and_changes_nothing(cluster, new_guard, view):
     await eventually_async(lambda: view.messages("DryRunTaintRemoved"))
     assert "above the threshold of 2" in view.messages("DryRunTaintAdded")[0]
     assert (cluster.get(f"{NODES}/n1"), cluster.get(LEASES)["items"]) == (before, [])
+
+
+async def test_only_a_node_that_matches_the_filter_is_tainted(cluster, new_guard, view):
+    guard = await new_guard(nodeFilter="pool in (batch)")
+    await guard.poll(BUSY)
+    assert view.taints() == []
+
+    cluster.patch(f"{NODES}/n1", {"metadata": {"labels": {"pool": "batch"}}})
+    await poll_until(guard, view.taints)
+    cluster.patch(f"{NODES}/n1", {"metadata": {"labels": {"pool": "web"}}})
+    await poll_until(guard, lambda: not view.taints())
+    assert guard.metric("removals_total", cause="node_filter") == 1
+
+
+async def test_a_throttled_guard_waits_as_long_as_it_is_asked_to(new_guard, view):
+    async def throttle(*_):
+        raise error_for(429, "too many requests", 25)
+
+    guard = await new_guard()
+    guard.client.before = throttle
+    await guard.poll(BUSY)
+    guard.client.before = None
+    await guard.poll(times=2)
+    assert view.taints() == []
+    await guard.poll()
+    assert view.taints() == [TAINT]

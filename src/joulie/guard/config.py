@@ -37,6 +37,7 @@ class GuardConfig:
     max_tainted_nodes: int  # 0: no quota
     dry_run: bool
     kubeconfig_path: str
+    node_filter: str = ""  # a label selector; a node that does not match is never tainted
 
 
 def node_name(text: str) -> str:
@@ -63,6 +64,7 @@ _KEYS: dict[str, tuple[str, Callable[[str], Any]]] = {
     "maxTaintedNodes": ("0", integer(0, _MOST_TAINTED_NODES)),
     "dryRun": ("false", boolean),
     "kubeconfigPath": ("", str),
+    "nodeFilter": ("", str),
     **{f"thresholds.{name}": ("0", number(0)) for name in LoadAverages._fields},
     **{f"thresholds.{name}": ("0", number(0, 100)) for name in _PRESSURES},
 }
@@ -95,6 +97,7 @@ def read_config(path: Path, default_node_name: str) -> GuardConfig:
         max_tainted_nodes=values["maxTaintedNodes"],
         dry_run=values["dryRun"],
         kubeconfig_path=values["kubeconfigPath"],
+        node_filter=values["nodeFilter"],
     )
 
 
@@ -109,7 +112,11 @@ def _read_section(section: object, prefix: str, values: dict[str, Any]) -> Itera
         return
     for name, value in section.items():
         key = f"{prefix}{name}"
-        if name not in known:
+        if key == "leaderElection":
+            log.warning(
+                "leaderElection has no effect, since each node has its own guard; remove it"
+            )
+        elif name not in known:
             yield f"{quoted(key, 120)} is not a known key; {_remedy(str(name), known)}"
         elif key not in _KEYS:
             yield from _read_section(value, f"{key}.", values)

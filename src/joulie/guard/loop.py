@@ -2,9 +2,12 @@
 
 import asyncio
 import logging
+import math
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager, suppress
+from dataclasses import replace
 
+from joulie.api.core import Node
 from joulie.api.errors import JoulieError
 from joulie.devices.load import LoadAverages, Unreadable, load_per_cpu
 from joulie.devices.pressure import read_pressure
@@ -15,10 +18,12 @@ from joulie.guard.quota import TaintQuota
 from joulie.guard.reports import GuardReporter, RemovalCause, explain
 from joulie.guard.settings import Settings
 from joulie.guard.tainter import Tainter
-from joulie.kube.client import KubeClient
+from joulie.kube.client import KubeClient, Scope
 from joulie.kube.errors import Conflict, KubeError, NotFound, Unavailable
 from joulie.kube.events import EventRecorder
+from joulie.kube.informer import Informer
 from joulie.kube.release import ReleaseWatch
+from joulie.kube.resources import NODES
 from joulie.nodecontrol.overload import (
     Assessment,
     Cooldown,
@@ -95,17 +100,28 @@ class Guard:
             )
         self._tainter = Tainter(client, config, self._quota, self._changed.set)
         self._cooldown = Cooldown()
+        self._retry_at = -math.inf
+        self._selected: Informer[Node, bool] | None = None  # holds the node if it passes the filter
+        if config.node_filter:
+            scope = replace(Scope.named(config.node_name), labels=config.node_filter)
+            self._selected = Informer(
+                client, NODES, lambda _: True, scope, lambda *_: self._changed.set()
+            )
+
+    @property
+    def _informed(self) -> bool:
+        """Whether it is known if a release or `nodeFilter` forbids the taint."""
+        return self._release.known and (not self._selected or self._selected.synced.is_set())
 
     def is_ready(self) -> bool:
         """Whether the node and the release marker have been read."""
-        return self._release.known and self._config.node_name in self._tainter.watch.items
+        return self._informed and self._config.node_name in self._tainter.watch.items
 
     @asynccontextmanager
     async def watching(self) -> AsyncIterator[None]:
         """Run the watches and send Events during the block."""
-        async with in_background(
-            self._tainter.watch.run(), self._release.run(), self._events.run()
-        ):
+        watches = [watch.run() for watch in (self._tainter.watch, self._selected) if watch]
+        async with in_background(*watches, self._release.run(), self._events.run()):
             yield
 
     async def run(self) -> None:
@@ -116,7 +132,7 @@ class Guard:
                 while True:
                     await self.step()
                     await asyncio.sleep(pause)
-                    rest = self._config.poll_interval - pause if self._release.known else 0
+                    rest = self._config.poll_interval - pause if self._informed else 0
                     await wait_for_event(self._changed, rest)
             finally:
                 await self._untaint_on_exit()
@@ -127,7 +143,7 @@ class Guard:
         # The cooldown belongs to a taint, so one that we come to adopt gets all of it.
         cooldown = self._cooldown if self._report.tainted else Cooldown()
         self._cooldown = advance_cooldown(cooldown, assessment, self._clock(), config.poll_interval)
-        if not self._release.known:
+        if not self._informed or self._clock() < self._retry_at:
             return
         action, cause = (
             decide(assessment, self._cooldown, config.cooldown_period),
@@ -135,9 +151,12 @@ class Guard:
         )
         if self._release.release_id:
             action, cause = TaintAction.CLEAR, RemovalCause.RELEASE
+        elif self._selected and not self._selected.items:
+            action, cause = TaintAction.CLEAR, RemovalCause.NODE_FILTER
         try:
             await self._act(action, assessment, cause)
         except KubeError as exc:
+            self._retry_at = self._clock() + exc.retry_after
             self._report.api_result(exc)
         else:
             self._report.api_result(None)

@@ -40,7 +40,8 @@ class Metrics:
         self.removals = Counter(
             "joulie_guard_removals_total",
             "Taints removed, by the reading that had caused them. `cause` is `cooldown`, "
-            "`shutdown`, `release`, `ceiling`, `reconfigured`, `external` or `silent_guard`.",
+            "`shutdown`, `release`, `ceiling`, `reconfigured`, `node_filter`, `external` or "
+            "`silent_guard`.",
             ["reading", "threshold", "cause", "dry_run"],
             registry=registry,
         )

@@ -27,6 +27,7 @@ class RemovalCause(StrEnum):
     RELEASE = "release"
     QUOTA = "ceiling"  # the label's value is public
     RECONFIGURED = "reconfigured"
+    NODE_FILTER = "node_filter"
     EXTERNAL = "external"
     SILENT_GUARD = "silent_guard"
 
@@ -37,6 +38,7 @@ _BECAUSE = {
     RemovalCause.RELEASE: "Joulie is released",
     RemovalCause.QUOTA: "maxTaintedNodes leaves no room for it",
     RemovalCause.RECONFIGURED: "taintKey or taintEffect has changed",
+    RemovalCause.NODE_FILTER: "the node does not match nodeFilter",
     RemovalCause.EXTERNAL: "another writer took it off",
     RemovalCause.SILENT_GUARD: (
         "its guard fell silent and another node needs its share of maxTaintedNodes"
