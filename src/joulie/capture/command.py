@@ -41,13 +41,13 @@ async def capture_cluster(
     credentials: Credentials,
     source: HistorySource | None,
     days: float,
-    now: int,
     progress: Callable[[str], None],
 ) -> Capture:
-    """Read a cluster, with `days` of history up to `now` if there is a source."""
+    """Read a cluster, with `days` of history up to the present if there is a source."""
     tally = NoteCollector("job")
     async with KubeClient(credentials, "joulie-capture") as client:
         cluster = await read_cluster(client, tally)
+        now = int(client.now())  # pods and samples carry the cluster's time, not this machine's
     today = cluster.workloads
     timeline = timeline_for(today.services.values(), days, now)
     history = None

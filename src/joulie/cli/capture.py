@@ -3,7 +3,6 @@
 import os
 import re
 import shlex
-import time
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -92,7 +91,7 @@ def capture(
             credentials = await from_kubeconfig(paths, ConfigOverrides(context=context))
         else:
             credentials = await find_credentials(os.environ, kubeconfig)
-        return await capture_cluster(credentials, source, days, int(time.time()), _progress)
+        return await capture_cluster(credentials, source, days, _progress)
 
     found = asyncio.run(read())
     print_notes(found.notes)

@@ -7,7 +7,6 @@ any patch that a paused guard or a timed-out request may still deliver.
 
 import asyncio
 import random
-import time
 from collections.abc import Awaitable, Callable
 from typing import Literal, TypeVar
 
@@ -85,7 +84,7 @@ async def mark(client: KubeClient, node: Node, taint: Taint, why: str) -> Node:
     if has_taint(node, taint):
         why = node.metadata.annotations.get(GUARD_ANNOTATION) or why
     else:
-        added = format_time(time.time()) if taint.effect == "NoExecute" else None
+        added = format_time(client.now()) if taint.effect == "NoExecute" else None
         taints.append(replace(taint, time_added=added))
     return await _write(client, node, taints, why, _record(taint))
 

@@ -6,7 +6,6 @@ import logging
 import os
 import shutil
 import sys
-import time
 from dataclasses import dataclass
 from typing import Any
 
@@ -62,20 +61,20 @@ def run(options: ViewOptions, kubeconfig: str, flags: ConfigOverrides) -> None:
 async def _run(options: ViewOptions, kubeconfig: str, flags: ConfigOverrides) -> None:
     async with connect(kubeconfig, flags) as client:
         if not options.live:
-            snapshot = ClusterSnapshot(await fetch(client, scopes_for(options)), time.time())
+            snapshot = ClusterSnapshot(await fetch(client, scopes_for(options)), client.now())
             _check(options, snapshot)
             _print(options, snapshot)
             return
         watches = WatchCache(client, scopes_for(options))
         async with watches.running():
-            _check(options, ClusterSnapshot(watches.objects(), time.time()))
+            _check(options, ClusterSnapshot(watches.objects(), watches.now()))
             await _run_live(options, watches)
 
 
 async def _run_live(options: ViewOptions, watches: WatchCache) -> None:
     if options.as_json or not (sys.stdout.isatty() and sys.stdin.isatty()):
         while True:
-            _print(options, ClusterSnapshot(watches.objects(), time.time()))
+            _print(options, ClusterSnapshot(watches.objects(), watches.now()))
             await asyncio.sleep(options.interval)
     from joulie.plugin.top import Top
 

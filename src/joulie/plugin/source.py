@@ -129,6 +129,7 @@ class WatchCache:
         self.history: dict[str, deque[float | None]] = defaultdict(
             lambda: deque(maxlen=HISTORY_POINTS)
         )
+        self.now = client.now
         self.namespace = scopes[PODS].namespace
         self._informers = {
             resource: Informer(

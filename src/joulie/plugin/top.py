@@ -93,7 +93,7 @@ class Top(App[None]):
 
     def action_reload(self) -> None:
         """Take a new snapshot from the caches, and show it."""
-        self._snapshot = ClusterSnapshot(self._watches.objects(), time.time())
+        self._snapshot = ClusterSnapshot(self._watches.objects(), self._watches.now())
         self._lay_out()
 
     def action_sort(self) -> None:

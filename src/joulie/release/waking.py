@@ -3,7 +3,6 @@
 A running controller does the same. Both go by the record on the Node, so they cannot disagree.
 """
 
-import time
 
 from joulie.api.hosts import Host, has_sleep_marks, owes_power, sleep_of
 from joulie.api.twin import NodeTwin
@@ -33,6 +32,7 @@ class Waker:
     def __init__(self, client: KubeClient, redfish: RedfishClient, namespace: str) -> None:
         self.bmcs = Bmcs(client, namespace, self._secret_changed)
         self._switch = PowerSwitch(client, redfish, self.bmcs, Clock())
+        self._now = client.now  # the records carry the cluster's time, not this machine's
         self.never_booted: set[str] = set()
         self._timeout = SleepSettings().timeout
         self._poll_at: dict[str, float] = {}
@@ -48,7 +48,7 @@ class Waker:
 
     async def step(self, node: Host, twin: NodeTwin | None) -> None:
         """Take the next step of waking one node. A failure is kept for `objection`, not raised."""
-        name, sleep, now = node.metadata.name, sleep_of(node, twin), time.time()
+        name, sleep, now = node.metadata.name, sleep_of(node, twin), self._now()
         system = off = None
         if never_booted(sleep, node):
             self.never_booted.add(name)
@@ -66,7 +66,7 @@ class Waker:
                 await self._switch.power_on(node, following, system)
             self._errors.pop(name, None)
         except DeviceError as exc:
-            self._poll_at[name] = time.time() + _POLL_AFTER_FAULT
+            self._poll_at[name] = self._now() + _POLL_AFTER_FAULT
             self._errors[name] = f"it cannot be powered on: {exc}"
         except KubeError as exc:
             self._errors[name] = f"its sleep marks cannot be changed: {exc}"
