@@ -159,6 +159,14 @@ schedulerExtender:
     annotations: {}
   # A Secret of type kubernetes.io/tls. With it `port` serves HTTPS.
   tlsSecretName: ""
+  # Limits who may call the extender. Both lists hold a NetworkPolicy's peers.
+  networkPolicy:
+    enabled: false
+    # Who may use `port`. kube-scheduler usually runs on its host's network, so give the addresses
+    # from which the control plane's nodes reach pods, like `- ipBlock: {cidr: 10.0.0.0/28}`.
+    schedulers: []
+    # Who may use `metricsPort`. Empty: everyone.
+    scrapers: []
   # Also makes the update strategy Recreate, as two pods cannot share a host's port.
   hostNetwork: false
   nodeName: ""

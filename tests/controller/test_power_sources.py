@@ -221,7 +221,7 @@ async def test_a_private_ca_a_rotated_token_and_warnings(session, tmp_path):
     authority.cert_pem.write_to_path(tmp_path / "ca.pem")
     token = tmp_path / "token"
     token.write_text("expired\n")
-    body = b'{"data": {"resultType": "scalar", "result": [1, "7"]}, "warnings": ["PromQL info: a remark"]}'
+    body = b'{"data": {"resultType": "scalar", "result": [1, "7"]}, "warnings": ["PromQL info: x"]}'
 
     def proxy(request):
         return (200, body) if request.headers["Authorization"] == "Bearer good" else (401, b"")
@@ -236,7 +236,7 @@ async def test_a_private_ca_a_rotated_token_and_warnings(session, tmp_path):
         assert "401" in (await prometheus.query(query)).remark
         token.write_bytes(b"\xef\xbb\xbfgood\r\n")
         answer = await prometheus.query(query)
-        assert (answer.values, answer.remark) == ({"": 7}, "PromQL info: a remark")
+        assert (answer.values, answer.remark) == ({"": 7}, "PromQL info: x")
         token.unlink()
         assert "PROMETHEUS_BEARER_TOKEN_FILE" in (await prometheus.query(query)).remark
 

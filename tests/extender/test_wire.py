@@ -1,4 +1,5 @@
 import json
+import tracemalloc
 
 import pytest
 from hypothesis import given
@@ -76,6 +77,43 @@ def test_each_limit_is_enforced():
         parse({"Pod": {"note": "x" * wire.MAX_POD_BYTES}, "NodeNames": []})
     with pytest.raises(wire.TooLarge, match="values"):
         parse(b'{"Nodes": {"items": [' + b"0," * (wire.MAX_VALUES + 1) + b"0]}}")
+
+
+def many_keys(count):
+    return b"".join(b'"%x":0,' % key for key in range(count)) + b'"last":0'
+
+
+@pytest.mark.parametrize(
+    ("before", "middle", "after", "cause"),
+    [
+        (b"{", lambda: many_keys(200_000), b"}", "the request has more than 64 keys"),
+        (b'{"Pod":{},"Nodes":{', lambda: many_keys(200_000), b"}}", "Nodes has more than 64 keys"),
+        (b'{"Pod":{},"NodeNames":[', lambda: b'"ab",' * 400_000, b'""]}', "50,000 nodes"),
+        (b'{"Pod":{"spec":{"containers":[', lambda: b"{}," * 600_000, b"{}]}}}", "100,000 objects"),
+        (
+            b'{"Pod":{},"Nodes":{"items":[{"metadata":{"name":"',
+            lambda: b"n" * 2_000_000,
+            '\N{BATTERY}"}}]}}'.encode(),
+            "too long",
+        ),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_wide_request_is_refused_before_it_is_built(before, middle, after, cause):
+    body = before + middle() + after
+    tracemalloc.start()
+    try:
+        with pytest.raises(wire.TooLarge, match=cause):
+            parse(body)
+        assert tracemalloc.get_traced_memory()[1] < 1.5 * len(body)
+    finally:
+        tracemalloc.stop()
+
+
+def test_node_objects_are_not_read_past_the_limit():
+    nodes = b'{"metadata":{"name":"n"}},' * (wire.MAX_NODES + 1)
+    with pytest.raises(wire.TooLarge, match="nodes"):
+        parse(b'{"Pod":{},"Nodes":{"items":[' + nodes + b'"no Node"]}}')
 
 
 KEYS = st.sampled_from(["Pod", "Nodes", "NodeNames", "items", "metadata", "name", "spec", "labels"])

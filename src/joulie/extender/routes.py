@@ -1,6 +1,5 @@
 """The extender's two HTTP apps: one for kube-scheduler, one for Prometheus."""
 
-import asyncio
 import logging
 from collections.abc import Callable
 
@@ -9,6 +8,7 @@ from prometheus_client import generate_latest
 
 from joulie.api.errors import InputError
 from joulie.extender import wire
+from joulie.extender.bodies import BODY_SECONDS, Bodies, Busy
 from joulie.extender.cache import ExtenderCache
 from joulie.extender.debug import scoring_report
 from joulie.extender.metrics import Metrics, NodeGauges, VerbMetrics
@@ -19,11 +19,8 @@ from joulie.service.http import METRICS_CONTENT_TYPE, new_registry, probe_routes
 
 log = logging.getLogger(__name__)
 
-BODY_SECONDS = 10.0
-_TOO_LARGE = (
-    f"the request is larger than {wire.MAX_BODY_BYTES >> 20} MiB; "
-    "set nodeCacheCapable: true in the scheduler's configuration"
-)
+# kube-scheduler compresses nothing, and a few compressed bytes can stand for very many.
+_NO_DECOMPRESSION = {"auto_decompress": False}
 _NOT_SYNCED = "the caches have not synced with the API server yet; try again"
 
 
@@ -34,6 +31,7 @@ class Routes:
         self._cache = cache
         self._clock = clock
         self._parser = wire.ArgsParser(settings.scoring.nodes.profile_label)
+        self._bodies = Bodies()
         self._verbs = Verbs(cache, settings)
         self._gauges = NodeGauges(cache.state, settings.scoring.staleness_threshold)
         self._registry = new_registry()
@@ -41,7 +39,7 @@ class Routes:
 
     def scheduler_app(self) -> web.Application:
         """The app that kube-scheduler calls."""
-        app = web.Application(client_max_size=wire.MAX_BODY_BYTES)
+        app = web.Application(handler_args=_NO_DECOMPRESSION)
         app.router.add_post("/filter", self._filter)
         app.router.add_post("/prioritize", self._prioritize)
         app.router.add_get("/debug/scoring", self._scoring)
@@ -50,7 +48,7 @@ class Routes:
 
     def operations_app(self) -> web.Application:
         """The app that serves metrics and probes."""
-        app = web.Application()
+        app = web.Application(handler_args=_NO_DECOMPRESSION)
         app.router.add_get("/metrics", self._scrape)
         app.add_routes(probe_routes(self._is_ready))
         return app
@@ -58,13 +56,13 @@ class Routes:
     def _is_ready(self) -> bool:
         return self._cache.is_ready(self._clock.monotonic())
 
-    async def _filter(self, request: web.Request) -> web.Response:
+    async def _filter(self, request: web.Request) -> web.StreamResponse:
         def answer(args: wire.ExtenderArgs) -> bytes:
             return wire.filter_answer(args, self._verbs.filter(args))
 
         return await self._serve(request, answer, self._metrics.filter)
 
-    async def _prioritize(self, request: web.Request) -> web.Response:
+    async def _prioritize(self, request: web.Request) -> web.StreamResponse:
         def answer(args: wire.ExtenderArgs) -> bytes:
             scores = self._verbs.prioritize(args, self._clock.now())
             self._gauges.note(args, scores)
@@ -77,27 +75,30 @@ class Routes:
         request: web.Request,
         answer: Callable[[wire.ExtenderArgs], bytes],
         metrics: VerbMetrics,
-    ) -> web.Response:
+    ) -> web.StreamResponse:
         began = self._clock.monotonic()
         try:
-            args = self._parser.parse(await _body(request))
+            args = self._parser.parse(await self._bodies.receive(request))
         except TimeoutError:
             return self._refuse(408, f"the request did not arrive within {BODY_SECONDS:g} s")
+        except Busy as exc:
+            return self._refuse(503, str(exc))
         except InputError as exc:
             return self._refuse(413 if isinstance(exc, wire.TooLarge) else 400, str(exc))
         if not self._cache.can_answer:
             return self._refuse(503, _NOT_SYNCED)
         body = answer(args)
         metrics.observe(args.pod.demand.performance, self._clock.monotonic() - began)
-        return web.Response(body=body, content_type="application/json")
+        del args  # it holds the request's body, and sending may take long
+        return await self._bodies.send(request, body)
 
-    async def _scoring(self, _: web.Request) -> web.Response:
+    async def _scoring(self, request: web.Request) -> web.StreamResponse:
         cache, now = self._cache, self._clock.now()
         if not cache.can_answer:
             return self._refuse(503, _NOT_SYNCED)
         self._verbs.assumed.expire(now)
         report = scoring_report(self._verbs.plugin.scorer, now)
-        return web.Response(body=report, content_type="application/json")
+        return await self._bodies.send(request, report)
 
     async def _scrape(self, _: web.Request) -> web.Response:
         cache = self._cache
@@ -113,15 +114,3 @@ class Routes:
         self._metrics.refused.labels(status).inc()
         log.debug("refused a request: %s", cause, extra={"status": status})
         return web.json_response({"error": cause}, status=status)
-
-
-async def _body(request: web.Request) -> bytes:
-    if (request.content_length or 0) > wire.MAX_BODY_BYTES:
-        raise wire.TooLarge(_TOO_LARGE)
-    try:
-        async with asyncio.timeout(BODY_SECONDS):
-            return await request.read()
-    except web.HTTPRequestEntityTooLarge as exc:
-        raise wire.TooLarge(_TOO_LARGE) from exc
-    except (web.RequestPayloadError, ConnectionError) as exc:
-        raise InputError("the request's body is cut short or wrongly encoded; resend it") from exc

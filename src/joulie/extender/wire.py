@@ -1,7 +1,11 @@
-"""kube-scheduler's extender protocol: its requests, within stated limits, and our answers."""
+"""kube-scheduler's extender protocol: its requests, within stated limits, and our answers.
+
+A tiny JSON value takes far more memory than the bytes that spell it. So every list and object that
+is kept is counted before or while it is decoded, and the rest is skipped without being built.
+"""
 
 from dataclasses import dataclass
-from itertools import compress
+from itertools import compress, count
 from typing import Any
 
 import msgspec
@@ -13,10 +17,17 @@ from joulie.control.pods import PodInfo
 
 MAX_BODY_BYTES = 64 * 2**20
 MAX_POD_BYTES = 3 * 2**20  # the API server accepts no larger object
+MAX_POD_OBJECTS = 100_000
 MAX_VALUES = 4_000_000
 MAX_NODES = 50_000
+MAX_KEYS = 64  # of the request, and of its Nodes
 
-_FIELDS = msgspec.json.Decoder(dict[str, Raw] | None)
+_LONGEST_KEY = 64
+_LONGEST_NAME_BYTES = 260  # a node's name has at most 253 characters
+_TOO_MANY_NODES = f"the request has more than {MAX_NODES:,} nodes; send fewer"
+_NO_LABEL = Raw(b'""')
+
+_TEXT = msgspec.json.Decoder(str)
 _NAMES = msgspec.json.Decoder(list[str] | None)
 _ITEMS = msgspec.json.Decoder(list[Raw] | None)
 _POD = msgspec.json.Decoder(DetailedPod | None)
@@ -55,37 +66,49 @@ class ArgsParser:
 
     def __init__(self, profile_label: str) -> None:
         self._profile_label = profile_label
-        # Of a Node's many labels, decode only the one that matters.
+        self._nodes_read = count(1)
+        # Of a Node's many labels, keep only the one that matters.
         labels = msgspec.defstruct(
-            "Labels", [("profile", str, "")], rename={"profile": profile_label}
+            "Labels", [("profile", Raw, _NO_LABEL)], rename={"profile": profile_label}
         )
-        metadata = msgspec.defstruct("Metadata", [("name", str), ("labels", labels | None, None)])
-        self._node = msgspec.json.Decoder(msgspec.defstruct("Node", [("metadata", metadata)]))
+        metadata = msgspec.defstruct("Metadata", [("name", Raw), ("labels", labels | None, None)])
+        node: Any = msgspec.defstruct(
+            "Node",
+            [("metadata", metadata)],
+            namespace={"__post_init__": lambda _: self._count_node()},
+        )
+        self._nodes = msgspec.json.Decoder(list[node] | None)
 
-    def parse(self, body: bytes) -> ExtenderArgs:
+    def parse(self, body: bytes | bytearray) -> ExtenderArgs:
         """Read one call. Raises `InputError`, which is `TooLarge` past a limit."""
-        # Tiny values take far more memory than the bytes that spell them.
         if len(body) > MAX_VALUES and body.count(b",") > MAX_VALUES:
             raise TooLarge(f"the request has more than {MAX_VALUES:,} values; send node names")
         fields = _fields(body, "the request")
         pod = self._pod(fields.get("pod", b"null"))
-        names = _decode(_NAMES, fields.get("nodenames", b"null"), "NodeNames")
+        names = _names(fields.get("nodenames", b"null"))
         items = _fields(fields.get("nodes", b"null"), "Nodes").get("items")
         if items is None and names is None:
             raise InputError("the request names no nodes; give NodeNames or Nodes.items")
-        nodes = _decode(_ITEMS, items or b"null", "Nodes.items") or []
-        if max(len(nodes), len(names or ())) > MAX_NODES:
-            raise TooLarge(f"the request has more than {MAX_NODES:,} nodes; send fewer")
+        self._nodes_read = count(1)
+        nodes = _decode(self._nodes, items or b"null", "Nodes.items") or []
         if names is not None and not nodes:
             return ExtenderArgs(pod, names, None)
-        heads = [_decode(self._node, node, "Nodes.items").metadata for node in nodes]
-        eco = [head.labels is not None and head.labels.profile == "eco" for head in heads]
-        names = [head.name for head in heads]
-        return ExtenderArgs(pod, names, NodeObjects(nodes, eco))
+        heads = [node.metadata for node in nodes]
+        eco = [
+            head.labels is not None and _short_text(head.labels.profile) == "eco" for head in heads
+        ]
+        whole = NodeObjects(_decode(_ITEMS, items or b"null", "Nodes.items") or [], eco)
+        return ExtenderArgs(pod, [_short_text(head.name) for head in heads], whole)
+
+    def _count_node(self) -> None:
+        if next(self._nodes_read) > MAX_NODES:
+            raise TooLarge(_TOO_MANY_NODES)
 
     def _pod(self, raw: bytes | Raw) -> PodInfo:
         if len(raw) > MAX_POD_BYTES:
             raise TooLarge(f"the Pod is larger than {MAX_POD_BYTES >> 20} MiB; make it smaller")
+        if len(raw) > MAX_POD_OBJECTS and bytes(raw).count(b"{") > MAX_POD_OBJECTS:
+            raise TooLarge(f"the Pod has more than {MAX_POD_OBJECTS:,} objects; make it smaller")
         pod = _decode(_POD, raw, "Pod")
         if pod is None:
             raise InputError("the request has no Pod; give the pod to be scheduled")
@@ -114,12 +137,45 @@ def priority_answer(args: ExtenderArgs, priorities: list[int]) -> bytes:
     return msgspec.json.encode(list(map(_HostScore, args.names, priorities)))
 
 
-def _fields(raw: bytes | Raw, what: str) -> dict[str, Raw]:
+class _Key:
+    """A key of a JSON object. It is a type of our own, so that msgspec lets us see each one."""
+
+    def __init__(self, text: str) -> None:
+        self.lower = text[:_LONGEST_KEY].lower()
+
+
+def _fields(raw: bytes | bytearray | Raw, what: str) -> dict[str, Raw]:
     """Split a JSON object by its keys in lower case, since Go's clients write them in any case."""
-    return {key.lower(): value for key, value in (_decode(_FIELDS, raw, what) or {}).items()}
+    keys_read = count(1)
+
+    def read_key(_: type, text: str) -> _Key:
+        if next(keys_read) > MAX_KEYS:
+            raise TooLarge(f"{what} has more than {MAX_KEYS} keys; send kube-scheduler's JSON")
+        return _Key(text)
+
+    decoder = msgspec.json.Decoder(dict[_Key, Raw] | None, dec_hook=read_key)
+    return {key.lower: value for key, value in (_decode(decoder, raw, what) or {}).items()}
 
 
-def _decode(decoder: msgspec.json.Decoder[Any], raw: bytes | Raw, what: str) -> Any:
+def _names(raw: bytes | Raw) -> list[str] | None:
+    """Read `NodeNames`. No name has a comma, so the commas give their number beforehand."""
+    if len(raw) > MAX_NODES * _LONGEST_NAME_BYTES:
+        raise TooLarge(_TOO_MANY_NODES)
+    if len(raw) > MAX_NODES and bytes(raw).count(b",") >= MAX_NODES:
+        raise TooLarge(_TOO_MANY_NODES)
+    names: list[str] | None = _decode(_NAMES, raw, "NodeNames")
+    return names
+
+
+def _short_text(raw: Raw) -> str:
+    """Read a Node's name, or the value of one of its labels."""
+    if len(raw) > _LONGEST_NAME_BYTES:
+        raise TooLarge("Nodes.items: a name or label is too long; send kube-scheduler's JSON")
+    text: str = _decode(_TEXT, raw, "Nodes.items")
+    return text
+
+
+def _decode(decoder: msgspec.json.Decoder[Any], raw: bytes | bytearray | Raw, what: str) -> Any:
     try:
         return decoder.decode(raw)
     except RecursionError as exc:

@@ -3,7 +3,6 @@
 A running controller does the same. Both go by the record on the Node, so they cannot disagree.
 """
 
-
 from joulie.api.hosts import Host, has_sleep_marks, owes_power, sleep_of
 from joulie.api.twin import NodeTwin
 from joulie.api.units import Seconds
