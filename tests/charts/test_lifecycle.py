@@ -1,6 +1,6 @@
 """The manual's path, from observing to uninstalling, with every component as the chart runs it."""
 
-from joulie.control.policies.adaptive.placement import RECOMMENDED_WEIGHT
+from joulie.control.policies.adaptive.scorer import RECOMMENDED_WEIGHT
 from joulie.kube.release import MARKER_NAME
 from tests.support.cluster import BUDGETS, HARDWARE, MARKERS, NODES, PODS, TWINS
 from tests.support.helm import CHARTS, pod_of

@@ -6,6 +6,7 @@ from joulie.api.labels import POWER_PROFILE, SLEEP_TAINT
 from joulie.api.pod_details import DetailedPod
 from joulie.config.catalog import builtin_catalog
 from joulie.control.matching import NodeMatcher
+from joulie.control.pods import PodInfo
 from joulie.control.settings import NodeSettings
 from joulie.control.state import ClusterState
 
@@ -59,6 +60,6 @@ def asking(resource):
     ],
 )
 def test_the_nodes_that_could_take_a_pod_once_woken_or_promoted(spec, hosts):
-    rules = msgspec.convert({"spec": spec}, DetailedPod).rules
+    rules = PodInfo.of(msgspec.convert({"spec": spec}, DetailedPod), POWER_PROFILE).rules
     flags = NodeMatcher(NODES, POWER_PROFILE).matching(rules)
     assert [each.name for each, flag in zip(NODES, flags, strict=True) if flag] == hosts.split()

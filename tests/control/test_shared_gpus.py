@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from joulie.api.pod_details import PlacementRules
+from joulie.api.placement_rules import PlacementRules
 from joulie.control.budgets.planner import BudgetPlanner
 from joulie.control.policies.adaptive.placement import MarginalCost, pod_terms
 from tests.support.control import Build, Cluster, cpu_node, gpu_node, pod

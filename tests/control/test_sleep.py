@@ -113,7 +113,7 @@ def test_a_pod_refused_beside_room_gets_an_empty_node():
     cluster.bind(pod(), 0)
     cluster.run(14)
     cluster.submit(pod())
-    cluster.step(59)
+    cluster.step().step(59)
     assert cluster.phases == [AWAKE, ASLEEP]
     cluster.step(1)
     assert cluster.phases == [AWAKE, WAKING]

@@ -9,12 +9,14 @@ from msgspec.structs import replace
 
 from joulie.api import labels
 from joulie.api.budgets import PowerBudget
-from joulie.api.pod_details import DetailedPod, DeviceRequest, OwnerReference, PlacementRules
+from joulie.api.placement_rules import PlacementRules
+from joulie.api.pod_details import DetailedPod, OwnerReference
 from joulie.api.times import format_time
 from joulie.control.budgets.planner import BudgetPlanner
 from joulie.control.changes import ChangeLog, ChangeReader, Timers
 from joulie.control.planner import Planner
-from joulie.control.pods import PodIndex, PodInfo
+from joulie.control.pod_index import PodIndex
+from joulie.control.pods import DeviceRequest, PodInfo
 from joulie.control.readings import Readings
 from joulie.control.table import NodeTable
 from tests.support.control import Cluster, cpu_node, gpu_node, pod
@@ -111,6 +113,7 @@ def test_a_table_that_is_updated_in_place_equals_one_that_is_built_anew(events):
 @given(events=st.lists(EVENT, min_size=10, max_size=60))
 def test_a_plan_that_is_kept_up_to_date_equals_a_new_leaders(policy, events):
     variables = {"SLEEP_AFTER": "2m", "SLEEP_SPARE": 1, "QUEUE_PERF_PER_HP_NODE": 1}
+    variables["SLEEP_HOLD_PER_POD"] = "0s"  # past batches are remembered for one term only
     cluster = Cluster([cpu_node(), gpu_node()] * 2, POLICY_TYPE=policy, **variables)
     for event in events:
         apply(cluster, *event)
@@ -156,7 +159,7 @@ def test_a_timer_that_is_set_again_runs_out_only_at_its_new_time():
 @given(cores=st.lists(st.integers(1, 6), min_size=1, max_size=30), ended=st.integers(0, 29))
 def test_a_groups_large_request_is_its_ninth_decile(cores, ended):
     cluster = Cluster([cpu_node()])
-    pods = [cluster.submit(pod(cores=each))[0] for each in cores]
+    pods = [cluster.bind(pod(cores=each), 0) for each in cores]
     for change in pods[1 : 1 + ended]:
         cluster.end(change)
     (group,) = cluster.state.pods.groups.values()

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from joulie.control.policies.adaptive.placement import RECOMMENDED_WEIGHT
+from joulie.control.policies.adaptive.scorer import RECOMMENDED_WEIGHT
 from tests.support.cluster import NODES, PODS, TWINS
 from tests.support.control import cpu_node
 from tests.support.extender import GPU_SERVER, Extender, asked_pod, twin_status

@@ -12,7 +12,7 @@ from joulie.api import labels
 from joulie.api.core import ObjectMeta
 from joulie.api.hardware import NodeHardware
 from joulie.api.hosts import Host
-from joulie.api.pod_details import PlacementRules
+from joulie.api.placement_rules import PlacementRules
 from joulie.api.pods import Demand
 from joulie.api.times import format_time, parse_time
 from joulie.api.twin import NodeTwin
@@ -28,7 +28,7 @@ from joulie.control.sleep_record import calls_for_power_on, observed
 from joulie.control.state import ClusterState
 from joulie.controller.settings import Settings
 from joulie.extender.settings import Settings as ExtenderSettings
-from joulie.sim.replay.objects import with_label, with_power, with_sleep
+from joulie.sim.replay.objects import with_label, with_power, with_sleep, with_taints
 
 START = 1_800_000_000.0
 
@@ -148,6 +148,9 @@ class Cluster:
         self.plan = plan = self.planner.plan(readings, self.now)
         for name in plan.changed:
             self._write(name, plan.nodes.get(name))
+        for name in plan.retainted:
+            if (info := self.state.node(name)).exists:
+                self.state.set_node(name, with_taints(info.node, plan.taints.get(name, ())))
         for name, transition in plan.transitions.items():
             self._store(name, transition.after)
         if plan.figures:

@@ -119,6 +119,7 @@ class Resources(Model, frozen=True):
 class Container(Model, frozen=True):
     """A container's resources, and the restart policy that marks an init container as a sidecar."""
 
+    name: str = ""
     resources: Resources = field(default_factory=Resources)
     restart_policy: str = ""
 
@@ -157,7 +158,7 @@ class NodeAffinity(Model, frozen=True):
 
 
 class Affinity(Model, frozen=True):
-    """A pod's affinity for nodes. Its affinity for other pods is not read."""
+    """A pod's affinity for nodes. `pod_details.FullAffinity` has that for other pods too."""
 
     node_affinity: NodeAffinity | None = None
 
@@ -177,12 +178,34 @@ class PodSpec(Model, frozen=True):
     # Go writes an empty list of containers as null.
     containers: tuple[Container, ...] | None = None
     init_containers: tuple[Container, ...] = ()
+    resources: Resources | None = None  # of the pod as a whole
+    overhead: ResourceList = {}
+
+
+class PodCondition(Model, frozen=True):
+    """One of a pod's conditions, and when it last changed."""
+
+    type: str = ""
+    status: str = ""
+    reason: str = ""
+    last_transition_time: str | None = None
+
+
+class ContainerStatus(Model, frozen=True):
+    """What a container holds, which differs from its spec while it is being resized."""
+
+    name: str = ""
+    resources: Resources | None = None
+    allocated_resources: ResourceList = {}
 
 
 class PodStatus(Model, frozen=True):
-    """A pod's phase."""
+    """A pod's phase, its conditions and what its containers hold."""
 
     phase: str = ""
+    conditions: tuple[PodCondition, ...] = ()
+    container_statuses: tuple[ContainerStatus, ...] = ()
+    init_container_statuses: tuple[ContainerStatus, ...] = ()
 
 
 class Pod(Object, frozen=True):

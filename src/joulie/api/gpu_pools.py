@@ -115,7 +115,7 @@ class ReadingSpec(_StrictModel, frozen=True):
     temperature_c: Annotated[int, Meta(ge=-(2**31), le=2**31 - 1)] | None = None
 
 
-class LabelSelector(_StrictModel, frozen=True):
+class PodSelector(_StrictModel, frozen=True):
     """Selects pods by their labels. An empty selector takes all."""
 
     match_labels: dict[str, str] = field(default_factory=dict)
@@ -125,7 +125,7 @@ class LabelSelector(_StrictModel, frozen=True):
 class WorkloadReadingSpec(ReadingSpec, frozen=True):
     """What the devices of matching pods report, over whenAllocated. The first match applies."""
 
-    pod_selector: LabelSelector = field(default_factory=LabelSelector)
+    pod_selector: PodSelector = field(default_factory=PodSelector)
 
 
 class UtilizationSpec(_StrictModel, frozen=True):

@@ -21,6 +21,12 @@ SLEEP = "joulie.io/sleep"
 # The key of a NoSchedule taint, and a Node annotation. A node has both unless it is awake.
 SLEEP_TAINT = "joulie.io/sleeping"
 SLEEP_RECORD = "joulie.io/sleep-record"
+# The keys of PreferNoSchedule taints. A node that should empty out has all three.
+SECOND_CHOICE_TAINT = "joulie.io/second-choice"
+THIRD_CHOICE_TAINT = "joulie.io/third-choice"
+STANDBY_TAINT = "joulie.io/standby"
+# The key of a NoSchedule taint on the nodes of a power budget that is too tight.
+BUDGET_TAINT = "joulie.io/power-budget"
 # On a Secret, `true` says that it holds the address and the credentials of a node's BMC.
 BMC = "joulie.io/bmc"
 

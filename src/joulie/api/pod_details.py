@@ -1,11 +1,13 @@
 """More of a pod than most readers decode: its times, its owner, and where it may run."""
 
-from typing import NamedTuple
+from collections.abc import Iterator
 
 from msgspec import field
 
 from joulie.api.core import (
     Affinity,
+    Container,
+    ContainerStatus,
     MatchExpression,
     Model,
     NodeAffinity,
@@ -17,10 +19,12 @@ from joulie.api.core import (
     PodStatus,
     Taint,
 )
-from joulie.api.pods import requested
+from joulie.api.pod_affinity import PREFERRED, REQUIRED, PodAffinity, PodTerm
 from joulie.api.times import parse_time
 
 UNFINISHED_PODS = "status.phase!=Succeeded,status.phase!=Failed"  # a field selector
+DEFAULT_SCHEDULER = "default-scheduler"
+_ANY_ADDRESS = "0.0.0.0"
 _MIRROR = "kubernetes.io/config.mirror"
 
 
@@ -36,24 +40,25 @@ class _ContainerState(Model, frozen=True):
     running: _Running | None = None
 
 
-class _ContainerStatus(Model, frozen=True):
+class _ContainerStatus(ContainerStatus, frozen=True):
     """One entry of `containerStatuses`."""
 
     state: _ContainerState = field(default_factory=_ContainerState)
 
 
-class _PodCondition(Model, frozen=True):
-    """One of a pod's conditions, and when it last changed."""
+class PodClaim(Model, frozen=True):
+    """A pod's own name for a claim on devices, and the ResourceClaim behind it."""
 
-    type: str = ""
-    last_transition_time: str | None = None
+    name: str
+    resource_claim_name: str = ""
 
 
 class _DetailedStatus(PodStatus, frozen=True):
-    """A pod's status, with the times at which it was bound and its containers started."""
+    """A pod's status, with the times at which its containers started."""
 
-    conditions: tuple[_PodCondition, ...] = ()
     container_statuses: tuple[_ContainerStatus, ...] = ()
+    nominated_node_name: str = ""
+    resource_claim_statuses: tuple[PodClaim, ...] = ()
 
 
 class OwnerReference(Model, frozen=True):
@@ -64,17 +69,15 @@ class OwnerReference(Model, frozen=True):
     controller: bool = False
 
 
-class DeviceRequest(NamedTuple):
-    """So many units of an extended resource, such as `nvidia.com/gpu`."""
-
-    resource: str
-    units: float
-
-
-class _DetailedMeta(ObjectMeta, frozen=True):
-    """A pod's metadata with its owners."""
+class OwnedMeta(ObjectMeta, frozen=True):
+    """An object's metadata with its owners."""
 
     owner_references: tuple[OwnerReference, ...] = ()
+
+    @property
+    def owner(self) -> OwnerReference | None:
+        """The object that controls it, or else its first owner."""
+        return max(self.owner_references, key=lambda owner: owner.controller, default=None)
 
 
 class Toleration(Model, frozen=True):
@@ -106,56 +109,109 @@ class DetailedSelector(NodeSelector, frozen=True):
     node_selector_terms: tuple[DetailedTerm, ...] | None = None
 
 
+class Present(Model, frozen=True):
+    """A mapping of which only the presence matters."""
+
+
 class _DetailedNodeAffinity(NodeAffinity, frozen=True):
-    """A required node affinity whose terms may also test fields."""
+    """An affinity for nodes, whose terms may also test a node's name."""
 
-    required: DetailedSelector | None = field(
-        default=None, name="requiredDuringSchedulingIgnoredDuringExecution"
-    )
+    required: DetailedSelector | None = field(default=None, name=REQUIRED)
+    preferred: tuple[Present, ...] = field(default=(), name=PREFERRED)
 
 
-class _DetailedAffinity(Affinity, frozen=True):
-    """A pod's `affinity`, holding the detailed node affinity."""
+class FullAffinity(Affinity, frozen=True):
+    """A pod's affinities for nodes and for other pods."""
 
     node_affinity: _DetailedNodeAffinity | None = None
+    pod_affinity: PodAffinity = field(default_factory=PodAffinity)
+    pod_anti_affinity: PodAffinity = field(default_factory=PodAffinity)
 
 
-class _SchedulingGate(Model, frozen=True):
-    """A gate that keeps kube-scheduler from trying the pod until it is removed."""
+class HostPort(Model, frozen=True):
+    """The port of its node that a container's port takes, if any."""
+
+    host_port: int = 0
+    protocol: str = "TCP"
+    host_ip: str = field(default="", name="hostIP")
+
+    def conflicts_with(self, other: "HostPort") -> bool:
+        """Whether the two cannot be on one node."""
+        addresses = {self.host_ip or _ANY_ADDRESS, other.host_ip or _ANY_ADDRESS}
+        same = (self.host_port, self.protocol) == (other.host_port, other.protocol)
+        return same and (len(addresses) == 1 or _ANY_ADDRESS in addresses)
+
+
+class _DetailedContainer(Container, frozen=True):
+    """A container with its ports."""
+
+    ports: tuple[HostPort, ...] = ()
+
+
+class _VolumeClaim(Model, frozen=True):
+    """The PersistentVolumeClaim behind a pod's volume."""
+
+    claim_name: str = ""
+
+
+class _EmptyDir(Model, frozen=True):
+    """A scratch volume, on disk unless it names a medium."""
+
+    medium: str = ""
+
+
+class _Volume(Model, frozen=True):
+    """A pod's volume, as far as it ties the pod to a node."""
 
     name: str = ""
+    host_path: Present | None = None
+    empty_dir: _EmptyDir | None = None
+    persistent_volume_claim: _VolumeClaim | None = None
+    ephemeral: Present | None = None
+
+    @property
+    def is_local(self) -> bool:
+        """Whether its data is on the node's disk."""
+        return self.host_path is not None or (self.empty_dir or _EmptyDir("none")).medium == ""
 
 
-class _DetailedSpec(PodSpec, frozen=True):
-    """A pod's spec with its tolerations, scheduling gates and priority."""
+class DetailedSpec(PodSpec, frozen=True):
+    """All of a pod's spec that decides where it can run."""
 
-    affinity: _DetailedAffinity | None = None
-    tolerations: tuple[Toleration, ...] = ()
-    scheduling_gates: tuple[_SchedulingGate, ...] = ()
+    affinity: FullAffinity | None = None
+    containers: tuple[_DetailedContainer, ...] | None = None
+    init_containers: tuple[_DetailedContainer, ...] = ()
     priority: int = 0
-
-
-class PlacementRules(NamedTuple):
-    """What a node must be like to take a pod, however much room it has."""
-
-    selector: tuple[tuple[str, str], ...] = ()
-    terms: tuple[DetailedTerm, ...] = ()  # one of them must hold, if there are any
+    resource_claims: tuple[PodClaim, ...] = ()
+    restart_policy: str = "Always"
+    scheduler_name: str = DEFAULT_SCHEDULER
+    scheduling_gates: tuple[Present, ...] = ()
     tolerations: tuple[Toleration, ...] = ()
-    resources: frozenset[str] = frozenset()  # the extended ones that it asks for
+    topology_spread_constraints: tuple[PodTerm, ...] = ()
+    volumes: tuple[_Volume, ...] = ()
+
+    @property
+    def node_terms(self) -> tuple[DetailedTerm, ...]:
+        """The terms of which a node must match one; empty if the pod requires none."""
+        affinity = self.affinity.node_affinity if self.affinity else None
+        return (
+            (affinity.required.node_selector_terms or ()) if affinity and affinity.required else ()
+        )
+
+    @property
+    def host_ports(self) -> Iterator[HostPort]:
+        """The ports that it takes on its node for as long as it runs."""
+        sidecars = (each for each in self.init_containers if each.restart_policy == "Always")
+        for container in (*sidecars, *(self.containers or ())):
+            yield from (port for port in container.ports if port.host_port)
 
 
 class DetailedPod(Pod, frozen=True):
-    """A pod with its owner, its times and its placement rules."""
+    """A pod with its owner, its times and every rule on its placement."""
 
-    metadata: _DetailedMeta = field(default_factory=_DetailedMeta)
-    spec: _DetailedSpec = field(default_factory=_DetailedSpec)
+    metadata: OwnedMeta = field(default_factory=OwnedMeta)
+    spec: DetailedSpec = field(default_factory=DetailedSpec)
     status: _DetailedStatus = field(default_factory=_DetailedStatus)
-
-    @property
-    def owner(self) -> OwnerReference | None:
-        """The workload that controls it, or else its first owner."""
-        owners = self.metadata.owner_references
-        return max(owners, key=lambda owner: owner.controller, default=None)
 
     @property
     def is_daemon_or_static(self) -> bool:
@@ -166,7 +222,7 @@ class DetailedPod(Pod, frozen=True):
 
     @property
     def was_tried(self) -> bool:
-        """Whether kube-scheduler has looked for a node for it."""
+        """Whether a scheduler has looked for a node for it."""
         return any(condition.type == "PodScheduled" for condition in self.status.conditions)
 
     @property
@@ -181,27 +237,19 @@ class DetailedPod(Pod, frozen=True):
         return max(parse_time(moment) or 0.0 for moment in moments)
 
     @property
-    def devices(self) -> tuple[DeviceRequest, ...]:
-        """The extended resources that its containers ask for, such as GPUs."""
-        spec = self.spec
-        names = {
-            name
-            for container in (*(spec.containers or ()), *spec.init_containers)
-            for name in container.resources.limits | container.resources.requests
-            if "/" in name
-        }
-        devices = (DeviceRequest(name, requested(spec, name.__eq__)) for name in sorted(names))
-        return tuple(device for device in devices if device.units)
+    def volume_claims(self) -> Iterator[str]:
+        """The names of its PersistentVolumeClaims."""
+        for volume in self.spec.volumes:
+            if volume.persistent_volume_claim:
+                yield volume.persistent_volume_claim.claim_name
+            elif volume.ephemeral is not None:
+                yield f"{self.metadata.name}-{volume.name}"
 
     @property
-    def rules(self) -> PlacementRules:
-        """What a node must be like to take it."""
-        spec = self.spec
-        affinity = spec.affinity.node_affinity if spec.affinity else None
-        required = affinity.required if affinity else None
-        return PlacementRules(
-            selector=tuple(sorted(spec.node_selector.items())),
-            terms=(required.node_selector_terms or ()) if required else (),
-            tolerations=spec.tolerations,
-            resources=frozenset(device.resource for device in self.devices),
-        )
+    def device_claims(self) -> Iterator[str]:
+        """The names of its ResourceClaims; empty for one that has yet to be made for it."""
+        made = {each.name: each.resource_claim_name for each in self.status.resource_claim_statuses}
+        for claim in self.spec.resource_claims:
+            # A claim that was found to be needless has a status without a name.
+            if (name := claim.resource_claim_name or made.get(claim.name)) != "":
+                yield name or ""

@@ -1,12 +1,12 @@
 """The one definition of a performance pod, and of what a pod asks for."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import msgspec
 
 from joulie.api import labels
-from joulie.api.core import Affinity, Container, Pod, PodSpec
+from joulie.api.core import Affinity, Container, Pod, ResourceList
 from joulie.api.gpu_resources import gpu_share, metered_share
 from joulie.api.quantities import parse_quantity
 from joulie.api.text import quoted
@@ -80,39 +80,70 @@ def is_active(pod: Pod) -> bool:
     return pod.status.phase not in ENDED_PHASES and not pod.metadata.deletion_timestamp
 
 
-def demand_of(pod: Pod, profile_label: str = labels.POWER_PROFILE) -> Demand:
-    """Read a pod's class and requests. Raises `ValueError` on a malformed quantity."""
-    spec = pod.spec
+def demand_of(
+    pod: Pod, profile_label: str = labels.POWER_PROFILE, requests: Mapping[str, float] | None = None
+) -> Demand:
+    """Read a pod's class and its `pod_requests`. Raises `ValueError` on a malformed quantity."""
+    amounts = pod_requests(pod) if requests is None else requests
+
+    def total(weight: Callable[[str], float]) -> float:
+        return sum((weight(name) * units for name, units in amounts.items() if "/" in name), 0.0)
+
     return Demand(
         performance=is_performance(pod, profile_label),
-        cores=requested(spec, lambda name: name == "cpu"),
-        memory_gib=requested(spec, lambda name: name == "memory") / GIB,
-        gpus=requested(spec, gpu_share) or requested(spec, metered_share),
-        gpu_units=requested(spec, lambda name: gpu_share(name) > 0),
-        amd_gpu=requested(spec, lambda name: name.startswith("amd.com/") and gpu_share(name)) > 0,
+        cores=amounts.get("cpu", 0.0),
+        memory_gib=amounts.get("memory", 0.0) / GIB,
+        gpus=total(gpu_share) or total(metered_share),
+        gpu_units=total(lambda name: gpu_share(name) > 0),
+        amd_gpu=total(lambda name: name.startswith("amd.com/") and gpu_share(name)) > 0,
         max_slowdown=max_slowdown(pod),
     )
 
 
-def requested(spec: PodSpec, weight: Callable[[str], float]) -> float:
-    """The pod's request, summed over the resources with the weight given to each name.
+def pod_requests(pod: Pod) -> dict[str, float]:
+    """What kube-scheduler counts for the pod, by resource. Raises `ValueError` on a bad quantity.
 
     Containers and sidecars run together; any other init container runs beside only the sidecars
-    that are listed before it.
+    that are listed before it. A request of the pod as a whole takes the place of their sum.
     """
+    spec, status = pod.spec, pod.status
+    statuses = {s.name: s for s in (*status.container_statuses, *status.init_container_statuses)}
+    refused = any(
+        (c.type, c.reason) == ("PodResizePending", "Infeasible") for c in status.conditions
+    )
+    total: dict[str, float] = {}
+    starting: dict[str, float] = {}
 
-    def asked(container: Container) -> float:
-        amounts = container.resources.limits | container.resources.requests
-        return sum(
-            share * max(0.0, parse_quantity(amount))
-            for name, amount in amounts.items()
-            if (share := weight(name))
-        )
+    def add(container: Container) -> None:
+        stated = [container.resources.limits | container.resources.requests]
+        if (held := statuses.get(container.name)) and held.resources:
+            # While it is being resized, the larger size counts, unless the node has refused it.
+            stated = [*stated[refused:], held.resources.requests, held.allocated_resources]
+        for name, amount in _largest(*stated).items():
+            total[name] = total.get(name, 0.0) + amount
 
-    sidecars = starting = 0.0
     for container in spec.init_containers:
         if container.restart_policy == "Always":
-            sidecars += asked(container)
-        else:
-            starting = max(starting, sidecars + asked(container))
-    return max(starting, sidecars + sum(map(asked, spec.containers or ())))
+            add(container)
+            continue
+        own = _largest(container.resources.limits | container.resources.requests)
+        for name, amount in own.items():
+            starting[name] = max(starting.get(name, 0.0), total.get(name, 0.0) + amount)
+    for container in spec.containers or ():
+        add(container)
+    for name, amount in starting.items():
+        total[name] = max(total.get(name, 0.0), amount)
+    if whole := spec.resources:
+        # The API server fills in a missing request from the containers, or else from the limit.
+        total = _largest(whole.limits) | total | _largest(whole.requests)
+    for name, amount in _largest(spec.overhead).items():
+        total[name] = total.get(name, 0.0) + amount
+    return total
+
+
+def _largest(*lists: ResourceList) -> dict[str, float]:
+    amounts: dict[str, float] = {}
+    for each in lists:
+        for name, amount in each.items():
+            amounts[name] = max(amounts.get(name, 0.0), parse_quantity(amount))
+    return amounts

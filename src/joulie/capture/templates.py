@@ -8,10 +8,9 @@ from joulie.api import labels
 from joulie.api.core import MatchExpression, Node
 from joulie.api.gpu_resources import gpu_share, metered_share
 from joulie.api.gpus import card_share
-from joulie.api.pod_details import DetailedTerm
-from joulie.api.pods import is_performance, max_slowdown, requested
-from joulie.api.quantities import parse_quantity
-from joulie.capture.objects import FullAffinity, WorkloadPod
+from joulie.api.pod_details import FullAffinity
+from joulie.api.pods import is_performance, max_slowdown, pod_requests
+from joulie.capture.objects import WorkloadPod
 from joulie.config.services import ServiceRequests, ServiceSpec, SpreadConstraint
 
 _VENDORS: tuple[Literal["nvidia", "amd", "intel"], ...] = ("nvidia", "amd", "intel")
@@ -43,15 +42,8 @@ def requests_of(pod: WorkloadPod, node: Node | None) -> Requests:
 
     Raises `ValueError` on a malformed quantity.
     """
-    spec = pod.spec
-
-    def total(resource: str) -> float:
-        for_pod = spec.resources.requests.get(resource)
-        amount = requested(spec, resource.__eq__) if for_pod is None else parse_quantity(for_pod)
-        return amount + parse_quantity(spec.overhead.get(resource, 0))
-
-    gpus = {name: total(name) for name in _extended_resources(pod)}
-    return with_gpus(Requests(total("cpu"), total("memory")), gpus, node)
+    units = pod_requests(pod)
+    return with_gpus(Requests(units.get("cpu", 0.0), units.get("memory", 0.0)), units, node)
 
 
 def with_gpus(requests: Requests, units: dict[str, float], node: Node | None) -> Requests:
@@ -122,16 +114,11 @@ def _extended_resources(pod: WorkloadPod) -> list[str]:
     return sorted({name for name in names if "/" in name})
 
 
-def _node_terms(pod: WorkloadPod) -> tuple[DetailedTerm, ...]:
-    affinity = pod.spec.affinity.node_affinity if pod.spec.affinity else None
-    return (affinity.required.node_selector_terms or ()) if affinity and affinity.required else ()
-
-
 def _node_affinity(pod: WorkloadPod) -> tuple[tuple[MatchExpression, ...], ...]:
     # The class stands for the tests of the profile. A term with no other test admits every node.
     terms = tuple(
         tuple(test for test in term.match_expressions if test.key != labels.POWER_PROFILE)
-        for term in _node_terms(pod)
+        for term in pod.spec.node_terms
     )
     return terms if all(terms) else ()
 
@@ -156,9 +143,7 @@ def _spread(pod: WorkloadPod) -> Iterator[SpreadConstraint]:
 
 def _is_one_per_node(pod: WorkloadPod) -> bool:
     apart = (pod.spec.affinity or FullAffinity()).pod_anti_affinity.required
-    return any(term.selects(pod.metadata.labels) for term in apart) or any(
-        port.host_port for container in pod.spec.containers or () for port in container.ports
-    )
+    return any(term.selects(pod.metadata.labels) for term in apart) or any(pod.spec.host_ports)
 
 
 def _is_movable(pod: WorkloadPod) -> bool:
@@ -167,7 +152,7 @@ def _is_movable(pod: WorkloadPod) -> bool:
         annotations.get(_SAFE_TO_EVICT) == "false"
         or annotations.get(_DO_NOT_DISRUPT) == "true"
         or _PREFER_NO_EVICTION in annotations
-        or any(term.match_fields for term in _node_terms(pod))
+        or any(term.match_fields for term in pod.spec.node_terms)
     ):
         return False
     expendable = annotations.get(f"{_SAFE_TO_EVICT}-local-volumes", "").replace(" ", "").split(",")

@@ -37,6 +37,7 @@ class NodeTraits(NamedTuple):
     governors: GovernorSupport
     model: PowerModel
     allocatable: Amounts
+    max_pods: float
     taints: tuple[Taint, ...]  # those that keep pods off it even while it is awake
 
 
@@ -134,7 +135,8 @@ class TraitsReader:
         size = max(1, math.ceil(cores)), math.ceil(memory_gib), offer.gpus
         model = self._power_model(facts, size, offer.share)
         room = cores, memory_gib, offer.gpus
-        return NodeTraits(facts, governors_of(status), model, room, taints_while_awake(node))
+        governors, taints = governors_of(status), taints_while_awake(node)
+        return NodeTraits(facts, governors, model, room, _max_pods(node), taints)
 
     def still_hold(self, traits: NodeTraits, old: Node, new: Node) -> bool:
         """Whether two versions of a Node differ only in what Joulie and its sleep change."""
@@ -154,7 +156,8 @@ def check_quantities(node: Node) -> None:
     """Raise `ValueError` on the quantities that planning would trip over."""
     gpu_offer(node, gpu_count(node))
     parse_quantity(node.status.capacity.get("cpu", 0))
-    _allocatable(node)
+    for amount in node.status.allocatable.values():
+        parse_quantity(amount)
 
 
 def must_stay_awake(node: Node, checks: SleepChecks) -> str:
@@ -188,6 +191,11 @@ def _allocatable(node: Node) -> tuple[float, float]:
     """The cores and the GiB of memory."""
     offered = node.status.allocatable
     return parse_quantity(offered.get("cpu", 0)), parse_quantity(offered.get("memory", 0)) / GIB
+
+
+def _max_pods(node: Node) -> float:
+    offered = node.status.allocatable
+    return parse_quantity(offered["pods"]) if "pods" in offered else math.inf
 
 
 def _registered_gpus(node: Node) -> str:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
+from joulie.api.core import Taint
 from joulie.api.times import format_time, parse_time
 from joulie.api.twin import AdaptiveStatus, PowerMeasurement, TwinSpec, TwinStatus
 from joulie.control.caps import gpu_cap_holds
@@ -23,6 +24,7 @@ from joulie.control.conditions import (
 )
 from joulie.control.figures import FleetFigures
 from joulie.control.intent import Intent, IntentInputs, intent_for
+from joulie.control.min_awake import AwakeMinimum
 from joulie.control.nodes import NodeInfo
 from joulie.control.pods import PodInfo
 from joulie.control.policy import Decision, NodeDecision
@@ -32,6 +34,7 @@ from joulie.control.settings import PlanSettings
 from joulie.control.sleep import SleepPlanner, SleepTransition
 from joulie.control.state import Change, ClusterState, NodeChange, PodChange
 from joulie.control.table import NodeTable
+from joulie.control.taints import TaintPlanner
 
 _NO_DECISION = NodeDecision()
 
@@ -66,10 +69,12 @@ class Plan(NamedTuple):
     figures: FleetFigures | None = None  # None until power and facility have been measured
     recheck_at: float = math.inf  # when to plan again without waiting for the next measurement
     stable_until: float = math.inf  # until then, only a change or a new reading alters the plan
+    taints: Mapping[str, frozenset[Taint]] = {}  # the steering taints of any node that has some
+    retainted: Collection[str] = ()  # the nodes for which those differ from the last plan
 
 
 class Planner:
-    """Runs a policy, and turns its decisions into caps, presets and steps of sleep.
+    """Runs a policy, and turns its decisions into caps, presets, taints and steps of sleep.
 
     Plan after each measurement, at `Plan.recheck_at`, and whenever `needs_replan` says so.
     """
@@ -80,6 +85,9 @@ class Planner:
         self._entry = entry
         self._intent_for = lru_cache(maxsize=4096)(partial(intent_for, entry.twin_name, settings))
         self._sleep = SleepPlanner(state, settings.adaptive.sleep)
+        self._minimum = AwakeMinimum(state, settings.adaptive.sleep)
+        self._taints = TaintPlanner(state, settings.adaptive)
+        self._steers = entry.policy.steers and settings.adaptive.standby
         self._sleeps = entry.policy.sleeps and settings.adaptive.sleep.enabled
         self._changes = ChangeReader(state.node_changes)
         self._pod_changes = ChangeReader(state.pod_changes)
@@ -93,6 +101,14 @@ class Planner:
             return self._node_needs_replan(change) or self._sleep.needs_replan(change)
         return self._table is not None and self._pod_needs_replan(change)
 
+    def is_urgent(self, change: Change) -> bool:
+        """Whether a performance pod has come to a node that is planned to be limited."""
+        pod = change.new
+        if not (isinstance(pod, PodInfo) and pod.demand.performance):
+            return False
+        planned = self._plan.nodes.get(pod.node)
+        return planned is not None and planned.intent.node_class is NodeClass.ECO
+
     def plan(self, readings: Readings, now: float) -> Plan:
         """Make the next plan."""
         state, sleep = self._state, self._sleep
@@ -100,11 +116,15 @@ class Planner:
             left = list(self._plan.nodes)
             if left:
                 self._start_afresh()
-            self._plan = Plan({}, left, sleep.plan(None, now), None, sleep.recheck_at)
+            taints = self._taints.plan(None, now, holds_back=self._steers and not state.released)
+            steps = sleep.plan(None, now)
+            self._plan = Plan({}, left, steps, None, sleep.recheck_at, math.inf, *taints)
             return self._plan
 
         table, decision = state.table, self._policy.decide(readings, now)
-        transitions = sleep.plan(decision.awake if self._sleeps else None, now)
+        awake = decision.awake if self._sleeps else None
+        transitions = sleep.plan(awake and self._minimum.added_to(awake, now), now)
+        taints = self._taints.plan(decision.open, now, holds_back=self._steers)
         left, due = self._follow(table), self._due(table, decision, now)
         changed = {}
         for name in due & table.rows.keys():
@@ -124,7 +144,11 @@ class Planner:
             transitions,
             figures,
             min(decision.recheck_at, sleep.recheck_at),
-            min(decision.stable_until, sleep.stable_until, self._silences.next_at),
+            min(
+                min(part.stable_until for part in (decision, sleep, self._minimum, self._taints)),
+                self._silences.next_at,
+            ),
+            *taints,
         )
         return self._plan
 

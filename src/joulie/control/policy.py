@@ -42,6 +42,7 @@ class AwakeDemand(NamedTuple):
 
     spare: Set[str]  # they hold room for pods yet to come
     pending: Mapping[str, int]  # the number of pending pods that wait for each
+    refused: Set[str] = frozenset()  # they were woken for pods that turned out not to fit them
 
 
 @dataclass(slots=True)
@@ -58,6 +59,8 @@ class Decision:
     # Only those that have changed. A node that never had one gets the settings' eco caps.
     nodes: Mapping[str, NodeDecision] = field(default_factory=dict)
     awake: AwakeDemand | None = None  # None: every node stays awake
+    # The nodes that should get new pods, each with its rank, of which 0 is the best. None: all.
+    open: Mapping[str, int] | None = None
     recheck_at: float = math.inf  # when to plan again without waiting for the next measurement
     # Until when the answer stays the same unless the cluster or a reading changes.
     stable_until: float = -math.inf
@@ -71,6 +74,7 @@ class Policy(ABC):
     """
 
     sleeps: ClassVar[bool] = False  # whether its decisions give `awake`
+    steers: ClassVar[bool] = False  # whether they can give `open`
 
     def __init__(self, state: ClusterState, settings: PlanSettings) -> None:
         self.state = state
@@ -113,14 +117,27 @@ class Scorer:
         return True
 
     def filter(self, pod: PodInfo, rows: Ints) -> Flags:
-        """Whether each node may take the pod, which depends only on its class and its rules.
+        """Whether each node may take the pod.
 
         A stale twin still keeps performance pods out, since its caps are probably still in force.
         """
         if not pod.demand.performance:
             return rows >= 0  # all of them
-        is_open: Flags = self.state.table.twins.closed_to_performance[rows] == 0
+        table = self.state.table
+        is_open: Flags = table.twins.closed_to_performance[rows] == 0
+        if pod.nominated and self.promotes_on_demand:  # its victims are gone already
+            is_open |= rows == table.rows.get(pod.nominated, -1)
         return is_open
+
+    @property
+    def overrules(self) -> bool:
+        """Whether its scores are meant to outweigh kube-scheduler's own, and not to add to them."""
+        return False
+
+    @property
+    def promotes_on_demand(self) -> bool:
+        """Whether its policy promotes any node that a performance pod is nominated for."""
+        return False
 
     def score(self, pod: PodInfo, rows: Ints, now: float) -> Scores:
         """Score nodes whose twins are fresh, of which there is at least one."""

@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from joulie.config.settings import one_of
-from joulie.control.policies.adaptive.placement import RECOMMENDED_WEIGHT, MarginalEnergyScorer
 from joulie.control.policies.adaptive.policy import AdaptivePolicy
+from joulie.control.policies.adaptive.scorer import RECOMMENDED_WEIGHT, MarginalEnergyScorer
 from joulie.control.policies.headroom import HeadroomScorer
 from joulie.control.policies.partition import QueueAware, RuleSwap, StaticPartition
 from joulie.control.policy import Policy, Scorer

@@ -18,10 +18,12 @@ class Step(IntEnum):
 
     LIFT_CAPS = auto()
     REMOVE_TWIN = auto()
+    SET_TAINTS = auto()  # opens a node, or closes one whose budget is too tight
     LABEL_ECO = auto()
     SET_SPEC = auto()
     LABEL_PERFORMANCE = auto()
     REMOVE_LABEL = auto()
+    ADD_STANDBY = auto()
     REPORT_PLAN = auto()
     HEARTBEAT = auto()
     REPORT_READING = auto()

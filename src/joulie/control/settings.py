@@ -1,6 +1,7 @@
 """The variables that change a decision. The services and replay load the same classes."""
 
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from joulie.api import labels
@@ -8,6 +9,7 @@ from joulie.api.hosts import Host
 from joulie.api.pods import parse_slowdown
 from joulie.api.selectors import Selector, parse_selector
 from joulie.api.units import HOUR, Percent, Seconds, Watts
+from joulie.config.min_awake import MinAwake, parse_min_awake
 from joulie.config.settings import (
     boolean,
     comma_list,
@@ -28,7 +30,7 @@ from joulie.control.presets import GovernorSettings
 
 @dataclass(frozen=True)
 class NodeSettings:
-    """How a node's labels and hardware are read."""
+    """How nodes and pods are read."""
 
     profile_label: str = setting(
         "POWER_PROFILE_LABEL",
@@ -49,6 +51,24 @@ class NodeSettings:
         optional(Path),
         "A hardware catalogue that extends or replaces the built-in one.",
     )
+    performance_namespaces: tuple[str, ...] = setting(
+        "PERFORMANCE_NAMESPACES",
+        "",
+        comma_list,
+        "The namespaces, like `prod,team-*`, whose pods may be performance pods or state a "
+        "slowdown limit. Unset: all.",
+    )
+    own_namespace: str = setting(
+        "POD_NAMESPACE",
+        "joulie-system",
+        str,
+        "Joulie's namespace, which holds the controller's Lease and the BMC Secrets. Its pods pass "
+        "a budget that is too tight.",
+    )
+
+    def trusts_with_performance(self, namespace: str) -> bool:
+        """Whether the namespace is one of `performance_namespaces`."""
+        return any(fnmatchcase(namespace, pattern) for pattern in self.performance_namespaces)
 
 
 @dataclass(frozen=True)
@@ -86,7 +106,10 @@ class SleepSettings:
         "ADAPTIVE_SLEEP", "false", boolean, "Power off empty nodes that have opted in."
     )
     after: Seconds = setting(
-        "SLEEP_AFTER", "10m", duration, "How long a node is empty and not needed before it sleeps."
+        "SLEEP_AFTER",
+        "10m",
+        duration,
+        "How long a node is not needed before it goes on standby or, if it is empty, sleeps.",
     )
     recheck: Seconds = setting(
         "SLEEP_RECHECK", "30s", interval, "Time between the taint and the last look for pods."
@@ -101,7 +124,15 @@ class SleepSettings:
         "SLEEP_HOLD_PER_POD",
         "2h",
         duration,
-        "How long one more idle node is kept for each pod that waited for a boot, up to a day.",
+        "How long room is kept for another batch, for each pod of the last one, up to a day.",
+    )
+    min_awake: tuple[MinAwake, ...] = setting(
+        "SLEEP_MIN_AWAKE",
+        "[]",
+        parse_min_awake,
+        'The fewest nodes to keep awake, like `[{"selector": "pool=gpu", "nodes": 2}]`. An entry '
+        "may also have `start`, `end`, `days` and `timeZone`.",
+        fatal=True,
     )
     timeout: Seconds = setting(
         "SLEEP_TIMEOUT", "15m", interval, "Time to shut down or to boot before it has failed."
@@ -126,7 +157,7 @@ class SleepSettings:
 
 @dataclass(frozen=True)
 class AdaptiveSettings:
-    """The slowdown limit of the adaptive policy, and a switch for each of its four levers."""
+    """The slowdown limit of the adaptive policy, and a switch for each of its levers."""
 
     pool: bool = setting(
         "ADAPTIVE_POOL",
@@ -151,6 +182,25 @@ class AdaptiveSettings:
         "true",
         boolean,
         "Score nodes by marginal energy. Off, the extender only filters.",
+    )
+    spread_nodes: int = setting(
+        "ADAPTIVE_SPREAD_NODES",
+        "3",
+        integer(0, 100),
+        "The fewest nodes to keep awake and open for the replicas of a workload, and at least "
+        "one in each zone. 0 keeps none.",
+    )
+    standby: bool = setting(
+        "ADAPTIVE_STANDBY",
+        "false",
+        boolean,
+        "Steer any scheduler by tainting the nodes that should empty out.",
+    )
+    standby_per_minute: int = setting(
+        "ADAPTIVE_STANDBY_PER_MINUTE",
+        "120",
+        integer(1),
+        "Most nodes that go on standby in a minute.",
     )
     sleep: SleepSettings = group(SleepSettings)
 

@@ -123,6 +123,10 @@ class SleepPlanner:
         due.update(before.spare ^ self._demand.spare, before.pending, self._demand.pending)
         due.update(self._timers.take_due(now), self._rechecks.take_due(now), self._transitions)
 
+        for name in self._demand.refused & self.awake_until.keys():
+            self._set(self.awake_until, name, None)
+            due.add(name)
+
         self._transitions = {}
         for name in due & self._families.keys():
             self._step(state.nodes[name], now)

@@ -1,6 +1,7 @@
 """The cluster as the control core knows it. Informers and replay keep it up to date alike."""
 
-from collections.abc import Callable, Collection
+import math
+from collections.abc import Callable, Collection, Mapping
 from typing import NamedTuple, TypeAlias
 
 from msgspec.structs import replace
@@ -9,11 +10,16 @@ from joulie.api.budgets import PowerBudget
 from joulie.api.catalog import Catalog
 from joulie.api.hardware import NodeHardware
 from joulie.api.hosts import Host, has_sleep_marks, sleep_of
+from joulie.api.resource_claims import DeviceClaimInfo
+from joulie.api.selectors import Selector
 from joulie.api.times import parse_time
 from joulie.api.twin import NodeTwin
 from joulie.control.changes import ChangeLog
+from joulie.control.matching import NodeMatcher
 from joulie.control.nodes import AgentReport, NodeInfo, SleepChecks, TraitsReader, sleep_allowed
-from joulie.control.pods import PodIndex, PodInfo
+from joulie.control.pod_index import PodIndex
+from joulie.control.pods import PodInfo
+from joulie.control.scheduling.claims import Claims
 from joulie.control.settings import NodeSettings
 from joulie.control.table import NodeTable
 
@@ -50,7 +56,11 @@ class ClusterState:
         self.catalog = catalog
         self.nodes: dict[str, NodeInfo] = {}
         self.pods = PodIndex()
+        self.claims = Claims()
+        self.namespaces: Mapping[str, Mapping[str, str]] = {}  # the labels of each
         self.budgets: dict[str, PowerBudget] = {}
+        # The nodes that a budget which is too tight closes to pods, each with that budget's name.
+        self.held_back: dict[str, str] = {}
         self.sleepers: set[str] = set()  # nodes that are not awake, or are still marked so
         self.released = False
         # False while that kind cannot be read, so that what is known of it may be out of date.
@@ -60,7 +70,9 @@ class ClusterState:
         self.twin_changes = ChangeLog()  # of a twin or a profile label
         self.pod_changes = ChangeLog()  # of the pods on a node
         self.budgets_version = 0
+        self.held_back_version = 0
 
+        self._settings = settings
         self._profile_label = settings.profile_label
         self._manages = manages
         self._traits = TraitsReader(settings, catalog)
@@ -68,6 +80,9 @@ class ClusterState:
         self._unpowered: Collection[str] = ()
         self._table = NodeTable([], self.pods, self._profile_label)
         self._table_is_outdated = False
+        self._all_nodes: NodeMatcher | None = None
+        self._tight: dict[str, Selector] = {}
+        self._claimants: dict[str, dict[str, PodInfo]] = {}  # by ResourceClaim, before `admit`
 
     @property
     def table(self) -> NodeTable:
@@ -77,6 +92,14 @@ class ClusterState:
             self._table = NodeTable(managed, self.pods, self._profile_label, self._table)
             self._table_is_outdated = False
         return self._table
+
+    @property
+    def all_nodes(self) -> NodeMatcher:
+        """Every Node, managed or not, for the rules that count pods anywhere in the cluster."""
+        if self._all_nodes is None:
+            existing = [info for info in self.nodes.values() if info.exists]
+            self._all_nodes = NodeMatcher(existing, self._profile_label)
+        return self._all_nodes
 
     def node(self, name: str) -> NodeInfo:
         """What is known of a node, which is nothing for a name that no object has."""
@@ -97,13 +120,23 @@ class ClusterState:
             sleep=sleep_of(node, old.twin),
             sleep_allowed=sleep_allowed(node, old.sleep_checks),
         )
+        if traits is not old.traits or exists != old.exists:
+            self._all_nodes = None
+        if self._tight:
+            self._hold_back(new)
         return self._store(old, new)
 
-    def set_hardware(self, name: str, hardware: NodeHardware | None) -> NodeChange:
-        """Take in a node's NodeHardware, or its deletion."""
+    def set_hardware(
+        self, name: str, hardware: NodeHardware | None, heard_at: float | None = None
+    ) -> NodeChange:
+        """Take in a node's NodeHardware, or its deletion.
+
+        `heard_at` is when its heartbeat arrived. Without it, the node's own clock is believed.
+        """
         old = self.node(name)
         traits = self._traits.read(old.node, hardware)
-        heard_at = parse_time(hardware.status.updated_at) if hardware else None
+        if hardware and heard_at is None:
+            heard_at = parse_time(hardware.status.updated_at)
         traits = old.traits if traits == old.traits else traits
         return self._store(old, replace(old, hardware=hardware, traits=traits, heard_at=heard_at))
 
@@ -134,9 +167,29 @@ class ClusterState:
         self._unpowered = names
         return [self._store(old, replace(old, unpowered=old.name in names)) for old in changed]
 
+    def admit(self, pod: PodInfo) -> PodInfo:
+        """The pod with the GPUs of its claims, and with only what its namespace is trusted with."""
+        settings, demand = self._settings, pod.demand
+        if settings.performance_namespaces and not settings.trusts_with_performance(pod.namespace):
+            demand = replace(demand, performance=False, max_slowdown=math.inf)
+        if pod.device_claims:
+            demand = self.claims.with_gpus(pod, demand)
+        critical = pod.critical or pod.namespace == settings.own_namespace
+        if demand is pod.demand and critical == pod.critical:
+            return pod
+        return replace(pod, demand=demand, critical=critical)
+
+    def set_device_claim(self, key: str, claim: DeviceClaimInfo | None) -> list[PodChange]:
+        """Take in a ResourceClaim, or its deletion."""
+        self.claims.set_device_claim(key, claim)
+        return [self.set_pod(*each) for each in list(self._claimants.get(key, {}).items())]
+
     def set_pod(self, key: str, pod: PodInfo | None) -> PodChange:
         """Take in an unfinished pod, or its end."""
         old = self.pods.by_key.get(key)
+        if (old and old.device_claims) or (pod and pod.device_claims):
+            self._note_claimant(old, pod)
+        pod = pod and self.admit(pod)
         self.pods.replace(old, pod)
         for name in {old and old.node, pod and pod.node}:
             if not name:
@@ -154,6 +207,36 @@ class ClusterState:
         else:
             self.budgets[name] = budget
         self.budgets_version += 1
+        tight = budget.spec.node_selector.compiled() if budget and budget.too_tight else None
+        if tight == self._tight.get(name):
+            return
+        freed = [node for node, by in self.held_back.items() if by == name]
+        self._tight.pop(name, None)
+        for node in freed:
+            self._hold_back(self.node(node))
+        if tight:
+            self._tight[name] = tight
+            for info in self.nodes.values():
+                if info.exists and tight.matches(info.node.metadata.labels):
+                    self.held_back.setdefault(info.name, name)
+            self.held_back_version += 1
+
+    def _hold_back(self, info: NodeInfo) -> None:
+        tags, before = info.node.metadata.labels, self.held_back.pop(info.name, None)
+        budget = next((n for n, selector in self._tight.items() if selector.matches(tags)), None)
+        if budget and info.exists:
+            self.held_back[info.name] = budget
+        self.held_back_version += before != self.held_back.get(info.name)
+
+    def _note_claimant(self, old: PodInfo | None, new: PodInfo | None) -> None:
+        if old:
+            for key in {f"{old.namespace}/{claim}" for claim in old.device_claims}:
+                del self._claimants[key][old.key]
+                if not self._claimants[key]:
+                    del self._claimants[key]
+        if new:
+            for claim in new.device_claims:
+                self._claimants.setdefault(f"{new.namespace}/{claim}", {})[new.key] = new
 
     def _store(self, old: NodeInfo, new: NodeInfo) -> NodeChange:
         name, table = new.name, self._table

@@ -8,19 +8,26 @@ from typing import get_args
 
 import numpy as np
 
+from joulie.api.taints import rank_of
 from joulie.api.times import parse_time
 from joulie.api.twin import UNMEASURED_SOURCES, AdaptiveStatus, PowerMeasurement, SleepPhase
 from joulie.api.units import Seconds
 from joulie.control.columns import Flags, Floats, Ints, NodeClass, take_rows
 from joulie.control.matching import NodeMatcher
 from joulie.control.nodes import NodeInfo
-from joulie.control.pods import NodeUsage, PodGroup, PodIndex, PodKind
+from joulie.control.pod_index import NodeUsage, PodGroup, PodIndex, PodKind
 from joulie.control.power_model import FleetModel
 
 PHASE_CODES: dict[str, int] = {phase: code for code, phase in enumerate(get_args(SleepPhase))}
 _CLASS_CODES = {node_class.name.lower(): int(node_class) for node_class in NodeClass}
+_MOST_KINDS = 256  # tenants can make any number; pods of the others count as fitting every node
 _NO_MEASUREMENT = PowerMeasurement()
 _NO_PREDICTION = AdaptiveStatus(0.0, 0.0)
+
+
+def by_phase(otherwise: float, **values: float) -> Floats:
+    """A value for each of the `PHASE_CODES`."""
+    return np.array([values.get(phase, otherwise) for phase in PHASE_CODES])
 
 
 class TwinColumns:
@@ -106,15 +113,16 @@ class NodeTable:
         def carried(matrix: Callable[[NodeTable], Floats], height: int) -> Floats:
             return take_rows(matrix(previous) if previous else np.zeros((height, 0)), former, 0.0)
 
-        self._usage: Floats = carried(lambda table: table._usage, 15)
+        self._usage: Floats = carried(lambda table: table._usage, 16)
         # Each of these three is resources by nodes. DaemonSet and static pods lower the capacity.
         self.capacity, self.requested, self.free = self._usage[:9].reshape(3, 3, len(nodes))
         self.pod_counts = self._usage[9:13].reshape(2, 2, len(nodes))  # by class, then by GPUs
-        self.occupied, self.bound_at = self._usage[13:]
+        self.occupied, self.bound_at, self.free_pods = self._usage[13:]
 
-        self._power: Floats = carried(lambda table: table._power, 4)
+        self._power: Floats = carried(lambda table: table._power, 5)
         # As `PHASE_CODES`, and the properties of `NodeInfo` with 1 for true.
-        self.phase, self.phase_since, self.takes_pods, self.may_sleep = self._power
+        self.phase, self.phase_since, self.takes_pods, self.may_sleep = self._power[:4]
+        self.rank = self._power[4]  # by its soft taints
 
         self.twins: TwinColumns = TwinColumns(
             carried(lambda table: table.twins.matrix, TwinColumns.HEIGHT)
@@ -139,9 +147,14 @@ class NodeTable:
         """Gives the usual speed of the nodes that a group's pods may use, as `model` has speeds."""
         model, matcher = self.model, self.matcher
 
-        @lru_cache(maxsize=2**14)
+        speeds: dict[PodKind, float] = {}
+
         def of_kind(kind: PodKind) -> float:
-            return model.usual_speed(matcher.matching(kind.rules), on_gpus=kind.has_gpus)
+            if kind not in speeds and len(speeds) < _MOST_KINDS:
+                speeds[kind] = model.usual_speed(
+                    matcher.matching(kind.rules), on_gpus=kind.has_gpus
+                )
+            return speeds.get(kind, 1.0)
 
         # A group hashes much faster than its kind, but goes with its last pod.
         return lru_cache(maxsize=2**14)(lambda group: of_kind(group.kind))
@@ -159,20 +172,28 @@ class NodeTable:
             families.setdefault(info.traits.model.family, []).append(info.name)
         return dict(sorted(families.items()))
 
+    @property
+    def awake(self) -> Flags:
+        """Whether each node is in that phase."""
+        awake: Flags = self.phase == PHASE_CODES["awake"]
+        return awake
+
     def rows_of(self, names: Sequence[str]) -> Ints:
         """The row of each name, or -1 for a node that is not in the table."""
         return np.fromiter(map(self.rows.get, names, repeat(-1)), np.int64, len(names))
 
     def write_node(self, row: int, info: NodeInfo) -> None:
-        """Take in one node's power state."""
+        """Take in one node's power state and its taints."""
         since = parse_time(info.sleep.since) or -math.inf
-        self._power[:, row] = PHASE_CODES[info.sleep.phase], since, info.takes_pods, info.may_sleep
+        phase = PHASE_CODES[info.sleep.phase]
+        self._power[:, row] = phase, since, info.takes_pods, info.may_sleep, rank_of(info.node)
 
     def write_usage(self, row: int, usage: NodeUsage) -> None:
         """Take in one node's pods."""
-        cores, memory, gpus = self.nodes[row].traits.allocatable
+        traits = self.nodes[row].traits
+        cores, memory, gpus = traits.allocatable
         overhead, requested = usage.overhead, usage.requested
         cores, memory, gpus = cores - overhead[0], memory - overhead[1], gpus - overhead[2]
         free = cores - requested[0], memory - requested[1], gpus - requested[2]
-        counts = *usage.counts, usage.occupied, usage.bound_at
+        counts = *usage.counts, usage.occupied, usage.bound_at, traits.max_pods - len(usage.pods)
         self._usage[:, row] = cores, memory, gpus, *requested, *free, *counts

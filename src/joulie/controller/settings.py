@@ -27,9 +27,6 @@ class Settings:
         boolean,
         "Measure and write only while holding the Lease `joulie-controller-manager`.",
     )
-    namespace: str = setting(
-        "POD_NAMESPACE", "joulie-system", str, "The namespace of the Lease and the BMC Secrets."
-    )
     own_node: str = setting(
         "NODE_NAME",
         "",
@@ -53,6 +50,16 @@ class Settings:
     prometheus: PrometheusSettings = group(PrometheusSettings)
     node_power: NodePowerSettings = group(NodePowerSettings)
     facility: FacilitySettings = group(FacilitySettings)
+
+    @property
+    def namespace(self) -> str:
+        """The namespace of the Lease and the BMC Secrets."""
+        return self.planning.nodes.own_namespace
+
+    @property
+    def steers(self) -> bool:
+        """Whether standby is on, under a policy that has it."""
+        return self.policy.policy.steers and self.planning.adaptive.standby
 
     @property
     def sleeps(self) -> bool:

@@ -2,7 +2,8 @@
 
 import pytest
 
-from joulie.api.pod_details import PlacementRules, Toleration
+from joulie.api.placement_rules import PlacementRules
+from joulie.api.pod_details import Toleration
 from joulie.control.policies.adaptive.placement import MarginalCost
 from tests.support.control import Cluster, cpu_node, gpu_node, pod
 

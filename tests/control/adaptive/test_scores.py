@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from joulie.control.policies.adaptive.placement import RECOMMENDED_WEIGHT, MarginalCost, pod_terms
+from joulie.control.policies.adaptive.placement import MarginalCost, pod_terms
+from joulie.control.policies.adaptive.scorer import RECOMMENDED_WEIGHT
 from tests.support.control import Cluster, cpu_node, gpu_node, pod
 
 DENSE, FAST = cpu_node("AMD_EPYC_9965", 384, 500), cpu_node("AMD_EPYC_9375F", 64, 320)

@@ -2,16 +2,14 @@
 
 import math
 from collections.abc import Iterator
-from datetime import datetime, time, timedelta
-from functools import lru_cache
-from typing import NamedTuple, get_args
+from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
-from joulie.api.budgets import BudgetSpec, Day, Window
+from joulie.api.budgets import BudgetSpec, Window
+from joulie.api.daily import daily_spans, zone_named
 from joulie.api.times import parse_time
 from joulie.api.units import Seconds, Watts
 
-_DAYS = get_args(Day)
 # A carbon step ends only this far below its level, so that a reading near it does not flap.
 _CARBON_RELEASE = 0.95
 
@@ -44,7 +42,7 @@ def steady_carbon(reading: float, before: float) -> float:
 
 def _scheduled(spec: BudgetSpec, now: float, ahead: Seconds) -> list[LimitInForce]:
     usual = LimitInForce(spec.limit_watts, "limitWatts")
-    if (zone := _zone(spec.time_zone)) is None:
+    if (zone := zone_named(spec.time_zone)) is None:
         # The API server may know a zone that we do not. Any window may then be open.
         return [usual, *(LimitInForce(w.limit_watts, "time zone is unknown") for w in spec.windows)]
     spans = [
@@ -59,33 +57,11 @@ def _scheduled(spec: BudgetSpec, now: float, ahead: Seconds) -> list[LimitInForc
     ]
 
 
-@lru_cache(maxsize=1024)
-def _zone(name: str) -> ZoneInfo | None:
-    try:
-        return ZoneInfo(name)
-    except (KeyError, ValueError, OSError):
-        return None
-
-
 def _spans(window: Window, zone: ZoneInfo, now: float) -> Iterator[tuple[float, float]]:
     """The times at which the window opens and closes, within a day of `now`."""
     first, last = parse_time(window.not_before) or 0.0, parse_time(window.not_after) or math.inf
     if not (window.start and window.end):
         yield first, last
         return
-    start, end = _since_midnight(window.start), _since_midnight(window.end)
-    if end <= start:
-        end += timedelta(days=1)
-    today = datetime.fromtimestamp(now, zone)
-    for offset in (-1, 0, 1):
-        midnight = datetime.combine(today.date() + timedelta(offset), time(), today.tzinfo)
-        if not window.days or _DAYS[midnight.weekday()] in window.days:
-            # Where the clocks change, an hour has two readings: the longer window counts.
-            begins = min((midnight + start).replace(fold=fold).timestamp() for fold in (0, 1))
-            ends = max((midnight + end).replace(fold=fold).timestamp() for fold in (0, 1))
-            yield max(first, begins), min(last, ends)
-
-
-def _since_midnight(clock: str) -> timedelta:
-    hours, minutes = clock.split(":")
-    return timedelta(hours=int(hours), minutes=int(minutes))
+    for begins, ends in daily_spans(window.start, window.end, window.days, zone, now):
+        yield max(first, begins), min(last, ends)

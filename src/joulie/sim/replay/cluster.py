@@ -15,6 +15,7 @@ from msgspec.structs import replace
 from joulie.api.budgets import BudgetSpec, PowerBudget
 from joulie.api.core import ObjectMeta
 from joulie.api.hosts import Host
+from joulie.api.taints import OVER_BUDGET, rank_of
 from joulie.api.twin import NodeTwin, SleepStatus, TwinSpec
 from joulie.api.units import Seconds, Watts
 from joulie.config.catalog import catalog_or_builtin
@@ -76,7 +77,9 @@ class SimulatedCluster:
         self.state = state = ClusterState(
             planning.nodes, catalog, lambda info: not planning.exclusion(info.node)
         )
+        # For the scheduler: the nodes without a NoSchedule taint of Joulie's, and each one's rank.
         self.untainted: Flags = np.ones(len(fleet.machines), dtype=bool)
+        self.ranks: Ints = np.zeros(len(fleet.machines), dtype=np.int64)
         self._profile_label = planning.nodes.profile_label
         self._names = [machine.name for machine in fleet.machines]
         self._name_column = np.array(self._names, dtype=object)
@@ -155,7 +158,7 @@ class SimulatedCluster:
     def filter(self, pod: PodInfo, rows: Ints) -> Flags:
         """The extender's filter."""
         names = self._name_column[rows].tolist() if self._budgets else ()
-        return self._plugin.filter(pod, names, self._table_rows[rows])
+        return self._plugin.filter(self.state.admit(pod), names, self._table_rows[rows])
 
     def prioritize(self, pod: PodInfo, rows: Ints) -> Ints:
         """The extender's priorities."""
@@ -164,7 +167,7 @@ class SimulatedCluster:
             self.plan.figures.publish(with_power=self._plugin.scorer.reads_power)
             self._figures_are_published = True
         now = self.epoch + self._fleet.now
-        return self._plugin.score(pod, self._table_rows[rows], now).priorities
+        return self._plugin.score(self.state.admit(pod), self._table_rows[rows], now).priorities
 
     def _skip_quiet(self, next_s: Seconds, quiet_until_s: Seconds) -> Seconds:
         """Leave out the measurements that would only repeat the last one."""
@@ -191,6 +194,8 @@ class SimulatedCluster:
         for name in plan.changed:
             if name not in last or _shown(last[name]) != _shown(plan.nodes[name]):
                 self._write(plan.nodes[name])
+        for name in plan.retainted:
+            self._taint(self._rows[name])
         for name in sorted(plan.transitions):
             row, (before, after) = self._rows[name], plan.transitions[name]
             self._store_sleep(row, after)
@@ -218,6 +223,21 @@ class SimulatedCluster:
             self._opened.append(row)
         if self._budgets:
             self._run_agents_by(self._fleet.now)
+
+    def _taint(self, row: int) -> None:
+        info = self.state.nodes[self._names[row]]
+        node = objects.with_taints(info.node, self.plan.taints.get(info.name, ()))
+        self.state.set_node(info.name, node)
+        self._figures_are_published = False
+        self.ranks[row] = rank_of(node)
+        self._show_hard_taints(row)
+
+    def _show_hard_taints(self, row: int) -> None:
+        info = self.state.nodes[self._names[row]]
+        is_open = info.sleep.phase == "awake" and OVER_BUDGET not in info.node.spec.taints
+        if is_open and not self.untainted[row]:
+            self._opened.append(row)
+        self.untainted[row] = is_open
 
     def _enforce(self, arrived: _SpecOnItsWay) -> None:
         name, agent = self._names[arrived.row], self._agents[arrived.row]
@@ -259,9 +279,7 @@ class SimulatedCluster:
         if twin := old.twin:
             new = state.set_twin(name, replace(twin, status=replace(twin.status, sleep=record))).new
         self._changed(NodeChange(old, new))
-        self.untainted[row] = record.phase == "awake"
-        if record.phase == "awake":
-            self._opened.append(row)
+        self._show_hard_taints(row)
 
     def _set_node(self, info: NodeInfo, node: Host) -> NodeChange:
         self._figures_are_published = False
@@ -324,6 +342,7 @@ class SimulatedCluster:
             if budget.too_tight != state.budgets[name].too_tight:
                 state.set_budget(name, budget)
                 self._opened += range(len(self._names))
+                self._replan_s = min(self._replan_s, self._fleet.now + REACTION_S)
 
 
 def _shown(planned: NodePlan) -> object:

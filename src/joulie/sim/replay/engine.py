@@ -184,6 +184,8 @@ class _Run:
         scheduler.configure(self._joulie if weight else None, weight, packing=policy.packs)
         if self._joulie:
             scheduler.untainted = self._joulie.untainted
+            if installation.controller.steers:
+                scheduler.ranks = self._joulie.ranks
 
     def play(self, until_s: Seconds, progress: Callable[[float], object] | None) -> None:
         """Run to the last finish, or on to `until_s`: nodes still go to sleep when work is over."""

@@ -1,29 +1,29 @@
 """Machines and jobs as the control core meets them: as Nodes and as pods."""
 
+from collections.abc import Iterable
 from functools import lru_cache
 
 from msgspec.structs import replace
 
 from joulie.api import labels
-from joulie.api.core import MatchExpression, NodeSpec, NodeSystemInfo, ObjectMeta
+from joulie.api.core import MatchExpression, NodeSpec, NodeSystemInfo, ObjectMeta, Taint
 from joulie.api.hosts import SLEEP_TAINT, Host, HostStatus, NodeCondition, sleep_annotation
-from joulie.api.pod_details import (
-    DetailedTerm,
-    DeviceRequest,
-    OwnerReference,
-    PlacementRules,
-    Toleration,
-)
+from joulie.api.placement_rules import InterPodRules, PlacementRules, ReplicaGroup
+from joulie.api.pod_affinity import TopologyRule
+from joulie.api.pod_details import DetailedTerm, OwnerReference, Toleration
 from joulie.api.pods import Demand
 from joulie.api.selectors import Requirement
+from joulie.api.taints import with_steering
 from joulie.api.twin import SleepStatus
-from joulie.control.pods import PodInfo
+from joulie.config.services import SpreadConstraint
+from joulie.control.pods import DeviceRequest, PodInfo
 from joulie.sim.world.feasibility import requestable
 from joulie.sim.world.jobs import Job
 from joulie.sim.world.machines import Machine
 from joulie.sim.world.manifests import GPU_RESOURCES, gpu_resource
 
 _GPU_PRODUCT = "sim.joulie.io/gpu-product"  # what a job that names GPU models selects by
+_OWNER = "sim.joulie.io/owner"  # what the replicas of a service select each other by
 _READY = {True: (NodeCondition("Ready", "True"),), False: (NodeCondition("Ready", "Unknown"),)}
 
 
@@ -33,9 +33,11 @@ def node_of(machine: Machine, profile_label: str) -> Host:
     It is labelled as managed and as opted in to sleep, unless its own labels say otherwise.
     """
     tags = {labels.MANAGED: "true", labels.SLEEP: "true", **machine.labels}
+    tags[labels.HOSTNAME] = tags.get(labels.HOSTNAME, machine.name)
     tags.pop(profile_label, None)
     millicores, memory = requestable(machine)
     resources: dict[str, str | float] = {"cpu": f"{millicores}m", "memory": str(memory)}
+    resources["pods"] = str(machine.max_pods)
     if machine.gpu_count:
         tags[_GPU_PRODUCT] = machine.gpu_product
         resources[gpu_resource(machine)] = str(machine.gpu_count)
@@ -57,6 +59,11 @@ def with_label(node: Host, key: str, value: str) -> Host:
     )
 
 
+def with_taints(node: Host, steering: Iterable[Taint]) -> Host:
+    """The Node with these in the place of its steering taints."""
+    return replace(node, spec=NodeSpec(taints=with_steering(node, steering)))
+
+
 def with_sleep(node: Host, sleep: SleepStatus) -> Host:
     """The Node with the taint and the annotation that go with this sleep record."""
     record = sleep_annotation(sleep)
@@ -71,12 +78,39 @@ def pod_of(job: Job, key: str, created_at: float) -> PodInfo:
     gpus, amd = job.gpus, job.gpu_vendor == "amd"
     demand = Demand(job.performance, job.cores, job.memory_gib, gpus, gpus, amd, job.max_slowdown)
     devices, rules = _needs(gpus, job.gpu_vendor, job.gpu_models, job.node_terms, job.tolerations)
-    owner = None
+    namespace = job.pod.namespace or job.owner.rpartition("/")[0] or "default"
+    pod = PodInfo(
+        key, demand, "", None, devices, rules, created_at, created_at, namespace=namespace
+    )
     if not job.service:
         owner = OwnerReference("Job", job.gang or job.name, controller=True)
-    elif job.owner:
-        owner = OwnerReference("ReplicaSet", job.owner, controller=True)
-    return PodInfo(key, demand, "", owner, devices, rules, created_at, created_at)
+        return replace(pod, owner=owner, gang=job.gang)
+    if not job.owner:
+        return pod
+    inter_pod, group = _replica_rules(job.owner, namespace, job.spread, job.one_per_node)
+    return replace(
+        pod,
+        owner=OwnerReference("ReplicaSet", job.owner, controller=True),
+        labels=(f"{_OWNER}={job.owner}",),
+        inter_pod=inter_pod,
+        replica_of=group,
+    )
+
+
+@lru_cache(maxsize=4096)
+def _replica_rules(
+    owner: str, namespace: str, spread: tuple[SpreadConstraint, ...], one_per_node: bool
+) -> tuple[InterPodRules | None, ReplicaGroup]:
+    def rule(key: str, max_skew: int = 1) -> TopologyRule:
+        pods = (Requirement(_OWNER, "In", (owner,)),)
+        return TopologyRule(key, pods, frozenset([namespace]), max_skew=max_skew)
+
+    hard = (each for each in spread if each.when_unsatisfiable == "DoNotSchedule")
+    rules = InterPodRules(
+        anti_affinity=(rule(labels.HOSTNAME),) if one_per_node else (),
+        spread=tuple(rule(each.topology_key, each.max_skew) for each in hard),
+    )
+    return rules if any(rules) else None, ReplicaGroup.of(owner, (c.topology_key for c in spread))
 
 
 def daemon_pod_of(job: Job, key: str, node: str) -> PodInfo:

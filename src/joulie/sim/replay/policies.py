@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from joulie.control.budgets.planner import BudgetPlanner
-from joulie.control.policies.adaptive.placement import RECOMMENDED_WEIGHT
+from joulie.control.policies.adaptive.scorer import RECOMMENDED_WEIGHT
 from joulie.control.policy import Scorer
 from joulie.control.registry import DEFAULT_POLICY, POLICIES, PolicyEntry
 from joulie.sim.replay.rivals import EqualSplit, IdleTimeout, LeastWatts, MostEfficient, Uncapped
@@ -13,6 +13,7 @@ from joulie.sim.replay.settings import Installation, ReplaySettings
 BASELINE = "none"
 ADAPTIVE, ADAPTIVE_AWAKE = "adaptive", "adaptive-awake"
 ADAPTIVE_DEFAULTS = "adaptive-defaults"  # as the chart installs it, given only `policy.type`
+ADAPTIVE_NO_EXTENDER = "adaptive-no-extender"  # steered by taints alone
 RIVALS = ("binpack", "binpack-sleep", "prefer-sleep", "wao", "clock80")
 # Both leave placement to stock kube-scheduler, and set no caps but the budgets' ceilings.
 BUDGETS_ONLY, EQUAL_SPLIT = "budgets-only", "equal-split"
@@ -78,7 +79,8 @@ class ReplayPolicy:
 def usual_policies() -> tuple[str, ...]:
     """The names that `--policies all` stands for, with the baseline first and the slowest last."""
     others = (name for name in POLICIES if name != ADAPTIVE)
-    return (BASELINE, *others, *RIVALS, ADAPTIVE_DEFAULTS, ADAPTIVE_AWAKE, ADAPTIVE)
+    adaptive = ADAPTIVE_DEFAULTS, ADAPTIVE_AWAKE, ADAPTIVE_NO_EXTENDER, ADAPTIVE
+    return (BASELINE, *others, *RIVALS, *adaptive)
 
 
 def replay_policy(name: str, settings: ReplaySettings) -> ReplayPolicy:
@@ -92,6 +94,9 @@ def replay_policy(name: str, settings: ReplaySettings) -> ReplayPolicy:
         **{policy_type: ReplayPolicy(policy_type) for policy_type in POLICIES},
         ADAPTIVE: ReplayPolicy(ADAPTIVE, _EVERY_LEVER),
         ADAPTIVE_DEFAULTS: ReplayPolicy(ADAPTIVE, has_extender=False),
+        ADAPTIVE_NO_EXTENDER: ReplayPolicy(
+            ADAPTIVE, _EVERY_LEVER, {"ADAPTIVE_STANDBY": "true"}, has_extender=False
+        ),
         **{
             without: ReplayPolicy(ADAPTIVE, _EVERY_LEVER, {f"ADAPTIVE_{lever.upper()}": "false"})
             for lever, without in WITHOUT.items()

@@ -12,7 +12,7 @@ from joulie.control.columns import CORES, Floats, Ints
 from joulie.control.nodes import NodeInfo
 from joulie.control.pods import PodInfo
 from joulie.control.policies.adaptive.placement import MarginalCost
-from joulie.control.policies.adaptive.scheduling import pending_batches, simulate_scheduling
+from joulie.control.policies.adaptive.scheduling import SchedulingSimulation
 from joulie.control.policy import AwakeDemand, Decision, Policy, Scorer, Scores
 from joulie.control.power_model import USUAL_CPU_LOAD, even_steps
 from joulie.control.readings import PowerReadings, Readings
@@ -48,6 +48,10 @@ class IdleTimeout(Uncapped):
 
     sleeps: ClassVar[bool] = True
 
+    def __init__(self, state: ClusterState, settings: PlanSettings) -> None:
+        super().__init__(state, settings)
+        self._simulation = SchedulingSimulation(state)
+
     def needs_replan(self, change: PodChange) -> bool:
         """Whether a pod has found no node."""
         return change.new is not None and change.new.unschedulable
@@ -56,11 +60,11 @@ class IdleTimeout(Uncapped):
         """Keep awake only the nodes that pending pods need."""
         decision, table = super().decide(readings, now), self.state.table
         decision.awake = AwakeDemand(frozenset(), {})
-        if batches := pending_batches(self.state.pods):
+        if self.state.pods.pending:
             cost = MarginalCost(self.state, self.settings.adaptive.max_slowdown)
             cost.update(np.array([*np.zeros((3, len(table.names))), table.may_sleep]))
-            needed = simulate_scheduling(table, batches, cost, self._pool, now)
-            decision.awake, decision.stable_until = AwakeDemand(needed.spare, needed.pending), now
+            _, needed = self._simulation.run(cost, self._pool, now)
+            decision.awake, decision.stable_until = AwakeDemand(frozenset(), needed.pending), now
         return decision
 
 

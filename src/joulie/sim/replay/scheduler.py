@@ -6,6 +6,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from joulie.api.taints import SOFT_TAINTS, STANDBY_RANK
 from joulie.control.columns import Flags, Ints
 from joulie.control.pods import PodInfo
 from joulie.sim.replay.spread import Spread, Topology
@@ -116,6 +117,7 @@ class Scheduler:
         self._gpus = np.array([machine.gpu_count for machine in machines])
         self.free_gpus = self._gpus.astype(np.int32)  # narrow, as every cycle reads every node
         self.untainted: Flags = np.ones(len(machines), dtype=bool)
+        self.ranks: Ints | None = None  # the number of Joulie's soft taints on each node
         self._pods_left = [machine.max_pods for machine in machines]
         self.takes_more: Flags = np.array(self._pods_left) > 0
         self._nominal_free_cpu, self._nominal_free_memory = self._cpu.copy(), self._memory.copy()
@@ -132,6 +134,8 @@ class Scheduler:
         self.allowed: Flags = self._selected & (_by_taints(machines, examples, tolerates) > 0)
         soft_taints = _by_taints(machines, examples, _soft_taints)
         self._soft_taints = soft_taints if soft_taints.any() else None
+        ranks = [SOFT_TAINTS[:rank] for rank in range(STANDBY_RANK + 1)]
+        self._untolerated = np.array([[untolerated(j, own) for own in ranks] for j in examples])
         self._topology = Topology(machines)
         self._spreads: dict[str, Spread] = {}
 
@@ -181,7 +185,7 @@ class Scheduler:
         lead = None
         if self._extender:
             lead = self._extender.prioritize(pod, rows) * (self._weight * _EXTENDER_SCALE)
-        if self._soft_taints is not None or request.spread:
+        if self._soft_taints is not None or self.ranks is not None or request.spread:
             lead = self._rule_scores(request, rows) + (0 if lead is None else lead)
         if lead is not None:
             # The resource scores are worked out only for the nodes that they could make win.
@@ -196,8 +200,10 @@ class Scheduler:
     def _rule_scores(self, request: Request, rows: Ints) -> Ints:
         """TaintToleration plus PodTopologySpread, less what all the rows get alike."""
         scores: Ints = np.zeros(len(rows), dtype=np.int64)
-        if self._soft_taints is not None:
-            taints = self._soft_taints[request.rules, rows]
+        taints = scores if self._soft_taints is None else self._soft_taints[request.rules, rows]
+        if self.ranks is not None:
+            taints = taints + self._untolerated[request.rules, self.ranks[rows]]
+        if taints is not scores:
             scores -= _TAINT_WEIGHT * (100 * taints // max(1, taints.max()))
         if request.spread:
             scores += _SPREAD_WEIGHT * request.spread.scores(rows)

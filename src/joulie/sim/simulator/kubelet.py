@@ -82,7 +82,7 @@ def observed_pod(pod: KubeletPod) -> ObservedPod | None:
         state=reported_state(pod),
         deleting=deleting,
         complete=meta.annotations.get(COMPLETE) == "true",
-        unschedulable=pod.condition("PodScheduled").get("reason") == "Unschedulable",
+        unschedulable=pod.condition("PodScheduled").reason == "Unschedulable",
         job=job,
         startup_s=startup_s,
         run_tag=run_tag,

@@ -2,9 +2,18 @@
 
 from typing import Any, NamedTuple
 
-from msgspec import field
+from msgspec import field, to_builtins
 
-from joulie.api.core import Container, Model, ObjectMeta, Pod, PodSpec, PodStatus
+from joulie.api.core import (
+    Container,
+    ContainerStatus,
+    Model,
+    ObjectMeta,
+    Pod,
+    PodCondition,
+    PodSpec,
+    PodStatus,
+)
 from joulie.api.pod_details import OwnerReference
 from joulie.api.pods import ENDED_PHASES
 from joulie.api.times import format_time
@@ -57,21 +66,28 @@ class _Spec(PodSpec, frozen=True):
     restart_policy: str = ""
 
 
-class _ContainerStatus(Model, frozen=True):
+class _ContainerStatus(ContainerStatus, frozen=True):
     """What was last reported of a container."""
 
-    name: str = ""
     ready: bool = False
     restart_count: int = 0
     state: dict[str, Any] = field(default_factory=dict)
     last_state: dict[str, Any] = field(default_factory=dict)
 
 
+class _Condition(PodCondition, frozen=True):
+    """A whole condition, as those of others are written back."""
+
+    message: str = ""
+    last_probe_time: str | None = None
+    observed_generation: int = 0
+
+
 class _Status(PodStatus, frozen=True):
     """What was last reported of a pod."""
 
     start_time: str | None = None
-    conditions: tuple[dict[str, Any], ...] = ()  # whole, as those of others are written back
+    conditions: tuple[_Condition, ...] = ()
     container_statuses: tuple[_ContainerStatus, ...] = ()
     init_container_statuses: tuple[_ContainerStatus, ...] = ()
 
@@ -101,9 +117,9 @@ class KubeletPod(Pod, frozen=True):
         sidecars = [each for each in self.spec.init_containers if each.restart_policy == "Always"]
         return [*sidecars, *(self.spec.containers or ())]
 
-    def condition(self, kind: str) -> dict[str, Any]:
+    def condition(self, kind: str) -> _Condition:
         """Return its condition of this type, which is empty if it has none."""
-        return next((each for each in self.status.conditions if each.get("type") == kind), {})
+        return next((each for each in self.status.conditions if each.type == kind), _Condition())
 
 
 class PodState(NamedTuple):
@@ -127,8 +143,8 @@ def reported_state(pod: KubeletPod) -> PodState:
     containers = (*status.init_container_statuses, *status.container_statuses)
     return PodState(
         status.phase,
-        "" if ready.get("status") == "True" else ready.get("reason") or "Unknown",
-        ready.get("message", ""),
+        "" if ready.status == "True" else ready.reason or "Unknown",
+        ready.message,
         frozenset(each.name for each in containers if each.ready and each.name in lasting),
     )
 
@@ -148,7 +164,7 @@ def running_state(
         message = f"containers that are still starting: {', '.join(starting)}"
         return PodState("Running", "ContainersNotReady", message, ready)
     gates = (gate.condition_type for gate in pod.spec.readiness_gates)
-    if closed := [gate for gate in gates if pod.condition(gate).get("status") != "True"]:
+    if closed := [gate for gate in gates if pod.condition(gate).status != "True"]:
         message = f"readiness gates that are not True: {', '.join(closed)}"
         return PodState("Running", _GATED, message, ready)
     return PodState("Running", ready_containers=ready)
@@ -223,9 +239,9 @@ def _conditions(pod: KubeletPod, state: PodState, now: str) -> list[dict[str, An
         "ContainersReady": true if state.reason in ("", _GATED) else false,
         "PodScheduled": true,
     }
-    conditions = [each for each in pod.status.conditions if each.get("type") not in own]
+    conditions = [to_builtins(each) for each in pod.status.conditions if each.type not in own]
     for kind, new in own.items():
         old = pod.condition(kind)
-        since = old.get("lastTransitionTime") if old.get("status") == new["status"] else None
+        since = old.last_transition_time if old.status == new["status"] else None
         conditions.append({"type": kind, "lastTransitionTime": since or now} | new)
     return conditions

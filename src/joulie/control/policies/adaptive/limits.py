@@ -19,7 +19,7 @@ from joulie.control.changes import ChangeReader, Timers
 from joulie.control.columns import CORES, Floats
 from joulie.control.intent import Limit
 from joulie.control.nodes import NodeInfo
-from joulie.control.pods import NodeUsage
+from joulie.control.pod_index import NodeUsage
 from joulie.control.policy import NodeDecision
 from joulie.control.power_model import USUAL_GPU_ACTIVITY, PowerModel, even_steps
 from joulie.control.readings import PowerReadings

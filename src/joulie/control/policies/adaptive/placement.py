@@ -6,22 +6,15 @@ nodes to promote and to wake, so the two pull the same way.
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import ClassVar, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
 from joulie.api.units import Watts
 from joulie.control.changes import ChangeReader
 from joulie.control.columns import GPUS, Amounts, Flags, Floats, Ints, as_columns
-from joulie.control.pods import PodGroup, PodInfo
-from joulie.control.policy import Scorer, Scores
-from joulie.control.settings import ScoreSettings
+from joulie.control.pod_index import PodGroup
 from joulie.control.state import ClusterState
-
-# kube-scheduler adds ten times the weight for each point. The favourite leads by five points, so
-# by 500, and the default plugins spread by at most 350: 150 for resources and 200 for topology.
-RECOMMENDED_WEIGHT = 10
-SCORES_BY_RANK = np.array([100.0, 50.0, 40.0, 30.0, 20.0, 10.0])
 
 _LEAST_CORES = 0.1
 # How much of a node's unfilled part is charged to a pod. Later pods will share the rest.
@@ -40,7 +33,6 @@ _SPEED_UNIT = 2.0**-24
 _WEIGHT_UNIT = 2.0**-12
 _NO_PODS = [0, 0, 0, 0]
 _CELLS_AT_ONCE = 8192  # arrays of this size stay in the processor's cache
-_FULL_SORT_UP_TO = 128  # with more nodes, it is faster to pick out the cheapest before sorting
 
 # The rows of what is known of each node. The first three are the share that one core, one GiB and
 # one GPU are of it. Those from `_STANDING_W` on depend on its limit and its air.
@@ -187,6 +179,11 @@ class MarginalCost:
         watts /= terms[_GPU_SPEED if pod[GPUS] else _CPU_SPEED]
         return watts
 
+    def of_classes(self, pods: Iterable[tuple[Amounts, bool]]) -> Floats:
+        """The same as `of_each`, given each pod's requests and whether it is a performance pod."""
+        prices = self.time_price(performance=False), self.time_price(performance=True)
+        return self.of_each([pod_terms(own, float(not fast), prices[fast]) for own, fast in pods])
+
     def of_each(self, pods: Sequence[PodTerms]) -> Floats:
         """The same for several pods, by pod and by every row of the table."""
         terms, taken = self._terms, self.table.requested
@@ -232,52 +229,6 @@ def _watts(pod: Iterable[float | Floats], terms: Floats, taken: Floats) -> Float
     watts *= terms[_COOLING]
     watts += price_w
     return watts
-
-
-class MarginalEnergyScorer(Scorer):
-    """Ranks nodes by marginal energy. A pod without GPUs gets a GPU node only as a last resort."""
-
-    neutral: ClassVar[float] = 20.0
-    reads_power: ClassVar[bool] = False
-
-    def __init__(self, state: ClusterState, settings: ScoreSettings) -> None:
-        super().__init__(state, settings)
-        self._cost: MarginalCost | None = None
-        self._twins_version = -1
-
-    def score(self, pod: PodInfo, rows: Ints, now: float) -> Scores:
-        """Score by rank. There is one favourite, so the pod can be assumed to go there."""
-        if not self.settings.adaptive.placement:
-            return super().score(pod, rows, now)
-        demand, cost = pod.demand, self._marginal_cost()
-        tolerated = 0.0 if demand.performance else demand.max_slowdown
-        price_w = cost.time_price(performance=demand.performance)
-        costs = cost.of(pod_terms(pod.requests, tolerated, price_w), rows)
-        best, scores = _rank(costs, rows, len(SCORES_BY_RANK)), np.zeros(len(rows))
-        scores[best] = SCORES_BY_RANK[: len(best)]
-        return Scores(scores)
-
-    def _marginal_cost(self) -> MarginalCost:
-        table = self.state.table
-        if self._cost is None or self._cost.table is not table:
-            self._cost = MarginalCost(self.state, self.settings.adaptive.max_slowdown)
-            self._twins_version = -1
-        if self._twins_version != table.twins.version:
-            self._twins_version = table.twins.version
-            self._cost.update(table.twins.conditions)
-        return self._cost
-
-
-def _rank(costs: Floats, rows: Ints, count: int) -> Ints:
-    """The positions of the `count` lowest costs, lowest first.
-
-    Ties go by name, so that equal pods fill one node whatever order they are asked in.
-    """
-    if len(costs) <= _FULL_SORT_UP_TO:
-        return np.lexsort((rows, costs))[:count]
-    near = (costs <= np.partition(costs, count - 1)[count - 1]).nonzero()[0]
-    best: Ints = near[np.lexsort((rows[near], costs[near]))[:count]]
-    return best
 
 
 def _cooling(air_c: Floats) -> Floats:

@@ -8,17 +8,12 @@ from typing import ClassVar
 import numpy as np
 
 from joulie.control.columns import Floats, take_rows
-from joulie.control.pods import PodInfo, PodKind
+from joulie.control.pods import PodInfo
 from joulie.control.policies.adaptive.limits import LimitChooser
 from joulie.control.policies.adaptive.placement import MarginalCost
 from joulie.control.policies.adaptive.pool import DemandPool
-from joulie.control.policies.adaptive.scheduling import (
-    NeededNodes,
-    has_room,
-    pending_batches,
-    placeholder_batches,
-    simulate_scheduling,
-)
+from joulie.control.policies.adaptive.scheduling import NeededNodes, SchedulingSimulation, has_room
+from joulie.control.policies.adaptive.spare import SPARE_RANK, SpareRoom
 from joulie.control.policies.partition import Reason, SlotPool
 from joulie.control.policy import AwakeDemand, Decision, Policy
 from joulie.control.readings import FacilityReadings, Readings
@@ -62,6 +57,7 @@ class AdaptivePolicy(Policy):
     """
 
     sleeps: ClassVar[bool] = True
+    steers: ClassVar[bool] = True
 
     def __init__(self, state: ClusterState, settings: PlanSettings) -> None:
         super().__init__(state, settings)
@@ -72,6 +68,8 @@ class AdaptivePolicy(Policy):
         self._cost: MarginalCost  # of that table
         self._conditions: Floats = np.zeros((4, 0))  # as `MarginalCost.update` takes them
         self._facility: FacilityReadings | None = None
+        self._simulation = SchedulingSimulation(state, can_promote=settings.adaptive.pool)
+        self._room = SpareRoom(state, settings.adaptive)
         self._needed = NeededNodes()
         self._simulated_for: object = None
         self._simulation_holds_until = -math.inf
@@ -83,7 +81,7 @@ class AdaptivePolicy(Policy):
         if new is None:
             # The room that a pod leaves outside the pool may be what a performance pod waits for.
             outside = old is not None and old.node != "" and old.node not in self._pool.members
-            return outside and any(kind.performance for kind, _ in self.state.pods.pending)
+            return outside and any(key.kind.performance for key in self.state.pods.pending)
         if not new.node:
             return new.rules is not None and (new.unschedulable or self._lacks_pool_room(new))
         if old and (old.node, old.demand) == (new.node, new.demand):
@@ -111,7 +109,8 @@ class AdaptivePolicy(Policy):
             pool.members,
             eco_reason,
             {name: limits.chosen[name]._replace(surplus_since=held.get(name)) for name in changed},
-            AwakeDemand(needed.spare, needed.pending),
+            AwakeDemand(needed.spare.awake, needed.pending, needed.refused),
+            self._open_nodes(table),
             stable_until=min(
                 self._simulation_holds_until if settled else now,
                 pool.stable_until,
@@ -120,10 +119,17 @@ class AdaptivePolicy(Policy):
         )
 
     def _lacks_pool_room(self, pod: PodInfo) -> bool:
-        if not (pod.demand.performance and pod.rules):
-            return False
-        kind = PodKind(pod.rules, True, pod.demand.gpus > 0)
-        return not has_room(self.state.table, kind, pod.requests, self._pool.members)
+        return pod.demand.performance and not has_room(self.state.table, pod, self._pool.members)
+
+    def _open_nodes(self, table: NodeTable) -> Mapping[str, int] | None:
+        if not self.settings.adaptive.standby:
+            return None
+        if not self.state.pods_known:
+            return dict.fromkeys(table.names, 0)
+        needed = self._needed
+        if needed.pending.keys() <= needed.spare.open.keys():
+            return needed.spare.open
+        return dict.fromkeys(needed.pending, SPARE_RANK) | needed.spare.open
 
     def _follow_table(self, table: NodeTable) -> set[str]:
         """Move to a new table, and return the nodes that have joined."""
@@ -168,12 +174,13 @@ class AdaptivePolicy(Policy):
 
     def _simulation_inputs(self) -> object:
         state = self.state
-        changes = state.node_changes.version, state.pods.version
+        versions = state.node_changes.version, state.pods.version, state.held_back_version
+        changes = versions, state.claims.version if state.pods.pending else 0
         return changes, self._cost, self._cost.version, self._pool.members
 
     def _simulate(self, table: NodeTable, readings: Readings, now: float) -> None:
         """Find the needed nodes anew, unless nothing has changed that they depend on."""
-        pods, adaptive, last = self.state.pods, self.settings.adaptive, self._needed
+        pods, spare = self.state.pods, self._needed.spare
         if (facility := readings.facility or _NO_FACILITY) is not self._facility:
             self._facility, self._conditions[0] = facility, facility.air_c(table)
         self._conditions[3] = table.may_sleep
@@ -183,16 +190,11 @@ class AdaptivePolicy(Policy):
         inputs = self._simulation_inputs()
         if inputs == self._simulated_for and now < self._simulation_holds_until:
             return
-        batches, until = pending_batches(pods), now
+        snapshot, self._needed = self._simulation.run(self._cost, self._pool.members, now)
+        until = now
         if places_spare:
             self._spare.placed()
-            placeholders, until = placeholder_batches(pods, adaptive.sleep.spare, now)
-            batches += placeholders
-        self._needed = needed = simulate_scheduling(
-            table, batches, self._cost, self._pool.members, now, can_promote=adaptive.pool
-        )
-        if not places_spare:
-            needed.spare, needed.spare_performance = last.spare, last.spare_performance
-        # What a pending pod that fits is offered changes as it waits.
+            spare, until = self._room.place(snapshot, self._cost, self._pool.members, now)
+        self._needed.spare = spare
         self._simulated_for = inputs
-        self._simulation_holds_until = now if needed.pending_fits else until
+        self._simulation_holds_until = min(until, self._needed.holds_until)

@@ -55,8 +55,9 @@ class DemandPool:
         self._note_pods(self._changes.take())
         before, pods = self.members, self._state.pods
         # Spare room is no reason to give up a saving: a pending pod can still promote the node.
-        spare = (n for n in needed.spare_performance if not (saves(n) and pods.on(n).occupied))
+        spare = (n for n in needed.spare.performance if not (saves(n) and pods.on(n).occupied))
         members: dict[str, Enum] = dict.fromkeys(spare, Reason.PerformanceSpare)
+        members |= dict.fromkeys(needed.spare.spread_performance, Reason.PerformanceSpare)
         members |= dict.fromkeys(needed.pending_performance, Reason.PendingPerformancePod)
         for family in self._fills:
             if (demanded := self._demanded.get(family)) is None:

@@ -1,59 +1,28 @@
-"""A simulation of scheduling, with every node on offer, to learn which of them are needed.
-
-It places the pending pods first, and then placeholders for pods yet to come. Joulie keeps room
-for about √n / 2 more pods of a kind where n are running, and for more after a burst, so that most
-new pods need not wait for a boot.
-"""
+"""A simulation of scheduling the pending pods on all nodes, to learn which ones they need."""
 
 import math
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Container, Iterable
 from dataclasses import dataclass, field
 from itertools import islice
 
-import msgspec
 import numpy as np
 
-from joulie.api.units import Seconds
-from joulie.control.columns import Amounts, Flags, Floats, as_columns
-from joulie.control.pods import PodIndex, PodKind
-from joulie.control.policies.adaptive.placement import MarginalCost, pod_terms
-from joulie.control.table import PHASE_CODES, NodeTable
+from joulie.control.columns import Flags, Floats, as_columns
+from joulie.control.pods import PodInfo
+from joulie.control.policies.adaptive.placement import MarginalCost
+from joulie.control.policies.adaptive.spare import SpareNodes
+from joulie.control.scheduling.pending import Batch, PendingBatches
+from joulie.control.scheduling.retries import Retries, Retry
+from joulie.control.scheduling.snapshot import SLACK, Snapshot, cheapest_first
+from joulie.control.state import ClusterState
+from joulie.control.table import NodeTable, by_phase
 
-# A pod this young is part of a burst. It is about the time that a node needs to boot.
-RECENT: Seconds = 300.0
-# A pod that has waited this long beside room that seems to suit it has a rule that we cannot see.
-PATIENCE: Seconds = 60.0
-
-# These bound the time of a pass. The oldest waiting pods and the largest groups come first.
-_MOST_PENDING_REQUESTS = 128
-_MOST_GROUPS = 64
-# Random arrivals move a count of n pods by about its root, and a burst shows in the recent ones.
-_SPARE_PER_ROOT = 0.5
-_SPARE_PER_RECENT = 0.5
-_LARGE_QUANTILE = 0.9
 _NODES_PER_QUEUED_POD = 4
-_SLACK = 1e-6
-_FOUND_WITHOUT_SORTING = 32
-
-
-def _by_phase(otherwise: float, **values: float) -> Floats:
-    return np.array([values.get(phase, otherwise) for phase in PHASE_CODES])
-
+_SORTED_WHOLE = 32  # up to this many nodes for each that is wanted
 
 # A pending pod takes the node that is ready soonest, whatever it costs. Factors that are powers of
 # two keep the order of the costs exact.
-_UNREADY_MARKUP = _by_phase(1.0, waking=2.0**128, asleep=2.0**256, stopping=2.0**384)
-# For spare room, a sleeping node must be this much cheaper than an awake one to be woken.
-_WAKING_MARKUP = _by_phase(1.0, stopping=1.2, asleep=1.2)
-
-
-class Batch(msgspec.Struct, frozen=True, gc=False):
-    """Some equal pods to find room for."""
-
-    kind: PodKind
-    requests: Amounts
-    pods: int
-    pending_since: float | None = None  # of the oldest; None for placeholders
+_UNREADY_MARKUP = by_phase(1.0, waking=2.0**128, asleep=2.0**256, stopping=2.0**384)
 
 
 @dataclass(slots=True)
@@ -61,62 +30,126 @@ class NeededNodes:
     """The nodes that a scheduling simulation has used."""
 
     pending: dict[str, int] = field(default_factory=dict)  # with the pending pods placed on each
-    spare: set[str] = field(default_factory=set)  # they hold placeholders
     pending_performance: set[str] = field(default_factory=set)  # such a pod waits or queues here
-    spare_performance: set[str] = field(default_factory=set)
     contended: set[str] = field(default_factory=set)  # pods queue for them, so none may be slowed
-    pending_fits: bool = False  # whether any node has room for a pending pod
+    refused: set[str] = field(default_factory=set)  # pods were placed there, and stayed pending
+    spare: SpareNodes = field(default_factory=SpareNodes)
+    holds_until: float = math.inf  # unless the cluster changes
 
 
-def pending_batches(pods: PodIndex) -> list[Batch]:
-    """The pods that wait for a node, the oldest first."""
-    batches = [
-        Batch(kind, requests, len(waiting), min(waiting.values()))
-        for (kind, requests), waiting in pods.pending.items()
-    ]
-    return sorted(batches, key=lambda batch: batch.pending_since or 0.0)[:_MOST_PENDING_REQUESTS]
+@dataclass(slots=True)
+class _Outcome:
+    """What has come of one batch."""
+
+    batch: Batch
+    suited: Flags
+    costs: Floats | None = None  # None: no node has room for it
+    offered: dict[int, int] = field(default_factory=dict)  # the pods on each row
+    retry: Retry | None = None
+
+    @property
+    def queued(self) -> int:
+        """The pods that have to wait for others to end."""
+        return 0 if self.retry else len(self.batch.pods) - sum(self.offered.values())
 
 
-def placeholder_batches(pods: PodIndex, spare: float, now: float) -> tuple[list[Batch], float]:
-    """For each kind of pod a large placeholder, then typical ones; and until when they hold."""
-    large, typical, until = [], [], math.inf
-    groups = pods.groups.items() if spare else ()
-    for kind, group in sorted(groups, key=lambda entry: -len(entry[1]))[:_MOST_GROUPS]:
-        size, recent = len(group), group.created_after(now - RECENT)
-        large.append(Batch(kind, group.request_at(_LARGE_QUANTILE), 1))
-        room = spare * (_SPARE_PER_ROOT * math.sqrt(size) + _SPARE_PER_RECENT * len(recent))
-        if room >= 2:
-            cores, memory, gpus = group.total
-            typical.append(Batch(kind, (cores / size, memory / size, gpus / size), int(room) - 1))
-        if recent:
-            until = min(until, min(recent) + RECENT)
-    return large + typical, until
+class SchedulingSimulation:
+    """Places the pending pods, each on the node where it costs least, once in every pass.
 
-
-def simulate_scheduling(
-    table: NodeTable,
-    batches: list[Batch],
-    cost: MarginalCost,
-    pool: Container[str],
-    now: float,
-    *,
-    can_promote: bool = True,
-) -> NeededNodes:
-    """Place the batches in turn, pending ones first, each on the nodes where it costs least.
-
-    `pool` is the performance pool. Without `can_promote`, performance pods get no other node.
+    Without `can_promote`, performance pods get no node outside the pool.
     """
-    if not batches:
-        return NeededNodes()
-    simulation = _Simulation(table, pool, now)
-    simulation.run(batches, cost, can_promote=can_promote)
-    return simulation.needed
+
+    def __init__(self, state: ClusterState, *, can_promote: bool = True) -> None:
+        self._state = state
+        self._can_promote = can_promote
+        self._batches = PendingBatches(state)
+        self._retries = Retries(state)
+
+    def run(
+        self, cost: MarginalCost, pool: Container[str], now: float
+    ) -> tuple[Snapshot, NeededNodes]:
+        """Returns the nodes as the pods leave them, and those that the pods need."""
+        snapshot, needed, batches = Snapshot(self._state, now), NeededNodes(), self._batches.pick()
+        self._retries.keep(self._batches.keys)
+        if not batches:
+            return snapshot, needed
+        table, outcomes = (
+            snapshot.table,
+            [_Outcome(each, snapshot.suited(each)) for each in batches],
+        )
+        for each in outcomes:
+            if each.batch.kind.performance and not self._can_promote:
+                each.suited &= [name in pool for name in table.names]
+        self._price(snapshot, outcomes, cost)
+        for each in outcomes:
+            self._place(snapshot, each, now)
+        # The members of a gang stay pending for as long as any of them lacks a node.
+        waiting = {
+            _gang(e.batch.pod) for e in outcomes if e.queued or any(table.phase[[*e.offered]])
+        }
+        for each in outcomes:
+            if not (each.batch.pod.gang and not each.retry and _gang(each.batch.pod) in waiting):
+                needed.refused |= self._review(table, each, now)
+            self._batches.note(each.batch, found_a_node=bool(each.offered))
+            _note(needed, table, each)
+        self._queue(snapshot, [each for each in outcomes if each.queued], needed)
+        needed.holds_until = now if self._batches.has_unseen else self._retries.stable_until
+        return snapshot, needed
+
+    def _price(self, snapshot: Snapshot, outcomes: list[_Outcome], cost: MarginalCost) -> None:
+        fits = snapshot.room.had(as_columns([snapshot.requests(each.batch) for each in outcomes]))
+        fits &= [each.suited for each in outcomes]
+        if not (fitting := np.flatnonzero(fits.any(axis=1)).tolist()):
+            return
+        pods = (outcomes[index].batch.pod for index in fitting)
+        costs = cost.of_classes([(pod.requests, pod.demand.performance) for pod in pods])
+        costs *= _UNREADY_MARKUP[snapshot.table.phase.astype(np.int64)]
+        for index, own in zip(fitting, costs, strict=True):
+            outcomes[index].costs = np.where(fits[index], own, math.inf)
+
+    def _place(self, snapshot: Snapshot, outcome: _Outcome, now: float) -> None:
+        batch, table = outcome.batch, snapshot.table
+        if batch.pod.nominated:
+            return
+        outcome.retry = self._retries.under_way(batch, now)
+        if outcome.retry:
+            outcome.offered = _being_tried(table, outcome.retry)
+        elif outcome.costs is not None:
+            outcome.offered = snapshot.place(batch, outcome.costs)
+
+    def _review(self, table: NodeTable, outcome: _Outcome, now: float) -> set[str]:
+        """Offer a batch other nodes if it has refused these. Returns those that it has refused."""
+        batch, retries = outcome.batch, self._retries
+        if not retries.is_refused(batch, outcome.offered, now):
+            return set()
+        costs = np.full(len(table.names), math.inf) if outcome.costs is None else outcome.costs
+        retry = outcome.retry = retries.try_others(batch, outcome.offered, costs, now)
+        outcome.offered = _being_tried(table, retry)
+        return retry.refused
+
+    def _queue(self, snapshot: Snapshot, outcomes: list[_Outcome], needed: NeededNodes) -> None:
+        """Let the pods that found no room queue for the nodes that lack the least."""
+        table, outcomes = snapshot.table, [e for e in outcomes if not e.batch.pod.nominated]
+        if not outcomes:
+            return
+        requests = as_columns([each.batch.pod.requests for each in outcomes])
+        shares = (requests - snapshot.room.free[:, None]) * table.model.per_unit[:, None]
+        could_hold = np.logical_and.reduce(requests - SLACK <= table.capacity[:, None])
+        could_hold &= [each.suited for each in outcomes]
+        lacking = np.where(could_hold, np.maximum.reduce(shares), math.inf)
+        for each, own in zip(outcomes, lacking, strict=True):
+            names = [table.names[row] for row in _least(own, _NODES_PER_QUEUED_POD * each.queued)]
+            needed.contended.update(names)
+            if each.batch.kind.performance:
+                needed.pending_performance.update(names)
 
 
-def has_room(table: NodeTable, kind: PodKind, requests: Amounts, nodes: Iterable[str]) -> bool:
-    """Whether one of these nodes could take such a pod right now."""
-    suited = table.matcher.matching(kind.rules)
-    cores, memory, gpus = (amount - _SLACK for amount in requests)
+def has_room(table: NodeTable, pod: PodInfo, nodes: Iterable[str]) -> bool:
+    """Whether one of these nodes meets the pod's own rules and has room for it right now."""
+    if pod.rules is None:
+        return False
+    suited = table.matcher.matching(pod.rules)
+    cores, memory, gpus = (amount - SLACK for amount in pod.requests)
     for name in nodes:
         if (row := table.rows.get(name)) is not None and suited[row] and not table.phase[row]:
             free = table.free[:, row].tolist()
@@ -125,144 +158,33 @@ def has_room(table: NodeTable, kind: PodKind, requests: Amounts, nodes: Iterable
     return False
 
 
-class _Simulation:
-    """One run, with the room that its earlier batches have taken."""
-
-    def __init__(self, table: NodeTable, pool: Container[str], now: float) -> None:
-        self.needed = NeededNodes()
-        self._table = table
-        self._pool = pool
-        self._now = now
-        self._free = table.free + _SLACK
-        self._left: dict[int, list[float]] = {}  # on the rows that have been looked at
-
-    def run(self, batches: list[Batch], cost: MarginalCost, *, can_promote: bool) -> None:
-        """Place every batch, and note the nodes that it needs."""
-        table = self._table
-        requests = as_columns([batch.requests for batch in batches])
-        suited = table.matcher.matching_each([batch.kind.rules for batch in batches])
-        suited &= table.takes_pods > 0
-        if not can_promote:
-            fast = [batch.kind.performance for batch in batches]
-            suited[fast] &= [name in self._pool for name in table.names]
-        fits = suited & _within(requests, self._free)
-
-        queued = [batch.pods for batch in batches if batch.pending_since is not None]
-        if (pending := len(queued)) < len(batches) or np.count_nonzero(fits):
-            costs, phases = _costs(batches, cost, fits), table.phase.astype(np.int64)
-            costs[pending:] *= _WAKING_MARKUP[phases]
-            for index, batch in enumerate(batches):
-                if index >= pending:
-                    self._keep_room(batch, _cheapest_first(costs[index]))
-                elif np.count_nonzero(fits[index]):
-                    for_pending = costs[index] * _UNREADY_MARKUP[phases]
-                    queued[index] = self._place_pending(batch, for_pending)
-        if any(queued):
-            lacking = self._lacking(requests[:, :pending], suited[:pending])
-            for index, pods in enumerate(queued):
-                if pods:
-                    nearest = _cheapest(lacking[index], _NODES_PER_QUEUED_POD * pods)
-                    self._queue(batches[index], nearest)
-
-    def _keep_room(self, batch: Batch, rows: Iterable[int]) -> None:
-        used = self._fill(batch, rows, batch.pods)
-        self.needed.spare.update(used)
-        if batch.kind.performance:
-            self.needed.spare_performance.update(used)
-
-    def _place_pending(self, batch: Batch, costs: Floats) -> int:
-        """Return how many of its pods have to queue."""
-        needed, unexplained = self.needed, self._is_unexplained(batch, costs)
-        needed.pending_fits = True
-        if unexplained:
-            # Anti-affinity, a host port or a spread constraint each asks for a node of its own.
-            costs[self._table.occupied > 0] = math.inf
-        used = self._fill(batch, _cheapest_first(costs), 1 if unexplained else batch.pods)
-        for name, pods in used.items():
-            needed.pending[name] = needed.pending.get(name, 0) + pods
-        if batch.kind.performance:
-            needed.pending_performance.update(used)
-        return 0 if unexplained else batch.pods - sum(used.values())
-
-    def _is_unexplained(self, batch: Batch, costs: Floats) -> bool:
-        """Whether kube-scheduler has long refused the pods a used node that seems to suit them."""
-        table, since = self._table, self._now - PATIENCE
-        if (batch.pending_since or 0.0) > since:
-            return False
-        rows = (costs < math.inf).nonzero()[0]
-        # Where pods have just been bound, the scheduler may only be working through its queue.
-        settled = np.maximum(table.phase_since[rows], table.bound_at[rows]) <= since
-        refused = rows[settled & (table.occupied[rows] > 0) & (table.phase[rows] == 0)].tolist()
-        return any(not batch.kind.performance or table.names[row] in self._pool for row in refused)
-
-    def _fill(self, batch: Batch, rows: Iterable[int], most_on_a_node: int) -> dict[str, int]:
-        """Take room on those nodes in turn. Returns the pods placed on each node that is used."""
-        (cores, memory, gpus), count, used = batch.requests, batch.pods, {}
-        for row in rows:
-            free = self._left.get(row) or self._free[:, row].tolist()
-            if cores <= free[0] and memory <= free[1] and gpus <= free[2]:
-                pods = min(most_on_a_node, count)
-                if pods > 1:
-                    fitting = [f / n for f, n in zip(free, batch.requests, strict=True) if n]
-                    pods = int(min([pods, *fitting]))
-                self._left[row] = [
-                    free[0] - pods * cores,
-                    free[1] - pods * memory,
-                    free[2] - pods * gpus,
-                ]
-                used[self._table.names[row]] = pods
-                if not (count := count - pods):
-                    break
-        return used
-
-    def _lacking(self, requests: Floats, suited: Flags) -> Floats:
-        """For pods that fit nowhere, what each node lacks; infinite if it could never hold one."""
-        table = self._table
-        shares = (requests - self._free[:, None]) * table.model.per_unit[:, None]
-        could_hold = suited & _within(requests - _SLACK, table.capacity)
-        return np.where(could_hold, np.maximum.reduce(shares), math.inf)
-
-    def _queue(self, batch: Batch, rows: Iterable[int]) -> None:
-        names = [self._table.names[row] for row in rows]
-        self.needed.contended.update(names)
-        if batch.kind.performance:
-            self.needed.pending_performance.update(names)
+def _note(needed: NeededNodes, table: NodeTable, outcome: _Outcome) -> None:
+    pod = outcome.batch.pod
+    used = {table.names[row]: pods for row, pods in outcome.offered.items()}
+    if pod.nominated in table.rows:  # its victims have been chosen, so no other node would help
+        used[pod.nominated] = 0
+    for name, pods in used.items():
+        needed.pending[name] = needed.pending.get(name, 0) + pods
+    if pod.demand.performance:
+        needed.pending_performance.update(used)
+        if outcome.retry:  # kube-scheduler may only be slow to try a node that was promoted
+            needed.pending_performance |= outcome.retry.busy & table.rows.keys()
 
 
-def _within(requests: Floats, room: Floats) -> Flags:
-    """For each request and each node, whether the node has that much of every resource."""
-    within: Flags = np.logical_and.reduce(requests <= room[:, None])
-    return within
+def _being_tried(table: NodeTable, retry: Retry) -> dict[int, int]:
+    """No pod is counted on these rows, since it is not known that any will come."""
+    rows = table.rows_of(retry.trying).tolist()
+    return {row: 0 for row in rows if row >= 0 and table.takes_pods[row]}
 
 
-def _costs(batches: list[Batch], cost: MarginalCost, fits: Flags) -> Floats:
-    """The cost of a pod of each batch on each node; infinite where it does not fit."""
-    prices = cost.time_price(performance=False), cost.time_price(performance=True)
-    pods = []
-    for batch in batches:
-        performance = batch.kind.performance
-        pods.append(pod_terms(batch.requests, 0.0 if performance else 1.0, prices[performance]))
-    costs = cost.of_each(pods)
-    np.copyto(costs, math.inf, where=~fits)
-    return costs
+def _gang(pod: PodInfo) -> tuple[str, str]:
+    return pod.namespace, pod.gang
 
 
-def _cheapest(costs: Floats, count: int) -> list[int]:
+def _least(costs: Floats, count: int) -> list[int]:
     """That many of the rows of finite cost, cheapest first."""
-    if len(costs) > _FOUND_WITHOUT_SORTING * count:
-        return list(islice(_cheapest_first(costs), count))
+    if len(costs) > _SORTED_WHOLE * count:
+        return list(islice(cheapest_first(costs), count))
     rows = costs.argsort(kind="stable")[:count]
     cheapest: list[int] = rows[costs[rows] < math.inf].tolist()
     return cheapest
-
-
-def _cheapest_first(costs: Floats) -> Iterator[int]:
-    """The rows of finite cost. Most callers stop after a few, so the rest is sorted on demand."""
-    for _ in range(_FOUND_WITHOUT_SORTING):
-        row = int(costs.argmin())
-        if costs.item(row) == math.inf:
-            return
-        yield row
-        costs[row] = math.inf
-    rows = (costs < math.inf).nonzero()[0]
-    yield from rows[costs[rows].argsort(kind="stable")].tolist()

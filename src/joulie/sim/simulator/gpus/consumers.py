@@ -8,8 +8,10 @@ from typing import NamedTuple
 from msgspec import field
 
 from joulie.api.core import Model, Object, Resources
+from joulie.api.pod_details import PodClaim
 from joulie.api.pods import ENDED_PHASES
 from joulie.api.quantities import parse_quantity
+from joulie.api.resource_claims import DeviceResult, ResourceClaim
 from joulie.sim.simulator.gpus.layout import MIG_PREFIX, WHOLE_GPU
 from joulie.sim.simulator.gpus.slices import DRIVER
 
@@ -35,27 +37,20 @@ class _GpuContainer(Model, frozen=True):
     restart_policy: str = ""
 
 
-class _PodClaim(Model, frozen=True):
-    """A pod's own name for a claim, and the ResourceClaim behind it."""
-
-    name: str
-    resource_claim_name: str = ""
-
-
 class _GpuPodSpec(Model, frozen=True):
     """The fields of a pod's spec that tell which GPUs it uses."""
 
     node_name: str = ""
     containers: tuple[_GpuContainer, ...] = ()
     init_containers: tuple[_GpuContainer, ...] = ()
-    resource_claims: tuple[_PodClaim, ...] = ()
+    resource_claims: tuple[PodClaim, ...] = ()
 
 
 class _GpuPodStatus(Model, frozen=True):
     """A pod's phase, and the claims that were generated for it."""
 
     phase: str = ""
-    resource_claim_statuses: tuple[_PodClaim, ...] = ()
+    resource_claim_statuses: tuple[PodClaim, ...] = ()
 
 
 class GpuPod(Object, frozen=True):
@@ -63,49 +58,6 @@ class GpuPod(Object, frozen=True):
 
     spec: _GpuPodSpec = field(default_factory=_GpuPodSpec)
     status: _GpuPodStatus = field(default_factory=_GpuPodStatus)
-
-
-class _DeviceResult(Model, frozen=True):
-    """One device that was allocated to a claim."""
-
-    driver: str
-    pool: str
-    device: str
-    request: str = ""
-    admin_access: bool = False
-
-
-class _DeviceResults(Model, frozen=True):
-    """All the devices that were allocated to a claim."""
-
-    results: tuple[_DeviceResult, ...] = ()
-
-
-class _AllocationResult(Model, frozen=True):
-    """A claim's `status.allocation`."""
-
-    devices: _DeviceResults = field(default_factory=_DeviceResults)
-
-
-class _ConsumerReference(Model, frozen=True):
-    """An object for which a claim is reserved."""
-
-    resource: str
-    name: str
-    api_group: str = ""
-
-
-class _ClaimStatus(Model, frozen=True):
-    """What a claim was allocated, and for whom it is reserved."""
-
-    allocation: _AllocationResult = field(default_factory=_AllocationResult)
-    reserved_for: tuple[_ConsumerReference, ...] = ()
-
-
-class ResourceClaim(Object, frozen=True):
-    """A ResourceClaim, with only its status."""
-
-    status: _ClaimStatus = field(default_factory=_ClaimStatus)
 
 
 class ContainerDevices(NamedTuple):
@@ -143,7 +95,7 @@ class ClaimAllocation:
     namespace: str
     claim: str
     pod: str
-    results: tuple[_DeviceResult, ...]
+    results: tuple[DeviceResult, ...]
 
 
 def consumer_of(pod: GpuPod) -> GpuConsumer | None:
@@ -174,9 +126,8 @@ def allocation_of(claim: ResourceClaim) -> ClaimAllocation | None:
     """Summarise a claim, or return `None` unless a pod holds simulated devices through it."""
     meta, status = claim.metadata, claim.status
     # Admin access is for watching a device that someone else may hold.
-    ours = [
-        r for r in status.allocation.devices.results if r.driver == DRIVER and not r.admin_access
-    ]
+    results = status.allocation.devices.results if status.allocation else ()
+    ours = [r for r in results if r.driver == DRIVER and not r.admin_access]
     pods = [
         each.name for each in status.reserved_for if each.resource == "pods" and not each.api_group
     ]

@@ -18,8 +18,8 @@ from joulie.sim.simulator.gpus.nodes import node_state
 from joulie.sim.simulator.gpus.slices import (
     DRIVER,
     POOL_LABEL,
-    ResourceSlice,
     SliceFingerprint,
+    WrittenSlice,
     fingerprint,
 )
 
@@ -93,5 +93,5 @@ def _without_spec(raw: msgspec.Raw) -> GPUPool | None:
     return _live(GPUPool(decode(raw, Object).metadata))
 
 
-def _fingerprint(stored: ResourceSlice) -> SliceFingerprint | None:
+def _fingerprint(stored: WrittenSlice) -> SliceFingerprint | None:
     return fingerprint(stored.metadata.labels[POOL_LABEL], stored.spec) if stored.spec else None

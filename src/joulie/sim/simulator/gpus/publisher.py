@@ -22,11 +22,11 @@ from joulie.sim.simulator.gpus.nodes import node_patch, node_state
 from joulie.sim.simulator.gpus.slices import (
     DRIVER,
     DeviceTaint,
-    ResourceSlice,
     SliceDevice,
     SliceFeatures,
     SliceFingerprint,
     SliceSpec,
+    WrittenSlice,
     fingerprint,
     metadata_of,
     name_prefix,
@@ -215,6 +215,6 @@ async def _dry_run(client: KubeClient, spec: SliceSpec) -> SliceSpec:
     head = {"apiVersion": SLICES.api_version, "kind": SLICES.kind}
     body = head | {"metadata": {"generateName": "joulie-probe-"}, "spec": spec}
     answer = await client.request("POST", SLICES.path(), body, query={"dryRun": "All"})
-    kept = decode(answer, ResourceSlice).spec
+    kept = decode(answer, WrittenSlice).spec
     assert kept is not None
     return kept

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from joulie.api.gpu_pools import GPUPool, LabelSelector, ReadingSpec, UtilizationSpec
+from joulie.api.gpu_pools import GPUPool, PodSelector, ReadingSpec, UtilizationSpec
 from joulie.sim.simulator.gpus.assignment import NodeGpus
 from joulie.sim.simulator.gpus.holders import DeviceHolder, Holders
 from joulie.sim.simulator.gpus.layout import CardLayout, CardPartition
@@ -82,7 +82,7 @@ def skipped_workloads(pool: GPUPool) -> list[str]:
     ]
 
 
-def _is_valid(selector: LabelSelector) -> bool:
+def _is_valid(selector: PodSelector) -> bool:
     return all(
         _TAKES_VALUES.get(rule.operator) == bool(rule.values) for rule in selector.match_expressions
     )

@@ -61,7 +61,7 @@ class SliceSpec(Model, frozen=True):
     shared_counters: list[Any] | None = None
 
 
-class ResourceSlice(Object, frozen=True):
+class WrittenSlice(Object, frozen=True):
     """A ResourceSlice, with the fields that the simulator writes."""
 
     spec: SliceSpec | None = None

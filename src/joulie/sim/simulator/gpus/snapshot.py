@@ -9,6 +9,7 @@ from joulie.api.core import Node, Object
 from joulie.api.errors import InputError
 from joulie.api.gpu_pools import GPUModel, GPUPool
 from joulie.api.labels import FAKE_NODE
+from joulie.api.resource_claims import ResourceClaim
 from joulie.api.text import quoted
 from joulie.kube.client import KubeClient
 from joulie.kube.credentials import find_credentials
@@ -16,7 +17,7 @@ from joulie.kube.errors import NotFound
 from joulie.kube.informer import keep_all
 from joulie.kube.resources import NODES, Resource
 from joulie.sim.simulator.gpus.assignment import assign_pools
-from joulie.sim.simulator.gpus.consumers import GpuPod, ResourceClaim, allocation_of, consumer_of
+from joulie.sim.simulator.gpus.consumers import GpuPod, allocation_of, consumer_of
 from joulie.sim.simulator.gpus.inventory import CardInventory
 from joulie.sim.simulator.gpus.kinds import CLAIMS, GPU_PODS, MODELS, POOLS
 from joulie.sim.simulator.gpus.nodes import node_state

@@ -1,0 +1,139 @@
+"""PersistentVolumes, their claims and their classes, as far as they tie a pod to nodes."""
+
+from typing import NamedTuple, TypeAlias
+
+from msgspec import field
+
+from joulie.api import labels
+from joulie.api.core import MatchExpression, Model, Object
+from joulie.api.pod_details import DetailedSelector, DetailedTerm, Present
+
+NodeTerms: TypeAlias = tuple[DetailedTerm, ...]  # a node must match one, if there are any
+
+_SELECTED_NODE = "volume.kubernetes.io/selected-node"
+_NO_PROVISIONER = "kubernetes.io/no-provisioner"
+_TOPOLOGY_LABELS = (labels.ZONE, "topology.kubernetes.io/region")
+
+
+class _Affinity(Model, frozen=True):
+    """A volume's node affinity."""
+
+    required: DetailedSelector = field(default_factory=DetailedSelector)
+
+
+class _ClaimReference(Model, frozen=True):
+    """The claim that a volume is bound to, or reserved for."""
+
+    namespace: str = ""
+    name: str = ""
+
+
+class _VolumeSpec(Model, frozen=True):
+    """The parts of a volume's spec that tie it to nodes and to claims."""
+
+    local: Present | None = None
+    host_path: Present | None = None
+    node_affinity: _Affinity = field(default_factory=_Affinity)
+    storage_class_name: str = ""
+    claim_ref: _ClaimReference | None = None
+
+
+class VolumeInfo(NamedTuple):
+    """Where a PersistentVolume can be used."""
+
+    affinity: NodeTerms
+    zones: NodeTerms  # by its labels, as older provisioners state them
+    local: bool
+    storage_class: str
+    available: bool  # no claim has it
+
+
+class PersistentVolume(Object, frozen=True):
+    """A PersistentVolume."""
+
+    spec: _VolumeSpec = field(default_factory=_VolumeSpec)
+
+    def reduced(self) -> VolumeInfo:
+        """What the control core keeps of it."""
+        spec, tags = self.spec, self.metadata.labels
+        zones = tuple(
+            MatchExpression(key, "In", tuple(tags[key].split("__")))
+            for key in _TOPOLOGY_LABELS
+            if key in tags
+        )
+        return VolumeInfo(
+            spec.node_affinity.required.node_selector_terms or (),
+            (DetailedTerm(zones),) if zones else (),
+            spec.local is not None or spec.host_path is not None,
+            spec.storage_class_name,
+            spec.claim_ref is None,
+        )
+
+
+class _ClaimSpec(Model, frozen=True):
+    """The volume of a claim, or the class that is to give it one."""
+
+    volume_name: str = ""
+    storage_class_name: str = ""
+
+
+class VolumeClaimInfo(NamedTuple):
+    """What a PersistentVolumeClaim is bound to, or waits for."""
+
+    volume: str
+    storage_class: str
+    selected_node: str = ""  # where its volume is being provisioned
+
+
+class PersistentVolumeClaim(Object, frozen=True):
+    """A PersistentVolumeClaim."""
+
+    spec: _ClaimSpec = field(default_factory=_ClaimSpec)
+
+    def reduced(self) -> VolumeClaimInfo | None:
+        """What the control core keeps of it. One that is being deleted serves no new pod."""
+        if self.metadata.deletion_timestamp:
+            return None
+        node = self.metadata.annotations.get(_SELECTED_NODE, "")[:253]
+        return VolumeClaimInfo(self.spec.volume_name, self.spec.storage_class_name, node)
+
+
+class _TopologyValues(Model, frozen=True):
+    """The values that a node's label may have."""
+
+    key: str
+    values: tuple[str, ...] = ()
+
+
+class _AllowedTopology(Model, frozen=True):
+    """One place in which a class may provision volumes."""
+
+    match_label_expressions: tuple[_TopologyValues, ...] = ()
+
+
+class StorageClassInfo(NamedTuple):
+    """When and where a StorageClass provisions volumes."""
+
+    waits_for_pod: bool
+    provisions: bool
+    topologies: NodeTerms
+
+
+class StorageClass(Object, frozen=True):
+    """A StorageClass."""
+
+    provisioner: str = ""
+    volume_binding_mode: str = "Immediate"
+    allowed_topologies: tuple[_AllowedTopology, ...] = ()
+
+    def reduced(self) -> StorageClassInfo:
+        """What the control core keeps of it."""
+        tests = (each.match_label_expressions for each in self.allowed_topologies)
+        return StorageClassInfo(
+            self.volume_binding_mode == "WaitForFirstConsumer",
+            self.provisioner != _NO_PROVISIONER,
+            tuple(
+                DetailedTerm(tuple(MatchExpression(t.key, "In", t.values) for t in term))
+                for term in tests
+            ),
+        )
