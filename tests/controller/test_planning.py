@@ -81,6 +81,8 @@ def test_conditions_follow_the_agent_and_its_report_survives(fleet, cluster):
     assert fleet.status("b")["powerMeasurement"]["nodeCappedPowerW"] == 2320
     assert fleet.status("b")["controlStatus"] == report
 
+    # Without a record of its arrival, the report is as old as it says.
+    cluster.patch(f"{HARDWARE}/a", {"metadata": {"managedFields": [{}]}})
     cluster.patch(f"{HARDWARE}/a/status", {"status": hardware(age=16 * 60)})
     eventually(lambda: fleet.reasons("a")["AgentReporting"] == "NodeHardwareStale")
     cluster.patch(f"{HARDWARE}/a/status", {"status": hardware()})

@@ -23,14 +23,15 @@ from joulie.control.nodes import SleepChecks, check_quantities
 from joulie.control.pods import PodInfo
 from joulie.control.state import Change, ClusterState
 from joulie.controller.assume_cache import AssumeCache
+from joulie.controller.claims import ClaimsCache
+from joulie.controller.heartbeats import TIMED_HARDWARES, TimedHardware
 from joulie.controller.settings import Settings
 from joulie.controller.sleep.bmcs import Bmcs, fault_reason
-from joulie.controller.sleep.volumes import LocalVolumes
 from joulie.kube.client import KubeClient, Scope, decode
 from joulie.kube.errors import Forbidden, NotFound
 from joulie.kube.informer import Informer, keep_all
 from joulie.kube.release import ReleaseWatch
-from joulie.kube.resources import DETAILED_PODS, HOSTS, NODE_HARDWARES, NODE_TWINS, POWER_BUDGETS
+from joulie.kube.resources import DETAILED_PODS, HOSTS, NODE_TWINS, POWER_BUDGETS
 from joulie.service.clock import Clock
 from joulie.service.lifecycle import Work
 
@@ -71,8 +72,8 @@ class ClusterCache:
         self.nodes = AssumeCache(client, HOSTS, clock, _kept, self._node_changed, _salvaged)
         self.twins = AssumeCache(client, NODE_TWINS, clock, keep_all, self._twin_changed)
         self.budgets = AssumeCache(client, POWER_BUDGETS, clock, keep_all, self._budget_changed)
-        self.hardware: Informer[NodeHardware, NodeHardware] = Informer(
-            client, NODE_HARDWARES, _if_published, on_change=self._hardware_changed
+        self.hardware: Informer[TimedHardware, TimedHardware] = Informer(
+            client, TIMED_HARDWARES, _if_published, on_change=self._hardware_changed
         )
         self.pods: Informer[DetailedPod, PodInfo] = Informer(
             client,
@@ -84,10 +85,11 @@ class ClusterCache:
         )
         self.release = ReleaseWatch(client, self._release_changed)
         self.bmcs = Bmcs(client, settings.namespace, self._check_sleep)
-        self.volumes = LocalVolumes(client)
+        simulates = settings.policy.policy.sleeps or settings.policy.policy.steers
+        self.claims = ClaimsCache(client, self.state, self._tell, simulates=simulates)
         self.eco_since: dict[str, float] = {}  # when each eco label was first seen; monotonic
         self._settings = settings
-        self._clock = clock
+        self._clock, self._server_time = clock, client.now
         self._listener: CacheListener | None = None
         self._waiting_since: float | None = None
         self._sleep_checked_for: object = None
@@ -99,12 +101,12 @@ class ClusterCache:
 
     @property
     def _dispensable(self) -> list[Informer[Any, Any]]:
-        for_sleep: list[Informer[Any, Any]] = [self.bmcs.informer, self.volumes.informer]
+        for_sleep: list[Informer[Any, Any]] = [self.bmcs.informer, self.claims.volumes]
         return [self.hardware, self.pods, *(for_sleep if self._settings.sleeps else ())]
 
     def watches(self) -> list[Work]:
         """The work that keeps the cache filled."""
-        informers = (*self.informers, self.budgets.informer)
+        informers = dict.fromkeys([*self.informers, self.budgets.informer, *self.claims.informers])
         return [self.release.run(), *(informer.run() for informer in informers)]
 
     @contextmanager
@@ -120,9 +122,14 @@ class ClusterCache:
         """Whether every kind has been listed once."""
         return self.release.known and all(i.synced.is_set() for i in self.informers)
 
+    def is_ready(self) -> bool:
+        """Whether every kind has been listed, and none has lost its CRD since."""
+        return self.synced() and not any(isinstance(i.failure, NotFound) for i in self.informers)
+
     def can_plan(self) -> bool:
         """Whether enough is known to plan: nodes and twins, and for a while the rest."""
-        if not (self.release.known and self.nodes.informer.current and self.twins.informer.current):
+        essential = self.nodes.informer.current and self.twins.informer.current
+        if not (self.release.known and essential and self.claims.settled()):
             self._waiting_since = None
             return False
         missing = [i for i in self._dispensable if not i.current]
@@ -142,11 +149,11 @@ class ClusterCache:
         self.nodes.expire_assumed()
         self.twins.expire_assumed()
         self.state.pods_known, self.state.hardware_known = self.pods.current, self.hardware.current
-        secrets, volumes = self.bmcs.informer, self.volumes
+        secrets, claims = self.bmcs.informer, self.claims
+        claims.refresh()
         of_secrets = secrets.synced.is_set() or str(secrets.failure)
-        if (
-            basis := (of_secrets, volumes.informer.current, volumes.version)
-        ) != self._sleep_checked_for:
+        basis = of_secrets, claims.volumes.current, claims.local_volumes.version
+        if basis != self._sleep_checked_for:
             self._sleep_checked_for = basis
             for name in self.nodes.items:
                 self._check_sleep(name)
@@ -159,12 +166,12 @@ class ClusterCache:
 
     def sleep_checks(self, node: Host) -> SleepChecks:
         """What the volumes and the BMCs have to say on powering the node off."""
-        name, volumes = node.metadata.name, self.volumes
+        name = node.metadata.name
         fault = self.bmcs.fault_of(name)
         return SleepChecks(
             runs_controller=name == self._settings.own_node,
-            local_volume=volumes.on(node),
-            volumes_known=volumes.informer.current,
+            local_volume=self.claims.local_volumes.on(node),
+            volumes_known=self.claims.volumes.current,
             bmc_reason=fault_reason(fault) if fault else "",
             bmc_problem=str(fault or ""),
         )
@@ -213,8 +220,12 @@ class ClusterCache:
             self._tell(self.state.set_twin(node, object_of(node, self.twins.items)))
 
     def _hardware_changed(self, _: str, old: NodeHardware | None, new: NodeHardware | None) -> None:
-        for node in {hardware.spec.node_name for hardware in (old, new) if hardware}:
-            self._tell(self.state.set_hardware(node, object_of(node, self.hardware.items)))
+        for node in {each.spec.node_name for each in (old, new) if each}:
+            hardware, known = object_of(node, self.hardware.items), self.state.node(node)
+            heard_at = known.heard_at
+            if hardware and not (known.hardware and known.hardware.status == hardware.status):
+                heard_at = self._clock.now() - hardware.silence(self._server_time())
+            self._tell(self.state.set_hardware(node, hardware, heard_at if hardware else None))
 
     def _budget_changed(self, name: str, _: PowerBudget | None, new: PowerBudget | None) -> None:
         self.state.set_budget(name, new)
@@ -261,7 +272,7 @@ def _as_cordoned(node: Host) -> Host:
     return Host(node.metadata, replace(node.spec, unschedulable=True), status)
 
 
-def _if_published(hardware: NodeHardware) -> NodeHardware | None:
+def _if_published(hardware: TimedHardware) -> TimedHardware | None:
     """An agent creates the object first and fills in its status next."""
     inventory = replace(hardware.status, journal=None, release=None)
     return None if inventory == HardwareStatus() else replace(hardware, status=inventory)

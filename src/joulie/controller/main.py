@@ -67,7 +67,7 @@ async def serve(settings: Settings, environ: Mapping[str, str]) -> None:
             async with in_background(events.run(), budgets.run()):
                 await Reconciler(deps, measurements, writer, node_power).run()
 
-        app = operations_app(registry, cache.synced)
+        app = operations_app(registry, cache.is_ready)
         async with (
             listening(app, settings.metrics_address, "METRICS_ADDR"),
             # A standby watches too, so that it is ready to lead.

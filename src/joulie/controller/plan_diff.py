@@ -7,6 +7,7 @@ import numpy as np
 
 from joulie.api import labels
 from joulie.api.labels import object_names
+from joulie.api.taints import OVER_BUDGET, steering_taints
 from joulie.api.times import parse_time
 from joulie.api.twin import NodeTwin
 from joulie.api.units import Seconds
@@ -94,11 +95,11 @@ class PlanDiff:
         # A node that has just joined or left waits for the next plan, which is on its way.
         if not info.exists or self._is_managed(info) != (planned is not None):
             return []
-        metadata = info.node.metadata
+        metadata, items = info.node.metadata, self._taint_items(info)
         owned_label = metadata.annotations.get(labels.OWNED_LABEL)
         if planned is None:
             leaving = owned_label is not None and not (twin and is_ours(twin))
-            return [WorkItem(0, 0, name, Step.REMOVE_LABEL)] if leaving else []
+            return [*items, WorkItem(0, 0, name, Step.REMOVE_LABEL)] if leaving else items
 
         eco_since, spec = cache.eco_since.get(name), planned.spec
         observed = ObservedNode(
@@ -110,7 +111,6 @@ class PlanDiff:
             and cache.pods.current
             and not cache.state.pods.on(name).performance_pods,
         )
-        items = []
         for step in steps_towards(spec, observed):
             caps = step is Step.SET_SPEC and planned.intent.node_class is NodeClass.ECO
             not_before = eco_since + self._settling if caps and eco_since is not None else 0
@@ -118,6 +118,13 @@ class PlanDiff:
         if twin and twin.spec == spec:
             items += self._status_items(twin, planned)
         return items
+
+    def _taint_items(self, info: NodeInfo) -> list[WorkItem]:
+        found, wanted = steering_taints(info.node), self.plan.taints.get(info.name, frozenset())
+        if found == wanted or (wanted and self._cache.state.released):
+            return []
+        can_wait = found < wanted and OVER_BUDGET not in wanted - found
+        return [WorkItem(0, 0, info.name, Step.ADD_STANDBY if can_wait else Step.SET_TAINTS)]
 
     def _status_items(self, twin: NodeTwin, planned: NodePlan) -> list[WorkItem]:
         name = planned.name

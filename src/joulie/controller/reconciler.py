@@ -45,6 +45,7 @@ class Reconciler:
         self._node_power = node_power
         self._planner = Planner(deps.cache.state, deps.settings.planning, deps.settings.policy)
         self._replan = asyncio.Event()
+        self._hurry = asyncio.Event()  # a performance pod waits for its node's limit to go
         self._has_nodes = asyncio.Event()
         self._recheck_at = math.inf
         self._compared_for: tuple[Readings, object] | None = None  # as of the last full comparison
@@ -65,6 +66,8 @@ class Reconciler:
         """Plan again if the change calls for it. Otherwise only its node's writes are affected."""
         if not self._replan.is_set() and self._planner.needs_replan(change):
             self._replan.set()
+        if self._planner.is_urgent(change):
+            self._hurry.set()
         if isinstance(change, NodeChange):
             self._metrics.note_sleep_phase(change.new)
             self._writer.recheck(change.new.name)
@@ -85,6 +88,7 @@ class Reconciler:
             return 0.0
         cache.refresh()
         self._replan.clear()
+        self._hurry.clear()
         readings, last = self._measurements.latest, self.plan
         self.plan = plan = self._planner.plan(readings, self._clock.now())
         self._recheck_at = plan.recheck_at
@@ -98,6 +102,8 @@ class Reconciler:
             self._metrics.show(plan, self._writer.diff.updated_at, sleepers)
         else:
             self._writer.follow(plan)
+            for name in plan.retainted:
+                self._writer.recheck(name)
             self._metrics.plan = plan
         if plan.nodes:
             self._has_nodes.set()
@@ -112,11 +118,14 @@ class Reconciler:
         while True:
             wait = min(_HEALTH_POLL, self._recheck_at - self._clock.now())
             asked = await wait_for_event(self._replan, wait)
-            circumstances = self._circumstances()
+            circumstances = self._circumstances(), self._obstacles()
             if asked or circumstances != planned_for or self._clock.now() >= self._recheck_at:
                 planned_for = circumstances
                 spent = self.reconcile()
-                await asyncio.sleep(max(_LEAST_REST, _REST_PER_SECOND_OF_WORK * spent))
+                await asyncio.sleep(_LEAST_REST)
+                rest = _REST_PER_SECOND_OF_WORK * spent - _LEAST_REST
+                if rest > 0 and await wait_for_event(self._hurry, rest):
+                    self._replan.set()
 
     def _circumstances(self) -> object:
         """What can change the plan without any node or pod changing."""
@@ -124,10 +133,15 @@ class Reconciler:
         return (
             cache.can_plan(),
             [informer.current for informer in cache.informers],
-            cache.volumes.version,
+            cache.claims.local_volumes.version,
             # Measurements bring regular passes, but an empty fleet has none.
             not self.plan.nodes and self._clock.now() // LONGEST_MEASURING_INTERVAL,
         )
+
+    def _obstacles(self) -> object:
+        """What keeps pods off nodes, beside the nodes and the other pods."""
+        state = self._cache.state
+        return state.held_back_version, state.claims.version if state.pods.pending else 0
 
     async def _nodes_to_measure(self) -> dict[str, NodeFacts]:
         """The planned nodes that are not asleep, once there are any. Called once an interval."""

@@ -4,8 +4,9 @@ import logging
 from typing import Any
 
 from joulie.api import labels
-from joulie.api.core import Condition, ObjectMeta
+from joulie.api.core import Condition, ObjectMeta, Taint, taints_patch
 from joulie.api.labels import object_names
+from joulie.api.taints import OVER_BUDGET, STANDBY, steering_taints, with_steering
 from joulie.api.twin import NodeTwin, TwinStatus
 from joulie.control.columns import NodeClass
 from joulie.control.conditions import AGENT_REPORTING
@@ -30,6 +31,12 @@ _CLASS_EVENTS = {
     NodeClass.PERFORMANCE: "PerformanceProfile",
     NodeClass.DRAINING: "Draining",
     NodeClass.ECO: "EcoProfile",
+}
+_TAINT_EVENTS = {
+    (STANDBY, True): ("Standby", "Other nodes hold the demand, so new pods avoid this one."),
+    (STANDBY, False): ("Open", "It is no longer on standby."),
+    (OVER_BUDGET, True): ("HeldBack", "Its power budget is too tight, so it takes no more pods."),
+    (OVER_BUDGET, False): ("NotHeldBack", "No power budget keeps pods off it any more."),
 }
 _TROUBLES = {
     *("NoNodeHardware", "NodeHardwareStale", "GPUCapBlocked", "GPUCapFailed", NOT_LISTED),
@@ -56,6 +63,8 @@ class WriteExecutor:
                 await self._label(item.name, None)
             case Step.LABEL_ECO | Step.LABEL_PERFORMANCE:
                 await self._label(item.name, plan.nodes[item.name].spec.profile)
+            case Step.SET_TAINTS | Step.ADD_STANDBY:
+                await self._taint(item.name, plan.taints.get(item.name, frozenset()))
             case _ if twin is None:
                 await self._create_twin(plan.nodes[item.name])
             case Step.LIFT_CAPS | Step.SET_SPEC:
@@ -75,6 +84,15 @@ class WriteExecutor:
         note = {labels.OWNED_LABEL: self._profile_label if profile else None}
         patch = {"metadata": {"labels": changes, "annotations": note}}
         self._cache.wrote(await self._client.patch(HOSTS, name, patch))
+
+    async def _taint(self, name: str, wanted: frozenset[Taint]) -> None:
+        node = self._cache.nodes.items[name]
+        patch = taints_patch(node, with_steering(node, wanted), {})
+        self._cache.wrote(await self._client.patch(HOSTS, name, patch))
+        for taint in (steering_taints(node) ^ wanted) & {STANDBY, OVER_BUDGET}:
+            reason, message = _TAINT_EVENTS[taint, taint in wanted]
+            log.info("%s: %s", reason, message, extra={"node": name})
+            self._events.record(name, reason, message)
 
     async def _create_twin(self, planned: NodePlan) -> None:
         usual, other = object_names(planned.spec.node_name)
