@@ -71,7 +71,7 @@ async def serve(settings: Settings, environ: Mapping[str, str]) -> None:
         host = None if pooled else HostDevices(settings, environ.get("PATH", os.defpath))
         transport = HttpTransport(session, settings.backends.http_timeout)
         factory = ControlFactory(settings, catalog, transport, host)
-        app = operations_app(registry, lambda: view.known)
+        app = operations_app(registry, view.is_ready)
         async with listening(app, settings.metrics_address, "METRICS_ADDR"):
             agent = await _own_node(context, factory) if host else AgentPool(context, factory)
             metering = _metering(host, context, session) if host else []

@@ -13,6 +13,7 @@ from joulie.api.labels import object_names
 from joulie.api.twin import ControlStatus, NodeTwin, TwinSpec
 from joulie.api.units import Seconds
 from joulie.kube.client import EVERYTHING, KubeClient, Scope
+from joulie.kube.errors import NotFound
 from joulie.kube.informer import Informer
 from joulie.kube.release import ReleaseWatch
 from joulie.kube.resources import NODE_HARDWARES, NODE_TWINS, NODES
@@ -89,6 +90,11 @@ class ClusterView:
                     self._on_change(None)
                 starting = not known and time.monotonic() - started < 10 * _POLL_SECONDS
                 await asyncio.sleep(_STARTING_POLL_SECONDS if starting else _POLL_SECONDS)
+
+    def is_ready(self) -> bool:
+        """Whether all are filled, and no CRD has been deleted since."""
+        failures = (each.failure for each in (*self._twins, *self._hardware))
+        return self.known and not any(isinstance(each, NotFound) for each in failures)
 
     @property
     def release_id(self) -> str | None:
