@@ -37,6 +37,8 @@ _USUAL_CPU_SPEED_EXPONENT = 0.9
 _LEAST_SAVING = 0.01
 # Pods may fill the node before its cap can be lifted. That may cost this many times the limit.
 _SURGE_FACTOR = 2.0
+# Requests queue, so a service's latency grows by more than its work is slowed.
+_SHARE_FOR_SERVICES = 2 / 3
 _SHARES = np.arange(100, 49.9, -0.5) / 100
 _UNLIMITED = NodeDecision()
 
@@ -117,6 +119,8 @@ class LimitChooser:
         sets_clocks = self._sets_clocks(info, now)
         if not allowed:
             return _UNLIMITED
+        if any(pod.replica_of and pod.demand.gpus for pod in usage.pods.values()):
+            allowed *= _SHARE_FOR_SERVICES
         return _gpu_choice(model, self._state.catalog.curves, allowed, info.may_sleep, sets_clocks)
 
     def _sets_clocks(self, info: NodeInfo, now: float) -> bool:
@@ -181,10 +185,11 @@ def _gpu_choice(
         pcts, speeds, powers = np.array(sorted(curves.gpu_clock)).T
         clocks = (100 * _SHARES).round(1)
         clocks = clocks[clocks >= pcts[0]]
-        slowdown = 1 / np.interp(clocks, pcts, speeds) - 1
+        usual = 1 / np.interp(clocks, pcts, speeds) - 1
         watts = standing_w + model.gpu_w * np.interp(clocks, pcts, powers)
-        energy = watts * (1 + slowdown * USUAL_GPU_ACTIVITY / _BUSY_GPU_ACTIVITY) / usual_w
-        if best := _best(slowdown, energy, limit):
+        energy = watts * (1 + usual * USUAL_GPU_ACTIVITY / _BUSY_GPU_ACTIVITY) / usual_w
+        # Some work follows the clock fully, and nothing says which.
+        if best := _best(100 / clocks - 1, energy, limit):
             options.append(
                 NodeDecision(
                     Limit(gpu_clock_pct=float(clocks[best.place])), best.slowdown, best.saving

@@ -21,12 +21,14 @@ _LEAST_CORES = 0.1
 _EMPTINESS_CHARGED = 0.3
 _COOLING_PER_DEGREE = 0.01
 # Of the predicted slowdown, which is the worst pod's, the mean pod suffers about this much.
-_USUAL_SHARE_OF_SLOWDOWN = 0.8
+_USUAL_SHARE_OF_SLOWDOWN = 0.55
 # The price of a pod's time is this where its class is `_PACE_MARGIN` inside its limit, and
 # grows by a factor of e with each `_PACE_STEP`.
 _TIME_PRICE_W = 100.0
 _PACE_MARGIN = 0.01
 _PACE_STEP = 0.015
+# Where both classes share their nodes, performance pods may run this much longer.
+_SHARED_GROWTH = 0.02
 # A factor on the cost of a pod without GPUs on a GPU node. A power of two keeps their order exact.
 _LAST_RESORT = 2.0**60
 _SPEED_UNIT = 2.0**-24
