@@ -27,6 +27,9 @@ _SPARE_PER_RECENT = 0.5
 _LARGE_QUANTILE = 0.9
 _AT_ONCE: Seconds = 30.0  # pods that are created within this time are one batch
 _SMALLEST_BATCH = 3
+_LARGE_BATCH = 9
+_LARGE_BATCH_GROWTH = 1.3  # the next may be larger still
+_GANG_WEIGHT = 5  # a whole gang waits for the boot that one member needs
 _BATCH_BOUND_WITHIN: Seconds = 3 * RECENT  # it may have had to wait for a boot
 _LONGEST_MEMORY: Seconds = DAY + 2 * HOUR  # a daily batch may be a little late
 
@@ -37,6 +40,11 @@ class PastBatch(NamedTuple):
     pods: int
     requests: Amounts  # their mean
     remembered_until: float
+
+    @property
+    def is_large(self) -> bool:
+        """Whether it is too large to have come by chance."""
+        return self.pods >= _LARGE_BATCH
 
     @property
     def size(self) -> float:
@@ -84,7 +92,8 @@ class Forecast:
         self._batches = dict(kept[:MOST_KINDS])
         for kind, (batch, *_) in self._batches.items():
             forecast = forecasts.get(kind) or KindForecast(kind, batch.requests)
-            scaled = batch._replace(pods=round(batch.pods * min(1.0, self._settings.spare)))
+            share = min(1.0, self._settings.spare) * (_LARGE_BATCH_GROWTH if batch.is_large else 1)
+            scaled = batch._replace(pods=round(batch.pods * share))
             forecasts[kind] = forecast._replace(batch=scaled)
             self.holds_until = min(self.holds_until, batch.remembered_until)
         return list(forecasts.values())
@@ -130,5 +139,6 @@ class Forecast:
         cores, memory, gpus = (
             math.fsum(p.requests[at] for p in pods) / len(pods) for at in range(3)
         )
-        memory_s = min(_LONGEST_MEMORY, self._settings.hold_per_pod * len(pods))
+        weight = len(pods) * (_GANG_WEIGHT if pods[0].gang else 1)
+        memory_s = min(_LONGEST_MEMORY, self._settings.hold_per_pod * weight)
         return PastBatch(len(pods), (cores, memory, gpus), pods[0].created_at + memory_s)

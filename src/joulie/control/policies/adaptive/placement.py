@@ -186,6 +186,12 @@ class MarginalCost:
         prices = self.time_price(performance=False), self.time_price(performance=True)
         return self.of_each([pod_terms(own, float(not fast), prices[fast]) for own, fast in pods])
 
+    def of_any_class(self, requests: Iterable[Amounts]) -> Floats:
+        """The same where both classes get the same nodes, so that the dearer one's time counts."""
+        fast_w = self.time_price(performance=True) * math.exp(-_SHARED_GROWTH / _PACE_STEP)
+        price_w = max(fast_w, self.time_price(performance=False))
+        return self.of_each([pod_terms(own, 1.0, price_w) for own in requests])
+
     def of_each(self, pods: Sequence[PodTerms]) -> Floats:
         """The same for several pods, by pod and by every row of the table."""
         terms, taken = self._terms, self.table.requested

@@ -30,7 +30,7 @@ _ANY_POD = KindForecast(PodKind(PlacementRules(), False, False), (1.0, 1.0, 0.0)
 _RANKED_SHARES = 0.7, 0.9, 1.0
 SPARE_RANK = len(_RANKED_SHARES) - 1
 # An open node gives way only to one that is this much cheaper for each rank between them.
-_RANK_MARKUP = 0.02
+_RANK_MARKUP = 0.1
 
 
 @dataclass(slots=True)
@@ -98,9 +98,7 @@ class _Placer:
             self._keep(each, self._spread(each, own, with_room), self.nodes.spread_performance, 0)
         if self._settings.standby:
             self._open_for_demand(forecasts, costs)
-        for each, own in zip(forecasts, costs, strict=True):
-            if each.batch and self._settings.sleep.enabled:
-                self._keep_for_batch(each.batch.requests, each.batch.pods, own, after_pending)
+        self._keep_for_batches(forecasts, costs, after_pending)
         self.nodes.awake.update(self._table.names[row] for row in self._awake)
 
     def open_some(self, forecast: KindForecast) -> None:
@@ -125,8 +123,9 @@ class _Placer:
         if not self._settings.pool:
             suited[fast] &= [name in self._pool for name in table.names]
         if self._settings.standby:  # a taint cannot send each class to nodes of its own
-            fast = [False] * len(fast)
-        costs = self._cost.of_classes(zip(requests, fast, strict=True))
+            costs = self._cost.of_any_class(requests)
+        else:
+            costs = self._cost.of_classes(zip(requests, fast, strict=True))
         costs *= _WAKING_MARKUP[self._phases] * (1 + _RANK_MARKUP * table.rank)
         np.copyto(costs, math.inf, where=~suited)
         return costs
@@ -192,13 +191,25 @@ class _Placer:
                 used[rows[pods > 0.01]] = True
             self._open(used.nonzero()[0].tolist(), rank)
 
-    def _keep_for_batch(self, requests: Amounts, pods: int, costs: Floats, room: Room) -> None:
-        """Keep awake the room for one batch, which all kinds and the placeholders share.
+    def _keep_for_batches(self, forecasts: list[KindForecast], costs: Floats, room: Room) -> None:
+        """Keep awake the room for past batches, which the placeholders share.
 
-        It is not opened, since single pods would be spread over it.
+        Large batches of several kinds tend to come together, and small ones apart. The room is not
+        opened, since single pods would be spread over it.
         """
+        table, together, rows = self._table, room.copy(), set[int]()
         markup = _UNNEEDED_MARKUP[self._phases]
-        markup[(self._table.occupied > 0) | (self._table.may_sleep == 0)] = 1.0
-        markup[list(self._awake)] = 1.0
-        (costs,) = self._with_room(costs[None] * markup, [requests])
-        self._awake.update(room.copy().fill(requests, pods, cheapest_first(costs)))
+        markup[(table.occupied > 0) | (table.may_sleep == 0)] = 1.0
+        for each, own in zip(forecasts, costs, strict=True):
+            if (batch := each.batch) is None:
+                continue
+            markup[list(self._awake)] = 1.0
+            (fitting,) = self._with_room(own[None] * markup, [batch.requests])
+            left = together if batch.is_large else room.copy()
+            used = left.fill(batch.requests, batch.pods, cheapest_first(fitting))
+            self._awake.update(used)
+            if batch.is_large:
+                rows.update(used)
+        # Standard pods would take the room while performance pods wait for a node's promotion.
+        if any(each.kind.performance and each.batch and each.batch.is_large for each in forecasts):
+            self.nodes.performance.update(table.names[row] for row in rows)
