@@ -116,6 +116,41 @@ def test_node_objects_are_not_read_past_the_limit():
         parse(b'{"Pod":{},"Nodes":{"items":[' + nodes + b'"no Node"]}}')
 
 
+def preemption(body):
+    data = body if isinstance(body, bytes) else json.dumps(body).encode()
+    return wire.ArgsParser(POWER_PROFILE).parse_preemption(data)
+
+
+@pytest.mark.parametrize(
+    ("key", "victim"),
+    [("NodeNameToMetaVictims", {"UID": "u"}), ("nodeNameToVictims", {"metadata": {"uid": "u"}})],
+)
+def test_victims_go_back_by_uid_for_the_nodes_that_are_allowed(key, victim):
+    victims = {"Pods": [victim], "NumPDBViolations": 2}
+    question = preemption({"Pod": POD, key: {"A": victims, "b": victims}})
+    assert json.loads(wire.preemption_answer(question, [True, False])) == {
+        "NodeNameToMetaVictims": {"A": {"Pods": [{"UID": "u"}], "NumPDBViolations": 2}}
+    }
+
+
+@pytest.mark.parametrize(
+    ("victims", "cause", "too_large"),
+    [
+        (lambda: b"null", "names no victims", False),
+        (lambda: b'{"a":null}', "Expected `object`", False),
+        (lambda: b'{"a":{"Pods":[{}]}}', "no UID", False),
+        (lambda: b'{"%s":{"Pods":[]}}' % (b"n" * 300), "too long", True),
+        (lambda: b'{"a":{"Pods":[' + b"{}," * 100_001 + b"0]}}", "100,000 victims", True),
+        (lambda: b"{" + b'"a":{"Pods":null},' * 50_001 + b'"b":0}', "50,000 nodes", True),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_bad_victims_are_refused_with_the_cause(victims, cause, too_large):
+    with pytest.raises(InputError, match=cause) as refusal:
+        preemption(b'{"Pod":{},"NodeNameToMetaVictims":' + victims() + b"}")
+    assert isinstance(refusal.value, wire.TooLarge) == too_large
+
+
 KEYS = st.sampled_from(["Pod", "Nodes", "NodeNames", "items", "metadata", "name", "spec", "labels"])
 DOCUMENTS = st.recursive(
     st.none() | st.booleans() | st.floats() | st.text(max_size=3),

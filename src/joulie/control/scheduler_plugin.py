@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from joulie.api.units import Seconds
 from joulie.control.columns import Flags, Ints, as_columns
 from joulie.control.pod_index import PodKind
 from joulie.control.pods import PodInfo
@@ -49,15 +50,15 @@ class SchedulerPlugin:
 
     def may_preempt(self, pod: PodInfo, names: Sequence[str], rows: Ints, now: float) -> Flags:
         """Whether evicting pods for this one would be of use on each node, and is needed at all."""
-        if not self._state.released and self._will_get_a_woken_node(pod, now):
+        if not self._state.released and self._will_get_room(pod, now):
             return np.zeros(len(rows), dtype=bool)
         passed = self.filter(pod, names, rows)
         if passed.any() or not self.scorer.promotes_on_demand:
             return passed
         return self._within_budget(pod, names)
 
-    def score(self, pod: PodInfo, rows: Ints, now: float) -> Scores:
-        """Score each node from 0 to 100."""
+    def score(self, pod: PodInfo, rows: Ints, now: float, names: Sequence[str] = ()) -> Scores:
+        """Score each node from 0 to 100. `names` lets it see replicas on unmanaged nodes."""
         state, scorer = self._state, self.scorer
         if state.released or not state.table.names:
             return Scores(np.full(len(rows), NEUTRAL_SCORE if state.released else scorer.neutral))
@@ -67,7 +68,7 @@ class SchedulerPlugin:
         fresh = twins.fresh(rows, now, threshold) & (rows >= 0)
         known = rows[fresh]
         score, headroom = np.full(len(rows), scorer.neutral), np.full(len(rows), np.nan)
-        if scorer.overrules and _lot(pod) * len(rows) >= len(known):
+        if scorer.overrules and not self._falls_to_us(pod, names, fresh):
             # Its favourite would win every pod, so the managed nodes compete only for their share.
             score[fresh] = 0.0
         elif len(known):
@@ -75,21 +76,40 @@ class SchedulerPlugin:
             score[fresh], headroom[fresh] = given.score, given.headroom  # None becomes NaN
         return Scores(score, headroom)
 
+    def _falls_to_us(self, pod: PodInfo, names: Sequence[str], ours: Flags) -> bool:
+        """Whether one of our nodes wins a draw among those that have the fewest of its replicas."""
+        replicas = self._state.pods.by_replica_group.get(pod.replica_of) if pod.replica_of else None
+        if replicas and names:
+            counts = np.array([replicas.get(name, 0) for name in names])
+            ours = ours[counts == counts.min()]
+        return bool(_lot(pod) * len(ours) < np.count_nonzero(ours))
+
     def _within_budget(self, pod: PodInfo, names: Sequence[str]) -> Flags:
         held_back = self.held_back(pod)
         return np.array([name not in held_back for name in names], dtype=bool)
 
-    def _will_get_a_woken_node(self, pod: PodInfo, now: float) -> bool:
-        """Whether a node that fits is booting, or is asleep and may be about to be woken."""
-        state, sleep, age = self._state, self.scorer.settings.adaptive.sleep, now - pod.created_at
-        kind = PodKind.of(pod)
-        if not (kind and sleep.enabled and state.sleepers) or pod.critical or age > sleep.timeout:
+    def _will_get_room(self, pod: PodInfo, now: float) -> bool:
+        """Whether the pod fits a node that the controller is about to open to it."""
+        kind, coming = PodKind.of(pod), self._about_to_open(pod, now - pod.created_at)
+        if not (kind and coming.any()):
             return False
-        snapshot, batch = Snapshot(state, now), Batch(pod.key, kind, pod, {pod.key: pod})
-        table = snapshot.table
-        coming = ~table.awake if age < PATIENCE else table.phase == PHASE_CODES["waking"]
+        snapshot, batch = Snapshot(self._state, now), Batch(pod.key, kind, pod, {pod.key: pod})
         coming &= snapshot.suited(batch) & snapshot.room.had(as_columns([pod.requests]))[0]
         return bool(coming.any() and snapshot.place(batch, np.where(coming, 0.0, math.inf)))
+
+    def _about_to_open(self, pod: PodInfo, age: Seconds) -> Flags:
+        """The nodes that are booting, and for a new pod those that could be woken or promoted."""
+        table, sleep = self._state.table, self.scorer.settings.adaptive.sleep
+        coming = np.zeros(len(table.names), dtype=bool)
+        if sleep.enabled and not pod.critical and age <= sleep.timeout:
+            coming |= ~table.awake if age < PATIENCE else table.phase == PHASE_CODES["waking"]
+        if pod.demand.performance:
+            closed = table.twins.closed_to_performance > 0
+            if not self.scorer.promotes_on_demand:
+                coming &= ~closed
+            elif age < PATIENCE and not pod.critical:
+                coming |= closed & table.awake
+        return coming
 
 
 def _lot(pod: PodInfo) -> float:

@@ -9,11 +9,13 @@ from msgspec.structs import replace
 
 from joulie.api.budgets import PowerBudget
 from joulie.api.core import NodeSpec, ObjectMeta
+from joulie.api.gpus import REGISTER_ANNOTATIONS
 from joulie.api.hardware import HardwareSpec, HardwareStatus, NodeHardware
-from joulie.api.hosts import Host, HostStatus
-from joulie.api.labels import object_names, object_of
+from joulie.api.hosts import SLEEP_TAINT, Host, has_sleep_taint
+from joulie.api.labels import SLEEP_RECORD, object_names, object_of
 from joulie.api.pod_details import UNFINISHED_PODS, DetailedPod
-from joulie.api.taints import taints_while_awake
+from joulie.api.resource_claims import DeviceClaimInfo, ResourceClaim
+from joulie.api.taints import steering_taints, taints_while_awake
 from joulie.api.text import quoted
 from joulie.api.twin import NodeTwin
 from joulie.config.catalog import catalog_or_builtin
@@ -24,8 +26,18 @@ from joulie.extender.settings import Settings
 from joulie.kube.client import KubeClient, Scope
 from joulie.kube.informer import Informer
 from joulie.kube.release import ReleaseWatch
-from joulie.kube.resources import DETAILED_PODS, HOSTS, NODE_HARDWARES, NODE_TWINS, POWER_BUDGETS
+from joulie.kube.resources import (
+    DETAILED_PODS,
+    HOSTS,
+    NODE_HARDWARES,
+    NODE_TWINS,
+    POWER_BUDGETS,
+    Resource,
+)
 from joulie.service.lifecycle import Work
+
+_DEVICE_CLAIMS = Resource("resource.k8s.io/v1", "ResourceClaim", "resourceclaims", ResourceClaim)
+_KEPT_ANNOTATIONS = (SLEEP_RECORD, *REGISTER_ANNOTATIONS)
 
 
 class ExtenderCache:
@@ -43,6 +55,7 @@ class ExtenderCache:
             lambda info: info.twin is not None or info.labelled_eco,
         )
         self.on_pod: Callable[[str, PodInfo | None], None] = lambda *_: None
+        self.server_time = client.now
         self._settings = settings
         self._promoted: set[str] = set()  # nodes whose twin's status lags behind its spec
         self._outdated_labels: set[str] = set()  # nodes still labelled eco since their promotion
@@ -55,7 +68,7 @@ class ExtenderCache:
         self._hardware = Informer(
             client, NODE_HARDWARES, _kept_hardware, on_change=self._hardware_changed
         )
-        self._budgets: Informer[PowerBudget, PowerBudget] = Informer(
+        budgets: Informer[PowerBudget, PowerBudget] = Informer(
             client,
             POWER_BUDGETS,
             lambda budget: budget if budget.too_tight else None,
@@ -68,14 +81,18 @@ class ExtenderCache:
             Scope(fields=UNFINISHED_PODS),
             self._pod_changed,
         )
-        # Answers wait for these. They do not for the budgets, whose limits the ceilings keep.
+        claims = Informer(
+            client, _DEVICE_CLAIMS, ResourceClaim.reduced, on_change=self._device_claim_changed
+        )
+        # Answers do not wait for these: ceilings keep the budgets, and DRA may be absent.
+        self._optional: list[Informer[Any, Any]] = [budgets, claims]
         self.informers: list[Informer[Any, Any]] = [self._nodes, self._twins, self._hardware]
         if settings.policy.scorer.reads_pods(settings.scoring):
             self.informers.append(pods)
 
     def watches(self) -> list[Work]:
         """The work that keeps the cache filled."""
-        return [self._release.run(), *(each.run() for each in (*self.informers, self._budgets))]
+        return [self._release.run(), *(each.run() for each in (*self.informers, *self._optional))]
 
     @property
     def can_answer(self) -> bool:
@@ -99,6 +116,9 @@ class ExtenderCache:
     def _pod_changed(self, key: str, _: PodInfo | None, pod: PodInfo | None) -> None:
         self.state.set_pod(key, pod)
         self.on_pod(key, pod)
+
+    def _device_claim_changed(self, key: str, _: object, claim: DeviceClaimInfo | None) -> None:
+        self.state.set_device_claim(key, claim)
 
     def _hardware_changed(self, _: str, old: NodeHardware | None, new: NodeHardware | None) -> None:
         for node in {hardware.spec.node_name for hardware in (old, new) if hardware}:
@@ -143,9 +163,16 @@ def _kept_node(node: Host) -> Host:
     check_quantities(node)
     # Nodes carry hundreds of labels, mostly the same ones: keep one copy of each string.
     tags = {sys.intern(key): sys.intern(value) for key, value in node.metadata.labels.items()}
-    status = HostStatus(node.status.capacity, node.status.allocatable)
-    spec = NodeSpec(taints=taints_while_awake(node))
-    return Host(ObjectMeta(node.metadata.name, labels=tags), spec, status)
+    found = node.metadata.annotations
+    notes = {key: found[key] for key in _KEPT_ANNOTATIONS if key in found}
+    steering = sorted(steering_taints(node), key=lambda taint: taint.key)
+    taints = (*taints_while_awake(node), *steering, *[SLEEP_TAINT] * has_sleep_taint(node))
+    ready = tuple(each for each in node.status.conditions if each.type == "Ready")
+    return Host(
+        ObjectMeta(node.metadata.name, labels=tags, annotations=notes),
+        NodeSpec(taints=taints),
+        replace(node.status, conditions=ready),
+    )
 
 
 def _kept_twin(twin: NodeTwin) -> NodeTwin:

@@ -74,6 +74,7 @@ class Metrics:
     def __init__(self, registry: CollectorRegistry) -> None:
         self.filter = VerbMetrics("filter", registry)
         self.prioritize = VerbMetrics("prioritize", registry)
+        self.preempt = VerbMetrics("preempt", registry)
         registry.register(_NodeGaugeNames())
         self.refused = Counter(
             f"{_PREFIX}_refused_requests",

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from dataclasses import replace
 
 from aiohttp import web
 from prometheus_client import generate_latest
@@ -42,6 +43,7 @@ class Routes:
         app = web.Application(handler_args=_NO_DECOMPRESSION)
         app.router.add_post("/filter", self._filter)
         app.router.add_post("/prioritize", self._prioritize)
+        app.router.add_post("/preempt", self._preempt)
         app.router.add_get("/debug/scoring", self._scoring)
         app.add_routes(probe_routes(self._is_ready))
         return app
@@ -58,9 +60,9 @@ class Routes:
 
     async def _filter(self, request: web.Request) -> web.StreamResponse:
         def answer(args: wire.ExtenderArgs) -> bytes:
-            return wire.filter_answer(args, self._verbs.filter(args))
+            return wire.filter_answer(args, self._verbs.filter(args, self._clock.now()))
 
-        return await self._serve(request, answer, self._metrics.filter)
+        return await self._serve(request, self._parser.parse, answer, self._metrics.filter)
 
     async def _prioritize(self, request: web.Request) -> web.StreamResponse:
         def answer(args: wire.ExtenderArgs) -> bytes:
@@ -68,17 +70,27 @@ class Routes:
             self._gauges.note(args, scores)
             return wire.priority_answer(args, scores.priorities.tolist())
 
-        return await self._serve(request, answer, self._metrics.prioritize)
+        return await self._serve(request, self._parser.parse, answer, self._metrics.prioritize)
+
+    async def _preempt(self, request: web.Request) -> web.StreamResponse:
+        def answer(args: wire.ExtenderArgs) -> bytes:
+            # A pod's age is told by the clock that stamped it.
+            allowed = self._verbs.preempt(args, self._cache.server_time())
+            return wire.preemption_answer(args, allowed)
+
+        parse = self._parser.parse_preemption
+        return await self._serve(request, parse, answer, self._metrics.preempt)
 
     async def _serve(
         self,
         request: web.Request,
+        parse: Callable[[bytearray], wire.ExtenderArgs],
         answer: Callable[[wire.ExtenderArgs], bytes],
         metrics: VerbMetrics,
     ) -> web.StreamResponse:
         began = self._clock.monotonic()
         try:
-            args = self._parser.parse(await self._bodies.receive(request))
+            args = parse(await self._bodies.receive(request))
         except TimeoutError:
             return self._refuse(408, f"the request did not arrive within {BODY_SECONDS:g} s")
         except Busy as exc:
@@ -87,6 +99,8 @@ class Routes:
             return self._refuse(413 if isinstance(exc, wire.TooLarge) else 400, str(exc))
         if not self._cache.can_answer:
             return self._refuse(503, _NOT_SYNCED)
+        if (pod := self._cache.state.admit(args.pod)) is not args.pod:
+            args = replace(args, pod=pod)
         body = answer(args)
         metrics.observe(args.pod.demand.performance, self._clock.monotonic() - began)
         del args  # it holds the request's body, and sending may take long

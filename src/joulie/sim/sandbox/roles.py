@@ -22,6 +22,7 @@ def rule(group: str, resources: str, verbs: str, names: str = "") -> dict[str, A
 _READ_RELEASE_MARKER = rule("", "configmaps", _READ, MARKER_NAME)
 # Needed in POD_NAMESPACE only, but under every policy: nodes may still be asleep from another.
 _READ_BMC_SECRETS = rule("", "secrets", "list watch")
+_READ_DEVICE_CLAIMS = rule("resource.k8s.io", "resourceclaims", "list watch")
 
 ROLES = {
     "agent": [
@@ -35,6 +36,11 @@ ROLES = {
         rule("", "nodes", f"{_READ} patch"),
         rule("", "pods", _READ),
         rule("", "persistentvolumes", "list watch"),
+        _READ_DEVICE_CLAIMS,
+        # These three are for the policies that simulate scheduling.
+        rule("", "persistentvolumeclaims namespaces", "list watch"),
+        rule("storage.k8s.io", "storageclasses", "list watch"),
+        rule("resource.k8s.io", "resourceslices deviceclasses", "list watch"),
         _READ_BMC_SECRETS,
         rule("", "events", "create"),
         rule(GROUP, "nodehardwares", f"{_READ} patch"),
@@ -46,6 +52,7 @@ ROLES = {
     ],
     "extender": [
         rule("", "nodes pods", _READ),
+        _READ_DEVICE_CLAIMS,
         rule(GROUP, "nodetwins nodehardwares powerbudgets", _READ),
         _READ_RELEASE_MARKER,
     ],
