@@ -28,6 +28,29 @@ def joulie(cluster):
     return run
 
 
+def test_release_removes_every_steering_taint_and_no_other(cluster, joulie):
+    def taint(key, effect="PreferNoSchedule", **more):
+        return {"key": key, "effect": effect, **more}
+
+    theirs = [taint("a/b", "NoExecute", value="c", timeAdded="2026-01-01T00:00:00Z"), taint("soft")]
+    ranks = [taint(f"joulie.io/{key}") for key in ("second-choice", "third-choice", "standby")]
+    guards = taint("busy", "NoSchedule", value="high-load")
+    record = {"joulie.io/guard-taint": '{"version": 1, "key": "busy", "effect": "NoSchedule"}'}
+    for name, taints, notes in (
+        ("mixed", [theirs[0], *ranks, guards, theirs[1]], record),
+        ("unmanaged", [taint("joulie.io/power-budget", "NoSchedule")], {}),
+        ("theirs", theirs, {}),
+    ):
+        cluster.add_node(name, {"joulie.io/managed": "false"}, annotations=notes)
+        cluster.patch(f"{NODES}/{name}", {"spec": {"taints": taints}})
+
+    done = joulie("release")
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "Standby, rank and budget taints removed from 2 nodes." in done.stdout
+    left = {n["metadata"]["name"]: n["spec"].get("taints") for n in cluster.get(NODES)["items"]}
+    assert left == {"mixed": theirs, "unmanaged": None, "theirs": theirs}
+
+
 def test_release_restores_and_holds_until_resume(cluster, machine, start_agent, joulie):
     limit = machine.zone("intel-rapl:0", "package-0") / "constraint_0_power_limit_uw"
     labels = {"example.com/profile": "eco", "joulie.io/power-profile": "theirs"}

@@ -12,10 +12,12 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from joulie.api.core import Node, taints_patch
 from joulie.api.errors import JoulieError
 from joulie.api.hardware import HardwareStatus
 from joulie.api.hosts import Host, HostStatus
 from joulie.api.labels import GUARD_ANNOTATION, OWNED_LABEL, object_names
+from joulie.api.taints import steering_taints, with_steering
 from joulie.api.twin import ControlStatus, NodeTwin
 from joulie.api.units import Seconds
 from joulie.guard.marks import has_guard_marks, remove_recorded
@@ -44,6 +46,7 @@ class ReleaseResult:
 
     confirmed: int
     unlabelled: int
+    untainted: int  # of steering taints
     woken: int
     unconfirmed: dict[str, str]  # the reason, by node
     vanished: list[str]  # no longer Nodes, but their last agent held settings
@@ -66,6 +69,7 @@ class ClusterRelease:
         self._hardware = Informer(client, NODE_HARDWARES, keep_all)
         self._informers: list[Informer[Any, Any]] = [self._nodes, self._twins, self._hardware]
         self._unlabelled: set[str] = set()
+        self._untainted: set[str] = set()
         self._woken: set[str] = set()
         self._refusals: dict[str, KubeError] = {}
 
@@ -102,31 +106,40 @@ class ClusterRelease:
             await asyncio.sleep(_CHECK_SECONDS / 4)
 
     async def _remove_marks(self) -> None:
-        """Remove Joulie's labels and the guards' taints.
+        """Remove Joulie's labels, the steering taints and the guards' taints.
 
         This runs in every round, since a controller may write one more before it sees the marker.
         """
         slots = asyncio.Semaphore(_PATCHES_AT_ONCE)
         self._refusals = {}
 
-        async def remove(node: Host) -> None:
-            name = node.metadata.name
+        async def remove(name: str) -> None:
             async with slots:
                 try:
-                    if has_guard_marks(node):
-                        await remove_recorded(self._client, node)
-                    if (label := node.metadata.annotations.get(OWNED_LABEL)) is not None:
-                        marks = {"labels": {label: None}, "annotations": {OWNED_LABEL: None}}
-                        await self._client.patch(NODES, name, {"metadata": marks})
-                        self._unlabelled.add(name)
+                    # Looked up only now, since a patch of taints fails if the node has changed.
+                    if node := self._nodes.items.get(name):
+                        await self._unmark(node)
                 except NotFound:
                     return
                 except KubeError as exc:
                     self._refusals[name] = exc
 
         await asyncio.gather(
-            *(remove(node) for node in self._nodes.items.values() if _marked(node))
+            *(remove(name) for name, node in self._nodes.items.items() if _marked(node))
         )
+
+    async def _unmark(self, node: Node) -> None:
+        name = node.metadata.name
+        if steering_taints(node):
+            patch = taints_patch(node, with_steering(node, ()), {})
+            node = await self._client.patch(NODES, name, patch)
+            self._untainted.add(name)
+        if has_guard_marks(node):
+            await remove_recorded(self._client, node)
+        if (label := node.metadata.annotations.get(OWNED_LABEL)) is not None:
+            marks = {"labels": {label: None}, "annotations": {OWNED_LABEL: None}}
+            await self._client.patch(NODES, name, {"metadata": marks})
+            self._unlabelled.add(name)
 
     def _sleeping_nodes(self) -> list[tuple[Host, NodeTwin | None]]:
         twins = {twin.spec.node_name: twin for twin in self._twins.items.values()}
@@ -176,6 +189,7 @@ class ClusterRelease:
         return ReleaseResult(
             confirmed=len(hardware.keys() & nodes.keys() - reasons.keys()),
             unlabelled=len(self._unlabelled),
+            untainted=len(self._untainted),
             woken=len(
                 self._woken
                 - self._waker.never_booted
@@ -192,7 +206,8 @@ class ClusterRelease:
 
 
 def _marked(node: Host) -> bool:
-    return OWNED_LABEL in node.metadata.annotations or has_guard_marks(node)
+    labelled = OWNED_LABEL in node.metadata.annotations
+    return labelled or has_guard_marks(node) or bool(steering_taints(node))
 
 
 def unconfirmed_reason(
