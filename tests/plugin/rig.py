@@ -1,6 +1,7 @@
 """A small cluster with one node in each state, and the plugin as kubectl runs it."""
 
 import json
+import os
 import subprocess
 import sys
 import time
@@ -98,6 +99,7 @@ class Plugin:
         self.kubectl = cluster.plane.binaries / "kubectl"
         self.environ = {
             "PATH": str(Path(sys.executable).parent),
+            "PYTHONPATH": os.environ.get("PYTHONPATH", ""),
             "HOME": str(home),
             "KUBECONFIG": str(cluster.kubeconfig),
         }

@@ -7,6 +7,7 @@ from joulie.plugin.layout import Line, span
 
 UNKNOWN = "?"
 CLASS_STYLES = {"performance": "magenta", "eco": "green", "draining": "yellow"}
+RANKS = ("open", "2nd choice", "3rd choice", "standby")
 
 _SPARKS = "▁▂▃▄▅▆▇█"
 

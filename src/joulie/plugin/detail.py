@@ -27,6 +27,13 @@ _SLEEP = {
     "waking": "It was needed, and asked to wake.",
     "failed": "It did not stop or wake in time.",
 }
+_RANKS = (
+    "",
+    "Second choice. New pods come here when the nodes without a soft taint are full.",
+    "Third choice. New pods come here when the first and second choices are full.",
+    "On standby. Other nodes hold the demand, so new pods avoid this one and it can empty out.",
+)
+_HELD_BACK = "A power budget is too tight, so only pods that tolerate its taint can start here."
 
 
 class _Fact(NamedTuple):
@@ -67,6 +74,7 @@ def node_page(snapshot: ClusterSnapshot, name: str, width: int) -> Page:
         span(name, "bold"),
         cells.class_name(row.node_class),
         span(row.sleep, "blue") if row.dormant else [],
+        span("standby", "blue") if row.standby else [],
         span(f"policy {policy}") if policy else [],
     ]
     return Page([*wrap_parts(title, width), *missing_data_notes(snapshot, width)], body)
@@ -84,6 +92,10 @@ def _why(
         yield _Fact("Sleep", _SLEEP[row.sleep] + began, "red" if row.sleep == "failed" else "blue")
     if row.stale:
         yield _Fact("Stale", "The status is old. Check that the controller runs.", "yellow")
+    if row.rank:
+        yield _Fact("Rank", _RANKS[row.rank], "blue" if row.standby else "")
+    if row.budget_taint:
+        yield _Fact("Held back", _HELD_BACK, "red")
     if node:
         yield from _taints(node)
     for condition in twin.status.conditions if twin else ():

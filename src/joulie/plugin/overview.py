@@ -13,7 +13,7 @@ from joulie.plugin import cells
 from joulie.plugin.cells import UNKNOWN, percent, watts
 from joulie.plugin.layout import Column, Line, Page, labelled, paragraph, span, table, wrap_parts
 from joulie.plugin.rows import NodeRow
-from joulie.plugin.snapshot import STALE_AFTER, ClusterSnapshot, total
+from joulie.plugin.snapshot import STALE_AFTER, ClusterSnapshot, has_budget_taint, total
 from joulie.plugin.source import HISTORY_POINTS, explain
 
 History: TypeAlias = Mapping[str, Sequence[float | None]]
@@ -77,6 +77,7 @@ def _summary(snapshot: ClusterSnapshot, width: int) -> list[Line]:
     ]
     fleet = [
         span(f"{len(rows):,} managed"),
+        span(f"{summary.standby_nodes:,} on standby", "blue") if summary.standby_nodes else [],
         span(f"{summary.sleeping_nodes:,} asleep", "blue") if summary.sleeping_nodes else [],
         span(f"{counted(summary.agents_reporting, 'agent')} reporting"),
     ]
@@ -122,6 +123,11 @@ def _notes(snapshot: ClusterSnapshot) -> Iterator[str]:
         ),
         ("Did not stop or wake in time", [r.name for r in rows if r.sleep == "failed"]),
         ("Overloaded, and tainted by the guard", [r.name for r in rows if r.guard_taint]),
+        (
+            "Closed to new pods by a power budget that is too tight",
+            # A budget also selects nodes that have no twin, and so no row.
+            sorted(name for name, node in snapshot.nodes.items() if has_budget_taint(node)),
+        ),
     ):
         if names:
             more = len(names) - _NAMES_IN_A_NOTE
@@ -158,6 +164,7 @@ def _columns(rows: Sequence[NodeRow], width: int, history: History | None) -> li
         Column("NODE", lambda row: span(row.name), least=12),
         Column("HARDWARE", _hardware),
         Column("CLASS", lambda row: cells.class_name(row.node_class)),
+        Column("NEW PODS", _new_pods),
         Column("POWER", power, least=digits + 1 + bar_width),
         Column("TREND", trend, right=True),
         Column("CAP CPU·GPU", _caps),
@@ -170,8 +177,19 @@ def _columns(rows: Sequence[NodeRow], width: int, history: History | None) -> li
         Column("PODS", _pods),
         Column("AGENT", _agent, least=5),
     ]
-    predicted = any(row.predicted_slowdown_pct is not None for row in rows)
-    return [column for column in columns if predicted or column.title != "SLOWDOWN"]
+    applies = {
+        "SLOWDOWN": any(row.predicted_slowdown_pct is not None for row in rows),
+        "NEW PODS": any(row.rank or row.budget_taint for row in rows),
+    }
+    return [column for column in columns if applies.get(column.title, True)]
+
+
+def _new_pods(row: NodeRow) -> Line:
+    if row.budget_taint:
+        return span("held back", "red")
+    if row.dormant and not row.rank:
+        return span("-", "dim")
+    return span(cells.RANKS[row.rank], "blue" if row.standby else "")
 
 
 def _hardware(row: NodeRow) -> Line:

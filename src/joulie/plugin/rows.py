@@ -47,6 +47,9 @@ class NodeRow(Model, frozen=True, kw_only=True):
     stale: bool = False
     guard_taint: str = ""
     sleep: str = ""
+    rank: int = 0  # the number of soft taints that put it down the scheduler's choice
+    standby: bool = False
+    budget_taint: bool = False
     predicted_slowdown_pct: float | None = None
 
     @property
@@ -101,4 +104,6 @@ class Summary(Model, frozen=True, kw_only=True):
     agents_reporting: int
     agents_not_reporting: int
     sleeping_nodes: int = 0
+    standby_nodes: int = 0
+    budget_tainted_nodes: int = 0
     released: bool = False

@@ -15,6 +15,7 @@ from joulie.api.gpus import gpu_count, gpu_offer
 from joulie.api.hardware import HardwareStatus
 from joulie.api.pods import Demand, demand_of, is_active, is_performance
 from joulie.api.quantities import parse_quantity
+from joulie.api.taints import STANDBY_RANK, rank_of
 from joulie.api.times import parse_time
 from joulie.api.twin import CapState, NodeTwin, PowerMeasurement, TwinSpec, sleep_phase
 from joulie.api.units import GIB, Seconds
@@ -126,6 +127,8 @@ class ClusterSnapshot:
             agents_reporting=sum(row.agent_reporting is True for row in rows),
             agents_not_reporting=sum(row.agent_reporting is False for row in rows),
             sleeping_nodes=sum(row.sleep == "asleep" for row in rows),
+            standby_nodes=sum(row.standby for row in rows),
+            budget_tainted_nodes=sum(map(has_budget_taint, self.nodes.values())),
             released=self.release is not None,
         )
 
@@ -141,7 +144,7 @@ class ClusterSnapshot:
         if dormant := sleep in DORMANT_PHASES:
             agent = None
         updated = parse_time(status.last_updated)
-        offered = node.status.allocatable
+        offered, rank = node.status.allocatable, rank_of(node)
         gpus = found.gpu.count or gpu_count(node)
         has_gpus = bool(gpus or found.gpu.present or power.gpu_tdp_w)
 
@@ -177,6 +180,9 @@ class ClusterSnapshot:
             stale=not dormant and updated is not None and self.now - updated > STALE_AFTER,
             guard_taint=", ".join(taint_text(t) for t in node.spec.taints if is_guard_taint(t)),
             sleep="" if sleep == "awake" else sleep,
+            rank=rank,
+            standby=rank == STANDBY_RANK,
+            budget_taint=has_budget_taint(node),
             predicted_slowdown_pct=adaptive.predicted_slowdown_pct if adaptive else None,
         )
 
@@ -206,7 +212,10 @@ class ClusterSnapshot:
 
     def _amounts(self, pod: Pod) -> Demand:
         """Add up a pod's requests, once for all replicas that ask for the same."""
-        key = msgspec.json.encode((pod.spec.containers, pod.spec.init_containers))
+        spec = pod.spec
+        key = msgspec.json.encode(
+            (spec.containers, spec.init_containers, spec.resources, spec.overhead)
+        )
         if key not in self._demands:
             try:
                 self._demands[key] = demand_of(pod)
@@ -218,6 +227,11 @@ class ClusterSnapshot:
 def is_guard_taint(taint: Taint) -> bool:
     """Whether a taint is the guard's, which shows in its value."""
     return taint.value == labels.GUARD_TAINT_VALUE
+
+
+def has_budget_taint(node: Node) -> bool:
+    """Whether a power budget that is too tight has closed the node by a taint."""
+    return any(taint.key == labels.BUDGET_TAINT for taint in node.spec.taints)
 
 
 def taint_text(taint: Taint) -> str:
