@@ -27,6 +27,13 @@ def nodes(gauge, *matchers):
     return f"sum(max by (node) ({select(gauge, NODE, *matchers)}))"
 
 
+def stale_twins():
+    """By the absence of a change, since the controller's clock may differ from Prometheus'."""
+    written = select("joulie_twin_status_updated_timestamp_seconds", NODE)
+    stale = f"{written} and changes({written}[5m]) == 0 and {written} offset 5m"
+    return f"count(max by (node) ({stale}) {IF_AWAKE}) or 0 * count({written})"
+
+
 def nodes_by(labels, gauge):
     """Counts the nodes at each value of a one-hot gauge."""
     return f"sum by ({labels}) (max by (node, {labels}) ({select(gauge, NODE)}))"
@@ -262,10 +269,9 @@ CONTROLLER = [
         unit="reqps",
     ),
     graph(
-        "Oldest twin",
-        "Among awake nodes. From 5 minutes the extender scores a node neutral.",
-        {"age": f"time() - min(joulie_twin_status_updated_timestamp_seconds{{{NODE}}} {IF_AWAKE})"},
-        unit="s",
+        "Stale twins",
+        "Awake nodes whose twin was not written for 5 minutes. The extender scores them neutral.",
+        {"nodes": stale_twins()},
     ),
 ]
 

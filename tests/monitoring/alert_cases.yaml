@@ -63,7 +63,7 @@ tests:
       - {series: 'joulie_node_sleep_phase{node="c", phase="asleep"}', values: 1x15 stale}
       - {series: 'joulie_node_sleep_phase{node="c", phase="waking"}', values: _x16 1x4 stale}
     alert_rule_test:
-      - {alertname: JoulieTwinStale, eval_time: 10m}
+      - {alertname: JoulieTwinStale, eval_time: 9m}
       - alertname: JoulieTwinStale
         eval_time: 11m
         exp_alerts:
@@ -71,10 +71,27 @@ tests:
             exp_annotations:
               summary: The scheduler no longer trusts a node's twin.
               description: >-
-                The twin of a was last written 11m 0s ago.
+                The twin of a has not been written for 10 minutes or more.
                 Look for refused writes in the controller's log.
       - {alertname: JoulieTwinStale, eval_time: 23m}
       - {alertname: JoulieNodeFailedToWake, eval_time: 20m}
+
+  - name: a controller whose clock is an hour behind or ahead, and a twin that is deleted
+    interval: 1m
+    input_series:
+      - {series: 'joulie_twin_status_updated_timestamp_seconds{node="behind"}', values: -3600+60x20}
+      - {series: 'joulie_twin_status_updated_timestamp_seconds{node="ahead"}', values: 3600x20}
+      - {series: 'joulie_twin_status_updated_timestamp_seconds{node="gone"}', values: 0x8 stale}
+    alert_rule_test:
+      - alertname: JoulieTwinStale
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: warning, node: ahead}
+            exp_annotations:
+              summary: The scheduler no longer trusts a node's twin.
+              description: >-
+                The twin of ahead has not been written for 10 minutes or more.
+                Look for refused writes in the controller's log.
 
   - name: a node that fails to wake raises that alert alone
     interval: 1m

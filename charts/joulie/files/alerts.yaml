@@ -39,8 +39,13 @@ groups:
             The agent of {{ $labels.node }} fails to write its {{ $labels.object }}.
             Its log has the API server's answer.
       - alert: JoulieTwinStale
+        # The controller's clock sets the value, so it is not compared with that of Prometheus.
         expr: |
-          time() - max by (node) (joulie_twin_status_updated_timestamp_seconds) > 300
+          max by (node) (
+            joulie_twin_status_updated_timestamp_seconds
+            and changes(joulie_twin_status_updated_timestamp_seconds[5m]) == 0
+            and joulie_twin_status_updated_timestamp_seconds offset 5m
+          )
           unless on (node) joulie_node_sleep_phase == 1
         for: 5m
         labels:
@@ -48,7 +53,7 @@ groups:
         annotations:
           summary: The scheduler no longer trusts a node's twin.
           description: >-
-            The twin of {{ $labels.node }} was last written {{ $value | humanizeDuration }} ago.
+            The twin of {{ $labels.node }} has not been written for 10 minutes or more.
             Look for refused writes in the controller's log.
       - alert: JoulieNodePowerNoData
         expr: |
