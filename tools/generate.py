@@ -83,7 +83,11 @@ def page(title, introduction, sections):
 def chart_policies():
     """What the chart's templates need to know of each policy, by its name in lower case."""
     policies = {
-        name.lower(): {"sleeps": entry.policy.sleeps, "extenderWeight": entry.extender_weight}
+        name.lower(): {
+            "sleeps": entry.policy.sleeps,
+            "steers": entry.policy.steers,
+            "extenderWeight": entry.extender_weight,
+        }
         for name, entry in POLICIES.items()
     }
     return f"# {NOTICE}\n" + yaml.safe_dump(policies, sort_keys=False)

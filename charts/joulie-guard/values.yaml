@@ -74,7 +74,7 @@ securityContext:
   capabilities:
     drop: [ALL]
 
-# Beside the toleration of config.taintKey, which is always there.
+# Beside the tolerations of config.taintKey and joulie.io/power-budget, which are always there.
 tolerations: []
 nodeSelector:
   kubernetes.io/os: linux

@@ -91,7 +91,7 @@ resources:
     cpu: 100m
     memory: 256Mi
 nodeSelector: {}
-# Beside the toleration of the guard's default taint.
+# Beside the tolerations of the guard's default taint and of the power budget's.
 tolerations: []
 podAnnotations: {}
 podLabels: {}

@@ -1,6 +1,6 @@
 # See docs/install.md. Each `env` takes the variables of docs/settings.md.
 
-# Measure and plan, but write no limit or governor and power no node off.
+# Measure and plan, but write no limit, governor or taint and power no node off.
 observeOnly: false
 
 # The full image serves every component; a component's own `image` overrides these keys.
@@ -32,9 +32,13 @@ guardTaintKeys: []
 policy:
   # POLICY_TYPE, such as queue_aware_v1 or adaptive. files/policies.yaml lists them all.
   type: static_partition
-  # ADAPTIVE_*, such as `maxSlowdown: 5%` for ADAPTIVE_MAX_SLOWDOWN.
-  adaptive: {}
-  # SLEEP_*, such as `after: 30m` for SLEEP_AFTER.
+  # PERFORMANCE_NAMESPACES: those that may have performance pods, like [prod, team-*]. Empty: all.
+  performanceNamespaces: []
+  # ADAPTIVE_*, such as `maxSlowdown: 5%` for ADAPTIVE_MAX_SLOWDOWN, standbyPerMinute or spreadNodes.
+  adaptive:
+    # Steer any scheduler by taints, with no extender; see docs/standby.md.
+    standby: false
+  # SLEEP_*, such as `after: 30m` for SLEEP_AFTER, or `minAwake: [{selector: pool=gpu, nodes: 2}]`.
   sleep:
     # Lets the controller and the uninstall hook read the Secrets of this namespace.
     enabled: false
@@ -87,7 +91,8 @@ agent:
     nodeSelector:
       joulie.io/managed: "true"
 
-  # Modes daemonset and emulated. A list of your own replaces this one.
+  # Modes daemonset and emulated. A list of your own replaces this one, and gets the power
+  # budget's toleration added.
   tolerations:
     - operator: Exists
   runtimeClassName: ""
@@ -178,7 +183,7 @@ schedulerExtender:
       memory: 1Gi
   priorityClassName: system-cluster-critical
   nodeSelector: {}
-  # Beside those of the control plane's and the guard's taints.
+  # Beside those of the control plane's, the guard's and the power budget's taints.
   tolerations: []
   affinity: {}
   podAnnotations: {}

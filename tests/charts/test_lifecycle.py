@@ -61,6 +61,7 @@ def test_observe_then_cap_then_uninstall(cluster, install, kubelet):
     assert (
         stanza.pop("urlPrefix") == f"http://joulie-scheduler-extender.{release.namespace}.svc:9876"
     )
+    assert stanza["preemptVerb"] == "preempt"
     cluster.plane.start_scheduler(f"http://{extender.addresses['http']}", **stanza)
     cluster.add_pod("fast", performance=True, nodeSelector={PROFILE: "eco"})
     eventually(lambda: "eco" in cluster.get(f"{PODS}/fast")["status"]["conditions"][0]["message"])
@@ -76,8 +77,12 @@ def test_observe_then_cap_then_uninstall(cluster, install, kubelet):
 
     leases = f"/apis/coordination.k8s.io/v1/namespaces/{release.namespace}/leases"
     assert cluster.get(leases)["items"]
+    cluster.add_node("left-over", {"joulie.io/managed": "false"})
+    standby = {"key": "joulie.io/standby", "effect": "PreferNoSchedule"}
+    cluster.patch(f"{NODES}/left-over", {"spec": {"taints": [standby]}})
     with release.start_uninstall() as uninstall:
         hook = kubelet.run_job(release.workload("Job", "joulie-release"), "a.lab")
+        assert "taints" not in cluster.get(f"{NODES}/left-over")["spec"]
         logs = [each.log for each in (controller, extender, hook, *agents)]
         assert "confirmed as found on 2 nodes" in hook.log
         assert not changed()
@@ -148,6 +153,12 @@ def test_helm_brings_the_crds_and_kubectl_upgrades_them(cluster, install, helm):
         helm.run("kubectl", "apply", *options, stdin=definitions)
         for collection in (BUDGETS, HARDWARE, TWINS):
             eventually(lambda path=collection: cluster.get(path))
+
+
+def test_the_notes_ask_for_no_scheduler_configuration_under_standby(install):
+    notes = install("joulie", {"policy": {"type": "adaptive", "adaptive": {"standby": True}}}).notes
+    assert "needs no scheduler configuration" in notes
+    assert "schedulerExtender.enabled" not in notes
 
 
 def test_turning_sleep_off_leaves_the_right_to_wake_the_nodes(cluster, install):

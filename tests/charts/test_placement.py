@@ -10,6 +10,7 @@ from tests.support.waiting import eventually
 GUARDS = {"key": "kube-dethrottler/high-load", "value": "high-load", "effect": "NoSchedule"}
 CUSTOM = {"key": "example.com/busy", "value": "high-load", "effect": "NoExecute"}
 SLEEP = {"key": labels.SLEEP_TAINT, "effect": "NoSchedule"}
+OVER_BUDGET = {"key": labels.BUDGET_TAINT, "effect": "NoSchedule"}
 POWERED_OFF = {"key": "node.kubernetes.io/unreachable", "effect": "NoSchedule"}
 CONTROL_PLANE = {"key": "node-role.kubernetes.io/control-plane", "effect": "NoSchedule"}
 EXTENDER = {"schedulerExtender": {"enabled": True}}
@@ -43,8 +44,8 @@ def hooks_of(manifests):
 
 
 @pytest.mark.parametrize("taint", [GUARDS, CUSTOM], ids=["default", "custom"])
-def test_every_pod_starts_while_every_node_is_overloaded(cluster, helm, taint):
-    add_node(cluster, "busy", [taint])
+def test_every_pod_starts_while_every_node_is_overloaded_and_held_back(cluster, helm, taint):
+    add_node(cluster, "busy", [taint, OVER_BUDGET])
     keys = {"guardTaintKeys": [CUSTOM["key"]]} if taint is CUSTOM else {}
     own = {"controllerManager": {"tolerations": [{"key": "mine", "operator": "Exists"}]}}
     manifests = helm.render("joulie", EXTENDER | keys | own)

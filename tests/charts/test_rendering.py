@@ -121,8 +121,8 @@ def test_the_rights_are_exactly_those_of_the_role(rendered, role, case, commands
 
 def test_a_right_comes_only_with_its_feature(rendered):
     resources = {right[1] for right in rights_of(rendered["defaults"], None)}
-    assert "nodes" in resources
-    assert not resources & {"secrets", "leases"}
+    assert resources >= {"nodes", "resourceclaims"}
+    assert not resources & {"secrets", "leases", "persistentvolumeclaims", "resourceslices"}
     assert "jobs" not in {right[1] for right in rights_of(rendered["simulator"], "simulator")}
 
 
@@ -140,10 +140,14 @@ def test_each_service_knows_and_accepts_its_variables(rendered, case, caplog):
 def test_every_adaptive_setting_is_a_value_for_controller_and_extender(helm):
     schema = json.loads((CHARTS / "joulie/values.schema.json").read_text())
     samples = {"boolean": False, "#/definitions/duration": "7m", "#/definitions/amount": 1}
+    samples |= {"integer": 1, "array": []}
     policy = {
-        group: {key: samples[min(kind.values())] for key, kind in keys["properties"].items()}
+        group: {
+            key: samples[kind.get("type") or kind["$ref"]]
+            for key, kind in keys["properties"].items()
+        }
         for group, keys in schema["properties"]["policy"]["properties"].items()
-        if group != "type"
+        if "properties" in keys
     }
     shared = names_in(settings_of("controller")) & names_in(settings_of("extender"))
     others = shared - names_in(AdaptiveSettings) - {"METRICS_ADDR", "HARDWARE_CATALOG_PATH"}
@@ -163,10 +167,33 @@ def test_every_adaptive_setting_is_a_value_for_controller_and_extender(helm):
         assert variables["ADAPTIVE_CAPS"] == "false"
 
 
+def test_lists_in_the_policy_reach_controller_and_extender(helm):
+    window = {"start": "8:00", "end": "18:00", "days": ["Mon"], "timeZone": "Europe/Zurich"}
+    policy = {
+        "type": "adaptive",
+        "performanceNamespaces": ["prod", "team-*"],
+        "adaptive": {"standby": True},
+        "sleep": {"minAwake": [{"nodes": 1}, {"selector": "a in (b, c)", "nodes": 2} | window]},
+    }
+    manifests = helm.render("joulie", {"policy": policy, "schedulerExtender": {"enabled": True}})
+    for service, part in (("controller", "planning"), ("extender", "scoring")):
+        variables = variables_of(*workloads(manifests, service)) | {"NODE_NAME": "a"}
+        loaded = getattr(load(settings_of(service), variables), part)
+        assert loaded.nodes.performance_namespaces == ("prod", "team-*")
+        assert (loaded.nodes.own_namespace, loaded.adaptive.standby) == ("home", True)
+        always, by_day = loaded.adaptive.sleep.min_awake
+        assert (always.nodes, by_day.nodes, by_day.start, by_day.end) == (1, 2, "8:00", "18:00")
+
+
 def test_observing_wins_over_every_other_value(helm, rendered):
-    values = {"observeOnly": True, "policy": SLEEP, "agent": {"env": {"SIMULATE_ONLY": False}}}
+    values = {
+        "observeOnly": True,
+        "policy": SLEEP | {"adaptive": {"standby": True}},
+        "agent": {"env": {"SIMULATE_ONLY": False}},
+    }
     manifests = helm.render("joulie", values)
-    assert variables_of(*workloads(manifests, "controller"))["ADAPTIVE_SLEEP"] == "false"
+    controller = variables_of(*workloads(manifests, "controller"))
+    assert (controller["ADAPTIVE_SLEEP"], controller["ADAPTIVE_STANDBY"]) == ("false", "false")
     agents = workloads(manifests + rendered["pool"] + rendered["emulated"], "agent")
     assert [variables_of(agent)["SIMULATE_ONLY"] for agent in agents] == ["true"] * 4
     mounts = pod_of(agents[0])["containers"][0]["volumeMounts"]
@@ -231,7 +258,8 @@ def test_users_values_reach_the_agent(helm):
     assert (container["env"][-1], len(container["env"])) == (secret, len(variables))
     assert container["volumeMounts"][-1:] == agent["extraVolumeMounts"]
     assert pod["volumes"][-1:] == agent["extraVolumes"]
-    assert (pod["tolerations"], pod["runtimeClassName"]) == (agent["tolerations"], "nvidia")
+    assert [each["key"] for each in pod["tolerations"]] == ["gpu", "joulie.io/power-budget"]
+    assert pod["runtimeClassName"] == "nvidia"
     assert variables["NVIDIA_DRIVER_CAPABILITIES"] == "utility"
 
 
@@ -318,6 +346,9 @@ def test_the_api_server_accepts_every_case(helm, rendered, cluster):
         ("joulie", {"agent": {"emulated": {"nodes": NODES * 2}}}, "gpu-0 is listed twice"),
         ("joulie", {"controllerManager": {"replicas": 2}}, "leaderElection"),
         ("joulie", {"policy": {"sleep": {"enabled": True}}}, "policy.type=adaptive"),
+        ("joulie", {"policy": {"adaptive": {"standby": True}}}, "standby needs policy.type=adapt"),
+        ("joulie", {"policy": {"sleep": {"minAwake": [{"nodes": 1, "end": "9:00"}]}}}, "start"),
+        ("joulie", {"policy": {"performanceNamespaces": ["a, b"]}}, "performanceNamespaces/0"),
         (
             "joulie",
             {"observeOnly": True, "agent": {"extraEnv": [{"name": "SIMULATE_ONLY"}]}},

@@ -37,6 +37,11 @@ VARIABLES = (
     'GPU_GOVERNOR_MODEL_PRESETS_JSON={"é: #\\"{{ x }}": {\n"eco": "low"}}',
     "ADAPTIVE_MAX_SLOWDOWN=5%",
     "SLEEP_AFTER=30m",
+    'SLEEP_MIN_AWAKE=[{"selector": "pool=a", "nodes": 1, "start": "8:00", "end": "18:00"}]',
+    "ADAPTIVE_STANDBY=yes",
+    "ADAPTIVE_SPREAD_NODES=2",
+    "PERFORMANCE_NAMESPACES=default,team-*",
+    "POD_NAMESPACE=elsewhere",
     "POWER_PROFILE_LABEL=y",
     "RESERVED_LABEL_KEY=null",
     "NODE_NAME=a\nobserveOnly: true\u2028observeOnly: true",
@@ -115,8 +120,10 @@ def test_each_service_decides_by_the_settings_that_were_replayed(
     real = by_variable(installed(manifests, service))
     replayed = by_variable(getattr(installation, service))
     names = {name.removeprefix("agent.env.") for name in DECIDING[key]} | {"POLICY_TYPE"}
-    # The header speaks of the first two, and the third counts only under a policy that sleeps.
-    names -= {"NODE_NAME", "HARDWARE_CATALOG_PATH", "ADAPTIVE_SLEEP"}
+    # The header speaks of the first two, and the third is the release's.
+    names -= {"NODE_NAME", "HARDWARE_CATALOG_PATH", "POD_NAMESPACE"}
+    names -= {"ADAPTIVE_SLEEP", "ADAPTIVE_STANDBY"}  # they count only under a policy that has them
+    assert real.get("POD_NAMESPACE", "home") == "home"
     assert {n: real.get(n) for n in names} == {n: replayed.get(n) for n in names}
     assert not caplog.messages
 
@@ -127,8 +134,20 @@ def test_sleep_and_its_right_to_read_secrets_are_on_exactly_if_nodes_could_sleep
     sleeps = case in ("adaptive", "adaptive, changed")
     assert installed(manifests, "controller").sleeps == installation.controller.sleeps == sleeps
     assert installed(manifests, "extender").scoring.adaptive.sleep.enabled == sleeps
+    assert installed(manifests, "controller").steers == installation.controller.steers
     assert (("", "secrets", "list", "home") in rights_of(manifests, "controller")) == sleeps
     assert ("joulie.io/sleep=true" in text) == ("joulie.io/bmc=true" in text) == sleeps
+
+
+def test_steering_by_taints_installs_standby_and_no_extender(helm, tmp_path):
+    scenario = load_scenario(str(write(tmp_path, SCENARIO)))
+    text = values_yaml(plan(scenario, ReplayOptions(["adaptive-no-extender"], [])))
+    manifests = helm.render("joulie", yaml.safe_load(text))
+    controller = installed(manifests, "controller")
+    assert (controller.steers, controller.sleeps) == (True, True)
+    assert not workloads(manifests, "extender")
+    assert "Leave kube-scheduler as it is" in text
+    assert "weight" not in text
 
 
 def test_under_adaptive_the_agent_can_write_clocks(replays):

@@ -69,7 +69,8 @@ def test_its_own_taint_is_tolerated_for_ever_whatever_the_effect(helm):
     extra = {"key": "gpu", "operator": "Exists"}
     manifests = helm.render(NAME, {"config": {"taintKey": "a/b"}, "tolerations": [extra]})
     tolerations = pod_of(find(manifests, "DaemonSet"))["tolerations"]
-    assert tolerations == [{"key": "a/b", "operator": "Exists"}, extra]
+    own = [{"key": key, "operator": "Exists"} for key in ("a/b", "joulie.io/power-budget")]
+    assert tolerations == [*own, extra]
 
 
 @pytest.mark.parametrize(

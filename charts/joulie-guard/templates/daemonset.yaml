@@ -34,6 +34,7 @@ spec:
         # Every effect, for ever: a guard kept off its node could not remove the taint.
         - key: {{ .Values.config.taintKey | quote }}
           operator: Exists
+        - {key: joulie.io/power-budget, operator: Exists}
         {{- with .Values.tolerations }}
         {{- toYaml . | nindent 8 }}
         {{- end }}

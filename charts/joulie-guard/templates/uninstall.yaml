@@ -62,6 +62,7 @@ spec:
       tolerations:
         - {key: {{ .Values.config.taintKey | quote }}, operator: Exists}
         - {key: joulie.io/sleeping, operator: Exists}
+        - {key: joulie.io/power-budget, operator: Exists}
         {{- range .Values.tolerations }}
         - {{ toJson . }}
         {{- end }}

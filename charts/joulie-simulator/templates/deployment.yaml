@@ -44,7 +44,7 @@ spec:
       enableServiceLinks: false
       imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
       nodeSelector: {{ merge dict (ternary $emulate.nodeSelector dict $emulate.enabled) .Values.nodeSelector | toJson }}
-      tolerations: {{ append (.Values.tolerations | default list) (dict "key" "kube-dethrottler/high-load" "operator" "Exists") | uniq | toJson }}
+      tolerations: {{ concat (.Values.tolerations | default list) (list (dict "key" "kube-dethrottler/high-load" "operator" "Exists") (dict "key" "joulie.io/power-budget" "operator" "Exists")) | uniq | toJson }}
       containers:
         - name: simulator
           image: "{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}"

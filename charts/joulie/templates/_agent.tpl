@@ -63,7 +63,7 @@ and `runtimeClassName` in place of `volumes` and `mounts`.
 {{- $_ := set .variables "HOST_SYS_ROOT" "/host-sys" }}
 {{- $_ := set .variables "STATE_DIR" "/var/lib/joulie" }}
 {{- include "joulie.agentPod" (merge (dict "volumes" $volumes "mounts" $mounts "extraEnv" $agent.extraEnv) .) }}
-tolerations: {{ toJson $agent.tolerations }}
+tolerations: {{ append ($agent.tolerations | default list) (include "joulie.budgetToleration" . | fromYaml) | uniq | toJson }}
 {{- if include "joulie.onOpenShift" .root }}
 {{- /* SELinux keeps a container of any other type from the host's files. */}}
 securityContext:

@@ -17,13 +17,17 @@ HARDWARE_CATALOG_PATH: {{ printf "%s/%s" .mountPath .key | quote }}
 {{- $_ := set $env "LEADER_ELECT" $values.leaderElection.enabled }}
 {{- $_ := set $env "POLICY_TYPE" $policy.type }}
 {{- $_ := set $env "ADAPTIVE_SLEEP" $policy.sleep.enabled }}
+{{- with $policy.performanceNamespaces }}{{ $_ := set $env "PERFORMANCE_NAMESPACES" (join "," .) }}{{ end }}
 {{- range $group := list "adaptive" "sleep" "wake" }}
 {{- range $key, $value := omit (get $policy $group | default dict) "enabled" }}
 {{- $_ := set $env (printf "%s_%s" $group (snakecase $key) | upper) $value }}
 {{- end }}
 {{- end }}
 {{- $env = mergeOverwrite $env $values.env }}
-{{- if .Values.observeOnly }}{{ $_ := set $env "ADAPTIVE_SLEEP" false }}{{ end }}
+{{- if .Values.observeOnly }}
+{{- $_ := set $env "ADAPTIVE_SLEEP" false }}
+{{- $_ := set $env "ADAPTIVE_STANDBY" false }}
+{{- end }}
 {{- toYaml $env }}
 {{- end }}
 
@@ -33,12 +37,18 @@ HARDWARE_CATALOG_PATH: {{ printf "%s/%s" .mountPath .key | quote }}
 {{- if has (toString $value | trim | lower) (list "true" "1" "yes" "on") }}true{{ end }}
 {{- end }}
 
-{{/* The extender must see the policy and the labels as the controller does. */}}
+{{/* Whether the chosen policy can do something. Takes the root and a key of files/policies.yaml. */}}
+{{- define "joulie.policyCan" -}}
+{{- $policy := (include "joulie.controllerVariables" (first .) | fromYaml).POLICY_TYPE }}
+{{- if (first .).Files.Get "files/policies.yaml" | fromYaml | dig (toString $policy | trim | lower) (last .) false }}true{{ end }}
+{{- end }}
+
+{{/* The extender must see the policy, the labels and the namespaces as the controller does. */}}
 {{- define "joulie.extenderVariables" -}}
 {{- $values := .Values.schedulerExtender }}
 {{- $env := dict "EXTENDER_ADDR" (printf ":%v" $values.port) "METRICS_ADDR" (printf ":%v" $values.metricsPort) }}
 {{- range $name, $value := include "joulie.controllerVariables" . | fromYaml }}
-{{- if regexMatch "^((ADAPTIVE|SLEEP|WAKE)_.*|POLICY_TYPE|POWER_PROFILE_LABEL|GPU_PRODUCT_LABEL_KEYS)$" $name }}
+{{- if regexMatch "^((ADAPTIVE|SLEEP|WAKE)_.*|POLICY_TYPE|POWER_PROFILE_LABEL|GPU_PRODUCT_LABEL_KEYS|POD_NAMESPACE|PERFORMANCE_NAMESPACES)$" $name }}
 {{- $_ := set $env $name $value }}
 {{- end }}
 {{- end }}

@@ -55,14 +55,14 @@ imagePullSecrets: {{ toJson (first .).Values.imagePullSecrets }}
 
 {{/*
 Takes the root, a component's values and the tolerations that it always has. Every pod tolerates the
-guard's taint too, since an overloaded cluster still needs its nodes woken and its caps lifted.
+guard's and the budget's taints too, since such a cluster still needs nodes woken and caps lifted.
 */}}
 {{- define "joulie.placement" -}}
 {{- $values := index . 1 }}
-{{- $guards := include "joulie.guardTolerations" (first .) | fromYamlArray -}}
+{{- $own := include "joulie.ownTolerations" (first .) | fromYamlArray -}}
 priorityClassName: {{ $values.priorityClassName | quote }}
 nodeSelector: {{ toJson $values.nodeSelector }}
-tolerations: {{ concat ($values.tolerations | default list) $guards (last .) | uniq | toJson }}
+tolerations: {{ concat ($values.tolerations | default list) $own (last .) | uniq | toJson }}
 affinity: {{ toJson $values.affinity }}
 {{- end }}
 

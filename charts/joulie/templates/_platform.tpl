@@ -53,8 +53,14 @@ spec:
 {{- end }}
 {{- end }}
 
-{{/* A toleration of each guard's taint, as a list. */}}
-{{- define "joulie.guardTolerations" -}}
+{{/* A budget that is too tight could never recover without its agents and its controller. */}}
+{{- define "joulie.budgetToleration" -}}
+{key: joulie.io/power-budget, operator: Exists}
+{{- end }}
+
+{{/* The tolerations of the power budget's taint and of each guard's, as a list. */}}
+{{- define "joulie.ownTolerations" -}}
+- {{ include "joulie.budgetToleration" . }}
 {{- range prepend (.Values.guardTaintKeys | default list) "kube-dethrottler/high-load" | uniq }}
 - {key: {{ quote . }}, operator: Exists}
 {{- end }}

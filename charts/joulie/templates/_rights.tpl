@@ -46,6 +46,13 @@ cluster:
     - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch]}
     - {apiGroups: [""], resources: [pods], verbs: [get, list, watch]}
     - {apiGroups: [""], resources: [persistentvolumes], verbs: [list, watch]}
+    - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [list, watch]}
+    {{- if or (include "joulie.policyCan" (list . "sleeps")) (include "joulie.policyCan" (list . "steers")) }}
+    # What kube-scheduler reads, to tell which nodes a pending pod could use.
+    - {apiGroups: [""], resources: [persistentvolumeclaims, namespaces], verbs: [list, watch]}
+    - {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [list, watch]}
+    - {apiGroups: [resource.k8s.io], resources: [resourceslices, deviceclasses], verbs: [list, watch]}
+    {{- end }}
     - {apiGroups: [joulie.io], resources: [nodehardwares], verbs: [get, list, watch, patch]}
     - {apiGroups: [joulie.io], resources: [nodetwins], verbs: [get, list, watch, create, patch, delete]}
     - {apiGroups: [joulie.io], resources: [powerbudgets], verbs: [get, list, watch]}
@@ -71,6 +78,7 @@ election:
 cluster:
   rules:
     - {apiGroups: [""], resources: [nodes, pods], verbs: [get, list, watch]}
+    - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [list, watch]}
     - {apiGroups: [joulie.io], resources: [nodetwins, nodehardwares, powerbudgets], verbs: [get, list, watch]}
 {{- end }}
 

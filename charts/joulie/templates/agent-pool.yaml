@@ -21,5 +21,5 @@ spec:
         "fields" (dict "POD_NAME" "metadata.name")
         "securityContext" (include "joulie.confined" (list . 65532) | fromYaml)) | nindent 6 }}
       nodeSelector: {{ toJson $pool.podNodeSelector }}
-      tolerations: {{ include "joulie.guardTolerations" . | fromYamlArray | toJson }}
+      tolerations: {{ include "joulie.ownTolerations" . | fromYamlArray | toJson }}
 {{- end }}

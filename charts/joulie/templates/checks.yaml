@@ -6,17 +6,20 @@
 {{- fail "controllerManager.replicas: more than one needs controllerManager.leaderElection.enabled=true" }}
 {{- end }}
 
-{{- $policy := (include "joulie.controllerVariables" . | fromYaml).POLICY_TYPE }}
-{{- $withSleep := list }}
-{{- range $name, $entry := .Files.Get "files/policies.yaml" | fromYaml }}
-{{- if $entry.sleeps }}{{ $withSleep = append $withSleep $name }}{{ end }}
+{{- $sleep := dict "variable" "ADAPTIVE_SLEEP" "ability" "sleeps" "what" "policy.sleep.enabled: sleep" }}
+{{- $standby := dict "variable" "ADAPTIVE_STANDBY" "ability" "steers" "what" "policy.adaptive.standby: standby" }}
+{{- range $switch := list $sleep $standby }}
+{{- if and (include "joulie.isOn" (list $ .variable)) (not (include "joulie.policyCan" (list $ .ability))) }}
+{{- $able := list }}
+{{- range $name, $entry := $.Files.Get "files/policies.yaml" | fromYaml }}
+{{- if get $entry $switch.ability }}{{ $able = append $able $name }}{{ end }}
 {{- end }}
-{{- if and (include "joulie.isOn" (list . "ADAPTIVE_SLEEP")) (not (has (lower $policy) $withSleep)) }}
-{{- fail (printf "policy.sleep.enabled: sleep needs policy.type=%s" (join " or " $withSleep)) }}
+{{- fail (printf "%s needs policy.type=%s" .what (join " or " $able)) }}
+{{- end }}
 {{- end }}
 
 {{- range $controller.extraEnv }}
-{{- if has .name (list "POLICY_TYPE" "ADAPTIVE_SLEEP" "LEADER_ELECT") }}
+{{- if has .name (list "POLICY_TYPE" "ADAPTIVE_SLEEP" "ADAPTIVE_STANDBY" "PERFORMANCE_NAMESPACES" "LEADER_ELECT") }}
 {{- fail (printf "controllerManager.extraEnv: the chart must see %s; move it to controllerManager.env" .name) }}
 {{- end }}
 {{- end }}

@@ -18,7 +18,10 @@ from joulie.sim.world.workloads.scenario import Scenario
 # How every version of the file begins. A file that begins otherwise is its user's.
 _MARK = "# Helm values written by joulie replay, formatVersion "
 # The chart sets these itself, from its own keys or from the pod.
-_SET_BY_THE_CHART = {"POLICY_TYPE", "ADAPTIVE_SLEEP", "NODE_NAME", "HARDWARE_CATALOG_PATH"}
+_SET_BY_THE_CHART = {
+    *("POLICY_TYPE", "ADAPTIVE_SLEEP", "ADAPTIVE_STANDBY"),
+    *("NODE_NAME", "POD_NAMESPACE", "HARDWARE_CATALOG_PATH"),
+}
 
 
 class _Quoted(str):
@@ -77,6 +80,8 @@ def _values(installation: Installation) -> dict[str, dict[str, object]]:
         "agent": {},
         "hardwareCatalog": {"enabled": True} if controller.planning.nodes.catalog_path else {},
     }
+    if controller.steers:
+        values["policy"]["adaptive"] = {"standby": True}
     left = variables.keys() - _SET_BY_THE_CHART
     for service, deciding in DECIDING.items():
         if names := sorted(left & deciding):
@@ -91,12 +96,18 @@ def _manual_steps(installation: Installation, scenario: Scenario) -> Iterator[st
     yield "Set image.repository to your build of the image."
     if selector := controller.planning.node_selector.text:
         yield f"Label the nodes to match {selector}."
-    yield f"Annotate the pods that must stay fast with {labels.WORKLOAD_CLASS}: performance."
+    trusted = ", ".join(controller.planning.nodes.performance_namespaces)
+    yield (
+        f"Annotate the pods that must stay fast with {labels.WORKLOAD_CLASS}: performance"
+        + (f", and run them in {trusted}." if trusted else ".")
+    )
     if installation.extender_weight:
         yield (
             "Add the extender to kube-scheduler's configuration as Helm's notes show, "
             f"with weight: {installation.extender_weight}."
         )
+    elif controller.steers:
+        yield "Leave kube-scheduler as it is: standby steers it by taints, with no extender."
     if "nvidia" in map(gpu_vendor, scenario.machines):
         yield "Set agent.runtimeClassName to the NVIDIA runtime, so that agents have nvidia-smi."
     yield from _address_steps(installation)
@@ -105,6 +116,8 @@ def _manual_steps(installation: Installation, scenario: Scenario) -> Iterator[st
             f"Label the nodes that may sleep {labels.SLEEP}=true, and give each a Secret "
             f"labelled {labels.BMC}=true in the release's namespace."
         )
+        if any(each.selector.text for each in controller.planning.adaptive.sleep.min_awake):
+            yield "Give the nodes the labels that SLEEP_MIN_AWAKE selects by."
         node = variables.get("NODE_NAME") or "a node outside the replayed fleet"
         yield f"Run the controller on {node}, since its own node never sleeps."
     if catalog := controller.planning.nodes.catalog_path:

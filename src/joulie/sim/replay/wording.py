@@ -84,6 +84,8 @@ def settings_text(installation: Installation) -> str:
     weight = stated.pop("EXTENDER_WEIGHT", None)
     variables = ", ".join(f"{name}={value}" for name, value in stated.items())
     extender = f"the scheduler extender at weight {weight}" if weight else "no scheduler extender"
+    if installation.controller.steers and not weight:
+        extender += ", so that taints alone steered the pods"
     return f"{variables} and {extender}"
 
 
