@@ -221,7 +221,7 @@ class LiveCluster:
         return plan
 
     def filter(self, pod, nodes):
-        refused = self._verbs.filter(self._args(pod, nodes))
+        refused = self._verbs.filter(self._args(pod, nodes), self.now)
         return {node: node not in refused for node in nodes}
 
     async def score(self, pod, nodes):

@@ -102,6 +102,13 @@ class Group:
         self.cluster.patch(f"{BUDGETS}/{self.name}/status", {"status": too_tight})
 
 
+def replica(owner, number, **details):
+    """A pod of a ReplicaSet to ask about, which the API server does not have."""
+    pod = asked_pod(f"{owner}-{number}", restartPolicy="Always", **details)
+    pod["metadata"]["ownerReferences"] = [{"kind": "ReplicaSet", "name": owner}]
+    return pod
+
+
 @pytest.fixture
 def group(running, request):
     cluster, _ = running
@@ -124,21 +131,21 @@ def test_a_pilot_draws_about_its_share_and_stacks_no_replicas(group):
     nodes = Counter(map(group.node_of, [group.pod(f"single-{n}") for n in range(30)]))
     assert 1 <= nodes["pilot-0"] + nodes["pilot-1"] <= 8
 
-    # Whatever its lot, a replica does not join another on the pilot while nodes are without one.
-    owner = {"kind": "ReplicaSet", "name": "web", "apiVersion": "apps/v1", "uid": "1"}
+    # Whatever its lot, a replica does not join another on the pilot while a node is without one.
+    names = ["pilot-0", "pilot-2"]
+    scores = Counter(tuple(group.extender.scores(names, replica("pilot", n))) for n in range(8))
+    assert scores == {(10, 2): 1, (0, 2): 7}
 
-    def replica(name, **spec):
-        pod = asked_pod(name, restartPolicy="Always", **spec)
-        pod["metadata"]["ownerReferences"] = [owner]
-        return pod
 
-    def scores():
-        names = ["pilot-0", "pilot-2"]
-        return {tuple(group.extender.scores(names, replica(f"new-{n}"))) for n in range(8)}
-
-    assert scores() == {(10, 2), (0, 2)}
-    group.cluster.post(PODS, replica("first", nodeName="pilot-0"))
-    eventually(lambda: scores() == {(0, 2)})
+def test_replicas_stay_apart_before_the_watch_shows_them_and_take_no_room(group):
+    names = [f"unseen-{number}" for number in range(3)]
+    for name in names:
+        group.node(name)
+    alone = group.extender.scores(names[::-1])
+    pods = [replica("unseen", number, requests={"cpu": "8"}) for number in range(3)]
+    assert {group.extender.scores(names, pod).index(10) for pod in pods[:2]} == {0, 1}
+    assert group.extender.scores(names[::-1]) == alone
+    assert group.extender.scores(names, pods[2]).index(10) == 2
 
 
 def test_preemption_for_a_performance_pod_prefers_a_performance_node(group):

@@ -7,6 +7,9 @@ be on the nodes that we favoured, in equal shares.
 
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
+from joulie.api.pods import Demand
 from joulie.api.units import Seconds
 from joulie.control.pods import PodInfo
 from joulie.control.policy import Scorer
@@ -24,13 +27,15 @@ class _Assumption:
     pod: PodInfo
     favourites: list[str]
     made_at: float
+    seen: bool = False  # by the watch
     counted: bool = False
 
 
 class AssumedPods:
     """Tells a scorer of pods on their way.
 
-    A pod counts only once the watch shows it pending, so a made-up request moves no score.
+    A pod's requests count only once the watch shows it pending, so a made-up one takes no room. A
+    replica keeps its siblings away at once, since the watch can trail a whole burst of them.
     """
 
     def __init__(self, scorer: Scorer) -> None:
@@ -42,19 +47,20 @@ class AssumedPods:
         self.forget(pod.key)
         if len(self._assumptions) >= MOST_ASSUMED:
             self.forget(next(iter(self._assumptions)))
-        self._assumptions[pod.key] = _Assumption(pod, favourites, now)
+        self._assumptions[pod.key] = assumed = _Assumption(pod, favourites, now)
         if watched := self._scorer.state.pods.by_key.get(pod.key):
             self.pod_changed(pod.key, watched)
+        elif pod.replica_of and len(favourites) == 1:
+            # Like a DaemonSet's pod, it does not make its node occupied.
+            bare = PodInfo(pod.key, Demand(), rules=pod.rules, replica_of=pod.replica_of)
+            self._count(assumed, replace(bare, daemon_or_static=True))
 
     def pod_changed(self, key: str, pod: PodInfo | None) -> None:
         """Take in the watch's word on a pod: it waits for a node, has one, or is gone."""
         if pod is None or pod.node or pod.terminating:
             self.forget(key)
-        elif (assumed := self._assumptions.get(key)) and not assumed.counted:
-            rows = self._scorer.state.table.rows_of(assumed.favourites)
-            if (rows >= 0).any():
-                assumed.counted = True
-                self._scorer.assume(assumed.pod, rows[rows >= 0], 1 / len(rows))
+        elif (assumed := self._assumptions.get(key)) and not assumed.seen:
+            assumed.seen = self._count(assumed, assumed.pod)
 
     def forget(self, key: str) -> None:
         """Stop expecting the pod anywhere."""
@@ -69,3 +75,14 @@ class AssumedPods:
             if abs(now - oldest.made_at) < ASSUMED_FOR:
                 return
             self.forget(key)
+
+    def _count(self, assumed: _Assumption, pod: PodInfo) -> bool:
+        """Count the pod in the place of what was counted before, if a favourite is managed."""
+        rows = self._scorer.state.table.rows_of(assumed.favourites)
+        if not (rows >= 0).any():
+            return False
+        if assumed.counted:
+            self._scorer.forget(pod.key)
+        assumed.counted = True
+        self._scorer.assume(pod, rows[rows >= 0], 1 / len(rows))
+        return True
