@@ -5,6 +5,7 @@ One extender and one scheduler serve all the tests, so each has nodes and names 
 
 import time
 from collections import Counter
+from functools import partial
 
 import pytest
 
@@ -90,6 +91,13 @@ class Group:
         assert status["conditions"][0]["reason"] == "Unschedulable"
         return status
 
+    def may_preempt(self, node, age=0, **details):
+        pod = asked_pod(requests=WHOLE_NODE, **{"nodeSelector": self.selector} | details)
+        pod["metadata"]["creationTimestamp"] = format_time(time.time() - age)
+        victims = {node: {"Pods": [{"UID": "1"}]}}
+        answer = self.extender.ask("/preempt", {"Pod": pod, "NodeNameToMetaVictims": victims})
+        return node in answer["NodeNameToMetaVictims"]
+
     def preempted(self):
         pods = (pod["metadata"] for pod in self.cluster.get(PODS)["items"])
         return [pod["name"] for pod in pods if "deletionTimestamp" in pod]
@@ -151,6 +159,7 @@ def test_replicas_stay_apart_before_the_watch_shows_them_and_take_no_room(group)
 def test_preemption_for_a_performance_pod_prefers_a_performance_node(group):
     group.full_node("prefer-fast", "performance")
     group.full_node("prefer-eco", "eco")  # its pod is the younger, which the scheduler would take
+    eventually(lambda: group.may_preempt("prefer-fast", performance=True))
     pod = group.urgent_pod(performance=True)
     assert group.verdict(pod)["nominatedNodeName"] == "prefer-fast"
     assert eventually(group.preempted) == ["on-prefer-fast"]
@@ -159,6 +168,7 @@ def test_preemption_for_a_performance_pod_prefers_a_performance_node(group):
 def test_a_pod_gets_the_eco_node_on_which_it_has_preempted(group):
     group.full_node("only-a", "eco")
     group.full_node("only-b", "eco")
+    eventually(lambda: group.may_preempt("only-a", performance=True))
     pod = group.urgent_pod(performance=True)
     node = group.verdict(pod)["nominatedNodeName"]
     assert eventually(group.preempted) == [f"on-{node}"]
@@ -170,6 +180,8 @@ def test_a_pod_gets_the_eco_node_on_which_it_has_preempted(group):
 def test_nothing_is_preempted_while_an_eco_node_with_room_can_be_promoted(group):
     group.full_node("promote-fast", "performance")
     group.node("promote-eco", "eco")
+    eventually(lambda: not group.may_preempt("promote-fast", performance=True))
+    assert group.may_preempt("promote-fast", age=120, performance=True)
     pod = group.urgent_pod(performance=True)
     assert "nominatedNodeName" not in group.verdict(pod)
     group.cluster.patch(f"{TWINS}/promote-eco", {"spec": {"profile": "performance"}})
@@ -199,19 +211,13 @@ def test_a_priority_pod_waits_for_a_sleeping_node_but_not_for_ever(group):
     def sleep(phase):
         return {labels.SLEEP_RECORD: sleep_annotation(SleepStatus(phase, power="off"))}
 
-    def may_preempt(age, **details):
-        pod = asked_pod(requests=WHOLE_NODE, **{"nodeSelector": group.selector} | details)
-        pod["metadata"]["creationTimestamp"] = format_time(time.time() - age)
-        victims = {"sleep-full": {"Pods": [{"UID": "1"}]}}
-        answer = group.extender.ask("/preempt", {"Pod": pod, "NodeNameToMetaVictims": victims})
-        return bool(answer["NodeNameToMetaVictims"])
-
+    may_preempt = partial(group.may_preempt, "sleep-full")
     cluster, sleeper = group.cluster, f"{NODES}/sleep-empty"
     group.full_node("sleep-full", "eco")
     group.node("sleep-empty", annotations=sleep("asleep"))
     taint = {"key": labels.SLEEP_TAINT, "effect": "NoSchedule"}
     cluster.patch(sleeper, {"spec": {"taints": [taint]}})
-    assert not may_preempt(0, schedulerName="another")
+    eventually(lambda: not may_preempt(0, schedulerName="another"))
     assert may_preempt(0, nodeSelector={labels.HOSTNAME: "sleep-full"})
     assert may_preempt(120)
 

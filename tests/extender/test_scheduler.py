@@ -7,6 +7,8 @@ from tests.support.cluster import NODES, PODS, TWINS
 from tests.support.extender import Extender, twin_status
 from tests.support.waiting import eventually
 
+PRIORITIES = "/apis/scheduling.k8s.io/v1/priorityclasses"
+
 
 def node_of(cluster, pod):
     return eventually(lambda: cluster.get(f"{PODS}/{pod}")["spec"]["nodeName"])
@@ -29,6 +31,7 @@ def test_the_scheduler_obeys_the_filter_and_the_scores_over_tls(cluster, names_o
     cluster.plane.start_scheduler(
         f"https://{extender.address}",
         nodeCacheCapable=names_only,
+        preemptVerb="preempt",
         ignorable=False,
         enableHTTPS=True,
         tlsConfig={"caFile": str(keys.ca_file)},
@@ -43,6 +46,17 @@ def test_the_scheduler_obeys_the_filter_and_the_scores_over_tls(cluster, names_o
     assert verdict["reason"] == "Unschedulable"
     assert "1 node(s) run Joulie's eco profile" in verdict["message"]
     assert "3 Preemption is not helpful" in verdict["message"]
+
+    # The eco node has a victim, whose eviction would be of use only to a standard pod.
+    cluster.post(PRIORITIES, {"metadata": {"name": "high"}, "value": 9})
+    whole_node = {"requests": {"cpu": "32"}, "nodeSelector": {"kubernetes.io/hostname": "eco"}}
+    for name, nominated in (("in-vain", None), ("preemptor", "eco")):
+        cluster.add_pod(name, performance=not nominated, priorityClassName="high", **whole_node)
+        eventually(lambda name=name: cluster.get(f"{PODS}/{name}")["status"]["conditions"])
+        assert cluster.get(f"{PODS}/{name}")["status"].get("nominatedNodeName") == nominated
+    eventually(lambda: cluster.get(f"{PODS}/standard")["metadata"]["deletionTimestamp"])
+    for path in (f"{PODS}/in-vain", f"{PODS}/preemptor", f"{PRIORITIES}/high"):
+        cluster.delete(path)
 
     # A promotion as the controller writes it: the spec, the label, and only later the status.
     cluster.patch(f"{TWINS}/eco", {"spec": {"profile": "performance"}})

@@ -68,7 +68,7 @@ class ExtenderCache:
         self._hardware = Informer(
             client, NODE_HARDWARES, _kept_hardware, on_change=self._hardware_changed
         )
-        budgets: Informer[PowerBudget, PowerBudget] = Informer(
+        self._budgets: Informer[PowerBudget, PowerBudget] = Informer(
             client,
             POWER_BUDGETS,
             lambda budget: budget if budget.too_tight else None,
@@ -85,7 +85,7 @@ class ExtenderCache:
             client, _DEVICE_CLAIMS, ResourceClaim.reduced, on_change=self._device_claim_changed
         )
         # Answers do not wait for these: ceilings keep the budgets, and DRA may be absent.
-        self._optional: list[Informer[Any, Any]] = [budgets, claims]
+        self._optional: list[Informer[Any, Any]] = [self._budgets, claims]
         self.informers: list[Informer[Any, Any]] = [self._nodes, self._twins, self._hardware]
         if settings.policy.scorer.reads_pods(settings.scoring):
             self.informers.append(pods)
