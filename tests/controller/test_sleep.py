@@ -37,6 +37,7 @@ def test_only_an_empty_node_that_passes_every_check_is_powered_off(cluster, mach
     controller = machines.start(**EAGER, NODE_NAME="ours")
 
     machines.until("asleep", "empty")
+    cluster.patch(f"{HARDWARE}/empty", {"metadata": {"managedFields": [{}]}})
     cluster.patch(f"{HARDWARE}/empty/status", {"status": {"updatedAt": format_time(1e9)}})
     after_passes(controller)
     assert machines.powered() == machines.bmcs.keys() - {"empty"}

@@ -22,6 +22,7 @@ from joulie.control.pods import PodInfo
 from joulie.control.readings import Readings
 from joulie.control.rollout import Step
 from joulie.controller.budgets.controller import BudgetController
+from joulie.controller.heartbeats import TimedHardware
 from joulie.controller.reconciler import Reconciler
 from joulie.controller.sleep.controller import NodePowerController
 from joulie.controller.writer import Writer
@@ -45,10 +46,11 @@ from joulie.service.clock import Clock
 from joulie.service.lifecycle import in_background
 from joulie.sim.replay.settings import CHART_DEFAULTS
 from tests.controller.harness import dependencies
-from tests.controller.machines import SECRETS
 from tests.drivers import recording as events
 from tests.support.cluster import PODS, pod_manifest
 
+NAMESPACE = "kube-public"  # not that of the pods, which would then pass a tight budget
+SECRETS = f"/api/v1/namespaces/{NAMESPACE}/secrets"
 # The API server stamps a new pod with the real time, so the test's own travels in an annotation.
 CREATED = "example.com/created"
 _read_pod = PodInfo.of
@@ -115,7 +117,7 @@ class LiveCluster:
     def __init__(self, cluster, client, recording):
         self.now = recording.events[0][0]
         clock = Clock(lambda: self.now, lambda: self.now)
-        environ = {**CHART_DEFAULTS, **recording.variables, "POD_NAMESPACE": "default"}
+        environ = {**CHART_DEFAULTS, **recording.variables, "POD_NAMESPACE": NAMESPACE}
         deps, recorder = dependencies(client, clock, **environ), EventRecorder(client)
         self.cache, self.bmcs = deps.cache, _Bmcs(clock)
         self.measurements = SimpleNamespace(latest=Readings())
@@ -255,7 +257,11 @@ class LiveCluster:
 async def _live_cluster(cluster, recording):
     try:
         async with _Client(await from_kubeconfig(str(cluster.kubeconfig))) as client:
-            with mock.patch.object(PodInfo, "of", _read_pod_in_virtual_time):
+            with (
+                mock.patch.object(PodInfo, "of", _read_pod_in_virtual_time),
+                # Simulated agents send no heartbeats, and are never silent.
+                mock.patch.object(TimedHardware, "silence", lambda *_: -1e9),
+            ):
                 live = LiveCluster(cluster, client, recording)
                 await live.create(recording)
                 async with live.watching():
@@ -266,7 +272,7 @@ async def _live_cluster(cluster, recording):
 
 def _decided(plan):
     twins = {name: (node.spec, node.status) for name, node in plan.nodes.items()}
-    return twins, dict(plan.transitions), plan.recheck_at
+    return twins, dict(plan.transitions), dict(plan.taints), plan.recheck_at
 
 
 def _allowed(plan):

@@ -3,7 +3,9 @@
 import msgspec
 import pytest
 
+from joulie.api.taints import OVER_BUDGET, SOFT_TAINTS
 from joulie.control.registry import POLICIES
+from joulie.sim.replay.policies import ADAPTIVE_NO_EXTENDER
 from joulie.sim.world.inputs.budgets import NamedBudget
 from tests.drivers import recording as events
 from tests.drivers.live import assert_live_agrees
@@ -33,6 +35,15 @@ BUDGETS = msgspec.convert(
 @pytest.mark.parametrize("policy", POLICIES)
 async def test_both_drivers_make_the_same_plans_and_scores(cluster, policy, budgets):
     recording = events.record(policy, budgets)
+
+    await assert_live_agrees(cluster, recording)
+
+
+async def test_both_drivers_set_the_same_taints(cluster):
+    recording = events.record(ADAPTIVE_NO_EXTENDER, BUDGETS)
+    plans = [event.plan for event in recording.of(events.Planned)]
+    used = {taint for plan in plans for taints in plan.taints.values() for taint in taints}
+    assert used == {*SOFT_TAINTS, OVER_BUDGET}
 
     await assert_live_agrees(cluster, recording)
 

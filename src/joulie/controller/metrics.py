@@ -10,6 +10,7 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metr
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
+from joulie.api.taints import OVER_BUDGET, SOFT_TAINTS
 from joulie.api.twin import UNMEASURED_SOURCES
 from joulie.control.columns import NodeClass
 from joulie.control.conditions import AGENT_ABSENT, AGENT_CURRENT, AGENT_STALE
@@ -240,6 +241,14 @@ def _fleet_series(plan: Plan, sleep_phases: Mapping[str, str]) -> Iterator[Metri
         "Performance nodes in each family; draining ones do not count.",
         ("family",),
         (((family,), fast[family]) for family in families),
+    )
+    tainted = Tally(taint for taints in plan.taints.values() for taint in taints)
+    yield _family(
+        GaugeMetricFamily,
+        "joulie_policy_tainted_nodes",
+        "Nodes that are planned to have each of the taints of `ADAPTIVE_STANDBY`.",
+        ("taint",),
+        (((taint.key,), tainted[taint]) for taint in (*SOFT_TAINTS, OVER_BUDGET)),
     )
     yield _family(
         GaugeMetricFamily,

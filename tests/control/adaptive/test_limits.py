@@ -3,6 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
+from joulie.api.placement_rules import ReplicaGroup
 from joulie.api.twin import ControlResult, ControlStatus
 from joulie.control.intent import Limit
 from joulie.control.policies.adaptive.limits import CLOCKS_AGAIN, PROBE_EVERY, SETTLE
@@ -31,10 +32,16 @@ def test_a_node_obeys_the_strictest_of_its_pods_and_the_operator(limits, operato
 
 def test_a_ceiling_is_preferred_and_a_cap_serves_where_there_is_none():
     by_clock, by_cap = (pair(gpu_node(clocks=clocks)) for clocks in (True, False))
-    assert by_clock.limits[ECO].gpu_clock_pct == 86.5  # the lowest at which the curve gives 1 / 1.1
+    assert by_clock.limits[ECO].gpu_clock_pct == 91  # the lowest above 100 / 1.1
     assert 200 < by_cap.limits[ECO].gpu_cap_w < 400
     assert by_clock.savings[ECO] > by_cap.savings[ECO] > 0
     assert pair(gpu_node(), GOVERNOR_CONTROL="off").limits == by_cap.limits
+
+
+def test_a_gpu_service_keeps_a_margin_for_its_queue():
+    cluster = pair(gpu_node())
+    cluster.bind(pod(gpus=1), ECO, replica_of=ReplicaGroup.of("inference"))
+    assert cluster.step().limits[ECO].gpu_clock_pct == 94
 
 
 def test_an_agent_that_refuses_a_ceiling_gets_a_cap_until_the_next_try():
@@ -49,7 +56,7 @@ def test_an_agent_that_refuses_a_ceiling_gets_a_cap_until_the_next_try():
 
 
 def test_a_generous_limit_is_not_used_up_past_the_least_energy():
-    assert 0.1 < Cluster([gpu_node()] * 2, ADAPTIVE_MAX_SLOWDOWN="90%").step().slowdowns[ECO] < 0.3
+    assert 0.1 < Cluster([gpu_node()] * 2, ADAPTIVE_MAX_SLOWDOWN="90%").step().slowdowns[ECO] < 0.4
 
 
 def test_switched_off_nothing_is_limited():

@@ -37,13 +37,14 @@ NOT_DECIDING = {
     "controllerManager": {
         "--policies chooses it": "POLICY_TYPE",
         "they say how it serves and logs": "METRICS_ADDR LOG_LEVEL",
-        "there is one replica, and every BMC has its Secret": "LEADER_ELECT POD_NAMESPACE",
+        "there is one replica": "LEADER_ELECT",
         "writes take a fixed time, however many there are": """
             KUBE_CLIENT_QPS KUBE_CLIENT_BURST BUDGET_QPS""",
         "they say where to find a reading, which in replay is always found": """
             PROMETHEUS_ADDRESS PROMETHEUS_BEARER_TOKEN_FILE PROMETHEUS_CA_FILE
             PROMETHEUS_NAME_TRANSLATION PROMETHEUS_RESOURCE_ATTRIBUTES NODE_POWER_PRESET
             NODE_POWER_NODE_LABEL NODE_POWER_PROMETHEUS_ADDRESS NODE_POWER_PROMETHEUS_QUERY
+            PROMETHEUS_HEADERS PROMETHEUS_USE_PARTIAL_ANSWERS
             NODE_POWER_HTTP_ENDPOINT FACILITY_PROMETHEUS_ADDRESS FACILITY_PRESET
             FACILITY_AMBIENT_TEMP_QUERY FACILITY_IT_POWER_QUERY""",
         "they only feed statuses and metrics": """
@@ -169,12 +170,15 @@ EFFECTS = {
         GOVERNOR_CONTROL=off GOVERNOR_WRITES=false SIMULATE_ONLY=true EXTENDER_WEIGHT=1
         CPU_PERFORMANCE_CAP_PCT_OF_MAX=40 GPU_PERFORMANCE_CAP_PCT_OF_MAX=50
         ADAPTIVE_POOL=false ADAPTIVE_POOL_HOLD=1h ADAPTIVE_CAPS=false ADAPTIVE_MAX_SLOWDOWN=3%
+        ADAPTIVE_STANDBY=true PERFORMANCE_NAMESPACES=prod SLEEP_MIN_AWAKE=[{"nodes":10}]
         ADAPTIVE_PLACEMENT=false ADAPTIVE_SLEEP=false NODE_NAME=gpu-3 PROMETHEUS_RATE_WINDOW=1m
         SLEEP_AFTER=30m SLEEP_RECHECK=5m SLEEP_SPARE=0 SLEEP_MAX_PCT_PER_MINUTE=100
         HARDWARE_CATALOG_PATH=CATALOG""",
     EAGER_SLEEP: """
         SLEEP_HOLD_PER_POD=2h SLEEP_TIMEOUT=2m SLEEP_MAX_CYCLES_PER_DAY=1
         WAKE_MAX_PCT_PER_MINUTE=1 SLEEP_MAX_DURATION=5m""",
+    Setup("adaptive-no-extender"): "ADAPTIVE_SPREAD_NODES=1",
+    Setup("adaptive-no-extender", "SLEEP_AFTER=0s"): "ADAPTIVE_STANDBY_PER_MINUTE=1",
     Setup("binpack-sleep"): "BINPACK_SLEEP_AFTER=1m",
     BUDGETED: f"BUDGET_LEAD=10m {AGENT_INTERVAL}=1m",
 }
@@ -183,6 +187,7 @@ CASES = [(setup, change) for setup, changes in EFFECTS.items() for change in cha
 # Replay hands these to the planners and to values.yaml, but no simulated fleet shows their effect.
 WITHOUT_EFFECT = {
     "RACK_CAPACITY_WATTS=100": "it only scales the PSU stress in a twin's status",
+    "POD_NAMESPACE=default": "its pods pass a budget that is too tight, and none is",
     "POWER_PROFILE_LABEL=profile": "a job's class comes from its trace, not from a pod's affinity",
     'GPU_MODEL_CAPS_JSON={"NVIDIA_L40S":{"maxCapWatts":99}}': "agents report their GPUs' range",
     "GPU_WRITE_ABSOLUTE_CAPS=true": "controller and agent make the same watts of a percentage",

@@ -4,11 +4,11 @@ import json
 
 import pytest
 
-from joulie.api.labels import FAKE_NODE
 from joulie.api.times import parse_time
 from joulie.sim.world.machines import Machine
 from joulie.sim.world.manifests import node_manifest
 from joulie.telemetry.power_documents import HOST, PowerDocuments
+from tests.support.manifests import pods_of, rolled_out, workload
 from tests.support.sandboxes import Sandbox
 from tests.support.scratch import scratch_directory
 from tests.support.specs import pool, write_spec
@@ -34,39 +34,6 @@ def shared(binaries):
 
 def create(sandbox, manifest, *options):
     sandbox.kubectl("create", "-f", "-", *options, manifest=manifest)
-
-
-def workload(kind, name, *, cores="100m", stated=None, pod=None, **spec):
-    template = {
-        "metadata": {
-            "labels": {"app": name},
-            "annotations": {f"sim.joulie.io/{key}": value for key, value in (stated or {}).items()},
-        },
-        "spec": {
-            "containers": [
-                {"name": "app", "image": "v1", "resources": {"requests": {"cpu": cores}}}
-            ],
-            "tolerations": [{"key": FAKE_NODE, "operator": "Exists"}],
-            "nodeSelector": {"kubernetes.io/os": "linux"},
-            **(pod or {}),
-        },
-    }
-    selector = {} if kind == "Job" else {"selector": {"matchLabels": {"app": name}}}
-    return {
-        "apiVersion": "batch/v1" if kind == "Job" else "apps/v1",
-        "kind": kind,
-        "metadata": {"name": name},
-        "spec": {"template": template, **selector, **spec},
-    }
-
-
-def rolled_out(sandbox, name, *options):
-    sandbox.kubectl("rollout", "status", name, "--timeout=90s", *options)
-
-
-def pods_of(sandbox, app):
-    pods = json.loads(sandbox.kubectl("get", "pods", "-A", f"-lapp={app}", "-o", "json"))["items"]
-    return {pod["metadata"]["name"]: pod for pod in pods}
 
 
 def condition(resource, kind):

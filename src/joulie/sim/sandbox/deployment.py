@@ -58,16 +58,17 @@ class SandboxDeployment:
 
     @property
     def extender_weight(self) -> int:
-        """The weight that kube-scheduler gives the extender under the chosen policy."""
+        """The weight that kube-scheduler gives the extender under the chosen policy; 0: none."""
+        if self._is_on("ADAPTIVE_STANDBY"):
+            return 0
         try:
             return parse_policy(self.variables.get("POLICY_TYPE", "").strip()).extender_weight
         except ValueError:  # the services then run the default too
             return POLICIES[DEFAULT_POLICY].extender_weight
 
-    @property
-    def _may_sleep(self) -> bool:
+    def _is_on(self, switch: str) -> bool:
         try:
-            return boolean(self.variables.get("ADAPTIVE_SLEEP", "").strip())
+            return boolean(self.variables.get(switch, "").strip())
         except ValueError:
             return False
 
@@ -75,7 +76,9 @@ class SandboxDeployment:
         """Create the nodes, start every service, and return the URL of each part."""
         announce(f"{len(self.nodes)} {'emulated' if self.emulation else 'simulated'} nodes")
         for node in self.nodes:
-            plane.admin.post(NODES.path(), _with_sleep_label(node) if self._may_sleep else node)
+            plane.admin.post(
+                NODES.path(), _with_sleep_label(node) if self._is_on("ADAPTIVE_SLEEP") else node
+            )
 
         emulated = self.emulation.cluster.nodes if self.emulation else ()
         agents = [f"agent-{name}" for name in emulated] or ["agent"]
@@ -91,7 +94,7 @@ class SandboxDeployment:
         defaults = _DEFAULTS | (_METERED if self.emulation else {})
         common = {**defaults, "PROMETHEUS_ADDRESS": endpoints["prometheus"], **self.variables}
         services, prefixes = _wiring(plane, addresses, self.emulation), {}
-        if self._may_sleep:
+        if self._is_on("ADAPTIVE_SLEEP"):
             names = (node["metadata"]["name"] for node in self.nodes)
             services["simulator"]["simulator"] |= _add_bmcs(plane, names, common["POD_NAMESPACE"])
             if self.emulation:

@@ -37,10 +37,9 @@ def up(
                 endpoints |= deployment.start(plane, announce)
             # Last, so that no pod is placed before the extender can answer for it.
             announce("kube-scheduler")
-            weight = deployment.extender_weight if deployment else 1
-            plane.start_scheduler(
-                endpoints.get("extender", ""), weight=weight, preemptVerb="preempt"
-            )
+            weight = deployment.extender_weight if deployment else 0
+            url = endpoints.get("extender", "") if weight else ""
+            plane.start_scheduler(url, weight=weight, preemptVerb="preempt")
             document = json.dumps({"version": 1, "endpoints": endpoints}, indent=2)
             (directory / "endpoints.json").write_text(document + "\n")
         except BaseException:
