@@ -200,7 +200,7 @@ class AdaptiveSettings:
         "ADAPTIVE_STANDBY_PER_MINUTE",
         "120",
         integer(1),
-        "Most nodes that go on standby in a minute.",
+        "Most nodes that gain soft taints in a minute.",
     )
     sleep: SleepSettings = group(SleepSettings)
 

@@ -70,7 +70,7 @@ async def serve(settings: Settings, environ: Mapping[str, str]) -> None:
         app = operations_app(registry, cache.is_ready)
         async with (
             listening(app, settings.metrics_address, "METRICS_ADDR"),
-            # A standby watches too, so that it is ready to lead.
+            # Every replica watches, so that it is ready to lead.
             in_background(*cache.watches()),
         ):
             if settings.leader_elect:
