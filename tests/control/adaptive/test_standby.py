@@ -71,6 +71,16 @@ def test_a_node_opens_at_once_and_demand_that_comes_and_goes_does_not_make_it_fl
     assert opened(cluster.run(12)) == [0]
 
 
+def test_a_pending_pod_opens_a_node_only_if_no_open_one_has_room():
+    cluster = steered([FRUGAL] * 2, ADAPTIVE_SPREAD_NODES=1)
+    assert opened(cluster.run(12)) == [0]
+    cluster.bind(pod(cores=20), 1)  # so the next pod would cost least there
+    cluster.submit(pod(cores=100))
+    assert opened(cluster.step()) == [0]
+    cluster.submit(pod(cores=100))
+    assert opened(cluster.step()) == [0, 1]
+
+
 def test_only_so_many_nodes_are_tainted_in_a_minute():
     cluster = steered([FRUGAL] * 13, ADAPTIVE_STANDBY_PER_MINUTE=4, SLEEP_AFTER="0s")
     counts = [13 - len(opened(cluster.step(30))) for _ in range(6)]

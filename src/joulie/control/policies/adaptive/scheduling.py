@@ -7,6 +7,7 @@ from itertools import islice
 
 import numpy as np
 
+from joulie.api.taints import STANDBY_RANK
 from joulie.control.columns import Flags, Floats, as_columns
 from joulie.control.pods import PodInfo
 from joulie.control.policies.adaptive.placement import MarginalCost
@@ -23,6 +24,8 @@ _SORTED_WHOLE = 32  # up to this many nodes for each that is wanted
 # A pending pod takes the node that is ready soonest, whatever it costs. Factors that are powers of
 # two keep the order of the costs exact.
 _UNREADY_MARKUP = by_phase(1.0, waking=2.0**128, asleep=2.0**256, stopping=2.0**384)
+# Every new pod is pending for a moment, which must not open a node while an open one has room.
+_STANDBY_MARKUP = 2.0**32
 
 
 @dataclass(slots=True)
@@ -104,6 +107,7 @@ class SchedulingSimulation:
         pods = (outcomes[index].batch.pod for index in fitting)
         costs = cost.of_classes([(pod.requests, pod.demand.performance) for pod in pods])
         costs *= _UNREADY_MARKUP[snapshot.table.phase.astype(np.int64)]
+        costs[:, snapshot.table.awake & (snapshot.table.rank == STANDBY_RANK)] *= _STANDBY_MARKUP
         for index, own in zip(fitting, costs, strict=True):
             outcomes[index].costs = np.where(fits[index], own, math.inf)
 
