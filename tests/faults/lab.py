@@ -32,9 +32,9 @@ def open_lab(directory, spec, settings):
         plane.start_api()
         plane.start_controller_manager()
         endpoints = contents.start(plane, lambda _: None)
-        plane.start_scheduler(
-            endpoints["extender"], weight=contents.extender_weight, preemptVerb="preempt"
-        )
+        weight = contents.extender_weight
+        url = endpoints["extender"] if weight else ""
+        plane.start_scheduler(url, weight=weight, preemptVerb="preempt")
         yield Lab(plane, endpoints)
     finally:
         started = filter(None, map(plane.processes.find, plane.processes.running()))
