@@ -18,7 +18,13 @@ from joulie.sim.replay.charts import draw_charts
 from joulie.sim.replay.comparison import compare
 from joulie.sim.replay.experiment import ReplayOptions, plan
 from joulie.sim.replay.outputs import Staging
-from joulie.sim.replay.policies import ADAPTIVE, ADAPTIVE_DEFAULTS, BASELINE, RIVALS
+from joulie.sim.replay.policies import (
+    ADAPTIVE,
+    ADAPTIVE_DEFAULTS,
+    ADAPTIVE_NO_EXTENDER,
+    BASELINE,
+    RIVALS,
+)
 from joulie.sim.replay.runner import run_all
 from joulie.sim.replay.summary import summary_json
 from joulie.sim.replay.workers import usable_cpus
@@ -42,6 +48,7 @@ OWN_OPTIONS = {
     "mixed-5k": {"days": 2, "seeds": 1, "policies": LEADERS},
 }
 WHOLE_RUN_TARGET_PCT = {"mixed": 20, "h100": 15, "cpu": 15, "alibaba": 20}
+STEERED_BY_TAINTS = ("production", "mixed")  # held to a share of the extender's saving
 MARKS = {"slowdown": "S", "run time": "R", "latency": "L", "wait": "W"}
 
 
@@ -92,6 +99,11 @@ def check(board, name, summary):
     board.at_least(
         f"{name}: steady saving, against rivals inside the limits", steady, 100 * best, "%"
     )
+    if name in STEERED_BY_TAINTS:
+        tainting = policy_of(summary, ADAPTIVE_NO_EXTENDER)
+        share = 100 * tainting["steadySaving"]["mean"] / steady
+        board.at_least(f"{name}: without the extender, share of that saving", share, 0.75)
+        board.at_most(f"{name}:   kinds of limit broken", len(broken(tainting)), 0)
     if target := WHOLE_RUN_TARGET_PCT.get(name):
         whole = 100 * adaptive["facilitySaving"]["mean"]
         board.at_least(f"{name}: saving over the whole run", whole, target, "%")
