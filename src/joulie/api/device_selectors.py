@@ -1,7 +1,7 @@
 """Reads the common forms of the CEL expressions by which DRA selects devices.
 
-An expression is read as tests joined by `&&`. A test of any other form is taken to pass, so a
-device is never ruled out wrongly, and no tenant's program is ever run.
+An expression is read as tests joined by `&&`. A test of any other form is `UNREAD` and passes, so
+a device is never ruled out wrongly, and no tenant's program is ever run.
 """
 
 import operator
@@ -34,8 +34,9 @@ _OF_ATTRIBUTE = re.compile(
 _OF_CAPACITY = re.compile(
     rf"device\.capacity{_NAME}\.compareTo\(quantity\({_TEXT}\)\)\s*{_SIGN}\s*0"
 )
-# With one of these, the parts between `&&` need not all hold.
-_NO_CONJUNCTION = re.compile(r"\|\||\?|//|\([^()]*&&|&&[^()]*\)")
+_TOKEN = re.compile(r""""[^"]*"|'[^']*'|&&|\|\||//|[?()\[\]{}]""")
+# With one of these, it takes a real parser to tell where a string ends.
+_ODD_QUOTING = re.compile(r"\\|'{3}|\"{3}")
 
 
 class DeviceTest(NamedTuple):
@@ -47,8 +48,12 @@ class DeviceTest(NamedTuple):
 
     def matches(self, device: Mapping[str, Value]) -> bool:
         """Whether a device passes, given its properties by `attribute_key` and `capacity_key`."""
-        own = device.get(self.key)
-        return type(own) is type(self.value) and _COMPARISONS[self.sign](own, self.value)
+        if type(own := device.get(self.key)) is not type(self.value):
+            return self.sign == "!="
+        return _COMPARISONS[self.sign](own, self.value)
+
+
+UNREAD = DeviceTest("", "!=", "")  # every device passes it
 
 
 def attribute_key(domain: str, name: str) -> str:
@@ -63,17 +68,35 @@ def capacity_key(domain: str, name: str) -> str:
 
 def device_tests(expression: str) -> Iterator[DeviceTest]:
     """The tests that any device passes for which the expression is true."""
-    if len(expression) > _LONGEST_EXPRESSION or _NO_CONJUNCTION.search(expression):
-        return
-    for part in map(str.strip, expression.split("&&")):
-        if match := _OF_DRIVER.fullmatch(part):
-            yield DeviceTest(DRIVER, match[1], match[2])
-        elif match := _OF_ATTRIBUTE.fullmatch(part):
-            domain, name, quoted_name, sign, text, number, truth = match.groups()
-            value = float(number) if number else truth == "true" if truth else text
-            yield DeviceTest(attribute_key(domain, name or quoted_name), sign, value)
-        elif match := _OF_CAPACITY.fullmatch(part):
-            domain, name, quoted_name, amount, sign = match.groups()
-            with suppress(ValueError):
-                key = capacity_key(domain, name or quoted_name)
-                yield DeviceTest(key, sign, parse_quantity(amount))
+    return (_test(part.strip()) for part in _conjuncts(expression))
+
+
+def _conjuncts(expression: str) -> list[str]:
+    """The parts between the outermost `&&`, or one empty part if they need not all hold."""
+    if len(expression) > _LONGEST_EXPRESSION or _ODD_QUOTING.search(expression):
+        return [""]
+    parts, start, depth = [], 0, 0
+    for token in _TOKEN.finditer(expression):
+        depth += (token[0] in ("(", "[", "{")) - (token[0] in (")", "]", "}"))
+        if token[0] == "//" or (not depth and token[0] in ("||", "?")):
+            return [""]
+        if not depth and token[0] == "&&":
+            parts.append(expression[start : token.start()])
+            start = token.end()
+    return [*parts, expression[start:]]
+
+
+def _test(part: str) -> DeviceTest:
+    if match := _OF_DRIVER.fullmatch(part):
+        return DeviceTest(DRIVER, match[1], match[2])
+    if match := _OF_ATTRIBUTE.fullmatch(part):
+        domain, name, quoted_name, sign, text, number, truth = match.groups()
+        value = float(number) if number else truth == "true" if truth else text
+        return DeviceTest(attribute_key(domain, name or quoted_name), sign, value)
+    if match := _OF_CAPACITY.fullmatch(part):
+        domain, name, quoted_name, amount, sign = match.groups()
+        with suppress(ValueError):
+            return DeviceTest(
+                capacity_key(domain, name or quoted_name), sign, parse_quantity(amount)
+            )
+    return UNREAD

@@ -4,7 +4,7 @@ Any tenant can write these rules, so their size is limited. A rule past a limit 
 lets the pod seem to fit more nodes than it does. `control.scheduling.retries` deals with that.
 """
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Sequence
 from itertools import islice
 from typing import NamedTuple, Protocol
 
@@ -13,6 +13,7 @@ from joulie.api.core import ObjectMeta
 from joulie.api.pod_affinity import PodTerm, TopologyRule
 from joulie.api.pod_details import (
     DetailedPod,
+    DetailedSpec,
     DetailedTerm,
     FullAffinity,
     HostPort,
@@ -21,7 +22,7 @@ from joulie.api.pod_details import (
 
 MOST_ITEMS = 64  # of a pod's tests, tolerations, labels, ports, volumes or claims
 MOST_VALUES = 1000  # in those tests together
-MOST_POD_TERMS = 8  # of each kind
+MOST_POD_TERMS = 8  # of each kind; their tests are counted together
 
 ANY_TAINT = (Toleration(operator="Exists"),)
 _NO_AFFINITY = FullAffinity()
@@ -32,6 +33,10 @@ _GANG_KEYS = (
     "scheduling.k8s.io/group-name",
     "gang.scheduling.koordinator.sh/name",
     "pod-group-name",
+)
+# HAMi's extender hands these out, and no node lists them.
+_OF_AN_EXTENDER = frozenset(
+    f"nvidia.com/{name}" for name in ("gpumem", "gpumem-percentage", "gpucores", "priority")
 )
 
 
@@ -51,6 +56,12 @@ class InterPodRules(NamedTuple):
     affinity: tuple[TopologyRule, ...] = ()
     anti_affinity: tuple[TopologyRule, ...] = ()
     spread: tuple[TopologyRule, ...] = ()  # those with `DoNotSchedule`
+
+    @property
+    def label_keys(self) -> set[str]:
+        """The labels of pods that these rules test."""
+        rules = (*self.affinity, *self.anti_affinity, *self.spread)
+        return {test.key for rule in rules for test in rule.pods or ()}
 
 
 class ReplicaGroup(NamedTuple):
@@ -76,25 +87,26 @@ class _Test(Protocol):
 def placement_rules(pod: DetailedPod, resources: Iterable[str]) -> PlacementRules:
     """The rules of a pod that asks for these resources beside CPU and memory."""
     spec = pod.spec
-    terms = spec.node_terms
-    tests = [test for term in terms for test in (*term.match_expressions, *term.match_fields)]
     return PlacementRules(
         selector=tuple(sorted(spec.node_selector.items())[:MOST_ITEMS]),
-        terms=terms if len(terms) <= MOST_ITEMS and _is_small(tests) else (),
+        terms=spec.node_terms if _has_small_terms(spec) else (),
         tolerations=spec.tolerations if len(spec.tolerations) <= MOST_ITEMS else ANY_TAINT,
-        resources=frozenset(resources),
+        resources=frozenset(resources) - _OF_AN_EXTENDER,
     )
 
 
 def inter_pod_rules(pod: DetailedPod) -> InterPodRules:
     """The pod's host ports, and its required rules about other pods."""
     spec, affinity = pod.spec, pod.spec.affinity or _NO_AFFINITY
-    hard = (c for c in spec.topology_spread_constraints if c.when_unsatisfiable == "DoNotSchedule")
+    hard = [c for c in spec.topology_spread_constraints if c.when_unsatisfiable == "DoNotSchedule"]
+    # A spread that is judged over more nodes than the pod can use would refuse too many.
+    if hard and not _has_small_node_rules(spec):
+        hard = []
     return InterPodRules(
         tuple(islice(spec.host_ports, MOST_ITEMS)),
-        tuple(_rules(affinity.pod_affinity.required, pod.metadata)),
-        tuple(_rules(affinity.pod_anti_affinity.required, pod.metadata)),
-        tuple(_rules(hard, pod.metadata)),
+        _rules(affinity.pod_affinity.required, pod.metadata),
+        _rules(affinity.pod_anti_affinity.required[:MOST_POD_TERMS], pod.metadata),
+        _rules(hard, pod.metadata),
     )
 
 
@@ -103,7 +115,9 @@ def replica_group(pod: DetailedPod) -> ReplicaGroup | None:
     metadata, spec, owner = pod.metadata, pod.spec, pod.metadata.owner
     apart = (spec.affinity or _NO_AFFINITY).pod_anti_affinity.preferred
     terms = (*spec.topology_spread_constraints, *(each.pod_affinity_term for each in apart))
-    own = [rule for rule in _rules(terms, metadata) if rule.selects(metadata.labels)]
+    own = [
+        rule for rule in _rules(terms[:MOST_POD_TERMS], metadata) if rule.selects(metadata.labels)
+    ]
     if owner and owner.kind != "Job" and spec.restart_policy == "Always":
         name = f"{owner.kind}/{owner.name}"
     elif own:
@@ -119,12 +133,25 @@ def gang_of(pod: ObjectMeta) -> str:
     return (name or labels.first_label(pod.annotations, _GANG_KEYS))[:253]
 
 
-def _rules(terms: Iterable[PodTerm], pod: ObjectMeta) -> Iterator[TopologyRule]:
-    for term in islice(terms, MOST_POD_TERMS):
-        rule = term.rule_for(pod)
-        tests = (*(rule.pods or ()), *(rule.namespace_selector or ()))
-        if _is_small(tests) and len(rule.namespaces) <= MOST_ITEMS:
-            yield rule
+def _rules(terms: Sequence[PodTerm], pod: ObjectMeta) -> tuple[TopologyRule, ...]:
+    """All or none, since some terms of an affinity or a spread can be stricter than all of them."""
+    if not 0 < len(terms) <= MOST_POD_TERMS:
+        return ()
+    rules = tuple(term.rule_for(pod) for term in terms)
+    tests = [test for r in rules for test in (*(r.pods or ()), *(r.namespace_selector or ()))]
+    few_namespaces = all(len(rule.namespaces) <= MOST_ITEMS for rule in rules)
+    return rules if few_namespaces and _is_small(tests) else ()
+
+
+def _has_small_node_rules(spec: DetailedSpec) -> bool:
+    longest = max(len(spec.node_selector), len(spec.tolerations))
+    return longest <= MOST_ITEMS and _has_small_terms(spec)
+
+
+def _has_small_terms(spec: DetailedSpec) -> bool:
+    terms = spec.node_terms
+    tests = [test for term in terms for test in (*term.match_expressions, *term.match_fields)]
+    return len(terms) <= MOST_ITEMS and _is_small(tests)
 
 
 def _is_small(tests: Collection[_Test]) -> bool:

@@ -1,9 +1,8 @@
 """A pod's rules about other pods: affinity, anti-affinity and topology spread."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
 
-from msgspec import field
+from msgspec import Struct, field
 
 from joulie.api.core import MatchExpression, Model, ObjectMeta
 from joulie.api.selectors import Requirement
@@ -31,7 +30,7 @@ class LabelSelector(Model, frozen=True):
         )
 
 
-class TopologyRule(NamedTuple):
+class TopologyRule(Struct, frozen=True, gc=False, cache_hash=True):
     """A `PodTerm` with its pod's namespace and labels filled in, so that replicas share it."""
 
     topology_key: str
@@ -70,12 +69,14 @@ class PodTerm(Model, frozen=True):
     def rule_for(self, pod: ObjectMeta) -> TopologyRule:
         """What the term asks on behalf of that pod."""
         pods, scope = self.label_selector, self.namespace_selector
+        tests = pods.requirements if pods else ()
         # Older API servers leave `matchLabelKeys` for kube-scheduler to merge.
-        keys = (key for key in self.match_label_keys if key in pod.labels)
+        merged = {test.key for test in tests}
+        keys = (key for key in self.match_label_keys if key in pod.labels and key not in merged)
         alike = (Requirement(key, "In", (pod.labels[key],)) for key in keys)
         return TopologyRule(
             self.topology_key,
-            None if pods is None else (*pods.requirements, *alike),
+            None if pods is None else (*tests, *alike),
             frozenset(self.namespaces or ([pod.namespace] if scope is None else [])),
             None if scope is None else scope.requirements,
             self.max_skew,

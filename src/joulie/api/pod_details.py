@@ -223,7 +223,9 @@ class DetailedPod(Pod, frozen=True):
     @property
     def was_tried(self) -> bool:
         """Whether a scheduler has looked for a node for it."""
-        return any(condition.type == "PodScheduled" for condition in self.status.conditions)
+        # The API server itself sets the condition of a pod that is gated.
+        conditions = self.status.conditions
+        return any(c.type == "PodScheduled" and c.reason != "SchedulingGated" for c in conditions)
 
     @property
     def started_at(self) -> float:

@@ -6,11 +6,12 @@ from collections.abc import Iterable
 from itertools import islice
 from typing import NamedTuple
 
-from msgspec import field
+from msgspec import Struct, field
 
 from joulie.api.core import Model, Object
 from joulie.api.device_selectors import (
     DRIVER,
+    UNREAD,
     DeviceTest,
     Value,
     attribute_key,
@@ -18,7 +19,6 @@ from joulie.api.device_selectors import (
     device_tests,
 )
 from joulie.api.gpu_resources import MIG_SLICES
-from joulie.api.placement_rules import MOST_ITEMS
 from joulie.api.pod_details import DetailedSelector, Present
 from joulie.api.quantities import parse_quantity
 from joulie.api.volumes import NodeTerms
@@ -26,7 +26,9 @@ from joulie.api.volumes import NodeTerms
 # Vendors name their drivers and classes like `gpu.nvidia.com` and `mig.nvidia.com`.
 _GPU_NAME = re.compile(r"(?:^|[.-])(?:v?gpus?|mig)(?:$|[.-])")
 _MIG_DEVICE = re.compile(r"-([1-7])g[-.]?[0-9]+gb")
-_MOST_REQUESTS = 8  # of one claim, and alternatives of one request, that are matched with devices
+
+MOST_REQUESTS = 8  # of one pod, and alternatives of one request, that are matched with devices
+MOST_TESTS = 8  # of one request or class
 
 
 class DeviceId(NamedTuple):
@@ -37,7 +39,7 @@ class DeviceId(NamedTuple):
     name: str
 
 
-class DeviceNeed(NamedTuple):
+class DeviceNeed(Struct, frozen=True, gc=False, cache_hash=True):
     """A request for devices of one class."""
 
     device_class: str
@@ -122,6 +124,7 @@ class DeviceResult(Model, frozen=True):
     device: str
     request: str = ""
     admin_access: bool = False
+    share_id: str = field(default="", name="shareID")  # set if other claims may have it too
 
 
 class _Devices(Model, frozen=True):
@@ -167,18 +170,18 @@ class ResourceClaim(Object, frozen=True):
     def reduced(self) -> DeviceClaimInfo:
         """What the control core keeps of it. Admin access only watches a device, and takes none."""
         if (given := self.status.allocation) is None:
-            requests = self.spec.devices.requests[:_MOST_REQUESTS]
+            requests = self.spec.devices.requests[:MOST_REQUESTS]
             options = ([r.exactly] if r.exactly else r.first_available for r in requests)
             needs = tuple(
-                tuple(each.need for each in own[:_MOST_REQUESTS])
+                tuple(each.need for each in own[:MOST_REQUESTS])
                 for own in options
                 if own and not own[0].admin_access
             )
             units = sum(max(1, own[0].devices) for own in needs if own[0].is_for_gpus)
             return DeviceClaimInfo(needs, gpus=units, gpu_units=units)
-        results = (each for each in given.devices.results if not each.admin_access)
-        held = tuple(_device_id(each.driver, each.pool, each.device) for each in results)
-        cards = [_card_share(each.name) for each in held if _GPU_NAME.search(each.driver)]
+        results = [each for each in given.devices.results if not each.admin_access]
+        held = tuple(_device_id(r.driver, r.pool, r.device) for r in results if not r.share_id)
+        cards = [_card_share(each.device) for each in results if _GPU_NAME.search(each.driver)]
         nodes, pods = given.node_selector.node_selector_terms or (), len(self.status.reserved_for)
         return DeviceClaimInfo((), held, nodes, sum(cards) / max(1, pods), len(cards))
 
@@ -286,7 +289,8 @@ def _properties(driver: str, device: _Device) -> dict[str, Value]:
 
 def _tests(selectors: Iterable[_Selector]) -> tuple[DeviceTest, ...]:
     tests = (test for each in selectors for test in device_tests(each.cel.expression))
-    return tuple(islice(tests, MOST_ITEMS))
+    read = tuple(islice(tests, MOST_TESTS))
+    return (*read, UNREAD) if next(tests, None) else read
 
 
 def _device_id(*names: str) -> DeviceId:

@@ -1,5 +1,7 @@
 """PersistentVolumes, their claims and their classes, as far as they tie a pod to nodes."""
 
+from collections.abc import Mapping
+from itertools import chain, product
 from typing import NamedTuple, TypeAlias
 
 from msgspec import field
@@ -12,7 +14,14 @@ NodeTerms: TypeAlias = tuple[DetailedTerm, ...]  # a node must match one, if the
 
 _SELECTED_NODE = "volume.kubernetes.io/selected-node"
 _NO_PROVISIONER = "kubernetes.io/no-provisioner"
-_TOPOLOGY_LABELS = (labels.ZONE, "topology.kubernetes.io/region")
+_OLD_CLASS = "volume.beta.kubernetes.io/storage-class"
+# A node may answer for an old label of a volume by the label that has replaced it.
+_SUCCESSORS = {
+    "failure-domain.beta.kubernetes.io/zone": labels.ZONE,
+    "failure-domain.beta.kubernetes.io/region": "topology.kubernetes.io/region",
+}
+_TOPOLOGY_LABELS = (*_SUCCESSORS, *_SUCCESSORS.values())
+_IN_NO_ZONE = DetailedTerm(tuple(MatchExpression(key, "DoesNotExist") for key in _TOPOLOGY_LABELS))
 
 
 class _Affinity(Model, frozen=True):
@@ -38,6 +47,12 @@ class _VolumeSpec(Model, frozen=True):
     claim_ref: _ClaimReference | None = None
 
 
+class _VolumeStatus(Model, frozen=True):
+    """Whether a volume is free, bound, or left over from a claim that is gone."""
+
+    phase: str = ""
+
+
 class VolumeInfo(NamedTuple):
     """Where a PersistentVolume can be used."""
 
@@ -46,28 +61,43 @@ class VolumeInfo(NamedTuple):
     local: bool
     storage_class: str
     available: bool  # no claim has it
+    reserved_for: str = ""  # a claim's `namespace/name`
 
 
 class PersistentVolume(Object, frozen=True):
     """A PersistentVolume."""
 
     spec: _VolumeSpec = field(default_factory=_VolumeSpec)
+    status: _VolumeStatus = field(default_factory=_VolumeStatus)
 
     def reduced(self) -> VolumeInfo:
         """What the control core keeps of it."""
-        spec, tags = self.spec, self.metadata.labels
-        zones = tuple(
-            MatchExpression(key, "In", tuple(tags[key].split("__")))
-            for key in _TOPOLOGY_LABELS
-            if key in tags
-        )
+        spec = self.spec
+        claim = None if self.status.phase in ("Released", "Failed") else spec.claim_ref
         return VolumeInfo(
             spec.node_affinity.required.node_selector_terms or (),
-            (DetailedTerm(zones),) if zones else (),
+            _zone_terms(self.metadata.labels),
             spec.local is not None or spec.host_path is not None,
-            spec.storage_class_name,
+            self.metadata.annotations.get(_OLD_CLASS, spec.storage_class_name),
             spec.claim_ref is None,
+            f"{claim.namespace}/{claim.name}" if claim else "",
         )
+
+
+def _zone_terms(tags: Mapping[str, str]) -> NodeTerms:
+    """The nodes that match a volume's labels, and those that have no such label at all."""
+    choices = []
+    for key in filter(tags.get, _TOPOLOGY_LABELS):
+        values = tuple(tags[key].split("__"))
+        ways: list[tuple[MatchExpression, ...]] = [(MatchExpression(key, "In", values),)]
+        if successor := _SUCCESSORS.get(key):
+            ways += [
+                (MatchExpression(key, "DoesNotExist"), MatchExpression(successor, "In", values))
+            ]
+        choices.append(ways)
+    if not choices:
+        return ()
+    return *(DetailedTerm(tuple(chain(*ways))) for ways in product(*choices)), _IN_NO_ZONE
 
 
 class _ClaimSpec(Model, frozen=True):
@@ -94,8 +124,9 @@ class PersistentVolumeClaim(Object, frozen=True):
         """What the control core keeps of it. One that is being deleted serves no new pod."""
         if self.metadata.deletion_timestamp:
             return None
-        node = self.metadata.annotations.get(_SELECTED_NODE, "")[:253]
-        return VolumeClaimInfo(self.spec.volume_name, self.spec.storage_class_name, node)
+        spec, notes = self.spec, self.metadata.annotations
+        storage_class = notes.get(_OLD_CLASS, spec.storage_class_name)[:253]
+        return VolumeClaimInfo(spec.volume_name, storage_class, notes.get(_SELECTED_NODE, "")[:253])
 
 
 class _TopologyValues(Model, frozen=True):

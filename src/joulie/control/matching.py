@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import NamedTuple, TypeVar
@@ -12,7 +12,7 @@ import numpy as np
 from joulie.api import labels
 from joulie.api.core import Taint
 from joulie.api.placement_rules import PlacementRules
-from joulie.api.pod_details import DetailedTerm
+from joulie.api.pod_details import DetailedTerm, Toleration
 from joulie.api.selectors import Requirement
 from joulie.control.columns import Flags, Floats, Ints
 from joulie.control.nodes import NodeInfo
@@ -126,9 +126,8 @@ class NodeMatcher:
             offering = np.zeros_like(hosts)
             offering[self._by_resource.get(name, [])] = True
             hosts &= offering
-        for taint, rows in self._by_taints.items():
-            if not any(toleration.covers(taint) for toleration in rules.tolerations):
-                hosts[rows] = False
+        for taint in untolerated(self._by_taints, rules.tolerations):
+            hosts[self._by_taints[taint]] = False
         return hosts
 
     def _in_term(self, term: DetailedTerm) -> Flags:
@@ -158,6 +157,16 @@ class NodeMatcher:
             values = map(_whole_number, self.domains(key).numbers)
             self._whole_numbers[key] = np.array([math.nan, *values])
         return self._whole_numbers[key]
+
+
+def untolerated(taints: Iterable[Taint], tolerations: Iterable[Toleration]) -> Iterator[Taint]:
+    """The taints that none of the tolerations covers."""
+    by_key = defaultdict(list)
+    for toleration in set(tolerations):
+        by_key[toleration.key].append(toleration)
+    for taint in taints:
+        if not any(each.covers(taint) for key in ("", taint.key) for each in by_key.get(key, ())):
+            yield taint
 
 
 def _whole_number(text: str) -> float:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Hashable
 from dataclasses import dataclass, field
-from typing import NamedTuple, TypeAlias, TypeVar
+from typing import TypeAlias, TypeVar
 
 import msgspec
 
@@ -17,6 +17,7 @@ Key = TypeVar("Key", bound=Hashable)
 PodsByNode: TypeAlias = dict[str, int]
 
 _NOTHING: Amounts = (0.0, 0.0, 0.0)
+_SEVERAL = "*"  # no namespace has this name
 
 
 @dataclass(slots=True)
@@ -67,7 +68,7 @@ class NodeUsage:
             self.bound_at = pod.started_at
 
 
-class PodKind(msgspec.Struct, frozen=True, gc=False):
+class PodKind(msgspec.Struct, frozen=True, gc=False, cache_hash=True):
     """What pods have in common that compete for the same nodes."""
 
     rules: PlacementRules
@@ -81,7 +82,7 @@ class PodKind(msgspec.Struct, frozen=True, gc=False):
         return None if pod.rules is None else cls(pod.rules, demand.performance, demand.gpus > 0)
 
 
-class PendingKey(NamedTuple):
+class PendingKey(msgspec.Struct, frozen=True, gc=False, cache_hash=True):
     """What pending pods have in common that fit the same nodes, their labels and claims apart."""
 
     kind: PodKind
@@ -135,6 +136,43 @@ class PodGroup:
         return list(self._young.values())
 
 
+class Neighbours:
+    """Where some pods are, in the groupings that rules about other pods look them up by."""
+
+    def __init__(self) -> None:
+        # By namespace, then by labels and `terminating`.
+        self.by_labels: dict[str, dict[tuple[Labels, bool], PodsByNode]] = {}
+        # These two are by the namespace whose pods a rule keeps away, or else under `_SEVERAL`.
+        self._repelling: dict[str, dict[TopologyRule, PodsByNode]] = {}
+        self._tested: dict[str, dict[str, int]] = {}  # how many rules test each label
+
+    def repelling(self, namespace: str) -> list[dict[TopologyRule, PodsByNode]]:
+        """The anti-affinities that are about this namespace alone, then those that may cover it."""
+        return [self._repelling[name] for name in (namespace, _SEVERAL) if name in self._repelling]
+
+    def is_tested(self, namespace: str, key: str) -> bool:
+        """Whether one of those anti-affinities tests this label."""
+        return key in self._tested.get(namespace, ()) or key in self._tested.get(_SEVERAL, ())
+
+    def count(self, pod: PodInfo, node: str, pods: int) -> None:
+        """Add so many pods like this one to a node, or remove them if the number is negative."""
+        labelled = self.by_labels.setdefault(pod.namespace, {})
+        _tally_on(labelled, (pod.labels, pod.terminating), node, pods)
+        if not labelled:
+            del self.by_labels[pod.namespace]
+        for rule in pod.inter_pod.anti_affinity if pod.inter_pod else ():
+            names = rule.namespaces
+            scope = min(names) if len(names) == 1 and rule.namespace_selector is None else _SEVERAL
+            rules = self._repelling.setdefault(scope, {})
+            before = len(rules)
+            _tally_on(rules, rule, node, pods)
+            if added := len(rules) - before:
+                for test in rule.pods or ():
+                    _tally_on(self._tested, scope, test.key, added)
+            if not rules:
+                del self._repelling[scope]
+
+
 class PodIndex:
     """Every unfinished pod, in the groupings that decisions look pods up by."""
 
@@ -143,9 +181,7 @@ class PodIndex:
         self.by_node: dict[str, NodeUsage] = {}
         self.groups: dict[PodKind, PodGroup] = {}
         self.pending: dict[PendingKey, dict[str, PodInfo]] = {}  # those that wait for a node
-        # Where the bound pods are. The first is by namespace, then by labels and `terminating`.
-        self.by_labels: dict[str, dict[tuple[Labels, bool], PodsByNode]] = {}
-        self.by_anti_affinity: dict[TopologyRule, PodsByNode] = {}
+        self.neighbours = Neighbours()  # of the bound pods
         self.by_replica_group: dict[ReplicaGroup, PodsByNode] = {}
         self.performance_pods = 0  # bound or not
         self.version = 0  # rises with every change
@@ -190,12 +226,7 @@ class PodIndex:
         if (usage := self.by_node.get(node)) is None:
             usage = self.by_node[node] = NodeUsage()
         usage.count(pod, sign)
-        labelled = self.by_labels.setdefault(pod.namespace, {})
-        _tally_on(labelled, (pod.labels, pod.terminating), node, sign)
-        if not labelled:
-            del self.by_labels[pod.namespace]
-        for rule in pod.inter_pod.anti_affinity if pod.inter_pod else ():
-            _tally_on(self.by_anti_affinity, rule, node, sign)
+        self.neighbours.count(pod, node, sign)
         if not (kind := PodKind.of(pod)):
             return
         if pod.replica_of:

@@ -1,6 +1,7 @@
 """A pod as the control core knows it."""
 
 import sys
+from collections.abc import Sequence
 from functools import lru_cache
 from itertools import islice
 from typing import NamedTuple, Self, TypeAlias, TypeVar, cast
@@ -20,6 +21,7 @@ from joulie.api.placement_rules import (
 )
 from joulie.api.pod_details import DEFAULT_SCHEDULER, DetailedPod, OwnerReference
 from joulie.api.pods import Demand, demand_of, pod_requests
+from joulie.api.selectors import Requirement
 from joulie.api.times import parse_time
 from joulie.control.columns import Amounts
 
@@ -74,7 +76,7 @@ class PodInfo(msgspec.Struct, frozen=True, gc=False):
         rules = None
         if has_scheduler and not (terminating or daemon or spec.scheduling_gates):
             rules = placement_rules(pod, (device.resource for device in devices))
-        tags = islice(metadata.labels.items(), MOST_ITEMS)
+        tags = sorted(metadata.labels.items())[: MOST_ITEMS + 1]  # see `decidable`
         inter_pod = inter_pod_rules(pod)
         return cls(
             key=metadata.key,
@@ -110,6 +112,14 @@ class PodInfo(msgspec.Struct, frozen=True, gc=False):
 def label_map(labels: Labels) -> dict[str, str]:
     """A pod's labels by their keys."""
     return dict(label.split("=", 1) for label in labels)
+
+
+def decidable(labels: Labels, tests: Sequence[Requirement]) -> Sequence[Requirement]:
+    """The tests that the kept labels of a pod decide. Of too many, the first by key are kept."""
+    if len(labels) <= MOST_ITEMS:
+        return tests
+    last = labels[-1].partition("=")[0]
+    return [test for test in tests if test.key <= last]
 
 
 @lru_cache(maxsize=2**14, typed=True)

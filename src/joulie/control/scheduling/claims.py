@@ -1,6 +1,8 @@
 """The cluster's volumes and DRA devices, and what a pod's claims on them ask of a node."""
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from functools import cached_property
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -9,7 +11,7 @@ from joulie.api.core import MatchExpression
 from joulie.api.device_selectors import DeviceTest
 from joulie.api.pod_details import DetailedTerm
 from joulie.api.pods import Demand
-from joulie.api.resource_claims import DeviceClaimInfo, DeviceNeed, SliceInfo
+from joulie.api.resource_claims import MOST_REQUESTS, DeviceClaimInfo, DeviceNeed, SliceInfo
 from joulie.api.volumes import NodeTerms, StorageClassInfo, VolumeClaimInfo, VolumeInfo
 from joulie.control.pods import PodInfo
 
@@ -39,6 +41,50 @@ class ClaimNeeds(NamedTuple):
 NO_NEEDS = ClaimNeeds()
 
 
+class _VolumeFinder:
+    """Says where each claim can have its volume, for as long as the storage does not change."""
+
+    def __init__(self, storage: Storage) -> None:
+        self._storage = storage
+        self._of_claims: dict[str, frozenset[NodeTerms] | None] = {}
+        self._of_classes: dict[str, frozenset[NodeTerms] | None] = {}
+
+    def of_claim(self, key: str) -> frozenset[NodeTerms] | None:
+        """A node must meet each of the answer's terms. `None`: no volume can be had."""
+        if key not in self._of_claims:
+            claim = self._storage.claims.get(key)
+            self._of_claims[key] = self._find(key, claim) if claim else None
+        return self._of_claims[key]
+
+    def _find(self, key: str, claim: VolumeClaimInfo) -> frozenset[NodeTerms] | None:
+        if claim.volume:
+            volume = self._storage.volumes.get(claim.volume)
+            return _each(volume.affinity, volume.zones) if volume else None
+        kind = self._storage.classes.get(name := claim.storage_class)
+        if kind is None or not kind.waits_for_pod:  # the pod waits for its volume, on any node
+            return None
+        if claim.selected_node:
+            by_name = MatchExpression("metadata.name", "In", (claim.selected_node,))
+            selected = (DetailedTerm(match_fields=(by_name,)),)
+            return _each(selected, kind.topologies) if kind.provisions else None
+        provisioned = [kind.topologies] if kind.provisions else []
+        if reserved := self._unbound.get((name, key)):
+            return _either([*reserved, *provisioned])
+        if name not in self._of_classes:
+            self._of_classes[name] = _either([*self._unbound.get((name, ""), ()), *provisioned])
+        return self._of_classes[name]
+
+    @cached_property
+    def _unbound(self) -> Mapping[tuple[str, str], list[NodeTerms]]:
+        """The affinities of volumes, by their class and the claim that they are kept for."""
+        found = defaultdict(list)
+        for volume in self._storage.volumes.values():
+            claim = self._storage.claims.get(volume.reserved_for)
+            if volume.available or (claim and not claim.volume):
+                found[volume.storage_class, volume.reserved_for].append(volume.affinity)
+        return found
+
+
 class Claims:
     """What a driver knows of volumes and devices. Claims that it cannot read ask for nothing."""
 
@@ -47,12 +93,12 @@ class Claims:
         self.offer: DeviceOffer | None = None
         self.device_claims: dict[str, DeviceClaimInfo] = {}
         self.version = 0  # rises with every change
-        self._free_volumes: dict[str, NodeTerms | None] = {}  # by class
+        self._volumes: _VolumeFinder | None = None
 
     def changed(self) -> None:
         """Note that `storage` or `offer`, or something in them, has changed."""
         self.version += 1
-        self._free_volumes.clear()
+        self._volumes = None
 
     def set_device_claim(self, key: str, claim: DeviceClaimInfo | None) -> None:
         """Take in a ResourceClaim, or its deletion."""
@@ -72,38 +118,42 @@ class Claims:
 
     def needs_of(self, pod: PodInfo) -> ClaimNeeds | None:
         """What its claims ask for; `None` if no node would do, as when one is missing."""
-        nodes: set[NodeTerms | None] = set()
+        nodes: set[NodeTerms] = set()
         devices: list[tuple[DeviceNeed, ...]] = []
-        if storage := self.storage:
+        if self.storage and pod.volume_claims:
+            volumes = self._volumes = self._volumes or _VolumeFinder(self.storage)
             for name in pod.volume_claims:
-                nodes.update(self._of_volume(storage, f"{pod.namespace}/{name}"))
+                if (terms := volumes.of_claim(f"{pod.namespace}/{name}")) is None:
+                    return None
+                nodes |= terms
         for name in dict.fromkeys(pod.device_claims) if self.offer else ():
             if (claim := self.device_claims.get(f"{pod.namespace}/{name}")) is None:
                 return None
-            nodes.add(claim.nodes)
+            if claim.nodes:
+                nodes.add(claim.nodes)
             devices += claim.needs
-        return None if None in nodes else ClaimNeeds(frozenset(filter(None, nodes)), tuple(devices))
+        return ClaimNeeds(frozenset(nodes), tuple(devices[:MOST_REQUESTS]))
 
-    def _of_volume(self, storage: Storage, key: str) -> list[NodeTerms | None]:
-        """The terms that a claim's volume sets, with `None` for a volume that cannot be had."""
-        if (claim := storage.claims.get(key)) is None:
-            return [None]
-        if claim.volume:
-            volume = storage.volumes.get(claim.volume)
-            return [volume.affinity, volume.zones] if volume else [None]
-        kind = storage.classes.get(claim.storage_class)
-        if kind is None or not kind.waits_for_pod:  # the pod waits for its volume, on any node
-            return [None]
-        if claim.selected_node:
-            by_name = MatchExpression("metadata.name", "In", (claim.selected_node,))
-            return [(DetailedTerm(match_fields=(by_name,)),)]
-        return [kind.topologies if kind.provisions else self._free(storage, claim.storage_class)]
 
-    def _free(self, storage: Storage, name: str) -> NodeTerms | None:
-        """Where a class that provisions nothing has a volume left."""
-        if name not in self._free_volumes:
-            volumes = storage.volumes.values()
-            free = [v.affinity for v in volumes if v.available and v.storage_class == name]
-            terms = tuple({term: None for each in free for term in each}) if all(free) else ()
-            self._free_volumes[name] = terms if free else None
-        return self._free_volumes[name]
+def _each(*affinities: NodeTerms) -> frozenset[NodeTerms]:
+    return frozenset(filter(None, affinities))
+
+
+def _either(affinities: list[NodeTerms]) -> frozenset[NodeTerms] | None:
+    if not affinities:
+        return None
+    return _each(_merged(term for each in affinities for term in each) if all(affinities) else ())
+
+
+def _merged(terms: Iterable[DetailedTerm]) -> NodeTerms:
+    """The same alternatives in fewer terms. Each local volume has one that names its node."""
+    values: defaultdict[str, set[str]] = defaultdict(set)
+    others: dict[DetailedTerm, None] = {}
+    for term in terms:
+        match term.match_expressions, term.match_fields:
+            case (MatchExpression(operator="In") as test,), ():
+                values[test.key].update(test.values)
+            case _:
+                others[term] = None
+    tests = (MatchExpression(key, "In", tuple(sorted(own))) for key, own in values.items())
+    return *others, *(DetailedTerm((test,)) for test in tests)

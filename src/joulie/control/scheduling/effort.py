@@ -5,8 +5,9 @@ Work is counted in steps of about a microsecond and is not timed, so a replay re
 
 from collections import defaultdict
 
-_FOR_ALL = 400_000
-_FOR_A_NAMESPACE = 100_000
+FOR_ALL = 300_000
+FOR_A_NAMESPACE = 100_000
+ASSURED = 2_000  # to each namespace, whatever the others have spent
 
 
 class Exhausted(Exception):
@@ -18,12 +19,13 @@ class Effort:
 
     def __init__(self) -> None:
         self.namespace = ""
-        self._total = 0.0
+        self.total = 0.0
         self._spent: defaultdict[str, float] = defaultdict(float)
 
     def spend(self, steps: float) -> None:
         """Count some work that is about to be done, or raise `Exhausted`."""
-        if self._spent[self.namespace] > _FOR_A_NAMESPACE or self._total > _FOR_ALL:
+        spent = self._spent[self.namespace] + steps
+        if spent > (FOR_A_NAMESPACE if self.total + steps <= FOR_ALL else ASSURED):
             raise Exhausted
-        self._spent[self.namespace] += steps
-        self._total += steps
+        self._spent[self.namespace] = spent
+        self.total += steps

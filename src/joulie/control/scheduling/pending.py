@@ -1,12 +1,11 @@
 """Groups the pending pods into batches of equal pods, and picks those that one pass looks at."""
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Set
+from collections.abc import Hashable, Iterator, Mapping, Set
 from typing import NamedTuple
 
-from joulie.api.pod_affinity import TopologyRule
 from joulie.control.pod_index import PendingKey, PodKind
-from joulie.control.pods import PodInfo
+from joulie.control.pods import Labels, PodInfo
 from joulie.control.scheduling.claims import NO_NEEDS, ClaimNeeds
 from joulie.control.state import ClusterState
 
@@ -63,31 +62,32 @@ class PendingBatches:
 
     def _all(self) -> Iterator[Batch]:
         pods = self._state.pods
-        repelling = _label_keys(pods.by_anti_affinity) if pods.pending else set()
         for key, waiting in pods.pending.items():
-            if repelling or key.inter_pod or key.has_claims:
-                yield from self._split(key, waiting, repelling)
+            if key.inter_pod or key.has_claims or pods.neighbours.repelling(key.namespace):
+                yield from self._split(key, waiting)
             else:
                 yield Batch((key, (), NO_NEEDS), key.kind, next(iter(waiting.values())), waiting)
 
-    def _split(
-        self, key: PendingKey, waiting: Mapping[str, PodInfo], repelling: Set[str]
-    ) -> Iterator[Batch]:
+    def _split(self, key: PendingKey, waiting: Mapping[str, PodInfo]) -> Iterator[Batch]:
         """Tell pods apart by their claims, and by those of their labels that any rule tests."""
-        rules = key.inter_pod
-        own = _label_keys([*rules.affinity, *rules.anti_affinity, *rules.spread] if rules else ())
-        parts: defaultdict[tuple[tuple[str, ...], ClaimNeeds], dict[str, PodInfo]] = defaultdict(
-            dict
-        )
+        parts: defaultdict[tuple[Labels, ClaimNeeds], dict[str, PodInfo]] = defaultdict(dict)
+        tested: dict[Labels, Labels] = {}
+        claimed: set[tuple[str, ...]] = set()
+        own = key.inter_pod.label_keys if key.inter_pod else set()
         for pod in waiting.values():
             needs = self._state.claims.needs_of(pod) if key.has_claims else NO_NEEDS
-            if needs is not None:
-                names = ((label, label.partition("=")[0]) for label in pod.labels)
-                tested = tuple(label for label, name in names if name in own or name in repelling)
-                parts[tested, needs][pod.key] = pod
-        for (tested, needs), pods in parts.items():
-            yield Batch((key, tested, needs), key.kind, next(iter(pods.values())), pods, needs)
+            # Pods that share their claims follow the first of them to its devices.
+            if needs is None or pod.device_claims in claimed:
+                continue
+            if needs.devices:
+                claimed.add(pod.device_claims)
+            if pod.labels not in tested:
+                tested[pod.labels] = self._tested(pod, own)
+            parts[tested[pod.labels], needs][pod.key] = pod
+        for (labels, needs), pods in parts.items():
+            yield Batch((key, labels, needs), key.kind, next(iter(pods.values())), pods, needs)
 
-
-def _label_keys(rules: Iterable[TopologyRule]) -> set[str]:
-    return {test.key for rule in rules for test in rule.pods or ()}
+    def _tested(self, pod: PodInfo, by_itself: Set[str]) -> Labels:
+        by_others, namespace = self._state.pods.neighbours.is_tested, pod.namespace
+        keys = ((label, label.partition("=")[0]) for label in pod.labels)
+        return tuple(label for label, key in keys if key in by_itself or by_others(namespace, key))

@@ -2,36 +2,39 @@
 
 import math
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import cached_property
+from itertools import chain
 
 import numpy as np
-from msgspec.structs import replace
 
 from joulie.api.gpu_resources import gpu_share
 from joulie.api.placement_rules import ANY_TAINT, PlacementRules
 from joulie.api.quantities import parse_quantity
 from joulie.api.units import Seconds
-from joulie.control.columns import Amounts, Flags, Floats
-from joulie.control.pod_index import PodIndex
+from joulie.control.columns import Amounts, Flags, Floats, as_columns
 from joulie.control.pods import PodInfo
 from joulie.control.scheduling.devices import DeviceAllocator
-from joulie.control.scheduling.effort import Effort, Exhausted
-from joulie.control.scheduling.inter_pod import InterPodFilter
+from joulie.control.scheduling.effort import Exhausted
+from joulie.control.scheduling.inter_pod import InterPodFilter, Surroundings, Undecidable
 from joulie.control.scheduling.pending import Batch
 from joulie.control.state import ClusterState
-from joulie.control.table import NodeTable
+from joulie.control.table import NodeTable, by_phase
 
 SLACK = 1e-6
-# A DRA driver publishes its devices some time after its node has become Ready.
+# A DRA driver or a device plugin publishes its devices some time after its node has become Ready.
 _TIME_TO_PUBLISH: Seconds = 300.0
+_IS_ON = by_phase(0.0, awake=1.0, waking=1.0)
 _FOUND_WITHOUT_SORTING = 32
+_TRIED_ONE_BY_ONE = 256
 
 
 class Room:
     """The cores, memory, GPUs and number of pods that are left on each row of a table."""
 
     def __init__(self, table: NodeTable) -> None:
-        self.free = table.free + SLACK  # before anything was taken
+        # Before anything was taken. What a pod does not ask for may be overcommitted.
+        self.free = np.maximum(table.free, 0.0) + SLACK
         self._table = table
         self._left: dict[int, list[float]] = {}  # on the rows that have been looked at
 
@@ -46,6 +49,15 @@ class Room:
         fits: Flags = np.logical_and.reduce(requests <= self.free[:, None])
         fits &= self._table.free_pods > 0
         return fits
+
+    def with_space(self, requests: Amounts, costs: Floats) -> Floats:
+        """A copy of the costs. If many rows may have been filled since the start, those are out."""
+        costs = costs.copy()
+        if len(self._left) > _TRIED_ONE_BY_ONE:
+            left = np.fromiter(chain.from_iterable(self._left.values()), float).reshape(-1, 4)
+            full = (left < (*requests, 1)).any(axis=1, where=np.array((*requests, 1)) > 0)
+            costs[np.fromiter(self._left, np.int64)[full]] = math.inf
+        return costs
 
     def holds(self, requests: Amounts, row: int, most: int) -> int:
         """How many pods with these requests the row has room for, up to `most`."""
@@ -80,8 +92,13 @@ class Snapshot:
         self.room = Room(self.table)
         self._state = state
         self._now = now
-        self._assumed = PodIndex()
-        self._effort = Effort()
+        self._around = Surroundings(state)
+        self._effort = self._around.effort
+
+    @property
+    def steps(self) -> float:
+        """The effort that has been spent on rules so far."""
+        return self._effort.total + self._around.effort_on_others.total
 
     @cached_property
     def usable(self) -> Flags:
@@ -98,6 +115,8 @@ class Snapshot:
         suited = matcher.matching(batch.kind.rules)
         suited = suited & (self.table.takes_pods > 0 if batch.pod.critical else self.usable)
         for terms in batch.claims.nodes:
+            if not suited.any():
+                break
             suited &= matcher.matching(PlacementRules(terms=terms, tolerations=ANY_TAINT))
         return suited
 
@@ -113,26 +132,29 @@ class Snapshot:
         `costs` is infinite for a row that is not on offer. Once the batch's namespace has had its
         share of the simulation's effort, its pods are placed by their requests alone.
         """
-        self._effort.namespace = batch.pod.namespace
+        self._effort.namespace = self._around.effort_on_others.namespace = batch.pod.namespace
         used: dict[int, int] = {}
         try:
-            self._place(batch, costs.copy(), used)
+            self._place(batch, self.room.with_space(self.requests(batch), costs), used)
         except Exhausted:
-            rows = cheapest_first(costs.copy())
+            on_offer: Flags | None = costs < math.inf
         else:
-            rows = self._unpublished(batch, costs)
-        if left := len(batch.pods) - sum(used.values()):
-            for row, pods in self.room.fill(batch.pod.requests, left, rows).items():
+            on_offer = self._unpublished(batch)
+        if on_offer is not None and (left := len(batch.pods) - sum(used.values())):
+            requests = batch.pod.requests
+            on_offer &= self.room.had(as_columns([requests]))[0]
+            rest = self.room.with_space(requests, np.where(on_offer, costs, math.inf))
+            for row, pods in self.room.fill(requests, left, cheapest_first(rest)).items():
                 used[row] = used.get(row, 0) + pods
         return used
 
     def _place(self, batch: Batch, costs: Floats, used: dict[int, int]) -> None:
         pod, left, inter_pod = batch.pod, len(batch.pods), None
-        indexes = self._state.pods, self._assumed
         rules = pod.inter_pod
         has_rules = rules and (rules.affinity or rules.anti_affinity or rules.spread)
-        if has_rules or any(index.by_anti_affinity for index in indexes):
-            inter_pod = InterPodFilter(self._state, pod, indexes, self._effort)
+        if has_rules or any(index.repelling(pod.namespace) for index in self._around.indexes):
+            with suppress(Undecidable):
+                inter_pod = InterPodFilter(pod, self._around)
         one_by_one = inter_pod is not None and inter_pod.depends_on_itself
         while left:
             offered = np.where(inter_pod.admits(), costs, math.inf) if inter_pod else costs.copy()
@@ -158,55 +180,76 @@ class Snapshot:
             pods = self._with_devices(batch, name, pods)
         if pods:
             self.room.take(requests, row, pods)
-            for _ in range(pods):
-                key = str(len(self._assumed.by_key))
-                self._assumed.replace(None, replace(pod, key=key, node=name, rules=None))
+            self._around.assume(pod, name, pods)
         return pods
 
     def _beside_neighbours(self, pod: PodInfo, row: int, pods: int) -> int:
         """How many of so many pods find their host ports and their other resources free."""
         info = self.table.nodes[row]
-        usages = self._state.pods.on(info.name), self._assumed.on(info.name)
-        others = [other for usage in usages for other in usage.pods.values()]
-        ports = pod.inter_pod.ports if pod.inter_pod else ()
-        taken = [port for other in others if other.inter_pod for port in other.inter_pod.ports]
-        self._effort.spend(5 + len(others) * (1 + len(pod.devices)) / 4 + len(ports) * len(taken))
-        if any(port.conflicts_with(other) for port in ports for other in taken):
-            return 0
-        for resource, units in pod.devices:
+        others = [(other, 1) for other in self._state.pods.on(info.name).pods.values()]
+        others += self._around.assumed.get(info.name, ())
+        self._effort.spend(5 + len(pod.devices) + len(others) / 2)
+        if ports := pod.inter_pod.ports if pod.inter_pod else ():
+            taken = [
+                port for other, _ in others if other.inter_pod for port in other.inter_pod.ports
+            ]
+            self._effort.spend(len(ports) * len(taken) / 2)
+            if any(port.conflicts_with(other) for port in ports for other in taken):
+                return 0
+            pods = 1
+        held = [(name, units * count) for other, count in others for name, units in other.devices]
+        self._effort.spend(len(held) * (2 + len(pod.devices)) / 20)
+        allocatable = info.node.status.allocatable
+        for resource, units in (each for each in pod.devices if each.resource in allocatable):
+            offered = parse_quantity(allocatable[resource])
             # A device plugin that is not running, as just before or after a boot, offers 0.
-            if offered := parse_quantity(info.node.status.allocatable.get(resource, 0)):
-                held = (n for other in others for name, n in other.devices if name == resource)
-                pods = min(pods, int((offered - sum(held) + SLACK) / units))
-        return max(0, min(pods, 1) if ports else pods)
+            if offered or not ("/" in resource and self._starting[row]):
+                left = offered - sum(amount for name, amount in held if name == resource)
+                pods = min(pods, int((left + SLACK) / units))
+        return max(0, pods)
 
     def _with_devices(self, batch: Batch, node: str, pods: int) -> int:
         """How many of so many pods get their DRA devices on the node."""
         if (allocator := self._allocator) is None:
             return pods
-        tests_before, done = allocator.tests_made, 0
+        done = 0
         while done < pods and allocator.allocate(batch.claims.devices, node):
             done += 1
-        self._effort.spend(2 + allocator.tests_made - tests_before)
         return done
 
-    def _unpublished(self, batch: Batch, costs: Floats) -> Iterator[int]:
-        """The rows that may have GPUs for the batch, but whose DRA driver is not running."""
+    def _unpublished(self, batch: Batch) -> Flags | None:
+        """The rows that may have devices for the batch, but whose DRA driver is not running."""
         needs, table = batch.claims.devices, self.table
-        if not (needs and batch.kind.has_gpus and (allocator := self._allocator)):
-            return
-        starting = ~table.awake | (self._now < table.phase_since + _TIME_TO_PUBLISH)
-        if allocator.knows_classes(needs):
-            for row in cheapest_first(np.where(starting & table.model.has_gpus, costs, math.inf)):
-                info = table.nodes[row]
-                has_plugin = any(map(gpu_share, info.node.status.allocatable))
-                if not (has_plugin or allocator.has_slices(info.name)):
-                    yield row
+        if not (needs and (allocator := self._allocator) and allocator.knows_classes(needs)):
+            return None
+        # Only of GPUs is it known where they are. For other devices, no node is woken on a guess.
+        likely = (
+            table.model.has_gpus if batch.kind.has_gpus else _IS_ON[table.phase.astype(int)] > 0
+        )
+        unpublished: Flags = self._silent & likely
+        return unpublished
+
+    @cached_property
+    def _starting(self) -> Flags:
+        """The rows whose drivers may not be running yet."""
+        table = self.table
+        starting: Flags = ~table.awake | (self._now < table.phase_since + _TIME_TO_PUBLISH)
+        return starting
+
+    @cached_property
+    def _silent(self) -> Flags:
+        """Those of them that have neither a ResourceSlice nor the GPUs of a device plugin."""
+        silent, allocator = self._starting.copy(), self._allocator
+        for row in silent.nonzero()[0].tolist():
+            info = self.table.nodes[row]
+            has_plugin = any(map(gpu_share, info.node.status.allocatable))
+            silent[row] = not (has_plugin or (allocator and allocator.has_slices(info.name)))
+        return silent
 
     @cached_property
     def _allocator(self) -> DeviceAllocator | None:
         claims = self._state.claims
-        return claims.offer and DeviceAllocator(claims.offer, claims.device_claims)
+        return claims.offer and DeviceAllocator(claims.offer, claims.device_claims, self._effort)
 
 
 def cheapest_first(costs: Floats) -> Iterator[int]:

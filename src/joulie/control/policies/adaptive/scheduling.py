@@ -1,13 +1,14 @@
 """A simulation of scheduling the pending pods on all nodes, to learn which ones they need."""
 
 import math
-from collections.abc import Container, Iterable
+from collections.abc import Container, Hashable, Iterable
 from dataclasses import dataclass, field
 from itertools import islice
 
 import numpy as np
 
 from joulie.api.taints import STANDBY_RANK
+from joulie.api.units import Seconds
 from joulie.control.columns import Flags, Floats, as_columns
 from joulie.control.pods import PodInfo
 from joulie.control.policies.adaptive.placement import MarginalCost
@@ -17,6 +18,9 @@ from joulie.control.scheduling.retries import Retries, Retry
 from joulie.control.scheduling.snapshot import SLACK, Snapshot, cheapest_first
 from joulie.control.state import ClusterState
 from joulie.control.table import NodeTable, by_phase
+
+# Pods that are preempted may take any time to end. After this long, another node may be quicker.
+PREEMPTION_PATIENCE: Seconds = 300.0
 
 _NODES_PER_QUEUED_POD = 4
 _SORTED_WHOLE = 32  # up to this many nodes for each that is wanted
@@ -67,13 +71,15 @@ class SchedulingSimulation:
         self._can_promote = can_promote
         self._batches = PendingBatches(state)
         self._retries = Retries(state)
+        self._preempting_until: dict[Hashable, float] = {}  # by batch
 
     def run(
         self, cost: MarginalCost, pool: Container[str], now: float
     ) -> tuple[Snapshot, NeededNodes]:
         """Returns the nodes as the pods leave them, and those that the pods need."""
         snapshot, needed, batches = Snapshot(self._state, now), NeededNodes(), self._batches.pick()
-        self._retries.keep(self._batches.keys)
+        self._retries.keep(keys := self._batches.keys)
+        self._preempting_until = {k: at for k, at in self._preempting_until.items() if k in keys}
         if not batches:
             return snapshot, needed
         table, outcomes = (
@@ -96,7 +102,11 @@ class SchedulingSimulation:
             self._batches.note(each.batch, found_a_node=bool(each.offered))
             _note(needed, table, each)
         self._queue(snapshot, [each for each in outcomes if each.queued], needed)
-        needed.holds_until = now if self._batches.has_unseen else self._retries.stable_until
+        ends = [
+            self._retries.stable_until,
+            *(t for t in self._preempting_until.values() if t > now),
+        ]
+        needed.holds_until = now if self._batches.has_unseen else min(ends)
         return snapshot, needed
 
     def _price(self, snapshot: Snapshot, outcomes: list[_Outcome], cost: MarginalCost) -> None:
@@ -114,7 +124,9 @@ class SchedulingSimulation:
     def _place(self, snapshot: Snapshot, outcome: _Outcome, now: float) -> None:
         batch, table = outcome.batch, snapshot.table
         if batch.pod.nominated:
-            return
+            until = self._preempting_until.setdefault(batch.key, now + PREEMPTION_PATIENCE)
+            if now < until:
+                return
         outcome.retry = self._retries.under_way(batch, now)
         if outcome.retry:
             outcome.offered = _being_tried(table, outcome.retry)
@@ -165,8 +177,8 @@ def has_room(table: NodeTable, pod: PodInfo, nodes: Iterable[str]) -> bool:
 def _note(needed: NeededNodes, table: NodeTable, outcome: _Outcome) -> None:
     pod = outcome.batch.pod
     used = {table.names[row]: pods for row, pods in outcome.offered.items()}
-    if pod.nominated in table.rows:  # its victims have been chosen, so no other node would help
-        used[pod.nominated] = 0
+    if pod.nominated in table.rows:
+        used.setdefault(pod.nominated, 0)
     for name, pods in used.items():
         needed.pending[name] = needed.pending.get(name, 0) + pods
     if pod.demand.performance:
