@@ -1,7 +1,7 @@
 """The cluster's volumes and DRA devices, and what a pod's claims on them ask of a node."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Set
 from functools import cached_property
 from typing import NamedTuple
 
@@ -11,7 +11,13 @@ from joulie.api.core import MatchExpression
 from joulie.api.device_selectors import DeviceTest
 from joulie.api.pod_details import DetailedTerm
 from joulie.api.pods import Demand
-from joulie.api.resource_claims import MOST_REQUESTS, DeviceClaimInfo, DeviceNeed, SliceInfo
+from joulie.api.resource_claims import (
+    MOST_REQUESTS,
+    DeviceClaimInfo,
+    DeviceInfo,
+    DeviceNeed,
+    SliceInfo,
+)
 from joulie.api.volumes import NodeTerms, StorageClassInfo, VolumeClaimInfo, VolumeInfo
 from joulie.control.pods import PodInfo
 
@@ -94,6 +100,7 @@ class Claims:
         self.device_claims: dict[str, DeviceClaimInfo] = {}
         self.version = 0  # rises with every change
         self._volumes: _VolumeFinder | None = None
+        self._devices: dict[str, list[DeviceInfo]] = {}  # as `devices_by_node` last gave them
 
     def changed(self) -> None:
         """Note that `storage` or `offer`, or something in them, has changed."""
@@ -107,6 +114,20 @@ class Claims:
             self.device_claims.pop(key, None)
         else:
             self.device_claims[key] = claim
+
+    def devices_by_node(self, starting: Set[str]) -> Mapping[str, list[DeviceInfo]]:
+        """What each node offers. Devices that are not local to one are under the empty name.
+
+        A kubelet removes its node's slices as it starts, so `starting` nodes keep what they had.
+        """
+        found: dict[str, list[DeviceInfo]] = {}
+        for each in self.offer.slices.values() if self.offer else ():
+            if each.devices:
+                found.setdefault(each.node, []).extend(each.devices)
+        self._devices = {
+            node: self._devices[node] for node in starting & self._devices.keys()
+        } | found
+        return self._devices
 
     def with_gpus(self, pod: PodInfo, demand: Demand) -> Demand:
         """The demand with the GPUs that the pod's ResourceClaims ask for or hold."""

@@ -1,13 +1,12 @@
 """Allocates DRA devices to pods within one simulation."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence, Set
 from itertools import product
 from typing import NamedTuple
 
 from joulie.api.device_selectors import UNREAD
-from joulie.api.resource_claims import DeviceClaimInfo, DeviceId, DeviceInfo, DeviceNeed
-from joulie.control.scheduling.claims import DeviceOffer
+from joulie.api.resource_claims import DeviceId, DeviceNeed
+from joulie.control.scheduling.claims import Claims
 from joulie.control.scheduling.effort import Effort
 
 
@@ -24,19 +23,15 @@ class DeviceAllocator:
     The counters that partitions of one card share, and constraints between requests, are not read.
     """
 
-    def __init__(
-        self, offer: DeviceOffer, claims: Mapping[str, DeviceClaimInfo], effort: Effort
-    ) -> None:
+    def __init__(self, claims: Claims, starting: Set[str], effort: Effort) -> None:
         self._effort = effort
-        self._classes = offer.classes
-        self._taken = {device for claim in claims.values() for device in claim.allocated}
-        self._by_node: defaultdict[str, list[DeviceInfo]] = defaultdict(list)
-        for each in offer.slices.values():
-            self._by_node[each.node] += each.devices
+        self._classes = claims.offer.classes if claims.offer else {}
+        self._taken = {each for claim in claims.device_claims.values() for each in claim.allocated}
+        self._by_node = claims.devices_by_node(starting)
 
     def has_slices(self, node: str) -> bool:
         """Whether the node has published any device."""
-        return bool(self._by_node.get(node))
+        return node in self._by_node
 
     def knows_classes(self, needs: Iterable[Sequence[DeviceNeed]]) -> bool:
         """Whether each request names a class that exists."""

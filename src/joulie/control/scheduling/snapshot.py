@@ -19,12 +19,11 @@ from joulie.control.scheduling.effort import Exhausted
 from joulie.control.scheduling.inter_pod import InterPodFilter, Surroundings, Undecidable
 from joulie.control.scheduling.pending import Batch
 from joulie.control.state import ClusterState
-from joulie.control.table import NodeTable, by_phase
+from joulie.control.table import NodeTable
 
 SLACK = 1e-6
 # A DRA driver or a device plugin publishes its devices some time after its node has become Ready.
 _TIME_TO_PUBLISH: Seconds = 300.0
-_IS_ON = by_phase(0.0, awake=1.0, waking=1.0)
 _FOUND_WITHOUT_SORTING = 32
 _TRIED_ONE_BY_ONE = 256
 
@@ -94,11 +93,6 @@ class Snapshot:
         self._now = now
         self._around = Surroundings(state)
         self._effort = self._around.effort
-
-    @property
-    def steps(self) -> float:
-        """The effort that has been spent on rules so far."""
-        return self._effort.total + self._around.effort_on_others.total
 
     @cached_property
     def usable(self) -> Flags:
@@ -210,24 +204,17 @@ class Snapshot:
 
     def _with_devices(self, batch: Batch, node: str, pods: int) -> int:
         """How many of so many pods get their DRA devices on the node."""
-        if (allocator := self._allocator) is None:
-            return pods
         done = 0
-        while done < pods and allocator.allocate(batch.claims.devices, node):
+        while done < pods and self._allocator.allocate(batch.claims.devices, node):
             done += 1
         return done
 
     def _unpublished(self, batch: Batch) -> Flags | None:
-        """The rows that may have devices for the batch, but whose DRA driver is not running."""
-        needs, table = batch.claims.devices, self.table
-        if not (needs and (allocator := self._allocator) and allocator.knows_classes(needs)):
-            return None
-        # Only of GPUs is it known where they are. For other devices, no node is woken on a guess.
-        likely = (
-            table.model.has_gpus if batch.kind.has_gpus else _IS_ON[table.phase.astype(int)] > 0
-        )
-        unpublished: Flags = self._silent & likely
-        return unpublished
+        """The rows that may have GPUs for the batch, but whose DRA driver is not running."""
+        needs = batch.claims.devices
+        if needs and batch.kind.has_gpus and self._allocator.knows_classes(needs):
+            return self._silent.copy()
+        return None
 
     @cached_property
     def _starting(self) -> Flags:
@@ -238,18 +225,18 @@ class Snapshot:
 
     @cached_property
     def _silent(self) -> Flags:
-        """Those of them that have neither a ResourceSlice nor the GPUs of a device plugin."""
-        silent, allocator = self._starting.copy(), self._allocator
+        """Those of them with GPUs that neither a ResourceSlice nor a device plugin offers."""
+        silent: Flags = self._starting & self.table.model.has_gpus
         for row in silent.nonzero()[0].tolist():
             info = self.table.nodes[row]
             has_plugin = any(map(gpu_share, info.node.status.allocatable))
-            silent[row] = not (has_plugin or (allocator and allocator.has_slices(info.name)))
+            silent[row] = not (has_plugin or self._allocator.has_slices(info.name))
         return silent
 
     @cached_property
-    def _allocator(self) -> DeviceAllocator | None:
-        claims = self._state.claims
-        return claims.offer and DeviceAllocator(claims.offer, claims.device_claims, self._effort)
+    def _allocator(self) -> DeviceAllocator:
+        starting = {self.table.names[row] for row in self._starting.nonzero()[0].tolist()}
+        return DeviceAllocator(self._state.claims, starting, self._effort)
 
 
 def cheapest_first(costs: Floats) -> Iterator[int]:
