@@ -424,11 +424,11 @@ class RandomCluster:
     def device_claim(self, pod):
         self._claim(pod, *({"exactly": self._gpu_request()} for _ in range(self._pick(1, 1, 2))))
 
-    def device_alternatives(self, pod):
-        options = [self._gpu_request() | {"name": name} for name in ("first", "second")]
-        self._claim(
-            pod, {"firstAvailable": options}, *self._some([{"exactly": self._gpu_request()}], 0, 1)
-        )
+    def device_alternatives(self, pod, mode="ExactCount"):
+        second = self._gpu_request() | {"name": "second", "allocationMode": mode}
+        second["count"] = None if mode == "All" else self._pick(1, 2)
+        options = {"firstAvailable": [self._gpu_request() | {"name": "first"}, second]}
+        self._claim(pod, options, *self._some([{"exactly": self._gpu_request()}], 0, 1))
 
     def allocated_claim(self, pod):
         if own := [name for at, name in self._held if name and at == pod["metadata"]["namespace"]]:
@@ -463,6 +463,9 @@ class RandomCluster:
     def device_constraint(self, pod):
         request = {"exactly": {"deviceClassName": _GPUS, "count": 2}}
         self._claim(pod, request, constraints=[{"matchAttribute": f"{_GPUS}/socket"}])
+
+    def all_devices_as_a_fallback(self, pod):
+        self.device_alternatives(pod, "All")
 
     def device_of_a_zone(self, pod):
         self._claim(pod, {"exactly": {"deviceClassName": "link"}})
@@ -521,6 +524,7 @@ UNREAD = (
     RandomCluster.size_of_a_local_volume,
     RandomCluster.other_cel,
     RandomCluster.device_constraint,
+    RandomCluster.all_devices_as_a_fallback,
     RandomCluster.device_of_a_zone,
     RandomCluster.long_node_affinity,
     RandomCluster.long_pod_affinity,

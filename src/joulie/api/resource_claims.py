@@ -101,10 +101,10 @@ class _ExactRequest(Model, frozen=True):
     admin_access: bool = False
     tolerations: tuple[Present, ...] = ()
 
-    @property
-    def need(self) -> DeviceNeed:
-        """What it asks for."""
-        count = 0 if self.allocation_mode == "All" else self.count
+    def need(self, *, is_fallback: bool) -> DeviceNeed:
+        """What it asks for, as the first alternative or as a later one."""
+        # For a later one that wants all, kube-scheduler 1.34 can make do with a single device.
+        count = int(is_fallback) if self.allocation_mode == "All" else self.count
         tests = _tests(self.selectors)
         return DeviceNeed(self.device_class_name, count, tests, bool(self.tolerations))
 
@@ -173,7 +173,7 @@ class ResourceClaim(Object, frozen=True):
             requests = self.spec.devices.requests[:MOST_REQUESTS]
             options = ([r.exactly] if r.exactly else r.first_available for r in requests)
             needs = tuple(
-                tuple(each.need for each in own[:MOST_REQUESTS])
+                tuple(r.need(is_fallback=at > 0) for at, r in enumerate(own[:MOST_REQUESTS]))
                 for own in options
                 if own and not own[0].admin_access
             )

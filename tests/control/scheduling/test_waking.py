@@ -264,6 +264,7 @@ def with_cards(*models_of_nodes):
         ([{"exactly": devices(LARGE, count=2)}], 3),
         ([{"exactly": devices(count=3)}], 1),
         ([{"firstAvailable": [devices(count=4), devices(LARGE, count=2)]}], 3),
+        ([{"exactly": devices(LARGE, allocationMode="All")}, {"exactly": devices()}], 1),
         # The first request must leave the one large card to the second.
         ([{"exactly": devices(count=2)}, {"exactly": devices(LARGE)}], 1),
     ],
