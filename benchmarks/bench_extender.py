@@ -1,6 +1,7 @@
 """The extender as a real process, beside a real API server and kube-scheduler.
 
-Latencies are whole HTTP round trips on one kept-alive loopback connection.
+Latencies are whole HTTP round trips on one kept-alive loopback connection. With `--standby`
+there is no extender, and the scheduler's rate is measured beside the controller and its taints.
 """
 
 import argparse
@@ -10,28 +11,37 @@ import json
 import multiprocessing
 import re
 import time
+from collections import Counter
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from benchmarks.fleet import control_plane, fill, for_each, node_name, twin_status
 from benchmarks.report import Scoreboard
+from joulie.api.labels import MANAGED
+from joulie.api.taints import STANDBY_RANK, rank_of
 from joulie.control.registry import DEFAULT_POLICY, POLICIES
 from joulie.kube.client import KubeClient, Scope
 from joulie.kube.credentials import from_kubeconfig
 from joulie.kube.informer import Informer
-from joulie.kube.resources import NODE_TWINS, PODS
+from joulie.kube.resources import NODE_TWINS, NODES, PODS
 from joulie.sim.sandbox.reaper import leave_no_process_behind
 from tests.support.cluster import http_get, pod_manifest
 from tests.support.extender import Extender, asked_pod
+from tests.support.waiting import eventually
 
 PODS_PER_NODE = 4
 CALLS = 1000
 PODS_PER_SCHEDULER_RUN = 750
 # No controller refreshes the twins, and stale ones would be less work for the scheduler.
 ENVIRON = {"TWIN_STALENESS_THRESHOLD": "24h"}
+
+PODS_PER_STANDBY_RUN = 2500
+STANDBY = {"POLICY_TYPE": "adaptive", "ADAPTIVE_STANDBY": "true", "NODE_SELECTOR": MANAGED}
+HURRIED = {"ADAPTIVE_STANDBY_PER_MINUTE": 10**5, "SLEEP_AFTER": "1s", "KUBE_CLIENT_QPS": 2000}
 
 
 @dataclass
@@ -99,16 +109,23 @@ def calls_during_churn(cluster, extender, nodes):
     return milliseconds
 
 
+class SchedulerRun(NamedTuple):
+    """From the first binding to the last."""
+
+    seconds: float
+    cpu_s: Counter  # by process
+    nodes: list[str]  # of each pod
+
+
 def cpu_seconds(cluster):
     processes = cluster.plane.processes
-    return sum(sum(processes.find(name).cpu_times()[:2]) for name in processes.running())
+    return Counter(
+        {name: sum(processes.find(name).cpu_times()[:2]) for name in processes.running()}
+    )
 
 
-def seconds_to_schedule(cluster, extender_url, run):
-    """From the first binding to the last, with all the pods waiting when the scheduler starts.
-
-    Gives the wall seconds, and the CPU seconds that all the cluster's processes took meanwhile.
-    """
+def schedule(cluster, extender_url, run, pods):
+    """All the pods are waiting when the scheduler starts."""
 
     async def add_pod(client, number):
         pod = pod_manifest(f"run-{run}-{number}", performance=number % 4 == 0)
@@ -119,8 +136,8 @@ def seconds_to_schedule(cluster, extender_url, run):
         clocks, done = [], asyncio.Event()
 
         def on_bound(*_):
-            if len(bound.items) in (1, PODS_PER_SCHEDULER_RUN):
-                clocks.append(np.array([time.perf_counter(), cpu_seconds(cluster)]))
+            if len(bound.items) in (1, pods):
+                clocks.append((time.perf_counter(), cpu_seconds(cluster)))
             if len(clocks) == 2:
                 done.set()
 
@@ -133,20 +150,119 @@ def seconds_to_schedule(cluster, extender_url, run):
             await asyncio.to_thread(cluster.plane.start_scheduler, extender_url, ignorable=False)
             await done.wait()
             watching.cancel()
-        return clocks[1] - clocks[0]
+        (began, cpu_before), (ended, cpu_after) = clocks
+        return SchedulerRun(ended - began, cpu_after - cpu_before, list(bound.items.values()))
 
-    for_each(cluster, range(PODS_PER_SCHEDULER_RUN), add_pod)
-    seconds = asyncio.run(watch_bindings())
+    for_each(cluster, range(pods), add_pod)
+    result = asyncio.run(watch_bindings())
     cluster.plane.processes.stop("kube-scheduler", grace=0)
-    return seconds
+    return result
 
 
 def seconds_per_pod(cluster, extender):
-    """With and without the extender, in an order that cancels a steady drift."""
+    """Wall and CPU, with and without the extender, in an order that cancels a steady drift."""
     seconds = {extender.url: 0.0, "": 0.0}
     for run, url in enumerate(["", extender.url, extender.url, ""]):
-        seconds[url] += seconds_to_schedule(cluster, url, run)
+        result = schedule(cluster, url, run, PODS_PER_SCHEDULER_RUN)
+        seconds[url] += np.array([result.seconds, result.cpu_s.total()])
     return [total / (2 * PODS_PER_SCHEDULER_RUN) for total in seconds.values()]
+
+
+def list_nodes(cluster):
+    async def listed():
+        credentials = await from_kubeconfig(str(cluster.kubeconfig))
+        async with KubeClient(credentials, "benchmark") as client:
+            nodes = Informer(client, NODES, lambda node: node)
+            watching = asyncio.create_task(nodes.run())
+            await nodes.synced.wait()
+            watching.cancel()
+        return dict(nodes.items)
+
+    return asyncio.run(listed())
+
+
+def set_taints(cluster, by_node):
+    async def write(client, name):
+        await client.patch(NODES, name, {"spec": {"taints": by_node[name] or None}})
+
+    for_each(cluster, by_node, write)
+
+
+def wait_until_quiet(controller):
+    """Until it has used less than a tenth of a core for two seconds."""
+
+    def is_quiet():
+        before = sum(controller.process.cpu_times()[:2])
+        time.sleep(2)
+        return sum(controller.process.cpu_times()[:2]) - before < 0.2
+
+    eventually(is_quiet, timeout=240)
+
+
+def put_on_standby(cluster):
+    """A controller without its usual holds and limits plans the fleet and taints it."""
+    controller = cluster.start("controller", STANDBY | HURRIED | {"RECONCILE_INTERVAL": "5s"})
+
+    def is_tainted():
+        wait_until_quiet(controller)
+        return any(map(rank_of, list_nodes(cluster).values()))
+
+    eventually(is_tainted, timeout=30)
+    wait_until_quiet(controller)
+    controller.stop()
+
+
+def standby(nodes):
+    """The arms run in an order that cancels a steady drift, and that retaints only twice."""
+    board = Scoreboard(f"Standby, {nodes:,} nodes and {PODS_PER_NODE * nodes:,} pods")
+    began, pods = time.monotonic(), min(PODS_PER_STANDBY_RUN, 2 * nodes)
+    runs = {"with Joulie": [], "with its taints alone": [], "without Joulie": []}
+    fleet, astray = {}, Counter()  # the Nodes as last listed, and the pods on those on standby
+
+    def measure(arm):
+        result = schedule(cluster, "", sum(map(len, runs.values())), pods)
+        runs[arm].append(result)
+        if arm != "without Joulie":
+            fleet.update(list_nodes(cluster))
+            astray[arm] += sum(rank_of(fleet[name]) == STANDBY_RANK for name in result.nodes)
+        board.note(f"at {time.monotonic() - began:.0f} s, {arm}", pods / result.seconds, "pods/s")
+
+    def measure_with_controller():
+        controller = cluster.start("controller", STANDBY)
+        time.sleep(2 + nodes / 1000)  # its first pass
+        measure("with Joulie")
+        controller.stop()
+
+    with control_plane() as cluster:
+        fill(cluster, nodes=nodes, pods=PODS_PER_NODE * nodes)
+        put_on_standby(cluster)
+        measure_with_controller()
+        measure("with its taints alone")
+        ranks = Counter(map(rank_of, fleet.values()))
+        taints = {name: node.spec.taints for name, node in fleet.items() if node.spec.taints}
+        set_taints(cluster, dict.fromkeys(taints))
+        measure("without Joulie")
+        measure("without Joulie")
+        set_taints(cluster, taints)
+        measure("with its taints alone")
+        measure_with_controller()
+
+    board.at_least("nodes on standby", ranks[STANDBY_RANK], nodes // 2)
+    board.note("nodes without a taint", ranks[0])
+    rates = {}
+    for arm, own in runs.items():
+        count, cpu_s = pods * len(own), sum((run.cpu_s for run in own), Counter())
+        rates[arm] = count / sum(run.seconds for run in own)
+        board.note(f"{arm}: rate", rates[arm], "pods/s")
+        for process in ("kube-scheduler", "controller"):
+            if process in cpu_s:
+                board.note(f"{arm}: {process}, CPU for a pod", 1000 * cpu_s[process] / count, "ms")
+        board.note(f"{arm}: all processes, CPU for a pod", 1000 * cpu_s.total() / count, "ms")
+        if arm in astray:
+            board.note(f"{arm}: pods bound on standby", 100 * astray[arm] / count, "%")
+    board.note("taints alone ÷ without", rates["with its taints alone"] / rates["without Joulie"])
+    board.at_least("with ÷ without", rates["with Joulie"] / rates["without Joulie"], 0.9)
+    board.finish()
 
 
 def peak_megabytes(extender):
@@ -154,12 +270,7 @@ def peak_megabytes(extender):
     return int(re.search(r"VmHWM:\s*(\d+) kB", status)[1]) * 1024 / 1e6
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--nodes", type=int, default=5000, help="the targets are for 5000")
-    parser.add_argument("--policy", choices=list(POLICIES), default=DEFAULT_POLICY)
-    options = parser.parse_args()
-    nodes, policy = options.nodes, options.policy
+def with_extender(nodes, policy):
     tenth = nodes // 10
     board = Scoreboard(f"Extender, {policy}, {nodes:,} nodes and {PODS_PER_NODE * nodes:,} pods")
 
@@ -200,6 +311,18 @@ def main():
         for what, factor in growth.items():
             board.at_most(f"growth from {tenth:,} nodes: {what}", factor, 12, "times")
     board.finish()
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--nodes", type=int, default=5000, help="the targets are for 5000")
+    parser.add_argument("--policy", choices=list(POLICIES), default=DEFAULT_POLICY)
+    parser.add_argument("--standby", action="store_true", help="in the place of the extender")
+    options = parser.parse_args()
+    if options.standby:
+        standby(options.nodes)
+    else:
+        with_extender(options.nodes, options.policy)
 
 
 if __name__ == "__main__":
