@@ -28,10 +28,10 @@ from joulie.kube.client import KubeClient, Scope
 from joulie.kube.credentials import from_kubeconfig
 from joulie.kube.informer import Informer
 from joulie.kube.resources import NODE_TWINS, NODES, PODS
+from joulie.service.lifecycle import in_background
 from joulie.sim.sandbox.reaper import leave_no_process_behind
 from tests.support.cluster import http_get, pod_manifest
 from tests.support.extender import Extender, asked_pod
-from tests.support.waiting import eventually
 
 PODS_PER_NODE = 4
 CALLS = 1000
@@ -41,7 +41,13 @@ ENVIRON = {"TWIN_STALENESS_THRESHOLD": "24h"}
 
 PODS_PER_STANDBY_RUN = 2500
 STANDBY = {"POLICY_TYPE": "adaptive", "ADAPTIVE_STANDBY": "true", "NODE_SELECTOR": MANAGED}
-HURRIED = {"ADAPTIVE_STANDBY_PER_MINUTE": 10**5, "SLEEP_AFTER": "1s", "KUBE_CLIENT_QPS": 2000}
+HURRIED = {
+    "ADAPTIVE_STANDBY_PER_MINUTE": 100_000,
+    "SLEEP_AFTER": "1s",
+    "RECONCILE_INTERVAL": "5s",
+    "KUBE_CLIENT_QPS": 2000,
+}
+SET_UP_SECONDS = 300
 
 
 @dataclass
@@ -188,27 +194,26 @@ def set_taints(cluster, by_node):
     for_each(cluster, by_node, write)
 
 
-def wait_until_quiet(controller):
-    """Until it has used less than a tenth of a core for two seconds."""
-
-    def is_quiet():
-        before = sum(controller.process.cpu_times()[:2])
-        time.sleep(2)
-        return sum(controller.process.cpu_times()[:2]) - before < 0.2
-
-    eventually(is_quiet, timeout=240)
-
-
-def put_on_standby(cluster):
+def put_on_standby(cluster, nodes):
     """A controller without its usual holds and limits plans the fleet and taints it."""
-    controller = cluster.start("controller", STANDBY | HURRIED | {"RECONCILE_INTERVAL": "5s"})
 
-    def is_tainted():
-        wait_until_quiet(controller)
-        return any(map(rank_of, list_nodes(cluster).values()))
+    async def settled():
+        credentials = await from_kubeconfig(str(cluster.kubeconfig))
+        async with KubeClient(credentials, "benchmark") as client:
+            ranks = Informer(client, NODES, lambda node: rank_of(node) or None)
+            twins = Informer(client, NODE_TWINS, lambda twin: twin.status.last_updated or None)
+            async with in_background(ranks.run(), twins.run()):
+                before = None
+                for _ in range(SET_UP_SECONDS // 5):
+                    await asyncio.sleep(5)
+                    now = len(twins.items), dict(ranks.items)
+                    if now == before and now[0] == nodes and len(now[1]) >= nodes // 2:
+                        return
+                    before = now
+        raise TimeoutError(f"{now[0]} twins and {len(now[1])} tainted nodes\n{controller.log}")
 
-    eventually(is_tainted, timeout=30)
-    wait_until_quiet(controller)
+    controller = cluster.start("controller", STANDBY | HURRIED)
+    asyncio.run(settled())
     controller.stop()
 
 
@@ -235,7 +240,9 @@ def standby(nodes):
 
     with control_plane() as cluster:
         fill(cluster, nodes=nodes, pods=PODS_PER_NODE * nodes)
-        put_on_standby(cluster)
+        board.note("filled after", time.monotonic() - began, "s")
+        put_on_standby(cluster, nodes)
+        board.note("tainted after", time.monotonic() - began, "s")
         measure_with_controller()
         measure("with its taints alone")
         ranks = Counter(map(rank_of, fleet.values()))
