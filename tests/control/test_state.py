@@ -1,5 +1,7 @@
 """What the state keeps of pods and nodes, and that keeping it in place loses nothing."""
 
+import math
+
 import msgspec
 import numpy as np
 import pytest
@@ -18,6 +20,7 @@ from joulie.control.planner import Planner
 from joulie.control.pod_index import PodIndex
 from joulie.control.pods import DeviceRequest, PodInfo
 from joulie.control.readings import Readings
+from joulie.control.scheduling import retries
 from joulie.control.table import NodeTable
 from tests.support.control import Cluster, cpu_node, gpu_node, pod
 
@@ -108,6 +111,13 @@ def test_a_table_that_is_updated_in_place_equals_one_that_is_built_anew(events):
     assert (state.pods.pending, state.pods.groups.keys()) == (index.pending, index.groups.keys())
 
 
+@pytest.fixture
+def no_retries(monkeypatch):
+    """Refusals are remembered for one term only."""
+    monkeypatch.setattr(retries, "PATIENCE", math.inf)
+
+
+@pytest.mark.usefixtures("no_retries")
 @pytest.mark.parametrize("policy", ["static_partition", "queue_aware_v1", "adaptive"])
 @settings(max_examples=40)
 @given(events=st.lists(EVENT, min_size=10, max_size=60))

@@ -260,7 +260,7 @@ async def _live_cluster(cluster, recording):
             with (
                 mock.patch.object(PodInfo, "of", _read_pod_in_virtual_time),
                 # Simulated agents send no heartbeats, and are never silent.
-                mock.patch.object(TimedHardware, "silence", lambda *_: -1e9),
+                mock.patch.object(TimedHardware, "silence", return_value=-1e9),
             ):
                 live = LiveCluster(cluster, client, recording)
                 await live.create(recording)

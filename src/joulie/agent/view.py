@@ -93,7 +93,7 @@ class ClusterView:
 
     def is_ready(self) -> bool:
         """Whether all are filled, and no CRD has been deleted since."""
-        failures = (each.failure for each in (*self._twins, *self._hardware))
+        failures = [each.failure for each in self._twins] + [e.failure for e in self._hardware]
         return self.known and not any(isinstance(each, NotFound) for each in failures)
 
     @property

@@ -1,6 +1,7 @@
 """The soft taints by which the adaptive policy ranks nodes, and the hard one of a tight budget."""
 
 import msgspec
+import numpy as np
 import pytest
 
 from joulie.api import labels
@@ -47,6 +48,15 @@ def test_a_node_of_each_zone_stays_open():
     for row in range(12):
         cluster.add(FRUGAL, **{labels.ZONE: "abcd"[row // 3]})
     assert [row // 3 for row in opened(cluster.run(12))] == [0, 1, 2, 3]
+
+
+def test_in_a_large_fleet_any_run_of_equal_nodes_has_an_open_one():
+    cluster = steered([FRUGAL] * 200, SLEEP_AFTER="0s", ADAPTIVE_STANDBY_PER_MINUTE=200)
+    for row in range(200):
+        cluster.bind(pod(cores=19), row)
+    rows = opened(cluster.step())
+    assert len(rows) < 25
+    assert max(np.diff([-1, *rows, 200])) < 20
 
 
 def test_each_kind_of_pod_keeps_a_node_open_that_suits_it():

@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 from collections import Counter
+from pathlib import Path
 
 from joulie.api import labels
 from tests.support.manifests import pods_of, rolled_out, workload
@@ -38,8 +39,7 @@ def test_nodes_empty_and_sleep_while_replicas_stay_apart_and_a_release_undoes_it
     assert up.returncode == 0, up.stderr
     (scheduler,) = (p for p in sandbox.processes() if p.name() == "kube-scheduler")
     config = next(arg for arg in scheduler.cmdline() if arg.startswith("--config="))
-    with open(config.removeprefix("--config=")) as file:
-        assert json.load(file)["extenders"] == []
+    assert json.loads(Path(config.removeprefix("--config=")).read_text())["extenders"] == []
 
     def joulie(*args):
         kubeconfig = sandbox.directory / "kubeconfig"

@@ -31,6 +31,7 @@ _RANKED_SHARES = 0.7, 0.9, 1.0
 SPARE_RANK = len(_RANKED_SHARES) - 1
 # An open node gives way only to one that is this much cheaper for each rank between them.
 _RANK_MARKUP = 0.1
+_ALL_SCORED_UP_TO = 100  # in a larger cluster, kube-scheduler scores only a run of nodes for a pod
 
 
 @dataclass(slots=True)
@@ -123,7 +124,7 @@ class _Placer:
         if not self._settings.pool:
             suited[fast] &= [name in self._pool for name in table.names]
         if self._settings.standby:  # a taint cannot send each class to nodes of its own
-            costs = self._cost.of_any_class(requests)
+            costs = self._cost.of_any_class(requests) * _scattering(len(table.names))
         else:
             costs = self._cost.of_classes(zip(requests, fast, strict=True))
         costs *= _WAKING_MARKUP[self._phases] * (1 + _RANK_MARKUP * table.rank)
@@ -213,3 +214,9 @@ class _Placer:
         # Standard pods would take the room while performance pods wait for a node's promotion.
         if any(each.kind.performance and each.batch and each.batch.is_large for each in forecasts):
             self.nodes.performance.update(table.names[row] for row in rows)
+
+
+def _scattering(nodes: int) -> Floats | float:
+    """Factors near 1 that order equal nodes so that any run of them has some of the first."""
+    golden_ratio = (1 + math.sqrt(5)) / 2
+    return 1 + 1e-9 * (np.arange(nodes) * golden_ratio % 1) if nodes > _ALL_SCORED_UP_TO else 1.0
