@@ -55,6 +55,16 @@ async def test_it_is_not_ready_while_a_crd_is_gone(cluster, kube):
         await eventually_async(cache.is_ready)
 
 
+async def test_no_taint_is_planned_before_the_budgets_are_listed(cluster, kube):
+    cache = dependencies(kube, Clock(), POLICY_TYPE="adaptive", ADAPTIVE_STANDBY="true").cache
+    others = dict.fromkeys([*cache.informers, *cache.claims.informers])
+    async with in_background(cache.release.run(), *(informer.run() for informer in others)):
+        await eventually_async(lambda: cache.synced() and cache.claims.settled())
+        assert not cache.can_plan()
+        async with in_background(cache.budgets.informer.run()):
+            await eventually_async(cache.can_plan)
+
+
 def test_a_pod_wakes_a_node_only_once_its_claim_exists_and_then_in_its_volumes_zone(
     cluster, machines
 ):

@@ -5,8 +5,10 @@ import math
 import numpy as np
 
 from joulie.api.daily import daily_spans
+from joulie.api.taints import configured_taints
 from joulie.api.units import DAY
 from joulie.config.min_awake import MinAwake
+from joulie.control.nodes import NodeInfo
 from joulie.control.policy import AwakeDemand
 from joulie.control.settings import SleepSettings
 from joulie.control.state import ClusterState
@@ -33,15 +35,22 @@ class AwakeMinimum:
         staying = (table.occupied > 0) | (table.may_sleep == 0)
         staying[table.rows_of([*demand.spare, *demand.pending])] = True
         off = np.array([info.down and info.sleep.phase != "waking" for info in table.nodes])
+        closed = np.array([self._is_closed(info) for info in table.nodes])
         kept = set(demand.spare)
         for entry in entries:
             rows = (
                 table.matcher.passing(entry.selector.requirements) & (table.takes_pods > 0)
             ).nonzero()[0]
-            order = np.lexsort((table.model.idle_w[rows], off[rows], ~staying[rows]))
+            order = np.lexsort((table.model.idle_w[rows], off[rows], ~staying[rows], closed[rows]))
             staying[chosen := rows[order[: entry.nodes]]] = True
             kept.update(table.names[row] for row in chosen.tolist())
         return demand._replace(spare=kept)
+
+    def _is_closed(self, info: NodeInfo) -> bool:
+        """Whether pods are kept off it for now, as by a tight budget, a guard or a full disk."""
+        taints = info.traits.taints
+        passing = taints and not set(taints) <= set(configured_taints(info.node))
+        return bool(passing) or info.name in self._state.held_back
 
     def _applies(self, entry: MinAwake, now: float) -> bool:
         daily = daily_spans(entry.start, entry.end, entry.days, entry.zone, now)

@@ -124,7 +124,7 @@ class SleepSettings:
         "SLEEP_HOLD_PER_POD",
         "2h",
         duration,
-        "How long room is kept for another batch, for each pod of the last one, up to a day.",
+        "How long room is kept for another batch, for each pod of the last one, up to 26 hours.",
     )
     min_awake: tuple[MinAwake, ...] = setting(
         "SLEEP_MIN_AWAKE",
@@ -203,6 +203,11 @@ class AdaptiveSettings:
         "Most nodes that gain soft taints in a minute.",
     )
     sleep: SleepSettings = group(SleepSettings)
+
+    @property
+    def confines_to_pool(self) -> bool:
+        """Whether performance pods can have no node outside a fixed pool."""
+        return not (self.pool or self.standby)
 
 
 def _budget_lead(text: str) -> Seconds:

@@ -21,6 +21,13 @@ class PlannedTaints(NamedTuple):
     changed: Collection[str]
 
 
+class _Hold(NamedTuple):
+    """When a node gets more taints, and the best rank that it was given in the meantime."""
+
+    until: float
+    rank: int
+
+
 class TaintPlanner:
     """Turns the ranks that a policy gives its open nodes into taints. The others go on standby.
 
@@ -35,7 +42,7 @@ class TaintPlanner:
         self._table: NodeTable | None = None
         self._open: Mapping[str, int] | None = None  # as last compared with the ranks
         self._ranks: dict[str, int] = {}  # of every node in the table
-        self._due: dict[str, float] = {}  # when each node that has too few taints gets more
+        self._due: dict[str, _Hold] = {}  # of the nodes that have too few taints
         self._tainted_at: deque[float] = deque()  # within the rate limit's window
         self._held_back: Set[str] = frozenset()
         self._held_back_version = -1
@@ -44,7 +51,7 @@ class TaintPlanner:
     @property
     def stable_until(self) -> float:
         """When the next node is due to get more taints."""
-        return min(self._due.values(), default=math.inf)
+        return min((hold.until for hold in self._due.values()), default=math.inf)
 
     def plan(
         self, open_nodes: Mapping[str, int] | None, now: float, *, holds_back: bool
@@ -53,7 +60,7 @@ class TaintPlanner:
         state = self._state
         changed = self._follow(None if open_nodes is None else state.table)
         if open_nodes is not None:
-            changed |= self._untaint(open_nodes, now) | self._taint(open_nodes, now)
+            changed |= self._untaint(open_nodes, now) | self._taint(now)
         version = state.held_back_version if holds_back else -1
         if version != self._held_back_version:
             held_back = frozenset(state.held_back if holds_back else ())
@@ -75,7 +82,7 @@ class TaintPlanner:
         before = self._ranks
         found = zip(table.names, table.rank.tolist(), strict=True) if table else ()
         self._ranks = ranks = {name: before.get(name, int(rank)) for name, rank in found}
-        self._due = {name: at for name, at in self._due.items() if name in ranks}
+        self._due = {name: hold for name, hold in self._due.items() if name in ranks}
         self._table, self._open = table, None
         return {name for name, rank in before.items() ^ ranks.items() if rank}
 
@@ -86,25 +93,25 @@ class TaintPlanner:
         self._open, changed, due = open_nodes, set(), {}
         for name, rank in self._ranks.items():
             if (wanted := open_nodes.get(name, STANDBY_RANK)) > rank:
-                due[name] = min(self._due.get(name, math.inf), now + self._hold)
+                until, best = self._due.get(name, (math.inf, wanted))
+                due[name] = _Hold(min(until, now + self._hold), min(best, wanted))
             elif wanted < rank:
                 self._ranks[name] = wanted
                 changed.add(name)
         self._due = due
         return changed
 
-    def _taint(self, open_nodes: Mapping[str, int], now: float) -> set[str]:
+    def _taint(self, now: float) -> set[str]:
         """Returns the nodes that have gained taints."""
         lately = self._tainted_at
         while lately and not 0 <= now - lately[0] < RATE_WINDOW:
             lately.popleft()
-        due = [name for name, at in self._due.items() if at <= now]
+        due = [name for name, hold in self._due.items() if hold.until <= now]
         # The scheduler is already kept off a node that is not awake.
         due.sort(key=lambda name: (name in self._state.sleepers, name))
         del due[self._per_minute - len(lately) :]
         for name in due:
-            del self._due[name]
-            self._ranks[name] = open_nodes.get(name, STANDBY_RANK)
+            self._ranks[name], self._open = self._due.pop(name).rank, None
             lately.append(now)
         return set(due)
 

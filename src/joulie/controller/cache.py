@@ -129,7 +129,9 @@ class ClusterCache:
     def can_plan(self) -> bool:
         """Whether enough is known to plan: nodes and twins, and for a while the rest."""
         essential = self.nodes.informer.current and self.twins.informer.current
-        if not (self.release.known and essential and self.claims.settled()):
+        if not (
+            self.release.known and essential and self.claims.settled() and self._knows_budgets()
+        ):
             self._waiting_since = None
             return False
         missing = [i for i in self._dispensable if not i.current]
@@ -192,6 +194,12 @@ class ClusterCache:
             node = _as_cordoned(obj)
         self.nodes.wrote(node)
 
+    def _knows_budgets(self) -> bool:
+        """A plan made before they are listed would take the taint off a tight budget's nodes."""
+        budgets = self.budgets.informer
+        absent = isinstance(budgets.failure, Forbidden | NotFound)
+        return not self._settings.steers or budgets.synced.is_set() or absent
+
     def _tell(self, change: Change) -> None:
         if self._listener:
             self._listener.state_changed(change)
@@ -252,7 +260,8 @@ class _BoundPod(Model, frozen=True):
 def _assume_performance(raw: msgspec.Raw) -> PodInfo:
     """A pod that cannot be read may be one that must stay fast."""
     pod = decode(raw, _BoundPod)
-    return PodInfo(pod.metadata.key, Demand(performance=True), pod.spec.node_name)
+    metadata, demand = pod.metadata, Demand(performance=True)
+    return PodInfo(metadata.key, demand, pod.spec.node_name, namespace=metadata.namespace)
 
 
 def _kept(node: Host) -> Host:

@@ -6,10 +6,12 @@ import pytest
 
 from joulie.api import labels
 from joulie.api.errors import InputError
-from joulie.api.placement_rules import ReplicaGroup
+from joulie.api.placement_rules import PlacementRules, ReplicaGroup
+from joulie.api.pod_details import Toleration
 from joulie.api.times import parse_time
 from joulie.config.min_awake import parse_min_awake
 from joulie.control.columns import NodeClass
+from joulie.control.policies.adaptive.forecast import MOST_KINDS
 from tests.support.control import Cluster, cpu_node, pod
 
 
@@ -46,6 +48,23 @@ def test_a_minimum_holds_for_each_selector_and_busy_nodes_count():
     cluster = in_zones("aaabbbccc", SLEEP_MIN_AWAKE=json.dumps(entries))
     cluster.bind(pod(), 2)
     assert awake(cluster.run(15)) == [0, 2, 3, 4]
+
+
+def test_a_minimum_is_not_met_by_nodes_that_take_no_pods():
+    cluster = in_zones("", SLEEP_MIN_AWAKE='[{"nodes": 1}]')
+    cluster.add(cpu_node(), ["node.kubernetes.io/disk-pressure"])
+    cluster.add(cpu_node(), ["dedicated"])
+    assert awake(cluster.run(15)) == [1]
+
+
+def test_many_kinds_of_tiny_pods_do_not_take_a_services_nodes():
+    cluster = in_zones("aaaa")
+    for _ in range(3):
+        cluster.bind(pod(), 0, replica_of=ReplicaGroup.of("web"))
+    for number in range(4 * MOST_KINDS):
+        rules = PlacementRules(tolerations=(Toleration(str(number // 4)),))
+        cluster.bind(pod(cores=0.01), 0, rules=rules)
+    assert len(awake(cluster.run(15))) == 3
 
 
 def test_a_minimum_by_the_clock_has_its_nodes_up_when_the_window_opens():

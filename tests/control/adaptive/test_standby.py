@@ -7,6 +7,7 @@ import pytest
 from joulie.api import labels
 from joulie.api.budgets import PowerBudget
 from joulie.api.taints import OVER_BUDGET, STANDBY_RANK, rank_of, steering_taints
+from joulie.control.taints import TaintPlanner
 from tests.support.control import Cluster, cpu_node, gpu_node, pod
 
 FRUGAL, THIRSTY = cpu_node(), cpu_node("INTEL_XEON_GOLD_6530", 64, 270)
@@ -143,3 +144,28 @@ def test_a_performance_pod_on_a_limited_node_is_urgent_and_lifts_the_limit_in_on
     assert not cluster.planner.is_urgent(cluster.bind(pod(gpus=1), 1))
     assert cluster.planner.is_urgent(cluster.bind(pod(gpus=1, performance=True), 1))
     assert not cluster.step().limits[1].gpu_clock_pct
+
+
+def test_with_sleep_the_efficient_nodes_stay_awake_and_open_for_a_new_workload():
+    cluster = steered([THIRSTY] * 4 + [FRUGAL] * 4, ADAPTIVE_SLEEP="true")
+    for row in range(4):
+        cluster.bind(pod(), row)
+    assert opened(cluster.run(60)) == [4, 5, 6]
+    assert cluster.phases[4:] == ["awake", "awake", "awake", "asleep"]
+
+
+def test_a_performance_pod_wakes_a_node_outside_a_fixed_pool():
+    variables = {"ADAPTIVE_POOL": "false", "ADAPTIVE_SLEEP": "true", "ADAPTIVE_SPREAD_NODES": 0}
+    cluster = steered([FRUGAL] * 2, **variables)
+    cluster.bind(pod(cores=192), 0)
+    assert cluster.run(15).phases == ["awake", "asleep"]
+    cluster.submit(pod(performance=True))
+    assert cluster.step().phases == ["awake", "waking"]
+
+
+def test_a_node_gets_only_the_taints_that_it_could_have_had_for_the_whole_hold():
+    cluster = steered([FRUGAL])
+    taints, name = TaintPlanner(cluster.state, cluster.settings.planning.adaptive), cluster.names[0]
+    wanted = {0: {name: 1}, 590: {}, 600: {}, 660: {}, 1260: {}}
+    plans = [taints.plan(wanted[now], now, holds_back=False) for now in wanted]
+    assert [len(plan.by_node.get(name, ())) for plan in plans] == [0, 0, 1, 1, STANDBY_RANK]

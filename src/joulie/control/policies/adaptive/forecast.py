@@ -11,7 +11,7 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from joulie.api.units import DAY, HOUR, Seconds
-from joulie.control.columns import Amounts
+from joulie.control.columns import CORES, GPUS, Amounts
 from joulie.control.pod_index import PodGroup, PodKind
 from joulie.control.pods import PodInfo
 from joulie.control.settings import SleepSettings
@@ -19,7 +19,7 @@ from joulie.control.state import ClusterState
 
 # A pod this young is part of a burst. It is about the time that a node needs to boot.
 RECENT: Seconds = 300.0
-MOST_KINDS = 64  # this bounds the time of a pass; the kinds with the most pods come first
+MOST_KINDS = 64  # this bounds the time of a pass; the kinds that request least are left out
 
 # Random arrivals move a count of n pods by about its root, and a burst shows in the recent ones.
 _SPARE_PER_ROOT = 0.5
@@ -82,7 +82,10 @@ class Forecast:
         for name in pods.by_node.keys() - self._state.table.rows.keys():
             outside.update(pods.by_node[name].groups)
         inside = {group: len(group) - outside[group] for group in pods.groups.values()}
-        largest = sorted(filter(inside.get, inside), key=lambda group: -inside[group])[:MOST_KINDS]
+        largest = [group for group, running in inside.items() if running]
+        if len(largest) > MOST_KINDS:
+            largest.sort(key=lambda group: (-group.total[GPUS], -group.total[CORES]))
+        largest = sorted(largest[:MOST_KINDS], key=lambda group: -inside[group])
         forecasts = {group.kind: self._of(group, inside[group], now) for group in largest}
 
         live = (

@@ -68,7 +68,7 @@ class AdaptivePolicy(Policy):
         self._cost: MarginalCost  # of that table
         self._conditions: Floats = np.zeros((4, 0))  # as `MarginalCost.update` takes them
         self._facility: FacilityReadings | None = None
-        self._simulation = SchedulingSimulation(state, can_promote=settings.adaptive.pool)
+        self._simulation = SchedulingSimulation(state, confines=settings.adaptive.confines_to_pool)
         self._room = SpareRoom(state, settings.adaptive)
         self._needed = NeededNodes()
         self._simulated_for: object = None

@@ -63,12 +63,12 @@ class _Outcome:
 class SchedulingSimulation:
     """Places the pending pods, each on the node where it costs least, once in every pass.
 
-    Without `can_promote`, performance pods get no node outside the pool.
+    If it `confines` them, performance pods get no node outside the pool.
     """
 
-    def __init__(self, state: ClusterState, *, can_promote: bool = True) -> None:
+    def __init__(self, state: ClusterState, *, confines: bool = False) -> None:
         self._state = state
-        self._can_promote = can_promote
+        self._confines = confines
         self._batches = PendingBatches(state)
         self._retries = Retries(state)
         self._preempting_until: dict[Hashable, float] = {}  # by batch
@@ -87,7 +87,7 @@ class SchedulingSimulation:
             [_Outcome(each, snapshot.suited(each)) for each in batches],
         )
         for each in outcomes:
-            if each.batch.kind.performance and not self._can_promote:
+            if each.batch.kind.performance and self._confines:
                 each.suited &= [name in pool for name in table.names]
         self._price(snapshot, outcomes, cost)
         for each in outcomes:

@@ -103,16 +103,15 @@ class _Placer:
         self.nodes.awake.update(self._table.names[row] for row in self._awake)
 
     def open_some(self, forecast: KindForecast) -> None:
-        """Open nodes across the zones for such pods, without waking any or keeping it awake."""
+        """Open nodes across the zones for the replicas of a new workload, and keep them awake."""
         (costs,) = self._with_room(self._costs([forecast], [forecast.typical]), [forecast.typical])
-        costs[~self._table.awake] = math.inf
         already = self._table.rows_of(list(self.nodes.open))
         fits = costs[already] < math.inf
         costs[already[fits]] = np.array(list(self.nodes.open.values()))[fits] - STANDBY_RANK
-        self._open(
-            self._across_zones(costs, math.inf, max(1, self._settings.spread_nodes)),
-            0,
-        )
+        rows = self._across_zones(costs, math.inf, self._settings.spread_nodes)
+        self._open(rows, 0)
+        if self._settings.spread_nodes:
+            self.nodes.awake.update(self._table.names[row] for row in rows)
 
     def _costs(self, forecasts: list[KindForecast], requests: list[Amounts]) -> Floats:
         """The cost of a pod of each kind on each node; infinite where it could never run."""
@@ -121,7 +120,7 @@ class _Placer:
         suited &= self._snapshot.usable
         suited &= np.logical_and.reduce(as_columns(requests) - SLACK <= table.capacity[:, None])
         fast = [kind.performance for kind in kinds]
-        if not self._settings.pool:
+        if self._settings.confines_to_pool:
             suited[fast] &= [name in self._pool for name in table.names]
         if self._settings.standby:  # a taint cannot send each class to nodes of its own
             costs = self._cost.of_any_class(requests) * _scattering(len(table.names))
