@@ -9,23 +9,23 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from joulie.api.hosts import AWAKE, Host, owes_power
-from joulie.api.pod_details import UNFINISHED_PODS
 from joulie.api.twin import SleepStatus
 from joulie.api.units import Seconds
 from joulie.control.nodes import NodeInfo, sleep_allowed
 from joulie.control.planner import Plan
 from joulie.control.sleep_record import calls_for_power_on, entering, observed
 from joulie.controller.dependencies import Dependencies
+from joulie.controller.sleep.bound_pods import BoundPods
 from joulie.controller.sleep.power_switch import PowerSwitch, shows
 from joulie.controller.sleep.prober import BmcProber
 from joulie.devices.faults import Blocked, DeviceError
 from joulie.devices.redfish import ComputerSystem, RedfishClient
 from joulie.devices.redfish_http import Bmc
-from joulie.kube.client import KubeClient, Scope
+from joulie.kube.client import KubeClient
 from joulie.kube.errors import Conflict, KubeError
 from joulie.kube.events import EventRecorder
 from joulie.kube.release import MARKER_NAME, MARKER_NAMESPACE
-from joulie.kube.resources import CONFIG_MAPS, DETAILED_PODS
+from joulie.kube.resources import CONFIG_MAPS
 from joulie.service.backoff import Backoff
 from joulie.service.lifecycle import in_background, wait_for_event
 
@@ -85,6 +85,7 @@ class NodePowerController:
         self._state = deps.cache.state
         self._client = client
         self._switch = PowerSwitch(client, redfish, deps.cache.bmcs, deps.clock, deps.cache.wrote)
+        self._bound_pods = BoundPods(client)
         self._events = events
         self._may_write = may_write
         self._has_watts_for = has_watts_for
@@ -108,7 +109,7 @@ class NodePowerController:
             while not self._state.sleepers:
                 await wait_for_event(self._wakeup, _TICK)
             helper = self._cache.bmcs.informer.run()
-        async with in_background(helper), asyncio.TaskGroup() as attempts:
+        async with in_background(helper, self._bound_pods.run()), asyncio.TaskGroup() as attempts:
             while True:
                 for name in self._due():
                     self._busy.add(name)
@@ -132,8 +133,8 @@ class NodePowerController:
                 steps.append(name)
             elif self._poll_is_due(name, info.sleep):
                 polls.append((info.sleep.phase == "asleep", timing.polled_at, name))
-        # Silent BMCs of sleeping nodes must not take the turns of a node that a pod waits for.
-        room = _NODES_AT_ONCE - len(self._busy)
+        # Neither a slow list of pods nor silent BMCs may take the turns of a node that is needed.
+        room = max(0, _NODES_AT_ONCE - len(self._busy) + self._bound_pods.waiting)
         polled = [name for *_, name in sorted(polls)[: max(0, room - _NODES_AT_ONCE // 4)]]
         return (steps + polled)[:room]
 
@@ -235,11 +236,10 @@ class NodePowerController:
             return allowed.message.rstrip(".")
         if await self._client.find(CONFIG_MAPS, MARKER_NAME, MARKER_NAMESPACE):
             return "the cluster is released"
-        scope = Scope(fields=f"spec.nodeName={node.metadata.name},{UNFINISHED_PODS}")
-        for pod in await self._client.list_all(DETAILED_PODS, scope):
-            if not pod.is_daemon_or_static:
-                return f"the pod {pod.metadata.key} is on it"
-        return ""
+        if pod := await self._bound_pods.occupant(name := node.metadata.name):
+            return f"the pod {pod} is on it"
+        # A long list tells of the moment at which it began, and the watch may know of a later one.
+        return "a pod has just been bound to it" if self._state.pods.on(name).occupied else ""
 
     async def _store(self, node: Host, old: SleepStatus, new: SleepStatus) -> None:
         name = node.metadata.name
