@@ -6,6 +6,8 @@ from concurrent.futures import ProcessPoolExecutor
 from itertools import product
 from statistics import fmean, median
 
+import numpy as np
+
 from benchmarks.report import Scoreboard
 from joulie.control.budgets.coverage import Coverage, tabulate
 from joulie.control.budgets.ratings import NodeLoad
@@ -49,7 +51,7 @@ def allocation(board):
         began = time.process_time()
         table = tabulate(site.budgets, members, coverage.follow(site.budgets, labels))
         outcome = site.allocator.plan(table, [limit.watts for limit in limits], site.now)
-        budget_statuses(table, outcome, limits, limits, lambda _: 0.0, released=False)
+        budget_statuses(table, outcome, limits, limits, np.zeros(NODES), released=False)
         seconds.append(time.process_time() - began)
         site.run(1)
     name = f"{NODES:,} nodes, {len(site.budgets)} budgets: allocation and statuses"

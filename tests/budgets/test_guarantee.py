@@ -1,5 +1,6 @@
 """The guarantee, over random trees and loads, with messages that are lost, late or reordered."""
 
+import dataclasses
 import math
 import random
 
@@ -106,3 +107,25 @@ def test_it_breaks_if_a_silent_agent_is_waited_for(monkeypatch):
     assert is_kept()
     monkeypatch.setattr(allocator, "CONFIRMATION_TIMEOUT", math.inf)
     assert not is_kept()
+
+
+def test_passing_over_the_settled_nodes_changes_no_ceiling(monkeypatch):
+    plan = allocator.BudgetAllocator.plan
+
+    def history(*, every_node):
+        seen = []
+
+        def recorded(self, table, limits, now):
+            if every_node:
+                self._under_way.update(node.name for node in table.nodes)
+            outcome = plan(self, table, limits, now)
+            seen.append(
+                (dataclasses.replace(outcome, allocation=None), list(outcome.allocation.allocated))
+            )
+            return outcome
+
+        monkeypatch.setattr(allocator.BudgetAllocator, "plan", recorded)
+        campaign(1)
+        return seen
+
+    assert history(every_node=False) == history(every_node=True)

@@ -16,18 +16,18 @@ from tests.support.control import Cluster, cpu_node, pod
 
 
 class Budgeted(Cluster):
-    """One node under one budget."""
+    """Nodes under one budget."""
 
-    def __init__(self):
-        super().__init__([cpu_node()])
-        self.state.set_budget("all", PowerBudget(ObjectMeta("all"), spec=budget(1000)))
+    def __init__(self, nodes=1, limit=1000):
+        super().__init__([cpu_node() for _ in range(nodes)])
+        self.state.set_budget("all", PowerBudget(ObjectMeta("all"), spec=budget(limit)))
         self.budgets = BudgetPlanner(self.state, 60, "term")
 
-    def ceilings(self):
-        return self.budgets.plan(Readings(), self.now, self.now)
+    def ceilings(self, **options):
+        return self.budgets.plan(Readings(), self.now, self.now, **options)
 
-    def confirm(self, ceiling):
-        info = self.info(0)
+    def confirm(self, ceiling, row=0):
+        info = self.info(row)
         held = HeldCeiling(ceiling.id, 2, node_boot_id=info.node.boot_id)
         status = replace(info.hardware.status, cpu=replace(info.hardware.status.cpu, ceiling=held))
         spec = replace(info.hardware.spec, ceiling=ceiling)
@@ -71,3 +71,35 @@ def test_a_node_that_leaves_its_last_budget_has_its_ceiling_lifted():
     assert lift == Ceiling(lift.id)
     cluster.confirm(lift)
     assert cluster.ceilings().ceilings == {}
+
+
+def test_a_budget_follows_its_nodes_labels_and_their_removal():
+    cluster = Budgeted()
+    state, info = cluster.state, cluster.info(0)
+    state.set_budget("all", PowerBudget(ObjectMeta("all"), spec=budget(1000, rack="a")))
+    assert cluster.ceilings().statuses["all"].nodes == 0
+    metadata = replace(info.node.metadata, labels=info.node.metadata.labels | {"rack": "a"})
+    state.set_node(info.name, replace(info.node, metadata=metadata))
+    assert cluster.ceilings().statuses["all"].nodes == 1
+    for remove in (state.set_node, state.set_hardware, state.set_twin):
+        remove(info.name, None)
+    assert cluster.ceilings().statuses["all"].nodes == 0
+
+
+def test_a_new_leader_moves_no_watts_on_half_a_list_of_pods_but_keeps_the_limit():
+    cluster = Budgeted(nodes=2, limit=1700)
+    work = cluster.bind(pod(cores=100, performance=True), 0)
+    for row, ceiling in enumerate(cluster.ceilings().ceilings.values()):
+        cluster.confirm(ceiling, row)
+    assert cluster.ceilings().ceilings == {}
+
+    cluster.end(work)
+    cluster.budgets = BudgetPlanner(cluster.state, 60, "next")
+    assert cluster.ceilings(listing_pods=True).ceilings == {}
+    assert cluster.ceilings().ceilings
+
+    cluster.state.set_budget("all", PowerBudget(ObjectMeta("all"), spec=budget(1300)))
+    cluster.budgets = BudgetPlanner(cluster.state, 60, "third")
+    lowered = cluster.ceilings(listing_pods=True).ceilings.values()
+    assert len(lowered) == 2
+    assert sum(300 + 2 * each.cpu_watts_per_socket for each in lowered) <= 1300

@@ -36,7 +36,12 @@ def gpu_watts(site):
 def conditions(site):
     limits = [LimitInForce(spec.limit_watts, "") for spec in site.budgets]
     (status,) = budget_statuses(
-        site.table, site.outcome, limits, limits, lambda _: math.nan, released=False
+        site.table,
+        site.outcome,
+        limits,
+        limits,
+        np.full(len(site.servers), math.nan),
+        released=False,
     )
     return status.conditions
 

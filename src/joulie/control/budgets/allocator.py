@@ -10,6 +10,9 @@ Messages may be late, lost or out of order, as long as the cluster never stores 
 over a later one. A node that does not confirm is first treated as fixed where it is, and later as
 if it had no ceiling. A new allocator knows nothing of what is under way, so it counts each node at
 its rating until the agent has confirmed.
+
+The shares are worked out for all nodes at once. The accounts of a node are opened only if it has
+changed, its share has, or its latest ceiling is new or waits for its agent.
 """
 
 from collections.abc import Sequence
@@ -24,6 +27,7 @@ from joulie.api.units import Seconds, Watts
 from joulie.control.budgets.coverage import BudgetTable
 from joulie.control.budgets.ratings import BudgetedNode, NodeLiveness, PowerDomain, WattsNeeded
 from joulie.control.budgets.shares import Allocation, DomainColumns, DomainWatts, allocate
+from joulie.control.columns import Flags, Floats
 
 # A node that has not answered by then counts as fixed, which leaves time to lower the others.
 CONFIRMATION_TIMEOUT: Seconds = 4.0
@@ -96,53 +100,66 @@ class BudgetAllocator:
         self._prefix = f"{term}-"
         self._numbers = count(1)
         self._nodes: dict[str, _NodeCeilings] = {}
+        self._under_way: set[str] = set()  # their latest ceilings are new, or not confirmed
+        # What the last allocation went by, and what it gave each node.
+        self._table: BudgetTable | None = None
+        self._domains = DomainColumns.of([], [])
+        self._given: Floats = np.zeros(0)
+        self._reserved: Flags = np.zeros(0, bool)
+        self._unsent: Flags = np.zeros(0, bool)  # the cluster does not show the latest ceiling
 
     def plan(self, table: BudgetTable, limits: Sequence[Watts], now: float) -> CeilingPlan:
         """Decide the next ceilings for the table's budgets. `now` is on a steady clock."""
-        self._nodes = {node.name: self._with_answers(node, now) for node in table.nodes}
-        pairs = list(zip(table.nodes, self._nodes.values(), strict=True))
-        domains = DomainColumns.of(
-            cpus=[_watts(n.liveness, n.rating.cpu, n.cpu_needs, own.cpu, now) for n, own in pairs],
-            gpus=[_watts(n.liveness, n.rating.gpu, n.gpu_needs, own.gpu, now) for n, own in pairs],
-        )
-        limit_watts = np.array(limits, float)
+        due = self._follow(table, now)
+        domains, limit_watts = self._domains, np.array(limits, float)
         allocation = allocate(
             table.links,
             limit_watts,
             table.host_overhead_watts,
             domains,
-            off=np.array([node.liveness is NodeLiveness.OFF for node, _ in pairs], dtype=bool),
-            reserved=np.array([own.may_wake for _, own in pairs], dtype=bool),
+            off=table.off,
+            reserved=self._reserved,
         )
 
-        lowered = ((domains.committed - allocation.issue).max(axis=0) > 1).tolist()
-        too_tight = table.links.any_of(allocation.floor > limit_watts + 1).tolist()
-        over = table.links.any_of(allocation.allocated > limit_watts + 1).tolist()
-        (cpu_watts, gpu_watts), may_wake = allocation.issue.tolist(), allocation.reserved.tolist()
-        lowerings: dict[str, Ceiling] = {}
-        others: dict[str, Ceiling] = {}
-        for row, (node, own) in enumerate(pairs):
-            own.may_wake = may_wake[row]
+        lowered = (domains.committed - allocation.issue).max(axis=0) > 1
+        too_tight = table.links.any_of(allocation.floor > limit_watts + 1)
+        over = table.links.any_of(allocation.allocated > limit_watts + 1)
+        given = np.vstack([allocation.issue, too_tight, over, allocation.reserved])
+        due |= (given != self._given).any(axis=0)
+        self._given, self._reserved = given, allocation.reserved.copy()
+        rows, pairs, self._under_way = due.nonzero()[0].tolist(), [], set()
+        for row, (cpu_watts, gpu_watts, tight, is_over, may_wake) in zip(
+            rows, given[:, due].T.tolist(), strict=True
+        ):
+            node = table.nodes[row]
+            own = self._nodes[node.name]
+            pairs.append((node, own))
+            own.may_wake = bool(may_wake)
             if node.liveness is not NodeLiveness.NO_AGENT:
-                issue = partial(_issue, now=now, to_floor=too_tight[row], over=over[row])
-                cpu = issue(node.rating.cpu, own.cpu, cpu_watts[row])
-                gpu = issue(node.rating.gpu, own.gpu, gpu_watts[row])
+                issue = partial(_issue, now=now, to_floor=bool(tight), over=bool(is_over))
+                cpu = issue(node.rating.cpu, own.cpu, cpu_watts)
+                gpu = issue(node.rating.gpu, own.gpu, gpu_watts)
                 if cpu or gpu:
                     own.latest = Ceiling(self._new_id(), own.cpu.latest_watts, own.gpu.latest_watts)
-            if own.latest and own.latest != node.stored:
-                (lowerings if lowered[row] else others)[node.name] = own.latest
+                    self._under_way.add(node.name)
+            self._unsent[row] = own.latest is not None and own.latest != node.stored
         awaited = [
             (node.name, pending)
             for node, own in pairs
             for pending in (own.cpu, own.gpu)
             if pending.unconfirmed
         ]
+        self._under_way.update(name for name, _ in awaited)
+        in_order = np.concatenate(
+            [(self._unsent & part).nonzero()[0] for part in (lowered, ~lowered)]
+        )
+        names = [table.nodes[row].name for row in in_order.tolist()]
         return CeilingPlan(
             allocation,
-            unsent=lowerings | others,
+            unsent={name: latest for name in names if (latest := self._nodes[name].latest)},
             silent={name for name, pending in awaited if pending.is_lost(now)},
             waiting=any(not pending.is_overdue(now) for _, pending in awaited),
-            settled=not (lowerings or others or awaited),
+            settled=not (names or awaited),
         )
 
     def sent(self, node: str, ceiling: Ceiling, now: float) -> None:
@@ -150,6 +167,7 @@ class BudgetAllocator:
         if own := self._nodes.get(node):
             own.cpu.expect(ceiling.id, now)
             own.gpu.expect(ceiling.id, now)
+            self._under_way.add(node)
 
     def lifting(self) -> Ceiling:
         """A ceiling without watts, which is what lifts one."""
@@ -157,6 +175,30 @@ class BudgetAllocator:
 
     def _new_id(self) -> str:
         return f"{self._prefix}{next(self._numbers)}"
+
+    def _follow(self, table: BudgetTable, now: float) -> Flags:
+        """Bring the columns up to date with the nodes that have changed or are under way."""
+        last, nodes, accounts = self._table, table.nodes, self._nodes
+        if last and (table.rows is last.rows or table.rows == last.rows):
+            versions = zip(nodes, last.nodes, strict=True)
+            due = np.array([new is not old and new != old for new, old in versions], bool)
+            due[[table.rows[name] for name in self._under_way]] = True
+        else:
+            due, accounts = np.ones(len(nodes), bool), {}
+            self._domains = DomainColumns._make(np.zeros((len(DomainColumns._fields), 2, len(due))))
+            self._given, self._reserved = np.full(len(due), np.nan), np.zeros(len(due), bool)
+            self._unsent = np.zeros(len(due), bool)
+        cpus, gpus = [], []
+        for row in due.nonzero()[0].tolist():
+            node = nodes[row]
+            accounts[node.name] = own = self._with_answers(node, now)
+            self._reserved[row] = own.may_wake
+            cpus.append(_watts(node.liveness, node.rating.cpu, node.cpu_needs, own.cpu, now))
+            gpus.append(_watts(node.liveness, node.rating.gpu, node.gpu_needs, own.gpu, now))
+        for column, fresh in zip(self._domains, DomainColumns.of(cpus, gpus), strict=True):
+            column[:, due] = fresh
+        self._table, self._nodes = table, accounts
+        return due
 
     def _with_answers(self, node: BudgetedNode, now: float) -> _NodeCeilings:
         """What has been sent to the node, brought up to date with what its agent has confirmed."""

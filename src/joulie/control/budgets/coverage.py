@@ -1,13 +1,14 @@
 """Which budgets cover which nodes."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
 from joulie.api.budgets import BudgetSpec
 from joulie.api.selectors import Selector
-from joulie.control.budgets.ratings import BudgetedNode
+from joulie.control.budgets.ratings import BudgetedNode, NodeLiveness
 from joulie.control.columns import Flags, Floats, Ints
 
 
@@ -32,6 +33,10 @@ class Membership:
         """For each node, whether this holds of any of its budgets."""
         return np.bincount(self.node, of_budgets[self.budget], self.nodes) > 0
 
+    def pairs(self, chosen: Flags) -> Iterator[tuple[int, int]]:
+        """The budget and the node of each chosen pair."""
+        return zip(self.budget[chosen].tolist(), self.node[chosen].tolist(), strict=True)
+
 
 @dataclass(frozen=True)
 class BudgetTable:
@@ -39,8 +44,28 @@ class BudgetTable:
 
     specs: Sequence[BudgetSpec]
     nodes: Sequence[BudgetedNode]
+    rows: Mapping[str, int]  # of the nodes, by name
     links: Membership
     host_overhead_watts: Floats  # by pair: what the node adds to that budget beside its processors
+    doubtful: Flags  # by pair: the node's worst case is guessed, or cannot be lowered
+    off: Flags  # by node
+
+    def with_nodes(self, changed: Collection[BudgetedNode]) -> Self:
+        """A copy of the table in which these versions of its nodes replace the earlier ones."""
+        nodes, off = list(self.nodes), self.off.copy()
+        is_changed = np.zeros(len(nodes), bool)
+        for node in changed:
+            row = self.rows[node.name]
+            nodes[row], off[row], is_changed[row] = node, node.liveness is NodeLiveness.OFF, True
+        due, watts, doubts = is_changed[self.links.node], [], []
+        for budget, row in self.links.pairs(due):
+            node, spec = nodes[row], self.specs[budget]
+            watts.append(node.rating.host_overhead_watts(spec))
+            unbound = node.ignores_cap or node.liveness is NodeLiveness.NO_AGENT
+            doubts.append(unbound or bool(node.rating.lacks(spec)))
+        overhead, doubtful = self.host_overhead_watts.copy(), self.doubtful.copy()
+        overhead[due], doubtful[due] = watts, doubts
+        return replace(self, nodes=nodes, host_overhead_watts=overhead, doubtful=doubtful, off=off)
 
 
 class Coverage:
@@ -87,13 +112,21 @@ def tabulate(
     covering: Mapping[str, Sequence[int]],
 ) -> BudgetTable:
     """Join the budgets and their nodes, given the answer of `Coverage.follow`."""
-    budgets, nodes, host_overhead_watts = [], [], []
+    budgets, nodes = [], []
     for place, member in enumerate(members):
         for row in covering[member.name]:
             budgets.append(row)
             nodes.append(place)
-            host_overhead_watts.append(member.rating.host_overhead_watts(specs[row]))
     links = Membership(
         np.array(budgets, np.int64), np.array(nodes, np.int64), len(specs), len(members)
     )
-    return BudgetTable(specs, members, links, np.array(host_overhead_watts, float))
+    blank = BudgetTable(
+        specs,
+        members,
+        rows={member.name: row for row, member in enumerate(members)},
+        links=links,
+        host_overhead_watts=np.zeros(len(nodes)),
+        doubtful=np.zeros(len(nodes), bool),
+        off=np.zeros(len(members), bool),
+    )
+    return blank.with_nodes(members)

@@ -1,11 +1,12 @@
 """One pass over the power budgets: from the cluster's state to ceilings and statuses."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
 from msgspec.structs import replace
 
 from joulie.api import labels
@@ -21,12 +22,14 @@ from joulie.control.budgets.ratings import (
     NodeLiveness,
     NodeLoad,
     NodeRating,
+    needs_as_given,
     needs_of,
     rate,
 )
 from joulie.control.budgets.schedule import LimitInForce, limit_at, steady_carbon
 from joulie.control.budgets.status import budget_statuses
 from joulie.control.changes import ChangeReader, Timers
+from joulie.control.columns import Floats
 from joulie.control.conditions import AGENT_SILENCE
 from joulie.control.nodes import NodeInfo
 from joulie.control.readings import PowerReadings, Readings
@@ -48,14 +51,19 @@ class BudgetPlan:
     limits: Sequence[LimitInForce]
     planned_limits: Sequence[LimitInForce]  # lower than `limits` where a window is about to open
     power: PowerReadings | None
+    measured_watts: Floats  # of the table's nodes
     released: bool
 
     @cached_property
     def statuses(self) -> dict[str, BudgetStatus]:
         """The status of each budget, by its name."""
-        measured = self.power.watts_of if self.power else lambda _: math.nan
         statuses = budget_statuses(
-            self.table, self.outcome, self.limits, self.planned_limits, measured, self.released
+            self.table,
+            self.outcome,
+            self.limits,
+            self.planned_limits,
+            self.measured_watts,
+            self.released,
         )
         return {
             budget.metadata.name: replace(status, observed_generation=budget.metadata.generation)
@@ -80,61 +88,76 @@ class BudgetPlanner:
         self._silences = Timers()  # when each agent will count as silent
         self._versions = -1, -1  # of the budgets and the nodes, as last matched
         self._budgets: list[PowerBudget] = []
+        self._labels: dict[str, Mapping[str, str]] = {}
         self._covering: dict[str, tuple[int, ...]] = {}
         self._ratings: dict[str, NodeRating] = {}
         self._nodes: dict[str, BudgetedNode] = {}
         self._lifts: dict[str, Ceiling] = {}
         self._carbon = math.nan
+        self._listing_pods = False
         self._limits_for: object = None
         self._limits: tuple[list[LimitInForce], list[LimitInForce]] = [], []
         self._planned_at = self._recheck_at = -math.inf
         self._plan: BudgetPlan | None = None
 
-    def plan(self, readings: Readings, now: float, monotonic: float) -> BudgetPlan:
-        """Make the next plan. Windows go by `now`, and confirmations by the steady clock."""
+    def plan(
+        self, readings: Readings, now: float, monotonic: float, *, listing_pods: bool = False
+    ) -> BudgetPlan:
+        """Make the next plan. Windows go by `now`, and confirmations by the steady clock.
+
+        While the driver is `listing_pods`, the limits are kept, but no share follows the work.
+        """
         state, last, power = self._state, self._plan, readings.power
         due, regrouped = self._follow_state()
         due.update(self._load_changes.take(), self._silences.take_due(now))
         # A clock that is set back undoes what the timers have done.
         set_back, self._planned_at = now < self._planned_at, now
-        if last is None or last.released != state.released or set_back:
+        listed, self._listing_pods = listing_pods != self._listing_pods, listing_pods
+        if last is None or last.released != state.released or set_back or listed:
             due, regrouped = set(self._covering), True
         elif power is not last.power:
             due.update(n for n in self._covering if not state.nodes[n].traits.facts.gpu_count)
-        changed = regrouped
+        changed = []
         for name in due & self._covering.keys():
             node = self._describe(state.nodes[name], power, now)
-            changed |= node != self._nodes.get(name)
-            self._nodes[name] = node
+            if node != self._nodes.get(name):
+                self._nodes[name] = node
+                changed.append(node)
         limits, planned = self._limits_at(readings, now)
 
+        if last is None or regrouped:
+            specs = [budget.spec for budget in self._budgets]
+            table = tabulate(specs, [self._nodes[name] for name in self._covering], self._covering)
+        else:
+            table = last.table.with_nodes(changed) if changed else last.table
         if (
             last is None
-            or changed
+            or table is not last.table
             or planned != last.planned_limits
             or monotonic >= self._recheck_at
         ):
-            specs = [budget.spec for budget in self._budgets]
-            table = tabulate(specs, [self._nodes[name] for name in self._covering], self._covering)
             outcome = self._allocator.plan(table, [limit.watts for limit in planned], monotonic)
             rest = 0.0 if outcome.waiting else _UNSETTLED_RECHECK
             self._recheck_at = math.inf if outcome.settled else monotonic + rest
         elif power is last.power and limits == last.limits:
             return last
         else:
-            table, outcome = last.table, last.outcome
-        may_wake = zip(table.nodes, outcome.allocation.reserved.tolist(), strict=True)
+            outcome = last.outcome
+        if last and power is last.power and not regrouped:
+            measured = last.measured_watts
+        else:
+            measured = np.array([power.watts_of(n) if power else math.nan for n in table.rows])
+        unpowered = (table.off & ~outcome.allocation.reserved).nonzero()[0].tolist()
         self._plan = BudgetPlan(
             ceilings={} if state.released else outcome.unsent | self._lifts,
-            unpowered=frozenset(
-                node.name for node, may in may_wake if node.liveness is NodeLiveness.OFF and not may
-            ),
+            unpowered=frozenset(table.nodes[row].name for row in unpowered),
             budgets=self._budgets,
             table=table,
             outcome=outcome,
             limits=limits,
             planned_limits=planned,
             power=power,
+            measured_watts=measured,
             released=state.released,
         )
         return self._plan
@@ -166,23 +189,34 @@ class BudgetPlanner:
         regrouped = list(map(_without_status, budgets)) != list(map(_without_status, self._budgets))
         if regrouped:
             self._budgets, self._limits_for, changed = budgets, None, set(state.nodes)
-        existing = state.nodes.items() if budgets else ()
-        tags = {name: info.node.metadata.labels for name, info in existing if info.exists}
-        covering = self._coverage.follow([budget.spec for budget in budgets], tags)
-        for name in self._covering.keys() - covering.keys():
-            del self._nodes[name], self._ratings[name]
+        covering = self._covering
+        if regrouped or self._is_relabelled(changed):
+            existing = state.nodes.items() if budgets else ()
+            self._labels = {n: info.node.metadata.labels for n, info in existing if info.exists}
+            covering = self._coverage.follow([budget.spec for budget in budgets], self._labels)
+            for name in self._covering.keys() - covering.keys():
+                del self._nodes[name], self._ratings[name]
+            regrouped |= covering != self._covering
         for name in changed & covering.keys():
             self._ratings[name] = self._rate(state.nodes[name], covering[name])
         # A machine without a Node may still be on, so it keeps its ceiling.
-        uncovered = (changed | lifts.keys()) - covering.keys()
+        uncovered = (name for name in changed | lifts.keys() if name not in covering)
         self._lifts = {
             name: lifts.get(name) or self._allocator.lifting()
             for name in sorted(uncovered)
             if (info := state.node(name)).exists and _has_ceiling(info)
         }
-        regrouped |= covering != self._covering or self._lifts != lifts
+        regrouped |= self._lifts != lifts
         self._covering = covering
         return changed, regrouped
+
+    def _is_relabelled(self, changed: Iterable[str]) -> bool:
+        """Whether a Node has come, gone or changed its labels since the budgets were matched."""
+        nodes = self._state.nodes
+        return not self._labels.keys() <= nodes.keys() or any(
+            self._labels.get(info.name) != (info.node.metadata.labels if info.exists else None)
+            for info in map(self._state.node, changed)
+        )
 
     def _rate(self, info: NodeInfo, budgets: Sequence[int]) -> NodeRating:
         node, status = info.node, info.hardware.status if info.hardware else HardwareStatus()
@@ -206,14 +240,18 @@ class BudgetPlanner:
 
     def _describe(self, info: NodeInfo, power: PowerReadings | None, now: float) -> BudgetedNode:
         rating, hardware = self._ratings[info.name], info.hardware
-        cpu_needs, gpu_needs = needs_of(info.traits.facts, rating, self.load_of(info, power))
+        stored = hardware.spec.ceiling if hardware else None
+        if self._listing_pods:
+            cpu_needs, gpu_needs = needs_as_given(rating, stored)
+        else:
+            cpu_needs, gpu_needs = needs_of(info.traits.facts, rating, self.load_of(info, power))
         return BudgetedNode(
             info.name,
             self._liveness(info, now),
             rating,
             cpu_needs,
             gpu_needs,
-            stored=hardware.spec.ceiling if hardware else None,
+            stored,
             ignores_cap=bool(hardware and hardware.status.ignored_caps),
         )
 

@@ -180,6 +180,13 @@ def needs_of(
     )
 
 
+def needs_as_given(rating: NodeRating, given: Ceiling | None) -> tuple[WattsNeeded, WattsNeeded]:
+    """The needs of a node whose pods are not known yet. It asks for what it has."""
+    given = given or Ceiling("")
+    cpu_w, gpu_w = rating.cpu.under(given.cpu_watts_per_socket), rating.gpu.under(given.gpu_watts)
+    return WattsNeeded(0.0, cpu_w, cpu_w), WattsNeeded(0.0, gpu_w, gpu_w)
+
+
 def _cpu_domain(facts: NodeFacts, held: HeldCeiling | None, least: Watts | None) -> PowerDomain:
     accepted, sockets = facts.socket_range, facts.sockets
     rated = accepted.most * sockets if accepted else WATTS_PER_UNKNOWN_CORE * facts.cores

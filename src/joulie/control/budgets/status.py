@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -14,6 +14,7 @@ from joulie.control.budgets.allocator import CeilingPlan
 from joulie.control.budgets.coverage import BudgetTable
 from joulie.control.budgets.ratings import NodeLiveness
 from joulie.control.budgets.schedule import LimitInForce
+from joulie.control.columns import Floats
 
 LOWERING = "Lowering"
 _ROUNDING: Watts = 1e-3
@@ -33,19 +34,16 @@ def budget_statuses(
     outcome: CeilingPlan,
     limits: Sequence[LimitInForce],
     planned: Sequence[LimitInForce],
-    measured: Callable[[str], Watts],
+    measured: Floats,
     released: bool,
 ) -> list[BudgetStatus]:
     """The status of each of the table's budgets.
 
     `planned` is lower than the limit in force where a window is about to open, and `measured`
-    gives a node's watts, or NaN.
+    has each node's watts, or NaN.
     """
     links, allocation = table.links, outcome.allocation
-    readings = [
-        0.0 if node.liveness is NodeLiveness.OFF else measured(node.name) for node in table.nodes
-    ]
-    drawn = links.sum_of(np.array(readings, float)).tolist()
+    drawn = links.sum_of(np.where(table.off, 0.0, measured)).tolist()
     sizes = links.sum_of(np.ones(links.nodes)).tolist()
     statuses = []
     for row, unknowns in enumerate(_unknowns(table, outcome)):
@@ -78,7 +76,9 @@ def budget_statuses(
 
 def _unknowns(table: BudgetTable, outcome: CeilingPlan) -> list[_Unknowns]:
     unknowns = [_Unknowns() for _ in table.specs]
-    for row, place in zip(table.links.budget.tolist(), table.links.node.tolist(), strict=True):
+    silent = np.zeros(table.links.nodes, bool)
+    silent[[table.rows[name] for name in outcome.silent]] = True
+    for row, place in table.links.pairs(table.doubtful | silent[table.links.node]):
         node = table.nodes[place]
         if lacks := node.rating.lacks(table.specs[row]):
             unknowns[row].lacking[lacks].append(node.name)

@@ -69,9 +69,10 @@ class BudgetController:
             self.plan, self._metrics.statuses = None, {}
             return
         self._cache.budgets.expire_assumed()
-        last, clock = self.plan, self._clock
+        last, clock, pods = self.plan, self._clock, self._cache.pods
+        listing = not (pods.synced.is_set() or pods.failure)
         self.plan = plan = self._planner.plan(
-            self._measurements.latest, clock.now(), clock.monotonic()
+            self._measurements.latest, clock.now(), clock.monotonic(), listing_pods=listing
         )
         if plan is not last:
             self._ceilings.follow(plan.ceilings)
