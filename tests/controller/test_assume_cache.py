@@ -62,3 +62,10 @@ async def test_a_late_answer_does_not_revive_a_deleted_object(cached, kube):
     await catch_up(cache, lambda: None in shown)
     cache.wrote(answer)
     assert cache.items == {}
+
+
+async def test_a_written_object_is_held_once(cached, kube):
+    cache, _ = cached
+    cache.wrote(written := await rename(kube, "1"))
+    await catch_up(cache, lambda: cache.informer.items["a"] == written)
+    assert cache.informer.items["a"] is cache.items["a"] is written

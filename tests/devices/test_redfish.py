@@ -1,4 +1,6 @@
 import asyncio
+import gc
+import ssl
 
 import aiohttp
 import pytest
@@ -77,3 +79,13 @@ def test_a_bad_secret_is_named_without_citing_it(change, complaint):
     with pytest.raises(ValueError, match=complaint) as refusal:
         Bmc.of(KEYS | change)
     assert "hunter2" not in str(refusal.value)
+
+
+def test_a_fleet_of_authorities_does_not_keep_a_tls_context_each():
+    def contexts():
+        gc.collect()
+        return sum(isinstance(each, ssl.SSLContext) for each in gc.get_objects())
+
+    before, authority = contexts(), OTHER_CA.cert_pem.bytes().decode()
+    bmcs = [Bmc.of(KEYS | {"ca.crt": f"BMC {number}\n{authority}"}) for number in range(400)]
+    assert contexts() - before < len(bmcs) / 2

@@ -44,8 +44,9 @@ class AssumeCache(Generic[T]):
     ) -> None:
         self.items: dict[str, T] = {}
         self.informer: Informer[T, T] = Informer(
-            client, resource, keep, on_change=self._watched, salvage=salvage
+            client, resource, self._kept, on_change=self._watched, salvage=salvage
         )
+        self._keep = keep
         self._clock = clock
         self._on_change = on_change
         self._assumed: dict[str, _AssumedWrite] = {}
@@ -76,6 +77,11 @@ class AssumeCache(Generic[T]):
         for name in [name for name, write in self._assumed.items() if write.since < cutoff]:
             del self._assumed[name]
             self._set(name, self.informer.items.get(name))
+
+    def _kept(self, obj: T) -> T:
+        """When the watch shows a write of ours, the copy from the answer serves for both."""
+        new, held = self._keep(obj), self.items.get(obj.metadata.name)
+        return held if held is not None and held == new else new
 
     def _watched(self, name: str, old: T | None, new: T | None) -> None:
         if new:

@@ -89,7 +89,8 @@ def parse_fingerprints(text: str) -> frozenset[str]:
     return frozenset(pins)
 
 
-@lru_cache(maxsize=8192)
+# Each holds 20 kB, and takes far less time to make again than the handshake that it is for.
+@lru_cache(maxsize=128)
 def tls_context(ca: str, pins: frozenset[str]) -> ssl.SSLContext:
     """Trust the pins if there are any, or else the PEM authority, or else the system's."""
     if not pins:
