@@ -76,3 +76,18 @@ async def test_a_leader_whose_renewals_are_refused_gives_up(cluster, clock, capl
         clock.now += 1
         assert not await leader.attempt()
     assert "cannot hold the Lease" in caplog.text
+
+
+async def test_a_renewal_is_one_request(pair, clock, monkeypatch):
+    leader, _ = pair
+    monkeypatch.delattr(KubeClient, "get")
+    clock.now += RENEW_DEADLINE - 1
+    await leader.attempt()
+    clock.now += 1
+    assert leader.held()
+
+
+async def test_a_leader_that_was_replaced_by_hand_stops_at_its_next_renewal(pair, cluster):
+    leader, _ = pair
+    cluster.patch(f"{LEASES}/test", {"spec": {"holderIdentity": "two"}})
+    assert not await leader.attempt()

@@ -42,6 +42,18 @@ async def serve():
 
 run_service("test", serve)
 """
+FILLS_A_CACHE = """
+import asyncio, gc, sys
+from joulie.service.lifecycle import run_service
+
+async def serve():
+    await asyncio.sleep(0)
+    before = gc.get_stats()[2]["collections"]
+    cache = [[] for _ in range(300_000)]
+    sys.exit(gc.get_stats()[2]["collections"] - before)
+
+run_service("test", serve)
+"""
 LEAVES_A_CYCLE = """
 import asyncio, gc, weakref
 from joulie.service import lifecycle
@@ -98,3 +110,7 @@ async def test_a_taken_port_names_its_variable():
         with pytest.raises(JoulieError, match="set SECOND"):
             async with listening(web.Application(), address, "SECOND"):
                 pass
+
+
+def test_new_objects_alone_start_no_full_collection():
+    assert subprocess.run([sys.executable, "-c", FILLS_A_CACHE], timeout=60).returncode == 0

@@ -130,10 +130,19 @@ class LeaderElector:
 
     async def _take_or_renew(self) -> None:
         began = self._clock()
+        if self.held():
+            # One round trip and not two, since a busy process is slow to take each answer.
+            with suppress(Conflict, NotFound):
+                await self._write(self._seen, began)
+                return
         lease = await self._client.find(LEASES, self._name, self._namespace)
-        if not self._is_free(lease):
+        if self._is_free(lease):
+            await self._write(lease, began)
+        else:
             self._held_until = -math.inf
-            return
+
+    async def _write(self, lease: Lease | None, began: float) -> None:
+        """Write this replica's name over that version of the Lease."""
         now = lease_time()
         spec = {
             "holderIdentity": self._identity,

@@ -18,6 +18,7 @@ log = logging.getLogger(__name__)
 Work: TypeAlias = Coroutine[Any, Any, None]
 
 _BETWEEN_COLLECTIONS_SECONDS = 60.0
+_NEVER = 2**30
 
 
 def run_service(name: str, serve: Callable[[], Work]) -> None:
@@ -50,10 +51,13 @@ async def _until_signalled(work: Work) -> None:
 
 
 async def _collect_garbage() -> None:
-    """Collect garbage once a minute.
+    """Make a full collection of garbage once a minute, and at no other time.
 
-    Python's collector counts objects, not bytes, and a closed TLS connection holds 256 KiB.
+    Python's collector counts objects, not bytes, and a closed TLS connection holds 256 KiB. It
+    would also go through every cache whenever a large pass has left enough new objects.
     """
+    young, middle, _ = gc.get_threshold()
+    gc.set_threshold(young, middle, _NEVER)
     gc.freeze()  # the service has imported its modules by now, and they stay for good
     while True:
         await asyncio.sleep(_BETWEEN_COLLECTIONS_SECONDS)
