@@ -38,20 +38,22 @@ KINDS = ("nodes", "pods", "nodetwins", "nodehardwares")
 
 
 class Exporter:
-    """Two power gauges for each node, constant until `restless`."""
+    """A power gauge for each CPU, and with `gpus` for each GPU. Constant until `restless`."""
 
-    def __init__(self, nodes):
-        self.nodes = nodes
-        self.restless = False
+    def __init__(self, nodes, *, restless=False, gpus=False):
+        self.nodes, self.restless, self.gpus = nodes, restless, gpus
 
     def __call__(self, _):
         chance = random.Random(time.time() if self.restless else 0)
-        lines = (
-            f'hw_power_watts{{k8s_node_name="{fleet.node_name(index)}",hw_type="cpu",'
-            f'hw_id="{part}"}} {fleet.machine(index).tdp * chance.uniform(0.05, 0.3)}\n'
-            for index in range(self.nodes)
-            for part in range(2)
-        )
+        lines = []
+        for index in range(self.nodes):
+            name, kind = fleet.node_name(index), fleet.machine(index)
+            parts = ["cpu"] * fleet.SOCKETS + ["gpu"] * (kind.gpus if self.gpus else 0)
+            lines += (
+                f'hw_power_watts{{k8s_node_name="{name}",hw_type="{part}",hw_id="{number}"}} '
+                f"{kind.tdp * chance.uniform(0.1, 0.6) / len(parts)}\n"
+                for number, part in enumerate(parts)
+            )
         return 200, "".join(lines).encode()
 
 
@@ -85,26 +87,37 @@ def cpu_seconds(service):
     return sum(service.process.cpu_times()[:2])
 
 
+def cpu_of_a_scrape(service):
+    before = cpu_seconds(service)
+    http_get(f"{service.url}/metrics")
+    return cpu_seconds(service) - before
+
+
 def peak_megabytes(service):
     status = Path(f"/proc/{service.process.pid}/status").read_text()
     return int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
 
 
+def samples(page, name):
+    """The samples whose names begin so. Parsing all of a large page of metrics takes seconds."""
+    wanted = "".join(line for line in page.splitlines(True) if line.startswith(name))
+    return [each for family in text_string_to_metric_families(wanted) for each in family.samples]
+
+
+async def server_metrics(client):
+    return (await client.request("GET", "/metrics")).decode()
+
+
 async def requests_served(client):
     """By the API server's own count."""
-    page = (await client.request("GET", "/metrics")).decode()
-    wanted = "".join(
-        line for line in page.splitlines(True) if line.startswith("apiserver_request_total")
-    )
     counts = Counter()
-    for family in text_string_to_metric_families(wanted):
-        for _, labels, count, *_ in family.samples:
-            if labels["resource"] not in KINDS or labels["verb"] == "WATCH":
-                continue
-            if labels["verb"] in ("GET", "LIST"):
-                counts["reads"] += count
-            elif not labels["subresource"]:
-                counts["plan writes"] += count
+    for _, labels, count, *_ in samples(await server_metrics(client), "apiserver_request_total"):
+        if labels["resource"] not in KINDS or labels["verb"] == "WATCH":
+            continue
+        if labels["verb"] in ("GET", "LIST"):
+            counts["reads"] += count
+        elif not labels["subresource"]:
+            counts["plan writes"] += count
     return counts
 
 
@@ -142,7 +155,7 @@ async def observe(cluster, controller, nodes, seconds):
     return window
 
 
-def start(cluster, prometheus, name, policy):
+def start(cluster, prometheus, name, policy, settings=None, wait=True):
     environ = {
         "POLICY_TYPE": policy,
         "NODE_SELECTOR": "joulie.io/managed=true",
@@ -152,7 +165,17 @@ def start(cluster, prometheus, name, policy):
         "LEADER_ELECT": "true",
         "POD_NAMESPACE": "default",
     }
-    return cluster.start("controller", environ, name=name)
+    return cluster.start("controller", environ | (settings or {}), name=name, wait=wait)
+
+
+def wait_for_rollout(controller, nodes):
+    def reported():
+        time.sleep(max(5, nodes / 250))  # a scrape is not free
+        writes = samples(http_get(f"{controller.url}/metrics"), "joulie_controller_writes_total")
+        done = {"step": "report_plan", "result": "success"}
+        return any(each.labels == done and each.value >= nodes for each in writes)
+
+    eventually(reported, timeout=900)
 
 
 @contextmanager
@@ -165,15 +188,7 @@ def planned_fleet(nodes, policy):
             lambda: '"value"' in http_get(f"{prometheus}/api/v1/query?query=count(hw_power_watts)")
         )
         leader = start(cluster, prometheus, "leader", policy)
-
-        def reported():
-            time.sleep(5)  # a scrape is not free
-            done = leader.metric(
-                "joulie_controller_writes_total", step="report_plan", result="success"
-            )
-            return (done or 0) >= nodes
-
-        eventually(reported, timeout=900)
+        wait_for_rollout(leader, nodes)
         yield cluster, exporter, prometheus, leader
 
 
@@ -235,9 +250,7 @@ def main():
 
         planning = leader.metric(f"{PASS_CPU}_sum") / leader.metric(f"{PASS_CPU}_count")
         board.note("Planning alone, mean CPU of a pass", planning, "s")
-        cpu = cpu_seconds(leader)
-        http_get(f"{leader.url}/metrics")
-        board.note("CPU of one scrape of /metrics", cpu_seconds(leader) - cpu, "s")
+        board.note("CPU of one scrape of /metrics", cpu_of_a_scrape(leader), "s")
         board.note(
             "From a performance pod's binding to its cap lifted",
             seconds_to_lift_a_cap(cluster),

@@ -21,11 +21,14 @@ from joulie.kube.credentials import from_kubeconfig
 from joulie.kube.resources import NODE_HARDWARES, NODE_TWINS, NODES, PODS
 from joulie.sim.sandbox.binaries import ensure_binaries
 from joulie.sim.sandbox.control_plane import ControlPlane
+from joulie.sim.world.manifests import system_uuid
 from tests.support.cluster import Cluster, node_manifest, pod_manifest
 
+SOCKETS = 2
+NODES_PER_RACK = 20
+BOOT_ID = "first-boot"
+
 _WRITERS = 16
-_SOCKETS = 2
-_NODES_PER_RACK = 20
 _RACKS_PER_ZONE = 10
 # Real nodes carry dozens of labels that mean nothing to Joulie but must be decoded and held.
 _FEATURE_LABELS = {f"{labels.NFD}cpu-cpuid.FEATURE{index}": "true" for index in range(40)}
@@ -49,7 +52,7 @@ class Machine:
     @property
     def tdp(self):
         gpu_watts = self.gpus * self.gpu_entry.max_watts if self.gpus else 0
-        return _SOCKETS * self.cpu_entry.max_watts + gpu_watts
+        return SOCKETS * self.cpu_entry.max_watts + gpu_watts
 
 
 # In the proportions of the `mixed` scenario.
@@ -90,7 +93,7 @@ def control_plane():
             plane.processes.stop_all(grace=0)
 
 
-def fill(cluster, *, nodes, pods=0, twins=False, first=0):
+def fill(cluster, *, nodes, pods=0, twins=False, first=0, may_sleep=False):
     """Add the nodes from `first` up to `nodes`, with NodeHardware, and bind `pods` pods to them.
 
     A second call with `first` grows the fleet. A quarter of the pods are performance pods, and
@@ -100,7 +103,7 @@ def fill(cluster, *, nodes, pods=0, twins=False, first=0):
 
     async def add_node(client, index):
         name = node_name(index)
-        await _create(client, NODES, _node(index, twins))
+        await _create(client, NODES, _node(index, twins, may_sleep))
         await _create_with_status(client, NODE_HARDWARES, {"nodeName": name}, _hardware(index))
         if twins:
             spec = {"nodeName": name, "profile": _profile(index)}
@@ -162,8 +165,8 @@ def _profile(index):
     return "eco" if is_eco(index) else "performance"
 
 
-def _node(index, labelled):
-    kind, rack = machine(index), index // _NODES_PER_RACK
+def _node(index, labelled, may_sleep):
+    kind, rack = machine(index), index // NODES_PER_RACK
     node_labels = _FEATURE_LABELS | {
         labels.RACK: f"rack-{rack}",
         labels.COOLING_ZONE: f"zone-{rack // _RACKS_PER_ZONE}",
@@ -174,7 +177,15 @@ def _node(index, labelled):
         resources[f"{kind.gpu_entry.vendor}.com/gpu"] = str(kind.gpus)
     if labelled:
         node_labels[labels.POWER_PROFILE] = _profile(index)
-    return node_manifest(node_name(index), node_labels, resources)
+    node = node_manifest(node_name(index), node_labels, resources)
+    if may_sleep:
+        node["metadata"]["labels"] |= {labels.SLEEP: "true", labels.ZONE: f"zone-{rack % 3}"}
+        node["status"]["conditions"] = [{"type": "Ready", "status": "True"}]
+        node["status"]["nodeInfo"] = {
+            "bootID": BOOT_ID,
+            "systemUUID": system_uuid(node_name(index)),
+        }
+    return node
 
 
 def _hardware(index):
@@ -184,7 +195,7 @@ def _hardware(index):
         "updatedAt": format_time(time.time()),
         "cpu": {
             "model": kind.cpu,
-            "sockets": _SOCKETS,
+            "sockets": SOCKETS,
             "totalCores": kind.cores,
             "capRange": {"minWattsPerSocket": cpu.min_watts, "maxWattsPerSocket": cpu.max_watts},
             "controlAvailable": True,

@@ -75,9 +75,9 @@ class SimulatedBmcs:
     `edit(request, response)` may replace an answer, for what no quirk covers.
     """
 
-    def __init__(self, settings):
+    def __init__(self, settings, names):
         self.seen, self.edit = [], lambda _, response: response
-        self.names = [f"s{number}" for number in range(8)]
+        self.names = names or [f"s{number}" for number in range(8)]
         self._unused, self._settings = list(self.names), settings
         self.fleet = SimFleet(1, Climate(), now=0)
         machines = (Machine(name, "AMD_EPYC_9654", 2, 192, 512) for name in self.names)
@@ -145,14 +145,14 @@ class _Server(NamedTuple):
 
 
 @contextmanager
-def simulated_bmcs(*quirks, certificate=None, tls=None):
+def simulated_bmcs(*quirks, certificate=None, tls=None, names=None):
     """Serves from a thread, with a factory certificate unless one is given."""
     quirks = parse_quirks(",".join([*quirks, "factory-certificate"]))
     address = Address(LOOPBACK, free_port())
     settings = BmcSettings(address, password_file=Path("unused"), quirks=quirks)
     if certificate:
         certificate.configure_cert(tls := tls or ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER))
-    bmcs, loop = SimulatedBmcs(settings), asyncio.new_event_loop()
+    bmcs, loop = SimulatedBmcs(settings, names), asyncio.new_event_loop()
     serving = listening(bmcs.app, address, "", tls or server_tls(settings))
     thread = threading.Thread(target=loop.run_forever, daemon=True)
     thread.start()

@@ -35,7 +35,7 @@ class ControlPlane:
         self.processes = Processes(directory)
         self.identities = Identities(self.state / "pki", KUBERNETES_SERVICE_IP)
         self._api_port = free_port()
-        self._etcd_url = f"https://{LOOPBACK}:{free_port()}"
+        self.etcd_url = f"https://{LOOPBACK}:{free_port()}"
         self.server = f"https://{LOOPBACK}:{self._api_port}"
         token = self.identities.admin_token
         self.admin = Admin(self.server, self.identities.client_tls, token)
@@ -61,8 +61,8 @@ class ControlPlane:
         peer_url = f"https://{LOOPBACK}:{free_port()}"
         flags = [
             f"--data-dir={self.state / 'etcd'}",
-            f"--listen-client-urls={self._etcd_url}",
-            f"--advertise-client-urls={self._etcd_url}",
+            f"--listen-client-urls={self.etcd_url}",
+            f"--advertise-client-urls={self.etcd_url}",
             f"--listen-peer-urls={peer_url}",
             f"--initial-advertise-peer-urls={peer_url}",
             f"--initial-cluster=default={peer_url}",
@@ -78,7 +78,7 @@ class ControlPlane:
         self.processes.start("etcd", [self.binaries / "etcd", *flags])
         tls = keys.client_tls
         tls.load_cert_chain(keys.cert_file, keys.key_file)
-        self.processes.wait_until_ready("etcd", f"{self._etcd_url}/health", tls)
+        self.processes.wait_until_ready("etcd", f"{self.etcd_url}/health", tls)
 
     def start_apiserver(self) -> None:
         """Start kube-apiserver, or start it again on the same port, and wait until it is ready."""
@@ -87,7 +87,7 @@ class ControlPlane:
             "kube-apiserver",
             self._api_port,
             "/readyz",
-            f"--etcd-servers={self._etcd_url}",
+            f"--etcd-servers={self.etcd_url}",
             f"--etcd-cafile={keys.ca_file}",
             f"--etcd-certfile={keys.cert_file}",
             f"--etcd-keyfile={keys.key_file}",
