@@ -9,6 +9,7 @@ import trustme
 from joulie.devices.faults import Blocked, DeviceError
 from joulie.devices.redfish import RedfishClient, WrongSystem
 from joulie.devices.redfish_http import Bmc
+from joulie.devices.redfish_tls import tls_context
 from tests.support.sushy import PASSWORD, sushy_emulator
 
 UUID = "4c4c4544-0042-3010-8056-b4c04f4d3332"
@@ -79,6 +80,20 @@ def test_a_bad_secret_is_named_without_citing_it(change, complaint):
     with pytest.raises(ValueError, match=complaint) as refusal:
         Bmc.of(KEYS | change)
     assert "hunter2" not in str(refusal.value)
+
+
+def test_an_authority_is_not_held_to_the_strict_rules_of_python_3_13(monkeypatch):
+    create = ssl.create_default_context
+
+    def strict(**options):
+        context = create(**options)
+        context.verify_flags |= ssl.VERIFY_X509_STRICT
+        return context
+
+    monkeypatch.setattr(ssl, "create_default_context", strict)
+    context = tls_context(trustme.CA().cert_pem.bytes().decode(), frozenset())
+    assert context.verify_mode == ssl.CERT_REQUIRED
+    assert not context.verify_flags & ssl.VERIFY_X509_STRICT
 
 
 def test_a_fleet_of_authorities_does_not_keep_a_tls_context_each():

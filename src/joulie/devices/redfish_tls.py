@@ -7,6 +7,7 @@ from functools import lru_cache
 
 from joulie.api.text import printable
 from joulie.devices.faults import Blocked
+from joulie.service.trust import client_context
 
 # Python's default lacks the last two kinds, which are all that some BMCs have: AES-CBC with
 # HMAC-SHA1, and RSA key exchange. All are in the one offer, since an attacker could force a retry
@@ -94,7 +95,7 @@ def parse_fingerprints(text: str) -> frozenset[str]:
 def tls_context(ca: str, pins: frozenset[str]) -> ssl.SSLContext:
     """Trust the pins if there are any, or else the PEM authority, or else the system's."""
     if not pins:
-        return _for_bmcs(ssl.create_default_context(cadata=ca or None))
+        return _for_bmcs(client_context(cadata=ca or None))
     context = _PinnedContext(ssl.PROTOCOL_TLS_CLIENT)
     context.check_hostname, context.verify_mode, context.pins = False, ssl.CERT_NONE, pins
     return _for_bmcs(context)
