@@ -2,6 +2,7 @@
 
 import asyncio
 import selectors
+from types import SimpleNamespace
 
 import msgspec
 import numpy as np
@@ -21,12 +22,15 @@ from joulie.control.status import next_status
 from joulie.controller.cache import MANAGED_BY, MANAGER
 from joulie.controller.plan_diff import PlanDiff
 from joulie.controller.writer import Writer
+from joulie.kube.errors import error_for
 from joulie.service.clock import Clock
 from joulie.service.lifecycle import in_background
 from tests.controller.harness import CPU, dependencies
 from tests.support.cluster import NODES
 from tests.support.control import START
 from tests.support.waiting import eventually_async
+
+NO_CLIENT = SimpleNamespace(now=lambda: START)  # for a cache that is filled by hand
 
 
 def planner_of(deps):
@@ -71,10 +75,36 @@ class VirtualTimeLoop(asyncio.SelectorEventLoop):
         return []
 
 
+async def attempts_while_throttled(retry_after):
+    loop, attempts = asyncio.get_running_loop(), []
+    deps = dependencies(NO_CLIENT, Clock(lambda: START + loop.time(), loop.time))
+    deps.cache.state.set_node("a", Host(ObjectMeta("a", labels={labels.MANAGED: "true"})))
+
+    async def refuse(item, _):
+        attempts.append((item.step, loop.time()))
+        raise error_for(429, "too many requests", retry_after)
+
+    writer, plan = Writer(deps, refuse, lambda: True), planner_of(deps).plan(Readings(), START)
+    async with in_background(writer.run()):
+        for _ in range(20):
+            writer.resync(plan)
+            await asyncio.sleep(1)
+    return [at for step, at in attempts if step is attempts[0][0]]
+
+
+@pytest.mark.parametrize(("asked", "pauses"), [(0, [0.25, 0.5]), (7, [7, 7])])
+def test_a_throttled_write_waits_as_long_as_the_server_asks(asked, pauses):
+    with asyncio.Runner(loop_factory=VirtualTimeLoop) as runner:
+        attempts = runner.run(attempts_while_throttled(asked))
+    assert np.diff(attempts[:3]) == pytest.approx(pauses, abs=0.01)
+
+
 async def status_writes(nodes, restless, minutes):
     """The times of the writes, and the greatest age that any status reached."""
     loop = asyncio.get_running_loop()
-    deps = dependencies(None, Clock(lambda: START + loop.time(), loop.time), STATIC_HP_FRAC="1")
+    deps = dependencies(
+        NO_CLIENT, Clock(lambda: START + loop.time(), loop.time), STATIC_HP_FRAC="1"
+    )
     state, now, planner = deps.cache.state, deps.clock.now, planner_of(deps)
     rows = {f"n{row:04}": row for row in range(nodes)}
     tags = {labels.MANAGED: "true", labels.POWER_PROFILE: "performance"}

@@ -12,6 +12,7 @@ from joulie.control.readings import Readings
 from joulie.control.sleep import SleepTransition
 from joulie.controller.sleep.controller import NodePowerController
 from joulie.devices.redfish import RedfishClient
+from joulie.kube.errors import error_for
 from joulie.kube.events import EventRecorder
 from joulie.service.clock import Clock
 from joulie.service.lifecycle import in_background
@@ -44,8 +45,8 @@ class Parts:
 
 
 @asynccontextmanager
-async def parts(kube, has_watts_for=lambda _: True):
-    deps, events = dependencies(kube, Clock(), **EAGER), EventRecorder(kube)
+async def parts(kube, has_watts_for=lambda _: True, monotonic=time.monotonic):
+    deps, events = dependencies(kube, Clock(monotonic=monotonic), **EAGER), EventRecorder(kube)
     cache = deps.cache
     pod_watch = asyncio.create_task(cache.pods.run())
     others = [each.run() for each in cache.informers if each is not cache.pods]
@@ -69,6 +70,27 @@ async def test_a_pod_that_the_cache_has_missed_stops_the_shutdown(cluster, kube,
         await eventually_async(lambda: "SleepCancelled" in machines.events("a"))
     assert machines.powered() == {"a"}
     assert machines.is_unmarked("a")
+
+
+async def test_a_throttled_step_waits_as_long_as_the_server_asks(kube, machines, monkeypatch):
+    machines.rack("a")
+    now, attempts = 0.0, []
+
+    async def refuse(*_, **__):
+        attempts.append(now)
+        raise error_for(429, "too many requests", 25)
+
+    monkeypatch.setattr(kube, "patch", refuse)
+    async with parts(kube, monotonic=lambda: now) as controller:
+        closing = SleepTransition(controller.record("a"), SleepStatus("closing"))
+        controller.node_power.follow(Plan(transitions={"a": closing}))
+        await eventually_async(lambda: attempts)
+        now = 24.0
+        controller.node_power.follow(Plan(transitions={"a": closing}))
+        await asyncio.sleep(0.05)
+        now = 25.0
+        await eventually_async(lambda: len(attempts) > 1)
+    assert attempts == [0, 25]
 
 
 async def test_a_node_without_watts_stays_off_until_a_release(cluster, kube, machines):

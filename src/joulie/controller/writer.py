@@ -202,9 +202,8 @@ class Writer:
     def _back_off(self, item: WorkItem, failure: KubeError) -> None:
         step, earlier = item.step.name.lower(), self._retries.get((item.name, item.step))
         backoff = earlier.backoff if earlier else Backoff(_FIRST_RETRY, _LONGEST_RETRY)
-        self._retries[item.name, item.step] = _Retry(
-            self._clock.monotonic() + backoff.failed(), backoff
-        )
+        pause = max(backoff.failed(), failure.retry_after)
+        self._retries[item.name, item.step] = _Retry(self._clock.monotonic() + pause, backoff)
         self._add(item)
         self._metrics.writes.labels(step, "error").inc()
         lost_a_race = earlier is None and isinstance(failure, Conflict | NotFound)

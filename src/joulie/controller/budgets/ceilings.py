@@ -77,19 +77,20 @@ class CeilingWriter:
 
     async def _send(self, node: str, ceiling: Ceiling, slots: asyncio.Semaphore) -> None:
         try:
-            written = await self._write(node, ceiling)
+            pause = await self._write(node, ceiling)
         finally:
             slots.release()
         self._tried(node, ceiling)
-        if not written:
-            await asyncio.sleep(_RETRY)
+        if pause:
+            await asyncio.sleep(pause)
         self._busy.discard(node)
         if self._owed.get(node, ceiling) != ceiling:
             self._wakeup.set()
 
-    async def _write(self, node: str, ceiling: Ceiling) -> bool:
+    async def _write(self, node: str, ceiling: Ceiling) -> Seconds:
+        """Returns how long to wait before another attempt, which is 0 after a success."""
         if (hardware := self._state.node(node).hardware) is None:
-            return False
+            return _RETRY
         uid, generation = version = _version(hardware)
         patch = [
             {"op": "test", "path": "/metadata/uid", "value": uid},
@@ -105,10 +106,10 @@ class CeilingWriter:
             if node not in self._failing:
                 log.warning("cannot write a ceiling, retrying: %s", exc, extra={"node": node})
             self._failing.add(node)
-            return False
+            return max(_RETRY, exc.retry_after)
         self._metrics.writes.labels("success").inc()
         self._replaced[node] = version
-        return True
+        return 0.0
 
 
 def _version(hardware: NodeHardware) -> tuple[str, int]:

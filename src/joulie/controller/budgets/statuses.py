@@ -72,6 +72,7 @@ class BudgetStatusWriter:
             if type(exc).__name__ != self._failure:
                 log.warning("cannot write a budget's status: %s", exc, extra={"budget": name})
             self._failure = type(exc).__name__
+            await asyncio.sleep(exc.retry_after)
             return
         self._failure = ""
         self._budgets.wrote(written)

@@ -164,7 +164,8 @@ class NodePowerController:
         try:
             await self._take_step(self._state.node(name), timing)
         except (KubeError, DeviceError) as exc:
-            timing.retry_at = self._clock.monotonic() + timing.backoff.failed()
+            asked = exc.retry_after if isinstance(exc, KubeError) else 0.0
+            timing.retry_at = self._clock.monotonic() + max(timing.backoff.failed(), asked)
             timing.failed_with = bmc
             if isinstance(exc, DeviceError):
                 self._report(name, exc)
