@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
+from joulie.api.pods import Demand
 from joulie.api.units import WattRange
 from joulie.config.catalog import builtin_catalog
 from joulie.control.budgets.coverage import Membership
@@ -49,6 +50,33 @@ def conditions(site):
 def test_performance_pods_are_squeezed_last_and_equals_alike():
     site = settled(4 * FLOOR + 1600, a=BUSY, b=BUSY, fast=FAST, idle=NodeLoad())
     assert gpu_watts(site) == {"a": 1200, "b": 1200, "fast": 1600, "idle": 800}
+
+
+@pytest.mark.parametrize(
+    ("cores", "expected"),
+    [(0, [450, 450]), (0.001, [450, 450]), (0.5, [498, 396]), (1, [600, 300])],
+)
+def test_a_performance_pod_claims_cpu_watts_by_its_request(cores, expected):
+    claimed = NodeLoad.of([Demand(performance=True, cores=cores), Demand(cores=64 - cores)])
+    site = settled(2 * FLOOR + 300, claimed=claimed, other=NodeLoad(64))
+    assert [server.cpu_watts for server in site.servers.values()] == expected
+
+
+def test_a_tiny_performance_pod_that_burns_its_whole_node_is_not_served_first():
+    burning = NodeLoad.of([Demand(performance=True, cores=0.001)])._replace(measured_watts=600)
+    servers = {"tiny": Server(gpus=0, load=burning), "busy": Server(gpus=0, load=NodeLoad(64))}
+    site = Site(servers, [budget(2 * Server(gpus=0).floor + 300)])
+    site.run(5)
+    assert [server.cpu_watts for server in servers.values()] == [450, 450]
+
+
+@pytest.mark.parametrize(("cards", "in_full"), [(0.01, False), (1 / 7, True), (1, True)])
+def test_a_performance_pod_with_a_real_share_of_a_card_has_its_whole_node(cards, in_full):
+    pods = [Demand(performance=True, cores=0.001, gpus=cards), Demand(cores=64, gpus=4 - cards)]
+    site = settled(2 * FLOOR + 1100, claimed=NodeLoad.of(pods), other=NodeLoad(64, 4))
+    claimed, other = site.servers.values()
+    assert (claimed.worst == claimed.rated) == in_full
+    assert in_full or claimed.worst - other.worst < 80
 
 
 def test_watts_follow_the_work_between_nodes_and_between_cpus_and_gpus():

@@ -18,6 +18,10 @@ _UNKNOWN_LEAST_OF_TDP = 0.55
 # A line above the load curve of every CPU in the catalogue, as a share of the TDP.
 _CPU_IDLE_NEED = 0.35
 _ABOVE_MEASURED = 1.15
+# A cap slows every core or card under it, so performance pods need all of their node's watts to
+# stay fast. They have that claim in full from these requests on, and below them in proportion.
+_CORES_FOR_FULL_CLAIM = 1.0
+_CARDS_FOR_FULL_CLAIM = 1 / 8  # the smallest hardware partition
 
 
 class NodeLiveness(Enum):
@@ -83,7 +87,7 @@ class NodeLoad(NamedTuple):
 
     cores: float = 0.0
     gpus: float = 0.0
-    performance_pods: int = 0
+    performance_cores: float = 0.0
     performance_gpus: float = 0.0
     measured_watts: Watts = 0.0
     # The caps that the policy has planned, as shares of the maximum.
@@ -94,8 +98,12 @@ class NodeLoad(NamedTuple):
     def of(cls, pods: Collection[Demand], card_share: float = 1.0) -> Self:
         """The load of these pods, on a node where a requested GPU is that part of a card."""
         fast = [pod for pod in pods if pod.performance]
-        cores, gpus = sum(pod.cores for pod in pods), sum(pod.gpus for pod in pods)
-        return cls(cores, gpus * card_share, len(fast), sum(pod.gpus for pod in fast) * card_share)
+        return cls(
+            cores=sum(pod.cores for pod in pods),
+            gpus=sum(pod.gpus for pod in pods) * card_share,
+            performance_cores=sum(pod.cores for pod in fast),
+            performance_gpus=sum(pod.gpus for pod in fast) * card_share,
+        )
 
 
 class WattsNeeded(NamedTuple):
@@ -174,9 +182,12 @@ def needs_of(
     seen_w = gpu.fixed + held.wanted_watts if held.wanted_watts else None
     gpu_w = min((seen_w or gpu.least) + unseen_w, gpu.most * load.gpu_cap)
     working_w = min(seen_w or gpu_w, gpu_w)
+
+    gpu_claim = load.performance_gpus / _CARDS_FOR_FULL_CLAIM
+    cpu_claim = max(load.performance_cores / _CORES_FOR_FULL_CLAIM, gpu_claim)  # CPUs feed GPUs
     return (
-        WattsNeeded(cpu_w if load.performance_pods else 0.0, cpu_w, cpu_w),
-        WattsNeeded(gpu_w if load.performance_gpus else 0.0, working_w, gpu_w),
+        WattsNeeded(_urgent(cpu, cpu_w, cpu_claim), cpu_w, cpu_w),
+        WattsNeeded(_urgent(gpu, gpu_w, gpu_claim), working_w, gpu_w),
     )
 
 
@@ -185,6 +196,14 @@ def needs_as_given(rating: NodeRating, given: Ceiling | None) -> tuple[WattsNeed
     given = given or Ceiling("")
     cpu_w, gpu_w = rating.cpu.under(given.cpu_watts_per_socket), rating.gpu.under(given.gpu_watts)
     return WattsNeeded(0.0, cpu_w, cpu_w), WattsNeeded(0.0, gpu_w, gpu_w)
+
+
+def _urgent(domain: PowerDomain, needed: Watts, claim: float) -> Watts:
+    """The part of a need that is served first. Every domain gets its least anyway."""
+    if claim >= 1 - 1e-6:
+        return needed
+    extra = math.floor(claim * (needed - domain.least))
+    return domain.least + extra if extra > 0 else 0.0
 
 
 def _cpu_domain(facts: NodeFacts, held: HeldCeiling | None, least: Watts | None) -> PowerDomain:
