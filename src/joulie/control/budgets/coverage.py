@@ -1,5 +1,6 @@
 """Which budgets cover which nodes."""
 
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
@@ -68,11 +69,33 @@ class BudgetTable:
         return replace(self, nodes=nodes, host_overhead_watts=overhead, doubtful=doubtful, off=off)
 
 
+class _SelectorIndex:
+    """Selectors, each filed under the value of a label that it requires, if there is one."""
+
+    def __init__(self, selectors: list[Selector]) -> None:
+        self.selectors = selectors
+        self._filed: dict[str, dict[str | None, list[int]]] = {}  # by key, then by value
+        self._others: list[int] = []
+        required = [[r for r in each.requirements if r.operator == "In"] for each in selectors]
+        uses = Counter(requirement for own in required for requirement in own)
+        for row, own in enumerate(required):
+            if rarest := min(own, key=uses.__getitem__, default=None):
+                for value in set(rarest.values):
+                    self._filed.setdefault(rarest.key, {}).setdefault(value, []).append(row)
+            else:
+                self._others.append(row)
+
+    def matching(self, labels: Mapping[str, str]) -> tuple[int, ...]:
+        """The places of the selectors that these labels meet, in order."""
+        rows = [row for key, filed in self._filed.items() for row in filed.get(labels.get(key), ())]
+        return tuple(r for r in sorted(rows + self._others) if self.selectors[r].matches(labels))
+
+
 class Coverage:
-    """Matches budgets with nodes. A selector meets a node again only when one of them is new."""
+    """Matches budgets with nodes, and again only when a node's labels or the selectors change."""
 
     def __init__(self) -> None:
-        self._selectors: list[Selector] = []
+        self._index = _SelectorIndex([])
         self._labels: dict[str, Mapping[str, str]] = {}
         self._rows: dict[str, tuple[int, ...]] = {}
 
@@ -81,29 +104,17 @@ class Coverage:
     ) -> dict[str, tuple[int, ...]]:
         """For each node that has any, in name order, the places of its budgets among `specs`."""
         selectors = [spec.node_selector.compiled() for spec in specs]
-        if selectors != self._selectors:
-            self._rematch(selectors)
+        if selectors != self._index.selectors:
+            self._index, self._labels = _SelectorIndex(selectors), {}
+        known, index = self._labels, self._index
         self._rows = {
             name: self._rows[name]
-            if self._labels.get(name) == own
-            else tuple(row for row, selector in enumerate(selectors) if selector.matches(own))
+            if known.get(name) is own or known.get(name) == own
+            else index.matching(own)
             for name, own in labels.items()
         }
         self._labels = dict(labels)
         return {name: rows for name, rows in sorted(self._rows.items()) if rows}
-
-    def _rematch(self, selectors: list[Selector]) -> None:
-        matched: dict[Selector, list[str]] = {selector: [] for selector in self._selectors}
-        for name, rows in self._rows.items():
-            for selector in {self._selectors[row] for row in rows}:
-                matched[selector].append(name)
-        fresh: dict[str, list[int]] = {name: [] for name in self._labels}
-        for row, selector in enumerate(selectors):
-            if selector not in matched:
-                matched[selector] = [n for n, own in self._labels.items() if selector.matches(own)]
-            for name in matched[selector]:
-                fresh[name].append(row)
-        self._selectors, self._rows = selectors, {n: tuple(rows) for n, rows in fresh.items()}
 
 
 def tabulate(
