@@ -6,12 +6,13 @@ from functools import lru_cache, partial
 from typing import NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from joulie.api import labels
 from joulie.api.catalog import Catalog
 from joulie.api.core import Node, Taint
 from joulie.api.gpus import REGISTER_ANNOTATIONS, gpu_count, gpu_offer
-from joulie.api.hardware import NodeHardware
+from joulie.api.hardware import HardwareStatus, NodeHardware
 from joulie.api.hosts import AWAKE, Host, is_up
 from joulie.api.quantities import parse_quantity
 from joulie.api.taints import taints_while_awake
@@ -150,6 +151,12 @@ class TraitsReader:
 
     def _own_labels(self, node: Node) -> Mapping[str, str]:
         return node.metadata.labels | {self._settings.profile_label: ""}
+
+
+def same_inventory(old: HardwareStatus, new: HardwareStatus) -> bool:
+    """Whether two reports differ at most in heartbeat and ceilings, which no trait reads."""
+    cpu, gpu = replace(new.cpu, ceiling=old.cpu.ceiling), replace(new.gpu, ceiling=old.gpu.ceiling)
+    return old == replace(new, updated_at=old.updated_at, cpu=cpu, gpu=gpu)
 
 
 def check_quantities(node: Node) -> None:

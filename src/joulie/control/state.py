@@ -16,7 +16,14 @@ from joulie.api.times import parse_time
 from joulie.api.twin import NodeTwin
 from joulie.control.changes import ChangeLog
 from joulie.control.matching import NodeMatcher
-from joulie.control.nodes import AgentReport, NodeInfo, SleepChecks, TraitsReader, sleep_allowed
+from joulie.control.nodes import (
+    AgentReport,
+    NodeInfo,
+    SleepChecks,
+    TraitsReader,
+    same_inventory,
+    sleep_allowed,
+)
 from joulie.control.pod_index import PodIndex
 from joulie.control.pods import PodInfo
 from joulie.control.scheduling.claims import Claims
@@ -134,10 +141,12 @@ class ClusterState:
         `heard_at` is when its heartbeat arrived. Without it, the node's own clock is believed.
         """
         old = self.node(name)
-        traits = self._traits.read(old.node, hardware)
+        traits = old.traits
+        if not (hardware and old.hardware and same_inventory(old.hardware.status, hardware.status)):
+            read = self._traits.read(old.node, hardware)
+            traits = traits if read == traits else read
         if hardware and heard_at is None:
             heard_at = parse_time(hardware.status.updated_at)
-        traits = old.traits if traits == old.traits else traits
         return self._store(old, replace(old, hardware=hardware, traits=traits, heard_at=heard_at))
 
     def set_twin(self, name: str, twin: NodeTwin | None) -> NodeChange:

@@ -69,8 +69,11 @@ class Reconciler:
         if self._planner.is_urgent(change):
             self._hurry.set()
         if isinstance(change, NodeChange):
-            self._metrics.note_sleep_phase(change.new)
-            self._writer.recheck(change.new.name)
+            old, new = change
+            # An agent's report bears on the writes only through the plan.
+            if new.hardware is old.hardware or new.managed != old.managed:
+                self._metrics.note_sleep_phase(new)
+                self._writer.recheck(new.name)
         elif (pod := change.old) and pod.node and pod.demand.performance:
             self._writer.recheck(pod.node)  # a cap may have been waiting for it to go
 
