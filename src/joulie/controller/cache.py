@@ -1,6 +1,7 @@
 """The controller's watches, which keep its `ClusterState` up to date."""
 
 import logging
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -268,7 +269,10 @@ def _kept(node: Host) -> Host:
     """The Node with only its Ready condition. Raises `ValueError` on a malformed quantity."""
     check_quantities(node)
     ready = tuple(condition for condition in node.status.conditions if condition.type == "Ready")
-    return replace(node, status=replace(node.status, conditions=ready))
+    # Nodes have dozens of labels, and most of them alike.
+    tags = {sys.intern(key): sys.intern(value) for key, value in node.metadata.labels.items()}
+    metadata, status = replace(node.metadata, labels=tags), replace(node.status, conditions=ready)
+    return replace(node, metadata=metadata, status=status)
 
 
 def _salvaged(raw: msgspec.Raw) -> Host:
