@@ -150,6 +150,37 @@ def test_agents_that_answer_slowly_come_to_rest(delay):
     assert servers["n0"].gpu_watts > servers["n1"].gpu_watts
 
 
+def test_while_many_answers_are_late_only_a_budget_that_is_over_gets_ceilings():
+    late = {f"n{i}": Server({"rack": "late"}, load=BUSY) for i in range(64)}
+    a, b = Server({"rack": "own"}, load=BUSY), Server({"rack": "own"})
+    site = Site(late | {"a": a, "b": b}, [budget(64 * FLOOR, rack="late")])
+    site.budgets.append(budget(2 * FLOOR + 400, rack="own"))
+    site.run(2)
+    for server in late.values():
+        server.delay = lambda: math.inf
+    site.budgets[0] = budget(64 * a.rated, rack="late")
+    site.run(3)
+
+    a.load, b.load = b.load, a.load
+    site.run(2)
+    assert (a.gpu_watts, b.gpu_watts) == (1200, 800)
+    site.budgets[1] = budget(2 * FLOOR + 320, rack="own")
+    site.run(2)
+    assert (a.gpu_watts, b.gpu_watts) == (800, 800)
+    site.run(25)  # by then the others count as lost, and hold nobody up
+    assert (a.gpu_watts, b.gpu_watts) == (800, 1120)
+
+
+def test_a_cut_goes_out_before_watts_that_only_move():
+    moving = {name: Server({"rack": "a"}, load=BUSY) for name in ("a1", "a2")}
+    site = Site(moving | {"b": Server({"rack": "b"})}, [budget(2 * FLOOR + 400, rack="a")])
+    site.budgets.append(budget(FLOOR + 400, rack="b"))
+    site.run(2)
+    moving["a1"].load, site.budgets[1] = NodeLoad(), budget(FLOOR, rack="b")
+    site.tick()
+    assert list(site.outcome.unsent) == ["b", "a1"]
+
+
 def test_a_node_that_falls_silent_counts_at_its_ceiling_and_later_at_its_rating():
     site = settled(2 * FLOOR + 1200, gone=BUSY, live=BUSY)
     gone = site.servers["gone"]

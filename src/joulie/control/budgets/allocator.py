@@ -33,6 +33,10 @@ from joulie.control.columns import Flags, Floats
 CONFIRMATION_TIMEOUT: Seconds = 4.0
 # Only then does it count at its rating. Sooner, slow agents would squeeze each other for ever.
 _AGENT_LOST_AFTER: Seconds = 30.0
+# So many late answers mean that the API server is behind. More writes would make them overdue, and
+# making room for each overdue one takes more writes again.
+_LATE_AFTER: Seconds = CONFIRMATION_TIMEOUT / 2
+_LATE_NODES_IN_A_BACKLOG = 64
 
 
 @dataclass(slots=True)
@@ -55,6 +59,10 @@ class PendingLimit:
         """Start waiting for the confirmation of a ceiling."""
         if self.latest_watts is not None and not self.is_overdue(now):
             self.unconfirmed.setdefault(ceiling_id, now)
+
+    def is_late(self, now: float) -> bool:
+        """Whether the agent is slow to answer, but has not been silent for long."""
+        return bool(self.unconfirmed) and _LATE_AFTER < self._waited(now) <= _AGENT_LOST_AFTER
 
     def is_overdue(self, now: float) -> bool:
         """Whether the agent is so late that the others must make room."""
@@ -86,7 +94,7 @@ class CeilingPlan:
     """The outcome of one allocation."""
 
     allocation: Allocation
-    unsent: dict[str, Ceiling]  # by node, lowerings first
+    unsent: dict[str, Ceiling]  # those to send now, by node, most urgent first
     silent: set[str]  # nodes that count at their rating for an unconfirmed ceiling
     waiting: bool  # for a confirmation that is not overdue yet
     settled: bool  # every ceiling is stored and confirmed
@@ -150,16 +158,15 @@ class BudgetAllocator:
             if pending.unconfirmed
         ]
         self._under_way.update(name for name, _ in awaited)
-        in_order = np.concatenate(
-            [(self._unsent & part).nonzero()[0] for part in (lowered, ~lowered)]
-        )
-        names = [table.nodes[row].name for row in in_order.tolist()]
+        late = {name for name, pending in awaited if pending.is_late(now)}
         return CeilingPlan(
             allocation,
-            unsent={name: latest for name in names if (latest := self._nodes[name].latest)},
+            unsent=self._to_send(
+                table, over, lowered, backlog=len(late) >= _LATE_NODES_IN_A_BACKLOG
+            ),
             silent={name for name, pending in awaited if pending.is_lost(now)},
             waiting=any(not pending.is_overdue(now) for _, pending in awaited),
-            settled=not (names or awaited),
+            settled=not (awaited or self._unsent.any()),
         )
 
     def sent(self, node: str, ceiling: Ceiling, now: float) -> None:
@@ -175,6 +182,17 @@ class BudgetAllocator:
 
     def _new_id(self) -> str:
         return f"{self._prefix}{next(self._numbers)}"
+
+    def _to_send(
+        self, table: BudgetTable, over: Flags, lowered: Flags, *, backlog: bool
+    ) -> dict[str, Ceiling]:
+        """Those of budgets that are `over` go first. The rest only move watts, and can wait."""
+        turns = [over & lowered, over & ~lowered]
+        if not backlog:
+            turns += [~over & lowered, ~over & ~lowered]
+        rows = np.concatenate([(self._unsent & turn).nonzero()[0] for turn in turns])
+        names = (table.nodes[row].name for row in rows.tolist())
+        return {name: latest for name in names if (latest := self._nodes[name].latest)}
 
     def _follow(self, table: BudgetTable, now: float) -> Flags:
         """Bring the columns up to date with the nodes that have changed or are under way."""

@@ -47,7 +47,11 @@ class CeilingWriter:
     def follow(self, owed: Mapping[str, Ceiling]) -> None:
         """Work towards these ceilings, by node, which are in order of urgency."""
         self._owed = dict(owed)
-        self._replaced = {node: v for node, v in self._replaced.items() if node in owed}
+        self._replaced = {
+            node: version
+            for node, version in self._replaced.items()
+            if (hardware := self._state.node(node).hardware) and _version(hardware) == version
+        }
         self._failing &= owed.keys()
         self._wakeup.set()
 

@@ -20,6 +20,7 @@ from joulie.service.lifecycle import wait_for_event
 log = logging.getLogger(__name__)
 
 _BETWEEN_FIGURES: Seconds = 2.0
+_REST_PER_FIGURES: Seconds = 0.1  # so that hundreds of budgets leave the server to the ceilings
 _BETWEEN_WRITES: Seconds = 0.01
 
 
@@ -51,7 +52,7 @@ class BudgetStatusWriter:
         figures_due = 0.0
         while True:
             await wait_for_event(self._wakeup, _BETWEEN_FIGURES)
-            figures_too = self._clock.monotonic() >= figures_due
+            figures_too, writes = self._clock.monotonic() >= figures_due, 0
             for name in list(self._wanted):
                 budget, status = self._budgets.items.get(name), self._wanted.get(name)
                 if not (budget and status and self._may_write()):
@@ -61,8 +62,10 @@ class BudgetStatusWriter:
                 if news or (figures_too and status != budget.status):
                     await self._write(budget, status)
                     await asyncio.sleep(_BETWEEN_WRITES)
+                    writes += not news
             if figures_too:
-                figures_due = self._clock.monotonic() + _BETWEEN_FIGURES
+                rest = max(_BETWEEN_FIGURES, writes * _REST_PER_FIGURES)
+                figures_due = self._clock.monotonic() + rest
 
     async def _write(self, budget: PowerBudget, status: BudgetStatus) -> None:
         name, patch = budget.metadata.name, [{"op": "add", "path": "/status", "value": status}]
