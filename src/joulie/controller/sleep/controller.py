@@ -24,8 +24,6 @@ from joulie.devices.redfish_http import Bmc
 from joulie.kube.client import KubeClient
 from joulie.kube.errors import Conflict, KubeError
 from joulie.kube.events import EventRecorder
-from joulie.kube.release import MARKER_NAME, MARKER_NAMESPACE
-from joulie.kube.resources import CONFIG_MAPS
 from joulie.service.backoff import Backoff
 from joulie.service.lifecycle import in_background, wait_for_event
 
@@ -83,7 +81,6 @@ class NodePowerController:
     ) -> None:
         self._deps, self._cache, self._clock = deps, deps.cache, deps.clock
         self._state = deps.cache.state
-        self._client = client
         self._switch = PowerSwitch(client, redfish, deps.cache.bmcs, deps.clock, deps.cache.wrote)
         self._bound_pods = BoundPods(client)
         self._events = events
@@ -235,7 +232,7 @@ class NodePowerController:
         allowed = sleep_allowed(node, self._cache.sleep_checks(node))
         if allowed and not allowed.holds:
             return allowed.message.rstrip(".")
-        if await self._client.find(CONFIG_MAPS, MARKER_NAME, MARKER_NAMESPACE):
+        if await self._switch.is_released():
             return "the cluster is released"
         if pod := await self._bound_pods.occupant(name := node.metadata.name):
             return f"the pod {pod} is on it"

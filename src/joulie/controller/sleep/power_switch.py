@@ -1,5 +1,6 @@
 """The requests that move one node between awake and off. Each is recorded before it is made."""
 
+import asyncio
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -16,7 +17,8 @@ from joulie.devices.redfish_http import Bmc
 from joulie.kube.client import KubeClient
 from joulie.kube.errors import NotFound
 from joulie.kube.patches import merge_patch
-from joulie.kube.resources import HOSTS, NODE_TWINS
+from joulie.kube.release import MARKER_NAME, MARKER_NAMESPACE
+from joulie.kube.resources import CONFIG_MAPS, HOSTS, NODE_TWINS
 from joulie.service.clock import Clock
 
 # A BMC may go on saying Off for a while after it has accepted a power-on.
@@ -25,6 +27,8 @@ _POWER_ON_AGAIN: Seconds = 30.0
 _POWER_ON_AGAIN_UNKNOWN: Seconds = 300.0
 # A machine that counts as started is never powered on again, so one false On must not be enough.
 _UNASKED_ON_LASTS: Seconds = 30.0
+# Each takes a seat at the API server, and a connection whose buffers stay for a while.
+_REQUESTS_AT_ONCE = 16
 
 
 def shows(node: Host, sleep: SleepStatus) -> bool:
@@ -46,6 +50,7 @@ class PowerSwitch:
         wrote: Callable[[Host | NodeTwin], None] = lambda _: None,
     ) -> None:
         self._client = client
+        self._turns = asyncio.Semaphore(_REQUESTS_AT_ONCE)
         self._redfish = redfish
         self._bmcs = bmcs
         self._clock = clock
@@ -85,7 +90,9 @@ class PowerSwitch:
             fields = dict.fromkeys(SleepStatus.__struct_encode_fields__) | merge_patch({}, sleep)
             name, patch = twin.metadata.name, {"status": {"sleep": fields}}
             with suppress(NotFound):
-                self._wrote(await self._client.patch(NODE_TWINS, name, patch, subresource="status"))
+                async with self._turns:
+                    stored = await self._client.patch(NODE_TWINS, name, patch, subresource="status")
+                self._wrote(stored)
         if shows(node, sleep):
             return
         record = sleep_annotation(sleep)
@@ -93,7 +100,13 @@ class PowerSwitch:
         if record:
             taints.append(SLEEP_TAINT)
         marks = taints_patch(node, taints, {labels.SLEEP_RECORD: record})
-        self._wrote(await self._client.patch(HOSTS, node.metadata.name, marks))
+        async with self._turns:
+            self._wrote(await self._client.patch(HOSTS, node.metadata.name, marks))
+
+    async def is_released(self) -> bool:
+        """Whether the API server itself has the release marker."""
+        async with self._turns:
+            return await self._client.find(CONFIG_MAPS, MARKER_NAME, MARKER_NAMESPACE) is not None
 
     async def shut_down(self, system: ComputerSystem) -> None:
         """Ask for a graceful shutdown."""
