@@ -132,10 +132,11 @@ controllerManager:
     enabled: true
     port: 8081
     annotations: {}
+  # Enough for 5,000 nodes and 50,000 pods with everything on.
   resources:
     requests:
-      cpu: 100m
-      memory: 256Mi
+      cpu: 250m
+      memory: 512Mi
     limits:
       memory: 1Gi
   priorityClassName: system-cluster-critical

@@ -187,7 +187,10 @@ class Informer(Generic[T, Kept]):
 
     def _note_failure(self, failure: KubeError) -> None:
         if type(failure) is not type(self.failure):
-            remedy = "; is its CRD installed?" if isinstance(failure, NotFound) else ""
+            is_custom = ".k8s.io/" not in self.resource.api_version
+            remedy = (
+                "; is its CRD installed?" if isinstance(failure, NotFound) and is_custom else ""
+            )
             log.warning("cannot watch %s, retrying: %s%s", self.resource.plural, failure, remedy)
         self.failure = failure
         self.ever_forbidden |= isinstance(failure, Forbidden)
