@@ -14,6 +14,7 @@ from joulie.sim.replay.engine import simulate
 from joulie.sim.replay.experiment import ReplayOptions, plan
 from joulie.sim.replay.measures import measure
 from joulie.sim.replay.policies import ADAPTIVE, ADAPTIVE_NO_EXTENDER, BASELINE
+from joulie.sim.sandbox.reaper import leave_no_process_behind
 from joulie.sim.world.workloads.scenario import load_scenario
 
 EVERY = 4 * HOUR
@@ -56,4 +57,5 @@ def main():
 
 
 if __name__ == "__main__":
+    leave_no_process_behind()
     main()

@@ -150,6 +150,7 @@ class LiveCluster:
     @asynccontextmanager
     async def watching(self):
         writers = self.budgets._ceilings.run(), self.budgets._statuses.run()
+        writers += (self._power._bound_pods.run(),)
         async with in_background(*self.cache.watches(), *self._extender.watches(), *writers):
             await _until(lambda: self.cache.synced() and self._extender.can_answer)
             await self.catch_up()

@@ -35,7 +35,12 @@ SAFEGUARDS = {
     "look-for-pods": Safeguard(
         "sleep",
         (
-            ("controller/sleep/controller.py", "if not pod.is_daemon_or_static:", "if False:"),
+            ("controller/sleep/bound_pods.py", "not _is_daemon_or_static(pod):", "False:"),
+            (
+                "controller/sleep/controller.py",
+                "self._state.pods.on(name).occupied else",
+                "False else",
+            ),
             ("control/sleep.py", " or self._state.pods.on(name).occupied:", ":"),
         ),
         (("pod on a closing node", "late"),),

@@ -44,7 +44,7 @@ def test_a_performance_job_waits_seconds_for_a_promotion():
 
 def test_each_lever_is_off_in_its_own_run_alone():
     fleet = [gpu_node(name) for name in "abcd"]
-    jobs = [gpu_job(f"s{i}", i, 3000, gpus=1) for i in range(12)]
+    jobs = [gpu_job(f"s{i}", 40 * i, 3000, gpus=1) for i in range(12)]
     jobs += [gpu_job(f"p{i}", 5000, performance=True) for i in range(4)]
 
     def levers(policy):

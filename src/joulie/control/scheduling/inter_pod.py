@@ -28,7 +28,7 @@ class Undecidable(Exception):
     """A rule tests labels of the pending pod, or of a namespace, that are not known."""
 
 
-class Surroundings:
+class NeighbourCounts:
     """The pods that are bound, and those that one simulation has placed so far."""
 
     def __init__(self, state: ClusterState) -> None:
@@ -87,7 +87,7 @@ class InterPodFilter:
     Raises `Undecidable`, or `Exhausted` when the pods' namespace has used up its effort.
     """
 
-    def __init__(self, pod: PodInfo, around: Surroundings) -> None:
+    def __init__(self, pod: PodInfo, around: NeighbourCounts) -> None:
         state = self._state = around.state
         self._pod, self._around, self._effort = pod, around, around.effort
         self._nodes = state.all_nodes

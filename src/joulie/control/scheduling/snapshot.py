@@ -16,7 +16,7 @@ from joulie.control.columns import Amounts, Flags, Floats, as_columns
 from joulie.control.pods import PodInfo
 from joulie.control.scheduling.devices import DeviceAllocator
 from joulie.control.scheduling.effort import Exhausted
-from joulie.control.scheduling.inter_pod import InterPodFilter, Surroundings, Undecidable
+from joulie.control.scheduling.inter_pod import InterPodFilter, NeighbourCounts, Undecidable
 from joulie.control.scheduling.pending import Batch
 from joulie.control.state import ClusterState
 from joulie.control.table import NodeTable
@@ -91,7 +91,7 @@ class Snapshot:
         self.room = Room(self.table)
         self._state = state
         self._now = now
-        self._around = Surroundings(state)
+        self._around = NeighbourCounts(state)
         self._effort = self._around.effort
 
     @cached_property
