@@ -12,7 +12,7 @@ import numpy as np
 
 from joulie.api.units import Watts
 from joulie.control.changes import ChangeReader
-from joulie.control.columns import GPUS, Amounts, Flags, Floats, Ints, as_columns
+from joulie.control.columns import CORES, GPUS, Amounts, Flags, Floats, Ints, as_columns
 from joulie.control.pod_index import PodGroup
 from joulie.control.state import ClusterState
 
@@ -27,8 +27,8 @@ _USUAL_SHARE_OF_SLOWDOWN = 0.55
 _TIME_PRICE_W = 100.0
 _PACE_MARGIN = 0.01
 _PACE_STEP = 0.015
-# Where both classes share their nodes, performance pods may run this much longer.
-_SHARED_GROWTH = 0.02
+# Where pods cannot be told apart, that price is for each GPU, or for this many cores.
+_PRICED_CORES = 16
 # A factor on the cost of a pod without GPUs on a GPU node. A power of two keeps their order exact.
 _LAST_RESORT = 2.0**60
 _SPEED_UNIT = 2.0**-24
@@ -187,10 +187,15 @@ class MarginalCost:
         return self.of_each([pod_terms(own, float(not fast), prices[fast]) for own, fast in pods])
 
     def of_any_class(self, requests: Iterable[Amounts]) -> Floats:
-        """The same where both classes get the same nodes, so that the dearer one's time counts."""
-        fast_w = self.time_price(performance=True) * math.exp(-_SHARED_GROWTH / _PACE_STEP)
-        price_w = max(fast_w, self.time_price(performance=False))
-        return self.of_each([pod_terms(own, 1.0, price_w) for own in requests])
+        """The same where all pods get the same nodes, so that the dearer class's time counts.
+
+        Small pods cannot be sent ahead to the fast nodes, so the price goes by a pod's size, and
+        needs no margin.
+        """
+        price_w = max(self.time_price(performance=False), self.time_price(performance=True))
+        price_w *= math.exp(-_PACE_MARGIN / _PACE_STEP)
+        sizes = ((own, own[GPUS] or own[CORES] / _PRICED_CORES) for own in requests)
+        return self.of_each([pod_terms(own, 1.0, size * price_w) for own, size in sizes])
 
     def of_each(self, pods: Sequence[PodTerms]) -> Floats:
         """The same for several pods, by pod and by every row of the table."""
