@@ -13,10 +13,11 @@ from benchmarks.fleet import control_plane, for_each
 from benchmarks.report import Scoreboard
 from joulie.kube.client import KubeClient
 from joulie.kube.credentials import from_kubeconfig
+from joulie.kube.dra import RESOURCE_CLAIMS
 from joulie.kube.resources import NODES, PODS
 from joulie.sim.sandbox.processes import LOOPBACK, free_port
 from joulie.sim.sandbox.reaper import leave_no_process_behind
-from joulie.sim.simulator.gpus.kinds import CLAIMS, MODELS, POOLS, SLICES
+from joulie.sim.simulator.gpus.kinds import MODELS, POOLS, SLICES
 from tests.sim.simulator.gpus.manifests import ENERGY, NOTEBOOKS_IDLE, holding, model, node, pool
 from tests.support.cluster import http_get
 from tests.support.waiting import eventually
@@ -24,7 +25,7 @@ from tests.support.waiting import eventually
 NODE_COUNT, GPUS_PER_NODE = 1000, 8
 GPUS = NODE_COUNT * GPUS_PER_NODE
 SCRAPES = 20
-READ_BY_THE_FLEETS = {each.plural for each in (MODELS, POOLS, SLICES, CLAIMS, NODES, PODS)}
+READ_BY_THE_FLEETS = {each.plural for each in (MODELS, POOLS, SLICES, RESOURCE_CLAIMS, NODES, PODS)}
 
 
 async def add_node(client, index):
@@ -34,8 +35,8 @@ async def add_node(client, index):
         pod, claim = holding(name, f"gpu-{card}", on=f"gpu-{index}", labels=labels)
         request = {"name": "gpu", "exactly": {"deviceClassName": "gpu"}}
         spec = {"devices": {"requests": [request]}}
-        await client.create(CLAIMS, claim | {"spec": spec}, "default")
-        await client.patch(CLAIMS, name, claim, namespace="default", subresource="status")
+        await client.create(RESOURCE_CLAIMS, claim | {"spec": spec}, "default")
+        await client.patch(RESOURCE_CLAIMS, name, claim, namespace="default", subresource="status")
         await client.create(PODS, pod, "default")
 
 

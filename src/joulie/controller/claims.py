@@ -10,19 +10,16 @@ from joulie.control.scheduling.claims import DeviceOffer, Storage
 from joulie.control.state import Change, ClusterState
 from joulie.controller.sleep.volumes import LocalVolumes
 from joulie.kube.client import KubeClient
+from joulie.kube.dra import DEVICE_CLASSES, RESOURCE_CLAIMS, RESOURCE_SLICES
 from joulie.kube.informer import Informer
 from joulie.kube.resources import Resource
 
-_DRA = "resource.k8s.io/v1"
 _NAMESPACES = Resource("v1", "Namespace", "namespaces", Object)
 _VOLUMES = Resource("v1", "PersistentVolume", "persistentvolumes", PersistentVolume)
 _VOLUME_CLAIMS = Resource(
     "v1", "PersistentVolumeClaim", "persistentvolumeclaims", PersistentVolumeClaim
 )
 _STORAGE_CLASSES = Resource("storage.k8s.io/v1", "StorageClass", "storageclasses", StorageClass)
-_DEVICE_CLAIMS = Resource(_DRA, "ResourceClaim", "resourceclaims", ResourceClaim)
-_SLICES = Resource(_DRA, "ResourceSlice", "resourceslices", ResourceSlice)
-_DEVICE_CLASSES = Resource(_DRA, "DeviceClass", "deviceclasses", DeviceClass)
 
 
 class ClaimsCache:
@@ -52,11 +49,13 @@ class ClaimsCache:
             client, _STORAGE_CLASSES, StorageClass.reduced, on_change=self._changed
         )
         self._device_claims = Informer(
-            client, _DEVICE_CLAIMS, ResourceClaim.reduced, on_change=self._device_claim_changed
+            client, RESOURCE_CLAIMS, ResourceClaim.reduced, on_change=self._device_claim_changed
         )
-        self._slices = Informer(client, _SLICES, ResourceSlice.reduced, on_change=self._changed)
+        self._slices = Informer(
+            client, RESOURCE_SLICES, ResourceSlice.reduced, on_change=self._changed
+        )
         self._device_classes = Informer(
-            client, _DEVICE_CLASSES, DeviceClass.reduced, on_change=self._changed
+            client, DEVICE_CLASSES, DeviceClass.reduced, on_change=self._changed
         )
         namespaces = Informer(client, _NAMESPACES, _labels, on_change=self._changed)
         state.namespaces = namespaces.items

@@ -24,19 +24,12 @@ from joulie.control.pods import PodInfo
 from joulie.control.state import ClusterState
 from joulie.extender.settings import Settings
 from joulie.kube.client import KubeClient, Scope
+from joulie.kube.dra import RESOURCE_CLAIMS
 from joulie.kube.informer import Informer
 from joulie.kube.release import ReleaseWatch
-from joulie.kube.resources import (
-    DETAILED_PODS,
-    HOSTS,
-    NODE_HARDWARES,
-    NODE_TWINS,
-    POWER_BUDGETS,
-    Resource,
-)
+from joulie.kube.resources import DETAILED_PODS, HOSTS, NODE_HARDWARES, NODE_TWINS, POWER_BUDGETS
 from joulie.service.lifecycle import Work
 
-_DEVICE_CLAIMS = Resource("resource.k8s.io/v1", "ResourceClaim", "resourceclaims", ResourceClaim)
 _KEPT_ANNOTATIONS = (SLEEP_RECORD, *REGISTER_ANNOTATIONS)
 
 
@@ -82,7 +75,7 @@ class ExtenderCache:
             self._pod_changed,
         )
         claims = Informer(
-            client, _DEVICE_CLAIMS, ResourceClaim.reduced, on_change=self._device_claim_changed
+            client, RESOURCE_CLAIMS, ResourceClaim.reduced, on_change=self._device_claim_changed
         )
         # Answers do not wait for these: ceilings keep the budgets, and DRA may be absent.
         self._optional: list[Informer[Any, Any]] = [self._budgets, claims]

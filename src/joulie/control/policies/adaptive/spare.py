@@ -60,7 +60,7 @@ class SpareRoom:
         if forecasts:
             placer.place(forecasts)
         if self._settings.standby:
-            placer.open_some(_ANY_POD)
+            placer.open_for_a_new_workload()
         return placer.nodes, self._forecast.holds_until
 
 
@@ -102,9 +102,9 @@ class _Placer:
         self._keep_for_batches(forecasts, costs, after_pending)
         self.nodes.awake.update(self._table.names[row] for row in self._awake)
 
-    def open_some(self, forecast: KindForecast) -> None:
-        """Open nodes across the zones for the replicas of a new workload, and keep them awake."""
-        (costs,) = self._with_room(self._costs([forecast], [forecast.typical]), [forecast.typical])
+    def open_for_a_new_workload(self) -> None:
+        """Open nodes across the zones for its replicas, and keep them awake."""
+        (costs,) = self._with_room(self._costs([_ANY_POD], [_ANY_POD.typical]), [_ANY_POD.typical])
         already = self._table.rows_of(list(self.nodes.open))
         fits = costs[already] < math.inf
         costs[already[fits]] = np.array(list(self.nodes.open.values()))[fits] - STANDBY_RANK

@@ -9,11 +9,12 @@ import msgspec
 from joulie.api.core import Object
 from joulie.api.gpu_pools import GPUPool
 from joulie.kube.client import KubeClient, Scope, decode
+from joulie.kube.dra import RESOURCE_CLAIMS
 from joulie.kube.errors import Forbidden, NotFound
 from joulie.kube.informer import Informer, keep_all
 from joulie.kube.resources import NODES
 from joulie.sim.simulator.gpus.consumers import allocation_of, consumer_of
-from joulie.sim.simulator.gpus.kinds import CLAIMS, GPU_PODS, MODELS, POOLS, SLICES
+from joulie.sim.simulator.gpus.kinds import GPU_PODS, MODELS, POOLS, SLICES
 from joulie.sim.simulator.gpus.nodes import node_state
 from joulie.sim.simulator.gpus.slices import (
     DRIVER,
@@ -47,7 +48,7 @@ class GpuInformers:
         ours = Scope(labels=POOL_LABEL, fields=f"spec.driver={DRIVER}")
         self.slices = Informer(client, SLICES, _fingerprint, ours, supply)
         self.consumers = Informer(client, GPU_PODS, consumer_of, on_change=demand)
-        self.allocations = Informer(client, CLAIMS, allocation_of, on_change=demand)
+        self.allocations = Informer(client, RESOURCE_CLAIMS, allocation_of, on_change=demand)
 
     async def run(self) -> None:
         """Run the watches: the pools' first, and those of the demand only once there is a pool."""

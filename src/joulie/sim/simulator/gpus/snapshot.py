@@ -13,13 +13,14 @@ from joulie.api.resource_claims import ResourceClaim
 from joulie.api.text import quoted
 from joulie.kube.client import KubeClient
 from joulie.kube.credentials import find_credentials
+from joulie.kube.dra import RESOURCE_CLAIMS
 from joulie.kube.errors import NotFound
 from joulie.kube.informer import keep_all
 from joulie.kube.resources import NODES, Resource
 from joulie.sim.simulator.gpus.assignment import assign_pools
 from joulie.sim.simulator.gpus.consumers import GpuPod, allocation_of, consumer_of
 from joulie.sim.simulator.gpus.inventory import CardInventory
-from joulie.sim.simulator.gpus.kinds import CLAIMS, GPU_PODS, MODELS, POOLS
+from joulie.sim.simulator.gpus.kinds import GPU_PODS, MODELS, POOLS
 from joulie.sim.simulator.gpus.nodes import node_state
 from joulie.sim.simulator.gpus.readings import skipped_workloads
 from joulie.sim.world.inputs.documents import convert
@@ -28,7 +29,7 @@ from joulie.sim.world.inputs.objects import manifests_in
 T = TypeVar("T", bound=Object)
 Kept = TypeVar("Kept")
 
-_KINDS: tuple[Resource[Any], ...] = (MODELS, POOLS, NODES, GPU_PODS, CLAIMS)
+_KINDS: tuple[Resource[Any], ...] = (MODELS, POOLS, NODES, GPU_PODS, RESOURCE_CLAIMS)
 _MODELS = {each.kind.lower(): each.model for each in _KINDS}
 
 
