@@ -275,7 +275,9 @@ spec:
 
 
                   enforcedCapWatts is given where something else, such as the BMC, holds a GPU below its
-                  limit.'
+                  limit.
+
+                  holdersKnown says that the kubelet tells the agent which pod holds which GPU.'
                 properties:
                   present:
                     type: boolean
@@ -397,6 +399,8 @@ spec:
                         type: array
                         items:
                           type: string
+                  holdersKnown:
+                    type: boolean
                   ceiling:
                     type: object
                     description: 'The agent''s answer to the ceiling named id: how many devices it has

@@ -116,7 +116,13 @@ spec:
                         - 'on'
               gpu:
                 type: object
-                description: The GPU limits. Without it the GPUs are left alone, or restored.
+                description: 'The GPU limits. Without it the GPUs are left alone, or restored.
+
+
+                  A GPU that only standardPods hold gets their loosest limit, on top of powerCap and in
+                  place of
+
+                  governor. It also gives way first under a power budget.'
                 properties:
                   powerCap:
                     type: object
@@ -154,6 +160,28 @@ spec:
                         minimum: 0
                         exclusiveMinimum: true
                         maximum: 100
+                  standardPods:
+                    type: array
+                    items:
+                      type: object
+                      description: 'A pod of standard work, and the limit for the GPUs that it holds,
+                        if any.
+
+
+                        pod is the first 16 hexadecimal digits of the SHA-256 of its namespace/name.'
+                      required:
+                      - pod
+                      properties:
+                        pod:
+                          type: string
+                        capWattsPerGpu:
+                          type: number
+                          minimum: 1
+                        computeClockCeilingPctOfMax:
+                          type: number
+                          minimum: 0
+                          exclusiveMinimum: true
+                          maximum: 100
               policy:
                 type: object
                 description: The policy that made this plan.
@@ -353,6 +381,40 @@ spec:
                   awakeUntil:
                     type: string
                     format: date-time
+                  consolidation:
+                    type: object
+                    description: 'Why the node is being emptied, or why not.
+
+
+                      podUid is the pod that is in the way, or that is being moved. gainWatts is an estimate
+                      of what
+
+                      emptying the node saves. wakes is a sleeping node that would take some of the pods.'
+                    required:
+                    - reason
+                    properties:
+                      reason:
+                        type: string
+                      podUid:
+                        type: string
+                      gainWatts:
+                        type: number
+                      moves:
+                        type: array
+                        items:
+                          type: object
+                          description: A pod that would be evicted, and the node on which its replacement
+                            is expected.
+                          required:
+                          - podUid
+                          - toNode
+                          properties:
+                            podUid:
+                              type: string
+                            toNode:
+                              type: string
+                      wakes:
+                        type: string
               sleep:
                 type: object
                 description: 'Where the node is between awake and powered off. Absent if it has never

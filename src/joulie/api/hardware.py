@@ -203,6 +203,7 @@ class GpuInfo(Model, frozen=True):
     """The GPUs. powerDomains is given where fewer than count hold a limit of their own.
 
     enforcedCapWatts is given where something else, such as the BMC, holds a GPU below its limit.
+    holdersKnown says that the kubelet tells the agent which pod holds which GPU.
     """
 
     present: bool | None = None
@@ -219,6 +220,7 @@ class GpuInfo(Model, frozen=True):
     warnings: tuple[str, ...] = ()
     governor: GpuGovernorInfo | None = None
     slicing: Slicing | None = None
+    holders_known: bool = False
     ceiling: HeldCeiling | None = None
     ignored_caps: tuple[IgnoredCap, ...] = ()
 

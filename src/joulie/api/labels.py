@@ -27,6 +27,11 @@ THIRD_CHOICE_TAINT = "joulie.io/third-choice"
 STANDBY_TAINT = "joulie.io/standby"
 # The key of a NoSchedule taint on the nodes of a power budget that is too tight.
 BUDGET_TAINT = "joulie.io/power-budget"
+# On a Node or a pod, `true` lets consolidation empty or move it, and `false` forbids that.
+CONSOLIDATE = "joulie.io/consolidate"
+# The key of a NoSchedule taint on a node that is being emptied, and a Node annotation.
+CONSOLIDATION_TAINT = "joulie.io/consolidating"
+CONSOLIDATION_RECORD = "joulie.io/consolidation-record"
 # On a Secret, `true` says that it holds the address and the credentials of a node's BMC.
 BMC = "joulie.io/bmc"
 
@@ -75,6 +80,12 @@ def first_count(labels: Mapping[str, str], keys: Iterable[str]) -> int:
     return next((int(v) for v in values if re.fullmatch(r"0*[1-9][0-9]{0,5}", v)), 0)
 
 
+@lru_cache(maxsize=2**12)
+def digest(name: str) -> str:
+    """What stands for a tenant's pod or workload in an object that every node can read."""
+    return hashlib.sha256(name.encode()).hexdigest()[:16]
+
+
 @lru_cache(maxsize=2**14)
 def object_names(node_name: str) -> tuple[str, str]:
     """The usual name of a node's NodeTwin and NodeHardware, and the name to use when it is taken.
@@ -83,8 +94,8 @@ def object_names(node_name: str) -> tuple[str, str]:
     look under both and trust only `spec.nodeName`.
     """
     usual = re.sub(r"[^a-z0-9-]", "-", node_name.lower()).strip("-")
-    digest = hashlib.sha256(node_name.encode()).hexdigest()[:10]
-    return usual, f"{usual[: _LONGEST_NAME - len(digest) - 1]}-{digest}"
+    suffix = digest(node_name)[:10]
+    return usual, f"{usual[: _LONGEST_NAME - len(suffix) - 1]}-{suffix}"
 
 
 class _NodeSpec(Protocol):

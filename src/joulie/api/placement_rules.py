@@ -110,6 +110,21 @@ def inter_pod_rules(pod: DetailedPod) -> InterPodRules:
     )
 
 
+def has_unread_rules(pod: DetailedPod) -> bool:
+    """Whether the pod may fit fewer nodes than its `placement_rules` and `inter_pod_rules` say."""
+    spec, affinity, read = pod.spec, pod.spec.affinity or _NO_AFFINITY, inter_pod_rules(pod)
+    hard = sum(c.when_unsatisfiable == "DoNotSchedule" for c in spec.topology_spread_constraints)
+    stated = len(affinity.pod_affinity.required) + len(affinity.pod_anti_affinity.required) + hard
+    counts = len(pod.metadata.labels), len(spec.volumes), len(spec.resource_claims), len(read.ports)
+    resources = (name for each in spec.containers or () for name in each.resources.limits)
+    return (
+        stated != len(read.affinity) + len(read.anti_affinity) + len(read.spread)
+        or max(counts) >= MOST_ITEMS
+        or not _has_small_node_rules(spec)
+        or not _OF_AN_EXTENDER.isdisjoint(resources)
+    )
+
+
 def replica_group(pod: DetailedPod) -> ReplicaGroup | None:
     """The pods that this one is a replica of, or that it asks to be spread from."""
     metadata, spec, owner = pod.metadata, pod.spec, pod.metadata.owner

@@ -58,6 +58,7 @@ class _DetailedStatus(PodStatus, frozen=True):
 
     container_statuses: tuple[_ContainerStatus, ...] = ()
     nominated_node_name: str = ""
+    start_time: str | None = None
     resource_claim_statuses: tuple[PodClaim, ...] = ()
 
 
@@ -219,6 +220,12 @@ class DetailedPod(Pod, frozen=True):
         meta = self.metadata
         daemon = any(owner.kind == "DaemonSet" for owner in meta.owner_references)
         return daemon or _MIRROR in meta.annotations
+
+    @property
+    def is_ready(self) -> bool:
+        """Whether it takes requests, which is what a disruption budget counts."""
+        ready = any(c.type == "Ready" and c.status == "True" for c in self.status.conditions)
+        return ready and not self.metadata.deletion_timestamp
 
     @property
     def was_tried(self) -> bool:

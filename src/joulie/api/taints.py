@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from joulie.api import labels
+from joulie.api.consolidation import CONSOLIDATING, OTHERS_DRAIN_TAINTS
 from joulie.api.core import Node, Taint
 
 STANDBY = Taint(labels.STANDBY_TAINT, "PreferNoSchedule")
@@ -37,9 +38,8 @@ _OF_THE_MOMENT = {
     "node.kubernetes.io/memory-pressure",
     "node.kubernetes.io/pid-pressure",
     "node.cloudprovider.kubernetes.io/uninitialized",
-    "DeletionCandidateOfClusterAutoscaler",
-    "ToBeDeletedByClusterAutoscaler",
-    "karpenter.sh/disrupted",
+    CONSOLIDATING.key,
+    *OTHERS_DRAIN_TAINTS,
     "karpenter.sh/unregistered",
 }
 
@@ -69,6 +69,7 @@ def taints_while_awake(node: Node) -> tuple[Taint, ...]:
         for taint in node.spec.taints
         if taint.effect != "PreferNoSchedule"
         and taint.key not in _STEERING
+        and taint.key != CONSOLIDATING.key
         and taint.key not in _OF_A_NODE_THAT_IS_DOWN
         and not (asleep and taint.key in _OF_A_NETWORK_THAT_IS_DOWN)
     )

@@ -61,11 +61,27 @@ class GpuGovernorIntent(Model, frozen=True):
     compute_clock_ceiling_pct_of_max: CapPercent | None = None
 
 
+class GpuPodLimit(Model, frozen=True):
+    """A pod of standard work, and the limit for the GPUs that it holds, if any.
+
+    pod is the first 16 hexadecimal digits of the SHA-256 of its namespace/name.
+    """
+
+    pod: str
+    cap_watts_per_gpu: CapWatts | None = None
+    compute_clock_ceiling_pct_of_max: CapPercent | None = None
+
+
 class GpuIntent(Model, frozen=True):
-    """The GPU limits. Without it the GPUs are left alone, or restored."""
+    """The GPU limits. Without it the GPUs are left alone, or restored.
+
+    A GPU that only standardPods hold gets their loosest limit, on top of powerCap and in place of
+    governor. It also gives way first under a power budget.
+    """
 
     power_cap: GpuPowerCap | None = None
     governor: GpuGovernorIntent | None = None
+    standard_pods: tuple[GpuPodLimit, ...] = ()
 
 
 class PolicyRef(Model, frozen=True):
@@ -139,6 +155,27 @@ class ControlStatus(Model, frozen=True):
         return [each for each in (self.cpu, self.gpu, self.cpu_governor, self.gpu_governor) if each]
 
 
+class PodMove(Model, frozen=True):
+    """A pod that would be evicted, and the node on which its replacement is expected."""
+
+    pod_uid: str
+    to_node: str
+
+
+class ConsolidationStatus(Model, frozen=True):
+    """Why the node is being emptied, or why not.
+
+    podUid is the pod that is in the way, or that is being moved. gainWatts is an estimate of what
+    emptying the node saves. wakes is a sleeping node that would take some of the pods.
+    """
+
+    reason: str
+    pod_uid: str = ""
+    gain_watts: float | None = None
+    moves: tuple[PodMove, ...] = ()
+    wakes: str = ""
+
+
 class AdaptiveStatus(Model, frozen=True):
     """What the adaptive policy predicts of the node's limits, and what it has to remember.
 
@@ -156,6 +193,7 @@ class AdaptiveStatus(Model, frozen=True):
     surplus_since: Time | None = None
     idle_since: Time | None = None
     awake_until: Time | None = None
+    consolidation: ConsolidationStatus | None = None
 
 
 class SleepStatus(Model, frozen=True):

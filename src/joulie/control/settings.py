@@ -171,6 +171,13 @@ class AdaptiveSettings:
     caps: bool = setting(
         "ADAPTIVE_CAPS", "true", boolean, "Limit eco nodes within the slowdown. Off, none is."
     )
+    per_gpu: bool = setting(
+        "ADAPTIVE_PER_GPU",
+        "true",
+        boolean,
+        "Limit each GPU by the pods that hold it, where the agent knows them. Off, all of a "
+        "node's GPUs get the limit of its strictest pod.",
+    )
     max_slowdown: float = setting(
         "ADAPTIVE_MAX_SLOWDOWN",
         "10%",
