@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 
 from joulie.api.placement_rules import PlacementRules
+from joulie.config.settings import load
 from joulie.control.budgets.planner import BudgetPlanner
 from joulie.control.policies.adaptive.placement import MarginalCost, pod_terms
+from joulie.control.settings import AdaptiveSettings
 from tests.support.control import Build, Cluster, cpu_node, gpu_node, pod
 
 WHOLE = gpu_node()
@@ -28,7 +30,7 @@ def test_four_slices_cost_what_a_card_does_and_do_as_much_work():
     cluster = Cluster([WHOLE, SLICED])
     cluster.bind(pod(gpus=2), 0)
     cluster.bind(pod(gpus=8), 1)
-    table, cost = cluster.state.table, MarginalCost(cluster.state, 0.1)
+    table, cost = cluster.state.table, MarginalCost(cluster.state, load(AdaptiveSettings, {}))
     cost.update(table.twins.conditions)
     card, slices = (
         cost.of(pod_terms((8, 8, gpus), 1.0, 0.0), np.array([row])) * table.model.gpu_speed[row]

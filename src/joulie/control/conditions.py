@@ -52,6 +52,7 @@ _MESSAGES = {
     "GovernorDiscoveryGap": "The agent cannot list the GPUs for now; the preset stays planned.",
     "NodeAsleep": "The agent is silent because Joulie has powered the node off.",
     "WithinSlowdownLimit": "It saves the most within the slowdown; see status.adaptive.",
+    "LimitsForEachGPU": "Each GPU is limited by the pods that hold it; see spec.gpu.standardPods.",
     "NoLimitPlanned": (
         "No such limit saves energy within the slowdown that the node's pods allow, "
         "or pods are queueing for the node."

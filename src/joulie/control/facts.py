@@ -41,6 +41,7 @@ class NodeFacts:
     gpu_domains: int = 0  # GPUs that hold a limit of their own
     gpu_range: WattRange | None = None
     gpu_controllable: bool = False
+    gpu_holders_known: bool = False  # its agent can limit each card by the pods that hold it
     gpu_range_yields: bool = False  # to one that GPU_MODEL_CAPS_JSON declares
     gpu_former_model: str = ""  # a key that settings may still name it by
     # The node's own name for a part, where its model may be other hardware's too.
@@ -124,6 +125,7 @@ def describe(
         gpu_range=_range(gpu_caps.min_watts, gpu_caps.max_watts)
         or (_range(gpu_entry.min_watts, gpu_entry.max_watts) if gpu_entry else None),
         gpu_controllable=bool(gpu.control_available),
+        gpu_holders_known=gpu.holders_known and gpus > 0,
         gpu_range_yields=not firm,
         gpu_former_model=gpu_entry.former_key if gpu_entry else "",
         cpu_kind=_cpu_kind(catalog, cpu_entry, cpu_name, cpu_clues),

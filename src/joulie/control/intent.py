@@ -10,6 +10,7 @@ from joulie.api.twin import (
     CpuIntent,
     GpuGovernorIntent,
     GpuIntent,
+    GpuPodLimit,
     GpuPowerCap,
     PolicyRef,
     PowerMeasurement,
@@ -36,6 +37,7 @@ from joulie.control.presets import (
 from joulie.control.settings import PlanSettings
 
 _CHOSEN = "WithinSlowdownLimit"
+_EACH_GPU = DesiredCondition("GPUEcoCap", True, "LimitsForEachGPU")
 
 
 class Limit(NamedTuple):
@@ -58,6 +60,7 @@ class IntentInputs(NamedTuple):
     multi_gpu_pod: bool = False
     limit: Limit | None = None  # in place of the settings' eco caps and presets
     sleep_allowed: DesiredCondition | None = None
+    limits_each_gpu: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,10 +84,13 @@ class Intent:
         """The node's profile label, which is eco for a draining node too."""
         return "performance" if self.node_class is NodeClass.PERFORMANCE else "eco"
 
-    def spec(self, node: str) -> TwinSpec:
+    def spec(self, node: str, gpu_pods: tuple[GpuPodLimit, ...] = ()) -> TwinSpec:
         """The spec of that node's twin."""
+        gpu = self.gpu
+        if gpu_pods:
+            gpu = GpuIntent(gpu and gpu.power_cap, gpu and gpu.governor, gpu_pods)
         scheduling = Scheduling(draining=self.node_class is NodeClass.DRAINING)
-        return TwinSpec(node, self.profile, self.cpu, self.gpu, self.policy, scheduling)
+        return TwinSpec(node, self.profile, self.cpu, gpu, self.policy, scheduling)
 
 
 def class_of(spec: TwinSpec) -> NodeClass:
@@ -96,7 +102,7 @@ def class_of(spec: TwinSpec) -> NodeClass:
 
 def intent_for(policy: str, settings: PlanSettings, inputs: IntentInputs) -> Intent:
     """Work out a node's caps and presets. `policy` is the name to put in the twin."""
-    facts, governors, node_class, reason, agent, gpu_result, multi_gpu_pod, limit, sleep = inputs
+    facts, governors, node_class, reason, agent, gpu_result, multi_gpu_pod, limit = inputs[:8]
     eco, presets = node_class is NodeClass.ECO, settings.governors
     if eco and limit is not None:
         caps = _limited_caps(limit, facts, plan_caps(facts, settings.caps, eco=False))
@@ -116,7 +122,9 @@ def intent_for(policy: str, settings: PlanSettings, inputs: IntentInputs) -> Int
             cpu_finding,
             gpu_finding,
         )
-    profile = conditions.eco_profile(node_class, reason)
+    if inputs.limits_each_gpu:
+        findings = tuple(_EACH_GPU if f.type == _EACH_GPU.type else f for f in findings)
+    profile, sleep = conditions.eco_profile(node_class, reason), inputs.sleep_allowed
     return Intent(
         inputs=inputs,
         policy=PolicyRef(policy),

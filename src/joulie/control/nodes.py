@@ -16,7 +16,7 @@ from joulie.api.hardware import HardwareStatus, NodeHardware
 from joulie.api.hosts import AWAKE, Host, is_up
 from joulie.api.quantities import parse_quantity
 from joulie.api.taints import taints_while_awake
-from joulie.api.twin import ControlStatus, NodeTwin, SleepStatus
+from joulie.api.twin import ControlStatus, GpuIntent, NodeTwin, SleepStatus
 from joulie.api.units import GIB
 from joulie.control.columns import Amounts
 from joulie.control.conditions import SLEEP_ALLOWED, DesiredCondition
@@ -28,7 +28,7 @@ from joulie.control.settings import NodeSettings
 _CONTROL_PLANE_ROLES = [f"node-role.kubernetes.io/{r}" for r in ("control-plane", "master", "etcd")]
 _CLOCK_REFUSALS = ("disabled", "blocked", "unsupported", "refused", "contended")
 _OPTED_IN = DesiredCondition(SLEEP_ALLOWED, True, "OptedIn")
-_NO_REPORT = ControlStatus()
+_NO_REPORT, _NO_INTENT = ControlStatus(), GpuIntent()
 
 
 class NodeTraits(NamedTuple):
@@ -54,8 +54,11 @@ class AgentReport(NamedTuple):
         if twin is None:
             return cls()
         report = twin.status.control_status or _NO_REPORT
-        asked, answer = twin.spec.gpu and twin.spec.gpu.governor, report.gpu_governor
-        refuses = asked and asked.preset == "efficient" and answer
+        gpu = twin.spec.gpu or _NO_INTENT
+        asked = (gpu.governor and gpu.governor.preset == "efficient") or any(
+            each.compute_clock_ceiling_pct_of_max for each in gpu.standard_pods
+        )
+        refuses = asked and report.gpu_governor
         return cls(
             report.gpu.result if report.gpu else "",
             bool(refuses and refuses.result in _CLOCK_REFUSALS),

@@ -10,11 +10,12 @@ import numpy as np
 from msgspec.structs import replace
 
 from joulie.api.core import Taint
+from joulie.api.labels import digest
 from joulie.api.times import format_time, parse_time
-from joulie.api.twin import AdaptiveStatus, PowerMeasurement, TwinSpec, TwinStatus
+from joulie.api.twin import AdaptiveStatus, GpuPodLimit, PowerMeasurement, TwinSpec, TwinStatus
 from joulie.control.caps import gpu_cap_holds
 from joulie.control.changes import ChangeReader, Timers
-from joulie.control.columns import Floats, NodeClass, take_rows
+from joulie.control.columns import GPUS, Floats, NodeClass, take_rows
 from joulie.control.conditions import (
     AGENT_ASLEEP,
     AGENT_CURRENT,
@@ -45,11 +46,12 @@ class NodePlan(NamedTuple):
     name: str
     intent: Intent
     adaptive: AdaptiveStatus | None = None
+    gpu_pods: tuple[GpuPodLimit, ...] = ()
 
     @property
     def spec(self) -> TwinSpec:
         """The twin's spec."""
-        return self.intent.spec(self.name)
+        return self.intent.spec(self.name, self.gpu_pods)
 
     @property
     def status(self) -> TwinStatus:
@@ -107,7 +109,9 @@ class Planner:
         if not (isinstance(pod, PodInfo) and pod.demand.performance):
             return False
         planned = self._plan.nodes.get(pod.node)
-        return planned is not None and planned.intent.node_class is NodeClass.ECO
+        return planned is not None and (
+            planned.intent.node_class is NodeClass.ECO or bool(planned.gpu_pods)
+        )
 
     def plan(self, readings: Readings, now: float) -> Plan:
         """Make the next plan."""
@@ -186,6 +190,8 @@ class Planner:
         inputs = planned.intent.inputs
         if pod.demand.performance and inputs.node_class is not self._class_of(pod.node):
             return True
+        if pod.demand.performance and planned.gpu_pods:  # it may have got a limited pod's cards
+            return True
         if pod.demand.gpu_units >= 2 and inputs.multi_gpu_pod != self._has_multi_gpu_pod(pod.node):
             return True
         return pod.node in self._state.sleepers and not pod.daemon_or_static
@@ -214,7 +220,9 @@ class Planner:
         for name in self._pod_changes.take() & planned.keys():
             inputs = planned[name].intent.inputs
             node_class, multi_gpu_pod = self._class_of(name), self._has_multi_gpu_pod(name)
-            if inputs.node_class is not node_class or inputs.multi_gpu_pod != multi_gpu_pod:
+            if (inputs.node_class, inputs.multi_gpu_pod) != (node_class, multi_gpu_pod) or (
+                inputs.facts.gpu_holders_known and planned[name].gpu_pods != self._gpu_pods(name)
+            ):
                 due.add(name)
         common = decision.eco_reason, state.pods_known, state.hardware_known
         # A clock that is set back undoes what the timers have done.
@@ -234,6 +242,19 @@ class Planner:
         matters = self._settings.governors.sustained_only_multi_gpu
         return matters and self._state.pods.on(name).has_multi_gpu_pod
 
+    def _gpu_pods(self, name: str) -> tuple[GpuPodLimit, ...]:
+        """The pods that have limits of their own or, under a budget, must give way to others."""
+        if chosen := self._decisions.get(name, _NO_DECISION).gpu_pods:
+            return chosen
+        info, usage = self._state.nodes[name], self._state.pods.on(name)
+        ceiling = info.hardware and info.hardware.spec.ceiling
+        if not (ceiling and ceiling.gpu_watts and usage.performance_requested[GPUS]):
+            return ()
+        if not (info.traits.facts.gpu_holders_known and self._settings.adaptive.per_gpu):
+            return ()
+        keys = sorted(pod.key for pod in usage.standard_gpu_pods) if self._state.pods_known else ()
+        return tuple(GpuPodLimit(digest(key)) for key in keys)
+
     def _plan_node(self, name: str, decision: Decision, now: float) -> NodePlan:
         info, chosen = self._state.nodes[name], self._decisions.get(name)
         agent = self._agent_reporting(info, now)
@@ -247,19 +268,21 @@ class Planner:
             self._has_multi_gpu_pod(name),
             chosen.limit if chosen else None,
             info.sleep_allowed,
+            bool(chosen and chosen.gpu_pods),
         )
         adaptive = None
         if chosen or self._sleeps:
-            enforced = inputs.node_class is NodeClass.ECO and agent in (AGENT_CURRENT, AGENT_ASLEEP)
+            limited = inputs.node_class is NodeClass.ECO or inputs.limits_each_gpu
+            enforced = limited and agent in (AGENT_CURRENT, AGENT_ASLEEP)
             adaptive = self._adaptive_status(info, chosen or _NO_DECISION, enforced=enforced)
-        return NodePlan(name, self._intent_for(inputs), adaptive)
+        return NodePlan(name, self._intent_for(inputs), adaptive, self._gpu_pods(name))
 
     def _retimed(self, planned: NodePlan) -> NodePlan:
         """The plan of a node of which nothing has changed but the timers of its sleep."""
-        name, intent, status = planned
+        name, status = planned.name, planned.adaptive
         idle, held = self._sleep.idle_since.get(name), self._sleep.awake_until.get(name)
         status = status and replace(status, idle_since=_stamp(idle), awake_until=_stamp(held))
-        return NodePlan(name, intent, status)
+        return planned._replace(adaptive=status)
 
     def _agent_reporting(self, info: NodeInfo, now: float) -> DesiredCondition:
         if info.down:
@@ -276,7 +299,7 @@ class Planner:
         self, info: NodeInfo, chosen: NodeDecision, *, enforced: bool
     ) -> AdaptiveStatus:
         """A limit that nothing enforces is predicted to do nothing."""
-        if chosen.limit.gpu_cap_w:
+        if chosen.limit.gpu_cap_w or any(each.cap_watts_per_gpu for each in chosen.gpu_pods):
             enforced &= gpu_cap_holds(info.traits.facts, info.agent.gpu_cap_result)
         return AdaptiveStatus(
             predicted_slowdown_pct=round(100 * chosen.slowdown, 2) if enforced else 0.0,

@@ -45,6 +45,16 @@ class NodeUsage:
         """Whether a pod of two or more GPUs is running."""
         return any(pod.running and pod.demand.gpu_units >= 2 for pod in self.pods.values())
 
+    @property
+    def standard_gpu_pods(self) -> list[PodInfo]:
+        """The pods whose GPUs may be slowed."""
+        return [
+            pod
+            for pod in self.pods.values()
+            if pod.demand.gpus and pod.demand.max_slowdown
+            if not (pod.demand.performance or pod.terminating)
+        ]
+
     def count(self, pod: PodInfo, sign: int) -> None:
         """Add a pod with a `sign` of 1, or remove it with -1."""
         demand = pod.demand

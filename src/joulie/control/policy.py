@@ -14,6 +14,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
+from joulie.api.twin import GpuPodLimit
 from joulie.control.columns import Flags, Floats, Ints
 from joulie.control.intent import Limit
 from joulie.control.pods import PodInfo
@@ -27,7 +28,7 @@ NEUTRAL_SCORE = 50.0
 class NodeDecision(NamedTuple):
     """The limit that a policy has chosen for one node, and what it predicts and remembers.
 
-    All of it is stored in the twin's `status.adaptive`, from which a new leader reads it back.
+    What a new leader cannot work out, it reads back from the twin's `status.adaptive`.
     """
 
     limit: Limit = Limit()
@@ -35,6 +36,7 @@ class NodeDecision(NamedTuple):
     saving: float = 0.0  # as a fraction of the energy of a unit of work
     cpu_cap_changed_at: float | None = None
     surplus_since: float | None = None  # when the performance pool stopped needing the node
+    gpu_pods: tuple[GpuPodLimit, ...] = ()  # limits for single pods' cards, in place of `limit`
 
 
 class AwakeDemand(NamedTuple):

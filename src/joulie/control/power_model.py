@@ -52,6 +52,7 @@ class PowerModel:
     core_speed: float
     gpu_speed: float
     gpu_vendor: str
+    gpu_holders_known: bool
 
     def cpu_watts(self, load: float) -> Watts:
         """What all packages draw at a load from 0 to 1."""
@@ -75,6 +76,7 @@ class FleetModel:
         self.per_unit: Floats = np.divide(1, size, out=np.zeros_like(size), where=size > 0)
         card_share = column("card_share")
         self.has_gpus: Flags = column("gpus") > 0
+        self.gpu_holders_known: Flags = column("gpu_holders_known") > 0
         self.idle_w, self.waking_w = column("idle_w"), column("waking_w")
         # What a requested core or GPU adds, where that GPU may be part of a card.
         self.core_w, self.gpu_w = column("core_w"), column("gpu_w") * card_share
@@ -134,6 +136,7 @@ def power_model(
         core_speed=core_speed,
         gpu_speed=gpu_speed,
         gpu_vendor=gpu_vendor,
+        gpu_holders_known=facts.gpu_holders_known,
     )
 
 

@@ -4,7 +4,9 @@ import pytest
 
 from joulie.api.placement_rules import PlacementRules
 from joulie.api.pod_details import Toleration
+from joulie.config.settings import load
 from joulie.control.policies.adaptive.placement import MarginalCost
+from joulie.control.settings import AdaptiveSettings
 from tests.support.control import Cluster, cpu_node, gpu_node, pod
 
 DENSE, FAST = cpu_node("AMD_EPYC_9965", 384, 500), cpu_node("AMD_EPYC_9375F", 64, 320)
@@ -14,7 +16,7 @@ ON_T4 = PlacementRules(selector=(("model", "t4"),))
 
 
 def marginal_cost(cluster):
-    cost = MarginalCost(cluster.state, 0.1)
+    cost = MarginalCost(cluster.state, load(AdaptiveSettings, {}))
     cost.update(cluster.state.table.twins.conditions)
     return cost
 

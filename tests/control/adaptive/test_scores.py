@@ -1,8 +1,10 @@
 import numpy as np
 import pytest
 
+from joulie.config.settings import load
 from joulie.control.policies.adaptive.placement import MarginalCost, pod_terms
 from joulie.control.policies.adaptive.scorer import RECOMMENDED_WEIGHT
+from joulie.control.settings import AdaptiveSettings
 from tests.support.control import Cluster, cpu_node, gpu_node, pod
 
 DENSE, FAST = cpu_node("AMD_EPYC_9965", 384, 500), cpu_node("AMD_EPYC_9375F", 64, 320)
@@ -35,7 +37,7 @@ def test_costing_a_large_fleet_by_runs_of_like_nodes_gives_each_node_its_own_cos
     cluster = Cluster([gpu_node()] * 300 + [DENSE] * 300 + [FAST] * 300)
     for row in (7, 8, 299, 300, 899):
         cluster.bind(pod(cores=8), row)
-    cost, conditions = MarginalCost(cluster.state, 0.1), np.zeros((4, 900))
+    cost, conditions = MarginalCost(cluster.state, load(AdaptiveSettings, {})), np.zeros((4, 900))
     conditions[0, 40], conditions[1:3, 8], conditions[3, 500:700] = 30.0, 0.05, 1.0
     cost.update(conditions)
     pods = [pod_terms((n, 4 * n, n % 2), 0.01 * n, 100.0) for n in range(1, 13)]

@@ -173,14 +173,14 @@ def test_temperature_lags_behind_power_and_hot_air_throttles():
 def test_setting_all_limits_at_once_equals_setting_each_and_skips_a_repeat():
     jobs = replace(CPU_JOB, cores=180), GPU_JOB
     (together, *tasks), (apart, *others) = running(*jobs), running(*jobs)
-    assert together.set_limits(220, [400, 1, None, 9000], 0.9, 0.8)
+    assert together.set_limits(220, [400, 1, None, 9000], 0.9, [0.8] * 4)
     apart.cap_cpu(220)
     apart.cap_gpus([400, 1, None, 9000])
     apart.limit_cpu_clock(0.9)
     apart.limit_gpu_clock(0.8)
     assert together.power == apart.power
     assert [task.end_s for task in tasks] == pytest.approx([task.end_s for task in others])
-    assert not together.set_limits(220, [400, 200, 700, None], 0.9, 0.8)
+    assert not together.set_limits(220, [400, 200, 700, None], 0.9, [0.8] * 4)
     assert together.set_limits(None, [None] * 4)
     assert [task.speed for task in tasks] == [1, 1]
 

@@ -5,6 +5,7 @@ comes to, is decided by `nodecontrol`, as on a real node.
 """
 
 import math
+from collections.abc import Container, Sequence
 from functools import lru_cache
 from typing import NamedTuple, get_args
 
@@ -41,6 +42,7 @@ from joulie.api.twin import (
 )
 from joulie.api.units import Seconds, WattRange, Watts
 from joulie.nodecontrol import dvfs, gpu_presets
+from joulie.nodecontrol.gpu_holders import limits_by_card
 from joulie.nodecontrol.gpu_shares import GpuCeilingDivider, GpuReading
 from joulie.nodecontrol.limits import Refusal, cpu_limit, gpu_limit
 from joulie.sim.replay.fleet import ReplayFleet
@@ -97,7 +99,8 @@ class SimulatedAgent:
         self._architecture = None
         if gpu_vendor(machine) == "nvidia":
             self._architecture = gpu_presets.nvidia_architecture(machine.labels, machine.gpu_model)
-        self._planned = _Limits()
+        self._planned, self._gpu_intent = _Limits(), _NO_GPU_INTENT
+        self._cards: dict[str, Sequence[int]] = {}  # of each pod, as its kubelet would tell
         self._divider = GpuCeilingDivider()
         self._dvfs, self._dvfs_target = dvfs.DvfsState(), math.inf
         self._held: tuple[HeldCeiling | None, HeldCeiling | None] = None, None
@@ -117,6 +120,14 @@ class SimulatedAgent:
         )
         return NodeHardware(ObjectMeta(name), spec=HardwareSpec(name, self.ceiling), status=status)
 
+    def set_cards(self, pod: str, cards: Sequence[int]) -> bool:
+        """Take in the GPUs that a pod holds. Returns whether that calls for a pass."""
+        if cards:
+            self._cards[pod] = cards
+        else:
+            self._cards.pop(pod, None)
+        return bool(self._gpu_intent.standard_pods)
+
     def follow(self, spec: TwinSpec) -> None:
         """Take in the twin's new spec, enforce it, and update `report`."""
         cpu, gpu = spec.cpu or _NO_CPU_INTENT, spec.gpu or _NO_GPU_INTENT
@@ -124,6 +135,8 @@ class SimulatedAgent:
         if self._caps_cpus:
             watts, pct = cpu.package_power_cap_watts, cpu.package_power_cap_pct_of_max
             socket_watts = cpu_limit(watts, pct, self._socket_range)
+        if any(each.cap_watts_per_gpu for each in gpu.standard_pods):
+            gpu_result = "applied" if self._settings.simulate_only or self._caps_gpus else "blocked"
         if gpu.power_cap:
             gpu_result = "applied" if self._settings.simulate_only else "blocked"
             limit = gpu_limit(gpu.power_cap, [self._gpu_range])
@@ -132,11 +145,14 @@ class SimulatedAgent:
         backends, cpu_clock, gpu_clock, clock_result = self._settings.backends, 1.0, 1.0, None
         if cpu.governor and self._sets_governors(backends.cpu_control):
             cpu_clock = _cpu_clock(self._machine, cpu.governor)
-        if gpu.governor and self._sets_governors(backends.gpu_control):
-            gpu_clock = self._gpu_clock(gpu.governor) or 1.0
-        elif gpu.governor:
+        if self._sets_governors(backends.gpu_control):
+            gpu_clock = (gpu.governor and self._gpu_clock(gpu.governor)) or 1.0
+        elif gpu.governor or any(p.compute_clock_ceiling_pct_of_max for p in gpu.standard_pods):
             clock_result = "disabled"
-        self._planned = _Limits(socket_watts, gpu_watts, cpu_clock, gpu_clock)
+        self._planned, self._gpu_intent = (
+            _Limits(socket_watts, gpu_watts, cpu_clock, gpu_clock),
+            gpu,
+        )
         self.report = _report(gpu_result, clock_result)
         self.enforce()
 
@@ -144,7 +160,7 @@ class SimulatedAgent:
         """Make one pass over the hardware."""
         planned, ceiling, machine = self._planned, self.ceiling, self._machine
         socket_watts = planned.socket_watts
-        gpu_watts: list[Watts | None] = [planned.gpu_watts] * machine.gpu_count
+        gpu_watts, gpu_clocks, standard = self._planned_by_card()
         cpus_held = gpus_held = None
         if ceiling and ceiling.cpu_watts_per_socket:
             within = self._caps_cpus and not self._throttles
@@ -155,25 +171,43 @@ class SimulatedAgent:
             gpus_held = HeldCeiling(ceiling.id)
             if self._caps_gpus:
                 shares, held = self._divider.divide(
-                    ceiling.gpu_watts, self._gpus(), self._fleet.now
+                    ceiling.gpu_watts, self._gpus(gpu_watts, standard), self._fleet.now
                 )
                 gpu_watts, gpus_held = list(shares.values()), replace(held, id=ceiling.id)
         self._held = cpus_held, gpus_held
         if self._throttles:
             self._steer_clocks(socket_watts)
             socket_watts = None
-        self._fleet.limit(self._row, socket_watts, gpu_watts, planned.cpu_clock, planned.gpu_clock)
+        self._fleet.limit(self._row, socket_watts, gpu_watts, planned.cpu_clock, gpu_clocks)
 
     def _sets_governors(self, backend: Backend) -> bool:
         settings = self._settings
         return settings.governors.enabled and backend == "host" and not settings.simulate_only
 
-    def _gpus(self) -> dict[str, GpuReading]:
-        node, planned = self._fleet.nodes[self._row], self._planned.gpu_watts
+    def _planned_by_card(self) -> tuple[list[Watts | None], list[float], Container[int]]:
+        """Each card's cap and clock, and the cards that only standard work holds."""
+        planned, count = self._planned, self._machine.gpu_count
+        caps, clocks = [planned.gpu_watts] * count, [planned.gpu_clock] * count
+        if not self._gpu_intent.standard_pods:
+            return caps, clocks, ()
+        holders = {card: [pod] for pod, cards in self._cards.items() for card in cards}
+        limits = limits_by_card(self._gpu_intent, holders)
+        sets_clocks = self._sets_governors(self._settings.backends.gpu_control)
+        for card, own in limits.items():
+            if own.cap_watts_per_gpu and self._caps_gpus:
+                caps[card] = min(own.cap_watts_per_gpu, planned.gpu_watts or math.inf)
+            if (pct := own.compute_clock_ceiling_pct_of_max) and sets_clocks:
+                clocks[card] = self._gpu_clock(GpuGovernorIntent("efficient", pct)) or 1.0
+        return caps, clocks, limits
+
+    def _gpus(
+        self, planned: Sequence[Watts | None], standard: Container[int]
+    ) -> dict[str, GpuReading]:
+        node = self._fleet.nodes[self._row]
         least, most = math.ceil(self._gpu_range.least), math.ceil(self._gpu_range.most)
         return {
             str(index): GpuReading(
-                least, most, limit, None if self._splits_evenly else draw, planned
+                least, most, limit, None if self._splits_evenly else draw, planned[index]
             )
             for index, (draw, limit) in enumerate(zip(node.power.gpus, node.gpu_caps, strict=True))
         }
@@ -218,6 +252,7 @@ class SimulatedAgent:
             cap_range_per_gpu=GpuCapRange(self._gpu_range.least, self._gpu_range.most),
             control_available=self._caps_gpus,
             governor=governor,
+            holders_known=self._settings.backends.gpu_control == "host" and machine.gpu_count > 0,
         )
         return HardwareStatus(updated_at=_HEARTBEAT, cpu=cpu, gpu=gpu)
 

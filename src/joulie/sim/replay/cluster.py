@@ -155,6 +155,12 @@ class SimulatedCluster:
         """Show Joulie a pod that the scheduler has bound or refused, or a pod's end."""
         self._changed(self.state.set_pod(key, pod))
 
+    def set_cards(self, row: int, key: str, cards: Sequence[int]) -> None:
+        """Show a node's agent the GPUs that a pod holds, which are none once it has ended."""
+        if self._agents[row].set_cards(key, cards):
+            self._agents_due_s[row] = self._fleet.now
+            self._run_agents_by(self._fleet.now)
+
     def filter(self, pod: PodInfo, rows: Ints) -> Flags:
         """The extender's filter."""
         names = self._name_column[rows].tolist() if self._budgets else ()
@@ -349,7 +355,8 @@ def _shown(planned: NodePlan) -> object:
     """What the agents and the extender read of a node's plan: no reasons, and no timers."""
     intent, status = planned.intent, planned.adaptive
     predicted = status and (status.predicted_slowdown_pct, status.predicted_saving_pct)
-    return intent.status, intent.cpu, intent.gpu, predicted, status and status.may_sleep
+    limits = intent.cpu, intent.gpu, planned.gpu_pods
+    return intent.status, limits, predicted, status and status.may_sleep
 
 
 def budget_floors(

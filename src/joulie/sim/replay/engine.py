@@ -282,7 +282,7 @@ class _Run:
         self._index[pod] = index
         return pod
 
-    def _start(self, pod: ReplayPod) -> None:
+    def _start(self, pod: ReplayPod) -> Sequence[int]:
         index, task = self._index[pod], self.fleet.add(pod.row, pod.job)
         self._running[task] = pod
         self.row[index], self.start_s[index] = pod.row, self.fleet.now
@@ -292,6 +292,7 @@ class _Run:
             self._started_members[gang].append((pod.row, task))
             if len(self._started_members[gang]) == self._gang_sizes[gang]:
                 self._keep_in_step(self._started_members.pop(gang))
+        return task.gpus
 
     def _keep_in_step(self, members: list[tuple[int, Task]]) -> None:
         """Even without limits, a gang goes no faster than its slowest node."""

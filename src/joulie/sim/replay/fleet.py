@@ -135,10 +135,10 @@ class ReplayFleet:
         socket_watts: Watts | None,
         gpu_watts: Sequence[Watts | None],
         cpu_clock: float,
-        gpu_clock: float,
+        gpu_clocks: Sequence[float],
     ) -> None:
         """Set all of a node's limits, as `PhysicalNode.set_limits` takes them."""
-        if self._current(row).set_limits(socket_watts, gpu_watts, cpu_clock, gpu_clock):
+        if self._current(row).set_limits(socket_watts, gpu_watts, cpu_clock, gpu_clocks):
             self._account(row)
 
     def throttle(self, row: int, share: float) -> None:

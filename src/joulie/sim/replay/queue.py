@@ -32,7 +32,7 @@ class ReplayPod:
     job: Job
     request: Request
     info: PodInfo
-    start: Callable[["ReplayPod"], None]  # called once it is bound
+    start: Callable[["ReplayPod"], Sequence[int]]  # called once it is bound; gives its GPUs
     row: int = -1
 
 
@@ -60,7 +60,7 @@ class SchedulingQueue:
         """When a pod that backs off is tried again."""
         return self._backing_off[0][0] if self._backing_off else math.inf
 
-    def create(self, job: Job, start: Callable[[ReplayPod], None]) -> ReplayPod:
+    def create(self, job: Job, start: Callable[[ReplayPod], Sequence[int]]) -> ReplayPod:
         """Make a pod, which has yet to be submitted or placed."""
         turn = next(self._turns)
         info = pod_of(job, str(turn), EPOCH + self._fleet.now)
@@ -133,6 +133,8 @@ class SchedulingQueue:
             self._waiting.remove(pod.turn, pod.request)
         if self._joulie:
             self._joulie.set_pod(pod.info.key, None)
+            if pod.row >= 0 and pod.job.gpus:
+                self._joulie.set_cards(pod.row, pod.info.key, ())
 
     def refill(self, row: int) -> None:
         """Bind the waiting pods that a node has room for, since it has been freed or opened."""
@@ -204,4 +206,5 @@ class SchedulingQueue:
             node, at = self._fleet.machines[row].name, EPOCH + self._fleet.now - age_s
             info = replace(pod.info, node=node, started_at=at, running=True, unschedulable=False)
             self._joulie.set_pod(info.key, info)
-        pod.start(pod)
+        if (cards := pod.start(pod)) and self._joulie:
+            self._joulie.set_cards(row, pod.info.key, cards)

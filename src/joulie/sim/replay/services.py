@@ -300,7 +300,7 @@ class ServiceController:
             del running.pods[pod], running.history[-1]
         return placed
 
-    def _start(self, running: RunningService, pod: ReplayPod) -> None:
+    def _start(self, running: RunningService, pod: ReplayPod) -> Sequence[int]:
         own, node, now = running.pods[pod], self._fleet.nodes[pod.row], self._fleet.now
         traits = node.traits_of(pod.job)
         hardware = node.speed_of(pod.job, traits) / running.usual_speed
@@ -311,6 +311,7 @@ class ServiceController:
             own.replica.ready, own.ready_s = True, now
         else:
             self.call_at(now + running.service.startup_s, partial(self._make_ready, running, own))
+        return own.replica.gpus
 
     def _make_ready(self, running: RunningService, own: ServicePod) -> None:
         if own.replica:

@@ -205,14 +205,14 @@ class PhysicalNode:
         socket_watts: Watts | None,
         gpu_watts: Iterable[Watts | None],
         cpu_clock: float = 1.0,
-        gpu_clock: float = 1.0,
+        gpu_clocks: Iterable[float] = (),
     ) -> bool:
         """Set every cap and clock limit in one change, and return whether any was different.
 
-        `gpu_watts` has a cap for each GPU. `None` lifts a cap; clocks are shares of the full one.
+        Each GPU has its own. `None` lifts a cap; clocks are shares of the full one.
         """
         cpu = [self._accepted_cpu_cap(socket_watts)] * len(self.cpu_caps), cpu_clock
-        gpu = self._accepted_gpu_caps(gpu_watts), [gpu_clock] * len(self.gpu_caps)
+        gpu = self._accepted_gpu_caps(gpu_watts), list(gpu_clocks) or [1.0] * len(self.gpu_caps)
         same_gpu = gpu == (self.gpu_caps, self.gpu_clock_limits)
         if same_gpu and cpu == (self.cpu_caps, self.cpu_clock_limit):
             return False

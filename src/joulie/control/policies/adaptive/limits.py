@@ -6,20 +6,23 @@ it is set from a reading taken uncapped, and lifted for a new one when that may 
 """
 
 import math
-from collections.abc import Iterable, Set
+from collections.abc import Iterable, Mapping, Set
 from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
 from joulie.api.catalog import Curves
+from joulie.api.labels import digest
 from joulie.api.times import parse_time
+from joulie.api.twin import GpuPodLimit
 from joulie.api.units import HOUR, Seconds, Watts
 from joulie.control.changes import ChangeReader, Timers
 from joulie.control.columns import CORES, Floats
 from joulie.control.intent import Limit
 from joulie.control.nodes import NodeInfo
 from joulie.control.pod_index import NodeUsage
+from joulie.control.pods import PodInfo
 from joulie.control.policy import NodeDecision
 from joulie.control.power_model import USUAL_GPU_ACTIVITY, PowerModel, even_steps
 from joulie.control.readings import PowerReadings
@@ -60,7 +63,8 @@ class LimitChooser:
         self._settings = settings
         self._changes = ChangeReader(state.node_changes, state.pod_changes)
         self._timers = Timers()
-        self._exempt: Set[str] = frozenset()
+        self._pool: Set[str] = frozenset()
+        self._contended: Set[str] = frozenset()
         self._pods_known = True
         self._power: PowerReadings | None = None
         self._watched: dict[str, int] = {}  # uncapped nodes, with the watts that were considered
@@ -87,13 +91,18 @@ class LimitChooser:
                     parse_time(stored.cpu_cap_changed_at),
                 )
 
-    def choose(self, exempt: Set[str], power: PowerReadings | None, now: float) -> list[str]:
-        """Update `chosen`, with no limit on the `exempt` nodes. Returns those that changed."""
+    def choose(
+        self, pool: Set[str], contended: Set[str], power: PowerReadings | None, now: float
+    ) -> list[str]:
+        """Update `chosen`, and return the nodes that changed.
+
+        A node of the `pool` gets no limit as a whole, and a `contended` one gets none at all.
+        """
         state, due = self._state, self._changes.take()
-        due.update(exempt ^ self._exempt, self._timers.take_due(now))
+        due.update(pool ^ self._pool, contended ^ self._contended, self._timers.take_due(now))
         if state.pods_known != self._pods_known:
             due.update(self.chosen)
-        self._exempt, self._pods_known = exempt, state.pods_known
+        self._pool, self._contended, self._pods_known = pool, contended, state.pods_known
         if power is not self._power:
             self._power = power
             due.update(n for n, watts in self._watched.items() if self._package_watts(n) != watts)
@@ -106,22 +115,28 @@ class LimitChooser:
 
     def _choose(self, info: NodeInfo, now: float) -> NodeDecision:
         name, adaptive = info.name, self._settings.adaptive
-        usage, allowed = self._state.pods.on(name), 0.0
-        if (
-            adaptive.caps
-            and self._pods_known
-            and not (name in self._exempt or usage.performance_pods)
-        ):
+        usage, model = self._state.pods.on(name), info.traits.model
+        may_limit = adaptive.caps and self._pods_known and name not in self._contended
+        allowed = 0.0
+        if may_limit and not (name in self._pool or usage.performance_pods):
             allowed = min(usage.max_slowdown, adaptive.max_slowdown)
-        model = info.traits.model
         if not model.gpus:
             return self._cpu_limit(info, usage, allowed, now)
-        sets_clocks = self._sets_clocks(info, now)
-        if not allowed:
-            return _UNLIMITED
-        if any(pod.replica_of and pod.demand.gpus for pod in usage.pods.values()):
-            allowed *= _SHARE_FOR_SERVICES
-        return _gpu_choice(model, self._state.catalog.curves, allowed, info.may_sleep, sets_clocks)
+        curves, sets_clocks = self._state.catalog.curves, self._sets_clocks(info, now)
+
+        def choice(limit: float, pods: Iterable[PodInfo]) -> NodeDecision:
+            if any(pod.replica_of and pod.demand.gpus for pod in pods):
+                limit *= _SHARE_FOR_SERVICES
+            return _gpu_choice(model, curves, limit, info.may_sleep, sets_clocks)
+
+        whole = choice(allowed, usage.pods.values()) if allowed else _UNLIMITED
+        if not (may_limit and adaptive.per_gpu and model.gpu_holders_known):
+            return whole
+        own = {
+            pod.key: choice(min(pod.demand.max_slowdown, adaptive.max_slowdown), [pod])
+            for pod in usage.standard_gpu_pods
+        }
+        return whole if all(each == whole for each in own.values()) else _for_each_pod(own)
 
     def _sets_clocks(self, info: NodeInfo, now: float) -> bool:
         """Whether the settings allow a GPU clock ceiling, and the node's agent would set one."""
@@ -172,6 +187,16 @@ class LimitChooser:
         power = self._power
         watts = power.watts_of(name) if power and not power.source.whole_host else math.nan
         return round(watts) if watts > 0 else 0
+
+
+def _for_each_pod(chosen: Mapping[str, NodeDecision]) -> NodeDecision:
+    """The node itself gets no limit, so that a card whose holder is not known has none."""
+    limits = (
+        GpuPodLimit(digest(key), own.limit.gpu_cap_w or None, own.limit.gpu_clock_pct or None)
+        for key, own in sorted(chosen.items())
+    )
+    worst = max(chosen.values(), key=lambda own: own.slowdown)
+    return NodeDecision(Limit(), worst.slowdown, worst.saving, gpu_pods=tuple(limits))
 
 
 @lru_cache(maxsize=4096)

@@ -14,6 +14,7 @@ from joulie.api.units import Watts
 from joulie.control.changes import ChangeReader
 from joulie.control.columns import CORES, GPUS, Amounts, Flags, Floats, Ints, as_columns
 from joulie.control.pod_index import PodGroup
+from joulie.control.settings import AdaptiveSettings
 from joulie.control.state import ClusterState
 
 _LEAST_CORES = 0.1
@@ -38,9 +39,8 @@ _CELLS_AT_ONCE = 8192  # arrays of this size stay in the processor's cache
 
 # The rows of what is known of each node. The first three are the share that one core, one GiB and
 # one GPU are of it. Those from `_STANDING_W` on depend on its limit and its air.
-_CORE_W, _GPU_W, _CPU_SPEED, _GPU_SPEED, _STANDING_W, _SAVING, _PER_SLOWDOWN, _COOLING = range(
-    3, 11
-)
+_CORE_W, _GPU_W, _CPU_SPEED, _GPU_SPEED, _ONE_LIMIT = range(3, 8)
+_STANDING_W, _SAVING, _PER_SLOWDOWN, _COOLING = range(8, 12)
 
 
 # What a pod's cost depends on: its cores, GiB and GPUs, the slowdown that it tolerates, and the
@@ -66,7 +66,7 @@ class _Pace:
         self._changes = ChangeReader(state.pod_changes)
         self._counted = {name: usage.counts.copy() for name, usage in state.pods.by_node.items()}
         self._changes.take()
-        self._speeds = np.zeros((2, len(self._table.names)))  # of pods without and with GPUs
+        self._speeds = np.zeros((4, len(self._table.names)))  # in the order of the counts
         # By class, standard first: the number of pods, and the sum of their speeds.
         self._counts: list[float] = self._table.pod_counts.sum(axis=(1, 2)).tolist()
         self._sums = [0.0, 0.0]
@@ -81,7 +81,8 @@ class _Pace:
         model, slowed = self._table.model, 1 + _USUAL_SHARE_OF_SLOWDOWN * slowdown
         cpu = model.core_speed / np.where(model.has_gpus, 1.0, slowed)
         gpu = model.gpu_speed / np.where(model.has_gpus, slowed, 1.0)
-        self._speeds = np.rint(np.array([cpu, gpu]) / _SPEED_UNIT) * _SPEED_UNIT
+        speeds = np.array([cpu, gpu, model.core_speed, model.gpu_speed])
+        self._speeds = np.rint(speeds / _SPEED_UNIT) * _SPEED_UNIT
         self._add_up()
 
     def growth(self, *, performance: bool) -> float:
@@ -94,7 +95,7 @@ class _Pace:
         weights = self._table.pod_counts.reshape(4, -1).copy()
         if self._excess:
             weights[:, list(self._excess)] += np.array(list(self._excess.values())).T
-        self._sums = np.dot(weights.reshape(2, -1), self._speeds.ravel()).tolist()
+        self._sums = (weights * self._speeds).reshape(2, -1).sum(axis=1).tolist()
 
     def _count_changes(self) -> None:
         table, usual_speed = self._table, self._table.usual_speed
@@ -112,7 +113,7 @@ class _Pace:
             for kind in (0, 1, 2, 3):
                 if added := new[kind] - old[kind]:
                     self._counts[kind // 2] += added
-                    self._sums[kind // 2] += added * self._speeds.item(kind % 2, row)
+                    self._sums[kind // 2] += added * self._speeds.item(kind, row)
             for group in usage.groups:
                 if usual_speed(group) != 1:
                     self._weigh(row, usage.groups)
@@ -130,7 +131,7 @@ class _Pace:
             self._excess[row] = new
         for kind in (0, 1, 2, 3):
             if added := new[kind] - old[kind]:
-                self._sums[kind // 2] += added * self._speeds.item(kind % 2, row)
+                self._sums[kind // 2] += added * self._speeds.item(kind, row)
 
 
 class MarginalCost:
@@ -139,15 +140,17 @@ class MarginalCost:
     It follows the pods by itself. `update` tells it of limits and temperatures.
     """
 
-    def __init__(self, state: ClusterState, max_slowdown: float) -> None:
+    def __init__(self, state: ClusterState, settings: AdaptiveSettings) -> None:
         self.table = table = state.table
         self.version = 0  # rises whenever `update` changes anything
-        self._max_slowdown = max_slowdown
+        self._max_slowdown = settings.max_slowdown
         self._given = b""
         model, later = table.model, np.zeros((4, len(table.names)))
         core_speed = np.where(model.has_gpus, model.core_speed / _LAST_RESORT, model.core_speed)
         speeds = core_speed, model.gpu_speed
-        self._terms = np.array([*model.per_unit, model.core_w, model.gpu_w, *speeds, *later])
+        one_limit = ~(model.gpu_holders_known & settings.per_gpu)
+        watts = model.core_w, model.gpu_w
+        self._terms = np.array([*model.per_unit, *watts, *speeds, one_limit, *later])
         self._starts_model = _differs(self._terms)
         self._pace = _Pace(state)
 
@@ -235,8 +238,8 @@ def _watts(pod: Iterable[float | Floats], terms: Floats, taken: Floats) -> Float
     charged = 1 - _EMPTINESS_CHARGED + _EMPTINESS_CHARGED / np.minimum(1.0, fill + 1e-9)
     watts: Floats = core_w * cores + gpu_w * gpus + terms[_STANDING_W] * share * charged
 
-    # A stricter pod lifts the node's limit, and its neighbours lose their saving.
-    busy_w = taken[0] * core_w + taken[2] * gpu_w
+    # Where a node has one limit, a stricter pod lifts it and its neighbours lose their saving.
+    busy_w = (taken[0] * core_w + taken[2] * gpu_w) * terms[_ONE_LIMIT]
     kept = np.minimum(1.0, terms[_PER_SLOWDOWN] * tolerated)
     watts += terms[_SAVING] * (busy_w - (busy_w + watts) * kept)
     watts *= terms[_COOLING]

@@ -99,7 +99,7 @@ class AdaptivePolicy(Policy):
         changed = self._follow_table(table)
         eco_reason = self._size_pool(table, readings, now)
         needed = self._needed
-        for name in limits.choose(pool.members.keys() | needed.contended, readings.power, now):
+        for name in limits.choose(pool.members.keys(), needed.contended, readings.power, now):
             changed.add(name)
             self._predict(table, name)
         held = pool.surplus_since
@@ -141,7 +141,7 @@ class AdaptivePolicy(Policy):
         self._limits.follow_table(joined, known - table.rows.keys())
         former = last.rows_of(table.names) if last else np.full(len(table.names), -1)
         self._table, self._conditions = table, take_rows(self._conditions, former, 0.0)
-        self._cost = MarginalCost(self.state, self.settings.adaptive.max_slowdown)
+        self._cost = MarginalCost(self.state, self.settings.adaptive)
         self._facility, self._spare = None, _SpareSchedule()
         for name in joined:
             self._predict(table, name)
@@ -154,18 +154,25 @@ class AdaptivePolicy(Policy):
 
     def _size_pool(self, table: NodeTable, readings: Readings, now: float) -> Enum:
         """Choose the pool's members, and return the reason of the other nodes."""
-        pool, chosen = self._pool, self._limits.chosen
+        pool = self._pool
         if not self.state.pods_known:
             self._needed, self._simulated_for, self._spare = NeededNodes(), None, _SpareSchedule()
             pool.freeze(self._last_members(table))
         elif self.settings.adaptive.pool:
             self._simulate(table, readings, now)
-            pool.follow_demand(self._needed, lambda name: chosen[name].saving > 0, now)
+            pool.follow_demand(self._needed, self._would_lose_saving, now)
             return Reason.NoPerformanceDemand
         else:
             pool.freeze(self._slots.of_share(self.settings.partition.static_share))
             self._simulate(table, readings, now)
         return Reason.NoPerformanceSlot
+
+    def _would_lose_saving(self, name: str) -> bool:
+        """Whether the node's limit saves energy, and would be lifted if it joined the pool."""
+        each_gpu = self.state.nodes[name].traits.model.gpu_holders_known
+        return self._limits.chosen[name].saving > 0 and not (
+            each_gpu and self.settings.adaptive.per_gpu
+        )
 
     def _last_members(self, table: NodeTable) -> Mapping[str, Enum]:
         """The pool as it was, and every node that has never been planned."""

@@ -93,7 +93,7 @@ class MarginalEnergyScorer(Scorer):
     def _marginal_cost(self) -> MarginalCost:
         table = self.state.table
         if self._cost is None or self._cost.table is not table:
-            self._cost = MarginalCost(self.state, self.settings.adaptive.max_slowdown)
+            self._cost = MarginalCost(self.state, self.settings.adaptive)
             self._twins_version = -1
         if self._twins_version != table.twins.version:
             self._twins_version = table.twins.version
