@@ -41,6 +41,10 @@ class ConsolidationReason(Enum):
     Needed = "It is needed for pending pods, for spare room or by SLEEP_MIN_AWAKE."
     Destination = "It is to take the pods of a node that is being emptied."
     GainTooSmall = "Emptying it would save less than CONSOLIDATE_MIN_GAIN."
+    Unknown = "It is not Ready, or the pods or their disruption budgets cannot be read."
+    # These two only say why an attempt was stopped.
+    NotReplaced = "An evicted pod had no Ready replacement within CONSOLIDATE_TIMEOUT."
+    Stuck = "No pod could be evicted within CONSOLIDATE_TIMEOUT."
     # One of its pods is in the way. Each of these says what that pod is or has.
     PodOptedOut = "has opted out of eviction"
     BarePod = "has no controller to replace it"
@@ -55,6 +59,7 @@ class ConsolidationReason(Enum):
     DisruptionBudget = "is under a disruption budget that allows no eviction"
     SeveralBudgets = "is under several disruption budgets, which the Eviction API refuses"
     MoveLimit = "belongs to a workload that has been moved enough for one day"
+    MovedLately = "has replaced a pod that was moved within the last three days"
     NoRoom = "fits on no other node"
     Spread = "could only move closer to its other replicas"
 
@@ -69,12 +74,14 @@ class PastEviction(Model, frozen=True):
 
     workload: str
     at: Time
+    replacement_uid: str = ""
 
 
 class EvictionUnderWay(Model, frozen=True):
     """The pod of a record's last eviction, and how many Ready pods its workload had with it."""
 
     pod_uid: str
+    workload: str
     ready: int
 
 
@@ -89,6 +96,7 @@ class ConsolidationRecord(Model, frozen=True):
     under_way: EvictionUnderWay | None = None
     failures: Annotated[int, Meta(ge=0, le=100)] = 0  # of the attempts, in a row
     retry_at: Time | None = None
+    stopped_by: str = ""  # the name of a `ConsolidationReason`, if the node was not emptied
 
     @property
     def taints(self) -> bool:

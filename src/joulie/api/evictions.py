@@ -57,6 +57,16 @@ def protection_of(pod: DetailedPod) -> Protection:
     return Protection(reason, _undisturbed_until(pod), bool(own))
 
 
+def workload_of(pod: DetailedPod, *, opted_in: bool) -> str:
+    """The workload that would replace the pod, named alike throughout a Deployment's rollout."""
+    metadata, owner = pod.metadata, pod.metadata.owner
+    if not (owner and owner.controller) or (owner.kind == "Job" and not opted_in):
+        return ""
+    revision = metadata.labels.get("pod-template-hash")
+    name = owner.name.removesuffix(f"-{revision}") if revision else owner.name
+    return f"{metadata.namespace}/{owner.kind}/{name}"
+
+
 def _kind_at_risk(pod: DetailedPod) -> ConsolidationReason | None:
     """Other tools' opt-ins lift just the checks that they lift in those tools."""
     metadata, spec, owner = pod.metadata, pod.spec, pod.metadata.owner

@@ -61,6 +61,8 @@ class DeviceClaimInfo(NamedTuple):
     nodes: NodeTerms = ()  # from which the allocated devices can be used
     gpus: float = 0.0  # the cards, for each pod that shares the claim
     gpu_units: float = 0.0  # the same in devices, whatever their size
+    # What it would ask for again if its one pod were replaced. None: it would stay allocated.
+    needs_anew: tuple[tuple[DeviceNeed, ...], ...] | None = None
 
 
 class DeviceInfo(NamedTuple):
@@ -169,21 +171,22 @@ class ResourceClaim(Object, frozen=True):
 
     def reduced(self) -> DeviceClaimInfo:
         """What the control core keeps of it. Admin access only watches a device, and takes none."""
+        requests = self.spec.devices.requests[:MOST_REQUESTS]
+        options = ([r.exactly] if r.exactly else r.first_available for r in requests)
+        needs = tuple(
+            tuple(r.need(is_fallback=at > 0) for at, r in enumerate(own[:MOST_REQUESTS]))
+            for own in options
+            if own and not own[0].admin_access
+        )
         if (given := self.status.allocation) is None:
-            requests = self.spec.devices.requests[:MOST_REQUESTS]
-            options = ([r.exactly] if r.exactly else r.first_available for r in requests)
-            needs = tuple(
-                tuple(r.need(is_fallback=at > 0) for at, r in enumerate(own[:MOST_REQUESTS]))
-                for own in options
-                if own and not own[0].admin_access
-            )
             units = sum(max(1, own[0].devices) for own in needs if own[0].is_for_gpus)
             return DeviceClaimInfo(needs, gpus=units, gpu_units=units)
         results = [each for each in given.devices.results if not each.admin_access]
         held = tuple(_device_id(r.driver, r.pool, r.device) for r in results if not r.share_id)
         cards = [_card_share(each.device) for each in results if _GPU_NAME.search(each.driver)]
         nodes, pods = given.node_selector.node_selector_terms or (), len(self.status.reserved_for)
-        return DeviceClaimInfo((), held, nodes, sum(cards) / max(1, pods), len(cards))
+        anew = needs if pods == 1 else None
+        return DeviceClaimInfo((), held, nodes, sum(cards) / max(1, pods), len(cards), anew)
 
 
 class _ClassSpec(Model, frozen=True):

@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 from enum import Enum
 from typing import NamedTuple, cast
 
+import msgspec
+
 from joulie.api.twin import (
     CapState,
     CpuIntent,
@@ -88,7 +90,7 @@ class Intent:
         """The spec of that node's twin."""
         gpu = self.gpu
         if gpu_pods:
-            gpu = GpuIntent(gpu and gpu.power_cap, gpu and gpu.governor, gpu_pods)
+            gpu = msgspec.structs.replace(gpu or GpuIntent(), standard_pods=gpu_pods)
         scheduling = Scheduling(draining=self.node_class is NodeClass.DRAINING)
         return TwinSpec(node, self.profile, self.cpu, gpu, self.policy, scheduling)
 

@@ -4,10 +4,9 @@ import math
 
 import numpy as np
 
-from joulie.api.daily import daily_spans
 from joulie.api.taints import configured_taints
 from joulie.api.units import DAY
-from joulie.config.min_awake import MinAwake
+from joulie.config.hours import MinAwake
 from joulie.control.nodes import NodeInfo
 from joulie.control.policy import AwakeDemand
 from joulie.control.settings import SleepSettings
@@ -53,8 +52,7 @@ class AwakeMinimum:
         return bool(passing) or info.name in self._state.held_back
 
     def _applies(self, entry: MinAwake, now: float) -> bool:
-        daily = daily_spans(entry.start, entry.end, entry.days, entry.zone, now)
-        spans = [(begins - self._lead, ends) for begins, ends in daily]
+        spans = [(begins - self._lead, ends) for begins, ends in entry.window.spans(now)]
         edges = (edge for span in spans for edge in span if edge > now)
         self.stable_until = min(self.stable_until, now + DAY / 2, *edges)
         return any(begins <= now < ends for begins, ends in spans)

@@ -23,6 +23,8 @@ from joulie.control.conditions import (
     DesiredCondition,
     agent_reporting,
 )
+from joulie.control.consolidation.evictor import ConsolidationPlan
+from joulie.control.consolidation.planner import ConsolidationPlanner
 from joulie.control.figures import FleetFigures
 from joulie.control.intent import Intent, IntentInputs, intent_for
 from joulie.control.min_awake import AwakeMinimum
@@ -73,6 +75,7 @@ class Plan(NamedTuple):
     stable_until: float = math.inf  # until then, only a change or a new reading alters the plan
     taints: Mapping[str, frozenset[Taint]] = {}  # the steering taints of any node that has some
     retainted: Collection[str] = ()  # the nodes for which those differ from the last plan
+    consolidation: ConsolidationPlan = ConsolidationPlan()
 
 
 class Planner:
@@ -99,6 +102,8 @@ class Planner:
 
     def needs_replan(self, change: Change) -> bool:
         """Whether this change cannot wait for the pass after the next measurement."""
+        if self._consolidation and self._consolidation.needs_replan(change):
+            return True
         if isinstance(change, NodeChange):
             return self._node_needs_replan(change) or self._sleep.needs_replan(change)
         return self._table is not None and self._pod_needs_replan(change)
@@ -117,19 +122,38 @@ class Planner:
         """Make the next plan."""
         state, sleep = self._state, self._sleep
         if state.released or not state.table.names:
-            left = list(self._plan.nodes)
+            left, marked = list(self._plan.nodes), list(self._plan.consolidation.records)
             if left:
                 self._start_afresh()
             taints = self._taints.plan(None, now, holds_back=self._steers and not state.released)
             steps = sleep.plan(None, now)
-            self._plan = Plan({}, left, steps, None, sleep.recheck_at, math.inf, *taints)
+            self._plan = Plan(
+                {},
+                left,
+                steps,
+                None,
+                sleep.recheck_at,
+                math.inf,
+                *taints,
+                ConsolidationPlan(changed=marked),
+            )
             return self._plan
 
         table, decision = state.table, self._policy.decide(readings, now)
-        awake = decision.awake if self._sleeps else None
-        transitions = sleep.plan(awake and self._minimum.added_to(awake, now), now)
-        taints = self._taints.plan(decision.open, now, holds_back=self._steers)
+        awake = decision.awake
+        if awake and self._sleeps:
+            awake = self._minimum.added_to(awake, now)
         left, due = self._follow(table), self._due(table, decision, now)
+        moves, open_nodes = ConsolidationPlan(), decision.open
+        timed: list[Decision | SleepPlanner | ConsolidationPlanner] = [decision, sleep]
+        if awake and (consolidation := self._consolidator()):
+            moves = consolidation.plan(decision.outlook, awake, sleep.awake_until, now)
+            awake = awake._replace(spare=awake.spare | consolidation.wakes)
+            open_nodes = consolidation.ranks(open_nodes)
+            due |= consolidation.restated
+            timed.append(consolidation)
+        transitions = sleep.plan(awake if self._sleeps else None, now)
+        taints = self._taints.plan(open_nodes, now, holds_back=self._steers)
         changed = {}
         for name in due & table.rows.keys():
             if (planned := self._plan_node(name, decision, now)) != self._plan.nodes.get(name):
@@ -147,23 +171,32 @@ class Planner:
             [*sorted(changed), *left],
             transitions,
             figures,
-            min(decision.recheck_at, sleep.recheck_at),
+            min(part.recheck_at for part in timed),
             min(
-                min(part.stable_until for part in (decision, sleep, self._minimum, self._taints)),
+                min(part.stable_until for part in (*timed, self._minimum, self._taints)),
                 self._silences.next_at,
             ),
             *taints,
+            moves,
         )
         return self._plan
 
     def _start_afresh(self) -> None:
         """Forget every node, as when none has been planned yet."""
         self._policy = self._entry.policy(self._state, self._settings)
+        self._consolidation: ConsolidationPlanner | None = None
         self._table: NodeTable | None = None
         self._ratings: Floats = np.zeros((2, 0))  # for `FleetFigures`
         self._pool: Mapping[str, Enum] = {}
         self._decisions: dict[str, NodeDecision] = {}
         self._common: object = None  # what bears on every node's plan
+
+    def _consolidator(self) -> ConsolidationPlanner | None:
+        """It reads the nodes' records as it is made, so that is left until they are known."""
+        adaptive = self._settings.adaptive
+        if not self._consolidation and self._policy.consolidates and adaptive.consolidation.plans:
+            self._consolidation = ConsolidationPlanner(self._state, adaptive)
+        return self._consolidation
 
     def _node_needs_replan(self, change: NodeChange) -> bool:
         old, new = change
@@ -310,6 +343,9 @@ class Planner:
             surplus_since=_stamp(chosen.surplus_since),
             idle_since=_stamp(self._sleep.idle_since.get(info.name)),
             awake_until=_stamp(self._sleep.awake_until.get(info.name)),
+            consolidation=self._consolidation.statuses.get(info.name)
+            if self._consolidation
+            else None,
         )
 
     def _with(

@@ -193,6 +193,7 @@ class PodIndex:
         self.pending: dict[PendingKey, dict[str, PodInfo]] = {}  # those that wait for a node
         self.neighbours = Neighbours()  # of the bound pods
         self.by_replica_group: dict[ReplicaGroup, PodsByNode] = {}
+        self.by_workload: dict[str, dict[str, PodInfo]] = {}  # bound or not, but not terminating
         self.performance_pods = 0  # bound or not
         self.version = 0  # rises with every change
         self.updates = 0  # rises with every change but the end of a pod
@@ -216,6 +217,8 @@ class PodIndex:
 
     def _count(self, pod: PodInfo, sign: int) -> None:
         self.performance_pods += sign * pod.demand.performance
+        if pod.workload and not pod.terminating:
+            _list(self.by_workload, pod.workload, pod, sign)
         if pod.node:
             self._count_bound(pod, sign)
             return
@@ -223,13 +226,7 @@ class PodIndex:
             return
         has_claims = bool(pod.volume_claims or pod.device_claims)
         own = pod.namespace, pod.devices, pod.inter_pod, pod.gang, pod.nominated, has_claims
-        waiting = self.pending.setdefault(key := PendingKey(kind, pod.requests, *own), {})
-        if sign > 0:
-            waiting[pod.key] = pod
-        else:
-            del waiting[pod.key]
-            if not waiting:
-                del self.pending[key]
+        _list(self.pending, PendingKey(kind, pod.requests, *own), pod, sign)
 
     def _count_bound(self, pod: PodInfo, sign: int) -> None:
         node = pod.node
@@ -263,6 +260,16 @@ def _plus(amounts: Amounts, demand: Demand, sign: int) -> Amounts:
         memory if memory > 1e-7 else 0.0,
         gpus if gpus > 1e-7 else 0.0,
     )
+
+
+def _list(index: dict[Key, dict[str, PodInfo]], key: Key, pod: PodInfo, sign: int) -> None:
+    pods = index.setdefault(key, {})
+    if sign > 0:
+        pods[pod.key] = pod
+    else:
+        del pods[pod.key]
+        if not pods:
+            del index[key]
 
 
 def _tally(counts: dict[Key, int], key: Key, sign: int) -> None:

@@ -9,6 +9,8 @@ from typing import NamedTuple, Self, TypeAlias, TypeVar, cast
 import msgspec
 from msgspec.structs import replace
 
+from joulie.api.evictions import SYSTEM_PRIORITY, Protection, protection_of, workload_of
+from joulie.api.labels import digest
 from joulie.api.placement_rules import (
     MOST_ITEMS,
     InterPodRules,
@@ -28,7 +30,7 @@ from joulie.control.columns import Amounts
 T = TypeVar("T")
 Labels: TypeAlias = tuple[str, ...]  # each as `key=value`, which takes less memory than a mapping
 
-_SYSTEM_PRIORITY = 2_000_000_000
+_NO_PROTECTION = Protection()
 
 
 class DeviceRequest(NamedTuple):
@@ -62,6 +64,10 @@ class PodInfo(msgspec.Struct, frozen=True, gc=False):
     nominated: str = ""  # the node on which kube-scheduler is preempting pods for it
     volume_claims: tuple[str, ...] = ()  # these two are names in its namespace
     device_claims: tuple[str, ...] = ()
+    uid: str = ""
+    ready: bool = False
+    protection: Protection = _NO_PROTECTION
+    workload: str = ""  # a digest; empty unless a controller would replace it if it were moved
 
     @classmethod
     def of(cls, pod: DetailedPod, profile_label: str) -> Self:
@@ -77,7 +83,8 @@ class PodInfo(msgspec.Struct, frozen=True, gc=False):
         if has_scheduler and not (terminating or daemon or spec.scheduling_gates):
             rules = placement_rules(pod, (device.resource for device in devices))
         tags = sorted(metadata.labels.items())[: MOST_ITEMS + 1]  # see `decidable`
-        inter_pod = inter_pod_rules(pod)
+        inter_pod, protection = inter_pod_rules(pod), protection_of(pod)
+        workload = "" if daemon else workload_of(pod, opted_in=protection.opted_in)
         return cls(
             key=metadata.key,
             demand=_shared(replace(demand, performance=False) if terminating else demand),
@@ -91,7 +98,7 @@ class PodInfo(msgspec.Struct, frozen=True, gc=False):
             unschedulable=not spec.node_name and tried,
             terminating=terminating,
             daemon_or_static=daemon,
-            critical=daemon or spec.priority >= _SYSTEM_PRIORITY,
+            critical=daemon or spec.priority >= SYSTEM_PRIORITY,
             namespace=sys.intern(metadata.namespace),
             labels=_shared(tuple(sys.intern(f"{key}={value}") for key, value in tags)),
             inter_pod=_shared(inter_pod) if any(inter_pod) else None,
@@ -100,6 +107,10 @@ class PodInfo(msgspec.Struct, frozen=True, gc=False):
             nominated="" if spec.node_name else pod.status.nominated_node_name,
             volume_claims=tuple(islice(pod.volume_claims, MOST_ITEMS)),
             device_claims=tuple(islice(pod.device_claims, MOST_ITEMS)),
+            uid=metadata.uid,
+            ready=pod.is_ready,
+            protection=_shared(protection),
+            workload=workload and digest(workload),
         )
 
     @property

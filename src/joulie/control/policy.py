@@ -6,19 +6,21 @@ subclass `Policy` in a module of its own, and give it a line in `registry.POLICI
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Set
+from collections.abc import Collection, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from enum import Enum
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple, Protocol
 
 import numpy as np
 from msgspec.structs import replace
 
 from joulie.api.twin import GpuPodLimit
-from joulie.control.columns import Flags, Floats, Ints
+from joulie.control.columns import Amounts, Flags, Floats, Ints
 from joulie.control.intent import Limit
+from joulie.control.pod_index import PodKind
 from joulie.control.pods import PodInfo
 from joulie.control.readings import Readings
+from joulie.control.scheduling.snapshot import Room
 from joulie.control.settings import PlanSettings, ScoreSettings
 from joulie.control.state import ClusterState, PodChange
 
@@ -47,6 +49,31 @@ class AwakeDemand(NamedTuple):
     refused: Set[str] = frozenset()  # they were woken for pods that turned out not to fit them
 
 
+class Placeholders(NamedTuple):
+    """So many pods yet to come, for which room is kept."""
+
+    kind: PodKind
+    requests: Amounts
+    pods: int
+
+
+class PodCosts(Protocol):
+    """A policy's preference among the nodes."""
+
+    def of_classes(self, pods: Iterable[tuple[Amounts, bool]]) -> Floats:
+        """A row of costs for each pod, given its requests and whether it is a performance pod."""
+
+
+class Outlook(NamedTuple):
+    """What a policy expects of scheduling, from which consolidation goes on."""
+
+    room: Room  # as the pending pods leave it
+    costs: PodCosts
+    spare: Sequence[Placeholders]
+    contended: Set[str]  # pods queue for these nodes
+    pool: Collection[str] | None  # the only nodes for performance pods; None: any
+
+
 @dataclass(slots=True)
 class Decision:
     """A policy's answer for one pass. The planner turns it into caps, presets and sleep.
@@ -63,6 +90,7 @@ class Decision:
     awake: AwakeDemand | None = None  # None: every node stays awake
     # The nodes that should get new pods, each with its rank, of which 0 is the best. None: all.
     open: Mapping[str, int] | None = None
+    outlook: Outlook | None = None  # None: no pod can be moved
     recheck_at: float = math.inf  # when to plan again without waiting for the next measurement
     # Until when the answer stays the same unless the cluster or a reading changes.
     stable_until: float = -math.inf
@@ -77,6 +105,7 @@ class Policy(ABC):
 
     sleeps: ClassVar[bool] = False  # whether its decisions give `awake`
     steers: ClassVar[bool] = False  # whether they can give `open`
+    consolidates: ClassVar[bool] = False  # whether they give `outlook`, and `awake` too
 
     def __init__(self, state: ClusterState, settings: PlanSettings) -> None:
         self.state = state

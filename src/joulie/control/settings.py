@@ -1,15 +1,17 @@
 """The variables that change a decision. The services and replay load the same classes."""
 
+import math
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
+from typing import NamedTuple
 
 from joulie.api import labels
 from joulie.api.hosts import Host
 from joulie.api.pods import parse_slowdown
 from joulie.api.selectors import Selector, parse_selector
 from joulie.api.units import HOUR, Percent, Seconds, Watts
-from joulie.config.min_awake import MinAwake, parse_min_awake
+from joulie.config.hours import DailyWindow, MinAwake, parse_min_awake, parse_windows
 from joulie.config.settings import (
     boolean,
     comma_list,
@@ -155,6 +157,92 @@ class SleepSettings:
     )
 
 
+class CountOrPercent(NamedTuple):
+    """A number of things, or a percentage of them that is rounded up, as in a disruption budget."""
+
+    amount: float
+    is_percent: bool
+
+    def of(self, total: int) -> int:
+        """The number among so many."""
+        return math.ceil(self.amount * total / 100 if self.is_percent else self.amount)
+
+
+def _count_or_percent(text: str) -> CountOrPercent:
+    if text.endswith("%"):
+        return CountOrPercent(number(0, 1000)(text[:-1].strip()), True)
+    return CountOrPercent(integer(0)(text), False)
+
+
+@dataclass(frozen=True)
+class ConsolidationSettings:
+    """The switch and the limits of consolidation.
+
+    A bad limit stops the controller, since its default might allow more evictions.
+    """
+
+    enabled: bool = setting(
+        "ADAPTIVE_CONSOLIDATE",
+        "false",
+        boolean,
+        "Empty nodes that have opted in by evicting their pods, where that saves energy.",
+    )
+    dry_run: bool = setting(
+        "CONSOLIDATE_DRY_RUN",
+        "false",
+        boolean,
+        "Only show what consolidation would move and gain, whether or not it is on.",
+        fatal=True,
+    )
+    min_gain: Watts = setting(
+        "CONSOLIDATE_MIN_GAIN",
+        "50",
+        number(low=0),
+        "The fewest watts that emptying a node must be expected to save.",
+        fatal=True,
+    )
+    min_gain_per_pod: Watts = setting(
+        "CONSOLIDATE_MIN_GAIN_PER_POD",
+        "3",
+        number(low=0),
+        "The same for each pod that is moved.",
+        fatal=True,
+    )
+    max_nodes: CountOrPercent = setting(
+        "CONSOLIDATE_MAX_NODES",
+        "5%",
+        _count_or_percent,
+        "Most nodes that are being emptied at once: a number, or a share of the managed nodes.",
+        fatal=True,
+    )
+    moves_per_day: CountOrPercent = setting(
+        "CONSOLIDATE_MAX_MOVES_PER_DAY",
+        "100%",
+        _count_or_percent,
+        "Most evictions of one workload in 24 hours: a number, or a share of its replicas.",
+        fatal=True,
+    )
+    hours: tuple[DailyWindow, ...] = setting(
+        "CONSOLIDATE_HOURS",
+        "[]",
+        parse_windows,
+        'When pods may be evicted, like `[{"start": "22:00", "end": "06:00"}]`. An entry may also '
+        "have `days` and `timeZone`. Without entries, at any time.",
+        fatal=True,
+    )
+    timeout: Seconds = setting(
+        "CONSOLIDATE_TIMEOUT",
+        "15m",
+        interval,
+        "Time for an evicted pod's replacement to become Ready, after which the node is given up.",
+    )
+
+    @property
+    def plans(self) -> bool:
+        """Whether moves are looked for, if only to be shown."""
+        return self.enabled or self.dry_run
+
+
 @dataclass(frozen=True)
 class AdaptiveSettings:
     """The slowdown limit of the adaptive policy, and a switch for each of its levers."""
@@ -210,6 +298,7 @@ class AdaptiveSettings:
         "Most nodes that gain soft taints in a minute.",
     )
     sleep: SleepSettings = group(SleepSettings)
+    consolidation: ConsolidationSettings = group(ConsolidationSettings)
 
     @property
     def confines_to_pool(self) -> bool:

@@ -27,6 +27,7 @@ from joulie.control.nodes import (
 from joulie.control.pod_index import PodIndex
 from joulie.control.pods import PodInfo
 from joulie.control.scheduling.claims import Claims
+from joulie.control.scheduling.disruption_budgets import DisruptionBudgets
 from joulie.control.settings import NodeSettings
 from joulie.control.table import NodeTable
 
@@ -64,6 +65,7 @@ class ClusterState:
         self.nodes: dict[str, NodeInfo] = {}
         self.pods = PodIndex()
         self.claims = Claims()
+        self.disruption_budgets = DisruptionBudgets()
         self.namespaces: Mapping[str, Mapping[str, str]] = {}  # the labels of each
         self.budgets: dict[str, PowerBudget] = {}
         # The nodes that a budget which is too tight closes to pods, each with that budget's name.

@@ -8,6 +8,7 @@ from typing import get_args
 
 import numpy as np
 
+from joulie.api.consolidation import has_consolidation_taint, is_drained_by_others, node_objection
 from joulie.api.taints import rank_of
 from joulie.api.times import parse_time
 from joulie.api.twin import UNMEASURED_SOURCES, AdaptiveStatus, PowerMeasurement, SleepPhase
@@ -119,10 +120,12 @@ class NodeTable:
         self.pod_counts = self._usage[9:13].reshape(2, 2, len(nodes))  # by class, then by GPUs
         self.occupied, self.bound_at, self.free_pods = self._usage[13:]
 
-        self._power: Floats = carried(lambda table: table._power, 5)
+        self._power: Floats = carried(lambda table: table._power, 8)
         # As `PHASE_CODES`, and the properties of `NodeInfo` with 1 for true.
         self.phase, self.phase_since, self.takes_pods, self.may_sleep = self._power[:4]
         self.rank = self._power[4]  # by its soft taints
+        # Whether it may be emptied, whether that has begun, and whether another tool drains it.
+        self.may_empty, self.consolidating, self.drained_by_others = self._power[5:]
 
         self.twins: TwinColumns = TwinColumns(
             carried(lambda table: table.twins.matrix, TwinColumns.HEIGHT)
@@ -185,8 +188,9 @@ class NodeTable:
     def write_node(self, row: int, info: NodeInfo) -> None:
         """Take in one node's power state and its taints."""
         since = parse_time(info.sleep.since) or -math.inf
-        phase = PHASE_CODES[info.sleep.phase]
-        self._power[:, row] = phase, since, info.takes_pods, info.may_sleep, rank_of(info.node)
+        node, power = info.node, (PHASE_CODES[info.sleep.phase], since, info.takes_pods)
+        drains = not node_objection(node), has_consolidation_taint(node), is_drained_by_others(node)
+        self._power[:, row] = *power, info.may_sleep, rank_of(node), *drains
 
     def write_usage(self, row: int, usage: NodeUsage) -> None:
         """Take in one node's pods."""

@@ -67,6 +67,11 @@ class Settings:
         return self.policy.policy.sleeps and self.planning.adaptive.sleep.enabled
 
     @property
+    def consolidates(self) -> bool:
+        """Whether consolidation or its dry run is on, under a policy that has it."""
+        return self.policy.policy.consolidates and self.planning.adaptive.consolidation.plans
+
+    @property
     def measuring_interval(self) -> Seconds:
         """The time between two measurements of node power."""
         return min(self.planning.interval, LONGEST_MEASURING_INTERVAL)

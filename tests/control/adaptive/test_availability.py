@@ -9,7 +9,7 @@ from joulie.api.errors import InputError
 from joulie.api.placement_rules import PlacementRules, ReplicaGroup
 from joulie.api.pod_details import Toleration
 from joulie.api.times import parse_time
-from joulie.config.min_awake import parse_min_awake
+from joulie.config.hours import parse_min_awake
 from joulie.control.columns import NodeClass
 from joulie.control.policies.adaptive.forecast import MOST_KINDS
 from tests.support.control import Cluster, cpu_node, pod

@@ -137,8 +137,15 @@ class Claims:
                 demand = replace(demand, gpus=gpus, gpu_units=units)
         return demand
 
-    def needs_of(self, pod: PodInfo) -> ClaimNeeds | None:
-        """What its claims ask for; `None` if no node would do, as when one is missing."""
+    def needs_of(self, pod: PodInfo, *, anew: bool = False) -> ClaimNeeds | None:
+        """What its claims ask for; `None` if no node would do, as when one is missing.
+
+        `anew` asks for the pod that would replace it, for which unread claims are missing too.
+        """
+        if anew and (
+            (pod.volume_claims and not self.storage) or (pod.device_claims and not self.offer)
+        ):
+            return None
         nodes: set[NodeTerms] = set()
         devices: list[tuple[DeviceNeed, ...]] = []
         if self.storage and pod.volume_claims:
@@ -150,6 +157,9 @@ class Claims:
         for name in dict.fromkeys(pod.device_claims) if self.offer else ():
             if (claim := self.device_claims.get(f"{pod.namespace}/{name}")) is None:
                 return None
+            if anew and claim.needs_anew is not None:
+                devices += claim.needs_anew
+                continue
             if claim.nodes:
                 nodes.add(claim.nodes)
             devices += claim.needs

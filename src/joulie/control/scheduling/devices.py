@@ -26,7 +26,7 @@ class DeviceAllocator:
     def __init__(self, claims: Claims, starting: Set[str], effort: Effort) -> None:
         self._effort = effort
         self._classes = claims.offer.classes if claims.offer else {}
-        self._taken = {each for claim in claims.device_claims.values() for each in claim.allocated}
+        self.taken = {each for claim in claims.device_claims.values() for each in claim.allocated}
         self._by_node = claims.devices_by_node(starting)
 
     def has_slices(self, node: str) -> bool:
@@ -48,7 +48,7 @@ class DeviceAllocator:
             wanted, among = sum(c.wanted for c in chosen), sum(len(c.among) for c in chosen)
             self._effort.spend(2 + wanted * (1 + among / 8))
             if devices := _share_out(chosen):
-                self._taken.update(devices)
+                self.taken.update(devices)
                 return True
         return False
 
@@ -64,7 +64,7 @@ class DeviceAllocator:
         free, wanted = [], need.devices
         self._effort.spend(len(offered) / 4)
         for place, device in enumerate(offered):
-            is_free = device.id not in self._taken and (need.tolerates_taints or not device.tainted)
+            is_free = device.id not in self.taken and (need.tolerates_taints or not device.tainted)
             is_meant = wants_all and place < len(local)
             if is_free or is_meant:
                 self._effort.spend(2 + len(tests) / 2)

@@ -35,14 +35,24 @@ class NeighbourCounts:
         self.state = state
         self.indexes = state.pods.neighbours, Neighbours()
         self.assumed: dict[str, list[tuple[PodInfo, int]]] = {}  # so many of each, by node
+        self.log: list[str] = []  # the node of each of those, in turn
         self.effort = Effort()
         # Apart, so that no tenant's rules can use up what another has for its own.
         self.effort_on_others = Effort()
 
     def assume(self, pod: PodInfo, node: str, pods: int) -> None:
-        """Count so many pods like this one on a node."""
+        """Count so many pods like this one on a node, or one less if the number is -1."""
+        self.log.append(node)
         self.indexes[-1].count(pod, node, pods)
         self.assumed.setdefault(node, []).append((pod, pods))
+
+    def forget_after(self, count: int) -> None:
+        """Undo all but the first so many calls of `assume`."""
+        while len(self.log) > count:
+            pod, pods = self.assumed[node := self.log.pop()].pop()
+            self.indexes[-1].count(pod, node, -pods)
+            if not self.assumed[node]:
+                del self.assumed[node]
 
     def barred_now(self, tolerations: Sequence[Toleration]) -> Flags:
         """For each of all nodes, whether a taint keeps such a pod off it, if only for a while."""
@@ -51,7 +61,8 @@ class NeighbourCounts:
         barred = np.zeros(len(nodes.names), dtype=bool)
         for taint in untolerated(self._tainted, tolerations):
             barred[self._tainted[taint]] = True
-        barred[[nodes.rows[name] for name in self.assumed]] = False  # these are about to be woken
+        for name, pods in self.assumed.items():  # it is about to be emptied, or else to be woken
+            barred[nodes.rows[name]] = pods[0][1] < 0
         return barred
 
     @cached_property
@@ -84,17 +95,18 @@ class _Tally(NamedTuple):
 class InterPodFilter:
     """Says where the next of some equal pods may go. It counts pods on unmanaged nodes too.
 
-    Raises `Undecidable`, or `Exhausted` when the pods' namespace has used up its effort.
+    Raises `Undecidable`, or `Exhausted` when the pods' namespace has used up its effort. If it
+    `is_strict`, it does so for the rules of other pods too.
     """
 
-    def __init__(self, pod: PodInfo, around: NeighbourCounts) -> None:
+    def __init__(self, pod: PodInfo, around: NeighbourCounts, *, is_strict: bool = False) -> None:
         state = self._state = around.state
         self._pod, self._around, self._effort = pod, around, around.effort
         self._nodes = state.all_nodes
         self._rows = state.table.matcher.rows_in(self._nodes)
         self._labels = label_map(pod.labels)
         rules = pod.inter_pod or _NO_RULES
-        self._barred = self._repelled()
+        self._barred = self._repelled(() if is_strict else (Exhausted, Undecidable))
         self._anti = [self._tally(rule, self._selected([rule])) for rule in rules.anti_affinity]
         # A pod counts for an affinity only if it meets every one of its terms.
         wanted = self._selected(rules.affinity)
@@ -158,21 +170,25 @@ class InterPodFilter:
         counted = nodes.domains(rule.topology_key).totals(eligible.astype(float)) > 0
         return self._tally(rule, _Selection(pods * eligible, unsure * eligible)), counted
 
-    def _repelled(self) -> Flags:
+    def _repelled(self, ignored: tuple[type[Exception], ...]) -> Flags:
         """The nodes that the anti-affinity of other pods closes to this one, within the effort."""
         barred = np.zeros(len(self._nodes.names), dtype=bool)
         rows, effort = self._nodes.rows, self._around.effort_on_others
-        groups = (own for i in self._around.indexes for own in i.repelling(self._pod.namespace))
-        with suppress(Exhausted):
-            for rule, nodes in (each for own in groups for each in own.items()):
+        bound, assumed = (index.repelling(self._pod.namespace) for index in self._around.indexes)
+        with suppress(*ignored):
+            for rule, nodes in (each for own in (*bound, *assumed) for each in own.items()):
                 try:
                     if not self._applies_to_pod(rule, effort):
                         continue
                 except Undecidable:
-                    continue
+                    if ignored:
+                        continue
+                    raise
                 effort.spend(30 + len(nodes) / 10 + len(barred) / 100)
+                moved = next((own[rule] for own in assumed if rule in own), {})
+                there = (n for n, pods in nodes.items() if pods + min(0, moved.get(n, 0)) > 0)
                 domain = self._nodes.domains(rule.topology_key).of_node
-                taken = domain[[rows[name] for name in nodes if name in rows]]
+                taken = domain[[rows[name] for name in there if name in rows]]
                 barred |= np.isin(domain, taken[taken > 0], kind="table")
         return barred
 

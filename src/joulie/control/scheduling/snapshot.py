@@ -1,8 +1,8 @@
 """The managed nodes as one simulation sees them, with the room that it has taken so far."""
 
 import math
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from itertools import chain
 
@@ -86,9 +86,9 @@ class Room:
 class Snapshot:
     """Places batches of pending pods on the table's nodes, by all the filters that Joulie reads."""
 
-    def __init__(self, state: ClusterState, now: float) -> None:
+    def __init__(self, state: ClusterState, now: float, room: Room | None = None) -> None:
         self.table = state.table
-        self.room = Room(self.table)
+        self.room = room or Room(self.table)
         self._state = state
         self._now = now
         self._around = NeighbourCounts(state)
@@ -129,7 +129,8 @@ class Snapshot:
         self._effort.namespace = self._around.effort_on_others.namespace = batch.pod.namespace
         used: dict[int, int] = {}
         try:
-            self._place(batch, self.room.with_space(self.requests(batch), costs), used)
+            inter_pod = self._filter_for(batch.pod, is_strict=False)
+            self._place(batch, self.room.with_space(self.requests(batch), costs), used, inter_pod)
         except Exhausted:
             on_offer: Flags | None = costs < math.inf
         else:
@@ -142,13 +143,44 @@ class Snapshot:
                 used[row] = used.get(row, 0) + pods
         return used
 
-    def _place(self, batch: Batch, costs: Floats, used: dict[int, int]) -> None:
-        pod, left, inter_pod = batch.pod, len(batch.pods), None
+    def move(self, batch: Batch, costs: Floats) -> int | None:
+        """Take a batch's one pod off its node, and put it on the row of least cost that takes it.
+
+        Unlike `place`, it raises `Exhausted` or `Undecidable` rather than skip a rule.
+        """
+        pod, around, used = batch.pod, self._around, dict[int, int]()
+        self._effort.namespace = around.effort_on_others.namespace = pod.namespace
+        around.assume(pod, pod.node, -1)
+        self._place(batch, costs, used, self._filter_for(pod, is_strict=True))
+        return next(iter(used), None)
+
+    @contextmanager
+    def trial(self) -> Iterator[Callable[[], None]]:
+        """Undo the moves of the block, unless it calls the function that it is given."""
+        room, assumed, kept = self.room.copy(), len(self._around.log), list[bool]()
+        taken = self._allocator.taken.copy() if "_allocator" in vars(self) else None
+        yield lambda: kept.append(True)
+        if kept:
+            return
+        self.room = room
+        self._around.forget_after(assumed)
+        if taken is None:
+            vars(self).pop("_allocator", None)
+        else:
+            self._allocator.taken = taken
+
+    def _filter_for(self, pod: PodInfo, *, is_strict: bool) -> InterPodFilter | None:
         rules = pod.inter_pod
         has_rules = rules and (rules.affinity or rules.anti_affinity or rules.spread)
         if has_rules or any(index.repelling(pod.namespace) for index in self._around.indexes):
-            with suppress(Undecidable):
-                inter_pod = InterPodFilter(pod, self._around)
+            with suppress(*[Undecidable] * (not is_strict)):
+                return InterPodFilter(pod, self._around, is_strict=is_strict)
+        return None
+
+    def _place(
+        self, batch: Batch, costs: Floats, used: dict[int, int], inter_pod: InterPodFilter | None
+    ) -> None:
+        left = len(batch.pods)
         one_by_one = inter_pod is not None and inter_pod.depends_on_itself
         while left:
             offered = np.where(inter_pod.admits(), costs, math.inf) if inter_pod else costs.copy()

@@ -6,13 +6,14 @@ and makes no decision of its own.
 
 import math
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
 
 from joulie.api.budgets import BudgetSpec, PowerBudget
+from joulie.api.consolidation import CONSOLIDATING
 from joulie.api.core import ObjectMeta
 from joulie.api.hosts import Host
 from joulie.api.taints import OVER_BUDGET, rank_of
@@ -45,6 +46,8 @@ from joulie.sim.world.sleep import PowerState
 REACTION_S: Seconds = 3.0
 # From there until the agent has written a limit.
 AGENT_DELAY_S: Seconds = 5.0
+
+_CLOSING = frozenset([OVER_BUDGET, CONSOLIDATING])
 
 
 class _SpecOnItsWay(NamedTuple):
@@ -120,6 +123,9 @@ class SimulatedCluster:
         self._agents_due_s: dict[int, Seconds] = {}
         self._next_agents_s: Seconds = 0.0 if budgets else math.inf
         self._opened: list[int] = []
+        self.consolidates = settings.consolidates
+        self.evict: Callable[[str], object] = lambda _: None  # the Eviction API, by a pod's key
+        state.disruption_budgets.known = True
 
     def next_event_s(self, quiet_until_s: Seconds) -> Seconds:
         """When Joulie next acts, given that no job comes or goes before that time."""
@@ -202,6 +208,10 @@ class SimulatedCluster:
                 self._write(plan.nodes[name])
         for name in plan.retainted:
             self._taint(self._rows[name])
+        for name in plan.consolidation.changed:
+            self._store_consolidation(self._rows[name])
+        for pod in plan.consolidation.evictions.values():
+            self.evict(pod.key)
         for name in sorted(plan.transitions):
             row, (before, after) = self._rows[name], plan.transitions[name]
             self._store_sleep(row, after)
@@ -238,9 +248,16 @@ class SimulatedCluster:
         self.ranks[row] = rank_of(node)
         self._show_hard_taints(row)
 
+    def _store_consolidation(self, row: int) -> None:
+        info = self.state.nodes[self._names[row]]
+        record = self.plan.consolidation.records.get(info.name)
+        if (node := objects.with_consolidation(info.node, record)) != info.node:
+            self._changed(self._set_node(info, node))
+            self._show_hard_taints(row)
+
     def _show_hard_taints(self, row: int) -> None:
         info = self.state.nodes[self._names[row]]
-        is_open = info.sleep.phase == "awake" and OVER_BUDGET not in info.node.spec.taints
+        is_open = info.sleep.phase == "awake" and _CLOSING.isdisjoint(info.node.spec.taints)
         if is_open and not self.untainted[row]:
             self._opened.append(row)
         self.untainted[row] = is_open

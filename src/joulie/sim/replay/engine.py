@@ -184,7 +184,8 @@ class _Run:
         scheduler.configure(self._joulie if weight else None, weight, packing=policy.packs)
         if self._joulie:
             scheduler.untainted = self._joulie.untainted
-            if installation.controller.steers:
+            self._joulie.evict = self.services.evict
+            if installation.controller.steers or installation.controller.consolidates:
                 scheduler.ranks = self._joulie.ranks
 
     def play(self, until_s: Seconds, progress: Callable[[float], object] | None) -> None:

@@ -6,7 +6,15 @@ from functools import lru_cache
 from msgspec.structs import replace
 
 from joulie.api import labels
+from joulie.api.consolidation import (
+    CONSOLIDATING,
+    ConsolidationReason,
+    ConsolidationRecord,
+    record_annotation,
+    taints_for,
+)
 from joulie.api.core import MatchExpression, NodeSpec, NodeSystemInfo, ObjectMeta, Taint
+from joulie.api.evictions import DisruptionBudgetInfo, Protection
 from joulie.api.hosts import SLEEP_TAINT, Host, HostStatus, NodeCondition, sleep_annotation
 from joulie.api.placement_rules import InterPodRules, PlacementRules, ReplicaGroup
 from joulie.api.pod_affinity import TopologyRule
@@ -24,6 +32,8 @@ from joulie.sim.world.manifests import GPU_RESOURCES, gpu_resource
 
 _GPU_PRODUCT = "sim.joulie.io/gpu-product"  # what a job that names GPU models selects by
 _OWNER = "sim.joulie.io/owner"  # what the replicas of a service select each other by
+_JOB, _BARE = Protection(ConsolidationReason.JobPod), Protection(ConsolidationReason.BarePod)
+_LOCAL_DATA = Protection(ConsolidationReason.LocalData)
 _READY = {True: (NodeCondition("Ready", "True"),), False: (NodeCondition("Ready", "Unknown"),)}
 
 
@@ -67,26 +77,47 @@ def with_taints(node: Host, steering: Iterable[Taint]) -> Host:
 def with_sleep(node: Host, sleep: SleepStatus) -> Host:
     """The Node with the taint and the annotation that go with this sleep record."""
     record = sleep_annotation(sleep)
-    metadata = replace(node.metadata, annotations={labels.SLEEP_RECORD: record} if record else {})
+    metadata = _annotated(node, labels.SLEEP_RECORD, record)
     others = tuple(taint for taint in node.spec.taints if taint != SLEEP_TAINT)
     taints = (*others, SLEEP_TAINT) if record else others
     return replace(node, metadata=metadata, spec=NodeSpec(taints=taints))
 
 
-def pod_of(job: Job, key: str, created_at: float) -> PodInfo:
+def with_consolidation(node: Host, record: ConsolidationRecord | None) -> Host:
+    """The Node with the taint and the annotation that go with this record."""
+    metadata = _annotated(node, labels.CONSOLIDATION_RECORD, record_annotation(record))
+    return replace(node, metadata=metadata, spec=NodeSpec(taints=taints_for(node, record)))
+
+
+def _annotated(node: Host, key: str, text: str | None) -> ObjectMeta:
+    notes = {each: value for each, value in node.metadata.annotations.items() if each != key}
+    return replace(node.metadata, annotations=notes | {key: text} if text else notes)
+
+
+def budget_of(owner: str, *, allows_now: bool, allows_ever: bool) -> DisruptionBudgetInfo:
+    """The PodDisruptionBudget over a service's replicas."""
+    return DisruptionBudgetInfo((Requirement(_OWNER, "In", (owner,)),), allows_now, allows_ever)
+
+
+def namespace_of(job: Job) -> str:
+    """The namespace of a job's or a replica's pod."""
+    return job.pod.namespace or job.owner.rpartition("/")[0] or "default"
+
+
+def pod_of(job: Job, key: str, created_at: float, *, movable: bool = True) -> PodInfo:
     """The pod of a job or of a replica, before the scheduler has seen it."""
     gpus, amd = job.gpus, job.gpu_vendor == "amd"
     demand = Demand(job.performance, job.cores, job.memory_gib, gpus, gpus, amd, job.max_slowdown)
     devices, rules = _needs(gpus, job.gpu_vendor, job.gpu_models, job.node_terms, job.tolerations)
-    namespace = job.pod.namespace or job.owner.rpartition("/")[0] or "default"
+    namespace = namespace_of(job)
     pod = PodInfo(
-        key, demand, "", None, devices, rules, created_at, created_at, namespace=namespace
+        key, demand, "", None, devices, rules, created_at, created_at, namespace=namespace, uid=key
     )
     if not job.service:
         owner = OwnerReference("Job", job.gang or job.name, controller=True)
-        return replace(pod, owner=owner, gang=job.gang)
+        return replace(pod, owner=owner, gang=job.gang, protection=_JOB)
     if not job.owner:
-        return pod
+        return replace(pod, protection=_BARE)
     inter_pod, group = _replica_rules(job.owner, namespace, job.spread, job.one_per_node)
     return replace(
         pod,
@@ -94,7 +125,15 @@ def pod_of(job: Job, key: str, created_at: float) -> PodInfo:
         labels=(f"{_OWNER}={job.owner}",),
         inter_pod=inter_pod,
         replica_of=group,
+        protection=_protection(job.tolerations) if movable else _LOCAL_DATA,
+        workload=labels.digest(job.owner),
     )
+
+
+@lru_cache(maxsize=4096)
+def _protection(tolerations: tuple[Toleration, ...]) -> Protection:
+    tolerates = any(each.covers(CONSOLIDATING) for each in tolerations)
+    return Protection(ConsolidationReason.ToleratesTaint if tolerates else None)
 
 
 @lru_cache(maxsize=4096)
@@ -117,7 +156,14 @@ def daemon_pod_of(job: Job, key: str, node: str) -> PodInfo:
     """A DaemonSet's pod on a node."""
     owner, pod = OwnerReference("DaemonSet", job.owner, controller=True), pod_of(job, key, 0.0)
     return replace(
-        pod, node=node, owner=owner, rules=None, running=True, daemon_or_static=True, critical=True
+        pod,
+        node=node,
+        owner=owner,
+        rules=None,
+        running=True,
+        daemon_or_static=True,
+        critical=True,
+        workload="",
     )
 
 

@@ -23,12 +23,14 @@ WITHOUT = {
     "caps": "adaptive-no-caps",
     "placement": "adaptive-no-placement",
     "sleep": ADAPTIVE_AWAKE,
+    "consolidate": "adaptive-no-consolidation",
+    "per_gpu": "adaptive-no-per-gpu",
 }
 # Run only to measure the levers, so the tables of policies leave them out.
 ABLATIONS = tuple(policy for policy in WITHOUT.values() if policy != ADAPTIVE_AWAKE)
 
 _CLOCK_CONTROL = {"GOVERNOR_CONTROL": "gpu", "GOVERNOR_WRITES": "true"}
-_EVERY_LEVER = {"ADAPTIVE_SLEEP": "true", **_CLOCK_CONTROL}
+_EVERY_LEVER = {"ADAPTIVE_SLEEP": "true", "ADAPTIVE_CONSOLIDATE": "true", **_CLOCK_CONTROL}
 _NO_MANAGED_NODES = {"NODE_SELECTOR": "sim.joulie.io/no-such-label"}
 _FULL_POWER = {
     "CPU_PERFORMANCE_CAP_PCT_OF_MAX": "100",

@@ -15,7 +15,7 @@ from joulie.control.pods import PodInfo
 from joulie.sim.replay.budget_meter import EPOCH
 from joulie.sim.replay.cluster import SimulatedCluster
 from joulie.sim.replay.fleet import ReplayFleet
-from joulie.sim.replay.objects import daemon_pod_of, pod_of
+from joulie.sim.replay.objects import budget_of, daemon_pod_of, namespace_of, pod_of
 from joulie.sim.replay.scheduler import Request, Scheduler
 from joulie.sim.replay.waiting import UnschedulablePods
 from joulie.sim.world.jobs import Job
@@ -60,10 +60,12 @@ class SchedulingQueue:
         """When a pod that backs off is tried again."""
         return self._backing_off[0][0] if self._backing_off else math.inf
 
-    def create(self, job: Job, start: Callable[[ReplayPod], Sequence[int]]) -> ReplayPod:
+    def create(
+        self, job: Job, start: Callable[[ReplayPod], Sequence[int]], *, movable: bool = True
+    ) -> ReplayPod:
         """Make a pod, which has yet to be submitted or placed."""
         turn = next(self._turns)
-        info = pod_of(job, str(turn), EPOCH + self._fleet.now)
+        info = pod_of(job, str(turn), EPOCH + self._fleet.now, movable=movable)
         self._unbound[turn] = pod = ReplayPod(turn, job, self._scheduler.request(job), info, start)
         return pod
 
@@ -136,6 +138,18 @@ class SchedulingQueue:
             if pod.row >= 0 and pod.job.gpus:
                 self._joulie.set_cards(pod.row, pod.info.key, ())
 
+    def show_ready(self, pod: ReplayPod) -> None:
+        """Show Joulie that a replica takes requests, which only consolidation asks."""
+        if self._joulie and self._joulie.consolidates:
+            self._joulie.set_pod(pod.info.key, replace(pod.info, ready=True))
+
+    def show_budget(self, template: Job, *, allows_now: bool, allows_ever: bool) -> None:
+        """Show Joulie the status of a service's disruption budget."""
+        if self._joulie and self._joulie.consolidates:
+            budget = budget_of(template.owner, allows_now=allows_now, allows_ever=allows_ever)
+            key = f"{namespace_of(template)}/{template.owner}"
+            self._joulie.state.disruption_budgets.set(key, budget)
+
     def refill(self, row: int) -> None:
         """Bind the waiting pods that a node has room for, since it has been freed or opened."""
         if self._gangs:
@@ -204,7 +218,14 @@ class SchedulingQueue:
         pod.row = row
         if self._joulie:
             node, at = self._fleet.machines[row].name, EPOCH + self._fleet.now - age_s
-            info = replace(pod.info, node=node, started_at=at, running=True, unschedulable=False)
-            self._joulie.set_pod(info.key, info)
+            pod.info = replace(
+                pod.info,
+                node=node,
+                started_at=at,
+                running=True,
+                unschedulable=False,
+                ready=age_s > 0,
+            )
+            self._joulie.set_pod(pod.info.key, pod.info)
         if (cards := pod.start(pod)) and self._joulie:
             self._joulie.set_cards(row, pod.info.key, cards)

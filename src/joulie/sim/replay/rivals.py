@@ -61,7 +61,7 @@ class IdleTimeout(Uncapped):
         decision, table = super().decide(readings, now), self.state.table
         decision.awake = AwakeDemand(frozenset(), {})
         if self.state.pods.pending:
-            cost = MarginalCost(self.state, self.settings.adaptive.max_slowdown)
+            cost = MarginalCost(self.state, self.settings.adaptive)
             cost.update(np.array([*np.zeros((3, len(table.names))), table.may_sleep]))
             _, needed = self._simulation.run(cost, self._pool, now)
             decision.awake, decision.stable_until = AwakeDemand(frozenset(), needed.pending), now

@@ -138,6 +138,8 @@ class ServiceController:
         self._order = count()
         self._changed_rows: set[int] = set()
         self._queued: set[RunningService] = set()
+        self._by_key: dict[str, tuple[RunningService, ReplayPod]] = {}  # the pods that are bound
+        self._budgets_shown: dict[RunningService, tuple[bool, bool]] = {}
         by_step: dict[Seconds, list[RunningService]] = {}
         for running in self.services:
             service = running.service
@@ -202,8 +204,9 @@ class ServiceController:
             self._fleet.follow_demand(row)
         self._changed_rows.clear()
 
-    def evict(self, running: RunningService, pod: ReplayPod) -> bool:
+    def evict(self, key: str) -> bool:
         """Evict a pod as the Eviction API would, and return whether its budget allowed that."""
+        running, pod = self._by_key[key]
         if running.pods[pod].is_ready and not running.allows_disruption:
             return False
         self.evictions += 1
@@ -283,9 +286,19 @@ class ServiceController:
     def _share_demand(self, running: RunningService) -> None:
         running.share_demand(self._fleet.now)
         self._changed_rows.update(pod.row for pod in running.pods if pod.row >= 0)
+        desired = running.desired
+        allows = running.allows_disruption, desired > running.service.least_ready(desired)
+        if allows != self._budgets_shown.get(running):
+            self._budgets_shown[running] = allows
+            self._queue.show_budget(
+                running.service.pod, allows_now=allows[0], allows_ever=allows[1]
+            )
 
     def _create(self, running: RunningService) -> ReplayPod:
-        pod = self._queue.create(running.service.pod, partial(self._start, running))
+        service = running.service
+        pod = self._queue.create(
+            service.pod, partial(self._start, running), movable=service.movable
+        )
         running.pods[pod] = own = ServicePod(
             len(running.history), running.revision, self._fleet.now
         )
@@ -305,16 +318,18 @@ class ServiceController:
         traits = node.traits_of(pod.job)
         hardware = node.speed_of(pod.job, traits) / running.usual_speed
         own.row, own.bound_s = pod.row, now
+        self._by_key[pod.info.key] = running, pod
         own.replica = Replica(pod.job, traits, running.meter, hardware, running.capacity, now)
         self._fleet.add_replica(pod.row, own.replica)
         if own.was_running:
             own.replica.ready, own.ready_s = True, now
         else:
-            self.call_at(now + running.service.startup_s, partial(self._make_ready, running, own))
+            self.call_at(now + running.service.startup_s, partial(self._make_ready, running, pod))
         return own.replica.gpus
 
-    def _make_ready(self, running: RunningService, own: ServicePod) -> None:
-        if own.replica:
+    def _make_ready(self, running: RunningService, pod: ReplayPod) -> None:
+        if (own := running.pods.get(pod)) and own.replica:
+            self._queue.show_ready(pod)
             own.replica.account(self._fleet.now)
             own.replica.ready, own.ready_s = True, self._fleet.now
             self._reconcile_soon(running)
@@ -324,5 +339,6 @@ class ServiceController:
         own.deleted_s, replica, own.replica = self._fleet.now, own.replica, None
         self._queue.delete(pod)
         if replica:
+            del self._by_key[pod.info.key]
             self._fleet.remove_replica(pod.row, replica)
             self._queue.refill(pod.row)

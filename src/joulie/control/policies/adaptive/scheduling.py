@@ -15,7 +15,7 @@ from joulie.control.policies.adaptive.placement import MarginalCost
 from joulie.control.policies.adaptive.spare import SpareNodes
 from joulie.control.scheduling.pending import Batch, PendingBatches
 from joulie.control.scheduling.retries import Retries, Retry
-from joulie.control.scheduling.snapshot import SLACK, Snapshot, cheapest_first
+from joulie.control.scheduling.snapshot import SLACK, Room, Snapshot, cheapest_first
 from joulie.control.state import ClusterState
 from joulie.control.table import NodeTable, by_phase
 
@@ -30,6 +30,8 @@ _SORTED_WHOLE = 32  # up to this many nodes for each that is wanted
 _UNREADY_MARKUP = by_phase(1.0, waking=2.0**128, asleep=2.0**256, stopping=2.0**384)
 # Every new pod is pending for a moment, which must not open a node while an open one has room.
 _STANDBY_MARKUP = 2.0**32
+# A node that is being emptied is given back sooner than another is woken.
+_CONSOLIDATING_MARKUP = 2.0**64
 
 
 @dataclass(slots=True)
@@ -41,6 +43,7 @@ class NeededNodes:
     contended: set[str] = field(default_factory=set)  # pods queue for them, so none may be slowed
     refused: set[str] = field(default_factory=set)  # pods were placed there, and stayed pending
     spare: SpareNodes = field(default_factory=SpareNodes)
+    room: Room | None = None  # what the pending pods have left
     holds_until: float = math.inf  # unless the cluster changes
 
 
@@ -78,6 +81,7 @@ class SchedulingSimulation:
     ) -> tuple[Snapshot, NeededNodes]:
         """Returns the nodes as the pods leave them, and those that the pods need."""
         snapshot, needed, batches = Snapshot(self._state, now), NeededNodes(), self._batches.pick()
+        needed.room = snapshot.room
         self._retries.keep(keys := self._batches.keys)
         self._preempting_until = {k: at for k, at in self._preempting_until.items() if k in keys}
         if not batches:
@@ -118,6 +122,7 @@ class SchedulingSimulation:
         costs = cost.of_classes([(pod.requests, pod.demand.performance) for pod in pods])
         costs *= _UNREADY_MARKUP[snapshot.table.phase.astype(np.int64)]
         costs[:, snapshot.table.awake & (snapshot.table.rank == STANDBY_RANK)] *= _STANDBY_MARKUP
+        costs[:, snapshot.table.consolidating > 0] *= _CONSOLIDATING_MARKUP
         for index, own in zip(fitting, costs, strict=True):
             outcomes[index].costs = np.where(fits[index], own, math.inf)
 

@@ -5,12 +5,12 @@ from typing import ClassVar
 
 import numpy as np
 
-from joulie.api import labels
 from joulie.api.taints import STANDBY_RANK
 from joulie.control.columns import Flags, Floats, Ints
 from joulie.control.pods import PodInfo
 from joulie.control.policies.adaptive.placement import MarginalCost, pod_terms
 from joulie.control.policy import Scorer, Scores
+from joulie.control.scheduling.replicas import ReplicaCounts
 from joulie.control.settings import ScoreSettings
 from joulie.control.state import ClusterState
 
@@ -62,7 +62,7 @@ class MarginalEnergyScorer(Scorer):
         tolerated = 0.0 if demand.performance else demand.max_slowdown
         price_w = cost.time_price(performance=demand.performance)
         costs = cost.of(pod_terms(pod.requests, tolerated, price_w), rows)
-        if self.settings.adaptive.standby:
+        if self.settings.adaptive.standby or self.settings.adaptive.consolidation.enabled:
             _keep_least(costs, self.state.table.rank[rows] == STANDBY_RANK)
         if pod.replica_of:
             _keep_least(costs, self._crowding(pod, rows))
@@ -73,22 +73,9 @@ class MarginalEnergyScorer(Scorer):
 
     def _crowding(self, pod: PodInfo, rows: Ints) -> Floats:
         """The pod's replicas near each row, weighted as in kube-scheduler's PodTopologySpread."""
-        state, crowding = self.state, np.zeros(len(rows))
-        if not (pod.replica_of and (replicas := state.pods.by_replica_group.get(pod.replica_of))):
-            return crowding
-        nodes = state.all_nodes
-        by_node, places = np.zeros(len(nodes.names)), state.table.matcher.rows_in(nodes)[rows]
-        for name, pods in replicas.items():
-            if name in nodes.rows:
-                by_node[nodes.rows[name]] = pods
-        for key in pod.replica_of.topology_keys:
-            if key == labels.HOSTNAME:
-                crowding += by_node[places] * math.log(len(rows) + 2)
-            elif (domains := nodes.domains(key)).numbers:
-                own = domains.of_node[places]
-                weight = math.log(np.count_nonzero(np.bincount(own)) + 2)
-                crowding += (own > 0) * domains.totals(by_node)[own] * weight
-        return crowding
+        if not (pod.replica_of and pod.replica_of in self.state.pods.by_replica_group):
+            return np.zeros(len(rows))
+        return ReplicaCounts(self.state, pod.replica_of).crowding(rows)
 
     def _marginal_cost(self) -> MarginalCost:
         table = self.state.table

@@ -13,6 +13,7 @@ from joulie.control.columns import Amounts, Flags, Floats, as_columns
 from joulie.control.pod_index import PodKind
 from joulie.control.policies.adaptive.forecast import Forecast, KindForecast
 from joulie.control.policies.adaptive.placement import MarginalCost
+from joulie.control.policy import Placeholders
 from joulie.control.scheduling.snapshot import SLACK, Room, Snapshot, cheapest_first
 from joulie.control.settings import AdaptiveSettings
 from joulie.control.state import ClusterState
@@ -42,6 +43,7 @@ class SpareNodes:
     open: dict[str, int] = field(default_factory=dict)  # their ranks, with `ADAPTIVE_STANDBY`
     performance: set[str] = field(default_factory=set)  # they hold placeholders of that class
     spread_performance: set[str] = field(default_factory=set)  # they keep such replicas apart
+    placeholders: list[Placeholders] = field(default_factory=list)
 
 
 class SpareRoom:
@@ -79,21 +81,22 @@ class _Placer:
         self._settings, self._cost, self._pool = settings, cost, pool
         self._phases = self._table.phase.astype(np.int64)
         self._awake: set[int] = set()
+        self._room = snapshot.room.copy()
 
     def place(self, forecasts: list[KindForecast]) -> None:
         """Place the large placeholders, the typical ones, the replicas and then past batches."""
-        room, after_pending = self._snapshot.room, self._snapshot.room.copy()
+        room, after_pending = self._room, self._room.copy()
         if large := {index: each.large for index, each in enumerate(forecasts) if each.large}:
             kinds, sizes = [forecasts[index] for index in large], list(large.values())
             fitting = self._with_room(self._costs(kinds, sizes), sizes)
             for each, requests, own in zip(kinds, sizes, fitting, strict=True):
-                rows = room.fill(requests, 1, cheapest_first(own))
+                rows = self._fill(room, each, requests, 1, own)
                 self._keep(each, rows, self.nodes.performance, SPARE_RANK)
         typical = [each.typical for each in forecasts]
         costs = self._costs(forecasts, typical)
         fitting = self._with_room(costs, typical)
         for each, own in zip(forecasts, fitting, strict=True):
-            rows = room.fill(each.typical, each.placeholders, cheapest_first(own.copy()))
+            rows = self._fill(room, each, each.typical, each.placeholders, own.copy())
             self._keep(each, rows, self.nodes.performance, SPARE_RANK)
         for each, own, with_room in zip(forecasts, costs, fitting, strict=True):
             self._keep(each, self._spread(each, own, with_room), self.nodes.spread_performance, 0)
@@ -113,11 +116,20 @@ class _Placer:
         if self._settings.spread_nodes:
             self.nodes.awake.update(self._table.names[row] for row in rows)
 
+    def _fill(
+        self, room: Room, forecast: KindForecast, requests: Amounts, pods: int, costs: Floats
+    ) -> dict[int, int]:
+        if used := room.fill(requests, pods, cheapest_first(costs)):
+            self.nodes.placeholders.append(
+                Placeholders(forecast.kind, requests, sum(used.values()))
+            )
+        return used
+
     def _costs(self, forecasts: list[KindForecast], requests: list[Amounts]) -> Floats:
         """The cost of a pod of each kind on each node; infinite where it could never run."""
         table, kinds = self._table, [each.kind for each in forecasts]
         suited: Flags = np.array([table.matcher.matching(kind.rules) for kind in kinds])
-        suited &= self._snapshot.usable
+        suited &= self._snapshot.usable & (table.consolidating * table.occupied == 0)
         suited &= np.logical_and.reduce(as_columns(requests) - SLACK <= table.capacity[:, None])
         fast = [kind.performance for kind in kinds]
         if self._settings.confines_to_pool:
@@ -206,7 +218,7 @@ class _Placer:
             markup[list(self._awake)] = 1.0
             (fitting,) = self._with_room(own[None] * markup, [batch.requests])
             left = together if batch.is_large else room.copy()
-            used = left.fill(batch.requests, batch.pods, cheapest_first(fitting))
+            used = self._fill(left, each, batch.requests, batch.pods, fitting)
             self._awake.update(used)
             if batch.is_large:
                 rows.update(used)
