@@ -138,6 +138,26 @@ def test_local_data_and_opt_outs_pin_a_service(volume, annotations, movable):
     assert service.movable == movable
 
 
+@pytest.mark.parametrize(
+    ("details", "movable"),
+    [
+        ({"meta": {"labels": {"joulie.io/consolidate": "false"}}}, False),
+        ({"meta": {"namespace": "kube-system"}}, False),
+        ({"owner": "RayCluster/ray"}, False),
+        ({"tolerations": [{"operator": "Exists"}]}, False),
+        (
+            {
+                "meta": {"annotations": {"karpenter.sh/do-not-disrupt": "30m"}},
+                "status": {"startTime": "2026-01-01T00:00:00Z"},
+            },
+            True,
+        ),
+    ],
+)
+def test_a_service_is_pinned_by_what_consolidation_would_never_evict(details, movable):
+    assert only(pod(**details)).movable == movable
+
+
 def test_a_budget_applies_by_its_selector_and_two_pin_the_service():
     mine = budget(selector=OWN, minAvailable="50%")
     others = [budget(maxUnavailable=1), budget("other", selector={}, maxUnavailable=1)]

@@ -4,19 +4,19 @@ import math
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
+from msgspec.structs import replace
+
 from joulie.api import labels
 from joulie.api.core import MatchExpression, Node
+from joulie.api.evictions import protection_of
 from joulie.api.gpu_resources import gpu_share, metered_share
 from joulie.api.gpus import card_share
-from joulie.api.pod_details import FullAffinity
+from joulie.api.pod_details import DetailedPod, FullAffinity
 from joulie.api.pods import is_performance, max_slowdown, pod_requests
 from joulie.capture.objects import WorkloadPod
 from joulie.config.services import ServiceRequests, ServiceSpec, SpreadConstraint
 
 _VENDORS: tuple[Literal["nvidia", "amd", "intel"], ...] = ("nvidia", "amd", "intel")
-_SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
-_DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
-_PREFER_NO_EVICTION = "descheduler.alpha.kubernetes.io/prefer-no-eviction"
 # Admission gives these to every pod, and they only delay its eviction from a node that is down.
 _DEFAULT_TOLERATIONS = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
 
@@ -85,7 +85,7 @@ def template_of(pod: WorkloadPod, requests: Requests) -> ServiceSpec:
         ),
         spread=tuple({rule.topology_key: rule for rule in _spread(pod)}.values()),
         one_per_node=_is_one_per_node(pod),
-        movable=_is_movable(pod),
+        movable=not _is_protected(pod) and not any(term.match_fields for term in spec.node_terms),
     )
 
 
@@ -146,16 +146,8 @@ def _is_one_per_node(pod: WorkloadPod) -> bool:
     return any(term.selects(pod.metadata.labels) for term in apart) or any(pod.spec.host_ports)
 
 
-def _is_movable(pod: WorkloadPod) -> bool:
-    annotations = pod.metadata.annotations
-    if (
-        annotations.get(_SAFE_TO_EVICT) == "false"
-        or annotations.get(_DO_NOT_DISRUPT) == "true"
-        or _PREFER_NO_EVICTION in annotations
-        or any(term.match_fields for term in pod.spec.node_terms)
-    ):
-        return False
-    expendable = annotations.get(f"{_SAFE_TO_EVICT}-local-volumes", "").replace(" ", "").split(",")
-    return annotations.get(_SAFE_TO_EVICT) == "true" or all(
-        volume.name in expendable for volume in pod.spec.volumes if volume.is_local
-    )
+def _is_protected(pod: WorkloadPod) -> bool:
+    """Whether consolidation would never evict it. An opt-out that runs out does not count."""
+    status = replace(DetailedPod().status, start_time=pod.status.start_time)
+    protection = protection_of(DetailedPod(metadata=pod.metadata, spec=pod.spec, status=status))
+    return protection.reason is not None or protection.until == math.inf
