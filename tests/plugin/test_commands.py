@@ -94,6 +94,9 @@ def test_pods(plugin):
         "misplaced": True,
         "cpu": 16,
         "gpus": 0.429,
+        "gpuLimit": {"limited": True, "own": False, "capPct": 60},
+        "movable": False,
+        "unmovableReason": "BarePod",
     }
     assert "misplaced performance gpu.a eco misplaced 16 0.429" in words(plugin.text("pods"))
     assert plugin.json("-n", "kube-system", "pods")["pods"] == []
@@ -241,6 +244,7 @@ def test_watched_json_is_one_document_a_line(plugin):
     [
         (["bu"], ["budgets"]),
         (["node", "g"], ["gpu.a"]),
+        (["pod", "m"], ["misplaced"]),
         (["--context", ""], ["joulie-sandbox"]),
         (["--token", "wrong", "node", ""], []),
     ],

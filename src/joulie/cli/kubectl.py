@@ -2,11 +2,12 @@
 
 import io
 import os
+import re
 import shlex
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -18,23 +19,31 @@ from joulie.cli.options import Output, OutputOption
 
 if TYPE_CHECKING:
     from joulie.kube.kubeconfig import ConfigOverrides
+    from joulie.plugin.usage import UsageSource
 
 _COMMANDS = {
     "status": "Power, classes and the node table",
     "top": "The same, live",
     "node": "One node, and why it is in its state",
     "pods": "The pods on managed nodes",
+    "pod": "One pod, its GPU limit, and whether it may be moved",
+    "awake": "What keeps each node awake, and the moves that would empty it",
+    "waste": "Requests far above use, and GPUs that are held but idle",
     "budgets": "Power budgets against their limits",
     "version": "The version of this plugin",
 }
+_NAMED = ("node", "pod")
+_NAMESPACED = ("pods", "pod", "waste")
 _HELP = "\n".join(
     [
         "Show what Joulie plans, enforces and measures in a cluster.\n\n\b",
-        *(f"{name + ' NAME' * (name == 'node'):<11}{does}" for name, does in _COMMANDS.items()),
+        *(f"{name + ' NAME' * (name in _NAMED):<11}{does}" for name, does in _COMMANDS.items()),
     ]
 )
 _FILE_FLAGS = {"--kubeconfig", "--certificate-authority", "--client-certificate", "--client-key"}
 _SHORTEST_INTERVAL = 0.5
+_WINDOW_RANGE_S = (600, 31 * 86400)
+_WASTE_FLAGS = ("prometheus", "prometheus_label", "prometheus_header", "since")
 _COMPLETE_VARIABLE = "_KUBECTL_JOULIE_COMPLETE"
 
 app = typer.Typer(pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -48,13 +57,17 @@ def _overrides(params: dict[str, Any]) -> "ConfigOverrides":
     )
 
 
-def _names_of(kind: str) -> Callable[[typer.Context], list[str]]:
+def _names_of(kind: str = "") -> Callable[[typer.Context], list[str]]:
+    """Complete the names of a kind; by default of the one that the command is about."""
+
     def complete(ctx: typer.Context) -> list[str]:
         from joulie.plugin.completion import names
 
-        if kind == "node" and ctx.params.get("command") != "node":
+        params, wanted = ctx.params, kind or ctx.params.get("command")
+        if not kind and wanted not in _NAMED:
             return []
-        return names(kind, ctx.params.get("kubeconfig") or "", _overrides(ctx.params))
+        namespace = params.get("namespace") or "" if wanted == "pod" else ""
+        return names(str(wanted), params.get("kubeconfig") or "", _overrides(params), namespace)
 
     return complete
 
@@ -75,7 +88,7 @@ def plugin(
         str, typer.Argument(help="One of the above.", autocompletion=lambda: [*_COMMANDS.items()])
     ] = "status",
     name: Annotated[
-        str, typer.Argument(help="The node, for `node`.", autocompletion=_names_of("node"))
+        str, typer.Argument(help="For `node` and `pod`.", autocompletion=_names_of())
     ] = "",
     output: OutputOption = Output.TABLE,
     watch: Annotated[bool, typer.Option("--watch", "-w", "-W", help="Stay live.")] = False,
@@ -89,9 +102,23 @@ def plugin(
             "--namespace",
             "-n",
             metavar="NAME",
-            help="For `pods`; by default all.",
+            help="For `pods`, `pod` and `waste`; by default all.",
             autocompletion=_names_of("namespace"),
         ),
+    ] = "",
+    prometheus: Annotated[
+        str, typer.Option(metavar="URL", help="For `waste`: where the pods' use is kept.")
+    ] = "",
+    prometheus_label: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=VALUE", help="Read only series with it. May be repeated."),
+    ] = None,
+    prometheus_header: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=VALUE", help="Send it to Prometheus. May be repeated."),
+    ] = None,
+    since: Annotated[
+        str, typer.Option(metavar="DURATION", help="For `waste`: the window; by default 24h.")
     ] = "",
     kubeconfig: Annotated[str, _connection(metavar="FILE", does="In place of KUBECONFIG.")] = "",
     context: Annotated[
@@ -133,6 +160,7 @@ def plugin(
 ) -> None:
     """Check the arguments, and show the page that they ask for."""
     _check_words(command, name, namespace)
+    _check_flags(command, ctx.params)
     if command == "version":
         from importlib.metadata import version
 
@@ -143,15 +171,21 @@ def plugin(
         raise InputError(f"--kubeconfig: {kubeconfig} does not exist")
     from joulie.plugin.commands import ViewOptions, run
 
+    pod = ""
+    if command == "pod":  # as kubectl names it, or as `awake` does
+        prefix, _, pod = name.removeprefix("pod/").rpartition("/")
+        namespace = prefix or namespace
     plain = no_color or os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb"
     options = ViewOptions(
         view="status" if command == "top" else command,
-        node=name.removeprefix("node/"),
+        node=name.removeprefix("node/") if command == "node" else "",
         namespace=namespace,
         as_json=output is Output.JSON,
         live=watch or command == "top",
         interval=_seconds(interval),
         colour=sys.stdout.isatty() and not plain,
+        pod=pod,
+        usage=_usage_source(ctx.params) if command == "waste" else None,
     )
     run(options, kubeconfig, _overrides(ctx.params))
 
@@ -159,12 +193,59 @@ def plugin(
 def _check_words(command: str, name: str, namespace: str) -> None:
     if command not in _COMMANDS:
         raise InputError(f"no command {quoted(command)}; {suggestion(command, _COMMANDS)}")
-    if command == "node" and not name:
-        raise InputError("name the node: kubectl joulie node NAME")
-    if command != "node" and name:
-        raise InputError(f"{command} takes no name; for one node: kubectl joulie node NAME")
-    if command != "pods" and namespace:
-        raise InputError(f"--namespace is for pods only; {command} covers the whole cluster")
+    if command in _NAMED and not name:
+        raise InputError(f"name the {command}: kubectl joulie {command} NAME")
+    if command not in _NAMED and name:
+        kind = "pod" if command == "pods" else "node"
+        raise InputError(f"{command} takes no name; for one {kind}: kubectl joulie {kind} NAME")
+    if command not in _NAMESPACED and namespace:
+        raise InputError(
+            f"--namespace is for pods, pod and waste; {command} covers the whole cluster"
+        )
+
+
+def _check_flags(command: str, params: dict[str, Any]) -> None:
+    if command in ("pod", "waste") and params["watch"]:
+        raise InputError(f"--watch: {command} has no live view")
+    if command == "waste" and not params["prometheus"]:
+        raise InputError(
+            "waste needs the pods' past use; give --prometheus URL, of a Prometheus that scrapes "
+            "the kubelets' cAdvisor and, for GPUs, dcgm-exporter"
+        )
+    for flag in _WASTE_FLAGS:
+        if command != "waste" and params[flag]:
+            raise InputError(f"--{flag.replace('_', '-')} is for waste only")
+
+
+def _usage_source(params: dict[str, Any]) -> "UsageSource":
+    from joulie.cli.capture import _base_url, _headers, _label
+    from joulie.config.settings import load
+    from joulie.plugin.usage import UsageSource
+    from joulie.telemetry.prometheus import PrometheusSettings
+
+    settings = load(PrometheusSettings, os.environ)
+    headers = {**settings.headers, **_headers(params["prometheus_header"] or [])}
+    return UsageSource(
+        _base_url(params["prometheus"]),
+        replace(settings, headers=headers),
+        dict(map(_label, params["prometheus_label"] or ())),
+        _window(params["since"] or "24h"),
+    )
+
+
+def _window(since: str) -> int:
+    from joulie.api.times import parse_duration
+
+    days = re.fullmatch(r"([0-9]{1,4})d", since.strip())  # as Prometheus writes them
+    try:
+        seconds = parse_duration(f"{24 * int(days[1])}h" if days else since)
+    except ValueError:
+        raise InputError(
+            f"--since: {quoted(since)} is not a duration; write it like 6h or 7d"
+        ) from None
+    if not _WINDOW_RANGE_S[0] <= seconds <= _WINDOW_RANGE_S[1]:
+        raise InputError(f"--since: {since} is out of range; use 10m to 31d")
+    return int(seconds)
 
 
 def _seconds(interval: str) -> float:

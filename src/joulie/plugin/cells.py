@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from joulie.api.times import format_time
 from joulie.api.units import clamp
 from joulie.plugin.layout import Line, span
 
@@ -40,6 +41,11 @@ def age(seconds: float) -> str:
         if seconds >= 2 * size:
             return f"{seconds // size:.0f} {unit}"
     return f"{max(0, seconds):.0f} s"
+
+
+def moment(when: float, now: float) -> str:
+    """Write a time and, if it is yet to come, how far off it is."""
+    return format_time(when) + (f" (in {age(when - now)})" if when > now else "")
 
 
 def count_and_model(count: int | None, model: str) -> str:

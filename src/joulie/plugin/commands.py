@@ -6,8 +6,9 @@ import logging
 import os
 import shutil
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
@@ -21,6 +22,8 @@ from joulie.kube.kubeconfig import ConfigOverrides
 from joulie.kube.release import MARKER_NAME, MARKER_NAMESPACE
 from joulie.kube.resources import (
     CONFIG_MAPS,
+    DETAILED_PODS,
+    HOSTS,
     NODE_HARDWARES,
     NODE_TWINS,
     NODES,
@@ -28,25 +31,41 @@ from joulie.kube.resources import (
     POWER_BUDGETS,
     Resource,
 )
+from joulie.plugin.awake import awake_report
+from joulie.plugin.awake_page import awake_page
+from joulie.plugin.consolidation import consolidation_of
 from joulie.plugin.detail import node_page
-from joulie.plugin.layout import UNBOUNDED, to_text
+from joulie.plugin.layout import UNBOUNDED, Page, to_text
 from joulie.plugin.listings import budgets_page, pods_page
 from joulie.plugin.overview import overview
+from joulie.plugin.pod_page import find_pod, pod_page
 from joulie.plugin.snapshot import ClusterSnapshot
-from joulie.plugin.source import ResourceScopes, WatchCache, connect, explain, fetch
+from joulie.plugin.source import (
+    DISRUPTION_BUDGETS,
+    ResourceScopes,
+    WatchCache,
+    connect,
+    explain,
+    fetch,
+)
+
+if TYPE_CHECKING:
+    from joulie.plugin.usage import UsageSource
 
 
 @dataclass(frozen=True)
 class ViewOptions:
     """What the user asked to see, and in which form."""
 
-    view: str  # status, node, pods or budgets
+    view: str  # status, node, pods, pod, budgets, awake or waste
     node: str
     namespace: str
     as_json: bool
     live: bool
     interval: float
     colour: bool
+    pod: str = ""
+    usage: "UsageSource | None" = None  # for waste
 
 
 def run(options: ViewOptions, kubeconfig: str, flags: ConfigOverrides) -> None:
@@ -63,7 +82,10 @@ async def _run(options: ViewOptions, kubeconfig: str, flags: ConfigOverrides) ->
         if not options.live:
             snapshot = ClusterSnapshot(await fetch(client, scopes_for(options)), client.now())
             _check(options, snapshot)
-            _print(options, snapshot)
+            if options.usage:
+                await _print_waste(options, snapshot, options.usage)
+            else:
+                _print(options, snapshot)
             return
         watches = WatchCache(client, scopes_for(options))
         async with watches.running():
@@ -92,17 +114,21 @@ def scopes_for(options: ViewOptions) -> ResourceScopes:
     one_node = options.view == "node" and not (options.as_json or options.live)
     named = Scope.named(options.node)
     binding = named.fields.replace("metadata.name", "spec.nodeName", 1)
+    detailed = options.view != "status" or options.live  # which takes longer to decode
     scopes: dict[Resource[Any], Scope] = {
         NODE_TWINS: EVERYTHING,
-        PODS: Scope(
+        DETAILED_PODS if detailed else PODS: Scope(
             options.namespace,
             fields=f"{UNFINISHED_PODS},{binding if one_node else 'spec.nodeName!='}",
         ),
         CONFIG_MAPS: Scope.named(MARKER_NAME, MARKER_NAMESPACE),
     }
-    if options.namespace:  # whoever asks so may have no rights beyond it
+    if detailed and not one_node and options.view != "waste":
+        scopes[DISRUPTION_BUDGETS] = Scope(options.namespace)
+    if options.namespace and options.view == "pods":  # whoever asks so may have no more rights
         return scopes
-    scopes |= {NODES: named if one_node else EVERYTHING, NODE_HARDWARES: EVERYTHING}
+    nodes = HOSTS if options.view == "awake" else NODES
+    scopes |= {nodes: named if one_node else EVERYTHING, NODE_HARDWARES: EVERYTHING}
     if options.view == "node" or options.live:
         scopes[POWER_BUDGETS] = EVERYTHING
     return scopes
@@ -112,8 +138,10 @@ def _check(options: ViewOptions, snapshot: ClusterSnapshot) -> None:
     objects = snapshot.objects
     if options.view == "budgets" and POWER_BUDGETS not in objects.items:
         raise JoulieError(explain(POWER_BUDGETS, objects.failures[POWER_BUDGETS]))
-    if options.view == "pods" and not snapshot.pods_known and not options.as_json:
-        failure = objects.failures[PODS]
+    needs_pods = options.view in ("pod", "waste") or (
+        options.view == "pods" and not options.as_json
+    )
+    if needs_pods and not snapshot.pods_known and (failure := snapshot.pods_failure):
         narrower = isinstance(failure, Forbidden) and not options.namespace
         raise JoulieError(explain(PODS, failure) + ", or name a namespace with -n" * narrower)
     if options.view == "node" and options.node not in snapshot.twins | snapshot.nodes:
@@ -124,34 +152,71 @@ def _check(options: ViewOptions, snapshot: ClusterSnapshot) -> None:
 
 
 def _print(options: ViewOptions, snapshot: ClusterSnapshot) -> None:
+    pages: dict[str, Callable[[int], Page]] = {
+        "status": lambda width: overview(snapshot, snapshot.node_rows, width),
+        "node": lambda width: node_page(snapshot, options.node, width),
+        "pods": lambda width: pods_page(snapshot, width),
+        "pod": lambda width: pod_page(snapshot, find_pod(snapshot, options.pod), width),
+        "budgets": lambda width: budgets_page(snapshot, width),
+        "awake": lambda width: awake_page(snapshot, awake_report(snapshot), width),
+    }
     if options.as_json:
-        encoded = msgspec.json.encode(_document(options, snapshot))
-        text = (encoded if options.live else msgspec.json.format(encoded)).decode()
-        sys.stdout.write(_escape_controls(text) + "\n")
+        _print_json(options, snapshot, _document(options, snapshot))
     else:
-        bounded = sys.stdout.isatty() or "COLUMNS" in os.environ
-        width = shutil.get_terminal_size().columns if bounded else UNBOUNDED
-        page = {
-            "status": lambda: overview(snapshot, snapshot.node_rows, width),
-            "node": lambda: node_page(snapshot, options.node, width),
-            "pods": lambda: pods_page(snapshot, width),
-            "budgets": lambda: budgets_page(snapshot, width),
-        }[options.view]()
-        sys.stdout.write(to_text([*page.head, *page.body], options.colour) + "\n" * options.live)
+        _print_page(options, pages[options.view](_width()))
+
+
+async def _print_waste(
+    options: ViewOptions, snapshot: ClusterSnapshot, source: "UsageSource"
+) -> None:
+    from joulie.plugin.waste import waste_report
+    from joulie.plugin.waste_page import waste_page
+
+    report = await waste_report(snapshot, source)
+    if options.as_json:
+        _print_json(options, snapshot, report._asdict())
+    else:
+        _print_page(options, waste_page(snapshot, report, _width()))
+
+
+def _width() -> int:
+    bounded = sys.stdout.isatty() or "COLUMNS" in os.environ
+    return shutil.get_terminal_size().columns if bounded else UNBOUNDED
+
+
+def _print_page(options: ViewOptions, page: Page) -> None:
+    sys.stdout.write(to_text([*page.head, *page.body], options.colour) + "\n" * options.live)
+    sys.stdout.flush()
+
+
+def _print_json(options: ViewOptions, snapshot: ClusterSnapshot, keys: dict[str, object]) -> None:
+    encoded = msgspec.json.encode({"time": format_time(snapshot.now)} | keys)
+    text = (encoded if options.live else msgspec.json.format(encoded)).decode()
+    sys.stdout.write(_escape_controls(text) + "\n")
     sys.stdout.flush()
 
 
 def _document(options: ViewOptions, snapshot: ClusterSnapshot) -> dict[str, object]:
-    document: dict[str, object] = {"time": format_time(snapshot.now)}
     if options.view == "budgets":
-        return document | {"budgets": snapshot.budget_rows}
-    document["summary"] = snapshot.summary
+        return {"budgets": snapshot.budget_rows}
+    if options.view == "awake":
+        return awake_report(snapshot)._asdict()
+    if options.view == "pod":
+        pod = find_pod(snapshot, options.pod)
+        return {"pods": [pod], **_consolidation(snapshot, pod.node)}
+    document: dict[str, object] = {"summary": snapshot.summary}
     if options.view == "status":
         return document | {"nodes": snapshot.node_rows}
     if options.view == "pods":
         return document | {"pods": snapshot.pod_rows}
     pods = sorted(snapshot.pods_on(options.node), key=lambda pod: (pod.namespace, pod.name))
-    return document | {"nodes": [snapshot.node_row(options.node)], "pods": pods}
+    document |= {"nodes": [snapshot.node_row(options.node)], "pods": pods}
+    return document | _consolidation(snapshot, options.node)
+
+
+def _consolidation(snapshot: ClusterSnapshot, node: str) -> dict[str, object]:
+    told = consolidation_of(snapshot, node)
+    return {"consolidation": told} if told else {}
 
 
 def _escape_controls(json: str) -> str:

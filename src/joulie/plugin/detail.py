@@ -13,8 +13,10 @@ from joulie.api.twin import ControlResult, ControlStatus, CpuIntent, GpuIntent, 
 from joulie.kube.resources import CONFIG_MAPS, POWER_BUDGETS
 from joulie.plugin import cells
 from joulie.plugin.cells import percent, watts
-from joulie.plugin.layout import Line, Page, fact, span, table, wrap_parts
-from joulie.plugin.listings import POD_COLUMNS, budget_table
+from joulie.plugin.consolidation import MOVING, consolidation_of, move_text
+from joulie.plugin.gpu_limits import limit_text, own_limit
+from joulie.plugin.layout import Line, Page, fact, span, wrap_parts
+from joulie.plugin.listings import budget_table, pod_table
 from joulie.plugin.overview import RELEASED, missing_data_notes
 from joulie.plugin.rows import NodeRow
 from joulie.plugin.snapshot import ClusterSnapshot, is_guard_taint, taint_text
@@ -56,18 +58,21 @@ def node_page(snapshot: ClusterSnapshot, name: str, width: int) -> Page:
 
     budgets = snapshot.budgets_of(node) if node else []
     pods = sorted(snapshot.pods_on(name), key=lambda pod: (pod.namespace, pod.name))
-    pod_columns = [column for column in POD_COLUMNS if column.title != "NODE"]
+    # Only this node's pods may have been listed, and then any could seem a lone replica.
+    pod_lines = pod_table(pods, width - 2, ("NODE", "MOVABLE")) if pods else []
     body = [
         *section("Why", _why(snapshot, row, twin, node)),
+        *section("Consolidation", _consolidation(snapshot, name)),
         *section("Hardware", _hardware(hardware)),
         *section("Power", _power(row, twin, snapshot.now)),
         *section("Caps and presets", _controls(twin)),
+        *section("Limits for single GPUs", _gpu_pod_limits(snapshot, twin, hardware)),
         *section(
             "Budgets",
             _ceiling(snapshot, hardware, bool(budgets)),
             *(budget_table(budgets, width - 2) if budgets else ()),
         ),
-        *section("Pods", _requests(row), *(table(pod_columns, pods, width - 2) if pods else ())),
+        *section("Pods", _requests(row), *pod_lines),
     ]
     policy = twin.spec.policy.name if twin and twin.spec.policy else ""
     title = [
@@ -75,6 +80,7 @@ def node_page(snapshot: ClusterSnapshot, name: str, width: int) -> Page:
         cells.class_name(row.node_class),
         span(row.sleep, "blue") if row.dormant else [],
         span("standby", "blue") if row.standby else [],
+        span("being emptied", "blue") if row.emptying else [],
         span(f"policy {policy}") if policy else [],
     ]
     return Page([*wrap_parts(title, width), *missing_data_notes(snapshot, width)], body)
@@ -142,6 +148,20 @@ def _taints(node: Node) -> Iterator[_Fact]:
             yield _Fact("", why, "yellow")
         else:
             yield _Fact("Taint", taint_text(taint))
+
+
+def _consolidation(snapshot: ClusterSnapshot, name: str) -> Iterator[_Fact]:
+    if (told := consolidation_of(snapshot, name)) is None:
+        return
+    yield _Fact(told.reason, told.message)
+    if told.reason in MOVING:
+        yield _Fact("Gain", f"{watts(told.gain_w)}, estimated")
+    if told.wakes:
+        yield _Fact("Wakes", told.wakes)
+    for index, move in enumerate(told.moves):
+        yield _Fact("" if index else "Moves", move_text(move))
+    if told.remedy:
+        yield _Fact("Remedy", told.remedy)
 
 
 def _hardware(hardware: NodeHardware | None) -> Iterator[_Fact]:
@@ -221,6 +241,21 @@ def _controls(twin: NodeTwin | None) -> Iterator[_Fact]:
     yield from _control("GPU cap", gpu_cap, results.gpu)
     yield from _control("CPU preset", cpu_preset, results.cpu_governor)
     yield from _control("GPU preset", gpu_preset, results.gpu_governor)
+
+
+def _gpu_pod_limits(
+    snapshot: ClusterSnapshot, twin: NodeTwin | None, hardware: NodeHardware | None
+) -> Iterator[_Fact]:
+    if not (twin and twin.spec.gpu and twin.spec.gpu.standard_pods):
+        return
+    keys = (pod.metadata.key for pod in snapshot.detailed_pods_on(twin.spec.node_name))
+    names = {labels.digest(key): key for key in keys}
+    for index, listed in enumerate(twin.spec.gpu.standard_pods):
+        pod = names.get(listed.pod, f"pod with digest {listed.pod}")
+        yield _Fact("" if index else "Planned", f"{pod}: {limit_text(own_limit(listed))}")
+    yield _Fact("Other GPUs", "They have only the node's cap and preset, if any.")
+    if hardware and not hardware.status.gpu.holders_known:
+        yield _Fact("Not applied", "The agent does not know which pod holds which GPU.", "yellow")
 
 
 def _cap(in_watts: float | None, in_percent: float | None) -> str:

@@ -6,12 +6,13 @@ from joulie.api.budgets import FEASIBLE, GUARANTEED
 from joulie.api.text import counted
 from joulie.plugin import cells
 from joulie.plugin.cells import UNKNOWN, watts
+from joulie.plugin.gpu_limits import limit_text
 from joulie.plugin.layout import Column, Line, Page, paragraph, span, table, wrap_parts
 from joulie.plugin.overview import missing_data_notes
 from joulie.plugin.rows import BudgetRow, PodRow
 from joulie.plugin.snapshot import ClusterSnapshot
 
-POD_COLUMNS: list[Column[PodRow]] = [
+_POD_COLUMNS: list[Column[PodRow]] = [
     Column("NAMESPACE", lambda pod: span(pod.namespace), least=11),
     Column("POD", lambda pod: span(pod.name), least=16),
     Column("CLASS", lambda pod: cells.class_name(pod.pod_class)),
@@ -23,6 +24,29 @@ POD_COLUMNS: list[Column[PodRow]] = [
     Column("CPU", lambda pod: span(f"{pod.cpu:g}"), right=True),
     Column("GPUS", lambda pod: span(f"{pod.gpus:.3g}" if pod.gpus else "-"), right=True),
 ]
+
+
+def pod_table(rows: Sequence[PodRow], width: int, without: Sequence[str] = ()) -> list[Line]:
+    """Lay out a table of pods, leaving out the columns with some titles."""
+    columns = [*_POD_COLUMNS, Column("GPU LIMIT", _gpu_limit), Column("MOVABLE", _movable)]
+    if not any(pod.gpu_limit and pod.gpu_limit.limited for pod in rows):
+        without = (*without, "GPU LIMIT")
+    columns = [column for column in columns if column.title not in without]
+    return table(columns, rows, width, ("MOVABLE", "GPU LIMIT"))
+
+
+def _gpu_limit(pod: PodRow) -> Line:
+    if pod.gpu_limit is None:
+        return span("-", "dim")
+    return span(limit_text(pod.gpu_limit), "green" if pod.gpu_limit.limited else "")
+
+
+def _movable(pod: PodRow) -> Line:
+    if pod.movable is False:
+        return span(f"✗ {pod.unmovable_reason}", "yellow")
+    return (
+        span("✓", "green") if pod.movable else span(UNKNOWN if pod.movable is None else "-", "dim")
+    )
 
 
 def pods_page(snapshot: ClusterSnapshot, width: int) -> Page:
@@ -38,7 +62,7 @@ def pods_page(snapshot: ClusterSnapshot, width: int) -> Page:
         span(f"{sum(pod.pod_class == 'performance' for pod in rows):,} performance"),
         span(f"{misplaced:,} misplaced", "red" if misplaced else ""),
     ]
-    titles, *body = table(POD_COLUMNS, rows, width)
+    titles, *body = pod_table(rows, width)
     return Page([*wrap_parts(counts, width), *notes, [], titles], body)
 
 

@@ -14,12 +14,13 @@ from joulie.plugin.cells import UNKNOWN, percent, watts
 from joulie.plugin.layout import Column, Line, Page, labelled, paragraph, span, table, wrap_parts
 from joulie.plugin.rows import NodeRow
 from joulie.plugin.snapshot import STALE_AFTER, ClusterSnapshot, has_budget_taint, total
-from joulie.plugin.source import HISTORY_POINTS, explain
+from joulie.plugin.source import DISRUPTION_BUDGETS, HISTORY_POINTS, explain
 
 History: TypeAlias = Mapping[str, Sequence[float | None]]
 
 DROP_ORDER = ("MEM", "TREND", "HARDWARE", "COOLING", "HEADROOM", "SLOWDOWN")
 RELEASED = "The cluster is released: nothing is planned or capped until `joulie resume`."
+NO_NODES = "No node is managed. Label some joulie.io/managed=true, and check the controller."
 
 _INDENT = 13
 _LONGEST_HARDWARE = 30
@@ -31,8 +32,7 @@ def overview(
 ) -> Page:
     """Lay out the cluster's summary and a table of `rows`. `history` adds sparklines."""
     if not rows:
-        hint = "No node is managed. Label some joulie.io/managed=true, and check the controller."
-        text = RELEASED if snapshot.release else hint
+        text = RELEASED if snapshot.release else NO_NODES
         return Page([*paragraph(text, width), *missing_data_notes(snapshot, width)], [])
     titles, *body = table(_columns(rows, width, history), rows, width, DROP_ORDER)
     notes = [line for note in _notes(snapshot) for line in paragraph(f"! {note}", width, "yellow")]
@@ -47,6 +47,8 @@ def missing_data_notes(snapshot: ClusterSnapshot, width: int) -> list[Line]:
     for resource, failure in objects.failures.items():
         if resource is CONFIG_MAPS or (resource is POWER_BUDGETS and isinstance(failure, NotFound)):
             continue  # both are common, and only `node` mentions them
+        if resource is DISRUPTION_BUDGETS and resource not in objects.items:
+            continue  # the pages that need them say what follows
         if resource in objects.items:
             notes["lost"] = "Not watching the cluster, so this may be out of date. Trying again."
         else:
@@ -75,10 +77,13 @@ def _summary(snapshot: ClusterSnapshot, width: int) -> list[Line]:
         f"PSU {percent(summary.avg_psu_stress_pct)}",
         f"PUE {pue}",
     ]
+    emptying, limited = summary.emptying_nodes, summary.gpu_limited_nodes
     fleet = [
         span(f"{len(rows):,} managed"),
         span(f"{summary.standby_nodes:,} on standby", "blue") if summary.standby_nodes else [],
         span(f"{summary.sleeping_nodes:,} asleep", "blue") if summary.sleeping_nodes else [],
+        span(f"{emptying:,} being emptied", "blue") if emptying else [],
+        span(f"{limited:,} with limits for single GPUs (*)") if limited else [],
         span(f"{counted(summary.agents_reporting, 'agent')} reporting"),
     ]
     slowdowns = [r.predicted_slowdown_pct for r in rows if r.predicted_slowdown_pct is not None]
@@ -179,12 +184,14 @@ def _columns(rows: Sequence[NodeRow], width: int, history: History | None) -> li
     ]
     applies = {
         "SLOWDOWN": any(row.predicted_slowdown_pct is not None for row in rows),
-        "NEW PODS": any(row.rank or row.budget_taint for row in rows),
+        "NEW PODS": any(row.rank or row.budget_taint or row.emptying for row in rows),
     }
     return [column for column in columns if applies.get(column.title, True)]
 
 
 def _new_pods(row: NodeRow) -> Line:
+    if row.emptying:
+        return span("emptying", "blue")
     if row.budget_taint:
         return span("held back", "red")
     if row.dormant and not row.rank:
@@ -205,7 +212,8 @@ def _caps(row: NodeRow) -> Line:
         text = "-" if value is None else percent(value)
         return span(f"{text:{align}4}", "green" if value is not None and value < 100 else "dim")
 
-    return cap(row.cpu_cap_pct, ">") + span("·", "dim") + cap(row.gpu_cap_pct, "<")
+    both = cap(row.cpu_cap_pct, ">") + span("·", "dim") + cap(row.gpu_cap_pct, "<")
+    return both + span("*", "green") if row.gpu_limited_pods else both
 
 
 def _slowdown(row: NodeRow) -> Line:

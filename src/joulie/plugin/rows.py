@@ -6,7 +6,7 @@
 from msgspec import UNSET, UnsetType, field
 
 from joulie.api.core import Condition, Model
-from joulie.api.twin import UNMEASURED_SOURCES, NodeTwin
+from joulie.api.twin import UNMEASURED_SOURCES, ConsolidationStatus, NodeTwin
 
 # In these a node is meant to be silent, so it is neither stale nor without an agent.
 DORMANT_PHASES = ("stopping", "asleep", "waking")
@@ -16,6 +16,11 @@ def measured_watts(twin: NodeTwin) -> float | None:
     """A node's measured power, or `None` if its twin has no measurement."""
     power = twin.status.power_measurement
     return power.measured_node_power_w if power and power.source not in UNMEASURED_SOURCES else None
+
+
+def consolidation_status(twin: NodeTwin | None) -> ConsolidationStatus | None:
+    """What the controller says of emptying a node, if anything."""
+    return twin.status.adaptive.consolidation if twin and twin.status.adaptive else None
 
 
 class NodeRow(Model, frozen=True, kw_only=True):
@@ -51,11 +56,25 @@ class NodeRow(Model, frozen=True, kw_only=True):
     standby: bool = False
     budget_taint: bool = False
     predicted_slowdown_pct: float | None = None
+    consolidation_reason: str = ""
+    emptying: bool = False
+    gpu_limited_pods: int = 0  # that have a limit of their own
 
     @property
     def dormant(self) -> bool:
         """Whether the node is asleep, or on its way there or back."""
         return self.sleep in DORMANT_PHASES
+
+
+class GpuLimitRow(Model, frozen=True):
+    """The limit that is planned for each GPU of one pod."""
+
+    limited: bool
+    own: bool  # the plan lists the pod; otherwise the limit is its node's
+    cap_w: float | None = None
+    cap_pct: float | None = None
+    clock_ceiling_pct: float | None = None
+    lowest_clocks: bool = False
 
 
 class PodRow(Model, frozen=True):
@@ -69,6 +88,9 @@ class PodRow(Model, frozen=True):
     misplaced: bool
     cpu: float
     gpus: float
+    gpu_limit: GpuLimitRow | None = None
+    movable: bool | UnsetType | None = UNSET
+    unmovable_reason: str = ""
 
 
 class BudgetRow(Model, frozen=True):
@@ -106,4 +128,96 @@ class Summary(Model, frozen=True, kw_only=True):
     sleeping_nodes: int = 0
     standby_nodes: int = 0
     budget_tainted_nodes: int = 0
+    emptying_nodes: int = 0
+    gpu_limited_nodes: int = 0
     released: bool = False
+
+
+class MoveRow(Model, frozen=True):
+    """A pod to be evicted, and the node on which its replacement is expected."""
+
+    pod: str | None
+    pod_uid: str
+    to_node: str
+    under_way: bool = False
+
+
+class Explanation(Model, frozen=True, kw_only=True):
+    """Why a node stays awake or is being emptied. The gain is an estimate."""
+
+    reason: str
+    message: str
+    remedy: str = ""
+    pod: str = ""
+    pod_uid: str = ""
+    until: str | None = None
+    gain_w: float | None = None
+    moves: tuple[MoveRow, ...] = ()
+    wakes: str = ""
+
+
+class ProtectedPod(Model, frozen=True):
+    """A pod that consolidation may not move, and the name of the reason."""
+
+    pod: str
+    reason: str
+
+
+class AwakeRow(Explanation, frozen=True, kw_only=True):
+    """One node that is awake, with its estimated idle power and what keeps it so."""
+
+    name: str
+    idle_w: float | None
+    pods: int | None  # other than DaemonSet and static pods
+    protected_pods: tuple[ProtectedPod, ...] = ()
+
+
+class AwakeSummary(Model, frozen=True, kw_only=True):
+    """The totals of the nodes that are awake. The watts are estimates."""
+
+    managed_nodes: int
+    awake_nodes: int
+    idle_w: float | None
+    consolidation_reported: bool
+    nodes_to_empty: int
+    moves: int
+    gain_w: float | None
+
+
+class Excess(Model, frozen=True):
+    """What each pod of a workload requests of a resource, and what the busiest has used."""
+
+    requested: float
+    used: float
+
+
+class WasteRow(Model, frozen=True):
+    """The pods of one workload that reserve what they do not use. The watts are an estimate."""
+
+    namespace: str
+    kind: str
+    name: str
+    pods: int
+    at_stake_w: float | None
+    cpu: Excess | None = None
+    memory_gib: Excess | None = field(default=None, name="memoryGiB")
+    idle_gpus: float | None = None
+
+
+class ReadingCounts(Model, frozen=True):
+    """The pods that request one resource, by whether Prometheus has enough readings of it."""
+
+    judged: int
+    too_few: int
+    none: int
+
+
+class WasteSummary(Model, frozen=True, kw_only=True):
+    """The total of the waste, and how many pods could be judged."""
+
+    window_seconds: int
+    pods: int
+    at_stake_w: float | None
+    cpu: ReadingCounts
+    memory: ReadingCounts
+    gpu: ReadingCounts

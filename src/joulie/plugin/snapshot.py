@@ -6,13 +6,15 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import msgspec
-from msgspec import UNSET
+from msgspec import UNSET, UnsetType
 
 from joulie.api import labels
 from joulie.api.budgets import PowerBudget
+from joulie.api.consolidation import ConsolidationReason, has_consolidation_taint
 from joulie.api.core import Node, Pod, Taint
 from joulie.api.gpus import gpu_count, gpu_offer
 from joulie.api.hardware import HardwareStatus
+from joulie.api.pod_details import DetailedPod
 from joulie.api.pods import Demand, demand_of, is_active, is_performance
 from joulie.api.quantities import parse_quantity
 from joulie.api.taints import STANDBY_RANK, rank_of
@@ -21,14 +23,26 @@ from joulie.api.twin import CapState, NodeTwin, PowerMeasurement, TwinSpec, slee
 from joulie.api.units import GIB, Seconds
 from joulie.kube.resources import (
     CONFIG_MAPS,
+    DETAILED_PODS,
+    HOSTS,
     NODE_HARDWARES,
     NODE_TWINS,
     NODES,
     PODS,
     POWER_BUDGETS,
 )
-from joulie.plugin.rows import DORMANT_PHASES, BudgetRow, NodeRow, PodRow, Summary, measured_watts
-from joulie.plugin.source import ListedObjects, explain
+from joulie.plugin.gpu_limits import gpu_limit_of, limited_pods
+from joulie.plugin.protections import PodProtections
+from joulie.plugin.rows import (
+    DORMANT_PHASES,
+    BudgetRow,
+    NodeRow,
+    PodRow,
+    Summary,
+    consolidation_status,
+    measured_watts,
+)
+from joulie.plugin.source import DISRUPTION_BUDGETS, ListedObjects, explain
 
 STALE_AFTER: Seconds = 300.0  # where the extender, by default, stops trusting a status
 UNMANAGED = "unmanaged"
@@ -50,15 +64,21 @@ class _Requests:
 
 
 class ClusterSnapshot:
-    """The cluster at one moment. Each part is worked out when it is first asked for."""
+    """The cluster at one moment. Each part is worked out when it is first asked for.
+
+    A view that needs to know more reads `HOSTS` in place of `NODES`, and likewise `DETAILED_PODS`.
+    """
 
     def __init__(self, objects: ListedObjects, now: float) -> None:
         self.objects, self.now = objects, now
         self.twins = {twin.spec.node_name: twin for twin in objects.of(NODE_TWINS)}
-        self.nodes = {node.metadata.name: node for node in objects.of(NODES)}
+        nodes = (*objects.of(NODES), *objects.of(HOSTS))
+        self.nodes = {node.metadata.name: node for node in nodes}
         self.hardware = {found.spec.node_name: found for found in objects.of(NODE_HARDWARES)}
         self.release = next(iter(objects.of(CONFIG_MAPS)), None)
-        self.pods_known = PODS in objects.items
+        self.pods_known = PODS in objects.items or DETAILED_PODS in objects.items
+        self.pods_failure = objects.failures.get(PODS) or objects.failures.get(DETAILED_PODS)
+        self.disruption_budgets_known = DISRUPTION_BUDGETS in objects.items
         self._demands: dict[bytes, Demand] = {}
 
     @cached_property
@@ -89,25 +109,32 @@ class ClusterSnapshot:
 
     def pods_on(self, name: str) -> list[PodRow]:
         """The rows of the active pods on a node."""
-        node_class = self._class_of(name)
-        return [
-            PodRow(
-                pod.metadata.namespace,
-                pod.metadata.name,
-                "performance" if performance else "standard",
-                name,
-                node_class,
-                performance and node_class == "eco",
-                round(demand.cores, 3),
-                round(demand.gpus, 3),
-            )
-            for pod, performance, demand in self._pods.get(name, ())
-        ]
+        return [self._pod_row(*each) for each in self._pods.get(name, ())]
+
+    def detailed_pods_on(self, name: str) -> list[DetailedPod]:
+        """The pods on a node, by namespace and name, with those that are being deleted."""
+        return sorted(self._detailed_pods.get(name, ()), key=lambda pod: pod.metadata.key)
+
+    @cached_property
+    def pod_names(self) -> dict[str, str]:
+        """The `namespace/name` of each pod that could be listed, by its UID."""
+        return {pod.metadata.uid: pod.metadata.key for pod in self.objects.of(DETAILED_PODS)}
+
+    @cached_property
+    def protections(self) -> PodProtections:
+        """What keeps pods from being moved. It holds only if whole namespaces were listed."""
+        of = self.objects.of
+        return PodProtections(of(DETAILED_PODS), of(DISRUPTION_BUDGETS), self.now)
+
+    @cached_property
+    def consolidation_reported(self) -> bool:
+        """Whether any twin tells of consolidation, which is all that shows that it is on."""
+        return any(map(consolidation_status, self.twins.values()))
 
     @cached_property
     def summary(self) -> Summary:
         """The totals and means of the node rows."""
-        rows, failure = self.node_rows, self.objects.failures.get(PODS)
+        rows, failure = self.node_rows, self.pods_failure
         eco = [row for row in rows if row.node_class == "eco"]
         known = self.pods_known
         return Summary(
@@ -129,6 +156,8 @@ class ClusterSnapshot:
             sleeping_nodes=sum(row.sleep == "asleep" for row in rows),
             standby_nodes=sum(row.standby for row in rows),
             budget_tainted_nodes=sum(map(has_budget_taint, self.nodes.values())),
+            emptying_nodes=sum(row.emptying for row in rows),
+            gpu_limited_nodes=sum(row.gpu_limited_pods > 0 for row in rows),
             released=self.release is not None,
         )
 
@@ -145,6 +174,8 @@ class ClusterSnapshot:
             agent = None
         updated = parse_time(status.last_updated)
         offered, rank = node.status.allocatable, rank_of(node)
+        told = consolidation_status(twin)
+        reason = told.reason if told else ""
         gpus = found.gpu.count or gpu_count(node)
         has_gpus = bool(gpus or found.gpu.present or power.gpu_tdp_w)
 
@@ -184,7 +215,41 @@ class ClusterSnapshot:
             standby=rank == STANDBY_RANK,
             budget_taint=has_budget_taint(node),
             predicted_slowdown_pct=adaptive.predicted_slowdown_pct if adaptive else None,
+            consolidation_reason=reason,
+            emptying=not dormant and (reason == "Evicting" or has_consolidation_taint(node)),
+            gpu_limited_pods=len(limited_pods(twin)),
         )
+
+    def _pod_row(self, pod: Pod, performance: bool, demand: Demand) -> PodRow:
+        name, limit = pod.spec.node_name, None
+        twin, node_class = self.twins.get(name), self._class_of(name)
+        gpus = self.hardware[name].status.gpu if name in self.hardware else None
+        claims = isinstance(pod, DetailedPod) and pod.spec.resource_claims
+        if twin and (demand.gpus or (claims and (twin.spec.gpu or (gpus and gpus.count)))):
+            limit = gpu_limit_of(pod.metadata.key, twin.spec.gpu, gpus)
+        return PodRow(
+            pod.metadata.namespace,
+            pod.metadata.name,
+            "performance" if performance else "standard",
+            name,
+            node_class,
+            performance and node_class == "eco",
+            round(demand.cores, 3),
+            round(demand.gpus, 3),
+            limit,
+            *self._movable(pod, twin),
+        )
+
+    def _movable(self, pod: Pod, twin: NodeTwin | None) -> tuple[bool | UnsetType | None, str]:
+        """Whether consolidation may move a pod, and the name of the reason if it may not."""
+        if not isinstance(pod, DetailedPod) or pod.is_daemon_or_static:
+            return UNSET, ""
+        reason, told = self.protections.reason(pod), consolidation_status(twin)
+        if reason is None and told and told.pod_uid == pod.metadata.uid:
+            reason = ConsolidationReason.__members__.get(told.reason)
+        if reason and reason.is_about_a_pod:
+            return False, reason.name
+        return self.disruption_budgets_known or None, ""
 
     def _class_of(self, name: str) -> str:
         twin = self.twins.get(name)
@@ -201,16 +266,23 @@ class ClusterSnapshot:
         return asked
 
     @cached_property
+    def _detailed_pods(self) -> dict[str, list[DetailedPod]]:
+        by_node = defaultdict(list)
+        for pod in self.objects.of(DETAILED_PODS):
+            by_node[pod.spec.node_name].append(pod)
+        return by_node
+
+    @cached_property
     def _pods(self) -> dict[str, list[tuple[Pod, bool, Demand]]]:
         by_node = defaultdict(list)
-        for pod in filter(is_active, self.objects.of(PODS)):
+        for pod in filter(is_active, (*self.objects.of(PODS), *self.objects.of(DETAILED_PODS))):
             # The node records the label that the controller uses, which may not be the default.
             notes = self.nodes.get(pod.spec.node_name, _NO_NODE).metadata.annotations
             performance = is_performance(pod, notes.get(labels.OWNED_LABEL, labels.POWER_PROFILE))
-            by_node[pod.spec.node_name].append((pod, performance, self._amounts(pod)))
+            by_node[pod.spec.node_name].append((pod, performance, self.demand(pod)))
         return by_node
 
-    def _amounts(self, pod: Pod) -> Demand:
+    def demand(self, pod: Pod) -> Demand:
         """Add up a pod's requests, once for all replicas that ask for the same."""
         spec = pod.spec
         key = msgspec.json.encode(

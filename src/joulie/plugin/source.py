@@ -11,19 +11,23 @@ from typing import Any, TypeAlias, TypeVar
 
 from joulie.api.core import Model, Object
 from joulie.api.errors import JoulieError
+from joulie.api.evictions import PodDisruptionBudget
 from joulie.api.twin import NodeTwin
 from joulie.kube.client import KubeClient, ListPage, Scope, decode
 from joulie.kube.credentials import find_credentials, from_kubeconfig
 from joulie.kube.errors import Forbidden, KubeError, Malformed, NotFound
 from joulie.kube.informer import Informer, keep_all
 from joulie.kube.kubeconfig import NO_OVERRIDES, ConfigOverrides, kubeconfig_paths
-from joulie.kube.resources import NODE_TWINS, PODS, Resource
+from joulie.kube.resources import DETAILED_PODS, NODE_TWINS, PODS, Resource
 from joulie.plugin.rows import measured_watts
 
 T = TypeVar("T", bound=Object)
 # The first kind is the one that a command cannot do without.
 ResourceScopes: TypeAlias = Mapping[Resource[Any], Scope]
 
+DISRUPTION_BUDGETS = Resource(
+    "policy/v1", "PodDisruptionBudget", "poddisruptionbudgets", PodDisruptionBudget
+)
 HISTORY_POINTS = 12
 MOST_PODS_AT_ONCE = 25_000
 
@@ -106,7 +110,7 @@ async def fetch(client: KubeClient, scopes: ResourceScopes) -> ListedObjects:
 async def _pages(
     client: KubeClient, resource: Resource[Any], scope: Scope
 ) -> AsyncIterator[ListPage]:
-    if resource is PODS:  # only they can be too many for one answer
+    if resource.kind == PODS.kind:  # only they can be too many for one answer
         path = resource.path(scope.namespace)
         first = decode(await client.request("GET", path, query={"limit": "1"}), _ListHead)
         if first.metadata.remaining_item_count > MOST_PODS_AT_ONCE:
@@ -130,7 +134,7 @@ class WatchCache:
             lambda: deque(maxlen=HISTORY_POINTS)
         )
         self.now = client.now
-        self.namespace = scopes[PODS].namespace
+        self.namespace = scopes[DETAILED_PODS].namespace
         self._informers = {
             resource: Informer(
                 client, resource, keep_all, scope, self._record if resource is NODE_TWINS else None

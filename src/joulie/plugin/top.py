@@ -12,6 +12,8 @@ from textual.binding import Binding, BindingType
 from textual.strip import Strip
 from textual.widget import Widget
 
+from joulie.plugin.awake import awake_report
+from joulie.plugin.awake_page import awake_page
 from joulie.plugin.detail import node_page
 from joulie.plugin.layout import Line, Page, span
 from joulie.plugin.listings import budgets_page, pods_page
@@ -131,6 +133,8 @@ class Top(App[None]):
             self._page = node_page(snapshot, self._selected, width)
         elif self._view == "pods":
             self._page = pods_page(snapshot, width)
+        elif self._view == "awake":
+            self._page = awake_page(snapshot, awake_report(snapshot), width)
         elif self._view == "budgets":
             self._page = budgets_page(snapshot, width)
         else:

@@ -1,0 +1,83 @@
+"""The page of `pod`: its class, the limit on its GPUs, and whether it may be moved."""
+
+from collections.abc import Iterator
+
+from joulie.api.consolidation import ConsolidationReason
+from joulie.api.errors import JoulieError
+from joulie.api.text import quoted
+from joulie.plugin import cells
+from joulie.plugin.consolidation import consolidation_of
+from joulie.plugin.gpu_limits import limit_text
+from joulie.plugin.layout import Page, fact, span, wrap_parts
+from joulie.plugin.overview import missing_data_notes
+from joulie.plugin.remedies import REMEDIES
+from joulie.plugin.rows import GpuLimitRow, PodRow
+from joulie.plugin.snapshot import ClusterSnapshot
+
+
+def find_pod(snapshot: ClusterSnapshot, name: str) -> PodRow:
+    """The one pod of this name on a managed node. Raises `JoulieError` otherwise."""
+    found = [row for row in snapshot.pod_rows if row.name == name]
+    if not found:
+        raise JoulieError(
+            f"no pod {quoted(name)} runs on a managed node; `kubectl joulie pods` lists them"
+        )
+    if len(found) > 1:
+        raise JoulieError(f"{len(found)} namespaces have a pod {quoted(name)}; name one with -n")
+    return found[0]
+
+
+def pod_page(snapshot: ClusterSnapshot, pod: PodRow, width: int) -> Page:
+    """Lay out the page of one pod."""
+    title = [span(f"{pod.namespace}/{pod.name}", "bold"), cells.class_name(pod.pod_class)]
+    misplaced = ", so the pod is misplaced" * pod.misplaced
+    facts = [
+        ("Node", f"{pod.node}, which is {pod.node_class}{misplaced}."),
+        *(_gpu_limit(snapshot, pod.node, pod.gpu_limit) if pod.gpu_limit else ()),
+        *_movable(pod),
+        *_consolidation(snapshot, pod),
+    ]
+    body = [line for label, text in facts for line in fact(label, text, width)]
+    return Page([*wrap_parts(title, width), *missing_data_notes(snapshot, width), []], body)
+
+
+def _gpu_limit(
+    snapshot: ClusterSnapshot, node: str, limit: GpuLimitRow
+) -> Iterator[tuple[str, str]]:
+    if not limit.limited:
+        yield "GPU limit", "None is planned for its GPUs."
+    elif limit.own:
+        text = "A GPU that it shares gets the loosest limit of the pods that hold it."
+        yield "GPU limit", f"Planned for its own GPUs: {limit_text(limit)}. {text}"
+    else:
+        yield "GPU limit", f"Planned for the node's GPUs: {limit_text(limit)}."
+    ceiling = snapshot.hardware[node].spec.ceiling if node in snapshot.hardware else None
+    if ceiling and ceiling.gpu_watts:
+        yield (
+            "",
+            f"A power budget holds the node's GPUs to {cells.watts(ceiling.gpu_watts)} in all.",
+        )
+
+
+def _movable(pod: PodRow) -> Iterator[tuple[str, str]]:
+    if pod.movable is True:
+        yield "Movable", "Yes. Nothing about the pod keeps consolidation from evicting it."
+    elif pod.movable is None:
+        yield "Movable", "Unknown. The pod allows it, but PodDisruptionBudgets cannot be listed."
+    elif pod.movable is False:
+        yield "Movable", f"No. It {ConsolidationReason[pod.unmovable_reason].value}."
+        if remedy := REMEDIES.get(pod.unmovable_reason):
+            yield "Remedy", remedy
+    else:
+        yield "Movable", "It is a DaemonSet or static pod, so it stays, and keeps no node awake."
+
+
+def _consolidation(snapshot: ClusterSnapshot, pod: PodRow) -> Iterator[tuple[str, str]]:
+    told, key = consolidation_of(snapshot, pod.node), f"{pod.namespace}/{pod.name}"
+    if told is None:
+        yield "Its node", "The controller reports no consolidation for it."
+    elif not (told.pod == key and told.reason == pod.unmovable_reason):
+        yield "Its node", told.message
+        for move in told.moves:
+            if move.pod == key:
+                yield "Move", f"Its replacement is expected on {move.to_node}."

@@ -1,0 +1,41 @@
+"""Which pods consolidation may not move, however much room there is elsewhere."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+
+from joulie.api.consolidation import ConsolidationReason
+from joulie.api.evictions import DisruptionBudgetInfo, PodDisruptionBudget, protection_of
+from joulie.api.pod_details import DetailedPod
+from joulie.api.pods import is_active
+from joulie.plugin.workloads import workload_of
+
+
+class PodProtections:
+    """Judges a pod by itself, by its other replicas and by its disruption budgets."""
+
+    def __init__(
+        self, pods: Iterable[DetailedPod], budgets: Iterable[PodDisruptionBudget], now: float
+    ) -> None:
+        self._now = now
+        self._replicas = Counter(map(workload_of, filter(is_active, pods)))
+        self._budgets: dict[str, list[DisruptionBudgetInfo]] = defaultdict(list)
+        for budget in budgets:
+            self._budgets[budget.metadata.namespace].append(budget.reduced())
+
+    def reason(self, pod: DetailedPod) -> ConsolidationReason | None:
+        """Why the pod may not be moved, if it may not."""
+        protection = protection_of(pod)
+        if reason := protection.at(self._now):
+            return reason
+        if self._replicas[workload_of(pod)] < 2 and not protection.opted_in:
+            return ConsolidationReason.LoneReplica
+        budgets = [
+            budget
+            for budget in self._budgets.get(pod.metadata.namespace, ())
+            if budget.pods is not None and all(t.matches(pod.metadata.labels) for t in budget.pods)
+        ]
+        if len(budgets) > 1:
+            return ConsolidationReason.SeveralBudgets
+        if budgets and not budgets[0].allows_ever:
+            return ConsolidationReason.DisruptionBudget
+        return None

@@ -1,0 +1,34 @@
+"""What an operator or an owner can do about each reason for which a node stays awake."""
+
+from joulie.api.labels import CONSOLIDATE, SLEEP
+
+_OPT_IN = f"annotate the pod {CONSOLIDATE}=true"
+
+# By the name of a reason: the plugin's own, then those of SleepAllowed and of consolidation.
+REMEDIES = {
+    "Released": "Run `joulie resume`.",
+    "SleepOff": "Give the nodes BMC Secrets, and set POLICY_TYPE=adaptive and ADAPTIVE_SLEEP=true.",
+    "ShutdownFailed": "Check that the operating system acts on a press of the power button.",
+    "NotReady": "See `kubectl describe node NAME`.",
+    "HasPods": "With ADAPTIVE_CONSOLIDATE=true, the pods are moved if they fit elsewhere.",
+    "NotOptedIn": f"Label the node {SLEEP}=true.",
+    "NoBMCSecret": "Give the node one Secret with its BMC; `joulie bmc check NAME` says more.",
+    "UUIDMismatch": "Correct the address in its Secret; `joulie bmc check NAME` says more.",
+    "BMCFailed": "`joulie bmc check NAME` says more.",
+    "DryRun": "Set ADAPTIVE_CONSOLIDATE=true and turn CONSOLIDATE_DRY_RUN off to make these moves.",
+    "NodeOptedOut": (f"Remove {CONSOLIDATE}=false, or the autoscaler's opt-out, from the node."),
+    "BackingOff": "The node's Events say what failed.",
+    "GainTooSmall": "Lower CONSOLIDATE_MIN_GAIN if that is worth the evictions.",
+    "PodOptedOut": "Ask the pod's owner whether the opt-out is still needed.",
+    "BarePod": "Run the pod under a Deployment or a StatefulSet.",
+    "UnknownController": f"If its controller replaces an evicted pod, {_OPT_IN}.",
+    "JobPod": f"Wait for the Job to end or, if it can start again, {_OPT_IN}.",
+    "GangMember": f"Wait for the gang to end or, if it can lose a member, {_OPT_IN}.",
+    "LocalData": f"If the data may be lost, {_OPT_IN}.",
+    "SystemPod": f"Run it on a node that stays awake anyway or, if it may be moved, {_OPT_IN}.",
+    "ToleratesTaint": "Give the pod tolerations only for the taints that it needs.",
+    "LoneReplica": f"Add a replica or, if a short outage is acceptable, {_OPT_IN}.",
+    "DisruptionBudget": "Make the workload's pods Ready, add a replica, or loosen the budget.",
+    "SeveralBudgets": "Change the budgets' selectors so that only one has the pod.",
+    "NoRoom": "Lower requests (see `kubectl joulie waste`), or loosen the pod's scheduling rules.",
+}
