@@ -60,7 +60,7 @@ def test_a_record_is_read_as_it_was_written():
         210.5,
         "n2",
         (PastEviction("ab", THEN),),
-        EvictionUnderWay("u", 3),
+        EvictionUnderWay("u", "ab", 3),
         1,
         THEN,
     )

@@ -4,7 +4,7 @@ import msgspec
 import pytest
 
 from joulie.api.consolidation import ConsolidationReason
-from joulie.api.evictions import PodDisruptionBudget, protection_of
+from joulie.api.evictions import PodDisruptionBudget, protection_of, workload_of
 from joulie.api.pod_details import DetailedPod
 from joulie.api.times import parse_time
 
@@ -17,9 +17,18 @@ STARTED = "2026-03-02T09:00:00Z"
 START = parse_time(STARTED)
 
 
-def pod(notes=None, *, tags=None, owner="ReplicaSet", namespace="shop", started=STARTED, **spec):
+def pod(
+    notes=None,
+    *,
+    name="web",
+    tags=None,
+    owner="ReplicaSet",
+    namespace="shop",
+    started=STARTED,
+    **spec,
+):
     kind, _, loose = owner.partition("?")
-    owners = [{"kind": kind, "name": "web", "controller": not loose}] if kind else []
+    owners = [{"kind": kind, "name": name, "controller": not loose}] if kind else []
     metadata = {"namespace": namespace, "ownerReferences": owners}
     metadata |= {"annotations": notes or {}, "labels": tags or {}}
     document = {"metadata": metadata, "spec": spec, "status": {"startTime": started}}
@@ -105,6 +114,16 @@ def test_the_safe_volumes_must_be_all_the_local_ones():
     volumes = [volume("a", emptyDir={}), volume("b", hostPath={})]
     key = f"{SAFE}-local-volumes"
     assert [reason({key: names}, volumes=volumes) for names in ("a", "a, b")] == ["LocalData", None]
+
+
+def test_a_workload_keeps_its_name_through_a_rollout():
+    def named(*args, opted_in=False, **details):
+        return workload_of(pod(*args, **details), opted_in=opted_in)
+
+    revisions = {named(name=f"web-{h}", tags={"pod-template-hash": h}) for h in ("5d8", "7c9")}
+    assert revisions == {"shop/ReplicaSet/web"}
+    assert [named(owner=""), named(owner="Job")] == ["", ""]
+    assert named(owner="Job", opted_in=True) == "shop/Job/web"
 
 
 def budget(spec=None, generation=2, **status):

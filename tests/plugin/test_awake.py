@@ -11,6 +11,7 @@ from joulie.kube.kubeconfig import NO_OVERRIDES
 from joulie.plugin.awake import awake_report
 from joulie.plugin.awake_page import awake_page
 from joulie.plugin.commands import ViewOptions, scopes_for
+from joulie.plugin.detail import node_page
 from joulie.plugin.layout import to_text
 from joulie.plugin.snapshot import ClusterSnapshot
 from joulie.plugin.source import WatchCache, connect, fetch
@@ -19,7 +20,7 @@ from joulie.sim.sandbox.roles import rule
 from tests.plugin.rig import HOSTILE, LONG_AGO, condition, twin_status
 from tests.plugin.test_commands import line_of, words
 from tests.plugin.workloads import add_replica
-from tests.support.cluster import NODES, PODS, Cluster
+from tests.support.cluster import HARDWARE, NODES, PODS, Cluster
 
 DISRUPTION_BUDGETS = "/apis/policy/v1/namespaces/default/poddisruptionbudgets"
 ALLOWED = condition("SleepAllowed", "True", "OptedIn")
@@ -64,6 +65,9 @@ def populate_unjudged(cluster):
     add_replica(cluster, "logs-1", "spare", "DaemonSet/logs")
     add_replica(cluster, "web-1", "movable")
     add_replica(cluster, "web-2", "kept")
+    add_replica(cluster, "bare-1", "kept", "", notes={"descheduler.alpha.kubernetes.io/evict": ""})
+    add_replica(cluster, "pair-1", "kept")
+    add_replica(cluster, "pair-2", "")
     add_replica(cluster, "willing-1", "movable", notes={labels.CONSOLIDATE: "true"})
     add_replica(cluster, "cache-1", "pinned", volumes=[{"name": "v", "emptyDir": {}}])
     for name in ("lone-1", "quorum-1", "quorum-2", "twice-1", "twice-2"):
@@ -97,7 +101,9 @@ def populate_judged(cluster):
     add_node(cluster, "going", consolidation={"reason": "Evicting", **going})
     add_node(cluster, "full", consolidation={"reason": "NoRoom", "podUid": uids["api-4"]})
     add_node(cluster, "newer", consolidation={"reason": f"Eclipse{HOSTILE}"})
-    record = record_annotation(ConsolidationRecord("over", LONG_AGO, failures=1, retry_at=LATER))
+    record = record_annotation(
+        ConsolidationRecord("over", LONG_AGO, retry_at=LATER, stopped_by="Stuck")
+    )
     notes = {labels.CONSOLIDATION_RECORD: record}
     add_node(cluster, "failed", notes=notes, consolidation={"reason": "BackingOff"})
 
@@ -163,7 +169,7 @@ def test_each_awake_node_has_its_reason(plugin):
     }
     assert nodes["full"]["message"] == f"Pod default/api-4 {ConsolidationReason.NoRoom.value}."
     assert (nodes["held"]["until"], nodes["failed"]["until"]) == (LATER, LATER)
-    assert "protectedPods" not in nodes["movable"]
+    assert "protectedPods" not in nodes["movable"] | nodes["kept"]
     assert [(each["pod"], each["reason"]) for each in nodes["pinned"]["protectedPods"]] == [
         ("default/cache-1", "LocalData"),
         ("default/lone-1", "LoneReplica"),
@@ -192,7 +198,7 @@ def test_the_page_shows_each_move_and_fits_80_columns(plugin):
     assert "Emptying 2 nodes takes 3 moves, and saves an estimated 300 W." in text
     assert "180 W, and wakes asleep. default/api-1 → full default/api-2 → asleep Remedy" in text
     assert text.index("default/api-3 → full (under way)") < text.index("DryRun")
-    assert f"left alone until {LATER} (in 5 h)." in text
+    assert f"left alone until {LATER} (in 5 h). {ConsolidationReason.Stuck.value}" in text
     assert "2 other pods may not be moved" in text
     assert "new to this plugin. Remedy Upgrade the plugin." in text
     assert "kubectl joulie waste" in text
@@ -217,6 +223,15 @@ async def test_a_release_comes_before_any_plan(fleet):
     assert (report.nodes[0].reason, report.summary.moves) == ("Released", 0)
 
 
+async def test_node_says_when_the_agent_cannot_apply_limits_for_single_gpus(fleet):
+    warned = []
+    for known in (False, True):
+        fleet.patch(f"{HARDWARE}/gpu/status", {"status": {"gpu": {"holdersKnown": known}}})
+        page = node_page(await snapshot_of(fleet, "gpu"), "gpu", 80)
+        warned.append("Not applied" in to_text(page.body, colour=False))
+    assert warned == [True, False]
+
+
 async def test_the_live_view(fleet):
     async with connect(str(fleet.kubeconfig), NO_OVERRIDES) as client:
         watches = WatchCache(client, scopes_for(options(live=True)))
@@ -231,7 +246,7 @@ def test_with_only_the_right_to_twins_nothing_unknown_passes_for_none(plugin, fl
     document = plugin.json("awake", KUBECONFIG=kubeconfig)
     nodes = {node["name"]: node for node in document["nodes"]}
     reasons = [nodes[name]["reason"] for name in ("spare", "pinned", "idle", "failed")]
-    assert reasons == ["Unknown", "Unknown", "Idle", "BackingOff"]
+    assert reasons == ["PodsUnknown", "PodsUnknown", "Idle", "BackingOff"]
     assert nodes["full"]["message"].startswith(f"Pod with UID {nodes['full']['podUid']} fits")
     assert [move["pod"] for move in nodes["dry"]["moves"]] == [None, None]
     assert [document["summary"]["idleW"], nodes["dry"]["idleW"], nodes["dry"]["pods"]] == [None] * 3
@@ -246,7 +261,6 @@ def test_status_and_node_show_emptying_and_limits_for_single_gpus(plugin):
     assert [name for name in ("gpu", "going") if "*" in line_of(text, name)] == ["gpu"]
     page = words(plugin.text("node", "gpu"))
     assert "default/train-1: 250 W default/train-2: clocks 70% default/train-3: none" in page
-    assert "Not applied" not in page
     page = words(plugin.text("node", "dry"))
     assert "a dry run. Gain 180 W, estimated Wakes asleep Moves default/api-1 → full" in page
 

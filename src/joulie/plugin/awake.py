@@ -121,7 +121,9 @@ def _explain_pods(
 ) -> Explanation:
     """Explain a node of whose pods the controller has said nothing."""
     if not snapshot.pods_known:
-        return _because("Unknown", "It has pods or is needed; the pods would have to be listed.")
+        return _because(
+            "PodsUnknown", "It has pods or is needed; the pods would have to be listed."
+        )
     count = counted(len(pods), "pod")
     if not any(map(is_active, pods)):
         return _because("Terminating", f"It waits for {count} to terminate.")

@@ -115,11 +115,12 @@ def scopes_for(options: ViewOptions) -> ResourceScopes:
     named = Scope.named(options.node)
     binding = named.fields.replace("metadata.name", "spec.nodeName", 1)
     detailed = options.view != "status" or options.live  # which takes longer to decode
+    if not one_node:  # a pod that waits for a node still counts as a replica
+        binding = "" if detailed else "spec.nodeName!="
     scopes: dict[Resource[Any], Scope] = {
         NODE_TWINS: EVERYTHING,
         DETAILED_PODS if detailed else PODS: Scope(
-            options.namespace,
-            fields=f"{UNFINISHED_PODS},{binding if one_node else 'spec.nodeName!='}",
+            options.namespace, fields=",".join(filter(None, (UNFINISHED_PODS, binding)))
         ),
         CONFIG_MAPS: Scope.named(MARKER_NAME, MARKER_NAMESPACE),
     }
@@ -172,6 +173,8 @@ async def _print_waste(
     from joulie.plugin.waste import waste_report
     from joulie.plugin.waste_page import waste_page
 
+    if sys.stderr.isatty():
+        sys.stderr.write("Reading the pods' use from Prometheus. A large cluster takes minutes.\n")
     report = await waste_report(snapshot, source)
     if options.as_json:
         _print_json(options, snapshot, report._asdict())

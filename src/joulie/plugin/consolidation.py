@@ -25,6 +25,8 @@ def consolidation_of(snapshot: ClusterSnapshot, name: str) -> Explanation | None
     if status.reason == "BackingOff" and record and (retry := parse_time(record.retry_at)):
         until = record.retry_at
         message = f"{message[:-1]}, so it is left alone until {cells.moment(retry, snapshot.now)}."
+        if cause := ConsolidationReason.__members__.get(record.stopped_by):
+            message += f" {_message(ConsolidationStatus(cause.name), '')}"
     known = status.reason in ConsolidationReason.__members__
     return Explanation(
         reason=status.reason,

@@ -4,10 +4,14 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 
 from joulie.api.consolidation import ConsolidationReason
-from joulie.api.evictions import DisruptionBudgetInfo, PodDisruptionBudget, protection_of
+from joulie.api.evictions import (
+    DisruptionBudgetInfo,
+    PodDisruptionBudget,
+    protection_of,
+    workload_of,
+)
 from joulie.api.pod_details import DetailedPod
 from joulie.api.pods import is_active
-from joulie.plugin.workloads import workload_of
 
 
 class PodProtections:
@@ -17,7 +21,7 @@ class PodProtections:
         self, pods: Iterable[DetailedPod], budgets: Iterable[PodDisruptionBudget], now: float
     ) -> None:
         self._now = now
-        self._replicas = Counter(map(workload_of, filter(is_active, pods)))
+        self._replicas = Counter(workload_of(pod, opted_in=False) for pod in pods if is_active(pod))
         self._budgets: dict[str, list[DisruptionBudgetInfo]] = defaultdict(list)
         for budget in budgets:
             self._budgets[budget.metadata.namespace].append(budget.reduced())
@@ -27,7 +31,10 @@ class PodProtections:
         protection = protection_of(pod)
         if reason := protection.at(self._now):
             return reason
-        if self._replicas[workload_of(pod)] < 2 and not protection.opted_in:
+        # A bare pod gets this far only by consent.
+        needs_others = pod.metadata.owner and not protection.opted_in
+        workload = workload_of(pod, opted_in=False)
+        if needs_others and (not workload or self._replicas[workload] < 2):
             return ConsolidationReason.LoneReplica
         budgets = [
             budget

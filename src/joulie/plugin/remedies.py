@@ -18,7 +18,7 @@ REMEDIES = {
     "DryRun": "Set ADAPTIVE_CONSOLIDATE=true and turn CONSOLIDATE_DRY_RUN off to make these moves.",
     "NodeOptedOut": (f"Remove {CONSOLIDATE}=false, or the autoscaler's opt-out, from the node."),
     "BackingOff": "The node's Events say what failed.",
-    "GainTooSmall": "Lower CONSOLIDATE_MIN_GAIN if that is worth the evictions.",
+    "GainTooSmall": "Lower CONSOLIDATE_MIN_GAIN or CONSOLIDATE_MIN_GAIN_PER_POD.",
     "PodOptedOut": "Ask the pod's owner whether the opt-out is still needed.",
     "BarePod": "Run the pod under a Deployment or a StatefulSet.",
     "UnknownController": f"If its controller replaces an evicted pod, {_OPT_IN}.",
@@ -30,5 +30,6 @@ REMEDIES = {
     "LoneReplica": f"Add a replica or, if a short outage is acceptable, {_OPT_IN}.",
     "DisruptionBudget": "Make the workload's pods Ready, add a replica, or loosen the budget.",
     "SeveralBudgets": "Change the budgets' selectors so that only one has the pod.",
+    "MoveLimit": "Wait, or raise CONSOLIDATE_MAX_MOVES_PER_DAY.",
     "NoRoom": "Lower requests (see `kubectl joulie waste`), or loosen the pod's scheduling rules.",
 }

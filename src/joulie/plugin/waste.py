@@ -14,7 +14,7 @@ from joulie.plugin.idle_power import power_models
 from joulie.plugin.rows import Excess, ReadingCounts, WasteRow, WasteSummary
 from joulie.plugin.snapshot import ClusterSnapshot, total
 from joulie.plugin.usage import HighUse, PodKey, PodUsage, UsageSource, read_usage
-from joulie.plugin.workloads import WorkloadName, workload_of
+from joulie.plugin.workloads import WorkloadName, workload_name
 
 FAR_ABOVE = 2  # times the use
 IDLE_GPU = 0.01  # the most utilisation
@@ -104,7 +104,7 @@ async def waste_report(snapshot: ClusterSnapshot, source: UsageSource) -> WasteR
 def _replica(pod: DetailedPod, demand: Demand) -> _Replica:
     key = pod.metadata.namespace, pod.metadata.name
     return _Replica(
-        key, workload_of(pod), pod.spec.node_name, demand, bool(pod.spec.resource_claims)
+        key, workload_name(pod), pod.spec.node_name, demand, bool(pod.spec.resource_claims)
     )
 
 

@@ -16,7 +16,7 @@ class WorkloadName(NamedTuple):
     name: str
 
 
-def workload_of(pod: DetailedPod) -> WorkloadName:
+def workload_name(pod: DetailedPod) -> WorkloadName:
     """Name a pod's workload: a Deployment rather than its ReplicaSet."""
     metadata, owner = pod.metadata, pod.metadata.owner
     if owner is None or owner.kind == "Node":
