@@ -29,9 +29,10 @@ _AT_ONCE: Seconds = 30.0  # pods that are created within this time are one batch
 _SMALLEST_BATCH = 3
 _LARGE_BATCH = 9
 _LARGE_BATCH_GROWTH = 1.3  # the next may be larger still
-_GANG_WEIGHT = 5  # a whole gang waits for the boot that one member needs
+_GANG_WEIGHT = 12  # a whole gang waits for the boot that one member needs
 _BATCH_BOUND_WITHIN: Seconds = 3 * RECENT  # it may have had to wait for a boot
 _LONGEST_MEMORY: Seconds = DAY + 2 * HOUR  # a daily batch may be a little late
+_LONGEST_MEMORY_OF_A_GANG: Seconds = 3 * DAY  # gangs come seldom, and at any hour
 
 
 class PastBatch(NamedTuple):
@@ -142,6 +143,8 @@ class Forecast:
         cores, memory, gpus = (
             math.fsum(p.requests[at] for p in pods) / len(pods) for at in range(3)
         )
-        weight = len(pods) * (_GANG_WEIGHT if pods[0].gang else 1)
-        memory_s = min(_LONGEST_MEMORY, self._settings.hold_per_pod * weight)
+        held_s = self._settings.hold_per_pod * len(pods)
+        memory_s = min(_LONGEST_MEMORY, held_s)
+        if pods[0].gang:
+            memory_s = min(_LONGEST_MEMORY_OF_A_GANG, _GANG_WEIGHT * held_s)
         return PastBatch(len(pods), (cores, memory, gpus), pods[0].created_at + memory_s)

@@ -41,7 +41,7 @@ _LEAST_SAVING = 0.01
 # Pods may fill the node before its cap can be lifted. That may cost this many times the limit.
 _SURGE_FACTOR = 2.0
 # Requests queue, so a service's latency grows by more than its work is slowed.
-_SHARE_FOR_SERVICES = 2 / 3
+_SHARE_FOR_SERVICES = 0.55
 _SHARES = np.arange(100, 49.9, -0.5) / 100
 _UNLIMITED = NodeDecision()
 
