@@ -27,7 +27,7 @@ _USED_OF_REQUESTS = 0.5
 # A pod of so many cores, or with a GPU, disrupts twice as much as a small one.
 _CORES_OF_A_LARGE_POD = 16
 # Demand moves. With no more than the spare room left, the next new pod would wake a node again.
-_SPARE_MARGIN = 1.5
+_SPARE_MARGIN = 1.25
 # Factors that put a node's place in the order before its replicas, and those before its cost.
 _PER_TIER, _PER_REPLICA = 1e7, 1e2
 
