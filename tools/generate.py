@@ -86,6 +86,7 @@ def chart_policies():
         name.lower(): {
             "sleeps": entry.policy.sleeps,
             "steers": entry.policy.steers,
+            "consolidates": entry.policy.consolidates,
             "extenderWeight": entry.extender_weight,
         }
         for name, entry in POLICIES.items()

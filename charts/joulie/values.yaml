@@ -38,6 +38,10 @@ policy:
   adaptive:
     # Steer any scheduler by taints, with no extender; see docs/standby.md.
     standby: false
+    # Empty nodes by evicting their pods; see docs/consolidation.md. It grants the right to evict.
+    consolidate: false
+  # CONSOLIDATE_*, such as `dryRun: true`, `maxNodes: 1` or `hours: [{start: "22:00", end: "06:00"}]`.
+  consolidate: {}
   # SLEEP_*, such as `after: 30m` for SLEEP_AFTER, or `minAwake: [{selector: pool=gpu, nodes: 2}]`.
   sleep:
     # Lets the controller and the uninstall hook read the Secrets of this namespace.

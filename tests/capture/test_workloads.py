@@ -1,7 +1,8 @@
 import msgspec
 import pytest
 
-from joulie.capture.objects import HorizontalPodAutoscaler, PodDisruptionBudget, WorkloadPod
+from joulie.api.evictions import PodDisruptionBudget
+from joulie.capture.objects import HorizontalPodAutoscaler, WorkloadPod
 from joulie.capture.workloads import Owner, Surroundings, group_pods, within_limit
 from joulie.config.notes import NoteCollector
 from joulie.config.services import Autoscaler, DisruptionBudget, ServiceSpec, SpreadConstraint

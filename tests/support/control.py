@@ -28,7 +28,13 @@ from joulie.control.sleep_record import calls_for_power_on, observed
 from joulie.control.state import ClusterState
 from joulie.controller.settings import Settings
 from joulie.extender.settings import Settings as ExtenderSettings
-from joulie.sim.replay.objects import with_label, with_power, with_sleep, with_taints
+from joulie.sim.replay.objects import (
+    with_consolidation,
+    with_label,
+    with_power,
+    with_sleep,
+    with_taints,
+)
 
 START = 1_800_000_000.0
 
@@ -44,9 +50,9 @@ def cpu_node(model="AMD_EPYC_9655", cores=192, tdp_w=400):
     return Build({"cpu": str(cores), "memory": "1024Gi"}, {"cpu": cpu})
 
 
-def gpu_node(model="NVIDIA_H100_NVL", rated_w=400, clocks=True, host=None):
+def gpu_node(model="NVIDIA_H100_NVL", rated_w=400, clocks=True, host=None, holders=False):
     host = host or cpu_node()
-    gpu = {"model": model, "count": 4, "controlAvailable": True}
+    gpu = {"model": model, "count": 4, "controlAvailable": True, "holdersKnown": holders}
     gpu["capRangePerGpu"] = {"minWatts": 200, "maxWatts": rated_w}
     if clocks:
         gpu["governor"] = {"mechanism": "nvidia-smi", "presets": [{"preset": "efficient"}]}
@@ -79,7 +85,7 @@ class Cluster:
         self.plugin = SchedulerPlugin(state, self.settings.policy.scorer(state, scoring))
         self.now, self.names = START, []
         self.cpu_w, self.air_c = {}, {}  # by row
-        self.taints_stick = True
+        self.taints_stick = self.stores_records = True
         self.dead = set()  # the rows that never boot
         self._numbers = itertools.count()
         self._history = PowerHistory(self.settings.power_source(SourceNames("http", "", "")))
@@ -151,6 +157,10 @@ class Cluster:
         for name in plan.retainted:
             if (info := self.state.node(name)).exists:
                 self.state.set_node(name, with_taints(info.node, plan.taints.get(name, ())))
+        for name in plan.consolidation.changed if self.stores_records else ():
+            if (info := self.state.node(name)).exists:
+                record = plan.consolidation.records.get(name)
+                self.state.set_node(name, with_consolidation(info.node, record))
         for name, transition in plan.transitions.items():
             self._store(name, transition.after)
         if plan.figures:

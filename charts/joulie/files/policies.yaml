@@ -2,16 +2,20 @@
 static_partition:
   sleeps: false
   steers: false
+  consolidates: false
   extenderWeight: 1
 queue_aware_v1:
   sleeps: false
   steers: false
+  consolidates: false
   extenderWeight: 1
 rule_swap_v1:
   sleeps: false
   steers: false
+  consolidates: false
   extenderWeight: 1
 adaptive:
   sleeps: true
   steers: true
+  consolidates: true
   extenderWeight: 10

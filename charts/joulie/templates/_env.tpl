@@ -18,7 +18,7 @@ HARDWARE_CATALOG_PATH: {{ printf "%s/%s" .mountPath .key | quote }}
 {{- $_ := set $env "POLICY_TYPE" $policy.type }}
 {{- $_ := set $env "ADAPTIVE_SLEEP" $policy.sleep.enabled }}
 {{- with $policy.performanceNamespaces }}{{ $_ := set $env "PERFORMANCE_NAMESPACES" (join "," .) }}{{ end }}
-{{- range $group := list "adaptive" "sleep" "wake" }}
+{{- range $group := list "adaptive" "sleep" "wake" "consolidate" }}
 {{- range $key, $value := omit (get $policy $group | default dict) "enabled" }}
 {{- $_ := set $env (printf "%s_%s" $group (snakecase $key) | upper) $value }}
 {{- end }}
@@ -27,14 +27,24 @@ HARDWARE_CATALOG_PATH: {{ printf "%s/%s" .mountPath .key | quote }}
 {{- if .Values.observeOnly }}
 {{- $_ := set $env "ADAPTIVE_SLEEP" false }}
 {{- $_ := set $env "ADAPTIVE_STANDBY" false }}
+{{- if include "joulie.isTrue" $env.ADAPTIVE_CONSOLIDATE }}{{ $_ := set $env "CONSOLIDATE_DRY_RUN" true }}{{ end }}
+{{- $_ := set $env "ADAPTIVE_CONSOLIDATE" false }}
 {{- end }}
 {{- toYaml $env }}
 {{- end }}
 
 {{/* Whether a switch of the controller is on, however it was set. Takes the root and its name. */}}
 {{- define "joulie.isOn" -}}
-{{- $value := get (include "joulie.controllerVariables" (first .) | fromYaml) (last .) }}
-{{- if has (toString $value | trim | lower) (list "true" "1" "yes" "on") }}true{{ end }}
+{{- include "joulie.isTrue" (get (include "joulie.controllerVariables" (first .) | fromYaml) (last .)) }}
+{{- end }}
+
+{{- define "joulie.isTrue" -}}
+{{- if has (toString . | trim | lower) (list "true" "1" "yes" "on") }}true{{ end }}
+{{- end }}
+
+{{/* Whether the controller may evict pods. */}}
+{{- define "joulie.evicts" -}}
+{{- if not (include "joulie.isOn" (list . "CONSOLIDATE_DRY_RUN")) }}{{ include "joulie.isOn" (list . "ADAPTIVE_CONSOLIDATE") }}{{ end }}
 {{- end }}
 
 {{/* Whether the chosen policy can do something. Takes the root and a key of files/policies.yaml. */}}
@@ -48,7 +58,7 @@ HARDWARE_CATALOG_PATH: {{ printf "%s/%s" .mountPath .key | quote }}
 {{- $values := .Values.schedulerExtender }}
 {{- $env := dict "EXTENDER_ADDR" (printf ":%v" $values.port) "METRICS_ADDR" (printf ":%v" $values.metricsPort) }}
 {{- range $name, $value := include "joulie.controllerVariables" . | fromYaml }}
-{{- if regexMatch "^((ADAPTIVE|SLEEP|WAKE)_.*|POLICY_TYPE|POWER_PROFILE_LABEL|GPU_PRODUCT_LABEL_KEYS|POD_NAMESPACE|PERFORMANCE_NAMESPACES)$" $name }}
+{{- if regexMatch "^((ADAPTIVE|SLEEP|WAKE|CONSOLIDATE)_.*|POLICY_TYPE|POWER_PROFILE_LABEL|GPU_PRODUCT_LABEL_KEYS|POD_NAMESPACE|PERFORMANCE_NAMESPACES)$" $name }}
 {{- $_ := set $env $name $value }}
 {{- end }}
 {{- end }}

@@ -53,6 +53,14 @@ cluster:
     - {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [list, watch]}
     - {apiGroups: [resource.k8s.io], resources: [resourceslices, deviceclasses], verbs: [list, watch]}
     {{- end }}
+    {{- if or (include "joulie.isOn" (list . "ADAPTIVE_CONSOLIDATE")) (include "joulie.isOn" (list . "CONSOLIDATE_DRY_RUN")) }}
+    - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
+    {{- end }}
+    {{- if include "joulie.evicts" . }}
+    - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+    # The Event of an eviction goes to its pod's namespace.
+    - {apiGroups: [""], resources: [events], verbs: [create]}
+    {{- end }}
     - {apiGroups: [joulie.io], resources: [nodehardwares], verbs: [get, list, watch, patch]}
     - {apiGroups: [joulie.io], resources: [nodetwins], verbs: [get, list, watch, create, patch, delete]}
     - {apiGroups: [joulie.io], resources: [powerbudgets], verbs: [get, list, watch]}

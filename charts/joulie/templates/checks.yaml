@@ -8,7 +8,9 @@
 
 {{- $sleep := dict "variable" "ADAPTIVE_SLEEP" "ability" "sleeps" "what" "policy.sleep.enabled: sleep" }}
 {{- $standby := dict "variable" "ADAPTIVE_STANDBY" "ability" "steers" "what" "policy.adaptive.standby: standby" }}
-{{- range $switch := list $sleep $standby }}
+{{- $consolidate := dict "variable" "ADAPTIVE_CONSOLIDATE" "ability" "consolidates" "what" "policy.adaptive.consolidate: consolidation" }}
+{{- $dryRun := dict "variable" "CONSOLIDATE_DRY_RUN" "ability" "consolidates" "what" "policy.consolidate.dryRun: consolidation" }}
+{{- range $switch := list $sleep $standby $consolidate $dryRun }}
 {{- if and (include "joulie.isOn" (list $ .variable)) (not (include "joulie.policyCan" (list $ .ability))) }}
 {{- $able := list }}
 {{- range $name, $entry := $.Files.Get "files/policies.yaml" | fromYaml }}
@@ -19,7 +21,7 @@
 {{- end }}
 
 {{- range $controller.extraEnv }}
-{{- if has .name (list "POLICY_TYPE" "ADAPTIVE_SLEEP" "ADAPTIVE_STANDBY" "PERFORMANCE_NAMESPACES" "LEADER_ELECT") }}
+{{- if has .name (list "POLICY_TYPE" "ADAPTIVE_SLEEP" "ADAPTIVE_STANDBY" "ADAPTIVE_CONSOLIDATE" "CONSOLIDATE_DRY_RUN" "PERFORMANCE_NAMESPACES" "LEADER_ELECT") }}
 {{- fail (printf "controllerManager.extraEnv: the chart must see %s; move it to controllerManager.env" .name) }}
 {{- end }}
 {{- end }}

@@ -40,7 +40,7 @@ class ConsolidationReason(Enum):
     BackingOff = "The last attempt to empty it failed."
     Needed = "It is needed for pending pods, for spare room or by SLEEP_MIN_AWAKE."
     Destination = "It is to take the pods of a node that is being emptied."
-    GainTooSmall = "Emptying it would save less than CONSOLIDATE_MIN_GAIN."
+    GainTooSmall = "Emptying it would save too little for the node, or for each pod moved."
     Unknown = "It is not Ready, or the pods or their disruption budgets cannot be read."
     # These two only say why an attempt was stopped.
     NotReplaced = "An evicted pod had no Ready replacement within CONSOLIDATE_TIMEOUT."
@@ -53,7 +53,7 @@ class ConsolidationReason(Enum):
     GangMember = "is a member of a gang"
     LocalData = "keeps data on the node"
     SystemPod = "is part of the system"
-    ToleratesTaint = "tolerates every taint, so it could come back"
+    ToleratesTaint = "tolerates the taint that would keep it off the node"
     UnreadRules = "has scheduling rules that Joulie cannot check"
     LoneReplica = "is the only replica of its workload"
     DisruptionBudget = "is under a disruption budget that allows no eviction"
@@ -151,8 +151,9 @@ def is_drained_by_others(node: Node) -> bool:
 def node_objection(node: Node) -> ConsolidationReason | None:
     """Why the Node's own labels, annotations or taints forbid emptying it, if they do."""
     tags, notes = node.metadata.labels, node.metadata.annotations
-    stated = {each.get(labels.CONSOLIDATE, "").lower() for each in (tags, notes)}
-    if "false" in stated or any(notes.get(key, "").lower() == "true" for key in _NODE_OPT_OUTS):
+    # A value that is misspelt was more likely meant to protect the node.
+    stated = {each.get(labels.CONSOLIDATE, "true").lower() for each in (tags, notes)}
+    if stated != {"true"} or any(notes.get(key, "").lower() == "true" for key in _NODE_OPT_OUTS):
         return ConsolidationReason.NodeOptedOut
     if all(tags.get(key, "").lower() != "true" for key in (labels.CONSOLIDATE, labels.SLEEP)):
         return ConsolidationReason.NotOptedIn

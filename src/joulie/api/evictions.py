@@ -114,9 +114,11 @@ class DisruptionBudgetInfo(NamedTuple):
 
 
 class _BudgetSpec(Model, frozen=True):
-    """Which pods a budget is about."""
+    """What a budget asks, and of which pods. Without a selector it has none."""
 
     selector: LabelSelector | None = None
+    min_available: int | str | None = None
+    max_unavailable: int | str | None = None
 
 
 class _BudgetStatus(Model, frozen=True):

@@ -8,19 +8,18 @@ from joulie.api.core import Node, Object
 from joulie.api.errors import JoulieError
 from joulie.api.hardware import HardwareStatus
 from joulie.capture.nodes import with_hardware
-from joulie.capture.objects import HorizontalPodAutoscaler, Owned, PodDisruptionBudget, WorkloadPod
+from joulie.capture.objects import HorizontalPodAutoscaler, Owned, WorkloadPod
 from joulie.capture.workloads import Owner, PodGrouper, Surroundings, Workloads
 from joulie.config.notes import Note, NoteCollector
 from joulie.kube.client import EVERYTHING, KubeClient, decode
 from joulie.kube.errors import Forbidden, Malformed, NotFound
-from joulie.kube.resources import NODE_HARDWARES, NODES, Resource
+from joulie.kube.resources import DISRUPTION_BUDGETS, NODE_HARDWARES, NODES, Resource
 
 T = TypeVar("T", bound=Object)
 
 _PODS = Resource("v1", "Pod", "pods", WorkloadPod)
 _REPLICA_SETS = Resource("apps/v1", "ReplicaSet", "replicasets", Owned)
 _JOBS = Resource("batch/v1", "Job", "jobs", Owned)
-_BUDGETS = Resource("policy/v1", "PodDisruptionBudget", "poddisruptionbudgets", PodDisruptionBudget)
 _AUTOSCALERS = Resource(
     "autoscaling/v2", "HorizontalPodAutoscaler", "horizontalpodautoscalers", HorizontalPodAutoscaler
 )
@@ -29,7 +28,7 @@ _WITHOUT = {
     _PODS.kind: "today's workloads are missing",
     _REPLICA_SETS.kind: "Deployments are told by their pods' labels",
     _JOBS.kind: "a CronJob's runs say nothing about each other's length",
-    _BUDGETS.kind: "no service has a disruption budget",
+    DISRUPTION_BUDGETS.kind: "no service has a disruption budget",
     _AUTOSCALERS.kind: "no service has an autoscaler",
     NODE_HARDWARES.kind: "CPUs and GPUs are known only by the nodes' labels",
 }
@@ -59,7 +58,7 @@ async def read_cluster(client: KubeClient, tally: NoteCollector) -> Cluster:
             if owner:
                 key = Owner(namespace, resource.kind, child.metadata.name)
                 parents[key] = Owner(namespace, owner.kind, owner.name)
-    budgets = [budget async for budget in _each(client, _BUDGETS, tally)]
+    budgets = [budget async for budget in _each(client, DISRUPTION_BUDGETS, tally)]
     autoscalers = [autoscaler async for autoscaler in _each(client, _AUTOSCALERS, tally)]
     grouper = PodGrouper(Surroundings(nodes, parents, budgets, autoscalers))
     async for pod in _each(client, _PODS, tally):

@@ -6,7 +6,6 @@ Decoding skips every other field, so an image, a command or an environment is ne
 from msgspec import field
 
 from joulie.api.core import ContainerStatus, Model, Object, Pod, PodStatus
-from joulie.api.pod_affinity import LabelSelector
 from joulie.api.pod_details import DetailedSpec, OwnedMeta, OwnerReference
 
 
@@ -48,20 +47,6 @@ class WorkloadPod(Pod, frozen=True):
     metadata: OwnedMeta = field(default_factory=OwnedMeta)
     spec: DetailedSpec = field(default_factory=DetailedSpec)
     status: _Status = field(default_factory=_Status)
-
-
-class _BudgetSpec(Model, frozen=True):
-    """What a PodDisruptionBudget asks, and of which pods. Without a selector it has none."""
-
-    selector: LabelSelector | None = None
-    min_available: int | str | None = None
-    max_unavailable: int | str | None = None
-
-
-class PodDisruptionBudget(Object, frozen=True):
-    """A PodDisruptionBudget of `policy/v1`."""
-
-    spec: _BudgetSpec = field(default_factory=_BudgetSpec)
 
 
 class _MetricValue(Model, frozen=True):

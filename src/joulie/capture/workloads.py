@@ -15,9 +15,10 @@ import msgspec
 from msgspec.structs import replace
 
 from joulie.api.core import Node
+from joulie.api.evictions import PodDisruptionBudget
 from joulie.api.pods import ENDED_PHASES, is_active
 from joulie.api.times import parse_time
-from joulie.capture.objects import HorizontalPodAutoscaler, PodDisruptionBudget, WorkloadPod
+from joulie.capture.objects import HorizontalPodAutoscaler, WorkloadPod
 from joulie.capture.templates import Requests, omissions, requests_of, template_of
 from joulie.config.notes import Note, NoteCollector
 from joulie.config.services import MAX_REPLICAS, Autoscaler, DisruptionBudget, ServiceSpec

@@ -7,7 +7,7 @@ import shlex
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import fields, replace
+from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -218,19 +218,11 @@ def _check_flags(command: str, params: dict[str, Any]) -> None:
 
 
 def _usage_source(params: dict[str, Any]) -> "UsageSource":
-    from joulie.cli.capture import _base_url, _headers, _label
-    from joulie.config.settings import load
+    from joulie.cli.prometheus_options import read_prometheus_options
     from joulie.plugin.usage import UsageSource
-    from joulie.telemetry.prometheus import PrometheusSettings
 
-    settings = load(PrometheusSettings, os.environ)
-    headers = {**settings.headers, **_headers(params["prometheus_header"] or [])}
-    return UsageSource(
-        _base_url(params["prometheus"]),
-        replace(settings, headers=headers),
-        dict(map(_label, params["prometheus_label"] or ())),
-        _window(params["since"] or "24h"),
-    )
+    options = params["prometheus"], params["prometheus_label"], params["prometheus_header"]
+    return UsageSource(*read_prometheus_options(*options), _window(params["since"] or "24h"))
 
 
 def _window(since: str) -> int:

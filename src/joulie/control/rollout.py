@@ -19,11 +19,13 @@ class Step(IntEnum):
     LIFT_CAPS = auto()
     REMOVE_TWIN = auto()
     SET_TAINTS = auto()  # opens a node, or closes one whose budget is too tight
+    SET_CONSOLIDATION = auto()  # a node's record, with its taint
     LABEL_ECO = auto()
     SET_SPEC = auto()
     LABEL_PERFORMANCE = auto()
     REMOVE_LABEL = auto()
     ADD_STANDBY = auto()
+    EVICT = auto()
     REPORT_PLAN = auto()
     HEARTBEAT = auto()
     REPORT_READING = auto()

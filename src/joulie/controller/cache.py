@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from joulie.api.budgets import PowerBudget
 from joulie.api.core import Model, ObjectMeta
+from joulie.api.evictions import DisruptionBudgetInfo, PodDisruptionBudget
 from joulie.api.hardware import HardwareStatus, NodeHardware
 from joulie.api.hosts import Host, HostStatus, has_sleep_marks
 from joulie.api.labels import object_of
@@ -32,7 +33,13 @@ from joulie.kube.client import KubeClient, Scope, decode
 from joulie.kube.errors import Forbidden, NotFound
 from joulie.kube.informer import Informer, keep_all
 from joulie.kube.release import ReleaseWatch
-from joulie.kube.resources import DETAILED_PODS, HOSTS, NODE_TWINS, POWER_BUDGETS
+from joulie.kube.resources import (
+    DETAILED_PODS,
+    DISRUPTION_BUDGETS,
+    HOSTS,
+    NODE_TWINS,
+    POWER_BUDGETS,
+)
 from joulie.service.clock import Clock
 from joulie.service.lifecycle import Work
 
@@ -88,6 +95,13 @@ class ClusterCache:
         self.bmcs = Bmcs(client, settings.namespace, self._check_sleep)
         simulates = settings.policy.policy.sleeps or settings.policy.policy.steers
         self.claims = ClaimsCache(client, self.state, self._tell, simulates=simulates)
+        self.disruption_budgets: Informer[PodDisruptionBudget, DisruptionBudgetInfo] = Informer(
+            client,
+            DISRUPTION_BUDGETS,
+            PodDisruptionBudget.reduced,
+            on_change=lambda key, _, new: self.state.disruption_budgets.set(key, new),
+        )
+        self.evicted: dict[str, str] = {}  # the UID of each node's last pod, ahead of the watch
         self.eco_since: dict[str, float] = {}  # when each eco label was first seen; monotonic
         self._settings = settings
         self._clock, self._server_time = clock, client.now
@@ -103,7 +117,8 @@ class ClusterCache:
     @property
     def _dispensable(self) -> list[Informer[Any, Any]]:
         for_sleep: list[Informer[Any, Any]] = [self.bmcs.informer, self.claims.volumes]
-        return [self.hardware, self.pods, *(for_sleep if self._settings.sleeps else ())]
+        for_moves = [self.disruption_budgets] if self._settings.consolidates else []
+        return [self.hardware, self.pods, *(for_sleep if self._settings.sleeps else ()), *for_moves]
 
     def watches(self) -> list[Work]:
         """The work that keeps the cache filled."""
@@ -152,6 +167,7 @@ class ClusterCache:
         self.nodes.expire_assumed()
         self.twins.expire_assumed()
         self.state.pods_known, self.state.hardware_known = self.pods.current, self.hardware.current
+        self.state.disruption_budgets.known = self.disruption_budgets.current
         secrets, claims = self.bmcs.informer, self.claims
         claims.refresh()
         of_secrets = secrets.synced.is_set() or str(secrets.failure)
@@ -219,6 +235,7 @@ class ClusterCache:
             self.eco_since.pop(name, None)
         if old and not new:
             self.bmcs.note(name, None)
+            self.evicted.pop(name, None)
             if has_sleep_marks(old):
                 log.warning("deleted while not awake, so it is left as it is", extra={"node": name})
         self._tell(change)

@@ -56,8 +56,14 @@ class Metrics(Collector):
         )
         self.writes = Counter(
             "joulie_controller_writes",
-            "Writes to Nodes and NodeTwins, by purpose; `success` or `error`.",
+            "Writes to Nodes and NodeTwins, and evictions, by purpose; `success` or `error`.",
             ("step", "result"),
+            registry=registry,
+        )
+        self.consolidations = Counter(
+            "joulie_consolidation_attempts",
+            "Attempts to empty a node that have ended: `Emptied`, or the reason for stopping.",
+            ("result",),
             registry=registry,
         )
         self.queries = Counter(
@@ -143,6 +149,7 @@ class Metrics(Collector):
             transitions, phases = self._transitions.copy(), self._sleep_phases.copy()
         yield from _node_series(plan, transitions)
         yield from _fleet_series(plan, phases)
+        yield from _consolidation_series(plan)
         yield _family(
             GaugeMetricFamily,
             "joulie_node_sleep_phase",
@@ -266,6 +273,25 @@ def _fleet_series(plan: Plan, sleep_phases: Mapping[str, str]) -> Iterator[Metri
         "Planned nodes by `powerMeasurement.source`, without those that sleep.",
         ("source",),
         (((source,), sources[source]) for source in _SOURCES),
+    )
+
+
+def _consolidation_series(plan: Plan) -> Iterator[Metric]:
+    adaptive = (planned.adaptive for planned in plan.nodes.values())
+    statuses = [each.consolidation for each in adaptive if each and each.consolidation]
+    yield _family(
+        GaugeMetricFamily,
+        "joulie_consolidation_nodes",
+        "Nodes with pods, by why they are being emptied or why not.",
+        ("reason",),
+        (((reason,), count) for reason, count in Tally(each.reason for each in statuses).items()),
+    )
+    yield _family(
+        GaugeMetricFamily,
+        "joulie_consolidation_planned_gain_watts",
+        "What the moves that are planned, under way or shown by a dry run are estimated to save.",
+        (),
+        [((), sum(each.gain_watts or 0.0 for each in statuses if each.moves))] * bool(statuses),
     )
 
 

@@ -6,6 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from joulie.api import labels
+from joulie.api.consolidation import (
+    has_consolidation_marks,
+    has_consolidation_taint,
+    node_objection,
+    record_annotation,
+)
 from joulie.api.labels import object_names
 from joulie.api.taints import OVER_BUDGET, steering_taints
 from joulie.api.times import parse_time
@@ -95,7 +101,10 @@ class PlanDiff:
         # A node that has just joined or left waits for the next plan, which is on its way.
         if not info.exists or self._is_managed(info) != (planned is not None):
             return []
-        metadata, items = info.node.metadata, self._taint_items(info)
+        metadata, items = (
+            info.node.metadata,
+            self._taint_items(info) + self._consolidation_items(info),
+        )
         owned_label = metadata.annotations.get(labels.OWNED_LABEL)
         if planned is None:
             leaving = owned_label is not None and not (twin and is_ours(twin))
@@ -125,6 +134,22 @@ class PlanDiff:
             return []
         can_wait = found < wanted and OVER_BUDGET not in wanted - found
         return [WorkItem(0, 0, info.name, Step.ADD_STANDBY if can_wait else Step.SET_TAINTS)]
+
+    def _consolidation_items(self, info: NodeInfo) -> list[WorkItem]:
+        cache, name, node, planned = self._cache, info.name, info.node, self.plan.consolidation
+        wanted = planned.records.get(name)
+        if not (wanted or has_consolidation_marks(node)) or (wanted and cache.state.released):
+            return []
+        stored = node.metadata.annotations.get(labels.CONSOLIDATION_RECORD)
+        is_tainted = has_consolidation_taint(node)
+        if (stored, is_tainted) != (record_annotation(wanted), bool(wanted and wanted.taints)):
+            return [WorkItem(0, 0, name, Step.SET_CONSOLIDATION)]
+        # A pod or a node that has changed since the plan may have opted out.
+        pod = planned.evictions.get(name)
+        if not pod or cache.state.pods.by_key.get(pod.key) != pod or node_objection(node):
+            return []
+        is_due = cache.pods.current and cache.evicted.get(name) != pod.uid
+        return [WorkItem(0, 0, name, Step.EVICT)] if is_due else []
 
     def _status_items(self, twin: NodeTwin, planned: NodePlan) -> list[WorkItem]:
         name = planned.name

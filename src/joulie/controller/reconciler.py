@@ -105,7 +105,7 @@ class Reconciler:
             self._metrics.show(plan, self._writer.diff.updated_at, sleepers)
         else:
             self._writer.follow(plan)
-            for name in plan.retainted:
+            for name in (*plan.retainted, *plan.consolidation.changed):
                 self._writer.recheck(name)
             self._metrics.plan = plan
         if plan.nodes:
@@ -142,9 +142,11 @@ class Reconciler:
         )
 
     def _obstacles(self) -> object:
-        """What keeps pods off nodes, beside the nodes and the other pods."""
+        """What keeps pods off nodes, or on them, beside the nodes and the other pods."""
         state = self._cache.state
-        return state.held_back_version, state.claims.version if state.pods.pending else 0
+        claims = state.claims.version if state.pods.pending else 0
+        is_moving = any(record.taints for record in self.plan.consolidation.records.values())
+        return state.held_back_version, claims, state.disruption_budgets.version * is_moving
 
     async def _nodes_to_measure(self) -> dict[str, NodeFacts]:
         """The planned nodes that are not asleep, once there are any. Called once an interval."""

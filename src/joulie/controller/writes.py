@@ -17,6 +17,7 @@ from joulie.control.presets import NOT_LISTED
 from joulie.control.rollout import Step
 from joulie.control.status import next_status
 from joulie.controller.cache import MANAGED_BY, MANAGER
+from joulie.controller.consolidation import ConsolidationWriter
 from joulie.controller.dependencies import Dependencies
 from joulie.controller.plan_diff import WorkItem
 from joulie.kube.client import KubeClient
@@ -52,10 +53,11 @@ class WriteExecutor:
         self._profile_label = deps.settings.planning.nodes.profile_label
         self._client = client
         self._events = events
+        self._consolidation = ConsolidationWriter(deps, client, events)
 
     async def carry_out(self, item: WorkItem, plan: Plan) -> None:
         """Make one write, which must be owed at the moment of the call. Raises `KubeError`."""
-        twin = self._cache.state.node(item.name).twin
+        twin, moves = self._cache.state.node(item.name).twin, plan.consolidation
         match item.step:
             case Step.REMOVE_TWIN:
                 await self._remove_twin(self._cache.twins.items[item.name])
@@ -65,6 +67,12 @@ class WriteExecutor:
                 await self._label(item.name, plan.nodes[item.name].spec.profile)
             case Step.SET_TAINTS | Step.ADD_STANDBY:
                 await self._taint(item.name, plan.taints.get(item.name, frozenset()))
+            case Step.SET_CONSOLIDATION:
+                await self._consolidation.store(item.name, moves.records.get(item.name))
+            case Step.EVICT:
+                await self._consolidation.evict(
+                    moves.evictions[item.name], moves.records[item.name]
+                )
             case _ if twin is None:
                 await self._create_twin(plan.nodes[item.name])
             case Step.LIFT_CAPS | Step.SET_SPEC:
@@ -152,6 +160,8 @@ class WriteExecutor:
             self._events.record(node, "Unmanaged", f"No longer planned: {why}.")
 
     def _announce(self, node: str, old: TwinStatus, new: TwinStatus) -> None:
+        was, now = (each.adaptive.consolidation if each.adaptive else None for each in (old, new))
+        self._consolidation.announce_dry_run(node, was, now)
         before = {condition.type: condition for condition in old.conditions}
         for condition in new.conditions:
             if before.get(condition.type) == condition:

@@ -43,9 +43,9 @@ class EventRecorder:
         message: str,
         kind: Literal["Normal", "Warning"],
     ) -> None:
-        """Queue an Event about a cluster-scoped object, or drop it if the queue is full."""
+        """Queue an Event about an object, or drop it if the queue is full."""
         now = format_time(time.time())
-        event = {
+        event: dict[str, Any] = {
             "metadata": {"name": f"{about.name[:200].rstrip('.-')}.{time.time_ns():x}"},
             "involvedObject": {
                 "apiVersion": resource.api_version,
@@ -61,6 +61,8 @@ class EventRecorder:
             "lastTimestamp": now,
             "count": 1,
         }
+        if about.namespace:
+            event["metadata"]["namespace"] = event["involvedObject"]["namespace"] = about.namespace
         with suppress(asyncio.QueueFull):
             self._queue.put_nowait(event)
 
@@ -81,6 +83,6 @@ class EventRecorder:
 
     async def _send(self, event: dict[str, Any]) -> None:
         try:
-            await self._client.create(EVENTS, event, _NAMESPACE)
+            await self._client.create(EVENTS, event, event["metadata"].get("namespace", _NAMESPACE))
         except KubeError as exc:
             log.warning("Event %s not recorded: %s", event["reason"], exc)

@@ -7,6 +7,7 @@ from urllib.parse import quote
 from joulie.api.budgets import PowerBudget
 from joulie.api.core import ConfigMap, Node, Object, Pod
 from joulie.api.crds import API_VERSION
+from joulie.api.evictions import PodDisruptionBudget
 from joulie.api.hardware import NodeHardware
 from joulie.api.hosts import Host
 from joulie.api.pod_details import DetailedPod
@@ -39,6 +40,9 @@ PODS = Resource("v1", "Pod", "pods", Pod)
 HOSTS = Resource("v1", "Node", "nodes", Host)
 DETAILED_PODS = Resource("v1", "Pod", "pods", DetailedPod)
 CONFIG_MAPS = Resource("v1", "ConfigMap", "configmaps", ConfigMap)
+DISRUPTION_BUDGETS = Resource(
+    "policy/v1", "PodDisruptionBudget", "poddisruptionbudgets", PodDisruptionBudget
+)
 NODE_TWINS = Resource(API_VERSION, "NodeTwin", "nodetwins", NodeTwin)
 POWER_BUDGETS = Resource(API_VERSION, "PowerBudget", "powerbudgets", PowerBudget)
 NODE_HARDWARES = Resource(API_VERSION, "NodeHardware", "nodehardwares", NodeHardware)

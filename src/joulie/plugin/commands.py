@@ -23,6 +23,7 @@ from joulie.kube.release import MARKER_NAME, MARKER_NAMESPACE
 from joulie.kube.resources import (
     CONFIG_MAPS,
     DETAILED_PODS,
+    DISRUPTION_BUDGETS,
     HOSTS,
     NODE_HARDWARES,
     NODE_TWINS,
@@ -41,7 +42,6 @@ from joulie.plugin.overview import overview
 from joulie.plugin.pod_page import find_pod, pod_page
 from joulie.plugin.snapshot import ClusterSnapshot
 from joulie.plugin.source import (
-    DISRUPTION_BUDGETS,
     ResourceScopes,
     WatchCache,
     connect,

@@ -8,13 +8,13 @@ from msgspec import UNSET
 
 from joulie.api.text import counted
 from joulie.kube.errors import NotFound
-from joulie.kube.resources import CONFIG_MAPS, POWER_BUDGETS
+from joulie.kube.resources import CONFIG_MAPS, DISRUPTION_BUDGETS, POWER_BUDGETS
 from joulie.plugin import cells
 from joulie.plugin.cells import UNKNOWN, percent, watts
 from joulie.plugin.layout import Column, Line, Page, labelled, paragraph, span, table, wrap_parts
 from joulie.plugin.rows import NodeRow
 from joulie.plugin.snapshot import STALE_AFTER, ClusterSnapshot, has_budget_taint, total
-from joulie.plugin.source import DISRUPTION_BUDGETS, HISTORY_POINTS, explain
+from joulie.plugin.source import HISTORY_POINTS, explain
 
 History: TypeAlias = Mapping[str, Sequence[float | None]]
 

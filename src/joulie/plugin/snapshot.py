@@ -24,6 +24,7 @@ from joulie.api.units import GIB, Seconds
 from joulie.kube.resources import (
     CONFIG_MAPS,
     DETAILED_PODS,
+    DISRUPTION_BUDGETS,
     HOSTS,
     NODE_HARDWARES,
     NODE_TWINS,
@@ -42,7 +43,7 @@ from joulie.plugin.rows import (
     consolidation_status,
     measured_watts,
 )
-from joulie.plugin.source import DISRUPTION_BUDGETS, ListedObjects, explain
+from joulie.plugin.source import ListedObjects, explain
 
 STALE_AFTER: Seconds = 300.0  # where the extender, by default, stops trusting a status
 UNMANAGED = "unmanaged"

@@ -11,7 +11,6 @@ from typing import Any, TypeAlias, TypeVar
 
 from joulie.api.core import Model, Object
 from joulie.api.errors import JoulieError
-from joulie.api.evictions import PodDisruptionBudget
 from joulie.api.twin import NodeTwin
 from joulie.kube.client import KubeClient, ListPage, Scope, decode
 from joulie.kube.credentials import find_credentials, from_kubeconfig
@@ -25,9 +24,6 @@ T = TypeVar("T", bound=Object)
 # The first kind is the one that a command cannot do without.
 ResourceScopes: TypeAlias = Mapping[Resource[Any], Scope]
 
-DISRUPTION_BUDGETS = Resource(
-    "policy/v1", "PodDisruptionBudget", "poddisruptionbudgets", PodDisruptionBudget
-)
 HISTORY_POINTS = 12
 MOST_PODS_AT_ONCE = 25_000
 

@@ -12,11 +12,18 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from joulie.api.consolidation import has_consolidation_marks
 from joulie.api.core import Node, taints_patch
 from joulie.api.errors import JoulieError
 from joulie.api.hardware import HardwareStatus
 from joulie.api.hosts import Host, HostStatus
-from joulie.api.labels import GUARD_ANNOTATION, OWNED_LABEL, object_names
+from joulie.api.labels import (
+    CONSOLIDATION_RECORD,
+    CONSOLIDATION_TAINT,
+    GUARD_ANNOTATION,
+    OWNED_LABEL,
+    object_names,
+)
 from joulie.api.taints import steering_taints, with_steering
 from joulie.api.twin import ControlStatus, NodeTwin
 from joulie.api.units import Seconds
@@ -46,7 +53,7 @@ class ReleaseResult:
 
     confirmed: int
     unlabelled: int
-    untainted: int  # of steering taints
+    untainted: int  # of the taints of standby, budgets and consolidation
     woken: int
     unconfirmed: dict[str, str]  # the reason, by node
     vanished: list[str]  # no longer Nodes, but their last agent held settings
@@ -106,7 +113,7 @@ class ClusterRelease:
             await asyncio.sleep(_CHECK_SECONDS / 4)
 
     async def _remove_marks(self) -> None:
-        """Remove Joulie's labels, the steering taints and the guards' taints.
+        """Remove Joulie's labels, taints and records of consolidation, and the guards' taints.
 
         This runs in every round, since a controller may write one more before it sees the marker.
         """
@@ -130,10 +137,12 @@ class ClusterRelease:
 
     async def _unmark(self, node: Node) -> None:
         name = node.metadata.name
-        if steering_taints(node):
-            patch = taints_patch(node, with_steering(node, ()), {})
+        if steering_taints(node) or has_consolidation_marks(node):
+            kept = [taint for taint in with_steering(node, ()) if taint.key != CONSOLIDATION_TAINT]
+            patch = taints_patch(node, kept, {CONSOLIDATION_RECORD: None})
+            was_tainted = len(kept) < len(node.spec.taints)
             node = await self._client.patch(NODES, name, patch)
-            self._untainted.add(name)
+            self._untainted.update([name] * was_tainted)
         if has_guard_marks(node):
             await remove_recorded(self._client, node)
         if (label := node.metadata.annotations.get(OWNED_LABEL)) is not None:
@@ -207,7 +216,8 @@ class ClusterRelease:
 
 def _marked(node: Host) -> bool:
     labelled = OWNED_LABEL in node.metadata.annotations
-    return labelled or has_guard_marks(node) or bool(steering_taints(node))
+    steered = bool(steering_taints(node)) or has_consolidation_marks(node)
+    return labelled or steered or has_guard_marks(node)
 
 
 def unconfirmed_reason(

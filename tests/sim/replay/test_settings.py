@@ -24,6 +24,7 @@ from joulie.sim.world.facility import Climate
 from joulie.sim.world.inputs.budgets import NamedBudget
 from joulie.sim.world.jobs import Job, WorkProfile
 from joulie.sim.world.machines import Machine
+from joulie.sim.world.services import Service
 from joulie.sim.world.workloads.scenario import load_scenario
 
 SERVICES = {
@@ -115,6 +116,8 @@ FLEET = [gpu_node(f"gpu-{i}", card="mine") for i in range(4)]
 FLEET += [gpu_node("gpu-4", "NVIDIA_L40S", old="true")]
 FLEET += [cpu_node(f"cpu-{i}") for i in range(4)] + [cpu_node("cpu-4", "INTEL_XEON_GOLD_6530")]
 JOBS = some_jobs()
+REPLICA = Job("web", 0, 0, 0, 4, 8, owner="web", service=True)
+SERVICE = Service(REPLICA, (20,), end_s=3 * HOUR, startup_s=90)
 WINDOW = {"start": "00:15", "end": "00:45", "limitWatts": 16_000}
 BUDGET = {"name": "all", "nodeSelector": {}, "limitWatts": 20_000, "windows": [WINDOW]}
 
@@ -125,6 +128,7 @@ class Setup(NamedTuple):
     policy: str
     variables: str = ""
     budgeted: bool = False
+    has_services: bool = False
 
 
 STATIC, QUEUE, ADAPTIVE = Setup("static_partition"), Setup("queue_aware_v1"), Setup("adaptive")
@@ -136,6 +140,7 @@ HTTP = Setup("static_partition", "TELEMETRY_CPU_CONTROL=http CPU_ECO_CAP_PCT_OF_
 DVFS = Setup("static_partition", f"{HTTP.variables} TELEMETRY_CPU_CONTROL_MODE=dvfs")
 FACILITY = Setup("static_partition", "ENABLE_FACILITY_METRICS=true")
 EAGER_SLEEP = Setup("adaptive", "SLEEP_AFTER=1m SLEEP_SPARE=0 SLEEP_HOLD_PER_POD=0s")
+SCATTERED = Setup("adaptive", has_services=True)
 BUDGETED = Setup("budgets-only", budgeted=True)
 
 # Each assignment changes the outcome of a replay under the setup that it is listed for.
@@ -173,10 +178,14 @@ EFFECTS = {
         ADAPTIVE_STANDBY=true PERFORMANCE_NAMESPACES=prod SLEEP_MIN_AWAKE=[{"nodes":10}]
         ADAPTIVE_PLACEMENT=false ADAPTIVE_SLEEP=false NODE_NAME=gpu-3 PROMETHEUS_RATE_WINDOW=1m
         SLEEP_AFTER=30m SLEEP_RECHECK=5m SLEEP_SPARE=0 SLEEP_MAX_PCT_PER_MINUTE=100
-        HARDWARE_CATALOG_PATH=CATALOG""",
+        HARDWARE_CATALOG_PATH=CATALOG ADAPTIVE_PER_GPU=false""",
     EAGER_SLEEP: """
         SLEEP_HOLD_PER_POD=2h SLEEP_TIMEOUT=2m SLEEP_MAX_CYCLES_PER_DAY=1
         WAKE_MAX_PCT_PER_MINUTE=1 SLEEP_MAX_DURATION=5m""",
+    SCATTERED: """
+        ADAPTIVE_CONSOLIDATE=false CONSOLIDATE_DRY_RUN=true CONSOLIDATE_MIN_GAIN=9000
+        CONSOLIDATE_MIN_GAIN_PER_POD=9000 CONSOLIDATE_MAX_NODES=3 CONSOLIDATE_MAX_MOVES_PER_DAY=1
+        CONSOLIDATE_HOURS=[{"start":"02:00","end":"03:00"}] CONSOLIDATE_TIMEOUT=1m""",
     Setup("adaptive-no-extender"): "ADAPTIVE_SPREAD_NODES=1",
     Setup("adaptive-no-extender", "SLEEP_AFTER=0s"): "ADAPTIVE_STANDBY_PER_MINUTE=1",
     Setup("binpack-sleep"): "BINPACK_SLEEP_AFTER=1m",
@@ -201,9 +210,10 @@ def outcome(setup, *changes):
     variables = dict(each.split("=", 1) for each in (*setup.variables.split(), *changes))
     result = simulate(
         FLEET,
-        JOBS,
+        [] if setup.has_services else JOBS,
         setup.policy,
         seed=1,
+        services=[SERVICE] * setup.has_services,
         climate=Climate(mean_c=30, amplitude_c=15, period_h=2),
         settings=ReplaySettings(variables),
         budgets=[msgspec.convert(BUDGET, NamedBudget)] * setup.budgeted,

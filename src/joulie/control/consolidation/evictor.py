@@ -110,7 +110,7 @@ class Evictor:
         """The outcome of this pass."""
         last, changed, self._changed = self._plan, self._changed, set()
         records = dict(self.records) if changed else last.records
-        changed |= self._evictions.keys() ^ last.evictions.keys()
+        changed.update(name for name, _ in self._evictions.items() ^ last.evictions.items())
         self._plan = ConsolidationPlan(records, self._evictions, sorted(changed))
         return self._plan
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from joulie.api.consolidation import ConsolidationReason, ConsolidationRecord
 from joulie.api.times import parse_time
-from joulie.api.units import DAY, Seconds
+from joulie.api.units import DAY, Seconds, Watts
 from joulie.control.pods import PodInfo
 from joulie.control.settings import ConsolidationSettings
 from joulie.control.state import ClusterState
@@ -20,6 +20,7 @@ class Obstacle(NamedTuple):
 
     reason: ConsolidationReason
     pod: PodInfo | None = None
+    gain_w: Watts | None = None  # where that is too small
 
 
 def pods_to_move(state: ClusterState, node: str) -> list[PodInfo]:

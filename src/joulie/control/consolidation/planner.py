@@ -250,7 +250,9 @@ class ConsolidationPlanner:
 
 
 def _refusal(obstacle: Obstacle) -> ConsolidationStatus:
-    return ConsolidationStatus(obstacle.reason.name, obstacle.pod.uid if obstacle.pod else "")
+    reason, pod, gain_w = obstacle
+    gain_w = None if gain_w is None else float(round(gain_w))
+    return ConsolidationStatus(reason.name, pod.uid if pod else "", gain_w)
 
 
 def _proposal(found: Evacuation, reason: ConsolidationReason) -> ConsolidationStatus:

@@ -193,7 +193,7 @@ class MoveSimulation:
 
     def _judged(self, found: Evacuation, staying: Flags) -> Evacuation | Obstacle:
         if found.gain_w < self._least_gain(len(found.moves)):
-            return Obstacle(ConsolidationReason.GainTooSmall)
+            return Obstacle(ConsolidationReason.GainTooSmall, None, found.gain_w)
         wanted = (each.pods for each in self._outlook.spare)
         fitting = zip(self._fitting_spare(staying), self._spare_pods or (), wanted, strict=True)
         if any(now < min(before, math.ceil(_SPARE_MARGIN * n)) for now, before, n in fitting):

@@ -19,7 +19,7 @@ from joulie.sim.world.workloads.scenario import Scenario
 _MARK = "# Helm values written by joulie replay, formatVersion "
 # The chart sets these itself, from its own keys or from the pod.
 _SET_BY_THE_CHART = {
-    *("POLICY_TYPE", "ADAPTIVE_SLEEP", "ADAPTIVE_STANDBY"),
+    *("POLICY_TYPE", "ADAPTIVE_SLEEP", "ADAPTIVE_STANDBY", "ADAPTIVE_CONSOLIDATE"),
     *("NODE_NAME", "POD_NAMESPACE", "HARDWARE_CATALOG_PATH"),
 }
 
@@ -80,8 +80,10 @@ def _values(installation: Installation) -> dict[str, dict[str, object]]:
         "agent": {},
         "hardwareCatalog": {"enabled": True} if controller.planning.nodes.catalog_path else {},
     }
-    if controller.steers:
-        values["policy"]["adaptive"] = {"standby": True}
+    evicts = controller.consolidates and controller.planning.adaptive.consolidation.enabled
+    switches = {"standby": controller.steers, "consolidate": evicts}
+    if any(switches.values()):
+        values["policy"]["adaptive"] = {key: True for key, is_on in switches.items() if is_on}
     left = variables.keys() - _SET_BY_THE_CHART
     for service, deciding in DECIDING.items():
         if names := sorted(left & deciding):
@@ -120,6 +122,12 @@ def _manual_steps(installation: Installation, scenario: Scenario) -> Iterator[st
             yield "Give the nodes the labels that SLEEP_MIN_AWAKE selects by."
         node = variables.get("NODE_NAME") or "a node outside the replayed fleet"
         yield f"Run the controller on {node}, since its own node never sleeps."
+    if controller.consolidates:
+        yield (
+            "Know that these values let Joulie evict pods from nodes labelled "
+            f"{labels.SLEEP}=true or {labels.CONSOLIDATE}=true. To see the moves first, add "
+            "policy.consolidate.dryRun: true."
+        )
     if catalog := controller.planning.nodes.catalog_path:
         yield (
             f"Store {catalog} under the key hardware.yaml of a ConfigMap joulie-hardware-catalog "

@@ -26,7 +26,7 @@ from joulie.sim.sandbox.control_plane import ControlPlane
 from joulie.sim.sandbox.emulation import EmulatedCluster, read_emulation
 from joulie.sim.sandbox.identities import write_private
 from joulie.sim.sandbox.processes import LOOPBACK, free_port
-from joulie.sim.sandbox.roles import ROLES
+from joulie.sim.sandbox.roles import EVICTION_RULES, ROLES
 from joulie.sim.world.feasibility import tolerations_for
 from joulie.sim.world.inputs.trace import read_trace
 from joulie.sim.world.machines import Machine
@@ -42,6 +42,11 @@ _DEFAULTS = {
     "POD_NAMESPACE": "joulie-system",
     "KUBE_CLIENT_QPS": "200",
     "KUBE_CLIENT_BURST": "400",
+}
+_OPT_INS = {
+    "ADAPTIVE_SLEEP": labels.SLEEP,
+    "ADAPTIVE_CONSOLIDATE": labels.CONSOLIDATE,
+    "CONSOLIDATE_DRY_RUN": labels.CONSOLIDATE,
 }
 # On emulated nodes power takes the way that it does in production: meters, Prometheus, controller.
 _METERED = {"NODE_POWER_SOURCE": "prometheus", "PROMETHEUS_RATE_WINDOW": "30s"}
@@ -76,9 +81,7 @@ class SandboxDeployment:
         """Create the nodes, start every service, and return the URL of each part."""
         announce(f"{len(self.nodes)} {'emulated' if self.emulation else 'simulated'} nodes")
         for node in self.nodes:
-            plane.admin.post(
-                NODES.path(), _with_sleep_label(node) if self._is_on("ADAPTIVE_SLEEP") else node
-            )
+            plane.admin.post(NODES.path(), _opted_in(node, opt_ins))
 
         emulated = self.emulation.cluster.nodes if self.emulation else ()
         agents = [f"agent-{name}" for name in emulated] or ["agent"]
@@ -101,7 +104,9 @@ class SandboxDeployment:
                 prefixes = {f"agent-{n}": self.emulation.while_up(plane.state, n) for n in emulated}
         for service, processes in services.items():
             announce(f"the {service}" if len(processes) == 1 else f"{len(processes)} {service}s")
-            kubeconfig = plane.add_account(f"joulie-{service}", ROLES[service])
+            evicts = service == "controller" and self._is_on("ADAPTIVE_CONSOLIDATE")
+            rules = [*ROLES[service], *(EVICTION_RULES if evicts else ())]
+            kubeconfig = plane.add_account(f"joulie-{service}", rules)
             for name, wiring in processes.items():
                 environ = {**common, **wiring, "KUBECONFIG": str(kubeconfig)}
                 command = [*prefixes.get(name, ()), sys.executable, "-m", "joulie", service]
@@ -247,12 +252,14 @@ def _simulator_wiring(
     }
 
 
-def _with_sleep_label(node: Mapping[str, Any]) -> dict[str, Any]:
-    """Opt a Node in to sleep, unless its own labels say otherwise."""
+def _opted_in(node: Mapping[str, Any], keys: Sequence[str]) -> dict[str, Any]:
+    """The Node with each of these labels set to `true`, unless it has a value of its own."""
     metadata = node["metadata"]
+    # A node that is kept from sleep is not emptied either.
+    keys = [] if metadata["labels"].get(labels.SLEEP, "true") != "true" else keys
     return {
         **node,
-        "metadata": metadata | {"labels": {labels.SLEEP: "true"} | metadata["labels"]},
+        "metadata": metadata | {"labels": dict.fromkeys(keys, "true") | metadata["labels"]},
     }
 
 

@@ -24,6 +24,9 @@ _READ_RELEASE_MARKER = rule("", "configmaps", _READ, MARKER_NAME)
 _READ_BMC_SECRETS = rule("", "secrets", "list watch")
 _READ_DEVICE_CLAIMS = rule("resource.k8s.io", "resourceclaims", "list watch")
 
+# The controller gets these only with `ADAPTIVE_CONSOLIDATE`.
+EVICTION_RULES = [rule("", "pods/eviction", "create")]
+
 ROLES = {
     "agent": [
         rule("", "nodes", _READ),
@@ -41,6 +44,7 @@ ROLES = {
         rule("", "persistentvolumeclaims namespaces", "list watch"),
         rule("storage.k8s.io", "storageclasses", "list watch"),
         rule("resource.k8s.io", "resourceslices deviceclasses", "list watch"),
+        rule("policy", "poddisruptionbudgets", "list watch"),  # for consolidation and its dry run
         _READ_BMC_SECRETS,
         rule("", "events", "create"),
         rule(GROUP, "nodehardwares", f"{_READ} patch"),
