@@ -182,7 +182,33 @@ def test_lists_in_the_policy_reach_controller_and_extender(helm):
         assert loaded.nodes.performance_namespaces == ("prod", "team-*")
         assert (loaded.nodes.own_namespace, loaded.adaptive.standby) == ("home", True)
         always, by_day = loaded.adaptive.sleep.min_awake
-        assert (always.nodes, by_day.nodes, by_day.start, by_day.end) == (1, 2, "8:00", "18:00")
+        assert (always.nodes, by_day.nodes, *by_day.window[:2]) == (1, 2, "8:00", "18:00")
+
+
+@pytest.mark.parametrize(
+    ("switch", "dry_run", "observe", "reads", "evicts"),
+    [
+        (False, False, False, False, False),
+        (True, False, False, True, True),
+        (True, True, False, True, False),
+        (False, True, False, True, False),
+        (True, False, True, True, False),
+    ],
+)
+def test_the_right_to_evict_comes_only_with_the_switch(
+    helm, switch, dry_run, observe, reads, evicts
+):
+    limits = {"maxNodes": 2, "maxMovesPerDay": "25%", "hours": [{"start": "22:00", "end": "6:00"}]}
+    policy = {"type": "adaptive", "adaptive": {"consolidate": switch}}
+    policy["consolidate"] = limits | {"dryRun": dry_run}
+    manifests = helm.render("joulie", {"policy": policy, "observeOnly": observe})
+    rules = [rule for each in manifests for rule in each.get("rules", ())]
+    granted = {resource for rule in rules for resource in rule.get("resources", ())}
+    assert ("poddisruptionbudgets" in granted, "pods/eviction" in granted) == (reads, evicts)
+    variables = variables_of(*workloads(manifests, "controller"))
+    loaded = load(AdaptiveSettings, variables).consolidation
+    assert (loaded.plans, loaded.enabled and not loaded.dry_run) == (reads, evicts)
+    assert (loaded.max_nodes.of(9), loaded.moves_per_day.of(9), len(loaded.hours)) == (2, 3, 1)
 
 
 def test_observing_wins_over_every_other_value(helm, rendered):

@@ -24,6 +24,7 @@ _EVICT = "descheduler.alpha.kubernetes.io/evict"
 _REPLACING_KINDS = ("ReplicaSet", "StatefulSet", "ReplicationController")
 # These are not scheduled as a gang, but the loss of one pod restarts the whole group.
 _GROUP_LABELS = ("leaderworkerset.sigs.k8s.io/group-key", "kueue.x-k8s.io/pod-group-name")
+_OF_PODS_THAT_END = ConsolidationReason.JobPod, ConsolidationReason.GangMember
 
 
 class Protection(NamedTuple):
@@ -32,6 +33,11 @@ class Protection(NamedTuple):
     reason: ConsolidationReason | None = None
     until: float = -math.inf  # it has opted out until then
     opted_in: bool = False  # so it may go even as a lone replica
+
+    @property
+    def pins_node(self) -> bool:
+        """Whether the pod will neither be moved nor end by itself."""
+        return self.until == math.inf or self.reason not in (None, *_OF_PODS_THAT_END)
 
     def at(self, now: float) -> ConsolidationReason | None:
         """The reason that holds at that time."""

@@ -36,6 +36,7 @@ class NodeUsage:
     counts: list[int] = field(default_factory=lambda: [0, 0, 0, 0])
     groups: dict["PodGroup", int] = field(default_factory=dict)  # how many of each are here
     occupied: bool = False
+    pinning_pods: int = 0  # those that keep it occupied for good
     bound_at: float = -math.inf  # when the latest pod was bound or started
     performance_pods: int = 0  # these two include DaemonSet and static pods
     max_slowdown: float = math.inf  # the least that any of them allows
@@ -74,6 +75,7 @@ class NodeUsage:
             self.performance_requested = _plus(self.performance_requested, demand, sign)
         self.counts[2 * demand.performance + (demand.gpus > 0)] += sign
         self.occupied = any(self.counts)
+        self.pinning_pods += sign * pod.protection.pins_node
         if pod.started_at > self.bound_at:
             self.bound_at = pod.started_at
 

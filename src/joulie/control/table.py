@@ -114,11 +114,12 @@ class NodeTable:
         def carried(matrix: Callable[[NodeTable], Floats], height: int) -> Floats:
             return take_rows(matrix(previous) if previous else np.zeros((height, 0)), former, 0.0)
 
-        self._usage: Floats = carried(lambda table: table._usage, 16)
+        self._usage: Floats = carried(lambda table: table._usage, 17)
         # Each of these three is resources by nodes. DaemonSet and static pods lower the capacity.
         self.capacity, self.requested, self.free = self._usage[:9].reshape(3, 3, len(nodes))
         self.pod_counts = self._usage[9:13].reshape(2, 2, len(nodes))  # by class, then by GPUs
-        self.occupied, self.bound_at, self.free_pods = self._usage[13:]
+        self.occupied, self.bound_at, self.free_pods, self.pinned = self._usage[13:]
+        self.pinned_version = 0  # rises with every change of that column
 
         self._power: Floats = carried(lambda table: table._power, 8)
         # As `PHASE_CODES`, and the properties of `NodeInfo` with 1 for true.
@@ -200,4 +201,6 @@ class NodeTable:
         cores, memory, gpus = cores - overhead[0], memory - overhead[1], gpus - overhead[2]
         free = cores - requested[0], memory - requested[1], gpus - requested[2]
         counts = *usage.counts, usage.occupied, usage.bound_at, traits.max_pods - len(usage.pods)
-        self._usage[:, row] = cores, memory, gpus, *requested, *free, *counts
+        pinned = usage.pinning_pods > 0
+        self.pinned_version += pinned != self.pinned.item(row)
+        self._usage[:, row] = cores, memory, gpus, *requested, *free, *counts, pinned

@@ -82,7 +82,7 @@ def test_a_dry_run_shows_each_move_and_its_gain_and_touches_nothing(switch):
     ],
 )
 def test_one_pod_that_cannot_move_leaves_the_whole_node_alone(fields, reason):
-    cluster = one_to_empty()
+    cluster = one_to_empty(ADAPTIVE_SPREAD_NODES=0)
     cluster.deploy("web", [0, 1], pod(cores=16))
     stays, _ = cluster.deploy("other", [0, 1], **fields)
     status = cluster.run(60).statuses[0]
@@ -196,7 +196,8 @@ def test_the_node_with_more_watts_for_its_disruption_goes_first():
 
 
 def test_a_replica_stays_in_its_zone_and_off_its_siblings():
-    cluster = one_to_empty("abbbb")
+    cluster = one_to_empty("abbba")
+    cluster.deploy("filler", [4], pod(cores=155), **PINNED)
     cluster.deploy("web", [0, 1])
     assert cluster.step().why[0] == "Spread"
     cluster = one_to_empty()
@@ -266,7 +267,7 @@ def test_a_like_node_is_not_woken():
 
 def test_nodes_that_cannot_be_emptied_do_not_use_up_every_search(monkeypatch):
     monkeypatch.setattr(planner, "MOST_PODS_TRIED", 2)
-    cluster = ServiceCluster(8)
+    cluster = ServiceCluster(8, ADAPTIVE_SPREAD_NODES=0)
     cluster.deploy("db", [6, 7], **PINNED)
     for row in range(5):
         tied = PlacementRules(selector=((labels.HOSTNAME, cluster.names[row]),))

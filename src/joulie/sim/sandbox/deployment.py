@@ -80,6 +80,7 @@ class SandboxDeployment:
     def start(self, plane: ControlPlane, announce: Callable[[str], None]) -> dict[str, str]:
         """Create the nodes, start every service, and return the URL of each part."""
         announce(f"{len(self.nodes)} {'emulated' if self.emulation else 'simulated'} nodes")
+        opt_ins = [label for switch, label in _OPT_INS.items() if self._is_on(switch)]
         for node in self.nodes:
             plane.admin.post(NODES.path(), _opted_in(node, opt_ins))
 

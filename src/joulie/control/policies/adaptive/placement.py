@@ -144,7 +144,8 @@ class MarginalCost:
         self.table = table = state.table
         self.version = 0  # rises whenever `update` changes anything
         self._max_slowdown = settings.max_slowdown
-        self._given = b""
+        self._consolidates = settings.consolidation.enabled
+        self._given: object = None
         model, later = table.model, np.zeros((4, len(table.names)))
         core_speed = np.where(model.has_gpus, model.core_speed / _LAST_RESORT, model.core_speed)
         speeds = core_speed, model.gpu_speed
@@ -156,11 +157,14 @@ class MarginalCost:
 
     def update(self, conditions: Floats) -> None:
         """Take in a row each of air temperature, predicted slowdown and saving, and may sleep."""
-        if (given := conditions.tobytes()) == self._given:
+        given = conditions.tobytes(), self._consolidates and self.table.pinned_version
+        if given == self._given:
             return
         self._given, self.version = given, self.version + 1
         (air_c, slowdown, saving, may_sleep), model = conditions, self.table.model
-        # Idle power is a cost only where an empty node would be switched off.
+        # Idle power is a cost only where the node could be emptied, and would then be switched off.
+        if self._consolidates:
+            may_sleep = may_sleep * (1 - self.table.pinned)
         standing_w = model.waking_w + may_sleep * model.idle_w
         per_slowdown = 1 / np.maximum(slowdown, 1e-9)
         self._terms[_STANDING_W:] = standing_w, saving, per_slowdown, _cooling(air_c)

@@ -82,8 +82,8 @@ class MarginalEnergyScorer(Scorer):
         if self._cost is None or self._cost.table is not table:
             self._cost = MarginalCost(self.state, self.settings.adaptive)
             self._twins_version = -1
-        if self._twins_version != table.twins.version:
-            self._twins_version = table.twins.version
+        if self._twins_version != (version := table.twins.version + table.pinned_version):
+            self._twins_version = version
             self._cost.update(table.twins.conditions)
         return self._cost
 
