@@ -14,6 +14,7 @@ from statistics import fmean
 import numpy as np
 
 from benchmarks.report import Scoreboard
+from joulie.api.units import DAY
 from joulie.sim.replay.charts import draw_charts
 from joulie.sim.replay.comparison import compare
 from joulie.sim.replay.experiment import ReplayOptions, plan
@@ -43,10 +44,11 @@ VARIANTS = {
 }
 LONGER = {"21 days": {"days": 21, "seeds": 1, "policies": ["prefer-sleep", ADAPTIVE]}}
 OWN_OPTIONS = {
-    "production": {"levers": True},
+    **{name: {"levers": True} for name in RUNNING},
     "alibaba": {"load": 0.5},
     "mixed-5k": {"days": 2, "seeds": 1, "policies": LEADERS},
 }
+STEADY_TARGET_PCT = {"production": 15, "services": 15, "inference": 20}
 WHOLE_RUN_TARGET_PCT = {"mixed": 20, "h100": 15, "cpu": 15, "alibaba": 20}
 STEERED_BY_TAINTS = ("production", "mixed")  # held to a share of the extender's saving
 MARKS = {"slowdown": "S", "run time": "R", "latency": "L", "wait": "W"}
@@ -86,6 +88,12 @@ def broken(policy):
     return [kind for kind in MARKS if any(kind in own for own in policy["limitsBroken"].values())]
 
 
+def eviction_rate(summary):
+    """The evictions for each replica in three days, on the worst seed."""
+    runs = runs_of(summary, ADAPTIVE)
+    return max(3 * DAY * run["evictions"] / run["services"]["podSeconds"] for run in runs)
+
+
 def check(board, name, summary):
     adaptive = policy_of(summary, ADAPTIVE)
     board.at_most(f"{name}: jobs left unfinished", adaptive["jobsUnfinished"], 0)
@@ -99,6 +107,11 @@ def check(board, name, summary):
     board.at_least(
         f"{name}: steady saving, against rivals inside the limits", steady, 100 * best, "%"
     )
+    if target := STEADY_TARGET_PCT.get(name):
+        lead = steady - 100 * policy_of(summary, "prefer-sleep")["steadySaving"]["mean"]
+        board.at_least(f"{name}: steady saving", steady, target, "%")
+        board.at_least(f"{name}:   points ahead of prefer-sleep", lead, 3)
+        board.at_most(f"{name}: evictions of a pod in three days", eviction_rate(summary), 1)
     if name in STEERED_BY_TAINTS:
         tainting = policy_of(summary, ADAPTIVE_NO_EXTENDER)
         share = 100 * tainting["steadySaving"]["mean"] / steady
@@ -151,6 +164,9 @@ def adaptive_rows(summary):
         joules = np.array([[run["window"]["facilityEnergyByQuarterJ"] for run in p] for p in pairs])
         first, *_, last = 100 * (1 - joules[:, 0] / joules[:, 1]).mean(axis=0)
         yield "Saving in the window's first / last quarter, %", f"{first:.1f} / {last:.1f}"
+        yield "Evictions of a replica in three days", f"{eviction_rate(summary):.2f}"
+        below = (sum(p[side]["services"]["belowBudgetSeconds"] for p in pairs) for side in (0, 1))
+        yield "Below a disruption budget / under `none`, s", " / ".join(f"{s:.0f}" for s in below)
     yield "Saving over the whole run, %", estimate_text(policy["facilitySaving"])
     if bound := summary["bound"]:
         yield "Offline bound on that, %", f"{100 * bound['facilitySaving']['mean']:.1f}"
@@ -180,7 +196,7 @@ def settled_rows(summary):
 
 def lever_rows(summary):
     for lever in summary["levers"]:
-        yield lever["lever"].capitalize(), estimate_text(lever["steadyPart"])
+        yield lever["lever"].capitalize().replace("gpu", "GPU"), estimate_text(lever["steadyPart"])
 
 
 def print_table(title, rows_of, summaries):

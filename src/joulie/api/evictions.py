@@ -74,16 +74,15 @@ def workload_of(pod: DetailedPod, *, opted_in: bool) -> str:
 
 
 def _kind_at_risk(pod: DetailedPod) -> ConsolidationReason | None:
-    """Other tools' opt-ins lift just the checks that they lift in those tools."""
+    """Other tools' opt-ins lift only some of these checks."""
     metadata, spec, owner = pod.metadata, pod.spec, pod.metadata.owner
     if gang_of(metadata) or labels.first_label(metadata.labels, _GROUP_LABELS):
         return ConsolidationReason.GangMember
     if owner and owner.kind == "Job":
         return ConsolidationReason.JobPod
-    evictable = _EVICT in metadata.annotations
-    if spec.priority >= SYSTEM_PRIORITY and not evictable:
+    if spec.priority >= SYSTEM_PRIORITY:
         return ConsolidationReason.SystemPod
-    if evictable or _word(pod, _SAFE_TO_EVICT) == "true":
+    if _EVICT in metadata.annotations or _word(pod, _SAFE_TO_EVICT) == "true":
         return None
     if metadata.namespace == "kube-system":
         return ConsolidationReason.SystemPod

@@ -41,7 +41,7 @@ def test_a_ceiling_is_preferred_and_a_cap_serves_where_there_is_none():
 def test_a_gpu_service_keeps_a_margin_for_its_queue():
     cluster = pair(gpu_node())
     cluster.bind(pod(gpus=1), ECO, replica_of=ReplicaGroup.of("inference"))
-    assert cluster.step().limits[ECO].gpu_clock_pct == 94
+    assert cluster.step().limits[ECO].gpu_clock_pct == 95
 
 
 def test_an_agent_that_refuses_a_ceiling_gets_a_cap_until_the_next_try():

@@ -6,6 +6,9 @@ import pytest
 from joulie.sim.replay.cluster import REACTION_S
 from joulie.sim.replay.engine import simulate
 from joulie.sim.replay.policies import WITHOUT
+from joulie.sim.replay.settings import ReplaySettings
+from joulie.sim.world.jobs import Job
+from joulie.sim.world.services import Service
 from joulie.sim.world.sleep import ASLEEP_WATTS, BOOT_S
 from joulie.sim.world.traits import draw_traits
 from tests.sim.replay.test_engine import FLEET, PAIR, gpu_job, gpu_node, slowdown
@@ -46,10 +49,17 @@ def test_each_lever_is_off_in_its_own_run_alone():
     fleet = [gpu_node(name) for name in "abcd"]
     jobs = [gpu_job(f"s{i}", 40 * i, 3000, gpus=1) for i in range(12)]
     jobs += [gpu_job(f"p{i}", 5000, performance=True) for i in range(4)]
+    sharing = [gpu_job("fast", gpus=1, performance=True), gpu_job("slow", gpus=1)]
+    web = Service(Job("web", 0, 0, 0, 4, 8, owner="web", service=True), (8,), end_s=3600)
 
     def levers(policy):
         result = simulate(fleet, jobs, policy, 1)
+        settings = ReplaySettings({"CONSOLIDATE_MIN_GAIN": "1"})
+        services = simulate(fleet, [], policy, 1, services=[web], settings=settings)
+        beside = slowdown(simulate(fleet[:1], sharing, policy, 1))[1]
         return {
+            "consolidation": services.evictions > 0,
+            "per-gpu": beside > 0.01 or policy == WITHOUT["caps"],
             "pool": len(set(result.node[12:16])) == 4,
             "caps": slowdown(result).max() > 0.05,
             "placement": len(set(result.node[:12])) == 3,

@@ -189,7 +189,7 @@ def test_a_disruption_budget_limits_evictions_until_replacements_are_ready(
         def evict_ready(self):
             (running,) = self.services
             ready = [pod for pod, own in running.pods.items() if own.is_ready]
-            granted.append(sum(self.evict(running, pod) for pod in ready))
+            granted.append(sum(self.evict(pod.info.key) for pod in ready))
 
     monkeypatch.setattr(engine, "ServiceController", Evicting)
     result = run(SIX, service(5, budget=budget, startup_s=60))

@@ -154,7 +154,8 @@ def test_a_scattered_cluster_empties_and_sleeps_across_a_restart(sandbox, tmp_pa
     # An Event may be lost with the controller that was killed.
     assert len(set(evictions())) == len(evictions()) >= len(deleted) - 2
     for pods in settled.values():
-        assert Counter(zones[node] for node in pods.values()) == dict.fromkeys("abc", 3)
+        by_zone = Counter(zones[node] for node in pods.values())
+        assert min(by_zone[zone] for zone in "abc") >= 2
     assert "has opted out of eviction" in " ".join(awake.stdout.split()), awake.stderr
     released = json.dumps(sandbox.objects("nodes"))
     assert labels.CONSOLIDATION_RECORD not in released

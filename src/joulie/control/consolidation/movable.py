@@ -5,9 +5,10 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from joulie.api.consolidation import ConsolidationReason, ConsolidationRecord
+from joulie.api.evictions import DisruptionBudgetInfo
 from joulie.api.times import parse_time
 from joulie.api.units import DAY, Seconds, Watts
-from joulie.control.pods import PodInfo
+from joulie.control.pods import Labels, PodInfo
 from joulie.control.settings import ConsolidationSettings
 from joulie.control.state import ClusterState
 
@@ -50,6 +51,7 @@ class MovablePods:
         self._state, self._settings, self._now = state, settings, now
         self._moves = Counter[str]()  # within the last day, by workload
         self._replacements: set[str] = set()
+        self._budgets: dict[tuple[str, Labels], list[DisruptionBudgetInfo] | None] = {}
         for eviction in (each for record in records for each in record.evictions):
             age = now - (parse_time(eviction.at) or 0.0)
             self._moves[eviction.workload] += age < DAY
@@ -75,7 +77,7 @@ class MovablePods:
             return ConsolidationReason.SystemPod
         if self._is_lone(pod):
             return ConsolidationReason.LoneReplica
-        if (budgets := self._state.disruption_budgets.of(pod)) is None or pod.rules is None:
+        if (budgets := self._budgets_of(pod)) is None or pod.rules is None:
             return ConsolidationReason.UnreadRules
         if len(budgets) > 1:
             return ConsolidationReason.SeveralBudgets
@@ -85,9 +87,14 @@ class MovablePods:
 
     def can_go_now(self, pod: PodInfo) -> bool:
         """Whether its whole workload is Ready, and its budget has a disruption to spare."""
-        budgets = self._state.disruption_budgets.of(pod)
+        budgets = self._budgets_of(pod)
         allowed = budgets is not None and all(budget.allows_now for budget in budgets)
         return allowed and ready_pods(self._state, pod.workload)[1]
+
+    def _budgets_of(self, pod: PodInfo) -> list[DisruptionBudgetInfo] | None:
+        if (key := (pod.namespace, pod.labels)) not in self._budgets:
+            self._budgets[key] = self._state.disruption_budgets.of(pod)
+        return self._budgets[key]
 
     def _is_lone(self, pod: PodInfo) -> bool:
         if pod.protection.opted_in or not pod.owner:  # a bare pod gets this far only by consent

@@ -103,6 +103,7 @@ class Availability:
     never_bound: int = 0  # pods that were deleted while they waited for a node
     unserved: float = 0.0  # of a service's demand, as the mean over the services
     below_budget_s: Seconds = 0.0  # with fewer Ready pods than its budget keeps, summed over them
+    pod_s: Seconds = 0.0  # for which pods were bound, summed over them
 
 
 @dataclass(frozen=True)
@@ -232,6 +233,7 @@ def _availability(services: Sequence[RunningService]) -> Availability:
         never_bound=sum(pod.row < 0 for s in services for pod in s.history),
         unserved=round(fmean(unserved or [0.0]), 9) + 0.0,
         below_budget_s=sum(s.below_budget_s for s in services),
+        pod_s=sum(p.deleted_s - p.bound_s for s in services for p in s.history if p.row >= 0),
     )
 
 

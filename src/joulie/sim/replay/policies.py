@@ -23,8 +23,12 @@ WITHOUT = {
     "caps": "adaptive-no-caps",
     "placement": "adaptive-no-placement",
     "sleep": ADAPTIVE_AWAKE,
-    "consolidate": "adaptive-no-consolidation",
-    "per_gpu": "adaptive-no-per-gpu",
+    "consolidation": "adaptive-no-consolidation",
+    "per-gpu": "adaptive-no-per-gpu",
+}
+_SWITCHES = {lever: f"ADAPTIVE_{lever.upper()}" for lever in WITHOUT} | {
+    "consolidation": "ADAPTIVE_CONSOLIDATE",
+    "per-gpu": "ADAPTIVE_PER_GPU",
 }
 # Run only to measure the levers, so the tables of policies leave them out.
 ABLATIONS = tuple(policy for policy in WITHOUT.values() if policy != ADAPTIVE_AWAKE)
@@ -100,7 +104,7 @@ def replay_policy(name: str, settings: ReplaySettings) -> ReplayPolicy:
             ADAPTIVE, _EVERY_LEVER, {"ADAPTIVE_STANDBY": "true"}, has_extender=False
         ),
         **{
-            without: ReplayPolicy(ADAPTIVE, _EVERY_LEVER, {f"ADAPTIVE_{lever.upper()}": "false"})
+            without: ReplayPolicy(ADAPTIVE, _EVERY_LEVER, {_SWITCHES[lever]: "false"})
             for lever, without in WITHOUT.items()
         },
         # The clock ceiling takes the place of the GPU cap.

@@ -118,6 +118,7 @@ def _run(run: RunSummary) -> dict[str, object]:
         "services": {
             "count": run.availability.services,
             "pods": run.availability.pods,
+            "podSeconds": run.availability.pod_s,
             "podsNeverBound": run.availability.never_bound,
             "unservedShare": run.availability.unserved,
             "belowBudgetSeconds": run.availability.below_budget_s,
