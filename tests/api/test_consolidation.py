@@ -5,7 +5,6 @@ from joulie.api.consolidation import (
     CONSOLIDATING,
     ConsolidationReason,
     ConsolidationRecord,
-    EvictionUnderWay,
     PastEviction,
     has_consolidation_marks,
     node_objection,
@@ -60,7 +59,7 @@ def test_a_record_is_read_as_it_was_written():
         210.5,
         "n2",
         (PastEviction("ab", THEN),),
-        EvictionUnderWay("u", "ab", 3),
+        "u",
         1,
         THEN,
     )
@@ -81,7 +80,7 @@ def test_a_record_is_read_as_it_was_written():
     ],
 )
 def test_a_record_out_of_bounds_is_as_good_as_none(version, more, readable):
-    stored = {"version": version, "consolidation": {"phase": "over", "since": THEN} | more}
+    stored = {"version": version, "consolidation": {"phase": "ended", "since": THEN} | more}
     marked = node(notes={RECORD: msgspec.json.encode(stored).decode()})
     assert (record_of(marked) is not None) == readable
 
@@ -99,7 +98,7 @@ def test_the_taint_alone_is_a_mark():
 
 @pytest.mark.parametrize("before", [["other"], [CONSOLIDATING.key, "other"]])
 @pytest.mark.parametrize(
-    ("phase", "tainted"), [("evicting", True), ("emptied", True), ("over", False), (None, False)]
+    ("phase", "tainted"), [("evicting", True), ("emptied", True), ("ended", False), (None, False)]
 )
 def test_the_taint_follows_the_phase_and_others_stay(before, phase, tainted):
     taints = taints_for(node(taints=before), phase and ConsolidationRecord(phase, THEN))

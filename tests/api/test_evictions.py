@@ -71,7 +71,7 @@ def test_an_ordinary_replica_may_go(details):
         ({"volumes": [volume(emptyDir={})]}, "LocalData", {OURS, SAFE, EVICT}),
         ({"volumes": [volume(hostPath={"path": "/d"})]}, "LocalData", {OURS, SAFE, EVICT}),
         ({"volumes": [volume(ephemeral={})]}, "LocalData", {OURS, SAFE, EVICT}),
-        ({"priority": 2_000_000_000}, "SystemPod", {OURS, EVICT}),
+        ({"priority": 2_000_000_000}, "SystemPod", {OURS}),
         ({"owner": "Job"}, "JobPod", {OURS}),
         ({"tags": {"scheduling.x-k8s.io/pod-group": "g"}}, "GangMember", {OURS}),
         ({"tags": {"leaderworkerset.sigs.k8s.io/group-key": "g"}}, "GangMember", {OURS}),
@@ -144,7 +144,7 @@ def test_a_null_selector_takes_no_pod_and_an_empty_one_takes_all():
         (2, 0, 2, (False, True)),  # a pod is not Ready
         (2, 0, 3, (False, False)),
         (2, -1, 3, (False, False)),
-        (1, 1, 2, (False, False)),
+        (1, 1, 2, (False, True)),
     ],
 )
 def test_only_a_current_status_allows_an_eviction(observed, allowed, desired, now_and_ever):

@@ -18,7 +18,7 @@ SLEEP = {"type": "adaptive", "sleep": {"enabled": True}}
 NODES = [{"name": "gpu-0", "devNvidiactl": True}, {"name": "cpu.0"}]
 EVERYTHING = {
     "observeOnly": True,
-    "policy": SLEEP,
+    "policy": SLEEP | {"adaptive": {"consolidate": True}},
     "agent": {"runtimeClassName": "nvidia", "runtimeClassNodeLabel": "nvidia.com/gpu.present"},
     "controllerManager": {"leaderElection": {"enabled": True}, "replicas": 2},
     "schedulerExtender": {"enabled": True, "tlsSecretName": "tls", "hostNetwork": True},
@@ -140,7 +140,7 @@ def test_each_service_knows_and_accepts_its_variables(rendered, case, caplog):
 def test_every_adaptive_setting_is_a_value_for_controller_and_extender(helm):
     schema = json.loads((CHARTS / "joulie/values.schema.json").read_text())
     samples = {"boolean": False, "#/definitions/duration": "7m", "#/definitions/amount": 1}
-    samples |= {"integer": 1, "array": []}
+    samples |= {"integer": 1, "array": [], "#/definitions/countOrPercent": "5%"}
     policy = {
         group: {
             key: samples[kind.get("type") or kind["$ref"]]

@@ -58,6 +58,7 @@ _read_pod = PodInfo.of
 
 def _read_pod_in_virtual_time(pod, profile_label):
     metadata = replace(pod.metadata, creation_timestamp=pod.metadata.annotations[CREATED])
+    metadata = replace(metadata, uid=metadata.key)  # as in replay
     return _read_pod(replace(pod, metadata=metadata), profile_label)
 
 
@@ -65,9 +66,13 @@ def _manifest(pod):
     requests = {"cpu": str(pod.demand.cores), "memory": f"{pod.demand.memory_gib}Gi"}
     requests |= {device.resource: str(device.units) for device in pod.devices}
     manifest = pod_manifest(
-        pod.key, performance=pod.demand.performance, requests=requests, nodeName=pod.node
+        pod.key.removeprefix("default/"),
+        performance=pod.demand.performance,
+        requests=requests,
+        nodeName=pod.node,
     )
-    manifest["metadata"]["namespace"] = "default"
+    owner = {"apiVersion": "batch/v1", "kind": "Job", "name": pod.owner.name, "uid": "1"}
+    manifest["metadata"] |= {"namespace": "default", "ownerReferences": [owner]}
     manifest["metadata"]["annotations"][CREATED] = format_time(pod.created_at)
     return manifest
 
@@ -166,8 +171,8 @@ class LiveCluster:
             lambda: all(int(i._version or -1) >= written[i.resource.kind] for i in informers)
         )
 
-    async def set_pod(self, name, pod):
-        waited = f"default/{name}" in self.cache.state.pods.by_key
+    async def set_pod(self, key, pod):
+        name, waited = key.removeprefix("default/"), key in self.cache.state.pods.by_key
         status = {"phase": "Succeeded"}
         if pod:
             since = format_time(pod.started_at)

@@ -102,7 +102,7 @@ def populate_judged(cluster):
     add_node(cluster, "full", consolidation={"reason": "NoRoom", "podUid": uids["api-4"]})
     add_node(cluster, "newer", consolidation={"reason": f"Eclipse{HOSTILE}"})
     record = record_annotation(
-        ConsolidationRecord("over", LONG_AGO, retry_at=LATER, stopped_by="Stuck")
+        ConsolidationRecord("ended", LONG_AGO, retry_at=LATER, stopped_by="EvictionTimedOut")
     )
     notes = {labels.CONSOLIDATION_RECORD: record}
     add_node(cluster, "failed", notes=notes, consolidation={"reason": "BackingOff"})
@@ -155,7 +155,7 @@ def test_each_awake_node_has_its_reason(plugin):
         "closing": "Closing",
         "stuck": "ShutdownFailed",
         "kept": "NodeOptedOut",
-        "spare": "Needed",
+        "spare": "CapacityNeeded",
         "down": "NotReady",
         "leaving": "Terminating",
         "pinned": "LocalData",
@@ -198,7 +198,9 @@ def test_the_page_shows_each_move_and_fits_80_columns(plugin):
     assert "Emptying 2 nodes takes 3 moves, and saves an estimated 300 W." in text
     assert "180 W, and wakes asleep. default/api-1 → full default/api-2 → asleep Remedy" in text
     assert text.index("default/api-3 → full (under way)") < text.index("DryRun")
-    assert f"left alone until {LATER} (in 5 h). {ConsolidationReason.Stuck.value}" in text
+    assert (
+        f"left alone until {LATER} (in 5 h). {ConsolidationReason.EvictionTimedOut.value}" in text
+    )
     assert "2 other pods may not be moved" in text
     assert "new to this plugin. Remedy Upgrade the plugin." in text
     assert "kubectl joulie waste" in text

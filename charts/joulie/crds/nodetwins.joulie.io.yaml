@@ -119,10 +119,10 @@ spec:
                 description: 'The GPU limits. Without it the GPUs are left alone, or restored.
 
 
-                  A GPU that only standardPods hold gets their loosest limit, on top of powerCap and in
-                  place of
+                  A GPU that only standardPods hold gets the limit of the one that allows the least slowdown,
+                  on
 
-                  governor. It also gives way first under a power budget.'
+                  top of powerCap and in place of governor. It also gives way first under a power budget.'
                 properties:
                   powerCap:
                     type: object

@@ -32,19 +32,23 @@ class ConsolidationReason(Enum):
     Planned = "It is worth emptying, and waits for its turn."
     DryRun = "It would be emptied, but this is a dry run."
     OutsideHours = "It is worth emptying, and waits for CONSOLIDATE_HOURS."
+    Paused = "It is worth emptying, but CONSOLIDATE_MAX_NODES is 0."
     Evicting = "Its pods are being moved, one at a time."
     # The node itself is to be left alone.
     NotOptedIn = f"It has neither of the labels {labels.SLEEP}=true and {labels.CONSOLIDATE}=true."
     NodeOptedOut = "A label or an annotation of the node forbids it."
     DrainedByOthers = "Another tool is draining it."
     BackingOff = "The last attempt to empty it failed."
-    Needed = "It is needed for pending pods, for spare room or by SLEEP_MIN_AWAKE."
+    CapacityNeeded = "It is needed for pending pods, for spare room or by SLEEP_MIN_AWAKE."
     Destination = "It is to take the pods of a node that is being emptied."
     GainTooSmall = "Emptying it would save too little for the node, or for each pod moved."
-    Unknown = "It is not Ready, or the pods or their disruption budgets cannot be read."
+    NodeNotReady = "It is not Ready."
+    NotManaged = "Joulie does not manage it any more."
+    ClusterUnreadable = "The pods or their disruption budgets cannot be read."
+    ClockSetBack = "The controller's clock is behind the time of the last step."
     # These two only say why an attempt was stopped.
-    NotReplaced = "An evicted pod had no Ready replacement within CONSOLIDATE_TIMEOUT."
-    Stuck = "No pod could be evicted within CONSOLIDATE_TIMEOUT."
+    ReplacementTimedOut = "An evicted pod had no Ready replacement within CONSOLIDATE_TIMEOUT."
+    EvictionTimedOut = "No pod could be evicted within CONSOLIDATE_TIMEOUT."
     # One of its pods is in the way. Each of these says what that pod is or has.
     PodOptedOut = "has opted out of eviction"
     BarePod = "has no controller to replace it"
@@ -58,7 +62,11 @@ class ConsolidationReason(Enum):
     LoneReplica = "is the only replica of its workload"
     DisruptionBudget = "is under a disruption budget that allows no eviction"
     SeveralBudgets = "is under several disruption budgets, which the Eviction API refuses"
-    MoveLimit = "belongs to a workload that has been moved enough for one day"
+    MoveLimit = "would take its workload over CONSOLIDATE_MAX_MOVES_PER_DAY"
+    WorkloadNotReady = (
+        "belongs to a workload that has long lacked a Ready pod or a spare disruption"
+    )
+    StuckTerminating = "has long been terminating"
     MovedLately = "has replaced a pod that was moved within the last three days"
     NoRoom = "fits on no other node"
     Spread = "could only move closer to its other replicas"
@@ -70,38 +78,39 @@ class ConsolidationReason(Enum):
 
 
 class PastEviction(Model, frozen=True):
-    """One eviction. Any node can read its record, so the workload is given by its digest."""
+    """One eviction. Any node can read its record, so the workload is given by its digest.
+
+    Until the pod has been replaced, `ready` is how many Ready pods the workload had with it.
+    """
 
     workload: str
     at: Time
+    ready: int = 0
     replacement_uid: str = ""
-
-
-class EvictionUnderWay(Model, frozen=True):
-    """The pod of a record's last eviction, and how many Ready pods its workload had with it."""
-
-    pod_uid: str
-    workload: str
-    ready: int
 
 
 class ConsolidationRecord(Model, frozen=True):
     """How far the emptying of one node has come. It is kept for as long as it bears on a limit."""
 
-    phase: Literal["evicting", "emptied", "over"]
+    phase: Literal["evicting", "emptied", "ended"]
     since: Time
     gain_watts: Annotated[float, Meta(ge=0, le=1e6)] = 0.0
     wakes: str = ""  # a node that is woken to take the pods
     evictions: Annotated[tuple[PastEviction, ...], Meta(max_length=MOST_EVICTIONS)] = ()
-    under_way: EvictionUnderWay | None = None
+    under_way: str = ""  # the UID of the last pod to be evicted, until it has been replaced
     failures: Annotated[int, Meta(ge=0, le=100)] = 0  # of the attempts, in a row
     retry_at: Time | None = None
     stopped_by: str = ""  # the name of a `ConsolidationReason`, if the node was not emptied
 
     @property
+    def awaited(self) -> PastEviction | None:
+        """The eviction that is under way."""
+        return self.evictions[-1] if self.under_way and self.evictions else None
+
+    @property
     def taints(self) -> bool:
         """Whether the node has the taint `CONSOLIDATING` in this phase."""
-        return self.phase != "over"
+        return self.phase != "ended"
 
 
 class _Stored(Model, frozen=True):

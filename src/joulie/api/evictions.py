@@ -142,12 +142,12 @@ class PodDisruptionBudget(Object, frozen=True):
     status: _BudgetStatus = field(default_factory=_BudgetStatus)
 
     def reduced(self) -> DisruptionBudgetInfo:
-        """What the control core keeps of it. A status that lags allows nothing."""
+        """What the control core keeps of it. A status that lags allows nothing yet."""
         selector, status = self.spec.selector, self.status
         current = status.observed_generation >= self.metadata.generation
         allows = current and status.disruptions_allowed > 0
         return DisruptionBudgetInfo(
             None if selector is None else selector.requirements,
             allows,
-            allows or (current and status.expected_pods > status.desired_healthy),
+            allows or not current or (status.expected_pods > status.desired_healthy),
         )

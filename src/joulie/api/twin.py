@@ -75,8 +75,8 @@ class GpuPodLimit(Model, frozen=True):
 class GpuIntent(Model, frozen=True):
     """The GPU limits. Without it the GPUs are left alone, or restored.
 
-    A GPU that only standardPods hold gets their loosest limit, on top of powerCap and in place of
-    governor. It also gives way first under a power budget.
+    A GPU that only standardPods hold gets the limit of the one that allows the least slowdown, on
+    top of powerCap and in place of governor. It also gives way first under a power budget.
     """
 
     power_cap: GpuPowerCap | None = None

@@ -105,6 +105,7 @@ class _ClaimSpec(Model, frozen=True):
 
     volume_name: str = ""
     storage_class_name: str = ""
+    access_modes: tuple[str, ...] = ()
 
 
 class VolumeClaimInfo(NamedTuple):
@@ -113,6 +114,7 @@ class VolumeClaimInfo(NamedTuple):
     volume: str
     storage_class: str
     selected_node: str = ""  # where its volume is being provisioned
+    many_nodes: bool = False  # it can be mounted on several at once
 
 
 class PersistentVolumeClaim(Object, frozen=True):
@@ -126,7 +128,9 @@ class PersistentVolumeClaim(Object, frozen=True):
             return None
         spec, notes = self.spec, self.metadata.annotations
         storage_class = notes.get(_OLD_CLASS, spec.storage_class_name)[:253]
-        return VolumeClaimInfo(spec.volume_name, storage_class, notes.get(_SELECTED_NODE, "")[:253])
+        many_nodes = any(mode.endswith("Many") for mode in spec.access_modes)
+        selected = notes.get(_SELECTED_NODE, "")[:253]
+        return VolumeClaimInfo(spec.volume_name, storage_class, selected, many_nodes)
 
 
 class _TopologyValues(Model, frozen=True):

@@ -111,7 +111,7 @@ class Planner:
     def is_urgent(self, change: Change) -> bool:
         """Whether a performance pod has come to a node that is planned to be limited."""
         pod = change.new
-        if not (isinstance(pod, PodInfo) and pod.demand.performance):
+        if not (isinstance(pod, PodInfo) and pod.demand.performance) or _only_status(change):
             return False
         planned = self._plan.nodes.get(pod.node)
         return planned is not None and (
@@ -147,8 +147,8 @@ class Planner:
         moves, open_nodes = ConsolidationPlan(), decision.open
         timed: list[Decision | SleepPlanner | ConsolidationPlanner] = [decision, sleep]
         if awake and (consolidation := self._consolidator()):
-            moves = consolidation.plan(decision.outlook, awake, sleep.awake_until, now)
-            awake = awake._replace(spare=awake.spare | consolidation.wakes)
+            moves = consolidation.plan(decision.schedule, awake, sleep.held_until, now)
+            awake = awake._replace(spare=awake.spare | consolidation.awake)
             open_nodes = consolidation.ranks(open_nodes)
             due |= consolidation.restated
             timed.append(consolidation)
@@ -211,7 +211,7 @@ class Planner:
         return set_back or (bool(silent) and old.heard_at != new.heard_at)
 
     def _pod_needs_replan(self, change: PodChange) -> bool:
-        for pod in change:
+        for pod in () if _only_status(change) else change:
             if pod and pod.node and self._is_outdated_by(pod):
                 return True
         return self._policy.needs_replan(change)
@@ -364,6 +364,16 @@ class Planner:
             rated = planned.intent.status.power_measurement or PowerMeasurement()
             self._ratings[:, table.rows[name]] = rated.node_capped_power_w, rated.node_tdp_w
         return nodes
+
+
+def _only_status(change: Change) -> bool:
+    """Whether a pod has only become Ready or ceased to be, which no limit depends on."""
+    old, new = change
+    return (
+        isinstance(old, PodInfo)
+        and isinstance(new, PodInfo)
+        and replace(old, ready=new.ready) == new
+    )
 
 
 def _circumstances(info: NodeInfo) -> object:

@@ -195,7 +195,7 @@ class PodIndex:
         self.pending: dict[PendingKey, dict[str, PodInfo]] = {}  # those that wait for a node
         self.neighbours = Neighbours()  # of the bound pods
         self.by_replica_group: dict[ReplicaGroup, PodsByNode] = {}
-        self.by_workload: dict[str, dict[str, PodInfo]] = {}  # bound or not, but not terminating
+        self.by_workload: dict[str, dict[str, PodInfo]] = {}  # bound or not
         self.performance_pods = 0  # bound or not
         self.version = 0  # rises with every change
         self.updates = 0  # rises with every change but the end of a pod
@@ -219,7 +219,7 @@ class PodIndex:
 
     def _count(self, pod: PodInfo, sign: int) -> None:
         self.performance_pods += sign * pod.demand.performance
-        if pod.workload and not pod.terminating:
+        if pod.workload:
             _list(self.by_workload, pod.workload, pod, sign)
         if pod.node:
             self._count_bound(pod, sign)

@@ -64,7 +64,7 @@ class PodCosts(Protocol):
         """A row of costs for each pod, given its requests and whether it is a performance pod."""
 
 
-class Outlook(NamedTuple):
+class SimulatedSchedule(NamedTuple):
     """What a policy expects of scheduling, from which consolidation goes on."""
 
     room: Room  # as the pending pods leave it
@@ -90,7 +90,7 @@ class Decision:
     awake: AwakeDemand | None = None  # None: every node stays awake
     # The nodes that should get new pods, each with its rank, of which 0 is the best. None: all.
     open: Mapping[str, int] | None = None
-    outlook: Outlook | None = None  # None: no pod can be moved
+    schedule: SimulatedSchedule | None = None  # None: no pod can be moved
     recheck_at: float = math.inf  # when to plan again without waiting for the next measurement
     # Until when the answer stays the same unless the cluster or a reading changes.
     stable_until: float = -math.inf
@@ -105,7 +105,7 @@ class Policy(ABC):
 
     sleeps: ClassVar[bool] = False  # whether its decisions give `awake`
     steers: ClassVar[bool] = False  # whether they can give `open`
-    consolidates: ClassVar[bool] = False  # whether they give `outlook`, and `awake` too
+    consolidates: ClassVar[bool] = False  # whether they give `schedule`, and `awake` too
 
     def __init__(self, state: ClusterState, settings: PlanSettings) -> None:
         self.state = state

@@ -94,6 +94,14 @@ class SleepPlanner:
             return -math.inf
         return min(self._timers.next_at, self.recheck_at)
 
+    def held_until(self, name: str) -> float:
+        """Until when a node may not begin to sleep, even if it is empty."""
+        record = self._state.nodes[name].sleep
+        spent = record.cycles >= self._settings.cycles_per_day
+        return max(
+            self.awake_until.get(name, -math.inf), _cycles_end(record) if spent else -math.inf
+        )
+
     def needs_replan(self, change: NodeChange) -> bool:
         """Whether this change to a node may call for a step at once."""
         old, new = change
@@ -183,13 +191,11 @@ class SleepPlanner:
         self._propose(info, record, now)
 
     def _while_awake(self, info: NodeInfo, now: float, *, idle: bool) -> None:
-        name, record, settings = info.name, info.sleep, self._settings
+        name = info.name
         self._set(self.idle_since, name, self.idle_since.get(name, now) if idle else None)
         if not idle:
             return
-        due = max(self.idle_since[name] + settings.after, self.awake_until.get(name, -math.inf))
-        if record.cycles >= settings.cycles_per_day:
-            due = max(due, _cycles_end(record))
+        due = max(self.idle_since[name] + self._settings.after, self.held_until(name))
         if now >= due:
             self._to_close.add(name)
         else:

@@ -102,7 +102,7 @@ def _explain_empty(snapshot: ClusterSnapshot, twin: NodeTwin) -> Explanation:
     if isinstance(node, Host) and not node.ready:
         return _because("NotReady", "It is not Ready, and only a Ready node is shut down.")
     if adaptive is None or (since := parse_time(adaptive.idle_since)) is None:
-        return _because("Needed", ConsolidationReason.Needed.value)
+        return _because("CapacityNeeded", ConsolidationReason.CapacityNeeded.value)
     if (until := parse_time(adaptive.awake_until) or 0.0) > now:
         text = f"It is empty, but was woken lately and is held until {cells.moment(until, now)}."
         return Explanation(reason="Held", message=text, until=adaptive.awake_until)

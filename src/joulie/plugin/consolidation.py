@@ -58,7 +58,7 @@ def move_text(move: MoveRow) -> str:
 def _from_record(record: ConsolidationRecord | None, now: float) -> ConsolidationStatus | None:
     """The record outlives a restart of the controller, and a twin that was deleted."""
     if record and record.phase == "evicting":
-        pod = record.under_way.pod_uid if record.under_way else ""
+        pod = record.under_way
         return ConsolidationStatus("Evicting", pod, record.gain_watts, wakes=record.wakes)
     if record and (parse_time(record.retry_at) or 0.0) > now:
         return ConsolidationStatus("BackingOff")

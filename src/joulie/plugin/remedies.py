@@ -31,5 +31,7 @@ REMEDIES = {
     "DisruptionBudget": "Make the workload's pods Ready, add a replica, or loosen the budget.",
     "SeveralBudgets": "Change the budgets' selectors so that only one has the pod.",
     "MoveLimit": "Wait, or raise CONSOLIDATE_MAX_MOVES_PER_DAY.",
+    "WorkloadNotReady": "Find out why the workload lacks a Ready pod, as by `kubectl get events`.",
+    "StuckTerminating": "See which finalizer or volume holds the pod, by `kubectl describe pod`.",
     "NoRoom": "Lower requests (see `kubectl joulie waste`), or loosen the pod's scheduling rules.",
 }

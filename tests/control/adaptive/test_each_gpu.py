@@ -67,6 +67,16 @@ def test_a_listed_pod_that_becomes_a_performance_pod_is_freed_at_once():
     assert not listed(cluster.step())
 
 
+def test_a_probe_that_flaps_brings_no_pass():
+    cluster, _ = mixed()
+    fast = cluster.state.pods.by_key["pod-0"]
+    change = cluster.state.set_pod(fast.key, replace(fast, ready=True))
+    assert (cluster.planner.needs_replan(change), cluster.planner.is_urgent(change)) == (
+        False,
+        False,
+    )
+
+
 def test_no_card_is_limited_while_pods_queue_for_the_node_or_cannot_be_read():
     cluster, _ = mixed()
     cluster.submit(pod(4), unschedulable=True)

@@ -15,8 +15,9 @@ from joulie.api.pod_affinity import TopologyRule
 from joulie.api.pod_details import DetailedTerm
 from joulie.api.resource_claims import DeviceClaimInfo, DeviceId, DeviceInfo, DeviceNeed, SliceInfo
 from joulie.api.selectors import Requirement
+from joulie.api.volumes import VolumeClaimInfo, VolumeInfo
 from joulie.control.consolidation import planner
-from joulie.control.scheduling.claims import DeviceOffer
+from joulie.control.scheduling.claims import DeviceOffer, Storage
 from tests.control.consolidation.services import ServiceCluster
 from tests.support.control import gpu_node, pod
 
@@ -89,6 +90,49 @@ def test_one_pod_that_cannot_move_leaves_the_whole_node_alone(fields, reason):
     assert (status.reason, status.pod_uid, cluster.evicted) == (reason, stays.uid, [])
 
 
+@pytest.mark.parametrize(
+    ("on_disk", "many_nodes", "rows", "reason"),
+    [
+        (False, False, [0, 1], "Planned"),
+        (True, False, [0, 1], "LocalData"),
+        (False, False, [0, 0], "LocalData"),
+        (False, True, [0, 0], "Planned"),
+    ],
+)
+def test_a_volume_must_be_able_to_follow(on_disk, many_nodes, rows, reason):
+    cluster = one_to_empty()
+    claims = {"shop/data": VolumeClaimInfo("pv", "", many_nodes=many_nodes)}
+    cluster.state.claims.storage = Storage(
+        claims, {"pv": VolumeInfo((), (), on_disk, "", False)}, {}
+    )
+    cluster.deploy("web", rows, volume_claims=("data",))
+    assert cluster.step().why[0] == reason
+
+
+@pytest.mark.parametrize(
+    ("row", "fields", "reason"),
+    [
+        (1, {"ready": False}, "WorkloadNotReady"),
+        (1, {"ready": False, "terminating": True}, "WorkloadNotReady"),
+        (0, {"ready": False, "terminating": True, "workload": ""}, "StuckTerminating"),
+    ],
+)
+def test_a_node_that_waits_for_a_pod_too_long_gives_up_its_turn(row, fields, reason):
+    cluster = one_to_empty()
+    cluster.replacements_start = False
+    cluster.deploy("web", [0, 2])
+    cluster.deploy("web", [row], **fields)
+    assert cluster.run(12).why[0] == "Planned"
+    assert (cluster.run(20).why[0], cluster.evicted, cluster.plan.taints) == (reason, [], {})
+
+
+def test_a_node_that_may_not_be_powered_off_again_today_is_not_emptied():
+    cluster = one_to_empty(SLEEP_MAX_CYCLES_PER_DAY=1)
+    cluster.until(lambda: cluster.step().phases[0] == "asleep")
+    cluster.deploy("web", [0, 1])
+    assert (cluster.run(60).why[0], cluster.evicted) == ("CapacityNeeded", [])
+
+
 def test_an_opt_out_for_a_time_ends():
     cluster = one_to_empty()
     cluster.deploy("web", [0, 1], protection=Protection(until=cluster.now + 3600))
@@ -104,10 +148,10 @@ def test_a_lone_replica_moves_only_if_it_opts_in(opted_in):
     assert len(cluster.run(30).evicted) == opted_in
 
 
-def test_a_bare_pod_that_opts_in_is_not_waited_for():
+def test_bare_pods_that_opt_in_are_not_waited_for():
     cluster = one_to_empty()
     bare = {"owner": None, "workload": "", "replica_of": None}
-    cluster.deploy("debug", [0], protection=Protection(opted_in=True), **bare)
+    cluster.deploy("debug", [0, 0], protection=Protection(opted_in=True), **bare)
     assert cluster.run(35).phases[0] == "asleep"
     assert cluster.record(0).stopped_by == ""
 
@@ -117,7 +161,7 @@ def test_a_bare_pod_that_opts_in_is_not_waited_for():
     [
         ([{"now": False, "ever": False}], "DisruptionBudget"),
         ([{"name": "one"}, {"name": "two"}], "SeveralBudgets"),
-        ([{"now": False}], "Planned"),
+        ([{"now": False}], "WorkloadNotReady"),
         ([{"name": f"b{n}"} for n in range(65)], "UnreadRules"),
     ],
 )
@@ -137,7 +181,7 @@ def test_a_node_is_not_begun_that_a_budget_would_stop_halfway(budgets, reason):
         (lambda c: c.label(0, labels.CONSOLIDATE, "false"), "NodeOptedOut"),
         (lambda c: c.annotate(0, "karpenter.sh/do-not-disrupt", "true"), "NodeOptedOut"),
         (lambda c: c.taint(0, Taint("karpenter.sh/disrupted", "NoSchedule")), "DrainedByOthers"),
-        (lambda c: c.fail(0), "Unknown"),
+        (lambda c: c.fail(0), "NodeNotReady"),
     ],
 )
 def test_a_node_is_left_alone_by_its_own_marks(mark, reason):
@@ -173,7 +217,7 @@ def test_a_node_that_cannot_sleep_gains_only_what_its_packages_shed():
 def test_a_node_that_must_stay_awake_anyway_is_not_emptied():
     cluster = one_to_empty(SLEEP_MIN_AWAKE='[{"nodes": 5}]')
     cluster.deploy("web", [0, 1])
-    assert (cluster.run(30).why[0], cluster.evicted) == ("Needed", [])
+    assert (cluster.run(30).why[0], cluster.evicted) == ("CapacityNeeded", [])
 
 
 def test_the_spare_room_is_not_given_away():

@@ -50,7 +50,7 @@ def test_without_a_ready_replacement_it_stops_untaints_and_backs_off(fault):
     cluster.until(lambda: not cluster.tainted, 20)
     record = cluster.record(0)
     assert (record.stopped_by, apps(cluster.evicted), cluster.why[0]) == (
-        "NotReplaced",
+        "ReplacementTimedOut",
         "b",
         "BackingOff",
     )
@@ -61,6 +61,52 @@ def test_without_a_ready_replacement_it_stops_untaints_and_backs_off(fault):
     assert apps(cluster.run(40).evicted) == "bca"
 
 
+def test_a_workload_that_got_no_replacement_loses_no_pod_on_another_node():
+    cluster = ServiceCluster(8)
+    cluster.deploy("db", range(4, 8), **PINNED)
+    cluster.deploy("web", range(4))
+    cluster.replaces = False
+    assert len(cluster.run(60).step(86400).run(60).evicted) == 1
+    cluster.replaces = True
+    cluster.deploy("web", [7])
+    assert len(cluster.run(60).evicted) == 4
+
+
+def test_each_eviction_waits_for_a_replacement_of_its_own():
+    cluster = begun()
+    cluster.until(lambda: cluster.evicted)
+    cluster.replacements_start = False
+    cluster.step(1).step(1)
+    cluster.replacements_start, cluster.replaces = True, False
+    assert apps(cluster.run(12).evicted) == "bc"
+
+
+def test_a_node_stays_awake_until_its_last_pod_is_replaced_and_a_slow_replacement_is_remembered():
+    cluster = one_to_empty()
+    cluster.deploy("web", [0, 1])
+    cluster.replacements_start = False
+    cluster.until(lambda: cluster.evicted).run(14)
+    assert cluster.phases[0] == "awake"
+    (slow,) = (each for each in cluster.state.pods.by_key.values() if not each.ready)
+    assert cluster.run(2).record(0).evictions[0].replacement_uid == slow.uid
+
+
+def test_an_eviction_that_was_refused_is_checked_again_before_the_next_try():
+    cluster = begun()
+    cluster.grants_evictions = False
+    cluster.until(lambda: cluster.plan.consolidation.evictions)
+    cluster.deploy("filler", range(1, 5), pod(cores=150), **PINNED)
+    cluster.grants_evictions = True
+    assert (cluster.step(1).evicted, cluster.record(0).stopped_by) == ([], "NoRoom")
+
+
+def test_a_limit_of_no_nodes_stops_those_that_have_begun():
+    cluster = begun()
+    cluster.settings = ServiceCluster(0, CONSOLIDATE_MAX_NODES=0).settings
+    cluster.restart()
+    assert (cluster.run(5).evicted, cluster.record(0).stopped_by) == ([], "Paused")
+
+
 def test_each_failure_in_a_row_doubles_the_back_off_and_a_refused_eviction_is_not_counted():
     cluster, pauses = begun(), []
     cluster.grants_evictions = False
@@ -69,7 +115,7 @@ def test_each_failure_in_a_row_doubles_the_back_off_and_a_refused_eviction_is_no
         pauses.append((parse_time(cluster.record(0).retry_at) - cluster.now) / 3600)
     assert (pauses, cluster.record(0).stopped_by, cluster.record(0).evictions) == (
         [1, 2, 4],
-        "Stuck",
+        "EvictionTimedOut",
         (),
     )
 
@@ -128,16 +174,16 @@ def need_it(cluster):
         (opt_out, "PodOptedOut", True),
         (lambda c: c.deploy("late", [0], **PINNED), "LocalData", True),
         (lambda c: c.deploy("filler", range(1, 5), pod(cores=150), **PINNED), "NoRoom", True),
-        (need_it, "Needed", True),
+        (need_it, "CapacityNeeded", True),
         (lambda c: c.label(0, labels.CONSOLIDATE, "false"), "NodeOptedOut", False),
-        (lambda c: c.label(0, labels.RESERVED, "true"), "Unknown", False),
+        (lambda c: c.label(0, labels.RESERVED, "true"), "NotManaged", False),
         (
             lambda c: c.taint(0, Taint("ToBeDeletedByClusterAutoscaler", "NoSchedule")),
             "DrainedByOthers",
             False,
         ),
-        (lose_pods, "Unknown", False),
-        (lose_budgets, "Unknown", False),
+        (lose_pods, "ClusterUnreadable", False),
+        (lose_budgets, "ClusterUnreadable", False),
     ],
 )
 def test_the_recheck_gives_the_node_back_before_any_eviction(event, reason, backs_off):
@@ -169,7 +215,16 @@ def test_a_new_leader_waits_for_the_same_replacement():
     cluster = begun()
     cluster.replaces = False
     cluster.until(lambda: cluster.evicted).restart()
-    assert (apps(cluster.run(20).evicted), cluster.record(0).stopped_by) == ("b", "NotReplaced")
+    assert (apps(cluster.run(20).evicted), cluster.record(0).stopped_by) == (
+        "b",
+        "ReplacementTimedOut",
+    )
+
+
+def test_a_clock_that_is_set_back_leaves_no_node_tainted_for_long():
+    cluster = begun()
+    cluster.grants_evictions = False
+    cluster.run(2).step(-3600).until(lambda: not cluster.tainted, 20)
 
 
 def test_a_release_takes_every_mark_away():
@@ -222,7 +277,8 @@ def test_pods_are_evicted_only_within_the_hours():
     for app in "abc":
         cluster.deploy(app, [0, 1])
     assert (cluster.run(59).why[0], cluster.tainted) == ("OutsideHours", [])
-    record = cluster.run(30).record(0)
+    assert cluster.run(4).step(50).plan.recheck_at == cluster.now + 10
+    record = cluster.step(10).run(26).record(0)
     assert (len(cluster.evicted), record.stopped_by, record.retry_at) == (1, "OutsideHours", None)
     assert len(cluster.step(23 * 3600).run(60).evicted) > 1
 
@@ -246,9 +302,9 @@ def test_a_stored_record_of_version_1_reads_back_whole():
     text = (
         '{"version":1,"consolidation":{"phase":"evicting","since":"2027-01-15T08:12:00Z",'
         '"gainWatts":240.0,"wakes":"n2","evictions":[{"workload":"3e23e8160039594a",'
-        '"at":"2027-01-15T08:12:00Z","replacementUid":"u2"}],"underWay":{"podUid":"u1",'
-        '"workload":"3e23e8160039594a","ready":2},"failures":1,"retryAt":"2027-01-15T07:00:00Z",'
-        '"stoppedBy":"Stuck"}}'
+        '"at":"2027-01-15T08:12:00Z","ready":2,"replacementUid":"u2"}],'
+        '"underWay":"u1","failures":1,"retryAt":"2027-01-15T07:00:00Z",'
+        '"stoppedBy":"EvictionTimedOut"}}'
     )
     node = Node(ObjectMeta(annotations={labels.CONSOLIDATION_RECORD: text}))
     assert record_annotation(record_of(node)) == text

@@ -50,11 +50,13 @@ def test_each_lever_is_off_in_its_own_run_alone():
     jobs = [gpu_job(f"s{i}", 40 * i, 3000, gpus=1) for i in range(12)]
     jobs += [gpu_job(f"p{i}", 5000, performance=True) for i in range(4)]
     sharing = [gpu_job("fast", gpus=1, performance=True), gpu_job("slow", gpus=1)]
-    web = Service(Job("web", 0, 0, 0, 4, 8, owner="web", service=True), (8,), end_s=3600)
+    web = Service(
+        Job("web", 0, 0, 0, 4, 8, owner="web", service=True), (8,), end_s=3600, startup_s=9
+    )
 
     def levers(policy):
         result = simulate(fleet, jobs, policy, 1)
-        settings = ReplaySettings({"CONSOLIDATE_MIN_GAIN": "1"})
+        settings = ReplaySettings({"CONSOLIDATE_MIN_GAIN": "1", "ADAPTIVE_SPREAD_NODES": "1"})
         services = simulate(fleet, [], policy, 1, services=[web], settings=settings)
         beside = slowdown(simulate(fleet[:1], sharing, policy, 1))[1]
         return {

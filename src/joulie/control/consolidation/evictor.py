@@ -11,13 +11,14 @@ from typing import NamedTuple
 from joulie.api.consolidation import (
     ConsolidationReason,
     ConsolidationRecord,
+    PastEviction,
     has_consolidation_taint,
     node_objection,
     record_of,
 )
 from joulie.api.units import Seconds
 from joulie.control.consolidation import steps
-from joulie.control.consolidation.movable import MovablePods, Obstacle, pods_to_move, ready_pods
+from joulie.control.consolidation.movable import MovablePods, Obstacle, pods_to_move, replicas_of
 from joulie.control.consolidation.search import Evacuation
 from joulie.control.pods import PodInfo
 from joulie.control.policy import AwakeDemand
@@ -26,6 +27,7 @@ from joulie.control.state import Change, ClusterState, NodeChange
 
 # A ReplicaSet replaces a pod within this time, unless it has been scaled down meanwhile.
 _TIME_TO_CREATE: Seconds = 30.0
+_CLOCK_SKEW: Seconds = 60.0  # between two leaders
 _Reason = ConsolidationReason
 
 
@@ -37,7 +39,7 @@ class ConsolidationPlan(NamedTuple):
     changed: Collection[str] = ()  # the nodes for which either differs from the last plan
 
 
-class Circumstances(NamedTuple):
+class PassInputs(NamedTuple):
     """What the nodes' steps depend on in one pass, beside the cluster."""
 
     now: float
@@ -61,7 +63,7 @@ class Evictor:
         self._plan, self._changed = ConsolidationPlan(), set(self.records)
         self._evictions: dict[str, PodInfo] = {}
         self._tainted_at: dict[str, float] = {}
-        self._unready_at: dict[str, float] = {}  # when a node's replacement was last seen so
+        self._gone_at: dict[str, float] = {}  # when a node's replacement was found deleted
 
     @property
     def evicting(self) -> list[str]:
@@ -73,6 +75,12 @@ class Evictor:
         """The nodes that must be awake to take those pods."""
         return {self.records[name].wakes for name in self.tainted} & self._state.table.rows.keys()
 
+    @property
+    def disrupted(self) -> set[str]:
+        """The workloads of which a pod is being moved."""
+        waits = (self.records[name].awaited for name in self.tainted)
+        return {each.workload for each in waits if each and each.workload}
+
     def needs_replan(self, change: Change) -> bool:
         """Whether a tainted node may now take its next step."""
         if not self.tainted:
@@ -81,24 +89,23 @@ class Evictor:
             old, new = change
             changed = old.node is not new.node or old.sleep != new.sleep
             return changed and (new.name in self.tainted or new.name in self.wakes)
-        waits = (self.records[name].under_way for name in self.tainted)
-        workloads = {each.workload for each in waits if each}
+        workloads = self.disrupted
         return any(p and (p.node in self.tainted or p.workload in workloads) for p in change)
 
-    def advance(self, this: Circumstances) -> None:
+    def advance(self, inputs: PassInputs) -> None:
         """Take the next step of each tainted node, and drop the records that have expired."""
         self._evictions, self.recheck_at = {}, math.inf
         for name in sorted(self.tainted):
             record = self.records[name]
             step = self._while_evicting if record.phase == "evicting" else self._while_emptied
-            self._set(name, step(name, record, this))
-        if this.now >= self.expires_at:
+            self._set(name, step(name, record, inputs))
+        if inputs.now >= self.expires_at:
             ends = {n: steps.expires_at(r) for n, r in self.records.items() if not r.taints}
             for name, end in ends.items():
-                if end <= this.now or not self._state.node(name).exists:
+                if end <= inputs.now or not self._state.node(name).exists:
                     self._set(name, None)
             self.expires_at = min(
-                (end for end in ends.values() if end > this.now), default=math.inf
+                (end for end in ends.values() if end > inputs.now), default=math.inf
             )
 
     def begin(self, name: str, evacuation: Evacuation, now: float) -> None:
@@ -122,8 +129,7 @@ class Evictor:
             del self.records[name]
             return
         self.records[name] = record
-        if record.under_way is None:
-            self._unready_at.pop(name, None)
+        self._gone_at.pop(name, None)
         if record.taints:
             self.tainted.add(name)
         else:
@@ -132,101 +138,121 @@ class Evictor:
             self.expires_at = min(self.expires_at, steps.expires_at(record))
 
     def _while_emptied(
-        self, name: str, record: ConsolidationRecord, this: Circumstances
+        self, name: str, record: ConsolidationRecord, inputs: PassInputs
     ) -> ConsolidationRecord:
         """The taint stays until sleep has put on its own, so that no other node's pods come."""
-        info, demand = self._state.node(name), this.demand
+        info, demand = self._state.node(name), inputs.demand
         ends_at = steps.last_step_at(record) + self._sleep.after + self._timeout
         needed = name in demand.spare or name in demand.pending or pods_to_move(self._state, name)
-        if needed or self._objection(name) or info.sleep.phase != "awake" or this.now >= ends_at:
-            return steps.over(record, this.now)
+        if (
+            needed
+            or self._objection(name, inputs.now)
+            or info.sleep.phase != "awake"
+            or inputs.now >= ends_at
+        ):
+            return steps.ended(record, inputs.now)
         return record
 
     def _while_evicting(
-        self, name: str, record: ConsolidationRecord, this: Circumstances
+        self, name: str, record: ConsolidationRecord, inputs: PassInputs
     ) -> ConsolidationRecord:
-        now, node, pods = this.now, self._state.node(name).node, pods_to_move(self._state, name)
-        awaited = record.under_way
-        due = next((pod for pod in pods if awaited and pod.uid == awaited.pod_uid), None)
+        now, node, pods = inputs.now, self._state.node(name).node, pods_to_move(self._state, name)
+        awaited = record.awaited
+        due = next((pod for pod in pods if awaited and pod.uid == record.under_way), None)
 
         def stopped(reason: ConsolidationReason, *, failed: bool) -> ConsolidationRecord:
             kept = steps.withdrawn(record) if due else record
-            return steps.over(kept, now, reason.name, failed=failed)
+            return steps.ended(kept, now, reason.name, failed=failed)
 
         # An eviction that has been made is seen through, whatever the hour.
-        if reason := self._objection(name) or (
-            this.halt if pods and (due or not awaited) else None
-        ):
+        halt = inputs.halt if pods and (due or not awaited) else None
+        if reason := self._objection(name, now) or halt:
             return stopped(reason, failed=False)
-        if name in this.demand.pending:
-            return stopped(_Reason.Needed, failed=True)
+        if name in inputs.demand.pending:
+            return stopped(_Reason.CapacityNeeded, failed=True)
         if now >= (deadline := steps.last_step_at(record) + self._timeout):
-            return stopped(
-                _Reason.NotReplaced if awaited and not due else _Reason.Stuck, failed=True
-            )
+            was_evicted = awaited and not due
+            reason = _Reason.ReplacementTimedOut if was_evicted else _Reason.EvictionTimedOut
+            return stopped(reason, failed=True)
         self._recheck_by(deadline)
         if record_of(node) != record or not has_consolidation_taint(node):
             return record
-        if due:
-            if reason := this.movable().objection_to(due):
-                return stopped(reason, failed=True)
-            if this.movable().can_go_now(due):
-                self._evictions[name] = due
+        if awaited and not due and (record := self._await(name, record, awaited, now)).awaited:
             return record
-        if awaited:
-            if (uid := self._replacement(name, awaited.workload, awaited.ready, now)) is None:
-                return record
-            record = steps.replaced(record, uid, now)
         if not pods:
             return steps.emptied(record, now)
-        step = self._next_eviction(name, record, pods, this)
-        return stopped(step.reason, failed=True) if isinstance(step, Obstacle) else step
+        step = self._ask(name, due, pods, inputs) if due else self._next(name, pods, inputs)
+        if isinstance(step, Obstacle):
+            return stopped(step.reason, failed=True)
+        if step is None:
+            return record
+        return steps.evicting(record, step, len(replicas_of(self._state, step.workload)), now)
 
-    def _next_eviction(
-        self, name: str, record: ConsolidationRecord, pods: list[PodInfo], this: Circumstances
-    ) -> ConsolidationRecord | Obstacle:
-        """Returns the same record while it is too early for any of the pods."""
+    def _next(
+        self, name: str, pods: list[PodInfo], inputs: PassInputs
+    ) -> PodInfo | Obstacle | None:
+        """The pod to evict next; `None` while it is too early for any of them."""
         # A pod that the scheduler had chosen this node for may still be on its way.
-        settled_at = self._tainted_at.setdefault(name, this.now) + self._sleep.recheck
-        if this.now < settled_at:
+        settled_at = self._tainted_at.setdefault(name, inputs.now) + self._sleep.recheck
+        if inputs.now < settled_at:
             self._recheck_by(settled_at)
-            return record
-        woken = self._state.node(record.wakes)
-        if this.halt or (woken.managed and not (woken.up and woken.sleep.phase == "awake")):
-            return record
-        movable = this.movable()
+            return None
+        woken = self._state.node(self.records[name].wakes)
+        if inputs.halt or (woken.managed and not (woken.up and woken.sleep.phase == "awake")):
+            return None
+        movable = inputs.movable()
         if obstacle := movable.obstacle_among(pods):
             return obstacle
-        waits = (self.records[other].under_way for other in self.tainted if other != name)
+        waits = (self.records[other].awaited for other in self.tainted if other != name)
         busy = {each.workload for each in waits if each}
         pod = next((p for p in pods if p.workload not in busy and movable.can_go_now(p)), None)
-        if pod is None:
-            return record
-        if isinstance(found := this.recheck(name, pods), Obstacle):
-            return found
-        return steps.evicting(record, pod, ready_pods(self._state, pod.workload)[0], this.now)
+        found = pod and inputs.recheck(name, pods)
+        return found if isinstance(found, Obstacle) else pod
 
-    def _replacement(self, name: str, workload: str, before: int, now: float) -> str | None:
-        """The UID of the pod that has replaced the evicted one; empty if none is to come."""
-        ready, all_ready = ready_pods(self._state, workload)
-        if not workload or (ready >= before and all_ready):
-            pods = self._state.pods.by_workload.get(workload, {}).values()
-            # Of pods that were created in one second, the last to be listed is the latest.
-            newest = max(reversed(pods), key=lambda pod: pod.created_at, default=None)
-            return newest.uid if newest else ""
-        if not all_ready:
-            self._unready_at[name] = now
-        elif name in self._unready_at:  # it came and was deleted
-            if now >= self._unready_at[name] + _TIME_TO_CREATE:
-                return ""
-            self._recheck_by(self._unready_at[name] + _TIME_TO_CREATE)
+    def _ask(
+        self, name: str, pod: PodInfo, pods: list[PodInfo], inputs: PassInputs
+    ) -> Obstacle | None:
+        """Have the recorded eviction asked for, as long as it still passes every check."""
+        if reason := inputs.movable().objection_to(pod):
+            return Obstacle(reason)
+        if not inputs.movable().can_go_now(pod):
+            return None
+        if isinstance(found := inputs.recheck(name, pods), Obstacle):
+            return found
+        self._evictions[name] = pod
         return None
 
-    def _objection(self, name: str) -> ConsolidationReason | None:
+    def _await(
+        self, name: str, record: ConsolidationRecord, eviction: PastEviction, now: float
+    ) -> ConsolidationRecord:
+        """Follow an evicted pod's replacement, until it is Ready or no longer wanted."""
+        pods = replicas_of(self._state, eviction.workload)
+        all_ready = all(pod.ready for pod in pods)
+        is_there = any(pod.uid == eviction.replacement_uid for pod in pods)
+        if len(pods) >= eviction.ready:
+            if pods and not is_there:
+                # Of the pods that were created in one second, it is one that is not Ready yet.
+                newest = max(reversed(pods), key=lambda pod: (pod.created_at, not pod.ready))
+                record = steps.with_replacement(record, newest.uid)
+            return steps.replaced(record, now) if all_ready else record
+        if not (eviction.replacement_uid and all_ready):
+            self._gone_at.pop(name, None)
+            return record
+        # It was created, so the workload has been scaled down since, unless another pod follows.
+        if now < (settled_at := self._gone_at.setdefault(name, now) + _TIME_TO_CREATE):
+            self._recheck_by(settled_at)
+            return record
+        return steps.replaced(record, now)
+
+    def _objection(self, name: str, now: float) -> ConsolidationReason | None:
         info = self._state.node(name)
         if reason := node_objection(info.node):
             return reason
-        return None if info.managed and info.up else _Reason.Unknown
+        if steps.last_step_at(self.records[name]) > now + _CLOCK_SKEW:
+            return _Reason.ClockSetBack
+        if not info.managed:
+            return _Reason.NotManaged
+        return None if info.up else _Reason.NodeNotReady
 
     def _recheck_by(self, at: float) -> None:
         self.recheck_at = min(self.recheck_at, at)

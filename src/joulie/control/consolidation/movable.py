@@ -31,11 +31,10 @@ def pods_to_move(state: ClusterState, node: str) -> list[PodInfo]:
     return sorted(staying, key=lambda pod: (-pod.demand.gpus, -pod.demand.cores, pod.key))
 
 
-def ready_pods(state: ClusterState, workload: str) -> tuple[int, bool]:
-    """The Ready pods of a workload, given by its digest, and whether those are all that it has."""
+def replicas_of(state: ClusterState, workload: str) -> list[PodInfo]:
+    """The pods of a workload, given by its digest, without those that are terminating."""
     pods = state.pods.by_workload.get(workload, {}).values()
-    ready = sum(pod.ready for pod in pods)
-    return ready, ready == len(pods)
+    return [pod for pod in pods if not pod.terminating]
 
 
 class MovablePods:
@@ -51,12 +50,17 @@ class MovablePods:
         self._state, self._settings, self._now = state, settings, now
         self._moves = Counter[str]()  # within the last day, by workload
         self._replacements: set[str] = set()
+        self._owed: dict[str, int] = {}  # the Ready pods that a workload has yet to get back to
+        self._sizes: dict[str, int] = {}  # these three are worked out once
+        self._whole: dict[str, bool] = {}
         self._budgets: dict[tuple[str, Labels], list[DisruptionBudgetInfo] | None] = {}
         for eviction in (each for record in records for each in record.evictions):
             age = now - (parse_time(eviction.at) or 0.0)
             self._moves[eviction.workload] += age < DAY
             if age < MEMORY:
                 self._replacements.add(eviction.replacement_uid)
+                if eviction.ready > self._owed.get(eviction.workload, 0):
+                    self._owed[eviction.workload] = eviction.ready
 
     def obstacle_among(self, pods: Sequence[PodInfo]) -> Obstacle | None:
         """The first reason for which these pods could not all be moved today."""
@@ -75,6 +79,8 @@ class MovablePods:
             return reason
         if pod.critical and not pod.protection.opted_in:
             return ConsolidationReason.SystemPod
+        if pod.volume_claims and self._has_local_volume(pod):
+            return ConsolidationReason.LocalData
         if self._is_lone(pod):
             return ConsolidationReason.LoneReplica
         if (budgets := self._budgets_of(pod)) is None or pod.rules is None:
@@ -86,23 +92,44 @@ class MovablePods:
         return ConsolidationReason.MovedLately if pod.uid in self._replacements else None
 
     def can_go_now(self, pod: PodInfo) -> bool:
-        """Whether its whole workload is Ready, and its budget has a disruption to spare."""
+        """Whether its workload has all its pods, all Ready, and a disruption to spare."""
+        pods = self._state.pods.by_workload.get(pod.workload, {})
+        if (is_whole := self._whole.get(pod.workload)) is None:
+            is_whole = len(pods) >= self._owed.get(pod.workload, 0)
+            is_whole = self._whole[pod.workload] = is_whole and all(p.ready for p in pods.values())
         budgets = self._budgets_of(pod)
-        allowed = budgets is not None and all(budget.allows_now for budget in budgets)
-        return allowed and ready_pods(self._state, pod.workload)[1]
+        return is_whole and budgets is not None and all(budget.allows_now for budget in budgets)
 
     def _budgets_of(self, pod: PodInfo) -> list[DisruptionBudgetInfo] | None:
         if (key := (pod.namespace, pod.labels)) not in self._budgets:
             self._budgets[key] = self._state.disruption_budgets.of(pod)
         return self._budgets[key]
 
+    def _has_local_volume(self, pod: PodInfo) -> bool:
+        """Whether a claim is on the node's disk, or stays attached to it for another pod."""
+        if (storage := self._state.claims.storage) is None:
+            return False  # the simulation refuses the pod then
+        others = (p for p in self._state.pods.on(pod.node).pods.values() if p.key != pod.key)
+        shared = {name for p in others if p.namespace == pod.namespace for name in p.volume_claims}
+        for name in pod.volume_claims:
+            if claim := storage.claims.get(f"{pod.namespace}/{name}"):
+                volume = storage.volumes.get(claim.volume)
+                on_disk = volume and volume.local and not pod.protection.opted_in
+                if on_disk or (name in shared and not claim.many_nodes):
+                    return True
+        return False
+
     def _is_lone(self, pod: PodInfo) -> bool:
         if pod.protection.opted_in or not pod.owner:  # a bare pod gets this far only by consent
             return False
-        return len(self._state.pods.by_workload.get(pod.workload, ())) < 2
+        return self._size(pod.workload) < 2
 
     def _over_limit(self, pod: PodInfo, more: int) -> ConsolidationReason | None:
-        replicas = len(self._state.pods.by_workload.get(pod.workload, ()))
-        if self._moves[pod.workload] + more > self._settings.moves_per_day.of(max(1, replicas)):
-            return ConsolidationReason.MoveLimit
-        return None
+        limit = self._settings.moves_per_day.of(self._size(pod.workload))
+        is_over = pod.workload and self._moves[pod.workload] + more > limit
+        return ConsolidationReason.MoveLimit if is_over else None
+
+    def _size(self, workload: str) -> int:
+        if workload not in self._sizes:
+            self._sizes[workload] = len(replicas_of(self._state, workload))
+        return self._sizes[workload]

@@ -7,7 +7,7 @@ replacement lands on a node whose turn is still to come. A few at a time are the
 
 import math
 import operator
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Callable, Container, Mapping, Sequence, Set
 from functools import cache
 
 from joulie.api.consolidation import ConsolidationReason, node_objection
@@ -15,11 +15,11 @@ from joulie.api.taints import STANDBY_RANK
 from joulie.api.twin import ConsolidationStatus, PodMove
 from joulie.api.units import Seconds
 from joulie.control.consolidation import steps
-from joulie.control.consolidation.evictor import Circumstances, ConsolidationPlan, Evictor
+from joulie.control.consolidation.evictor import ConsolidationPlan, Evictor, PassInputs
 from joulie.control.consolidation.movable import MovablePods, Obstacle, pods_to_move
 from joulie.control.consolidation.search import Evacuation, MoveSimulation
 from joulie.control.pods import PodInfo
-from joulie.control.policy import AwakeDemand, Outlook
+from joulie.control.policy import AwakeDemand, SimulatedSchedule
 from joulie.control.settings import AdaptiveSettings
 from joulie.control.state import Change, ClusterState
 
@@ -42,20 +42,21 @@ class ConsolidationPlanner:
         self._planned: dict[str, Evacuation] = {}  # in the order of their turns
         self._ranks: Mapping[str, int] = {}
         self._ranked_for: tuple[object, ...] = (object(),)
-        self._searched_at = -math.inf
+        self._searched_at, self._closes_at = -math.inf, math.inf
+        self._blocked_since: dict[str, float] = {}  # by something that should pass
         self._refused_at: dict[str, float] = {}  # while one search cannot try every node
         sleep = settings.sleep
         self._interval = max(sleep.recheck, min(sleep.after, _LONGEST_BETWEEN_SEARCHES))
 
     @property
-    def wakes(self) -> set[str]:
-        """The nodes that must be awake to take the pods of others."""
-        return self._evictor.wakes
+    def awake(self) -> set[str]:
+        """The nodes that are to take pods, and those that must be able to take theirs back."""
+        return self._evictor.wakes | (self._state.table.rows.keys() & self._evictor.evicting)
 
     @property
     def recheck_at(self) -> float:
         """When a step is due that should not wait for the next measurement."""
-        return self._evictor.recheck_at
+        return min(self._evictor.recheck_at, self._closes_at)
 
     @property
     def stable_until(self) -> float:
@@ -72,28 +73,34 @@ class ConsolidationPlanner:
         return self._evictor.needs_replan(change)
 
     def plan(
-        self, outlook: Outlook | None, demand: AwakeDemand, held: Mapping[str, float], now: float
+        self,
+        schedule: SimulatedSchedule | None,
+        demand: AwakeDemand,
+        held: Callable[[str], float],
+        now: float,
     ) -> ConsolidationPlan:
         """Make one pass. `held` says until when a node must stay awake even if it is empty."""
         state, evictor = self._state, self._evictor
-        outlook = outlook if state.pods_known and state.disruption_budgets.known else None
+        schedule = schedule if state.pods_known and state.disruption_budgets.known else None
         self.restated = set()
+        spans = (span for w in self._settings.hours if evictor.tainted for span in w.spans(now))
+        self._closes_at = min((end for _, end in spans if end > now), default=math.inf)
 
         def recheck(name: str, pods: Sequence[PodInfo]) -> Evacuation | Obstacle:
-            if outlook is None:
-                return Obstacle(_Reason.Unknown)
-            return self._simulation(outlook, demand, now).evacuate(name, pods, begun=True)
+            if schedule is None:
+                return Obstacle(_Reason.ClusterUnreadable)
+            return self._simulation(schedule, demand, now).evacuate(name, pods, begun=True)
 
         movable = cache(lambda: MovablePods(state, self._settings, evictor.records.values(), now))
-        halt = self._halt(now) if outlook else _Reason.Unknown
-        evictor.advance(this := Circumstances(now, demand, halt, movable, recheck))
-        if outlook is None:
+        halt = self._halt(now) if schedule else _Reason.ClusterUnreadable
+        evictor.advance(inputs := PassInputs(now, demand, halt, movable, recheck))
+        if schedule is None:
             self._planned, self._surplus, self._searched_at = {}, frozenset(), -math.inf
             for name in list(self.statuses):
                 self._report(name, None)
-        elif self._search_is_due(this):
-            self._search(outlook, held, this)
-            for name in self._next_in_turn(this):
+        elif self._search_is_due(inputs):
+            self._search(schedule, held, inputs)
+            for name in self._next_in_turn(inputs):
                 evictor.begin(name, self._planned.pop(name), now)
         self._give_back({*demand.spare, *demand.pending, *evictor.wakes})
         plan = evictor.plan()
@@ -117,77 +124,102 @@ class ConsolidationPlanner:
     def _halt(self, now: float) -> ConsolidationReason | None:
         if self._settings.dry_run:
             return _Reason.DryRun
+        if not self._settings.max_nodes.amount:
+            return _Reason.Paused
         hours = self._settings.hours
         return None if not hours or any(w.holds_at(now) for w in hours) else _Reason.OutsideHours
 
-    def _search_is_due(self, this: Circumstances) -> bool:
-        since = this.now - self._searched_at
+    def _search_is_due(self, inputs: PassInputs) -> bool:
+        since = inputs.now - self._searched_at
         if not 0 <= since < self._interval:
             return True
-        return since >= self._adaptive.sleep.recheck and bool(self._next_in_turn(this))
+        return since >= self._adaptive.sleep.recheck and bool(self._next_in_turn(inputs))
 
-    def _next_in_turn(self, this: Circumstances) -> list[str]:
+    def _next_in_turn(self, inputs: PassInputs) -> list[str]:
         """The planned nodes that can begin now, as many as may be emptied at once."""
         state, table, names = self._state, self._state.table, list[str]()
-        if this.halt or not self._planned:
+        if inputs.halt or not self._planned:
             return names
         slots = self._settings.max_nodes.of(len(table.names)) - len(self._evictor.evicting)
         for name in self._planned.keys() & table.rows.keys() if slots > 0 else ():
-            calm = this.now >= state.pods.on(name).bound_at + self._adaptive.sleep.after
+            calm = inputs.now >= state.pods.on(name).bound_at + self._adaptive.sleep.after
             if calm and table.rank[table.rows[name]] == STANDBY_RANK:
-                names += [name] * all(map(this.movable().can_go_now, pods_to_move(state, name)))
+                names += [] if self._not_yet(name, inputs, ()) else [name]
         return [name for name in self._planned if name in names][:slots]
 
-    def _simulation(self, outlook: Outlook, demand: AwakeDemand, now: float) -> MoveSimulation:
+    def _not_yet(self, name: str, inputs: PassInputs, excused: Container[str]) -> Obstacle | None:
+        """A pod for whose sake the node cannot begin just now, unless its workload is `excused`."""
+        for pod in self._state.pods.on(name).pods.values():
+            if pod.daemon_or_static or pod.workload in excused:
+                continue
+            if pod.terminating:
+                return Obstacle(_Reason.StuckTerminating, pod)
+            if not inputs.movable().can_go_now(pod):
+                return Obstacle(_Reason.WorkloadNotReady, pod)
+        return None
+
+    def _simulation(
+        self, schedule: SimulatedSchedule, demand: AwakeDemand, now: float
+    ) -> MoveSimulation:
         kept = {*demand.spare, *demand.pending, *self._evictor.wakes}
         return MoveSimulation(
-            self._state, self._adaptive, outlook, kept, self._evictor.tainted, now
+            self._state, self._adaptive, schedule, kept, self._evictor.tainted, now
         )
 
-    def _search(self, outlook: Outlook, held: Mapping[str, float], this: Circumstances) -> None:
-        state, table, now, evictor = self._state, self._state.table, this.now, self._evictor
-        needed = {*this.demand.spare, *this.demand.pending, *outlook.contended, *evictor.wakes}
-        needed.update(name for name, until in held.items() if now < until)
+    def _search(
+        self, schedule: SimulatedSchedule, held: Callable[[str], float], inputs: PassInputs
+    ) -> None:
+        state, table, now, evictor = self._state, self._state.table, inputs.now, self._evictor
+        needed = {*inputs.demand.spare, *inputs.demand.pending, *schedule.contended, *evictor.wakes}
         occupied = [table.names[row] for row in table.occupied.nonzero()[0].tolist()]
+        blocked_since, self._blocked_since = self._blocked_since, {}
         for name in self.statuses.keys() - occupied:
             self._report(name, None)
-        candidates = {}
+        candidates, disrupted = {}, evictor.disrupted
         for name in (each for each in occupied if each not in evictor.tainted):
-            if not (pods := pods_to_move(state, name)):
-                self._report(name, None)
-            elif obstacle := self._obstacle(name, pods, this, is_needed=name in needed):
-                self._report(name, _refusal(obstacle))
-            else:
+            pods, is_needed = pods_to_move(state, name), name in needed or now < held(name)
+            obstacle = self._obstacle(name, pods, inputs, is_needed=is_needed)
+            if not obstacle and (passing := self._not_yet(name, inputs, disrupted)):
+                # Most of these pass soon, and the node should not lose its turn for them.
+                since = self._blocked_since[name] = blocked_since.get(name, now)
+                obstacle = passing if now >= since + self._settings.timeout else None
+            if pods and not obstacle:
                 candidates[name] = pods
+            else:
+                self._report(name, _refusal(obstacle) if obstacle else None)
         self._planned, self._searched_at = {}, now
         if candidates:
-            self._try(candidates, self._simulation(outlook, this.demand, now), this)
+            self._try(candidates, self._simulation(schedule, inputs.demand, now), inputs)
         self._destinations = {node for each in self._planned.values() for _, node in each.moves}
         unused = (table.may_empty > 0) & (table.occupied == 0) & bool(state.pods.by_workload)
         empty = {table.names[row] for row in unused.nonzero()[0].tolist()}
-        surplus = (empty - needed) | self._planned.keys() | evictor.tainted
+        surplus = (
+            {name for name in empty - needed if now >= held(name)}
+            | self._planned.keys()
+            | evictor.tainted
+        )
         if self._settings.dry_run:
             surplus, self._destinations = set(), frozenset()
         if surplus != self._surplus:
             self._surplus = surplus
 
     def _obstacle(
-        self, name: str, pods: list[PodInfo], this: Circumstances, *, is_needed: bool
+        self, name: str, pods: list[PodInfo], inputs: PassInputs, *, is_needed: bool
     ) -> Obstacle | None:
         """What rules a node out before any simulation."""
         info = self._state.nodes[name]
         if reason := node_objection(info.node):
             return Obstacle(reason)
         if not info.up:
-            return Obstacle(_Reason.Unknown)
-        if this.now < steps.retry_at(self._evictor.records.get(name)):
+            return Obstacle(_Reason.NodeNotReady)
+        if steps.backs_off(self._evictor.records.get(name), inputs.now):
             return Obstacle(_Reason.BackingOff)
-        return this.movable().obstacle_among(pods) or (
-            Obstacle(_Reason.Needed) if is_needed else None
+        return inputs.movable().obstacle_among(pods) or (
+            Obstacle(_Reason.CapacityNeeded) if is_needed else None
         )
 
     def _try(
-        self, candidates: dict[str, list[PodInfo]], simulation: MoveSimulation, this: Circumstances
+        self, candidates: dict[str, list[PodInfo]], simulation: MoveSimulation, inputs: PassInputs
     ) -> None:
         """Nodes on standby go first, so that the choice does not wander while they wait."""
         state, table, left = self._state, self._state.table, MOST_PODS_TRIED
@@ -206,11 +238,11 @@ class ConsolidationPlanner:
                 found = simulation.evacuate(name, candidates[name], begun=False)
                 left -= len(candidates[name])
             if isinstance(found, Obstacle):
-                refused[name] = this.now
+                refused[name] = inputs.now
                 self._report(name, _refusal(found))
             else:
                 self._planned[name], refused[name] = found, -math.inf
-                self._report(name, _proposal(found, this.halt or _Reason.Planned))
+                self._report(name, _proposal(found, inputs.halt or _Reason.Planned))
         self._refused_at = refused if left <= 0 else {}
         for name in candidates.keys() - self._planned.keys():
             if (status := self.statuses.get(name)) and status.moves:
@@ -222,20 +254,20 @@ class ConsolidationPlanner:
             self._surplus = self._surplus - taken
             for name in taken & self._planned.keys():
                 del self._planned[name]
-                self._report(name, _refusal(Obstacle(_Reason.Needed)))
+                self._report(name, _refusal(Obstacle(_Reason.CapacityNeeded)))
 
     def _follow_record(self, name: str, now: float) -> None:
         record, status = self._evictor.records.get(name), self.statuses.get(name)
         if record and record.phase == "evicting":
             left = {pod.uid for pod in pods_to_move(self._state, name)}
             moves = tuple(m for m in status.moves if m.pod_uid in left) if status else ()
-            uid = record.under_way.pod_uid if record.under_way else ""
+            uid = record.under_way
             reason = _Reason.Evicting.name
             self._report(
                 name, ConsolidationStatus(reason, uid, record.gain_watts, moves, record.wakes)
             )
         elif status and status.reason == _Reason.Evicting.name:
-            backs_off = now < steps.retry_at(record)
+            backs_off = steps.backs_off(record, now)
             self._report(name, _refusal(Obstacle(_Reason.BackingOff)) if backs_off else None)
             if record and record.stopped_by:
                 self._surplus = self._surplus - {name}

@@ -13,7 +13,7 @@ from joulie.control.columns import Flags, Floats, as_columns
 from joulie.control.consolidation.movable import Obstacle
 from joulie.control.pod_index import PodKind
 from joulie.control.pods import PodInfo
-from joulie.control.policy import Outlook
+from joulie.control.policy import SimulatedSchedule
 from joulie.control.scheduling.effort import Exhausted
 from joulie.control.scheduling.inter_pod import Undecidable
 from joulie.control.scheduling.pending import Batch
@@ -50,13 +50,13 @@ class MoveSimulation:
         self,
         state: ClusterState,
         settings: AdaptiveSettings,
-        outlook: Outlook,
+        schedule: SimulatedSchedule,
         kept: Collection[str],
         closed: Collection[str],
         now: float,
     ) -> None:
-        self._state, self._settings, self._outlook = state, settings, outlook
-        self._snapshot = Snapshot(state, now, outlook.room.copy())
+        self._state, self._settings, self._schedule = state, settings, schedule
+        self._snapshot = Snapshot(state, now, schedule.room.copy())
         self._table = table = state.table
         self._replicas: dict[ReplicaGroup, ReplicaCounts] = {}
         self._all_rows = np.arange(len(table.names))
@@ -150,7 +150,7 @@ class MoveSimulation:
         if may_wake:
             hope = self._standing_w[source] + watts[:, source].sum() - watts.sum(axis=0)
             offered |= self._wakeable & (hope - self._opening_w >= self._least_gain(len(pods)))
-        costs = self._outlook.costs.of_classes((p.requests, p.demand.performance) for p in pods)
+        costs = self._schedule.costs.of_classes((p.requests, p.demand.performance) for p in pods)
         costs = costs / (1 + np.abs(costs).max(axis=1, keepdims=True))
         costs += _PER_TIER * np.where(staying, self._tiers, self._last_tier)
         for pod, own in zip(pods, costs, strict=True):
@@ -174,8 +174,8 @@ class MoveSimulation:
             return ConsolidationReason.UnreadRules
         batch = Batch(pod.key, kind, pod, {pod.key: pod}, needs)
         fits = snapshot.suited(batch) & snapshot.room.had(as_columns([snapshot.requests(batch)]))[0]
-        if kind.performance and self._outlook.pool is not None:
-            fits &= self._flags(self._outlook.pool)
+        if kind.performance and self._schedule.pool is not None:
+            fits &= self._flags(self._schedule.pool)
         fits &= costs < math.inf
         apart = fits
         if pod.replica_of and fits.any():
@@ -194,16 +194,16 @@ class MoveSimulation:
     def _judged(self, found: Evacuation, staying: Flags) -> Evacuation | Obstacle:
         if found.gain_w < self._least_gain(len(found.moves)):
             return Obstacle(ConsolidationReason.GainTooSmall, None, found.gain_w)
-        wanted = (each.pods for each in self._outlook.spare)
+        wanted = (each.pods for each in self._schedule.spare)
         fitting = zip(self._fitting_spare(staying), self._spare_pods or (), wanted, strict=True)
         if any(now < min(before, math.ceil(_SPARE_MARGIN * n)) for now, before, n in fitting):
-            return Obstacle(ConsolidationReason.Needed)
+            return Obstacle(ConsolidationReason.CapacityNeeded)
         return found
 
     def _fitting_spare(self, staying: Flags) -> list[int]:
         """How many placeholders of each kind those nodes have room for, up to the margin."""
         room, fitting = self._snapshot.room.copy(), []
-        for kind, requests, pods in self._outlook.spare:
+        for kind, requests, pods in self._schedule.spare:
             suited = staying & self._table.matcher.matching(kind.rules)
             suited &= room.had(as_columns([requests]))[0]
             # Pods without GPUs are not sent to a GPU node for the sake of spare room.

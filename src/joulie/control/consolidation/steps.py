@@ -1,10 +1,10 @@
 """The steps of emptying one node, as changes to its record.
 
-    evicting -> emptied -> over
+    evicting -> emptied -> ended
         |                   ^
         +-------------------+
 
-The node has a NoSchedule taint until its record is `over`. Each eviction is written into the
+The node has a NoSchedule taint until its record is `ended`. Each eviction is written into the
 record before it is asked for, and names its pod by UID. So a new leader can ask for it again, wait
 for the same replacement, and count it against the same limits.
 """
@@ -16,7 +16,6 @@ from msgspec.structs import replace
 from joulie.api.consolidation import (
     MOST_EVICTIONS,
     ConsolidationRecord,
-    EvictionUnderWay,
     PastEviction,
 )
 from joulie.api.times import format_time, parse_time
@@ -36,30 +35,34 @@ def begun(
     kept = [each for each in last.evictions if now < _time(each.at) + MEMORY] if last else []
     failures = last.failures if last else 0
     gain_w = float(round(gain_w))
-    return ConsolidationRecord(
-        "evicting", format_time(now), gain_w, wakes, (*kept,), None, failures
-    )
+    return ConsolidationRecord("evicting", format_time(now), gain_w, wakes, (*kept,), "", failures)
 
 
 def evicting(
     record: ConsolidationRecord, pod: PodInfo, ready: int, now: float
 ) -> ConsolidationRecord:
     """The record with the eviction of a pod whose workload has so many Ready pods."""
-    evictions = (*record.evictions, PastEviction(pod.workload, format_time(now)))[-MOST_EVICTIONS:]
-    under_way = EvictionUnderWay(pod.uid, pod.workload, ready)
-    return replace(record, since=format_time(now), evictions=evictions, under_way=under_way)
+    evictions = (*record.evictions, PastEviction(pod.workload, format_time(now), ready))
+    kept = evictions[-MOST_EVICTIONS:]
+    return replace(record, since=format_time(now), evictions=kept, under_way=pod.uid)
 
 
-def replaced(record: ConsolidationRecord, by_uid: str, now: float) -> ConsolidationRecord:
+def with_replacement(record: ConsolidationRecord, uid: str) -> ConsolidationRecord:
+    """The record once a pod has been created in the place of the evicted one."""
+    *earlier, last = record.evictions
+    return replace(record, evictions=(*earlier, replace(last, replacement_uid=uid)))
+
+
+def replaced(record: ConsolidationRecord, now: float) -> ConsolidationRecord:
     """The record once its last eviction has been made good."""
-    last = (replace(each, replacement_uid=by_uid) for each in record.evictions[-1:])
-    evictions = (*record.evictions[:-1], *last)
-    return replace(record, since=format_time(now), evictions=evictions, under_way=None)
+    *earlier, last = record.evictions
+    evictions = (*earlier, replace(last, ready=0))
+    return replace(record, since=format_time(now), evictions=evictions, under_way="")
 
 
 def withdrawn(record: ConsolidationRecord) -> ConsolidationRecord:
     """The record without its last eviction, which never took place."""
-    return replace(record, evictions=record.evictions[:-1], under_way=None)
+    return replace(record, evictions=record.evictions[:-1], under_way="")
 
 
 def emptied(record: ConsolidationRecord, now: float) -> ConsolidationRecord:
@@ -67,7 +70,7 @@ def emptied(record: ConsolidationRecord, now: float) -> ConsolidationRecord:
     return replace(record, phase="emptied", since=format_time(now), wakes="", failures=0)
 
 
-def over(
+def ended(
     record: ConsolidationRecord, now: float, stopped_by: str = "", *, failed: bool = False
 ) -> ConsolidationRecord:
     """The record of a node that loses its taint. After a failure it is left alone for a while."""
@@ -76,7 +79,7 @@ def over(
         retry_at = format_time(now + min(_LONGEST_BACKOFF, _FIRST_BACKOFF * 2**failures))
         failures = min(failures + 1, _MOST_DOUBLINGS)
     return ConsolidationRecord(
-        "over", format_time(now), 0.0, "", record.evictions, None, failures, retry_at, stopped_by
+        "ended", format_time(now), 0.0, "", record.evictions, "", failures, retry_at, stopped_by
     )
 
 
@@ -85,16 +88,16 @@ def last_step_at(record: ConsolidationRecord) -> float:
     return _time(record.since)
 
 
-def retry_at(record: ConsolidationRecord | None) -> float:
-    """When the node may be tried again."""
-    return _time(record.retry_at if record else None)
+def backs_off(record: ConsolidationRecord | None, now: float) -> bool:
+    """Whether the node is still left alone. A clock that is set back does not prolong that."""
+    return record is not None and now < _time(record.retry_at) <= now + _LONGEST_BACKOFF
 
 
 def expires_at(record: ConsolidationRecord) -> float:
-    """When a record that is `over` bears on nothing any more."""
+    """When a record that is `ended` bears on nothing any more."""
     ends = (_time(each.at) + MEMORY for each in record.evictions[-1:])
     # The count of failures outlasts the back-off, so that the next one can be longer.
-    return max([retry_at(record) + _LONGEST_BACKOFF, last_step_at(record) + HOUR, *ends])
+    return max([_time(record.retry_at) + _LONGEST_BACKOFF, last_step_at(record) + HOUR, *ends])
 
 
 def _time(text: str | None) -> float:

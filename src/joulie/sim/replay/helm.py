@@ -124,8 +124,8 @@ def _manual_steps(installation: Installation, scenario: Scenario) -> Iterator[st
         yield f"Run the controller on {node}, since its own node never sleeps."
     if controller.consolidates:
         yield (
-            "Know that these values let Joulie evict pods from nodes labelled "
-            f"{labels.SLEEP}=true or {labels.CONSOLIDATE}=true. To see the moves first, add "
+            "Know that these values let Joulie evict pods from the nodes that may sleep, or are "
+            f"labelled {labels.CONSOLIDATE}=true. To see the moves first, add "
             "policy.consolidate.dryRun: true."
         )
     if catalog := controller.planning.nodes.catalog_path:

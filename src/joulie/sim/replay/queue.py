@@ -65,7 +65,7 @@ class SchedulingQueue:
     ) -> ReplayPod:
         """Make a pod, which has yet to be submitted or placed."""
         turn = next(self._turns)
-        info = pod_of(job, str(turn), EPOCH + self._fleet.now, movable=movable)
+        info = pod_of(job, f"{namespace_of(job)}/{turn}", EPOCH + self._fleet.now, movable=movable)
         self._unbound[turn] = pod = ReplayPod(turn, job, self._scheduler.request(job), info, start)
         return pod
 

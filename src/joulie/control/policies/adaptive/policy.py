@@ -15,7 +15,7 @@ from joulie.control.policies.adaptive.pool import DemandPool
 from joulie.control.policies.adaptive.scheduling import NeededNodes, SchedulingSimulation, has_room
 from joulie.control.policies.adaptive.spare import SPARE_RANK, SpareRoom
 from joulie.control.policies.partition import Reason, SlotPool
-from joulie.control.policy import AwakeDemand, Decision, Outlook, Policy
+from joulie.control.policy import AwakeDemand, Decision, Policy, SimulatedSchedule
 from joulie.control.readings import FacilityReadings, Readings
 from joulie.control.settings import PlanSettings
 from joulie.control.state import ClusterState, PodChange
@@ -112,7 +112,7 @@ class AdaptivePolicy(Policy):
             {name: limits.chosen[name]._replace(surplus_since=held.get(name)) for name in changed},
             AwakeDemand(needed.spare.awake, needed.pending, needed.refused),
             self._open_nodes(table),
-            self._outlook(),
+            self._schedule(),
             stable_until=min(
                 self._simulation_holds_until if settled else now,
                 pool.stable_until,
@@ -133,12 +133,14 @@ class AdaptivePolicy(Policy):
             return needed.spare.open
         return dict.fromkeys(needed.pending, SPARE_RANK) | needed.spare.open
 
-    def _outlook(self) -> Outlook | None:
+    def _schedule(self) -> SimulatedSchedule | None:
         needed = self._needed
         if needed.room is None:
             return None
         pool = self._pool.members if self.settings.adaptive.confines_to_pool else None
-        return Outlook(needed.room, self._cost, needed.spare.placeholders, needed.contended, pool)
+        return SimulatedSchedule(
+            needed.room, self._cost, needed.spare.placeholders, needed.contended, pool
+        )
 
     def _follow_table(self, table: NodeTable) -> set[str]:
         """Move to a new table, and return the nodes that have joined."""
