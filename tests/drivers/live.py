@@ -157,7 +157,8 @@ class LiveCluster:
         writers = self.budgets._ceilings.run(), self.budgets._statuses.run()
         writers += (self._power._bound_pods.run(),)
         async with in_background(*self.cache.watches(), *self._extender.watches(), *writers):
-            await _until(lambda: self.cache.synced() and self._extender.can_answer)
+            await _until(lambda: self.cache.synced() and self.cache.can_plan())
+            await _until(lambda: self._extender.can_answer)
             await self.catch_up()
             with self.cache.listened_to_by(self.reconciler):
                 yield
