@@ -221,6 +221,8 @@ spec:
 
                       what their work has a use for, and busy counts those that want more than their least.
 
+                      standardWatts is what the cards that only standard pods hold want above their least.
+
                       nodeBootId is the boot that the Node showed then; after another, this answer is
                       void.'
                     required:
@@ -240,6 +242,8 @@ spec:
                         type: integer
                       nodeBootId:
                         type: string
+                      standardWatts:
+                        type: number
                   ignoredCaps:
                     type: array
                     items:
@@ -412,6 +416,8 @@ spec:
 
                       what their work has a use for, and busy counts those that want more than their least.
 
+                      standardWatts is what the cards that only standard pods hold want above their least.
+
                       nodeBootId is the boot that the Node showed then; after another, this answer is
                       void.'
                     required:
@@ -431,6 +437,8 @@ spec:
                         type: integer
                       nodeBootId:
                         type: string
+                      standardWatts:
+                        type: number
                   ignoredCaps:
                     type: array
                     items:

@@ -27,6 +27,7 @@ class HeldCeiling(Model, frozen=True):
 
     For GPUs, leastWatts and mostWatts are the range of those devices together, wantedWatts is
     what their work has a use for, and busy counts those that want more than their least.
+    standardWatts is what the cards that only standard pods hold want above their least.
     nodeBootId is the boot that the Node showed then; after another, this answer is void.
     """
 
@@ -37,6 +38,7 @@ class HeldCeiling(Model, frozen=True):
     wanted_watts: float | None = None
     busy: int = 0
     node_boot_id: str = ""
+    standard_watts: float | None = None
 
 
 class IgnoredCap(Model, frozen=True):

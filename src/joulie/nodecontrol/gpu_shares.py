@@ -22,6 +22,7 @@ class GpuReading(NamedTuple):
     limit: Watts  # in force
     draw: Watts | None  # None: unknown
     planned: Watts | None  # the policy's cap
+    standard: bool = False  # only standard pods hold it, so it gives way to the other cards
 
 
 class GpuDemand(NamedTuple):
@@ -30,11 +31,12 @@ class GpuDemand(NamedTuple):
     least: int
     wanted: int
     most: int
+    standard: bool = False
 
     def under(self, planned: Watts | None) -> "GpuDemand":
         """The demand that is left under a cap of the policy's."""
         most = max(self.least, min(self.most, math.floor(planned or self.most)))
-        return GpuDemand(self.least, min(self.wanted, most), most)
+        return self._replace(wanted=min(self.wanted, most), most=most)
 
 
 class GpuDemandEstimate(NamedTuple):
@@ -88,30 +90,40 @@ class GpuCeilingDivider:
         usable = {key: demand.under(gpus[key].planned) for key, demand in demands.items()}
         shares = share_out(ceiling - sum(kept.values()), usable)
         self._ceiling, self._shares = ceiling, shares | kept
-        return shares, _report(demands.values())
+        # The controller knows the node's cap, but not which cards have one of their own.
+        return shares, _report(
+            [d._replace(wanted=usable[k].wanted) if d.standard else d for k, d in demands.items()],
+            busy=sum(demand.wanted > demand.least for demand in demands.values()),
+        )
 
     def _demand(self, key: str, gpu: GpuReading, now: Seconds) -> GpuDemand:
         estimate = self._estimates.get(key, GpuDemandEstimate())
         if gpu.least < gpu.most:
             estimate = self._estimates[key] = estimate.after(gpu, now)
         wanted = max(gpu.least, min(gpu.most, math.ceil(estimate.watts)))
-        return GpuDemand(gpu.least, wanted, gpu.most)
+        return GpuDemand(gpu.least, wanted, gpu.most, gpu.standard)
 
 
 def share_out(ceiling: Watts, gpus: Mapping[str, GpuDemand]) -> dict[str, int]:
     """Give each GPU its minimum cap, and share the rest equally up to what each one wants.
 
-    Watts that are then left over bring the cards towards their maximum. Shares are not in
-    proportion to demand, because a card that is held back hides a new job's demand, and could
-    then starve for good.
+    Standard cards get more than their minimum only once the others have what they want. Watts that
+    are then left over bring the cards towards their maximum. Shares are not in proportion to
+    demand, because a card that is held back hides a new job's demand, and could then starve for
+    good.
     """
     room = max(0, math.floor(ceiling) - sum(gpu.least for gpu in gpus.values()))
-    wants = [gpu.wanted - gpu.least for gpu in gpus.values()]
-    level = _level(wants, room)
-    if level is not None:
-        return {key: min(gpu.wanted, gpu.least + level) for key, gpu in gpus.items()}
+    shares = {key: gpu.least for key, gpu in gpus.items()}
+    for standard in (False, True):
+        wants = {key: g.wanted - g.least for key, g in gpus.items() if g.standard == standard}
+        level = _level([*wants.values()], room)
+        for key, want in wants.items():
+            shares[key] += want if level is None else min(want, level)
+        if level is not None:
+            return shares
+        room -= sum(wants.values())
     spare = sum(gpu.most - gpu.wanted for gpu in gpus.values())
-    left = min(spare, room - sum(wants))
+    left = min(spare, room)
     return {key: g.wanted + (g.most - g.wanted) * left // (spare or 1) for key, g in gpus.items()}
 
 
@@ -125,7 +137,7 @@ def _level(wants: list[int], room: int) -> int | None:
     return None
 
 
-def _report(gpus: Collection[GpuDemand]) -> HeldCeiling:
-    least, wanted, most = (sum(figures) for figures in zip(*gpus, strict=True))
-    busy = sum(gpu.wanted > gpu.least for gpu in gpus)
-    return HeldCeiling("", len(gpus), least, most, wanted, busy)
+def _report(gpus: Collection[GpuDemand], busy: int) -> HeldCeiling:
+    least, wanted, most, _ = (sum(figures) for figures in zip(*gpus, strict=True))
+    standard = sum(gpu.wanted - gpu.least for gpu in gpus if gpu.standard)
+    return HeldCeiling("", len(gpus), least, most, wanted, busy, standard_watts=standard or None)

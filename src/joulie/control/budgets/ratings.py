@@ -180,14 +180,16 @@ def needs_of(
     held, cards = gpu.held or HeldCeiling(""), math.ceil(load.gpus - 1e-6)
     unseen_w = (gpu.most - gpu.least) * max(0, cards - held.busy) / max(1, facts.gpu_count)
     seen_w = gpu.fixed + held.wanted_watts if held.wanted_watts else None
-    gpu_w = min((seen_w or gpu.least) + unseen_w, gpu.most * load.gpu_cap)
+    wanted_w = (seen_w or gpu.least) + unseen_w
+    gpu_w = min(wanted_w, gpu.most * load.gpu_cap)
+    performance_w = min(wanted_w - (held.standard_watts or 0.0), gpu_w)
     working_w = min(seen_w or gpu_w, gpu_w)
 
     gpu_claim = load.performance_gpus / _CARDS_FOR_FULL_CLAIM
     cpu_claim = max(load.performance_cores / _CORES_FOR_FULL_CLAIM, gpu_claim)  # CPUs feed GPUs
     return (
         WattsNeeded(_urgent(cpu, cpu_w, cpu_claim), cpu_w, cpu_w),
-        WattsNeeded(_urgent(gpu, gpu_w, gpu_claim), working_w, gpu_w),
+        WattsNeeded(_urgent(gpu, performance_w, gpu_claim), working_w, gpu_w),
     )
 
 
