@@ -36,6 +36,7 @@ for gpu in gpu*; do
     [ -n "$list" ] || exit 15
   elif [ -n "$list" ]; then
     echo "GPU $index: card (UUID: $uuid)"
+    [ ! -f $gpu/migs ] || cat $gpu/migs
   elif [ -n "$watts" ]; then
     printf '%.2f\n' "$watts" > $gpu/new && mv $gpu/new $gpu/power.limit
     echo "All done."
@@ -93,6 +94,7 @@ class Machine:
             put(root / name) for name in ("sys", "proc", "bin", "nvml")
         )
         self.state = root / "state"
+        self.kubelet_socket = root / "var/lib/kubelet/pod-resources/kubelet.sock"
         self.boot("first-boot")
 
     @property

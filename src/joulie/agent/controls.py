@@ -9,7 +9,9 @@ from joulie.agent.governor import GovernorControl, NullGovernorControl
 from joulie.agent.governor_backend import GovernorBackend, GovernorComponent, GovernorIntent
 from joulie.agent.governor_journal import GovernorJournal, LostJournalDetector
 from joulie.agent.gpu import GpuBackend, GpuControl
-from joulie.agent.gpu_governor import GPUS, GpuGovernorBackend
+from joulie.agent.gpu_governor import GpuGovernorBackend
+from joulie.agent.gpu_holders import GpuHolders
+from joulie.agent.gpu_presets import GPUS, by_card
 from joulie.agent.host import HostDevices
 from joulie.agent.host_cpus import HostCpuBackend
 from joulie.agent.host_gpus import HostGpuBackend
@@ -51,19 +53,24 @@ class ControlFactory:
             self.settings.dvfs,
             metrics,
         )
+        gpu_backend, holders = self._gpu_backend(node, journal), None
+        if host and isinstance(gpu_backend, HostGpuBackend):
+            holders = GpuHolders(host, self.settings.pod_resources_socket)
         gpu = GpuControl(
             host.find_gpus if host else _no_gpus,
-            self._gpu_backend(node, journal),
+            gpu_backend,
+            holders,
             host.gpu_meter if host else None,
             self.catalog,
             metrics,
         )
         backends = self.settings.backends
+        gpus = by_card(holders) if holders else GPUS
         return [
             cpu,
             gpu,
             self._governor(CPUS, CpuGovernorBackend, backends.cpu_control, journal, metrics),
-            self._governor(GPUS, GpuGovernorBackend, backends.gpu_control, journal, metrics),
+            self._governor(gpus, GpuGovernorBackend, backends.gpu_control, journal, metrics),
         ]
 
     def _governor(

@@ -79,11 +79,14 @@ class GovernorControl(Generic[GovernorIntent]):
         """Apply the desired preset or restore the baseline; `None` means nothing to report."""
         if desired.stopping and not (self._settings.restore_on_exit or desired.release_id):
             return self._result
-        intent = self._component.intent_in(desired.spec) if desired.spec else None
+        spec, reason, to_set = desired.spec, desired.reason, self._component.to_set
+        intent = self._component.intent_in(spec) if spec else None
+        if spec and intent and to_set and self._settings.enabled and not self._fixed_result:
+            intent, reason = await to_set(spec), "no device is known to need the preset"
         if intent != self._intent:
             self._intent, self._observed, self._result = intent, None, None
         self._journal.forget_earlier_boots()
-        result = self._result = await self._reconcile(intent, desired.reason)
+        result = self._result = await self._reconcile(intent, reason)
         in_force = (
             intent.preset if intent and result and result.result in governor_state.IN_FORCE else ""
         )

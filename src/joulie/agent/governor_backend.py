@@ -1,6 +1,6 @@
 """The interface between a governor control and the hardware, and what its two backends share."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Generic, Protocol, TypeVar
@@ -71,11 +71,15 @@ class GovernorBackend(Protocol[_IntentIn]):
 
 @dataclass(frozen=True)
 class GovernorComponent(Generic[GovernorIntent]):
-    """The CPUs or the GPUs: their name, their presets, and where a twin asks for one."""
+    """The CPUs or the GPUs: their name, their presets, and where a twin asks for one.
+
+    `to_set` is given where the preset to write depends on more than the twin.
+    """
 
     name: str
     presets: tuple[str, ...]
     intent_in: Callable[[TwinSpec], GovernorIntent | None]
+    to_set: Callable[[TwinSpec], Awaitable[GovernorIntent | None]] | None = None
 
 
 def differences(plan: PresetPlan, found: Mapping[str, str]) -> dict[str, str]:

@@ -1,25 +1,28 @@
 """Enforces the GPU cap: one limit for each physical card, whoever shares it."""
 
 from collections.abc import Awaitable, Callable, Mapping
-from typing import Protocol
+from typing import Protocol, TypeAlias
 
 from msgspec.structs import replace
 
 from joulie.agent.binding import BindingMonitor, EnergyReadings
+from joulie.agent.gpu_holders import GpuHolders
 from joulie.agent.inventory import gpu_info, labelled_gpu_vendor
 from joulie.agent.meter import EnergyMeter
 from joulie.agent.metrics import NodeMetrics
 from joulie.api.catalog import Catalog
 from joulie.api.core import Node
 from joulie.api.hardware import GpuInfo, HardwareStatus, HeldCeiling
-from joulie.api.twin import ControlResult, GpuPowerCap
+from joulie.api.twin import ControlResult, GpuIntent, GpuPodLimit, GpuPowerCap
 from joulie.api.units import Watts
 from joulie.devices.faults import DeviceError
 from joulie.devices.gpus import GpuInventory
 from joulie.devices.model import MICRO
 from joulie.nodecontrol.desired_state import DesiredState
+from joulie.nodecontrol.gpu_holders import has_pod_caps
 
 FULL_POWER = GpuPowerCap(cap_pct_of_max=100)
+CardLimits: TypeAlias = Mapping[str, GpuPodLimit]  # by bus id
 
 
 class GpuBackend(Protocol):
@@ -43,8 +46,13 @@ class GpuBackend(Protocol):
     def describe(self, gpu: GpuInfo) -> GpuInfo:
         """Add to `gpu` what this backend can do."""
 
-    async def limit(self, cap: GpuPowerCap, gpu: GpuInfo, ceiling: Watts | None) -> str:
-        """Set the cap within a ceiling for all GPUs together, and return a status message."""
+    async def limit(
+        self, cap: GpuPowerCap, gpu: GpuInfo, ceiling: Watts | None, standard: CardLimits
+    ) -> str:
+        """Set the cap within a ceiling for all GPUs together, and return a status message.
+
+        `standard` has the cards that only standard pods hold, with the limits of those pods.
+        """
 
     async def lift(self) -> None:
         """Give the limits back."""
@@ -59,13 +67,18 @@ class GpuControl:
         self,
         find: Callable[[str], Awaitable[GpuInventory]],
         backend: GpuBackend | ControlResult,
+        holders: GpuHolders | None,
         meter: EnergyMeter | None,
         catalog: Catalog,
         metrics: NodeMetrics,
     ) -> None:
-        """Where nothing may be written, `backend` is the result to report instead."""
+        """Where nothing may be written, `backend` is the result to report instead.
+
+        `holders` is given where the backend can limit each card by itself.
+        """
         self._find = find
         self._backend = backend
+        self._holders = holders
         self._catalog = catalog
         self._node = Node()
         self._found = GpuInventory()
@@ -85,6 +98,8 @@ class GpuControl:
         self._found = await self._find(labelled_gpu_vendor(node))
         if not isinstance(self._backend, ControlResult):
             self._backend.set_inventory(self._found)
+        if self._holders:
+            await self._holders.check()
 
     def describe(self, status: HardwareStatus) -> HardwareStatus:
         """Add the GPUs to the status, with the ceiling that they were read back within."""
@@ -106,7 +121,11 @@ class GpuControl:
             self._held = held
 
     async def _enforce(self, desired: DesiredState, ceiling: Watts | None) -> ControlResult:
-        backend, cap = self._backend, _cap_in(desired) or (FULL_POWER if ceiling else None)
+        backend, holders = self._backend, self._holders
+        intent = (desired.spec and desired.spec.gpu) or GpuIntent()
+        by_card = bool(holders) and has_pod_caps(intent)
+        cap = _cap_in(intent) or (FULL_POWER if ceiling or by_card else None)
+        standard = await holders.limits(intent) if holders and (ceiling or by_card) else {}
         idle = ControlResult("none", "none", desired.reason or "the twin has no GPU cap")
         # Before the write, so that the other cards make room in this very pass.
         caps = self._limits({}) if cap and not isinstance(backend, ControlResult) else {}
@@ -115,8 +134,10 @@ class GpuControl:
             return backend if cap else idle
         try:
             if cap:
-                message = await backend.limit(cap, self._info(), ceiling)
+                message = await backend.limit(cap, self._info(), ceiling, standard)
                 self._binding.check(self._limits(backend.in_force))
+                if by_card and holders and holders.fault:
+                    raise holders.fault
                 return ControlResult(backend.name, "applied", self._binding.with_note(message))
             await backend.lift()
         except DeviceError as exc:
@@ -145,9 +166,12 @@ class GpuControl:
             telemetry_available=any(gpu.sensor for gpu in self._found.gpus),
             ignored_caps=self._binding.ignored,
         )
+        if holders := self._holders:
+            warnings = (*info.warnings, *holders.warnings)
+            info = replace(info, holders_known=holders.known, warnings=warnings)
         return backend.describe(info) if backend else info
 
 
-def _cap_in(desired: DesiredState) -> GpuPowerCap | None:
-    cap = desired.spec.gpu.power_cap if desired.spec and desired.spec.gpu else None
+def _cap_in(intent: GpuIntent) -> GpuPowerCap | None:
+    cap = intent.power_cap
     return cap if cap and (cap.cap_watts_per_gpu or cap.cap_pct_of_max) else None

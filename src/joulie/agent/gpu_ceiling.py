@@ -45,12 +45,13 @@ class GpuCeilingEnforcer:
         planned: Mapping[str, int],
         ceiling: Watts,
         ignored: Collection[IgnoredCap],
+        standard: Collection[str],
     ) -> GpuCeilingResult:
         """Divide the ceiling and write the shares.
 
         `planned` has the twin's limit for each card that takes one, in µW. A card in `ignored`
         counts at its highest limit, like one that takes no write or that another tool sets. It is
-        held down only if the ceiling has no room for that.
+        held down only if the ceiling has no room for that. The `standard` cards give way first.
         """
         devices = {each.device for each in ignored}
         unbound = {g.limit.setting.key for g in gpus if g.limit and g.bus_id in devices}
@@ -60,7 +61,7 @@ class GpuCeilingEnforcer:
         }
         draws = await self._draws(gpus)
         cards = {
-            key: self._reading(limit, draws.get(key), planned[key] / MICRO)
+            key: self._reading(limit, draws.get(key), planned[key] / MICRO, key in standard)
             for key, limit in limits.items()
         }
         shares, held = self._divider.divide(ceiling, cards, self._clock())
@@ -85,13 +86,16 @@ class GpuCeilingEnforcer:
         faults |= await self._writer.apply_limits([limits[key] for key in sorted(rising)], wanted)
         return GpuCeilingResult(wanted, faults, held)
 
-    def _reading(self, limit: PowerLimit, draw: Watts | None, planned: Watts) -> GpuReading:
+    def _reading(
+        self, limit: PowerLimit, draw: Watts | None, planned: Watts, standard: bool
+    ) -> GpuReading:
         most = least = math.ceil(limit.most or 0)
         if limit.setting.key not in self._stuck:
             # No limit goes above the administrator's, so watts beyond that would be wasted.
             most = min(most, math.ceil((self._writer.original(limit.setting) or 0) / MICRO) or most)
             least = min(max(1, math.ceil(limit.least)), most)
-        return GpuReading(least, most, (limit.setting.value or 0) / MICRO or most, draw, planned)
+        in_force = (limit.setting.value or 0) / MICRO or most
+        return GpuReading(least, most, in_force, draw, planned, standard)
 
     async def _draws(self, gpus: Sequence[GpuDevice]) -> dict[str, Watts]:
         """Read each card's power, leaving out those that cannot tell it at this moment."""

@@ -10,11 +10,11 @@ from msgspec.structs import replace
 from joulie.agent.governor_backend import (
     UNKNOWN,
     GovernorBaseline,
-    GovernorComponent,
     common_value,
     differences,
     write_settings,
 )
+from joulie.agent.gpu_presets import preset_of
 from joulie.agent.host import HostDevices
 from joulie.agent.inventory import labelled_gpu_vendor
 from joulie.api.core import Node
@@ -38,9 +38,6 @@ from joulie.devices.nvidia_clocks import LOCK_FLAGS, NvidiaCard, NvidiaClocks
 from joulie.nodecontrol import gpu_presets
 from joulie.nodecontrol.governor_state import CheckStatus, PresetCheck, PresetPlan
 
-GPUS: GovernorComponent[GpuGovernorIntent] = GovernorComponent(
-    "gpu", get_args(GpuPreset), lambda spec: spec.gpu.governor if spec.gpu else None
-)
 _UNLOCKED = "unlocked"
 
 
@@ -74,14 +71,21 @@ class GpuGovernorBackend:
         await self._read()
 
     def plan(self, intent: GpuGovernorIntent, held: Mapping[str, str]) -> PresetPlan:
-        """Translate a preset into the locks and levels of all cards."""
-        cards, preset = self._cards, intent.preset
+        """Translate a preset into the locks and levels of the cards that it is for."""
+        cards = self._cards
         if not (cards.nvidia or cards.amd):
             none = Unsupported("there is no NVIDIA or AMD GPU with clock controls")
             raise combined(cards.faults) if cards.faults else none
-        pct = intent.compute_clock_ceiling_pct_of_max or gpu_presets.DEFAULT_CEILING_PCT
-        plans = [self._nvidia_plan(card, preset, pct, held) for card in cards.nvidia]
-        plans += [_amd_plan(card, preset, pct, held) for card in cards.amd]
+        plans = [
+            self._nvidia_plan(card, own.preset, _ceiling_of(own), held)
+            for card in cards.nvidia
+            if (own := preset_of(intent, card.bus_id))
+        ]
+        plans += [
+            _amd_plan(card, own.preset, _ceiling_of(own), held)
+            for card in cards.amd
+            if (own := preset_of(intent, card.bus_id))
+        ]
         return PresetPlan(
             {key: value for plan in plans for key, value in plan.wanted.items()},
             "; ".join(dict.fromkeys(plan.native for plan in plans)),
@@ -246,6 +250,10 @@ class GpuGovernorBackend:
         return PresetCheck(
             CheckStatus.IN_SYNC if inside else CheckStatus.UNKNOWN, volatile=volatile
         )
+
+
+def _ceiling_of(intent: GpuGovernorIntent) -> Percent:
+    return intent.compute_clock_ceiling_pct_of_max or gpu_presets.DEFAULT_CEILING_PCT
 
 
 def _lock_arguments(card: NvidiaCard, locks: Mapping[str, str]) -> str:

@@ -12,6 +12,7 @@ from joulie.devices.cpufreq import read_clocks
 from joulie.devices.cpus import CpuPackages, discover_cpus
 from joulie.devices.faults import DeviceError
 from joulie.devices.gpus import GpuFinder, GpuInventory
+from joulie.devices.model import GpuDevice
 from joulie.devices.tool import VendorTool
 from joulie.devices.topology import read_boot_id, read_topology
 
@@ -40,6 +41,7 @@ class HostDevices:
         )
         self.restart = RestartTrigger(settings.reconcile_interval)
         self.cpu_meter, self.gpu_meter = EnergyMeter("cpu"), EnergyMeter("gpu")
+        self.gpus: tuple[GpuDevice, ...] = ()  # as last discovered
         self._gpu_finder = GpuFinder(self.roots.sys, self.nvidia_smi)
         self._gpu_ids: dict[str, str] = {}
         self._found = CpuInventory()
@@ -65,6 +67,7 @@ class HostDevices:
             fault = DeviceError(f"gpu inventory failed: {exc.cause}", exc.remedy)
             found = GpuInventory(labelled_vendor, faults=(fault,))
         self.restart.note(found)
+        self.gpus = found.gpus
         # A GPU keeps its number while others come and go, and so does its counter.
         for gpu in found.gpus:
             self._gpu_ids.setdefault(gpu.bus_id, f"gpu{len(self._gpu_ids)}")

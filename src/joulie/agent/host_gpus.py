@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from msgspec.structs import replace
 
-from joulie.agent.gpu import FULL_POWER
+from joulie.agent.gpu import FULL_POWER, CardLimits
 from joulie.agent.gpu_ceiling import GpuCeilingEnforcer
 from joulie.agent.host import HostDevices
 from joulie.agent.inventory import card_range, full_range
@@ -17,7 +17,8 @@ from joulie.api.twin import GpuPowerCap
 from joulie.api.units import WattRange, Watts
 from joulie.devices.faults import Blocked, DeviceError, combined
 from joulie.devices.gpus import GpuInventory
-from joulie.devices.model import MICRO, GpuDevice, PowerLimit, settings_of
+from joulie.devices.model import MICRO, GpuDevice, PowerLimit, gpu_key, settings_of
+from joulie.nodecontrol.gpu_holders import card_cap
 from joulie.nodecontrol.limits import Refusal, gpu_floor_notes, gpu_limit
 
 _VENDOR_NAMES = {"nvidia": "NVIDIA", "amd": "AMD", "intel": "Intel"}
@@ -57,7 +58,9 @@ class HostGpuBackend:
             warnings=(*gpu.warnings, *self._writer.warnings),
         )
 
-    async def limit(self, cap: GpuPowerCap, gpu: GpuInfo, ceiling: Watts | None) -> str:
+    async def limit(
+        self, cap: GpuPowerCap, gpu: GpuInfo, ceiling: Watts | None, standard: CardLimits
+    ) -> str:
         """Write each card's limit, and return a message. Raises if any card failed."""
         found, self.held_ceiling = self._found, HeldCeiling("")
         if not found.gpus:
@@ -68,14 +71,21 @@ class HostGpuBackend:
             raise combined([*found.faults, *uncappable] or [Blocked("no GPU has a power limit")])
         wanted = _wanted(cap, ranges)
         if isinstance(wanted, Refusal):
-            if ceiling:
-                await self.limit(FULL_POWER, gpu, ceiling)
+            if ceiling or standard:
+                await self.limit(FULL_POWER, gpu, ceiling, standard)
             elif (cap.cap_watts_per_gpu or 0) > min(each.most for each in ranges.values()):
                 await self.lift()  # asked for more: the cap before must not outlive its plan
             raise Blocked(wanted.reason)
+        own = {
+            key: watts * MICRO
+            for card, pods in standard.items()
+            if (key := gpu_key(card)) in ranges
+            and (watts := card_cap(pods, ranges[key])) * MICRO < wanted[key]
+        }
+        wanted |= own
         if ceiling:
             wanted, failed, self.held_ceiling = await self._ceiling.enforce(
-                found.gpus, wanted, ceiling, gpu.ignored_caps
+                found.gpus, wanted, ceiling, gpu.ignored_caps, set(map(gpu_key, standard))
             )
         else:
             failed = await self._writer.apply_limits(self._limits, wanted)
@@ -85,6 +95,7 @@ class HostGpuBackend:
         if faults := [*([*found.faults, *broken] or gone), *map(_as_reported, failed.values())]:
             raise combined(faults)
         notes = [*self._summary(wanted), *gpu_floor_notes(cap, ranges.values())]
+        notes += [f"the pods' own cap is on {len(own)} of them"] if own else []
         return "; ".join([*notes, *(fault.cause for fault in uncappable)])
 
     async def lift(self) -> None:

@@ -12,7 +12,7 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from joulie.agent.cpu import CpuCap, PowerLimitUnavailable
-from joulie.agent.gpu import FULL_POWER
+from joulie.agent.gpu import FULL_POWER, CardLimits
 from joulie.agent.inventory import (
     CpuInventory,
     socket_range,
@@ -167,7 +167,9 @@ class HttpGpuBackend:
         gpu = with_catalog_gpu_range(gpu, self._catalog)
         return replace(gpu, control_available=gpu.count > 0, current_cap_watts=self._current)
 
-    async def limit(self, cap: GpuPowerCap, gpu: GpuInfo, ceiling: Watts | None) -> str:
+    async def limit(
+        self, cap: GpuPowerCap, gpu: GpuInfo, ceiling: Watts | None, standard: CardLimits
+    ) -> str:
         """Send the limit, at most an equal share of the ceiling, and return a message."""
         rated, self.held_ceiling = gpu.cap_range_per_gpu, HeldCeiling("")
         most = rated.max_watts if rated else None
@@ -175,7 +177,7 @@ class HttpGpuBackend:
         watts = gpu_limit(cap, accepted) if gpu.count or gpu.vendor != "none" else _NO_GPU
         if isinstance(watts, Refusal):
             if ceiling and accepted:
-                await self.limit(FULL_POWER, gpu, ceiling)
+                await self.limit(FULL_POWER, gpu, ceiling, standard)
             elif not most or (cap.cap_watts_per_gpu or 0) > most:
                 await self.lift()  # may be a plan for more, which the cap before must not outlive
             raise Blocked(watts.reason)

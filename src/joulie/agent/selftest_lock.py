@@ -12,6 +12,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
+from joulie.agent.gpu_presets import GPUS
 from joulie.agent.journal import Journal, JournalFile
 from joulie.agent.node import HardwareControl
 from joulie.agent.settings import Settings
@@ -19,6 +20,7 @@ from joulie.api.core import Node
 from joulie.api.hardware import Ceiling, HardwareStatus
 from joulie.api.twin import ControlResult, CpuIntent, GpuIntent
 from joulie.nodecontrol.desired_state import DesiredState
+from joulie.nodecontrol.gpu_holders import has_pod_caps
 
 log = logging.getLogger(__name__)
 
@@ -127,9 +129,9 @@ class _LockedControl:
         cpu_cap = cpu.package_power_cap_watts or cpu.package_power_cap_pct_of_max
         wanted = {
             "cpu": cpu_cap or ceiling.cpu_watts_per_socket,
-            "gpu": gpu.power_cap or ceiling.gpu_watts,
+            "gpu": gpu.power_cap or ceiling.gpu_watts or has_pod_caps(gpu),
             "cpu_governor": cpu.governor,
-            "gpu_governor": gpu.governor,
+            "gpu_governor": spec and GPUS.intent_in(spec),
         }
         return bool(wanted[self.name])
 

@@ -31,6 +31,7 @@ from joulie.telemetry.push_settings import PushSettings
 
 Backend: TypeAlias = Literal["host", "http", "none"]
 _BACKENDS: tuple[Backend, ...] = ("host", "http", "none")
+_POD_RESOURCES = "var/lib/kubelet/pod-resources/kubelet.sock"
 
 
 def _endpoint(name: str, meaning: str) -> str | None:
@@ -189,6 +190,13 @@ class Settings:
         optional(Path),
         "A hardware catalogue that extends or replaces the built-in one.",
     )
+    pod_resources: Path | None = setting(
+        "POD_RESOURCES_SOCKET",
+        "",
+        optional(Path),
+        f"The kubelet's pod-resources socket. Unset: `{_POD_RESOURCES}` in the directory that "
+        "holds `HOST_SYS_ROOT`.",
+    )
     roots: HostRoots = group(HostRoots)
     rate_limit: RateLimit = group(RateLimit)
     pool: PoolSettings = group(PoolSettings)
@@ -197,6 +205,11 @@ class Settings:
     governors: GovernorWrites = group(GovernorWrites)
     dvfs: DvfsSettings = group(DvfsSettings)
     push: PushSettings = group(PushSettings)
+
+    @property
+    def pod_resources_socket(self) -> Path:
+        """Where the kubelet tells which pod holds which GPU: by default, on the host of `/sys`."""
+        return self.pod_resources or self.roots.sys.parent / _POD_RESOURCES
 
     def __post_init__(self) -> None:
         if self.mode == "daemonset" and not self.node_name:

@@ -103,6 +103,8 @@ class GpuDevice:
     fault: DeviceError | None = None  # why it has no limit
     secondary: bool = False  # the other die of its package holds the limit and the sensor
     enforced_watts: Watts | None = None
+    uuid: str = ""  # these two only as nvidia-smi gives them
+    index: str = ""
 
 
 def settings_of(limits: Iterable[PowerLimit]) -> list[IntSetting]:

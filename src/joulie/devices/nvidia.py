@@ -32,6 +32,7 @@ _FIELDS = (*_BASIC_FIELDS, "uuid", "pci.bus_id", "enforced.power.limit", "persis
 _QUERY_NOT_UNDERSTOOD = (0, 1, 2)
 BUS_ID = re.compile(r"0{0,4}([0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7])", re.IGNORECASE)
 _LISTED = re.compile(r"^GPU [0-9]+: .*\(UUID: (GPU-[-0-9A-Za-z]+)\)", re.MULTILINE)
+_LISTED_MIG = re.compile(r"\(UUID: (MIG-[-0-9A-Za-z]+)\)")
 _LOST = re.compile(r"^Unable to determine the device handle.*", re.MULTILINE)
 _WATTS = re.compile(r"[0-9]{1,6}(\.[0-9]+)?")
 _VERSION_MISMATCH = 18
@@ -130,12 +131,13 @@ class NvidiaGpus:
                 *("enforced.power.limit", "power.draw"),
             )
         )
+        device = partial(GpuDevice, "nvidia", bus_id, row["name"], uuid=uuid, index=row["index"])
         sensor = None if draw is None else Sensor(lambda: draw)
         if least is None or not most or not limit or least > most:
             cells = ", ".join(printable(row[field][:30]) for field in _BASIC_FIELDS[1:4])
             kind = DeviceError if "error" in cells.lower() or "reset" in cells.lower() else Blocked
             fault = kind(f"nvidia-smi gives its minimum, maximum and limit as {cells}")
-            return GpuDevice("nvidia", bus_id, row["name"], sensor=sensor, fault=fault)
+            return device(sensor=sensor, fault=fault)
         setting = IntSetting(
             gpu_key(bus_id),
             f"GPU {bus_id}",
@@ -147,10 +149,7 @@ class NvidiaGpus:
             unit="µW",
             persistent=row.get("persistence_mode") == "Enabled",
         )
-        return GpuDevice(
-            "nvidia",
-            bus_id,
-            row["name"],
+        return device(
             PowerLimit(setting, least, most),
             sensor,
             enforced_watts=enforced if enforced and enforced < limit else None,
@@ -170,6 +169,25 @@ class NvidiaGpus:
             raise failure(answer)
         if "not supported" in answer.text.lower():
             raise DeviceError("nvidia-smi says that changing its limit is not supported")
+
+
+class MigParents:
+    """Finds the GPU that a MIG device is part of. Its UUID never moves to another GPU."""
+
+    def __init__(self, tool: VendorTool) -> None:
+        self._tool = tool
+        self._parents: dict[str, str] = {}
+
+    def parent_of(self, uuid: str) -> str:
+        """The parent's UUID, or nothing. Raises `DeviceError` if the tool does not run."""
+        if uuid not in self._parents:
+            parts = _LISTED.split(self._tool.run("-L").text)
+            self._parents = {
+                mig: gpu
+                for gpu, below in zip(parts[1::2], parts[2::2], strict=True)
+                for mig in _LISTED_MIG.findall(below)
+            }
+        return self._parents.get(uuid, "")
 
 
 def _row(line: str, fields: tuple[str, ...]) -> dict[str, str] | None:

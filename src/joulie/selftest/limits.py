@@ -11,7 +11,8 @@ from prometheus_client import CollectorRegistry
 
 from joulie.agent.governor import GovernorControl
 from joulie.agent.governor_journal import GovernorJournal, LostJournalDetector
-from joulie.agent.gpu_governor import GPUS, GpuGovernorBackend
+from joulie.agent.gpu_governor import GpuGovernorBackend
+from joulie.agent.gpu_presets import GPUS
 from joulie.agent.host import HostDevices
 from joulie.agent.journal import Journal
 from joulie.agent.limit_writer import LimitWriter

@@ -69,7 +69,7 @@ NOT_DECIDING = {
         "every simulated node has an agent of its own": """
             AGENT_MODE NODE_NAME POOL_NODE_SELECTOR POOL_SHARDS POOL_SHARD_ID POD_NAME""",
         "they say where to find the hardware, which in replay is always found": """
-            HOST_SYS_ROOT HOST_PROC_ROOT TELEMETRY_CPU_HTTP_ENDPOINT
+            HOST_SYS_ROOT HOST_PROC_ROOT POD_RESOURCES_SOCKET TELEMETRY_CPU_HTTP_ENDPOINT
             TELEMETRY_CPU_CONTROL_HTTP_ENDPOINT TELEMETRY_GPU_CONTROL_HTTP_ENDPOINT""",
         "nothing fails, hangs or restarts in replay": """
             SPEC_READ_TIMEOUT TELEMETRY_HTTP_TIMEOUT_SECONDS GPU_TOOL_TIMEOUT STATE_DIR
