@@ -58,6 +58,7 @@ class EmulatedCluster:
             "STATE_DIR": str(own / "state"),
             "HOST_SYS_ROOT": str(tree / "sys"),
             "HOST_PROC_ROOT": str(tree / "proc"),
+            "POD_RESOURCES_SOCKET": str(tree / "state" / "kubelet.sock"),
             "PATH": str(tree / "bin"),
             "HWEMU_SYS_ROOT": str(tree / "sys"),
             "HWEMU_STATE_ROOT": str(tree / "state"),

@@ -151,6 +151,14 @@ class FakeKubelet:
             for running_pod in self.pods.values()
         ]
 
+    def held_gpus(self, node: str) -> dict[tuple[str, str], tuple[int, ...]]:
+        """Return the GPUs that each pod at work on a node has, by its namespace and name."""
+        return {
+            (each.pod.namespace, each.pod.name): each.task.gpus
+            for each in self.pods.values()
+            if each.pod.node == node and each.task in each.hardware.tasks
+        }
+
     def sync_pods(
         self, pods: Mapping[str, ObservedPod], run_work: Mapping[str, Job | None]
     ) -> None:

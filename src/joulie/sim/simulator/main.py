@@ -21,6 +21,7 @@ from joulie.sim.simulator.debug import DebugRoutes
 from joulie.sim.simulator.debug_log import DebugLog
 from joulie.sim.simulator.descriptions import NodeDescriber, NodeDescription, describe_emulated
 from joulie.sim.simulator.emulator.emulator import Emulator, load_cluster_spec
+from joulie.sim.simulator.emulator.pod_resources import serve_pod_resources
 from joulie.sim.simulator.emulator.routes import EmulatorRoutes
 from joulie.sim.simulator.emulator.snapshot import SimEvent
 from joulie.sim.simulator.export.service import SnapshotExport
@@ -86,6 +87,8 @@ class _Simulator:
             if self._emulator and self._export:
                 await start(in_background(self._export.sender.run()))
                 await start(self._emulator.opened())
+                nodes, held = fleet.nodes.values(), self._kubelet.held_gpus
+                await start(serve_pod_resources(settings.emulate.root, nodes, held))
                 overrun = metrics.tick_overruns.inc
                 tasks.insert(0, PeriodicTask(settings.emulate.tick, self._sync_trees, overrun))
             await start(serve_bmcs(settings.bmc, fleet, self._debug_log, client))

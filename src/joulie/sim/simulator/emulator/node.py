@@ -6,7 +6,7 @@ from pathlib import Path
 from joulie.api.units import Seconds
 from joulie.sim.simulator.emulator.accelerators import EmulatedAccelerators
 from joulie.sim.simulator.emulator.activity import EmulatedCpuTimes, HeldLoad
-from joulie.sim.simulator.emulator.gpu import declare_pci_device
+from joulie.sim.simulator.emulator.gpu import EmulatedGpu, declare_pci_device
 from joulie.sim.simulator.emulator.layout import TreeLayout
 from joulie.sim.simulator.emulator.ledger import NodeLedger
 from joulie.sim.simulator.emulator.processors import EmulatedProcessors
@@ -60,6 +60,11 @@ class NodeEmulator:
         self.boot_id = self._layout.readings[BOOT_ID]
         self.snapshot: NodeSnapshot | None = None  # the last that `describe` took
         self._synced_at: Seconds | None = None
+
+    @property
+    def gpus(self) -> Sequence[EmulatedGpu]:
+        """The node's GPUs, in the order in which the physics numbers them."""
+        return self._accelerators.gpus
 
     def apply_limits(self) -> None:
         """Hand the limits that the files hold to the physics."""
