@@ -79,6 +79,11 @@ agent:
   priorityClassName: system-node-critical
   # The host directory that keeps the journal of original limits.
   stateDir: /var/lib/joulie
+  # The kubelet's API that tells which pod holds which GPU. Without it a node's GPUs share one limit.
+  podResources:
+    enabled: true
+    # The kubelet's --root-dir.
+    kubeletRoot: /var/lib/kubelet
   # Set to a label such as nvidia.com/gpu.present, only nodes where it is "true" get GPU access, in a
   # second DaemonSet.
   runtimeClassNodeLabel: ""

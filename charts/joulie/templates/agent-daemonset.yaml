@@ -1,6 +1,12 @@
 {{- define "joulie.hostPaths" -}}
 - {name: host-sys, path: /sys, type: Directory, mountPath: /host-sys, readOnly: {{ .Values.observeOnly }}}
 - {name: journal, path: {{ .Values.agent.stateDir | quote }}, type: DirectoryOrCreate, mountPath: /var/lib/joulie}
+{{- $podResources := .Values.agent.podResources | default dict }}
+{{- if and (dig "enabled" true $podResources) (not .Values.observeOnly) }}
+{{- /* The directory, because the kubelet makes a new socket at every start. */}}
+{{- $path := printf "%s/pod-resources" (dig "kubeletRoot" "/var/lib/kubelet" $podResources) | clean }}
+- {name: kubelet-pod-resources, path: {{ quote $path }}, type: DirectoryOrCreate, mountPath: /var/lib/kubelet/pod-resources, readOnly: true}
+{{- end }}
 {{- end }}
 
 {{/*

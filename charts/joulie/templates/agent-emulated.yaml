@@ -43,7 +43,7 @@ spec:
       {{- include "joulie.nodeAgentPod" (dict
         "root" $
         "node" $node
-        "variables" (dict "NODE_NAME" $node.name "HOST_PROC_ROOT" "/emu/proc" "PATH" $agent.emulated.path)
+        "variables" (dict "NODE_NAME" $node.name "HOST_PROC_ROOT" "/emu/proc" "POD_RESOURCES_SOCKET" "/emu/state/kubelet.sock" "PATH" $agent.emulated.path)
         "securityContext" (include "joulie.confined" (list $ 0) | fromYaml)
         "hostPaths" (include "joulie.emulatedPaths" (list $ $node) | fromYamlArray)
         "runtimeClassName" $agent.runtimeClassName) | nindent 6 }}
