@@ -2,7 +2,8 @@
 
 The agent has in-cluster credentials and its default intervals, and is scraped every 15 s. Its
 node is a temporary tree with 2 sockets, 256 CPUs and 8 GPUs behind a scripted nvidia-smi, whose
-own CPU time is not counted. Both caps and both governor presets are in force.
+own CPU time is not counted. Both caps and both governor presets are in force. In one case the
+twin also lists pods with limits of their own, and a kubelet with 110 pods tells who holds each GPU.
 Meanwhile twins' statuses are written 50 times a second.
 """
 
@@ -13,10 +14,12 @@ import statistics
 import sys
 import tempfile
 import time
+from contextlib import ExitStack
 from pathlib import Path
 
 from benchmarks import fleet
 from benchmarks.report import Scoreboard
+from joulie.api.labels import digest
 from joulie.sim.sandbox.processes import LOOPBACK, free_port
 from joulie.sim.sandbox.reaper import leave_no_process_behind
 from joulie.sim.sandbox.roles import ROLES
@@ -24,10 +27,11 @@ from tests.agent.governing import EPP, locks, word
 from tests.agent.plans import reported, results
 from tests.support.cluster import TWINS, Service, http_get
 from tests.support.machine import MICRO, Machine, number, put
+from tests.support.pod_resources import PodResourcesServer, plugin
 from tests.support.waiting import eventually
 
 NODE = fleet.node_name(0)
-CPUS, GPUS = 256, 8
+CPUS, GPUS, PODS = 256, 8, 110
 SCRAPE_SECONDS = 15
 CHANGES = 15
 IN_CLUSTER = """
@@ -45,6 +49,36 @@ def plan(pct, cpu_preset):
         "cpu": {"packagePowerCapPctOfMax": pct, "governor": {"preset": cpu_preset}},
         "gpu": {"powerCap": {"capPctOfMax": pct}, "governor": ceiling},
     }
+
+
+def listing(pods, limit):
+    return {"spec": {"gpu": {"standardPods": [{"pod": digest(pod)} | limit for pod in pods]}}}
+
+
+def limit_each_gpu(cluster, machine, kubelet):
+    """Give all GPUs but the first to listed pods, so that both GPU controls ask at every pass."""
+    names = [f"tenant/workload-{index}-5d8f7c9b6d-x2x7k" for index in range(PODS)]
+    kubelet.pods = {name: {"name": "main", "cpu_ids": [0, 1]} for name in names}
+    for index, name in enumerate(names[:GPUS]):
+        kubelet.pods[name] |= plugin("nvidia.com/gpu", f"GPU-0000000{index}")
+    limit = {"capWattsPerGpu": 220, "computeClockCeilingPctOfMax": 50}
+    cluster.patch(f"{TWINS}/{NODE}", listing(names[1:GPUS], limit))
+    gpu = machine.nvml / f"gpu{GPUS - 1}"
+    eventually(lambda: (word(gpu / "power.limit"), locks(gpu)[0]) == ("220.00", "345,885"))
+    return names[1:GPUS]
+
+
+def latencies_by_pod(cluster, machine, pods):
+    """From sending a twin with other caps for the listed pods until the last GPU holds its own."""
+    limit_file, taken = machine.nvml / f"gpu{GPUS - 1}/power.limit", []
+    for watts in itertools.islice(itertools.cycle([210, 230]), CHANGES):
+        started = time.monotonic()
+        cluster.patch(f"{TWINS}/{NODE}", listing(pods, {"capWattsPerGpu": watts}))
+        eventually(lambda watts=watts: float(word(limit_file)) == watts, pause=0.005)
+        taken.append(time.monotonic() - started)
+        time.sleep(1)
+    cluster.patch(f"{TWINS}/{NODE}", listing([], {}))
+    return {"a pod's GPU cap": taken}
 
 
 def equip(machine, *, limits):
@@ -125,15 +159,22 @@ def latencies(cluster, machine, zones):
     return taken
 
 
-def measure(cluster, nodes, seconds, board, *, limits=True):
-    with tempfile.TemporaryDirectory(prefix="joulie-bench-") as directory:
+def measure(cluster, nodes, seconds, board, *, limits=True, by_pod=False):
+    with ExitStack() as stack:
+        directory = stack.enter_context(tempfile.TemporaryDirectory(prefix="joulie-bench-"))
         machine = Machine(Path(directory))
+        kubelet = stack.enter_context(PodResourcesServer().serving(machine.kubelet_socket))
         zones = equip(machine, limits=limits)
         agent = start(cluster, machine)
-        case = f"{nodes} nodes, {'RAPL' if limits else 'DVFS'}"
+        case = f"{nodes} nodes, {'RAPL' if limits else 'DVFS'}{', listed pods' * by_pod}"
+        pods = limit_each_gpu(cluster, machine, kubelet) if by_pod else []
         board.at_most(f"{case}: CPU", cpu_percent(cluster, agent, nodes, seconds), 0.5, "% core")
         if limits:
-            for what, taken in latencies(cluster, machine, zones).items():
+            if by_pod:
+                times = latencies_by_pod(cluster, machine, pods)
+            else:
+                times = latencies(cluster, machine, zones)
+            for what, taken in times.items():
                 board.note(f"{case}: twin to {what}, median", statistics.median(taken), "s")
                 board.at_most(f"{case}: twin to {what}, slowest of {CHANGES}", max(taken), 1, "s")
         status = Path(f"/proc/{agent.process.pid}/status").read_text()
@@ -152,6 +193,7 @@ def main():
         fleet.fill(cluster, nodes=5, twins=True)
         measure(cluster, 5, options.seconds, board)
         measure(cluster, 5, options.seconds, board, limits=False)
+        measure(cluster, 5, options.seconds, board, by_pod=True)
         fleet.fill(cluster, nodes=options.nodes, twins=True, first=5)
         measure(cluster, options.nodes, options.seconds, board)
     board.finish()

@@ -5,6 +5,8 @@ import itertools
 import math
 from dataclasses import dataclass, field
 
+from msgspec.structs import replace
+
 from joulie.api.budgets import BudgetSelector, BudgetSpec
 from joulie.api.hardware import HeldCeiling
 from joulie.api.units import WattRange
@@ -32,6 +34,7 @@ class Server:
     liveness: NodeLiveness = NodeLiveness.LIVE
     cappable_cpus: bool = True
     unbound_gpus: bool = False  # their caps do not bind
+    standard_watts: float | None = None  # that its agent reports
     delay: object = lambda: 0.0  # of each message; infinite where it is lost
     stored: object = None  # in the cluster
     generation: int = 0
@@ -69,6 +72,9 @@ class Server:
         cpu = HeldCeiling(self.ceiling.id, 2 * self.cappable_cpus)
         least = 400 if self.unbound_gpus else 200
         gpu = HeldCeiling(self.ceiling.id, self.gpus, least * self.gpus, 400 * self.gpus)
+        if self.standard_watts:
+            gpu = replace(gpu, wanted_watts=gpu.most_watts, busy=self.gpus)
+            gpu = replace(gpu, standard_watts=self.standard_watts)
         return cpu, gpu if self.gpus else None
 
     def member(self, name):

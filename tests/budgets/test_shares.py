@@ -52,6 +52,13 @@ def test_performance_pods_are_squeezed_last_and_equals_alike():
     assert gpu_watts(site) == {"a": 1200, "b": 1200, "fast": 1600, "idle": 800}
 
 
+def test_standard_pods_cards_beside_a_performance_pod_are_not_served_first():
+    mixed = Server(load=FAST._replace(performance_gpus=1), standard_watts=600)
+    site = Site({"mixed": mixed, "fast": Server(load=FAST)}, [budget(2 * FLOOR + 1000)])
+    site.run(5)
+    assert gpu_watts(site) == {"mixed": 992, "fast": 1600}  # in steps of 16 W
+
+
 @pytest.mark.parametrize(
     ("cores", "expected"),
     [(0, [450, 450]), (0.001, [450, 450]), (0.5, [498, 396]), (1, [600, 300])],

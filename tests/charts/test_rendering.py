@@ -6,6 +6,7 @@ from importlib import import_module
 import pytest
 import yaml
 
+from joulie.agent.settings import Settings as AgentSettings
 from joulie.config.settings import declared, load
 from joulie.control.settings import AdaptiveSettings
 from joulie.kube.release import MARKER_NAME
@@ -226,6 +227,32 @@ def test_observing_wins_over_every_other_value(helm, rendered):
     read_only = {"readOnly": True, "recursiveReadOnly": "IfPossible"}
     assert {"name": "host-sys", "mountPath": "/host-sys"} | read_only in mounts
     assert "recursiveReadOnly" not in str(helm.render("joulie", values, "--kube-version=1.29.0"))
+
+
+@pytest.mark.parametrize(
+    ("values", "directory"),
+    [
+        ({}, "/var/lib/kubelet/pod-resources"),
+        ({"agent": {"podResources": None}}, "/var/lib/kubelet/pod-resources"),
+        (
+            {"agent": {"podResources": {"kubeletRoot": "/k0s/kubelet"}}},
+            "/k0s/kubelet/pod-resources",
+        ),
+        ({"agent": {"podResources": {"enabled": False}}}, None),
+        ({"observeOnly": True}, None),
+    ],
+)
+def test_the_kubelets_socket_is_mounted_where_the_agent_looks(helm, values, directory):
+    [agent] = workloads(helm.render("joulie", values), "agent")
+    environ = {"NODE_NAME": "n1", "HOST_SYS_ROOT": variables_of(agent)["HOST_SYS_ROOT"]}
+    looked_in, pod = str(load(AgentSettings, environ).pod_resources_socket.parent), pod_of(agent)
+    volumes = {volume["name"]: volume.get("hostPath") for volume in pod["volumes"]}
+    mounted = [
+        (volumes[mount["name"]], mount["readOnly"])
+        for mount in pod["containers"][0]["volumeMounts"]
+        if mount["mountPath"] == looked_in
+    ]
+    assert mounted == [({"path": directory, "type": "DirectoryOrCreate"}, True)] * bool(directory)
 
 
 @pytest.mark.parametrize("case", CASES)

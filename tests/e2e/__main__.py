@@ -33,7 +33,9 @@ def say(line):
 def main():
     parser = argparse.ArgumentParser(prog="make e2e", description=__doc__)
     parser.add_argument("--logs", type=Path, default=Path("out/e2e"), help="where logs are kept")
-    logs = parser.parse_args().logs
+    parser.add_argument("--gpus-only", action="store_true", help="run only the step with GPUs")
+    options = parser.parse_args()
+    logs = options.logs
     if missing := [package for name, package in _PROGRAMS.items() if not shutil.which(name)]:
         sys.exit(f"make e2e needs more programs: apt-get install {' '.join(missing)}")
     if os.geteuid() or platform.machine() != "x86_64":
@@ -45,7 +47,7 @@ def main():
         cluster = RealCluster(directory, ensure_binaries())
         try:
             with timed("in all"), cluster.bmc.serving():
-                run(cluster)
+                run(cluster, options.gpus_only)
         except Exception:
             with suppress(Exception):  # whatever failed may be what would tell us
                 cluster.save_state()
@@ -57,7 +59,7 @@ def main():
     say("Every step passed.")
 
 
-def run(cluster):
+def run(cluster, gpus_only):
     with timed("build the images"):
         guest.unpack_root(cluster.root, cluster.plane.binaries / "kubelet")
         images.build(cluster.directory, cluster.root)
@@ -65,7 +67,8 @@ def run(cluster):
         cluster.start()
     with timed("import the images"):
         cluster.import_images()
-    for step in Walkthrough(cluster).steps:
+    walkthrough = Walkthrough(cluster)
+    for step in [walkthrough.limit_each_gpu] if gpus_only else walkthrough.steps:
         with timed(step.__name__.replace("_", " ")):
             step()
 

@@ -7,6 +7,7 @@ import json
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import yaml
 
@@ -21,6 +22,8 @@ GUARD_TAINT = "kube-dethrottler/high-load"
 # Those of rootfs/usr/local/bin/fake-powercap, and the default eco cap of 60 %.
 RATED_WATTS, UNCAPPED_WATTS, ECO_WATTS = 200, 150, 120
 _LIMIT_FILE = "/sys/class/powercap/intel-rapl:0/constraint_0_power_limit_uw"
+GPUS = [f"0000:a{index}:00.0" for index in range(4)]
+GPU_RESOURCE, GPU_WATTS = "amd.com/gpu", 750  # as rootfs/usr/local/bin/fake-gpus makes them
 _RATE_WINDOW = 60
 _SOONER = {"RECONCILE_INTERVAL": "20s", "PROMETHEUS_RATE_WINDOW": f"{_RATE_WINDOW}s"}
 _JOULIE = "/apis/joulie.io/v1alpha1"
@@ -57,14 +60,11 @@ class Walkthrough:
             self.let_the_guard_taint_both_nodes,
             self.uninstall_joulie,
             self.uninstall_the_guard,
+            self.limit_each_gpu,
         ]
 
     def install_and_observe(self):
-        self.kubectl("create", "namespace", NAMESPACE)
-        self.kubectl(
-            "label", "namespace", NAMESPACE, "pod-security.kubernetes.io/enforce=privileged"
-        )
-        self.kubectl("label", "node", "infra", "worker", "joulie.io/managed=true")
+        self.prepare_for_joulie()
         notes = self.helm_joulie("install")
         stanza = notes[notes.index("  extenders:") :].partition("\n\n")[0]
         self.cluster.connect_scheduler(**yaml.safe_load(stanza)["extenders"][0])
@@ -180,6 +180,59 @@ class Walkthrough:
 
         until(nothing_is_left)
 
+    def limit_each_gpu(self):
+        """It installs Joulie anew, so that no other step has to reckon with the GPUs."""
+        worker = self.cluster.worker
+        worker.run(f"/usr/local/bin/fake-gpus {' '.join(GPUS)}")
+        self.start_device_plugin(worker)
+        self.prepare_for_joulie()
+        self.values |= {"observeOnly": False, "policy": {"type": "adaptive"}}
+        self.values["schedulerExtender"] = {"enabled": False}
+        self.helm_joulie("install")
+        until(lambda: self.get(f"{_JOULIE}/nodehardwares/worker")["status"]["gpu"]["holdersKnown"])
+
+        performance = {"joulie.io/workload-class": "performance"}
+        self.create_pod("urgent", worker, annotations=performance, gpus=1)
+        self.create_pod("batch", worker, gpus=2)
+        for name in ("urgent", "batch"):
+            until(lambda name=name: is_true(self.pod(name), "Ready"))
+        given = self.kubectl("exec", "batch", "--", "/bin/busybox", "sh", "-c", "echo $DEVICES")
+        assert len(given.split()) == 2, given
+        until(lambda: self.capped_gpus(worker) == set(given.split()))
+        until(lambda: self.twin(worker)["status"]["controlStatus"]["gpu"]["result"] == "applied")
+        assert self.capped_gpus(worker) == set(given.split())
+        self.helm_uninstall("joulie", NAMESPACE)
+        assert not self.capped_gpus(worker)
+
+    def prepare_for_joulie(self):
+        labels = {"pod-security.kubernetes.io/enforce": "privileged"}
+        metadata = {"name": NAMESPACE, "labels": labels}
+        namespace = {"apiVersion": "v1", "kind": "Namespace", "metadata": metadata}
+        self.cluster.tools.run("kubectl", "apply", "--filename=-", stdin=json.dumps(namespace))
+        self.kubectl("label", "--overwrite", "node", "infra", "worker", "joulie.io/managed=true")
+
+    def start_device_plugin(self, guest):
+        directory = "/var/lib/kubelet/device-plugins"
+        program = Path(__file__).with_name("device_plugin.py").read_text()
+        container = {
+            "name": "plugin",
+            "image": f"{images.NODE}:{images.VERSION}",
+            "command": ["python", "-c", program, directory, GPU_RESOURCE, *GPUS],
+            "securityContext": {"runAsUser": 0},
+            "volumeMounts": [{"name": "sockets", "mountPath": directory}],
+        }
+        volumes = [{"name": "sockets", "hostPath": {"path": directory}}]
+        spec = {"nodeName": guest.name, "containers": [container], "volumes": volumes}
+        pod = {"metadata": {"name": "device-plugin"}, "spec": spec}
+        self.cluster.admin.post("/api/v1/namespaces/default/pods", pod)
+        offered = str(len(GPUS))
+        until(lambda: self.cluster.node(guest.name)["status"]["capacity"][GPU_RESOURCE] == offered)
+
+    def capped_gpus(self, guest):
+        files = [f"/sys/bus/pci/devices/{gpu}/hwmon/hwmon0/power1_cap" for gpu in GPUS]
+        limits = zip(GPUS, guest.run(f"cat {' '.join(files)}").split(), strict=True)
+        return {gpu for gpu, limit in limits if int(limit) < GPU_WATTS * 1e6}
+
     def overload_until_tainted(self):
         spin = "for n in $(seq 80); do while :; do :; done & done; wait"
         for guest in self.cluster.guests:
@@ -224,9 +277,11 @@ class Walkthrough:
     def helm_uninstall(self, release, namespace):
         self.cluster.tools.run("helm", "uninstall", release, "-n", namespace)
 
-    def create_pod(self, name, guest, annotations=None, command=None):
+    def create_pod(self, name, guest, annotations=None, command=None, gpus=0):
+        container = {"name": "main", "image": images.BUSYBOX, "command": command}
+        container["resources"] = {"limits": {GPU_RESOURCE: str(gpus)} if gpus else {}}
         spec = {
-            "containers": [{"name": "main", "image": images.BUSYBOX, "command": command}],
+            "containers": [container],
             "nodeSelector": {"kubernetes.io/hostname": guest.name},
             "tolerations": [{"key": GUARD_TAINT, "operator": "Exists"}],
             "terminationGracePeriodSeconds": 1,

@@ -26,10 +26,16 @@ def test_a_heavy_job_that_follows_a_light_one_on_a_squeezed_node_is_not_starved(
     assert list(limits.values()) == [500] * 4
 
 
-@given(st.lists(st.tuples(*[st.integers(50, 700)] * 3).map(sorted)), st.floats(0, 6000))
-def test_cards_stay_in_their_range_and_use_their_ceiling_to_the_watt(figures, ceiling):
-    cards = {index: GpuDemand(*own) for index, own in enumerate(figures)}
+@given(
+    st.lists(st.tuples(*[st.integers(50, 700)] * 3).map(sorted)),
+    st.sets(st.integers(0, 5)),
+    st.floats(0, 6000),
+)
+def test_cards_stay_in_their_range_and_use_their_ceiling_to_the_watt(figures, standard, ceiling):
+    cards = {index: GpuDemand(*own, index in standard) for index, own in enumerate(figures)}
     limits = share_out(ceiling, cards)
+    if any(limits[i] < card.wanted for i, card in cards.items() if not card.standard):
+        assert all(limits[i] == card.least for i, card in cards.items() if card.standard)
     assert all(card.least <= limits[index] <= card.most for index, card in cards.items())
     usable = np.clip(ceiling, sum(f[0] for f in figures), sum(f[2] for f in figures))
     assert 0 <= usable - sum(limits.values()) <= len(cards)
