@@ -42,7 +42,7 @@ from joulie.api.twin import (
 )
 from joulie.api.units import Seconds, WattRange, Watts
 from joulie.nodecontrol import dvfs, gpu_presets
-from joulie.nodecontrol.gpu_holders import limits_by_card
+from joulie.nodecontrol.gpu_holders import card_cap, has_pod_caps, limits_by_card
 from joulie.nodecontrol.gpu_shares import GpuCeilingDivider, GpuReading
 from joulie.nodecontrol.limits import Refusal, cpu_limit, gpu_limit
 from joulie.sim.replay.fleet import ReplayFleet
@@ -135,7 +135,7 @@ class SimulatedAgent:
         if self._caps_cpus:
             watts, pct = cpu.package_power_cap_watts, cpu.package_power_cap_pct_of_max
             socket_watts = cpu_limit(watts, pct, self._socket_range)
-        if any(each.cap_watts_per_gpu for each in gpu.standard_pods):
+        if has_pod_caps(gpu):
             gpu_result = "applied" if self._settings.simulate_only or self._caps_gpus else "blocked"
         if gpu.power_cap:
             gpu_result = "applied" if self._settings.simulate_only else "blocked"
@@ -195,7 +195,7 @@ class SimulatedAgent:
         sets_clocks = self._sets_governors(self._settings.backends.gpu_control)
         for card, own in limits.items():
             if own.cap_watts_per_gpu and self._caps_gpus:
-                caps[card] = min(own.cap_watts_per_gpu, planned.gpu_watts or math.inf)
+                caps[card] = min(card_cap(own, self._gpu_range), planned.gpu_watts or math.inf)
             if (pct := own.compute_clock_ceiling_pct_of_max) and sets_clocks:
                 clocks[card] = self._gpu_clock(GpuGovernorIntent("efficient", pct)) or 1.0
         return caps, clocks, limits
@@ -207,7 +207,12 @@ class SimulatedAgent:
         least, most = math.ceil(self._gpu_range.least), math.ceil(self._gpu_range.most)
         return {
             str(index): GpuReading(
-                least, most, limit, None if self._splits_evenly else draw, planned[index]
+                least,
+                most,
+                limit,
+                None if self._splits_evenly else draw,
+                planned[index],
+                index in standard and not self._splits_evenly,
             )
             for index, (draw, limit) in enumerate(zip(node.power.gpus, node.gpu_caps, strict=True))
         }
