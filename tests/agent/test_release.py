@@ -46,7 +46,7 @@ def test_release_removes_every_steering_taint_and_no_other(cluster, joulie):
 
     done = joulie("release")
     assert done.returncode == 0, done.stdout + done.stderr
-    assert "Standby, rank and budget taints removed from 2 nodes." in done.stdout
+    assert "Joulie's steering taints removed from 2 nodes." in done.stdout
     left = {n["metadata"]["name"]: n["spec"].get("taints") for n in cluster.get(NODES)["items"]}
     assert left == {"mixed": theirs, "unmanaged": None, "theirs": theirs}
 

@@ -63,9 +63,7 @@ def release(
         f"profile label removed from {_nodes(result.unlabelled)}."
     )
     if result.untainted:
-        typer.echo(
-            f"Standby, rank, budget and consolidation taints removed from {_nodes(result.untainted)}."
-        )
+        typer.echo(f"Joulie's steering taints removed from {_nodes(result.untainted)}.")
     if result.woken:
         typer.echo(f"Sleep ended on {_nodes(result.woken)}; a boot may take some minutes more.")
     for node in result.vanished:

@@ -110,7 +110,8 @@ def test_a_scattered_cluster_empties_and_sleeps_across_a_restart(sandbox, tmp_pa
     protected = {app: placed(app) for app in protected_pods()}
     originals = {uid: node for app in APPS for uid, node in placed(app).items()}
 
-    fields = "{.object.metadata.uid} {.object.metadata.labels.app} {.type} {.object.metadata.deletionTimestamp}"
+    fields = "{.object.metadata.uid} {.object.metadata.labels.app} {.type}"
+    fields += " {.object.metadata.deletionTimestamp}"
     fields += ' {.object.status.conditions[?(@.type=="Ready")].status}{"\\n"}'
     watch = [ensure_binaries() / "kubectl", "--kubeconfig", kubeconfig, "get", "pods", "--watch"]
     watch += ["--output-watch-events", f"-ojsonpath={fields}", "--cache-dir", tmp_path / "cache"]
