@@ -196,7 +196,7 @@ class MoveSimulation:
             return Obstacle(ConsolidationReason.GainTooSmall, None, found.gain_w)
         wanted = (each.pods for each in self._schedule.spare)
         fitting = zip(self._fitting_spare(staying), self._spare_pods or (), wanted, strict=True)
-        if any(now < min(before, math.ceil(_SPARE_MARGIN * n)) for now, before, n in fitting):
+        if any(now < min(before, round(_SPARE_MARGIN * n)) for now, before, n in fitting):
             return Obstacle(ConsolidationReason.CapacityNeeded)
         return found
 
@@ -210,7 +210,7 @@ class MoveSimulation:
             if not kind.has_gpus and (plain := suited & ~self._table.model.has_gpus).any():
                 suited = plain
             rows = suited.nonzero()[0].tolist()
-            fitting.append(sum(room.fill(requests, math.ceil(_SPARE_MARGIN * pods), rows).values()))
+            fitting.append(sum(room.fill(requests, round(_SPARE_MARGIN * pods), rows).values()))
         return fitting
 
     def _least_gain(self, pods: int) -> Watts:
