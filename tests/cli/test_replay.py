@@ -116,7 +116,8 @@ def test_the_bound_the_levers_and_the_limits_are_shown_everywhere(finished):
     bound = stated["bound"]["facilitySaving"]["mean"]
     assert max(saved.values()) < bound < 1
     assert stated["bound"]["shareReached"] == pytest.approx(saved["adaptive"] / bound)
-    assert [lever["lever"] for lever in stated["levers"]] == ["pool", "caps", "placement", "sleep"]
+    levers = ["pool", "caps", "placement", "sleep", "consolidation", "per-gpu"]
+    assert [lever["lever"] for lever in stated["levers"]] == levers
     for lever in stated["levers"]:
         assert lever["part"]["mean"] == pytest.approx(saved["adaptive"] - saved[lever["without"]])
     for text in (printed, (out / "report.html").read_text("utf-8")):

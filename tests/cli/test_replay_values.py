@@ -34,7 +34,7 @@ def replay(tmp_path):
 def test_the_settings_are_named_everywhere(replay, tmp_path):
     hostile, values = "<img src=x>\x1b[2J", tmp_path / "values.yaml"
     printed = replay("--policies=adaptive,binpack", f"--set=GPU_PRODUCT_LABEL_KEYS={hostile}")
-    every_lever = "ADAPTIVE_SLEEP=true, GOVERNOR_CONTROL=gpu, GOVERNOR_WRITES=true"
+    every_lever = "ADAPTIVE_CONSOLIDATE=true, ADAPTIVE_SLEEP=true, GOVERNOR_CONTROL=gpu"
     report = (tmp_path / "report.html").read_text("utf-8")
     for text in (printed, report):
         assert f" ran with {every_lever}" in text
@@ -47,6 +47,7 @@ def test_the_settings_are_named_everywhere(replay, tmp_path):
         "none": None,
         "adaptive": {
             "POLICY_TYPE": "adaptive",
+            "ADAPTIVE_CONSOLIDATE": "true",
             "ADAPTIVE_SLEEP": "true",
             "GOVERNOR_CONTROL": "gpu",
             "GOVERNOR_WRITES": "true",
