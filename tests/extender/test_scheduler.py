@@ -3,7 +3,7 @@
 import pytest
 
 from joulie.api.labels import POWER_PROFILE
-from tests.support.cluster import NODES, PODS, TWINS
+from tests.support.cluster import NODES, PODS, TWINS, pod_manifest
 from tests.support.extender import Extender, twin_status
 from tests.support.waiting import eventually
 
@@ -49,6 +49,10 @@ def test_the_scheduler_obeys_the_filter_and_the_scores_over_tls(cluster, names_o
 
     # The eco node has a victim, whose eviction would be of use only to a standard pod.
     cluster.post(PRIORITIES, {"metadata": {"name": "high"}, "value": 9})
+    # Admission learns of the class through a watch of its own.
+    probe = pod_manifest("probe", priorityClassName="high", schedulerName="none")
+    eventually(lambda: cluster.post(PODS, probe))
+    cluster.delete(f"{PODS}/probe")
     whole_node = {"requests": {"cpu": "32"}, "nodeSelector": {"kubernetes.io/hostname": "eco"}}
     for name, nominated in (("in-vain", None), ("preemptor", "eco")):
         cluster.add_pod(name, performance=not nominated, priorityClassName="high", **whole_node)
