@@ -126,7 +126,8 @@ class SleepSettings:
         "SLEEP_HOLD_PER_POD",
         "2h",
         duration,
-        "How long room is kept for another batch, for each pod of the last one, up to 26 hours.",
+        "How long room is kept for another batch, for each pod of the last one, up to 26 hours. "
+        "For a gang it is twelve times as long, up to three days.",
     )
     min_awake: tuple[MinAwake, ...] = setting(
         "SLEEP_MIN_AWAKE",

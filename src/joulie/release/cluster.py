@@ -142,7 +142,8 @@ class ClusterRelease:
             patch = taints_patch(node, kept, {CONSOLIDATION_RECORD: None})
             was_tainted = len(kept) < len(node.spec.taints)
             node = await self._client.patch(NODES, name, patch)
-            self._untainted.update([name] * was_tainted)
+            if was_tainted:
+                self._untainted.add(name)
         if has_guard_marks(node):
             await remove_recorded(self._client, node)
         if (label := node.metadata.annotations.get(OWNED_LABEL)) is not None:

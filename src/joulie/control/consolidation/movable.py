@@ -27,8 +27,8 @@ class Obstacle(NamedTuple):
 def pods_to_move(state: ClusterState, node: str) -> list[PodInfo]:
     """The pods that would have to leave, largest first, since those are the hardest to place."""
     pods = state.pods.on(node).pods.values()
-    staying = (pod for pod in pods if not (pod.daemon_or_static or pod.terminating))
-    return sorted(staying, key=lambda pod: (-pod.demand.gpus, -pod.demand.cores, pod.key))
+    leaving = (pod for pod in pods if not (pod.daemon_or_static or pod.terminating))
+    return sorted(leaving, key=lambda pod: (-pod.demand.gpus, -pod.demand.cores, pod.key))
 
 
 def replicas_of(state: ClusterState, workload: str) -> list[PodInfo]:

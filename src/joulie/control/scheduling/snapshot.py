@@ -173,8 +173,10 @@ class Snapshot:
         rules = pod.inter_pod
         has_rules = rules and (rules.affinity or rules.anti_affinity or rules.spread)
         if has_rules or any(index.repelling(pod.namespace) for index in self._around.indexes):
-            with suppress(*[Undecidable] * (not is_strict)):
-                return InterPodFilter(pod, self._around, is_strict=is_strict)
+            if is_strict:
+                return InterPodFilter(pod, self._around, is_strict=True)
+            with suppress(Undecidable):
+                return InterPodFilter(pod, self._around)
         return None
 
     def _place(
