@@ -247,6 +247,19 @@ def test_no_more_nodes_at_once_than_allowed_and_one_replica_of_a_workload_at_a_t
     assert (max(at_once), len(cluster.evicted)) == (most, 4 * bool(most))
 
 
+def test_a_replica_that_is_between_two_nodes_does_not_stop_another_node():
+    cluster = ServiceCluster(5, CONSOLIDATE_MAX_NODES=2)
+    cluster.deploy("db", range(2, 5), **PINNED)
+    for app in ("web", "api"):  # of nine replicas a node may hold three, and of eight only two
+        cluster.deploy(app, [0, 1, 2, 2, 3, 3, 4, 4, 4])
+    cluster.grants_evictions = False
+    cluster.until(lambda: len(cluster.plan.consolidation.evictions) == 2)
+    first, second = cluster.plan.consolidation.evictions.values()
+    cluster.state.set_pod(first.key, None)
+    assert list(cluster.step(1).plan.consolidation.evictions.values()) == [second]
+    assert cluster.tainted == [0, 1]
+
+
 def test_the_moves_of_a_workload_in_a_day_are_limited_across_a_restart():
     cluster = ServiceCluster(8, CONSOLIDATE_MAX_MOVES_PER_DAY="50%", CONSOLIDATE_MAX_NODES=4)
     cluster.deploy("db", range(4, 8), **PINNED)

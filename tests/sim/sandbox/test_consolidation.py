@@ -87,6 +87,12 @@ def test_a_scattered_cluster_empties_and_sleeps_across_a_restart(sandbox, tmp_pa
         twins = sandbox.objects("nodetwins").items()
         return {n for n, twin in twins if twin["status"].get("sleep", {}).get("phase") == "asleep"}
 
+    def has_settled():
+        twins = sandbox.objects("nodetwins").items()
+        reasons = {n: t["status"].get("adaptive", {}).get("consolidation") for n, t in twins}
+        assert len(asleep()) == 4, json.dumps(reasons)  # all but one of each other zone
+        return True
+
     joulie("release")
     (first,) = (p for p in sandbox.processes() if p.cmdline()[-1:] == ["controller"])
     controller = {"args": first.cmdline(), "env": first.environ() | {"ADAPTIVE_STANDBY": "false"}}
@@ -122,7 +128,7 @@ def test_a_scattered_cluster_empties_and_sleeps_across_a_restart(sandbox, tmp_pa
         with running(controller["args"], env=controller["env"]):
             eventually(evictions, PATIENCE)
         with running(controller["args"], env=controller["env"]):
-            eventually(lambda: len(asleep()) == 4, PATIENCE)  # all but one of each other zone
+            eventually(has_settled, PATIENCE)
             emptied = asleep()
             settled = {app: placed(app) for app in APPS}
             passes = passes_of(sandbox)

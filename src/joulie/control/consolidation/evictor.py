@@ -76,10 +76,10 @@ class Evictor:
         return {self.records[name].wakes for name in self.tainted} & self._state.table.rows.keys()
 
     @property
-    def disrupted(self) -> set[str]:
-        """The workloads of which a pod is being moved."""
+    def disrupted(self) -> dict[str, int]:
+        """The workloads of which a pod is being moved, each with the number of pods that it had."""
         waits = (self.records[name].awaited for name in self.tainted)
-        return {each.workload for each in waits if each and each.workload}
+        return {each.workload: each.ready for each in waits if each and each.workload}
 
     def needs_replan(self, change: Change) -> bool:
         """Whether a tainted node may now take its next step."""

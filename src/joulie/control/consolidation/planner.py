@@ -161,9 +161,10 @@ class ConsolidationPlanner:
     def _simulation(
         self, schedule: SimulatedSchedule, demand: AwakeDemand, now: float
     ) -> MoveSimulation:
-        kept = {*demand.spare, *demand.pending, *self._evictor.wakes}
+        evictor = self._evictor
+        kept = {*demand.spare, *demand.pending, *evictor.wakes}
         return MoveSimulation(
-            self._state, self._adaptive, schedule, kept, self._evictor.tainted, now
+            self._state, self._adaptive, schedule, kept, evictor.tainted, evictor.disrupted, now
         )
 
     def _search(

@@ -1,7 +1,7 @@
 """A scheduling simulation of emptying nodes: where each pod would go, and what that would save."""
 
 import math
-from collections.abc import Collection, Container, Iterable, Sequence
+from collections.abc import Collection, Container, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -43,7 +43,8 @@ class Evacuation(NamedTuple):
 class MoveSimulation:
     """Empties one node after another. Each finds the room that those before it have left.
 
-    `kept` nodes stay awake anyway. The `closed` ones take no pods.
+    `kept` nodes stay awake anyway. The `closed` ones take no pods. `disrupted` has the size of each
+    workload of which a pod is being moved.
     """
 
     def __init__(
@@ -53,11 +54,13 @@ class MoveSimulation:
         schedule: SimulatedSchedule,
         kept: Collection[str],
         closed: Collection[str],
+        disrupted: Mapping[str, int],
         now: float,
     ) -> None:
         self._state, self._settings, self._schedule = state, settings, schedule
         self._snapshot = Snapshot(state, now, schedule.room.copy())
         self._table = table = state.table
+        self._disrupted = disrupted
         self._replicas: dict[ReplicaGroup, ReplicaCounts] = {}
         self._all_rows = np.arange(len(table.names))
         self._standing_w = table.model.waking_w + table.may_sleep * table.model.idle_w
@@ -180,7 +183,8 @@ class MoveSimulation:
         apart = fits
         if pod.replica_of and fits.any():
             replicas = self._replicas_of(pod.replica_of)
-            apart = fits & replicas.keeps_spread(source, self._settings.spread_nodes)
+            size = self._disrupted.get(pod.workload, 0)
+            apart = fits & replicas.keeps_spread(source, self._settings.spread_nodes, size)
             costs = costs + _PER_REPLICA * replicas.crowding(self._all_rows)
         try:
             row = snapshot.move(batch, np.where(apart, costs, math.inf)) if apart.any() else None

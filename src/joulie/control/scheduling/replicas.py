@@ -37,15 +37,16 @@ class ReplicaCounts:
             crowding += (own > 0) * domains.totals(self._by_node)[own] * weight
         return crowding
 
-    def keeps_spread(self, source: int, fewest_nodes: int) -> Flags:
+    def keeps_spread(self, source: int, fewest_nodes: int, replicas: int) -> Flags:
         """The rows to which a replica can move from that one and leave the group as well spread.
 
         It stays in its zone or goes to one with fewer, and likewise for any other domain. It joins
         other replicas only where they are fewer than it leaves, or where one node then holds no
-        more than its share of `fewest_nodes`.
+        more than its share of `fewest_nodes`. The group counts as having at least so many
+        `replicas`, since one may be between two nodes.
         """
         by_node, place = self._by_node, self._places[source]
-        most = max(by_node[place], by_node.sum() // max(1, fewest_nodes))
+        most = max(by_node[place], max(replicas, by_node.sum()) // max(1, fewest_nodes))
         keeps: Flags = by_node < most
         for domains in self._domains:
             of_node, totals = domains.of_node, domains.totals(by_node)
