@@ -142,8 +142,12 @@ spec:
                         maximum: 100
                   governor:
                     type: object
-                    description: The GPU clock preset. The ceiling applies to `efficient` only, and defaults
+                    description: 'The GPU clock preset. The ceiling applies to `efficient` only, and defaults
                       to 80.
+
+
+                      A card takes the nearest of its clocks below the ceiling or, with roundUp, above
+                      it.'
                     required:
                     - preset
                     properties:
@@ -160,6 +164,8 @@ spec:
                         minimum: 0
                         exclusiveMinimum: true
                         maximum: 100
+                      roundUp:
+                        type: boolean
                   standardPods:
                     type: array
                     items:
@@ -168,7 +174,10 @@ spec:
                         if any.
 
 
-                        pod is the first 16 hexadecimal digits of the SHA-256 of its namespace/name.'
+                        pod is the first 16 hexadecimal digits of the SHA-256 of its namespace/name. A
+                        card takes the
+
+                        nearest of its clocks above the ceiling.'
                       required:
                       - pod
                       properties:
@@ -415,6 +424,20 @@ spec:
                               type: string
                       wakes:
                         type: string
+                  unlimitedServices:
+                    type: array
+                    items:
+                      type: object
+                      description: A service's pod whose GPUs are left alone, by the digest of its name
+                        as in standardPods.
+                      required:
+                      - pod
+                      - reason
+                      properties:
+                        pod:
+                          type: string
+                        reason:
+                          type: string
               sleep:
                 type: object
                 description: 'Where the node is between awake and powered off. Absent if it has never

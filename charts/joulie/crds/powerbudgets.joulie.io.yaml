@@ -84,7 +84,7 @@ spec:
                     type: array
                     items:
                       type: object
-                      description: One test of a node's label, as in a Kubernetes label selector.
+                      description: One test of a label, as in a Kubernetes label selector.
                       required:
                       - key
                       - operator

@@ -26,13 +26,14 @@ _Key: TypeAlias = Annotated[str, Meta(pattern=f"^{KEY_PATTERN}$", max_length=317
 _Value: TypeAlias = Annotated[str, Meta(pattern=f"^({VALUE_PATTERN})?$", max_length=63)]
 
 
-def _rules(*rules: tuple[str, str]) -> Meta:
+def validations(*rules: tuple[str, str]) -> Meta:
+    """Rules that the API server checks, each in CEL and with its message."""
     checks: Any = [{"rule": rule, "message": message} for rule, message in rules]
     return Meta(extra_json_schema={"x-kubernetes-validations": checks})
 
 
 class Expression(Model, frozen=True):
-    """One test of a node's label, as in a Kubernetes label selector."""
+    """One test of a label, as in a Kubernetes label selector."""
 
     key: _Key
     operator: Literal["In", "NotIn", "Exists", "DoesNotExist"]
@@ -41,7 +42,7 @@ class Expression(Model, frozen=True):
 
 _CheckedExpression: TypeAlias = Annotated[
     Expression,
-    _rules(
+    validations(
         (
             "(self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)",
             "In and NotIn need values; Exists and DoesNotExist take none",
@@ -57,7 +58,7 @@ class BudgetSelector(Model, frozen=True):
     match_expressions: Annotated[tuple[_CheckedExpression, ...], Meta(max_length=32)] = ()
 
     def compiled(self) -> Selector:
-        """This selector in the form that can be matched against a node's labels."""
+        """This selector in the form that can be matched against labels."""
         equalities = (Requirement(key, "In", (value,)) for key, value in self.match_labels.items())
         others = (Requirement(e.key, e.operator, e.values) for e in self.match_expressions)
         return Selector("", (*equalities, *others))
@@ -81,7 +82,7 @@ class Window(Model, frozen=True):
 
 _CheckedWindow: TypeAlias = Annotated[
     Window,
-    _rules(
+    validations(
         ("has(self.start) == has(self.end)", "give both start and end, or neither"),
         (
             "has(self.start) || has(self.notBefore) || has(self.notAfter)",
@@ -101,7 +102,7 @@ _CheckedWindow: TypeAlias = Annotated[
 _TimeZone: TypeAlias = Annotated[
     str,
     Meta(pattern="^[A-Z][-A-Za-z0-9_+/]*$", max_length=64),
-    _rules(
+    validations(
         (
             "self != 'Local' && timestamp('2000-01-01T00:00:00Z').getHours(self) >= 0",
             "name a zone like Europe/Zurich",

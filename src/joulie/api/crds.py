@@ -9,6 +9,7 @@ from joulie.api import gpu_pools
 from joulie.api.budgets import PowerBudget
 from joulie.api.hardware import NodeHardware
 from joulie.api.twin import NodeTwin
+from joulie.api.workload_policies import WorkloadPolicy
 
 GROUP = "joulie.io"
 VERSION = "v1alpha1"
@@ -46,6 +47,14 @@ _BUDGET_COLUMNS = [
     ("Feasible", "string", '.status.conditions[?(@.type=="Feasible")].status'),
     _AGE,
 ]
+_POLICY_COLUMNS = [
+    ("Class", "string", ".spec.class"),
+    ("Max Slowdown", "string", ".spec.maxSlowdown"),
+    ("Pods", "integer", ".status.pods"),
+    ("Measuring", "string", '.status.conditions[?(@.type=="Measuring")].status'),
+    ("Reason", "string", '.status.conditions[?(@.type=="Measuring")].reason'),
+    _AGE,
+]
 _GPU_MODEL_COLUMNS = [
     ("Product", "string", ".spec.productName"),
     ("Memory", "string", ".spec.memory"),
@@ -66,6 +75,7 @@ def definitions() -> list[dict[str, Any]]:
         _definition(NodeTwin, "nt", _TWIN_COLUMNS),
         _definition(NodeHardware, "nhw", _HARDWARE_COLUMNS),
         _definition(PowerBudget, "pb", _BUDGET_COLUMNS),
+        _definition(WorkloadPolicy, "wp", _POLICY_COLUMNS, scope="Namespaced"),
     ]
 
 
@@ -78,9 +88,14 @@ def simulator_definitions() -> list[dict[str, Any]]:
 
 
 def _definition(
-    kind: type, short_name: str, columns: list[tuple[str, str, str]], group: str = GROUP
+    kind: type,
+    short_name: str,
+    columns: list[tuple[str, str, str]],
+    group: str = GROUP,
+    scope: str = "Cluster",
 ) -> dict[str, Any]:
     singular = kind.__name__.lower()
+    plural = f"{singular[:-1]}ies" if singular.endswith("y") else f"{singular}s"
     schema = _schema(types.type_info(kind))
     schema["properties"] = {
         "apiVersion": {"type": "string"},
@@ -102,15 +117,15 @@ def _definition(
     return {
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
-        "metadata": {"name": f"{singular}s.{group}"},
+        "metadata": {"name": f"{plural}.{group}"},
         "spec": {
             "group": group,
-            "scope": "Cluster",
+            "scope": scope,
             "names": {
                 "kind": kind.__name__,
                 "listKind": f"{kind.__name__}List",
                 "singular": singular,
-                "plural": f"{singular}s",
+                "plural": plural,
                 **({"shortNames": [short_name]} if short_name else {}),
             },
             "versions": [version],
@@ -178,4 +193,6 @@ def _bounds(info: types.FloatType | types.IntType) -> dict[str, Any]:
         bounds |= {"minimum": info.gt, "exclusiveMinimum": True}
     if info.le is not None:
         bounds["maximum"] = info.le
+    if info.lt is not None:
+        bounds |= {"maximum": info.lt, "exclusiveMaximum": True}
     return bounds

@@ -23,7 +23,7 @@ _PREFER_NO_EVICTION = "descheduler.alpha.kubernetes.io/prefer-no-eviction"
 _EVICT = "descheduler.alpha.kubernetes.io/evict"
 _REPLACING_KINDS = ("ReplicaSet", "StatefulSet", "ReplicationController")
 # These are not scheduled as a gang, but the loss of one pod restarts the whole group.
-_GROUP_LABELS = ("leaderworkerset.sigs.k8s.io/group-key", "kueue.x-k8s.io/pod-group-name")
+GROUP_LABELS = ("leaderworkerset.sigs.k8s.io/group-key", "kueue.x-k8s.io/pod-group-name")
 _OF_PODS_THAT_END = ConsolidationReason.JobPod, ConsolidationReason.GangMember
 
 
@@ -33,11 +33,20 @@ class Protection(NamedTuple):
     reason: ConsolidationReason | None = None
     until: float = -math.inf  # it has opted out until then
     opted_in: bool = False  # so it may go even as a lone replica
+    despite_consent: ConsolidationReason | None = None  # the reason that no opt-in lifts
 
     @property
     def pins_node(self) -> bool:
         """Whether the pod will neither be moved nor end by itself."""
         return self.until == math.inf or self.reason not in (None, *_OF_PODS_THAT_END)
+
+    def with_consent(self, consent: bool) -> "Protection":
+        """The protection under a policy's consent or refusal, unless the pod has its own."""
+        if self.opted_in or self.until == math.inf:
+            return self
+        if consent:
+            return self._replace(reason=self.despite_consent, opted_in=True)
+        return Protection(until=math.inf)
 
     def at(self, now: float) -> ConsolidationReason | None:
         """The reason that holds at that time."""
@@ -55,12 +64,11 @@ def protection_of(pod: DetailedPod) -> Protection:
     # A value that is misspelt was more likely meant to protect the pod.
     if own - {"true"} or _word(pod, _SAFE_TO_EVICT) == "false" or _PREFER_NO_EVICTION in notes:
         return Protection(until=math.inf)
-    reason = None if own else _kind_at_risk(pod)
+    lasting = ConsolidationReason.UnreadRules if has_unread_rules(pod) else None
     if any(toleration.covers(CONSOLIDATING) for toleration in pod.spec.tolerations):
-        reason = reason or ConsolidationReason.ToleratesTaint
-    if reason is None and has_unread_rules(pod):
-        reason = ConsolidationReason.UnreadRules
-    return Protection(reason, _undisturbed_until(pod), bool(own))
+        lasting = ConsolidationReason.ToleratesTaint
+    reason = (None if own else _kind_at_risk(pod)) or lasting
+    return Protection(reason, _undisturbed_until(pod), bool(own), lasting)
 
 
 def workload_of(pod: DetailedPod, *, opted_in: bool) -> str:
@@ -76,7 +84,7 @@ def workload_of(pod: DetailedPod, *, opted_in: bool) -> str:
 def _kind_at_risk(pod: DetailedPod) -> ConsolidationReason | None:
     """Other tools' opt-ins lift only some of these checks."""
     metadata, spec, owner = pod.metadata, pod.spec, pod.metadata.owner
-    if gang_of(metadata) or labels.first_label(metadata.labels, _GROUP_LABELS):
+    if gang_of(metadata) or labels.first_label(metadata.labels, GROUP_LABELS):
         return ConsolidationReason.GangMember
     if owner and owner.kind == "Job":
         return ConsolidationReason.JobPod

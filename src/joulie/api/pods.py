@@ -25,6 +25,7 @@ class Demand(msgspec.Struct, frozen=True, gc=False):
     gpu_units: float = 0.0  # in devices, whatever their size
     amd_gpu: bool = False
     max_slowdown: float = math.inf  # the pod's own limit, as a fraction
+    says_standard: bool = False  # its annotation does, which overrules a WorkloadPolicy
 
 
 def parse_slowdown(text: str) -> float:
@@ -58,10 +59,14 @@ def max_slowdown(pod: Pod) -> float:
 def is_performance(pod: Pod, profile_label: str = labels.POWER_PROFILE) -> bool:
     """Whether the pod needs full power: it says so, or its rules keep it off eco nodes."""
     return (
-        pod.metadata.annotations.get(labels.WORKLOAD_CLASS, "").strip().lower() == "performance"
+        _stated_class(pod) == "performance"
         or pod.spec.node_selector.get(profile_label) == "performance"
         or excludes_eco(pod.spec.affinity, profile_label)
     )
+
+
+def _stated_class(pod: Pod) -> str:
+    return pod.metadata.annotations.get(labels.WORKLOAD_CLASS, "").strip().lower()
 
 
 def excludes_eco(affinity: Affinity | None, profile_label: str = labels.POWER_PROFILE) -> bool:
@@ -97,6 +102,7 @@ def demand_of(
         gpu_units=total(lambda name: gpu_share(name) > 0),
         amd_gpu=total(lambda name: name.startswith("amd.com/") and gpu_share(name)) > 0,
         max_slowdown=max_slowdown(pod),
+        says_standard=_stated_class(pod) == "standard",
     )
 
 

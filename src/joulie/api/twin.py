@@ -55,16 +55,21 @@ class GpuPowerCap(Model, frozen=True):
 
 
 class GpuGovernorIntent(Model, frozen=True):
-    """The GPU clock preset. The ceiling applies to `efficient` only, and defaults to 80."""
+    """The GPU clock preset. The ceiling applies to `efficient` only, and defaults to 80.
+
+    A card takes the nearest of its clocks below the ceiling or, with roundUp, above it.
+    """
 
     preset: GpuPreset
     compute_clock_ceiling_pct_of_max: CapPercent | None = None
+    round_up: bool = False
 
 
 class GpuPodLimit(Model, frozen=True):
     """A pod of standard work, and the limit for the GPUs that it holds, if any.
 
-    pod is the first 16 hexadecimal digits of the SHA-256 of its namespace/name.
+    pod is the first 16 hexadecimal digits of the SHA-256 of its namespace/name. A card takes the
+    nearest of its clocks above the ceiling.
     """
 
     pod: str
@@ -176,6 +181,13 @@ class ConsolidationStatus(Model, frozen=True):
     wakes: str = ""
 
 
+class UnlimitedService(Model, frozen=True):
+    """A service's pod whose GPUs are left alone, by the digest of its name as in standardPods."""
+
+    pod: str
+    reason: str
+
+
 class AdaptiveStatus(Model, frozen=True):
     """What the adaptive policy predicts of the node's limits, and what it has to remember.
 
@@ -194,6 +206,7 @@ class AdaptiveStatus(Model, frozen=True):
     idle_since: Time | None = None
     awake_until: Time | None = None
     consolidation: ConsolidationStatus | None = None
+    unlimited_services: tuple[UnlimitedService, ...] = ()
 
 
 class SleepStatus(Model, frozen=True):

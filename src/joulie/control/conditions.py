@@ -58,6 +58,9 @@ _MESSAGES = {
         "or pods are queueing for the node."
     ),
     "ClockCeilingInstead": "A clock ceiling saves more than a power cap.",
+    "ServiceWithoutBound": (
+        "A service runs here, and nothing shows how much latency a limit would cost it."
+    ),
     "AwaitingPowerReading": (
         "No cap is known to save energy here. One needs running pods, "
         "and a settled reading of package power from NODE_POWER_SOURCE."

@@ -48,6 +48,7 @@ class Limit(NamedTuple):
     gpu_clock_pct: Percent = 0.0  # the ceiling of the `efficient` preset
     gpu_cap_w: Watts = 0.0  # for each GPU
     cpu_cap_w: Watts = 0.0  # for all packages together
+    spares_service: bool = False  # it has none, since the latency of a service has no bound
 
 
 class IntentInputs(NamedTuple):
@@ -110,7 +111,7 @@ def intent_for(policy: str, settings: PlanSettings, inputs: IntentInputs) -> Int
         caps = _limited_caps(limit, facts, plan_caps(facts, settings.caps, eco=False))
         cpu_governor = gpu_governor = None
         if limit.gpu_clock_pct:
-            gpu_governor = GpuGovernorIntent("efficient", limit.gpu_clock_pct)
+            gpu_governor = GpuGovernorIntent("efficient", limit.gpu_clock_pct, round_up=True)
         findings = _limit_findings(limit, facts, caps, gpu_result, presets)
     else:
         caps = plan_caps(facts, settings.caps, eco=eco)
@@ -174,9 +175,10 @@ def _limited_caps(limit: Limit, facts: NodeFacts, unlimited: Caps) -> Caps:
 def _limit_findings(
     limit: Limit, facts: NodeFacts, caps: Caps, gpu_result: str, presets: GovernorSettings
 ) -> tuple[DesiredCondition, ...]:
-    cpu_cap = "GPUNodeCPUUncapped" if facts.gpu_count else "AwaitingPowerReading"
+    spared = "ServiceWithoutBound" if limit.spares_service else ""
+    cpu_cap = "GPUNodeCPUUncapped" if facts.gpu_count else spared or "AwaitingPowerReading"
     cpu_preset = "SlowdownUnpredictable" if presets.control in ("cpu", "all") else ""
-    gpu_cap = gpu_preset = "NoLimitPlanned" if facts.gpu_count else "NoGPU"
+    gpu_cap = gpu_preset = (spared or "NoLimitPlanned") if facts.gpu_count else "NoGPU"
     if limit.cpu_cap_w:
         cpu_cap = _CHOSEN
     if limit.gpu_cap_w:

@@ -13,6 +13,7 @@ from joulie.api.core import Taint
 from joulie.api.labels import digest
 from joulie.api.times import format_time, parse_time
 from joulie.api.twin import AdaptiveStatus, GpuPodLimit, PowerMeasurement, TwinSpec, TwinStatus
+from joulie.api.workload_policies import WorkloadStatus
 from joulie.control.caps import gpu_cap_holds
 from joulie.control.changes import ChangeReader, Timers
 from joulie.control.columns import GPUS, Floats, NodeClass, take_rows
@@ -76,6 +77,8 @@ class Plan(NamedTuple):
     taints: Mapping[str, frozenset[Taint]] = {}  # the steering taints of any node that has some
     retainted: Collection[str] = ()  # the nodes for which those differ from the last plan
     consolidation: ConsolidationPlan = ConsolidationPlan()
+    # By the key of each WorkloadPolicy whose signal the policy follows. Unchanged, it is the same.
+    workloads: Mapping[str, tuple[WorkloadStatus, ...]] = {}
 
 
 class Planner:
@@ -178,6 +181,7 @@ class Planner:
             ),
             *taints,
             moves,
+            decision.workloads,
         )
         return self._plan
 
@@ -346,6 +350,7 @@ class Planner:
             consolidation=self._consolidation.statuses.get(info.name)
             if self._consolidation
             else None,
+            unlimited_services=chosen.unlimited_services,
         )
 
     def _with(

@@ -11,7 +11,7 @@ from joulie.api.placement_rules import InterPodRules, PlacementRules, ReplicaGro
 from joulie.api.pod_affinity import TopologyRule
 from joulie.api.pods import Demand
 from joulie.control.columns import Amounts
-from joulie.control.pods import DeviceRequest, Labels, PodInfo
+from joulie.control.pods import DeviceRequest, Labels, PodInfo, is_in_gang, workload_key
 
 Key = TypeVar("Key", bound=Hashable)
 PodsByNode: TypeAlias = dict[str, int]
@@ -196,6 +196,9 @@ class PodIndex:
         self.neighbours = Neighbours()  # of the bound pods
         self.by_replica_group: dict[ReplicaGroup, PodsByNode] = {}
         self.by_workload: dict[str, dict[str, PodInfo]] = {}  # bound or not
+        self.by_policy: dict[str, int] = {}  # how many pods each WorkloadPolicy is closest to
+        # The bound GPU pods of services, gangs and WorkloadPolicies, by `workload_key`.
+        self.gpu_workloads: dict[str, dict[str, PodInfo]] = {}
         self.performance_pods = 0  # bound or not
         self.version = 0  # rises with every change
         self.updates = 0  # rises with every change but the end of a pod
@@ -219,6 +222,8 @@ class PodIndex:
 
     def _count(self, pod: PodInfo, sign: int) -> None:
         self.performance_pods += sign * pod.demand.performance
+        if pod.policy:
+            _tally(self.by_policy, pod.policy, sign)
         if pod.workload:
             _list(self.by_workload, pod.workload, pod, sign)
         if pod.node:
@@ -236,6 +241,9 @@ class PodIndex:
             usage = self.by_node[node] = NodeUsage()
         usage.count(pod, sign)
         self.neighbours.count(pod, node, sign)
+        holds_gpus = pod.demand.gpus and not (pod.terminating or pod.daemon_or_static)
+        if holds_gpus and (pod.serves or pod.policy or is_in_gang(pod)):
+            _list(self.gpu_workloads, workload_key(pod), pod, sign)
         if not (kind := PodKind.of(pod)):
             return
         if pod.replica_of:

@@ -9,8 +9,14 @@ from typing import NamedTuple, Self, TypeAlias, TypeVar, cast
 import msgspec
 from msgspec.structs import replace
 
-from joulie.api.evictions import SYSTEM_PRIORITY, Protection, protection_of, workload_of
-from joulie.api.labels import digest
+from joulie.api.evictions import (
+    GROUP_LABELS,
+    SYSTEM_PRIORITY,
+    Protection,
+    protection_of,
+    workload_of,
+)
+from joulie.api.labels import digest, first_label
 from joulie.api.placement_rules import (
     MOST_ITEMS,
     InterPodRules,
@@ -25,6 +31,7 @@ from joulie.api.pod_details import DEFAULT_SCHEDULER, DetailedPod, OwnerReferenc
 from joulie.api.pods import Demand, demand_of, pod_requests
 from joulie.api.selectors import Requirement
 from joulie.api.times import parse_time
+from joulie.api.workload_policies import workload_name
 from joulie.control.columns import Amounts
 
 T = TypeVar("T")
@@ -68,6 +75,8 @@ class PodInfo(msgspec.Struct, frozen=True, gc=False):
     ready: bool = False
     protection: Protection = _NO_PROTECTION
     workload: str = ""  # a digest; empty unless a controller would replace it if it were moved
+    serves: bool = False  # it never completes, so it is taken to answer requests
+    policy: str = ""  # the key of its closest WorkloadPolicy
 
     @classmethod
     def of(cls, pod: DetailedPod, profile_label: str) -> Self:
@@ -111,6 +120,7 @@ class PodInfo(msgspec.Struct, frozen=True, gc=False):
             ready=pod.is_ready,
             protection=_shared(protection),
             workload=workload and digest(workload),
+            serves=spec.restart_policy == "Always" and not daemon,
         )
 
     @property
@@ -123,6 +133,27 @@ class PodInfo(msgspec.Struct, frozen=True, gc=False):
 def label_map(labels: Labels) -> dict[str, str]:
     """A pod's labels by their keys."""
     return dict(label.split("=", 1) for label in labels)
+
+
+def is_in_gang(pod: PodInfo) -> bool:
+    """Whether the pod works in step with others, so that the slowest of them sets the pace."""
+    return bool(pod.gang or _naming_labels(pod.labels)[0])
+
+
+def workload_key(pod: PodInfo) -> str:
+    """The `namespace/Kind/name` of the workload whose pods share a bound or a measured limit."""
+    group, revision = _naming_labels(pod.labels)
+    if gang := pod.gang or group:
+        return f"{pod.namespace}/PodGroup/{gang}"
+    if (owner := pod.owner) and owner.controller:
+        return f"{pod.namespace}/{workload_name(owner.kind, owner.name, revision)}"
+    return f"{pod.namespace}/Pod/{pod.key.rpartition('/')[2]}"
+
+
+@lru_cache(maxsize=2**14)
+def _naming_labels(labels: Labels) -> tuple[str, str]:
+    tags = label_map(labels)
+    return first_label(tags, GROUP_LABELS), tags.get("pod-template-hash", "")
 
 
 def decidable(labels: Labels, tests: Sequence[Requirement]) -> Sequence[Requirement]:

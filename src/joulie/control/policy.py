@@ -14,7 +14,8 @@ from typing import ClassVar, NamedTuple, Protocol
 import numpy as np
 from msgspec.structs import replace
 
-from joulie.api.twin import GpuPodLimit
+from joulie.api.twin import GpuPodLimit, UnlimitedService
+from joulie.api.workload_policies import WorkloadStatus
 from joulie.control.columns import Amounts, Flags, Floats, Ints
 from joulie.control.intent import Limit
 from joulie.control.pod_index import PodKind
@@ -39,6 +40,7 @@ class NodeDecision(NamedTuple):
     cpu_cap_changed_at: float | None = None
     surplus_since: float | None = None  # when the performance pool stopped needing the node
     gpu_pods: tuple[GpuPodLimit, ...] = ()  # limits for single pods' cards, in place of `limit`
+    unlimited_services: tuple[UnlimitedService, ...] = ()
 
 
 class AwakeDemand(NamedTuple):
@@ -91,6 +93,8 @@ class Decision:
     # The nodes that should get new pods, each with its rank, of which 0 is the best. None: all.
     open: Mapping[str, int] | None = None
     schedule: SimulatedSchedule | None = None  # None: no pod can be moved
+    # What has been measured, by the key of each WorkloadPolicy with a signal.
+    workloads: Mapping[str, tuple[WorkloadStatus, ...]] = field(default_factory=dict)
     recheck_at: float = math.inf  # when to plan again without waiting for the next measurement
     # Until when the answer stays the same unless the cluster or a reading changes.
     stable_until: float = -math.inf
@@ -106,6 +110,7 @@ class Policy(ABC):
     sleeps: ClassVar[bool] = False  # whether its decisions give `awake`
     steers: ClassVar[bool] = False  # whether they can give `open`
     consolidates: ClassVar[bool] = False  # whether they give `schedule`, and `awake` too
+    measures: ClassVar[bool] = False  # whether they go by `Readings.workloads` and by autoscalers
 
     def __init__(self, state: ClusterState, settings: PlanSettings) -> None:
         self.state = state

@@ -1,4 +1,4 @@
-"""What is measured: the power of each node, and the air and the feeds of the building."""
+"""What is measured: each node's power, the building's air and feeds, and the pace of workloads."""
 
 import math
 from collections import defaultdict, deque
@@ -143,11 +143,39 @@ class FacilityReadings:
         return np.array([feeds[rack] for rack in racks], dtype=float)
 
 
+class SignalSample(NamedTuple):
+    """The counters of one pod's signal at its latest scrape, each summed over its series."""
+
+    scraped_at: float  # by Prometheus' clock, so only differences mean anything
+    age: Seconds  # of that scrape, when the reading was taken
+    work: float  # the progress, or the number of requests
+    seconds: float = math.nan  # the sum of their latencies; NaN for a progress counter
+    within: float = math.nan  # those in the bucket that ends at the objective's threshold
+
+
+class GpuUsage(NamedTuple):
+    """How one pod has lately used its GPUs."""
+
+    busy: float  # the share of the time in which the busiest of them worked
+    watts: Watts = math.nan  # the mean of its cards
+
+
+@dataclass(frozen=True, eq=False)
+class WorkloadReadings:
+    """One reading of the workloads. What was not read is absent, and pods are by their keys."""
+
+    taken_at: float
+    signals: Mapping[str, Mapping[str, SignalSample]] = field(default_factory=dict)  # by policy
+    gpus: Mapping[str, GpuUsage] = field(default_factory=dict)
+    problems: Mapping[str, str] = field(default_factory=dict)  # by policy: why it was not read
+
+
 class Readings(NamedTuple):
     """The latest measurements. Each is `None` until it has first been taken."""
 
     power: PowerReadings | None = None
     facility: FacilityReadings | None = None
+    workloads: WorkloadReadings | None = None
 
 
 def _planned_w(caps: list[Watts], capacity_w: Watts) -> Watts:

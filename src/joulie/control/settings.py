@@ -271,7 +271,27 @@ class AdaptiveSettings:
         "ADAPTIVE_MAX_SLOWDOWN",
         "10%",
         parse_slowdown,
-        "The predicted slowdown that standard work may suffer, like `10%` or `0.1`.",
+        "The slowdown that standard work may suffer, like `10%` or `0.1`.",
+    )
+    gpu_usage: bool = setting(
+        "ADAPTIVE_GPU_USAGE",
+        "true",
+        boolean,
+        "Read from dcgm-exporter's series in Prometheus how busy each GPU service is. Without "
+        "that, a service that has no signal is not limited.",
+    )
+    signals: bool = setting(
+        "ADAPTIVE_SIGNALS",
+        "true",
+        boolean,
+        "Measure the workloads whose WorkloadPolicy names a signal, and limit them by the result.",
+    )
+    signal_window: Seconds = setting(
+        "ADAPTIVE_SIGNAL_WINDOW",
+        "4m",
+        interval,
+        "The length of a probe at full speed, and the age at which a signal is stale. Make it at "
+        "least four times the longer of the scrape interval and `RECONCILE_INTERVAL`.",
     )
     placement: bool = setting(
         "ADAPTIVE_PLACEMENT",

@@ -14,6 +14,8 @@ from joulie.api.resource_claims import DeviceClaimInfo
 from joulie.api.selectors import Selector
 from joulie.api.times import parse_time
 from joulie.api.twin import NodeTwin
+from joulie.api.workload_policies import WorkloadPolicy
+from joulie.control.autoscalers import Autoscalers
 from joulie.control.changes import ChangeLog
 from joulie.control.matching import NodeMatcher
 from joulie.control.nodes import (
@@ -30,6 +32,7 @@ from joulie.control.scheduling.claims import Claims
 from joulie.control.scheduling.disruption_budgets import DisruptionBudgets
 from joulie.control.settings import NodeSettings
 from joulie.control.table import NodeTable
+from joulie.control.workload_policies import WorkloadPolicies
 
 _NO_NODE = Host()
 
@@ -66,6 +69,8 @@ class ClusterState:
         self.pods = PodIndex()
         self.claims = Claims()
         self.disruption_budgets = DisruptionBudgets()
+        self.workload_policies = WorkloadPolicies()
+        self.autoscalers = Autoscalers()
         self.namespaces: Mapping[str, Mapping[str, str]] = {}  # the labels of each
         self.budgets: dict[str, PowerBudget] = {}
         # The nodes that a budget which is too tight closes to pods, each with that budget's name.
@@ -92,6 +97,7 @@ class ClusterState:
         self._all_nodes: NodeMatcher | None = None
         self._tight: dict[str, Selector] = {}
         self._claimants: dict[str, dict[str, PodInfo]] = {}  # by ResourceClaim, before `admit`
+        self._as_stated: dict[str, dict[str, PodInfo]] = {}  # by namespace, likewise
 
     @property
     def table(self) -> NodeTable:
@@ -179,7 +185,8 @@ class ClusterState:
         return [self._store(old, replace(old, unpowered=old.name in names)) for old in changed]
 
     def admit(self, pod: PodInfo) -> PodInfo:
-        """The pod with the GPUs of its claims, and with only what its namespace is trusted with."""
+        """The pod with its claims' GPUs, and its policies as far as its namespace is trusted."""
+        pod = self.workload_policies.applied_to(pod)
         settings, demand = self._settings, pod.demand
         if settings.performance_namespaces and not settings.trusts_with_performance(pod.namespace):
             demand = replace(demand, performance=False, max_slowdown=math.inf)
@@ -195,11 +202,19 @@ class ClusterState:
         self.claims.set_device_claim(key, claim)
         return [self.set_pod(*each) for each in list(self._claimants.get(key, {}).items())]
 
+    def set_workload_policy(self, key: str, policy: WorkloadPolicy | None) -> list[PodChange]:
+        """Take in a WorkloadPolicy by its `namespace/name`, or its deletion."""
+        if not self.workload_policies.set(key, policy):
+            return []
+        pods = list(self._as_stated.get(key.partition("/")[0], {}).items())
+        return [self.set_pod(k, pod) for k, pod in pods if self.admit(pod) != self.pods.by_key[k]]
+
     def set_pod(self, key: str, pod: PodInfo | None) -> PodChange:
         """Take in an unfinished pod, or its end."""
         old = self.pods.by_key.get(key)
         if (old and old.device_claims) or (pod and pod.device_claims):
             self._note_claimant(old, pod)
+        self._note_stated(key, old, pod)
         pod = pod and self.admit(pod)
         self.pods.replace(old, pod)
         for name in {old and old.node, pod and pod.node}:
@@ -238,6 +253,14 @@ class ClusterState:
         if budget and info.exists:
             self.held_back[info.name] = budget
         self.held_back_version += before != self.held_back.get(info.name)
+
+    def _note_stated(self, key: str, old: PodInfo | None, new: PodInfo | None) -> None:
+        if old and not (new and new.namespace == old.namespace):
+            del self._as_stated[old.namespace][key]
+            if not self._as_stated[old.namespace]:
+                del self._as_stated[old.namespace]
+        if new:
+            self._as_stated.setdefault(new.namespace, {})[key] = new
 
     def _note_claimant(self, old: PodInfo | None, new: PodInfo | None) -> None:
         if old:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Generic, TypeVar
 from urllib.parse import quote
 
+from joulie.api.autoscalers import AutoscalerState
 from joulie.api.budgets import PowerBudget
 from joulie.api.core import ConfigMap, Node, Object, Pod
 from joulie.api.crds import API_VERSION
@@ -12,6 +13,7 @@ from joulie.api.hardware import NodeHardware
 from joulie.api.hosts import Host
 from joulie.api.pod_details import DetailedPod
 from joulie.api.twin import NodeTwin
+from joulie.api.workload_policies import WorkloadPolicy
 
 T = TypeVar("T", bound=Object)
 
@@ -43,6 +45,10 @@ CONFIG_MAPS = Resource("v1", "ConfigMap", "configmaps", ConfigMap)
 DISRUPTION_BUDGETS = Resource(
     "policy/v1", "PodDisruptionBudget", "poddisruptionbudgets", PodDisruptionBudget
 )
+AUTOSCALERS = Resource(
+    "autoscaling/v2", "HorizontalPodAutoscaler", "horizontalpodautoscalers", AutoscalerState
+)
+WORKLOAD_POLICIES = Resource(API_VERSION, "WorkloadPolicy", "workloadpolicies", WorkloadPolicy)
 NODE_TWINS = Resource(API_VERSION, "NodeTwin", "nodetwins", NodeTwin)
 POWER_BUDGETS = Resource(API_VERSION, "PowerBudget", "powerbudgets", PowerBudget)
 NODE_HARDWARES = Resource(API_VERSION, "NodeHardware", "nodehardwares", NodeHardware)

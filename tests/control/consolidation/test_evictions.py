@@ -253,7 +253,7 @@ def test_a_replica_that_is_between_two_nodes_does_not_stop_another_node():
     for app in ("web", "api"):  # of nine replicas a node may hold three, and of eight only two
         cluster.deploy(app, [0, 1, 2, 2, 3, 3, 4, 4, 4])
     cluster.grants_evictions = False
-    cluster.until(lambda: len(cluster.plan.consolidation.evictions) == 2)
+    cluster.step().until(lambda: len(cluster.plan.consolidation.evictions) == 2)
     first, second = cluster.plan.consolidation.evictions.values()
     cluster.state.set_pod(first.key, None)
     assert list(cluster.step(1).plan.consolidation.evictions.values()) == [second]

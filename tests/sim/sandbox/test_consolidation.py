@@ -83,16 +83,6 @@ def test_a_scattered_cluster_empties_and_sleeps_across_a_restart(sandbox, tmp_pa
         events = sandbox.objects("events").values()
         return [e["involvedObject"]["uid"] for e in events if e["reason"] == "EvictedToSaveEnergy"]
 
-    def asleep():
-        twins = sandbox.objects("nodetwins").items()
-        return {n for n, twin in twins if twin["status"].get("sleep", {}).get("phase") == "asleep"}
-
-    def has_settled():
-        twins = sandbox.objects("nodetwins").items()
-        reasons = {n: t["status"].get("adaptive", {}).get("consolidation") for n, t in twins}
-        assert len(asleep()) == 4, json.dumps(reasons)  # all but one of each other zone
-        return True
-
     joulie("release")
     (first,) = (p for p in sandbox.processes() if p.cmdline()[-1:] == ["controller"])
     controller = {"args": first.cmdline(), "env": first.environ() | {"ADAPTIVE_STANDBY": "false"}}
@@ -128,8 +118,8 @@ def test_a_scattered_cluster_empties_and_sleeps_across_a_restart(sandbox, tmp_pa
         with running(controller["args"], env=controller["env"]):
             eventually(evictions, PATIENCE)
         with running(controller["args"], env=controller["env"]):
-            eventually(has_settled, PATIENCE)
-            emptied = asleep()
+            # All but one of each other zone.
+            emptied = eventually(lambda: asleep(sandbox, 4), PATIENCE)
             settled = {app: placed(app) for app in APPS}
             passes = passes_of(sandbox)
             eventually(lambda: passes_of(sandbox) > passes + 16, PATIENCE)  # several searches
@@ -167,6 +157,14 @@ def test_a_scattered_cluster_empties_and_sleeps_across_a_restart(sandbox, tmp_pa
     released = json.dumps(sandbox.objects("nodes"))
     assert labels.CONSOLIDATION_RECORD not in released
     assert labels.CONSOLIDATION_TAINT not in released
+
+
+def asleep(sandbox, expected):
+    twins = {name: twin["status"] for name, twin in sandbox.objects("nodetwins").items()}
+    names = {name for name, own in twins.items() if own.get("sleep", {}).get("phase") == "asleep"}
+    why = {name: own.get("adaptive", {}).get("consolidation") for name, own in twins.items()}
+    assert len(names) == expected, json.dumps(why)
+    return names
 
 
 def passes_of(sandbox):

@@ -117,7 +117,7 @@ def pod_of(job: Job, key: str, created_at: float, *, movable: bool = True) -> Po
         owner = OwnerReference("Job", job.gang or job.name, controller=True)
         return replace(pod, owner=owner, gang=job.gang, protection=_JOB)
     if not job.owner:
-        return replace(pod, protection=_BARE)
+        return replace(pod, protection=_BARE, serves=True)
     inter_pod, group = _replica_rules(job.owner, namespace, job.spread, job.one_per_node)
     return replace(
         pod,
@@ -127,6 +127,7 @@ def pod_of(job: Job, key: str, created_at: float, *, movable: bool = True) -> Po
         replica_of=group,
         protection=_protection(job.tolerations) if movable else _LOCAL_DATA,
         workload=labels.digest(job.owner),
+        serves=True,
     )
 
 
@@ -164,6 +165,7 @@ def daemon_pod_of(job: Job, key: str, node: str) -> PodInfo:
         daemon_or_static=True,
         critical=True,
         workload="",
+        serves=False,
     )
 
 

@@ -1,8 +1,8 @@
 """Chooses each eco node's limit: the least energy per unit of work within the allowed slowdown.
 
-A node's meter cannot tell one busy GPU from several light ones, so a GPU limit is set for the
-busiest work that the curves know. A CPU cap means nothing without the draw that it cuts into, so
-it is set from a reading taken uncapped, and lifted for a new one when that may have changed.
+Unless a workload is measured, its GPUs get a bound: a limit that keeps even the most sensitive work
+within the slowdown. A CPU cap means nothing without the draw that it cuts into, so it is set from
+a reading taken uncapped, and lifted for a new one when that may have changed.
 """
 
 import math
@@ -15,18 +15,19 @@ import numpy as np
 from joulie.api.catalog import Curves
 from joulie.api.labels import digest
 from joulie.api.times import parse_time
-from joulie.api.twin import GpuPodLimit
+from joulie.api.twin import GpuPodLimit, UnlimitedService
 from joulie.api.units import HOUR, Seconds, Watts
+from joulie.api.workload_policies import WorkloadReason
 from joulie.control.changes import ChangeReader, Timers
 from joulie.control.columns import CORES, Floats
 from joulie.control.intent import Limit
 from joulie.control.nodes import NodeInfo
 from joulie.control.pod_index import NodeUsage
-from joulie.control.pods import PodInfo
 from joulie.control.policy import NodeDecision
 from joulie.control.power_model import USUAL_GPU_ACTIVITY, PowerModel, even_steps
-from joulie.control.readings import PowerReadings
+from joulie.control.readings import PowerReadings, Readings
 from joulie.control.settings import PlanSettings
+from joulie.control.slowdown.planner import SlowdownPlanner
 from joulie.control.state import ClusterState
 
 # A reading is trusted this long after the node's last change, and a cap set from it for this long.
@@ -40,10 +41,9 @@ _USUAL_CPU_SPEED_EXPONENT = 0.9
 _LEAST_SAVING = 0.01
 # Pods may fill the node before its cap can be lifted. That may cost this many times the limit.
 _SURGE_FACTOR = 2.0
-# Requests queue, so a service's latency grows by more than its work is slowed.
-_SHARE_FOR_SERVICES = 0.55
 _SHARES = np.arange(100, 49.9, -0.5) / 100
 _UNLIMITED = NodeDecision()
+_FOR_A_SERVICE = Limit(spares_service=True)
 
 
 class _Option(NamedTuple):
@@ -59,6 +59,7 @@ class LimitChooser:
 
     def __init__(self, state: ClusterState, settings: PlanSettings) -> None:
         self.chosen: dict[str, NodeDecision] = {}
+        self.workloads = SlowdownPlanner(state, settings, self._obstacle_to_measuring)
         self._state = state
         self._settings = settings
         self._changes = ChangeReader(state.node_changes, state.pod_changes)
@@ -73,7 +74,7 @@ class LimitChooser:
     @property
     def stable_until(self) -> float:
         """Until when no limit changes unless the cluster or a reading does."""
-        return self._timers.next_at
+        return self._timers.next_at if self.workloads.is_idle else -math.inf
 
     def follow_table(self, joined: Iterable[str], left: Iterable[str]) -> None:
         """Take in a new table. The twins of the nodes that have joined may hold a CPU cap."""
@@ -92,7 +93,7 @@ class LimitChooser:
                 )
 
     def choose(
-        self, pool: Set[str], contended: Set[str], power: PowerReadings | None, now: float
+        self, pool: Set[str], contended: Set[str], readings: Readings, now: float
     ) -> list[str]:
         """Update `chosen`, and return the nodes that changed.
 
@@ -103,8 +104,9 @@ class LimitChooser:
         if state.pods_known != self._pods_known:
             due.update(self.chosen)
         self._pool, self._contended, self._pods_known = pool, contended, state.pods_known
-        if power is not self._power:
-            self._power = power
+        due |= self.workloads.update(readings.workloads, now)
+        if readings.power is not self._power:
+            self._power = readings.power
             due.update(n for n, watts in self._watched.items() if self._package_watts(n) != watts)
         changed = []
         for name in due & self.chosen.keys():
@@ -122,21 +124,41 @@ class LimitChooser:
             allowed = min(usage.max_slowdown, adaptive.max_slowdown)
         if not model.gpus:
             return self._cpu_limit(info, usage, allowed, now)
+        return self._gpu_limit(info, usage, allowed, now) if may_limit else _UNLIMITED
+
+    def _gpu_limit(
+        self, info: NodeInfo, usage: NodeUsage, allowed: float, now: float
+    ) -> NodeDecision:
+        adaptive, model, workloads = self._settings.adaptive, info.traits.model, self.workloads
         curves, sets_clocks = self._state.catalog.curves, self._sets_clocks(info, now)
+        each_gpu = adaptive.per_gpu and model.gpu_holders_known
+        own, spared = {}, []
+        for pod in usage.standard_gpu_pods if allowed or each_gpu else ():
+            limit = bound = min(pod.demand.max_slowdown, adaptive.max_slowdown)
+            clock_pct = workloads.clock_pct(pod, limit)
+            if pod.serves:
+                bound = (load := workloads.bound(pod)).allowed(limit)
+                if load.obstacle and clock_pct is None:
+                    spared.append(UnlimitedService(digest(pod.key), load.obstacle.name))
+            own[pod.key] = _gpu_choice(model, curves, bound, info.may_sleep, sets_clocks)
+            if clock_pct == 100:
+                bound, own[pod.key] = 0.0, own[pod.key]._replace(limit=Limit())
+            elif clock_pct and sets_clocks and model.card_share == 1:
+                own[pod.key] = NodeDecision(Limit(clock_pct), limit, own[pod.key].saving)
+            allowed = min(allowed, bound)
+        whole = _gpu_choice(model, curves, allowed, info.may_sleep, sets_clocks)
+        if each_gpu and any(each != whole for each in own.values()):
+            whole = _for_each_pod(own)
+        elif spared:
+            whole = NodeDecision(_FOR_A_SERVICE)
+        return whole._replace(unlimited_services=tuple(sorted(spared, key=lambda each: each.pod)))
 
-        def choice(limit: float, pods: Iterable[PodInfo]) -> NodeDecision:
-            if any(pod.replica_of and pod.demand.gpus for pod in pods):
-                limit *= _SHARE_FOR_SERVICES
-            return _gpu_choice(model, curves, limit, info.may_sleep, sets_clocks)
-
-        whole = choice(allowed, usage.pods.values()) if allowed else _UNLIMITED
-        if not (may_limit and adaptive.per_gpu and model.gpu_holders_known):
-            return whole
-        own = {
-            pod.key: choice(min(pod.demand.max_slowdown, adaptive.max_slowdown), [pod])
-            for pod in usage.standard_gpu_pods
-        }
-        return whole if all(each == whole for each in own.values()) else _for_each_pod(own)
+    def _obstacle_to_measuring(self, info: NodeInfo, now: float) -> WorkloadReason | None:
+        each_gpu = self._settings.adaptive.per_gpu and info.traits.model.gpu_holders_known
+        if not (info.managed and each_gpu and self._sets_clocks(info, now)):
+            return WorkloadReason.NoClockControl
+        runs_free = info.name in self._contended or not self._pods_known
+        return WorkloadReason.NodeContended if runs_free else None
 
     def _sets_clocks(self, info: NodeInfo, now: float) -> bool:
         """Whether the settings allow a GPU clock ceiling, and the node's agent would set one."""
@@ -158,13 +180,17 @@ class LimitChooser:
         name, last, power = info.name, self.chosen[info.name], self._power
         changed_at = last.cpu_cap_changed_at or -math.inf
         self._watched.pop(name, None)
+        # Nothing tells how long the queue of a service without GPUs is.
+        serves = bool(allowed) and any(pod.serves for pod in usage.pods.values())
         if last.limit.cpu_cap_w:
             still_suits = last.slowdown <= allowed and usage.bound_at < changed_at
-            if still_suits and now < changed_at + PROBE_EVERY:
+            if still_suits and not serves and now < changed_at + PROBE_EVERY:
                 self._timers.set(name, changed_at + PROBE_EVERY)
                 return last
             changed_at = now
         uncapped = NodeDecision(cpu_cap_changed_at=changed_at if changed_at > -math.inf else None)
+        if serves:
+            return uncapped._replace(limit=_FOR_A_SERVICE)
         if not (allowed and usage.requested[CORES]):
             return uncapped
         lag_s = max(SETTLE, power.source.lag_s if power else 0.0)
@@ -203,36 +229,38 @@ def _for_each_pod(chosen: Mapping[str, NodeDecision]) -> NodeDecision:
 def _gpu_choice(
     model: PowerModel, curves: Curves, limit: float, sleeps: bool, sets_clocks: bool
 ) -> NodeDecision:
+    """A clock ceiling if one can be set, since its worst case is known. Otherwise a cap."""
     standing_w = (model.waking_w + sleeps * model.idle_w) / model.gpus
-    usual_w = standing_w + model.gpu_w
-    options = [_UNLIMITED]
+    pcts, speeds, powers = np.array(sorted(curves.gpu_clock)).T
+    clocks = (100 * _SHARES).round(1)
+    clocks = clocks[clocks >= pcts[0]]
+    # Some work follows the clock fully, and nothing says which.
+    worst, power = 100 / clocks - 1, np.interp(clocks, pcts, powers)
     if sets_clocks:
-        pcts, speeds, powers = np.array(sorted(curves.gpu_clock)).T
-        clocks = (100 * _SHARES).round(1)
-        clocks = clocks[clocks >= pcts[0]]
-        usual = 1 / np.interp(clocks, pcts, speeds) - 1
-        watts = standing_w + model.gpu_w * np.interp(clocks, pcts, powers)
-        energy = watts * (1 + usual * USUAL_GPU_ACTIVITY / _BUSY_GPU_ACTIVITY) / usual_w
-        # Some work follows the clock fully, and nothing says which.
-        if best := _best(100 / clocks - 1, energy, limit):
-            options.append(
-                NodeDecision(
-                    Limit(gpu_clock_pct=float(clocks[best.place])), best.slowdown, best.saving
-                )
-            )
-    if model.gpu_range:
-        busy_w = model.gpu_idle_w + _BUSY_GPU_ACTIVITY * (model.gpu_rated_w - model.gpu_idle_w)
-        caps = np.ceil(np.maximum(model.gpu_range.least, busy_w * _SHARES))
-        a, b = curves.gpu_cap
-        slowdown = 1 / np.maximum(0.1, 1 - a * np.maximum(0, 1 - caps / busy_w) ** b) - 1
-        drawn = np.minimum(caps, busy_w) - model.gpu_idle_w
-        energy = (standing_w + drawn) * (1 + slowdown) / (standing_w + busy_w - model.gpu_idle_w)
+        usual = (1 / np.interp(clocks, pcts, speeds) - 1) * USUAL_GPU_ACTIVITY / _BUSY_GPU_ACTIVITY
+        energy = (standing_w + model.gpu_w * power) * (1 + usual) / (standing_w + model.gpu_w)
+        if best := _best(worst, energy, limit):
+            return NodeDecision(Limit(float(clocks[best.place])), best.slowdown, best.saving)
+    elif model.gpu_range:
+        # Each cap is what work that draws the card's rating would draw at one of those clocks.
+        idle_w, rated_w = model.gpu_idle_w, model.gpu_rated_w
+        caps = np.ceil(np.maximum(model.gpu_range.least, idle_w + (rated_w - idle_w) * power))
+        worst = np.maximum(worst, _cap_slowdown(curves, caps / rated_w))
+        busy_w = idle_w + _BUSY_GPU_ACTIVITY * (rated_w - idle_w)
+        energy = (standing_w + np.minimum(caps, busy_w) - idle_w) / (standing_w + busy_w - idle_w)
+        energy *= 1 + _cap_slowdown(curves, caps / busy_w)
         # Unlike a ceiling, a cap reaches only busy work, which is about half of all.
-        if best := _best(slowdown, (1 + energy) / 2, limit):
-            options.append(
-                NodeDecision(Limit(gpu_cap_w=float(caps[best.place])), best.slowdown, best.saving)
-            )
-    return max(options, key=lambda option: option.saving)
+        if best := _best(worst, (1 + energy) / 2, limit):
+            cap = Limit(gpu_cap_w=float(caps[best.place]))
+            return NodeDecision(cap, best.slowdown, best.saving)
+    return _UNLIMITED
+
+
+def _cap_slowdown(curves: Curves, shares: Floats) -> Floats:
+    """The slowdown of work that is capped to these shares of its draw."""
+    a, b = curves.gpu_cap
+    slowdown: Floats = 1 / np.maximum(0.1, 1 - a * np.maximum(0, 1 - shares) ** b) - 1
+    return slowdown
 
 
 @lru_cache(maxsize=4096)

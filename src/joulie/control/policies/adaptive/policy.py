@@ -59,6 +59,7 @@ class AdaptivePolicy(Policy):
     sleeps: ClassVar[bool] = True
     steers: ClassVar[bool] = True
     consolidates: ClassVar[bool] = True
+    measures: ClassVar[bool] = True
 
     def __init__(self, state: ClusterState, settings: PlanSettings) -> None:
         super().__init__(state, settings)
@@ -88,10 +89,9 @@ class AdaptivePolicy(Policy):
         if old and (old.node, old.demand) == (new.node, new.demand):
             return False
         chosen = self._limits.chosen.get(new.node)
+        allowed = 0.0 if new.serves and new.demand.gpus else new.demand.max_slowdown
         # A CPU cap was set for the draw that there was before this pod.
-        return chosen is not None and (
-            chosen.slowdown > new.demand.max_slowdown or chosen.limit.cpu_cap_w > 0
-        )
+        return chosen is not None and (chosen.slowdown > allowed or chosen.limit.cpu_cap_w > 0)
 
     def decide(self, readings: Readings, now: float) -> Decision:
         """Simulate the scheduling of waiting and coming pods, then size the pool and set limits."""
@@ -100,7 +100,7 @@ class AdaptivePolicy(Policy):
         changed = self._follow_table(table)
         eco_reason = self._size_pool(table, readings, now)
         needed = self._needed
-        for name in limits.choose(pool.members.keys(), needed.contended, readings.power, now):
+        for name in limits.choose(pool.members.keys(), needed.contended, readings, now):
             changed.add(name)
             self._predict(table, name)
         held = pool.surplus_since
@@ -113,6 +113,7 @@ class AdaptivePolicy(Policy):
             AwakeDemand(needed.spare.awake, needed.pending, needed.refused),
             self._open_nodes(table),
             self._schedule(),
+            limits.workloads.statuses,
             stable_until=min(
                 self._simulation_holds_until if settled else now,
                 pool.stable_until,

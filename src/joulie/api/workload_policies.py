@@ -1,0 +1,199 @@
+"""WorkloadPolicy: what the owner of some pods allows, and how their speed can be measured.
+
+The controller writes its status. The CRD is generated from these classes, their docstrings
+included.
+"""
+
+import re
+from enum import Enum
+from typing import Annotated, Literal, TypeAlias
+
+from msgspec import Meta, field
+
+from joulie.api.budgets import BudgetSelector, validations
+from joulie.api.core import Model, Object, Time
+from joulie.api.twin import Conditions
+
+# True unless the namespace has too many policies, or is not trusted with what this one states.
+ACCEPTED = "Accepted"
+# Of a policy with a signal: true while the signal sets the limit of any of its workloads.
+MEASURING = "Measuring"
+
+MOST_POLICIES = 64  # in one namespace; the oldest count
+MOST_WORKLOADS = 64  # that one policy measures or remembers
+
+Preset: TypeAlias = Literal["vllm", "sglang", "triton"]
+PresetLatency: TypeAlias = Literal["request", "firstToken", "interToken"]
+_MetricName: TypeAlias = Annotated[str, Meta(pattern="^[a-zA-Z_:][a-zA-Z0-9_:]*$", max_length=200)]
+_Slowdown: TypeAlias = Annotated[
+    str, Meta(pattern=r"^([0-9]{1,2}(\.[0-9]+)? ?%|0(\.[0-9]+)?)$", max_length=16)
+]
+_Threshold: TypeAlias = Annotated[
+    str, Meta(pattern=r"^([1-9][0-9]*(\.[0-9]+)?|0\.[0-9]*[1-9][0-9]*)(ms|s|m)$", max_length=16)
+]
+_CRON_JOB_SUFFIX = re.compile(r"-\d{8}$")  # the minute for which it was scheduled
+
+
+class WorkloadReason(Enum):
+    """Why a workload has the limit that it has. The names are those of a status's `reason`."""
+
+    # The signal sets the limit.
+    Learning = "Its slowdown has not been measured yet."
+    SteppingDown = "Its measured slowdown leaves room, so its clock is lowered step by step."
+    SlowdownLimit = "A lower clock might slow it by more than its limit."
+    LeastEnergy = "A lower clock would take more energy for the same work."
+    NearObjective = "Its latency is near its objective, so its clock is not lowered further."
+    ObjectiveAtRisk = "Its objective was at risk, so it runs at full speed for a while."
+    Autoscaler = "A lower clock might make its autoscaler add replicas."
+    # It has the bound, although its policy names a signal.
+    NoisySignal = "Its signal is too noisy to show a slowdown of the size that it allows."
+    NoSignal = "Prometheus has no recent values of its signal, or they do not grow."
+    NoSuchBucket = "Its histogram has no bucket that ends at the objective's threshold."
+    SignalsOff = "ADAPTIVE_SIGNALS or ADAPTIVE_CAPS is off."
+    NotTrusted = "Its namespace is not one of PERFORMANCE_NAMESPACES."
+    ProgressOfService = "A service's throughput is only its load; give a latency histogram."
+    MixedPods = "Its pods must share one limit, but differ in their policy or their class."
+    Performance = "Its pods are of the performance class, or allow no slowdown."
+    NoClockControl = "One of its nodes cannot set a clock ceiling for single pods' GPUs."
+    SharedGPU = "It shares a GPU, whose clock other pods have a say in."
+    NodeContended = "Pods queue for one of its nodes, which therefore runs at full speed."
+    NotEnforced = "The agent of one of its nodes does not report the ceiling as applied."
+    NoPods = "It has no pods now. What was measured is kept for its next ones."
+    # A service has no bound, and is left alone.
+    Busy = "It is a busy service, whose latency has no bound under a limit."
+    UsageUnknown = "It is a service whose use of its GPUs is unknown, so its latency has no bound."
+
+    @property
+    def is_measured(self) -> bool:
+        """Whether the signal sets the limit."""
+        members = list(WorkloadReason)
+        return members.index(self) <= members.index(WorkloadReason.Autoscaler)
+
+
+class Objective(Model, frozen=True):
+    """The latency that the owner has promised, like 250ms.
+
+    With a percentile, that share of requests must be within the threshold, which must then be the
+    end of one of the histogram's buckets. Without one, the mean must be.
+    """
+
+    threshold: _Threshold
+    percentile: Annotated[float, Meta(ge=50, le=99.99)] | None = None
+
+
+class Signal(Model, frozen=True):
+    """The metric that shows how fast the pods work. Give one of preset, latency and progress.
+
+    latency names a histogram, in seconds unless unit says otherwise. progress names a counter of
+    work, such as steps, and suits only pods that run to completion. presetLatency picks among a
+    preset's latencies, and defaults to that of a whole request.
+    """
+
+    preset: Preset | None = None
+    preset_latency: PresetLatency | None = None
+    latency: _MetricName | None = None
+    unit: Literal["seconds", "milliseconds", "microseconds"] | None = None
+    progress: _MetricName | None = None
+    objective: Objective | None = None
+
+
+_CheckedSignal: TypeAlias = Annotated[
+    Signal,
+    validations(
+        (
+            "[has(self.preset), has(self.latency), has(self.progress)].exists_one(x, x)",
+            "give exactly one of preset, latency and progress",
+        ),
+        ("has(self.preset) || !has(self.presetLatency)", "presetLatency needs a preset"),
+        ("has(self.latency) || !has(self.unit)", "unit needs latency"),
+        ("!has(self.progress) || !has(self.objective)", "an objective needs a latency or a preset"),
+        (
+            "!has(self.preset) || self.preset != 'triton' || "
+            "(!has(self.presetLatency) || self.presetLatency == 'request') && "
+            "(!has(self.objective) || !has(self.objective.percentile))",
+            "Triton gives only the mean latency of requests; drop presetLatency and percentile",
+        ),
+    ),
+]
+
+
+class PolicySelector(BudgetSelector, frozen=True):
+    """The pods of this namespace that the policy is for. Without one, it is the default for all."""
+
+
+class WorkloadPolicySpec(Model, frozen=True):
+    """What the owner states of the selected pods. A pod's own annotation overrules each field.
+
+    maxSlowdown is like 5%, and can only tighten the operator's limit. consolidate is the consent to
+    be evicted so that a node can be emptied, or its refusal. Of several policies that select a pod,
+    the oldest counts. What it leaves out, but for the signal, comes from the namespace's default.
+    """
+
+    selector: PolicySelector = field(default_factory=PolicySelector)
+    workload_class: Literal["performance", "standard"] | None = field(default=None, name="class")
+    max_slowdown: _Slowdown | None = None
+    consolidate: bool | None = None
+    signal: _CheckedSignal | None = None
+
+
+class MeasuredSlowdown(Model, frozen=True):
+    """The slowdown under one clock ceiling, from comparisons with the same work unlimited.
+
+    The true figure is within uncertaintyPct of it, with a confidence of about 95 %. latencySeconds
+    is the mean latency at which it holds.
+    """
+
+    slowdown_pct: float
+    uncertainty_pct: Annotated[float, Meta(ge=0)]
+    clock_ceiling_pct: Annotated[float, Meta(gt=0, lt=100)]
+    comparisons: int
+    measured_at: Time
+    latency_seconds: Annotated[float, Meta(gt=0)] | None = None
+
+
+class WorkloadStatus(Model, frozen=True):
+    """One workload with GPUs that the policy's signal is for, and what has been learned of it.
+
+    clockCeilingPct is absent while the signal does not set the limit, and leaves out the short
+    probes at full speed. limitedSeconds is the time that the signal has kept it under a ceiling.
+    signalDigest tells the signal that was measured, and heldUntil is how long it stays at full
+    speed for its objective. It is brought up to date at each change, and every ten minutes.
+    """
+
+    name: str
+    reason: str
+    updated_at: Time
+    pods: int = 0
+    clock_ceiling_pct: Annotated[float, Meta(gt=0, le=100)] | None = None
+    limited_seconds: int = 0
+    measured: MeasuredSlowdown | None = None
+    signal_digest: str = ""
+    held_until: Time | None = None
+
+
+class WorkloadPolicyStatus(Model, frozen=True):
+    """The controller's report on the policy. pods counts those for which it is the closest one."""
+
+    observed_generation: int = 0
+    pods: int | None = None
+    workloads: Annotated[tuple[WorkloadStatus, ...], Meta(max_length=MOST_WORKLOADS)] = ()
+    conditions: Conditions = ()
+
+
+class WorkloadPolicy(Object, frozen=True, kw_only=True):
+    """The class of some pods, the slowdown and the moves that they allow, and their signal."""
+
+    spec: WorkloadPolicySpec = field(default_factory=WorkloadPolicySpec)
+    status: WorkloadPolicyStatus = field(default_factory=WorkloadPolicyStatus)
+
+
+def workload_name(kind: str, name: str, revision: str) -> str:
+    """A controller of pods as a status names it, alike across rollouts and a CronJob's runs.
+
+    `revision` is the pods' label `pod-template-hash`, if they have it.
+    """
+    if kind == "ReplicaSet" and revision:
+        return f"Deployment/{name.removesuffix(f'-{revision}')}"
+    if kind == "Job" and (cron_job := _CRON_JOB_SUFFIX.sub("", name)) != name:
+        return f"CronJob/{cron_job}"
+    return f"{kind}/{name}"

@@ -1,0 +1,78 @@
+"""The slowdown of its work that a service can be given without a signal."""
+
+import math
+from collections import deque
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from joulie.api.units import Seconds
+from joulie.api.workload_policies import WorkloadReason
+
+_BUSY = 0.7  # a service that uses its GPUs for more of the time than this is left alone
+_GROWTH = 0.1  # of its use, for which there is room before the next reading can show it
+_MEMORY: Seconds = 900.0  # for which a peak counts, so that limits do not follow every ripple
+
+
+class ServiceBound(NamedTuple):
+    """What a service's load leaves of its slowdown limit."""
+
+    usage: float  # the share of the time that its busiest replica works; NaN if unknown
+    deepest_cut: float = math.inf  # that its autoscaler would not answer with more replicas
+
+    def allowed(self, limit: float) -> float:
+        """The slowdown of its work that keeps its latency within the limit.
+
+        A replica is taken to be one queue, whose latency is 1 / (speed - load).
+        """
+        if self.obstacle:
+            return 0.0
+        load = self.usage + _GROWTH
+        return min(1 / (load + (1 - load) / (1 + limit)) - 1, math.expm1(self.deepest_cut))
+
+    @property
+    def obstacle(self) -> WorkloadReason | None:
+        """Why it has no bound, and so is left alone."""
+        if math.isnan(self.usage):
+            return WorkloadReason.UsageUnknown
+        if self.usage > _BUSY:
+            return WorkloadReason.Busy
+        return None if self.deepest_cut else WorkloadReason.Autoscaler
+
+
+UNKNOWN_LOAD = ServiceBound(math.nan)
+
+
+class _Peak:
+    """The highest of the recent values."""
+
+    def __init__(self) -> None:
+        self._values: deque[tuple[float, float]] = deque()  # with their times; falling
+
+    def with_value(self, value: float, now: float) -> float:
+        """Take in a value, and return the peak."""
+        values = self._values
+        while values and values[-1][0] <= value:
+            values.pop()
+        values.append((value, now))
+        while not now - _MEMORY < values[0][1] <= now:
+            values.popleft()
+        return values[0][0]
+
+
+class ServiceLoad:
+    """Follows how busy one service is, and how near its autoscaler is to adding replicas."""
+
+    def __init__(self) -> None:
+        self.bound = UNKNOWN_LOAD
+        self._usage, self._pressure = _Peak(), _Peak()
+
+    def follow(self, usages: Iterable[float], pressure: float, now: float) -> None:
+        """Take in the use of each replica that has a reading, and its autoscaler's pressure."""
+        usage, cut = max(usages, default=None), math.inf
+        if peak := self._pressure.with_value(pressure, now):
+            # The pressure was read under the limit, so this errs on the safe side.
+            cut = max(0.0, math.floor(-200 * math.log(peak)) / 200)
+        if usage is None:
+            self.bound = ServiceBound(math.nan, cut)
+        else:
+            self.bound = ServiceBound(self._usage.with_value(math.ceil(20 * usage) / 20, now), cut)

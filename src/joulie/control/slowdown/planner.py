@@ -1,0 +1,293 @@
+"""Follows the GPU services and the workloads with a signal, and says what each pod may be given."""
+
+import math
+from collections.abc import Callable, Collection, Iterable, Mapping
+from statistics import fmean
+from typing import NamedTuple
+
+from msgspec.json import encode
+from msgspec.structs import replace
+
+from joulie.api.labels import digest
+from joulie.api.times import format_time, parse_time
+from joulie.api.units import DAY, Seconds
+from joulie.api.workload_policies import MOST_WORKLOADS, Signal, WorkloadReason, WorkloadStatus
+from joulie.control.conditions import AGENT_CURRENT, agent_reporting
+from joulie.control.nodes import NodeInfo
+from joulie.control.pods import PodInfo, is_in_gang, workload_key
+from joulie.control.readings import WorkloadReadings
+from joulie.control.settings import PlanSettings
+from joulie.control.slowdown.bounds import UNKNOWN_LOAD, ServiceBound, ServiceLoad
+from joulie.control.slowdown.energy import GpuEnergy
+from joulie.control.slowdown.loop import FeedbackLoop, LoopInputs
+from joulie.control.state import ClusterState
+
+_STATUS_INTERVAL: Seconds = 600.0
+_REMEMBERED_FOR: Seconds = 14 * DAY
+_LONGEST_WITHOUT_READINGS: Seconds = 180.0
+_NO_READINGS = WorkloadReadings(-math.inf)
+_Reason = WorkloadReason
+
+
+class _Ceiling(NamedTuple):
+    """The clock ceiling that a workload's signal allows."""
+
+    clock_pct: float
+    reference: frozenset[str] | None  # during a probe, the only pods that keep it
+    limit: float  # the slowdown that it was chosen for
+
+
+class _Measured:
+    """A running workload whose policy has a signal."""
+
+    def __init__(
+        self,
+        policy: str,
+        signal: Signal,
+        stored: WorkloadStatus | None,
+        window: Seconds,
+        now: float,
+    ) -> None:
+        self.policy, self.signal = policy, signal
+        # An objective changes nothing of what has been measured.
+        self._digest = digest(encode(replace(signal, objective=None)).decode())
+        stored = stored if stored and stored.signal_digest == self._digest else None
+        self.loop = FeedbackLoop(signal.objective, stored, window, now)
+        self.ceiling: _Ceiling | None = None
+        self.owners: set[object] = set()
+        self._limited_s, self._counted_at = float(stored.limited_seconds if stored else 0), now
+        self._reported: object = None
+        self._reported_at = -math.inf
+
+    def count_time(self, now: float) -> None:
+        """Add the time since the last call, if the workload was under a ceiling."""
+        if self.ceiling and self.ceiling.clock_pct < 100 and self.ceiling.reference != frozenset():
+            self._limited_s += max(0.0, now - self._counted_at)
+        self._counted_at = now
+
+    def new_status(self, name: str, pods: int, now: float) -> WorkloadStatus | None:
+        """Its status, if that is due. One without `pods` is its last."""
+        loop, held_until = self.loop, self.loop.guard.held_until
+        basis = loop.reason, loop.clock_pct, loop.estimate, held_until, pods
+        if basis == self._reported and 0 <= now - self._reported_at < _STATUS_INTERVAL:
+            return None
+        self._reported, self._reported_at = basis, now
+        return WorkloadStatus(
+            name=name,
+            reason=(loop.reason if pods else _Reason.NoPods).name,
+            updated_at=format_time(now),
+            pods=pods,
+            clock_ceiling_pct=loop.clock_pct if pods else None,
+            limited_seconds=round(self._limited_s),
+            measured=loop.estimate.stored(loop.measured_at) if loop.estimate else None,
+            signal_digest=self._digest,
+            held_until=format_time(held_until) if now < held_until else None,
+        )
+
+
+class SlowdownPlanner:
+    """The bounds and the feedback loops of one term of a leader.
+
+    `obstacle` says why a node cannot give single pods a clock ceiling just now.
+    """
+
+    def __init__(
+        self,
+        state: ClusterState,
+        settings: PlanSettings,
+        obstacle: Callable[[NodeInfo, float], WorkloadReason | None],
+    ) -> None:
+        # By the key of each policy with a signal. It is replaced, never changed.
+        self.statuses: Mapping[str, tuple[WorkloadStatus, ...]] = {}
+        self._state, self._settings, self._obstacle = state, settings, obstacle
+        self._loads: dict[str, ServiceLoad] = {}  # these two are by `workload_key`
+        self._measured: dict[str, _Measured] = {}
+        self._records: dict[str, dict[str, WorkloadStatus]] = {}  # by policy, then by name
+        self._restated: set[str] = set()
+        self._readings, self._policies_version = _NO_READINGS, -1
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether no reading could change what it says."""
+        return not (self._loads or self._measured)
+
+    def bound(self, pod: PodInfo) -> ServiceBound:
+        """What the load leaves of the limit of a service's pod."""
+        load = self._loads.get(workload_key(pod))
+        return load.bound if load else UNKNOWN_LOAD
+
+    def clock_pct(self, pod: PodInfo, limit: float) -> float | None:
+        """The ceiling that its signal gives a pod with that limit; `None` if it has the bound."""
+        own = self._measured.get(workload_key(pod)) if pod.policy else None
+        if not (own and own.ceiling and own.policy == pod.policy and own.ceiling.limit <= limit):
+            return None
+        clock_pct, reference, _ = own.ceiling
+        return clock_pct if reference is None or pod.key in reference else 100.0
+
+    def update(self, readings: WorkloadReadings | None, now: float) -> set[str]:
+        """Take in the latest readings, and return the nodes whose pods may get other limits."""
+        state, nodes = self._state, set[str]()
+        if not (readings and abs(now - readings.taken_at) < _LONGEST_WITHOUT_READINGS):
+            readings = _NO_READINGS
+        version = state.workload_policies.version
+        if readings is self._readings is not _NO_READINGS and version == self._policies_version:
+            return nodes
+        if version != self._policies_version:
+            self._follow_policies(now)
+        self._readings, self._policies_version = readings, version
+        workloads = state.pods.gpu_workloads
+        for key in self._loads.keys() - workloads.keys():
+            del self._loads[key]
+        for key in self._measured.keys() - workloads.keys():
+            self._end(key, now)
+        for key, by_key in workloads.items():
+            pods = by_key.values()
+            if self._follow_load(key, pods, now) | self._follow_signal(key, pods, now):
+                nodes.update(pod.node for pod in pods)
+        if self._restated:
+            self._restate(now)
+        return nodes
+
+    def _follow_policies(self, now: float) -> None:
+        """A policy that is new to this leader brings what earlier ones have learned."""
+        policies = self._state.workload_policies.by_key
+        signalled = {key: policy for key, policy in policies.items() if policy.spec.signal}
+        self._restated |= signalled.keys() ^ self._records.keys()
+        for key in self._records.keys() - signalled.keys():
+            del self._records[key]
+        for key in signalled.keys() - self._records.keys():
+            running, records = self._state.pods.gpu_workloads, self._records.setdefault(key, {})
+            for each in signalled[key].status.workloads:
+                pods = running.get(f"{key.partition('/')[0]}/{each.name}", {}).values()
+                is_running = any(pod.policy == key for pod in pods)
+                records[each.name] = each if is_running else _without_pods(each, now)
+
+    def _follow_load(self, key: str, pods: Collection[PodInfo], now: float) -> bool:
+        """Bring a service's bound up to date, and return whether it has changed."""
+        if not any(pod.serves and not pod.demand.performance for pod in pods):
+            return self._loads.pop(key, None) is not None
+        if (load := self._loads.get(key)) is None:
+            load = self._loads[key] = ServiceLoad()
+        gpus, before = self._readings.gpus, load.bound
+        usages = (gpus[pod.key].busy for pod in pods if pod.ready and pod.key in gpus)
+        load.follow(usages, self._state.autoscalers.pressure_on(key), now)
+        return load.bound != before
+
+    def _follow_signal(self, key: str, pods: Collection[PodInfo], now: float) -> bool:
+        """Take a step of a workload's loop, and return whether its ceiling has changed."""
+        policy = min((pod.policy for pod in pods if pod.policy in self._records), default="")
+        signal = self._state.workload_policies.by_key[policy].spec.signal if policy else None
+        own, name = self._measured.get(key), key.partition("/")[2]
+        before = own and own.ceiling
+        if own and (own.policy, own.signal) != (policy, signal):
+            self._end(key, now)
+            own = None
+        if own is None:
+            if signal is None or not self._has_place(self._records[policy], name):
+                return bool(before)
+            stored, window = self._records[policy].get(name), self._settings.adaptive.signal_window
+            own = self._measured[key] = _Measured(policy, signal, stored, window, now)
+        own.count_time(now)
+        limit = min(self._settings.adaptive.max_slowdown, *(p.demand.max_slowdown for p in pods))
+        if (owners := {pod.owner for pod in pods}) - own.owners:
+            own.loop.compare_soon(now)
+        own.owners = set(owners)
+        if reason := self._unmeasurable(own, pods, limit, now):
+            own.loop.fall_back(reason, now)
+        else:
+            own.loop.step(self._inputs(key, own, pods, limit, now))
+        clock_pct = own.loop.clock_pct
+        own.ceiling = None if clock_pct is None else _Ceiling(clock_pct, own.loop.reference, limit)
+        self._report(own, name, len(pods), now)
+        return own.ceiling != before
+
+    @staticmethod
+    def _has_place(records: Mapping[str, WorkloadStatus], name: str) -> bool:
+        running = sum(each.pods > 0 for each in records.values() if each.name != name)
+        return running < MOST_WORKLOADS
+
+    def _unmeasurable(
+        self, own: _Measured, pods: Collection[PodInfo], limit: float, now: float
+    ) -> WorkloadReason | None:
+        adaptive, nodes, first = self._settings.adaptive, self._settings.nodes, next(iter(pods))
+        if not (adaptive.signals and adaptive.caps):
+            return _Reason.SignalsOff
+        if nodes.performance_namespaces and not nodes.trusts_with_performance(first.namespace):
+            return _Reason.NotTrusted
+        if len({(pod.policy, pod.demand.performance, pod.serves) for pod in pods}) > 1:
+            return _Reason.MixedPods
+        if first.demand.performance or not limit:
+            return _Reason.Performance
+        if first.serves and own.signal.progress:
+            return _Reason.ProgressOfService
+        for pod in pods:
+            info = self._state.node(pod.node)
+            if reason := self._obstacle(info, now):
+                return reason
+            if pod.demand.gpus % 1 or info.traits.model.card_share < 1:
+                return _Reason.SharedGPU
+        return None
+
+    def _inputs(
+        self, key: str, own: _Measured, pods: Collection[PodInfo], limit: float, now: float
+    ) -> LoopInputs:
+        state, readings, first = self._state, self._readings, next(iter(pods))
+        samples, nodes = readings.signals.get(own.policy, {}), state.nodes
+        bound = self._loads[key].bound if first.serves else None
+        watts = [readings.gpus[pod.key].watts for pod in pods if pod.key in readings.gpus]
+        model = nodes[first.node].traits.model
+        return LoopInputs(
+            now=now,
+            samples={pod.key: samples[pod.key] for pod in pods if pod.key in samples},
+            limit=limit,
+            bound_cut=math.log1p(bound.allowed(limit) if bound else limit),
+            autoscaler_cut=bound.deepest_cut if bound else math.inf,
+            energy=GpuEnergy(model, state.catalog.curves, fmean(watts or [math.nan]), first.serves),
+            splits=first.serves and not is_in_gang(first),
+            enforced=all(_applies_ceiling(nodes[pod.node], now) for pod in pods),
+        )
+
+    def _end(self, key: str, now: float) -> None:
+        own = self._measured.pop(key)
+        own.count_time(now)
+        if own.policy in self._records:
+            self._report(own, key.partition("/")[2], 0, now)
+
+    def _report(self, own: _Measured, name: str, pods: int, now: float) -> None:
+        if status := own.new_status(name, pods, now):
+            self._records[own.policy][name] = status
+            self._restated.add(own.policy)
+
+    def _restate(self, now: float) -> None:
+        statuses = dict(self.statuses)
+        for key in self._restated:
+            statuses.pop(key, None)
+            if key in self._records:
+                statuses[key] = _worth_keeping(self._records[key].values(), now)
+                self._records[key] = {each.name: each for each in statuses[key]}
+        self.statuses, self._restated = statuses, set()
+
+
+def _applies_ceiling(info: NodeInfo, now: float) -> bool:
+    report = info.twin and info.twin.status.control_status
+    applied = bool(report and report.gpu_governor and report.gpu_governor.result == "applied")
+    return applied and agent_reporting(info.traits.facts, info.heard_at, now) is AGENT_CURRENT
+
+
+def _without_pods(status: WorkloadStatus, now: float) -> WorkloadStatus:
+    if not status.pods:
+        return status
+    reason, at = _Reason.NoPods.name, format_time(now)
+    return replace(status, reason=reason, updated_at=at, pods=0, clock_ceiling_pct=None)
+
+
+def _worth_keeping(statuses: Iterable[WorkloadStatus], now: float) -> tuple[WorkloadStatus, ...]:
+    """The running workloads, and then those that were measured most recently, by name."""
+    kept = [
+        each
+        for each in statuses
+        if each.pods
+        or (each.measured and now - _REMEMBERED_FOR < (parse_time(each.updated_at) or 0))
+    ]
+    kept.sort(key=lambda each: (each.pods > 0, each.updated_at), reverse=True)
+    return tuple(sorted(kept[:MOST_WORKLOADS], key=lambda each: each.name))
