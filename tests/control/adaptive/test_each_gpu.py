@@ -5,7 +5,6 @@ from msgspec.structs import replace
 
 from joulie.api.hardware import Ceiling
 from joulie.api.labels import digest
-from joulie.api.placement_rules import ReplicaGroup
 from joulie.api.twin import GpuPodLimit
 from tests.support.control import Cluster, gpu_node, pod
 
@@ -47,9 +46,9 @@ def test_each_pod_gets_its_own_limit_and_like_pods_share_the_nodes():
     job = cluster.bind(pod(1), 1).new
     assert (listed(cluster.step(), 1), cluster.limits[1].gpu_clock_pct) == ({}, 91)
     strict = cluster.bind(pod(1, max_slowdown=0.05), 1).new
-    replica = cluster.bind(pod(1), 1, replica_of=ReplicaGroup.of("llm")).new
+    replica = cluster.bind(pod(1), 1, serves=True).new
     cluster.bind(pod(1, max_slowdown=0.0), 1)
-    wanted = {digest(job.key): 91, digest(strict.key): 95.5, digest(replica.key): 95}
+    wanted = {digest(job.key): 91, digest(strict.key): 95.5, digest(replica.key): None}
     assert listed(cluster.step(), 1) == wanted
     assert cluster.info(1).twin.spec.gpu.governor is None
 

@@ -3,7 +3,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from joulie.api.placement_rules import ReplicaGroup
 from joulie.api.twin import ControlResult, ControlStatus
 from joulie.control.intent import Limit
 from joulie.control.policies.adaptive.limits import CLOCKS_AGAIN, PROBE_EVERY, SETTLE
@@ -36,12 +35,6 @@ def test_a_ceiling_is_preferred_and_a_cap_serves_where_there_is_none():
     assert 200 < by_cap.limits[ECO].gpu_cap_w < 400
     assert by_clock.savings[ECO] > by_cap.savings[ECO] > 0
     assert pair(gpu_node(), GOVERNOR_CONTROL="off").limits == by_cap.limits
-
-
-def test_a_gpu_service_keeps_a_margin_for_its_queue():
-    cluster = pair(gpu_node())
-    cluster.bind(pod(gpus=1), ECO, replica_of=ReplicaGroup.of("inference"))
-    assert cluster.step().limits[ECO].gpu_clock_pct == 95
 
 
 def test_an_agent_that_refuses_a_ceiling_gets_a_cap_until_the_next_try():
