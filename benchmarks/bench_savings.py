@@ -23,6 +23,7 @@ from joulie.sim.replay.policies import (
     ADAPTIVE,
     ADAPTIVE_DEFAULTS,
     ADAPTIVE_NO_EXTENDER,
+    ADAPTIVE_NO_SIGNALS,
     BASELINE,
     RIVALS,
 )
@@ -34,14 +35,14 @@ from joulie.sim.world.traits import Physics
 from joulie.sim.world.workloads.scenario import load_scenario
 
 RUNNING = ("production", "services", "inference")
-VARIED = (*RUNNING, "mixed", "h100", "cpu")  # also run at other loads, and under harsh physics
+VARIED = (*RUNNING, "mixed", "h100", "cpu")  # also run at other loads
 SCENARIOS = (*VARIED, "alibaba", "oversubscribed", "mixed-5k")
 LEADERS = ("prefer-sleep", ADAPTIVE_DEFAULTS, ADAPTIVE)
 VARIANTS = {
     "load 0.3": {"load": 0.3, "policies": LEADERS},
     "load 0.9": {"load": 0.9, "policies": LEADERS},
-    "harsh": {"physics": Physics.HARSH, "policies": [ADAPTIVE]},
 }
+HARSH = {"harsh": {"physics": Physics.HARSH, "policies": [ADAPTIVE]}}
 LONGER = {"21 days": {"days": 21, "seeds": 1, "policies": ["prefer-sleep", ADAPTIVE]}}
 OWN_OPTIONS = {
     **{name: {"levers": True} for name in RUNNING},
@@ -51,6 +52,7 @@ OWN_OPTIONS = {
 STEADY_TARGET_PCT = {"production": 15, "services": 15, "inference": 20}
 WHOLE_RUN_TARGET_PCT = {"mixed": 20, "h100": 15, "cpu": 15, "alibaba": 20}
 STEERED_BY_TAINTS = ("production", "mixed")  # held to a share of the extender's saving
+SIGNAL_TARGET = 1.5  # times the GPU energy that the bound alone saves the same work
 MARKS = {"slowdown": "S", "run time": "R", "latency": "L", "wait": "W"}
 
 
@@ -65,7 +67,11 @@ def replay(name, variant, asked):
             scenario = load_scenario("mixed", nodes=nodes, trace=trace)
         else:
             scenario = load_scenario(name)
-        options = (VARIANTS | LONGER)[variant] if variant else OWN_OPTIONS.get(name, {})
+        options = OWN_OPTIONS.get(name, {})
+        if variant in HARSH:
+            options = options | HARSH[variant] | {"levers": False}
+        elif variant:
+            options = (VARIANTS | LONGER)[variant]
         options = {"policies": ["all"], "seeds": asked.seeds, **options}
         experiment = plan(scenario, ReplayOptions(**options))
         with tempfile.TemporaryDirectory() as scratch:
@@ -94,10 +100,16 @@ def eviction_rate(summary):
     return max(3 * DAY * run["evictions"] / run["services"]["podSeconds"] for run in runs)
 
 
-def check(board, name, summary):
+def check_limits(board, name, summary):
+    """A limit counts as broken if any seed breaks it."""
     adaptive = policy_of(summary, ADAPTIVE)
     board.at_most(f"{name}: jobs left unfinished", adaptive["jobsUnfinished"], 0)
     board.at_most(f"{name}: kinds of limit broken", len(broken(adaptive)), 0)
+
+
+def check(board, name, summary):
+    adaptive = policy_of(summary, ADAPTIVE)
+    check_limits(board, name, summary)
     if adaptive["jobsUnfinished"]:
         return
     rivals = (each for each in summary["policies"] if each["policy"] in RIVALS)
@@ -112,6 +124,10 @@ def check(board, name, summary):
         board.at_least(f"{name}: steady saving", steady, target, "%")
         board.at_least(f"{name}:   points ahead of prefer-sleep", lead, 3)
         board.at_most(f"{name}: evictions of a pod in three days", eviction_rate(summary), 1)
+    if gain := summary["signals"].get("all"):
+        saved, bounded = (100 * gain[k]["mean"] for k in ("gpuSaving", "gpuSavingWithoutSignals"))
+        what = f"GPU energy saved with signals, against {SIGNAL_TARGET} times the bound's"
+        board.at_least(f"{name}: {what}", saved, SIGNAL_TARGET * bounded, "%")
     if name in STEERED_BY_TAINTS:
         tainting = policy_of(summary, ADAPTIVE_NO_EXTENDER)
         share = 100 * tainting["steadySaving"]["mean"] / steady
@@ -199,6 +215,17 @@ def lever_rows(summary):
         yield lever["lever"].capitalize().replace("gpu", "GPU"), estimate_text(lever["steadyPart"])
 
 
+def signal_rows(summary):
+    for kind, gain in summary["signals"].items():
+        title = kind.capitalize()
+        yield f"{title}: saved with signals, %", estimate_text(gain["gpuSaving"])
+        yield f"{title}: by the bound alone, %", estimate_text(gain["gpuSavingWithoutSignals"])
+        yield f"{title}: ratio", f"{gain['ratio']:.2f}" if gain["ratio"] else ""
+    for name in (ADAPTIVE, ADAPTIVE_NO_SIGNALS) if summary["signals"] else ():
+        if ratio := policy_of(summary, name)["autoscaledGpuReplicaRatio"]:
+            yield f"Replicas of autoscaled GPU services under `{name}`, %", growth_text(ratio)
+
+
 def print_table(title, rows_of, summaries):
     columns = {name: rows for name, each in summaries.items() if (rows := dict(rows_of(each)))}
     if not columns:
@@ -235,6 +262,11 @@ def main():
         print_table("Steady saving, %", policy_rows, some)
         print_table(f"{ADAPTIVE} in detail", adaptive_rows, some)
     print_table("The levers", lever_rows, summaries)
+    print_table("GPU energy of the work that exports a signal", signal_rows, summaries)
+    harsh = {name: replay(name, "harsh", asked) for name in names}
+    for name, summary in harsh.items():
+        check_limits(board, f"{name}, harsh physics", summary)
+    print_table("Steady saving, %: harsh", policy_rows, harsh)
     for variant in VARIANTS:
         varied = {name: replay(name, variant, asked) for name in names if name in VARIED}
         print_table(f"Steady saving, %: {variant}", policy_rows, varied)

@@ -11,6 +11,7 @@ from msgspec import Meta, field
 
 from joulie.api.core import MatchExpression, Model
 from joulie.api.pod_details import Toleration
+from joulie.api.workload_policies import Objective
 
 SERVICES_VERSION = 1
 MAX_REPLICAS = 500_000  # of all services together
@@ -57,6 +58,17 @@ class Autoscaler(_Strict, frozen=True):
     target_utilization: Annotated[float, Meta(gt=0, le=100)] = 0.6
 
 
+class ObjectiveSpec(Objective, frozen=True, forbid_unknown_fields=True):
+    """A WorkloadPolicy's objective, in which a misspelt key is an error."""
+
+
+class SignalSpec(_Strict, frozen=True):
+    """The latency histogram that a GPU service exports and a WorkloadPolicy names."""
+
+    idle_latency: Duration = "100ms"  # of a request on an idle replica, without limits
+    objective: ObjectiveSpec | None = None
+
+
 class ServiceSpec(_Strict, frozen=True):
     """A workload whose replicas run until they are told to stop.
 
@@ -97,6 +109,7 @@ class ServiceSpec(_Strict, frozen=True):
     one_per_node: bool = False  # by a required anti-affinity, or by a host port
     disruption_budget: DisruptionBudget | None = None
     movable: bool = True  # false where its replicas have local data, or refuse eviction
+    signal: SignalSpec | None = None
 
 
 def service_lines(services: Iterable[ServiceSpec]) -> Iterator[bytes]:

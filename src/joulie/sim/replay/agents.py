@@ -145,10 +145,12 @@ class SimulatedAgent:
         backends, cpu_clock, gpu_clock, clock_result = self._settings.backends, 1.0, 1.0, None
         if cpu.governor and self._sets_governors(backends.cpu_control):
             cpu_clock = _cpu_clock(self._machine, cpu.governor)
-        if self._sets_governors(backends.gpu_control):
-            gpu_clock = (gpu.governor and self._gpu_clock(gpu.governor)) or 1.0
-        elif gpu.governor or any(p.compute_clock_ceiling_pct_of_max for p in gpu.standard_pods):
+        if gpu.governor or any(p.compute_clock_ceiling_pct_of_max for p in gpu.standard_pods):
             clock_result = "disabled"
+            if self._sets_governors(backends.gpu_control):
+                clock = self._gpu_clock(gpu.governor or GpuGovernorIntent("efficient"))
+                gpu_clock = clock if clock and gpu.governor else 1.0
+                clock_result = "applied" if clock else "unsupported"
         self._planned, self._gpu_intent = (
             _Limits(socket_watts, gpu_watts, cpu_clock, gpu_clock),
             gpu,
@@ -197,7 +199,9 @@ class SimulatedAgent:
             if own.cap_watts_per_gpu and self._caps_gpus:
                 caps[card] = min(card_cap(own, self._gpu_range), planned.gpu_watts or math.inf)
             if (pct := own.compute_clock_ceiling_pct_of_max) and sets_clocks:
-                clocks[card] = self._gpu_clock(GpuGovernorIntent("efficient", pct)) or 1.0
+                clocks[card] = (
+                    self._gpu_clock(GpuGovernorIntent("efficient", pct, round_up=True)) or 1.0
+                )
         return caps, clocks, limits
 
     def _gpus(

@@ -6,12 +6,13 @@ and makes no decision of its own.
 
 import math
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
 
+from joulie.api.autoscalers import AutoscalerInfo
 from joulie.api.budgets import BudgetSpec, PowerBudget
 from joulie.api.consolidation import CONSOLIDATING
 from joulie.api.core import ObjectMeta
@@ -19,6 +20,7 @@ from joulie.api.hosts import Host
 from joulie.api.taints import OVER_BUDGET, rank_of
 from joulie.api.twin import NodeTwin, SleepStatus, TwinSpec
 from joulie.api.units import Seconds, Watts
+from joulie.api.workload_policies import WorkloadPolicy
 from joulie.config.catalog import catalog_or_builtin
 from joulie.control.budgets.planner import BudgetPlan, BudgetPlanner
 from joulie.control.columns import Flags, Ints
@@ -37,6 +39,7 @@ from joulie.sim.replay.policies import BUDGETS_ONLY, replay_policy
 from joulie.sim.replay.rivals import EqualSplit
 from joulie.sim.replay.settings import Installation, ReplaySettings
 from joulie.sim.replay.telemetry import SimulatedTelemetry
+from joulie.sim.replay.workload_telemetry import WorkloadTelemetry
 from joulie.sim.world.facility import Climate
 from joulie.sim.world.inputs.budgets import NamedBudget
 from joulie.sim.world.machines import Machine
@@ -126,6 +129,19 @@ class SimulatedCluster:
         self.consolidates = settings.consolidates
         self.evict: Callable[[str], object] = lambda _: None  # the Eviction API, by a pod's key
         state.disruption_budgets.known = True
+        self._autoscalers: Callable[[], Iterable[AutoscalerInfo]] = tuple
+
+    def watch_workloads(
+        self,
+        telemetry: WorkloadTelemetry,
+        policies: Iterable[WorkloadPolicy],
+        autoscalers: Callable[[], Iterable[AutoscalerInfo]],
+    ) -> None:
+        """Apply these policies, and read the workloads and the autoscalers at each measurement."""
+        self._telemetry.workloads, self._autoscalers = telemetry, autoscalers
+        for policy in policies:
+            key = f"{policy.metadata.namespace}/{policy.metadata.name}"
+            self.state.set_workload_policy(key, policy)
 
     def next_event_s(self, quiet_until_s: Seconds) -> Seconds:
         """When Joulie next acts, given that no job comes or goes before that time."""
@@ -148,6 +164,8 @@ class SimulatedCluster:
         if self._measurements * self._interval_s <= now_s:
             self._measurements = max(self._measurements, math.floor(now_s / self._interval_s)) + 1
             self.readings, self._replan_s = self._telemetry.measure(self.epoch + now_s), now_s
+            for autoscaler in self._autoscalers():
+                self.state.autoscalers.set(autoscaler.workload, autoscaler)
             if self._budgets:
                 self._run_agents_by(now_s)
         if self._replan_s <= now_s:

@@ -2,15 +2,17 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from statistics import fmean
 from typing import NamedTuple
 
 from joulie.api.units import Joules, Seconds, Watts
 from joulie.config.notes import Note
 from joulie.sim.replay.experiment import Experiment
+from joulie.sim.replay.gpu_meters import CardEnergy
 from joulie.sim.replay.intervals import Estimate, estimate
 from joulie.sim.replay.measures import CLASSES, ClassMeasures, RunSummary
-from joulie.sim.replay.policies import ADAPTIVE, BASELINE, WITHOUT
+from joulie.sim.replay.policies import ADAPTIVE, ADAPTIVE_NO_SIGNALS, BASELINE, WITHOUT
 from joulie.sim.replay.settings import ReplaySettings
 from joulie.sim.replay.steadiness import WARNINGS, drift_notes, steadiness_notes
 from joulie.sim.world.workloads.generator import GeneratorSettings
@@ -72,6 +74,7 @@ class PolicyResult:
     steady_load: float
     classes: Mapping[str, ClassSummary]  # of jobs
     services: Mapping[str, ClassSummary]
+    replica_ratio: float | None = None  # of the autoscaled GPU services, to the baseline's
 
     @property
     def saving(self) -> Estimate | None:
@@ -86,6 +89,12 @@ class PolicyResult:
             for each in summaries
             if name in (None, each)
         ]
+
+    def signalled_saving(self, kind: str) -> Estimate | None:
+        """The GPU energy that the `jobs`, the `services` or `all` with a signal have saved."""
+        parts = ([e for k, e in run.signalled.items() if kind in (k, "all")] for run in self.runs)
+        savings = [reduce(CardEnergy.plus, own).saving for own in parts if own]
+        return estimate(savings) if savings else None
 
     def broken_for(self, name: str | None) -> list[str]:
         """The kinds of limit that it breaks for one class, or for either."""
@@ -113,6 +122,20 @@ class Lever:
     part: Estimate  # the headline saving that is lost when it alone is off
     whole_run_part: Estimate
     without: PolicyResult
+
+
+@dataclass(frozen=True)
+class SignalGain:
+    """The GPU energy that some work with a signal saves: as measured, and by the bound alone."""
+
+    kind: str  # `jobs`, `services` or `all`
+    measured: Estimate
+    bounded: Estimate
+
+    @property
+    def ratio(self) -> float | None:
+        """How many times as much measuring saves; `None` if the bound saves nothing."""
+        return self.measured.mean / self.bounded.mean if self.bounded.mean > 0 else None
 
 
 @dataclass(frozen=True)
@@ -145,6 +168,19 @@ class Comparison:
     def runs(self) -> list[RunSummary]:
         """Every run of every policy, the ablations included."""
         return [run for outcome in self.outcomes + self.ablations for run in outcome.runs]
+
+    @property
+    def signal_gains(self) -> list[SignalGain]:
+        """What measuring adds for each kind of work with a signal, if the levers were run."""
+        outcomes = {outcome.policy: outcome for outcome in self.outcomes + self.ablations}
+        if ADAPTIVE_NO_SIGNALS not in outcomes:
+            return []
+        return [
+            SignalGain(kind, measured, bounded)
+            for kind in ("jobs", "services", "all")
+            if (measured := outcomes[ADAPTIVE].signalled_saving(kind))
+            and (bounded := outcomes[ADAPTIVE_NO_SIGNALS].signalled_saving(kind))
+        ]
 
     @property
     def all_notes(self) -> tuple[Note, ...]:
@@ -233,6 +269,9 @@ def _outcome(
             undone = max(0.0, 1 - work_ratios[-1])
             steady.append(1 - window.facility_energy_j / usual.facility_energy_j - undone)
     has_window = len(steady) == len(pairs)
+    pod_s, usual_pod_s = (
+        sum(run.availability.autoscaled_gpu_pod_s for run in side) for side in (runs, baseline)
+    )
     return PolicyResult(
         policy=runs[0].policy,
         runs=tuple(runs),
@@ -246,6 +285,7 @@ def _outcome(
         steady_load=fmean(run.steady_load for run in runs),
         classes=summaries(lambda run: run.classes, "run time"),
         services=summaries(lambda run: run.services, "latency"),
+        replica_ratio=pod_s / usual_pod_s if usual_pod_s else None,
     )
 
 

@@ -18,6 +18,7 @@ from joulie.sim.replay.budget_meter import BudgetMeter
 from joulie.sim.replay.cluster import SimulatedCluster
 from joulie.sim.replay.fleet import ReplayFleet
 from joulie.sim.replay.gangs import GangPacer
+from joulie.sim.replay.gpu_meters import GpuMeters, is_watched
 from joulie.sim.replay.ledger import facility_energy, power_series, series_interval
 from joulie.sim.replay.measures import RunResult
 from joulie.sim.replay.policies import BASELINE, ReplayPolicy, replay_policy
@@ -33,6 +34,8 @@ from joulie.sim.replay.window import (
     warm_up_s,
     work_rate,
 )
+from joulie.sim.replay.workload_policies import signal_policies
+from joulie.sim.replay.workload_telemetry import WorkloadTelemetry
 from joulie.sim.world.facility import Climate, FacilityModel
 from joulie.sim.world.inputs.budgets import NamedBudget
 from joulie.sim.world.jobs import Job
@@ -125,6 +128,7 @@ def simulate(
         services=tuple(run.services.services),
         node_of_row=tuple(by_name),
         evictions=run.services.evictions,
+        signalled=run.gpu_meters.signalled_energy(),
     )
 
 
@@ -158,9 +162,17 @@ class _Run:
                 self.fleet, installation, climate, kept, policy.budget_planner
             )
         chance = random.Random(seed)
-        scheduler = Scheduler(machines, [*jobs, *(service.pod for service in services)], chance)
+        pods = [*jobs, *(service.pod for service in services)]
+        scheduler = Scheduler(machines, pods, chance)
         self._queue = SchedulingQueue(self.fleet, scheduler, self._joulie, chance)
-        self.services = ServiceController(services, self.fleet, self._queue, seed)
+        scraped = installation.reads_workloads and any(map(is_watched, pods))
+        self.gpu_meters = meters = GpuMeters(self.fleet, window, are_scraped=scraped)
+        self.services = ServiceController(services, self.fleet, self._queue, meters, seed)
+        if self._joulie and scraped:
+            noise = settings.scheduler.signal_noise
+            telemetry = WorkloadTelemetry(meters, self._joulie.state, installation, seed, noise)
+            autoscalers = self.services.gpu_autoscalers
+            self._joulie.watch_workloads(telemetry, signal_policies(pods), autoscalers)
         self._pacer = GangPacer(self.fleet)
         self._jobs = jobs
         self._submitted = self._ended = 0
@@ -286,6 +298,7 @@ class _Run:
     def _start(self, pod: ReplayPod) -> Sequence[int]:
         index, task = self._index[pod], self.fleet.add(pod.row, pod.job)
         self._running[task] = pod
+        self.gpu_meters.add_task(pod.info.key, pod.row, task)
         self.row[index], self.start_s[index] = pod.row, self.fleet.now
         self.ideal_s[index] = task.ideal_s
         self._note_event()
@@ -300,12 +313,16 @@ class _Run:
         members = [(row, task) for row, task in members if task in self._running]
         hardware = self._pacer.add(members)
         for _, task in members:
-            self.ideal_s[self._index[self._running[task]]] = task.job.duration_s / hardware
+            pod, ideal_s = self._running[task], task.job.duration_s / hardware
+            self.ideal_s[self._index[pod]] = ideal_s
+            if ideal_s:
+                self.gpu_meters.set_unlimited_pace(pod.info.key, task.ideal_s / ideal_s)
 
     def _end(self, task: Task) -> None:
         pod = self._running.pop(task)
         self.end_s[self._index.pop(pod)] = task.end_s
         self._ended += 1
+        self.gpu_meters.remove(pod.info.key)
         self._note_event()
         if pod.job.gang:
             self._pacer.remove(pod.row, task)

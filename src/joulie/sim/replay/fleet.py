@@ -68,6 +68,7 @@ class ReplayFleet:
         self.changed_rows: set[int] = set()
         self.switched_rows: list[int] = []
         self.watchers: dict[int, Callable[[int], object]] = {}  # told of any change on their row
+        self.listeners: list[list[Callable[[], object]]] = [[] for _ in machines]  # likewise
         self._due_s = [math.inf] * len(machines)
         self._changes: list[tuple[Seconds, int]] = []
         self._budget_meter = budget_meter
@@ -175,6 +176,8 @@ class ReplayFleet:
         self.changed_s = now
         if row in self.watchers:
             self.watchers[row](row)
+        for listener in self.listeners[row]:
+            listener()
         if self._budget_meter:
             self._budget_meter.add(row, now, rise)
             self.changed_rows.add(row)

@@ -113,6 +113,8 @@ def _manual_steps(installation: Installation, scenario: Scenario) -> Iterator[st
     if "nvidia" in map(gpu_vendor, scenario.machines):
         yield "Set agent.runtimeClassName to the NVIDIA runtime, so that agents have nvidia-smi."
     yield from _address_steps(installation)
+    if any(machine.gpu_count for machine in scenario.machines):
+        yield from _workload_steps(installation)
     if controller.sleeps:
         yield (
             f"Label the nodes that may sleep {labels.SLEEP}=true, and give each a Secret "
@@ -135,6 +137,21 @@ def _manual_steps(installation: Installation, scenario: Scenario) -> Iterator[st
         )
     if scenario.budgets:
         yield "Apply the replay's budgets as PowerBudgets, and the node labels that they select by."
+
+
+def _workload_steps(installation: Installation) -> Iterator[str]:
+    """The steps without which GPU services get no limit, and no workload is measured."""
+    adaptive = installation.controller.planning.adaptive
+    if installation.reads_workloads and adaptive.gpu_usage:
+        yield (
+            "Have dcgm-exporter's series, with their pod labels, in the controller's Prometheus. "
+            "Without them, a GPU service that has no signal is not limited."
+        )
+    if installation.reads_workloads and adaptive.signals:
+        yield (
+            "Have the controller's Prometheus scrape the GPU workloads that export a signal, and "
+            "name each signal in a WorkloadPolicy."
+        )
 
 
 def _address_steps(installation: Installation) -> Iterator[str]:

@@ -1,6 +1,6 @@
 """One run's result, and the figures that it boils down to once its jobs are forgotten."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import compress
 from statistics import fmean, geometric_mean
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from joulie.api.units import Joules, Seconds, Watts
 from joulie.control.columns import Flags
 from joulie.sim.replay.budget_meter import BudgetResult
+from joulie.sim.replay.gpu_meters import CardEnergy
 from joulie.sim.replay.services import RunningService
 from joulie.sim.replay.window import SteadyWindow
 from joulie.sim.world.jobs import Job
@@ -54,6 +55,8 @@ class RunResult:
     services: tuple[RunningService, ...] = ()
     node_of_row: tuple[int, ...] = ()  # turns their pods' rows into indexes of the machines
     evictions: int = 0
+    # In the steady window, of the standard `jobs` and `services` that export a signal.
+    signalled: Mapping[str, CardEnergy] = field(default_factory=dict)
 
     @property
     def steady_load(self) -> float:
@@ -104,6 +107,7 @@ class Availability:
     unserved: float = 0.0  # of a service's demand, as the mean over the services
     below_budget_s: Seconds = 0.0  # with fewer Ready pods than its budget keeps, summed over them
     pod_s: Seconds = 0.0  # for which pods were bound, summed over them
+    autoscaled_gpu_pod_s: Seconds = 0.0  # the same, of the GPU services with an autoscaler
 
 
 @dataclass(frozen=True)
@@ -132,6 +136,7 @@ class RunSummary:
     services: Mapping[str, ClassMeasures] = field(default_factory=dict)  # by class
     availability: Availability = Availability()
     evictions: int = 0
+    signalled: Mapping[str, CardEnergy] = field(default_factory=dict)  # as in `RunResult`
 
     @property
     def steady_load(self) -> float:
@@ -176,6 +181,7 @@ def measure(result: RunResult, jobs: Sequence[Job], scale: float | None) -> RunS
         services=_service_classes(result.services),
         availability=_availability(result.services),
         evictions=result.evictions,
+        signalled=result.signalled,
     )
 
 
@@ -233,8 +239,15 @@ def _availability(services: Sequence[RunningService]) -> Availability:
         never_bound=sum(pod.row < 0 for s in services for pod in s.history),
         unserved=round(fmean(unserved or [0.0]), 9) + 0.0,
         below_budget_s=sum(s.below_budget_s for s in services),
-        pod_s=sum(p.deleted_s - p.bound_s for s in services for p in s.history if p.row >= 0),
+        pod_s=_pod_s(services),
+        autoscaled_gpu_pod_s=_pod_s(
+            s for s in services if s.service.autoscaler and s.service.pod.gpus
+        ),
     )
+
+
+def _pod_s(services: Iterable[RunningService]) -> Seconds:
+    return sum(p.deleted_s - p.bound_s for s in services for p in s.history if p.row >= 0)
 
 
 def _slowdown(taken: NDArray[np.float64], unlimited: NDArray[np.float64]) -> Distribution:

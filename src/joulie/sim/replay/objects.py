@@ -30,6 +30,7 @@ from joulie.sim.world.jobs import Job
 from joulie.sim.world.machines import Machine
 from joulie.sim.world.manifests import GPU_RESOURCES, gpu_resource
 
+SIGNAL_LABEL = "sim.joulie.io/signal"  # what a WorkloadPolicy selects pods by
 _GPU_PRODUCT = "sim.joulie.io/gpu-product"  # what a job that names GPU models selects by
 _OWNER = "sim.joulie.io/owner"  # what the replicas of a service select each other by
 _JOB, _BARE = Protection(ConsolidationReason.JobPod), Protection(ConsolidationReason.BarePod)
@@ -104,7 +105,19 @@ def namespace_of(job: Job) -> str:
     return job.pod.namespace or job.owner.rpartition("/")[0] or "default"
 
 
-def pod_of(job: Job, key: str, created_at: float, *, movable: bool = True) -> PodInfo:
+def signal_label(job: Job) -> str:
+    """The value of `SIGNAL_LABEL`, which all jobs share and each service has for itself."""
+    return labels.digest(job.owner or job.name) if job.service else "progress"
+
+
+def scaled_workload(job: Job) -> str:
+    """The `workload_key` of a service's replicas, which its autoscaler names."""
+    return f"{namespace_of(job)}/Deployment/{job.owner.rpartition('/')[2]}"
+
+
+def pod_of(
+    job: Job, key: str, created_at: float, *, movable: bool = True, revision: int = 0
+) -> PodInfo:
     """The pod of a job or of a replica, before the scheduler has seen it."""
     gpus, amd = job.gpus, job.gpu_vendor == "amd"
     demand = Demand(job.performance, job.cores, job.memory_gib, gpus, gpus, amd, job.max_slowdown)
@@ -113,16 +126,21 @@ def pod_of(job: Job, key: str, created_at: float, *, movable: bool = True) -> Po
     pod = PodInfo(
         key, demand, "", None, devices, rules, created_at, created_at, namespace=namespace, uid=key
     )
+    if gpus and job.signal:
+        pod = replace(pod, labels=(f"{SIGNAL_LABEL}={signal_label(job)}",))
     if not job.service:
         owner = OwnerReference("Job", job.gang or job.name, controller=True)
         return replace(pod, owner=owner, gang=job.gang, protection=_JOB)
     if not job.owner:
         return replace(pod, protection=_BARE, serves=True)
     inter_pod, group = _replica_rules(job.owner, namespace, job.spread, job.one_per_node)
+    replica_set = f"{job.owner.rpartition('/')[2]}-{revision}"
+    # Only a GPU service's revisions matter, and each set of labels costs the simulation time.
+    revised = (f"pod-template-hash={revision}",) if gpus else ()
     return replace(
         pod,
-        owner=OwnerReference("ReplicaSet", job.owner, controller=True),
-        labels=(f"{_OWNER}={job.owner}",),
+        owner=OwnerReference("ReplicaSet", replica_set, controller=True),
+        labels=(*revised, f"{_OWNER}={job.owner}", *pod.labels),
         inter_pod=inter_pod,
         replica_of=group,
         protection=_protection(job.tolerations) if movable else _LOCAL_DATA,

@@ -14,6 +14,7 @@ BASELINE = "none"
 ADAPTIVE, ADAPTIVE_AWAKE = "adaptive", "adaptive-awake"
 ADAPTIVE_DEFAULTS = "adaptive-defaults"  # as the chart installs it, given only `policy.type`
 ADAPTIVE_NO_EXTENDER = "adaptive-no-extender"  # steered by taints alone
+ADAPTIVE_NO_SIGNALS = "adaptive-no-signals"  # every workload has the bound
 RIVALS = ("binpack", "binpack-sleep", "prefer-sleep", "wao", "clock80")
 # Both leave placement to stock kube-scheduler, and set no caps but the budgets' ceilings.
 BUDGETS_ONLY, EQUAL_SPLIT = "budgets-only", "equal-split"
@@ -25,6 +26,7 @@ WITHOUT = {
     "sleep": ADAPTIVE_AWAKE,
     "consolidation": "adaptive-no-consolidation",
     "per-gpu": "adaptive-no-per-gpu",
+    "signals": ADAPTIVE_NO_SIGNALS,
 }
 _SWITCHES = {lever: f"ADAPTIVE_{lever.upper()}" for lever in WITHOUT} | {
     "consolidation": "ADAPTIVE_CONSOLIDATE",
@@ -53,6 +55,7 @@ class ReplayPolicy:
     preset: Mapping[str, str] = field(default_factory=dict)  # variables that `--set` may change
     fixed: Mapping[str, str] = field(default_factory=dict)  # those that make it what it is
     has_extender: bool = True
+    scrapes_workloads: bool = True
     # The rest is for rivals, which cannot be installed.
     entry: PolicyEntry | None = None
     packs: bool = False  # kube-scheduler scores by MostAllocated
@@ -72,6 +75,7 @@ class ReplayPolicy:
         """The services' settings under this policy."""
         variables = {"POLICY_TYPE": self.policy_type, **self.preset}
         installation = Installation.of({**variables, **settings.variables, **self.fixed})
+        installation = replace(installation, scrapes_workloads=self.scrapes_workloads)
         if self.entry is None:
             return installation if self.has_extender else replace(installation, extender_weight=0)
         return replace(
@@ -99,7 +103,7 @@ def replay_policy(name: str, settings: ReplaySettings) -> ReplayPolicy:
     policies = {
         **{policy_type: ReplayPolicy(policy_type) for policy_type in POLICIES},
         ADAPTIVE: ReplayPolicy(ADAPTIVE, _EVERY_LEVER),
-        ADAPTIVE_DEFAULTS: ReplayPolicy(ADAPTIVE, has_extender=False),
+        ADAPTIVE_DEFAULTS: ReplayPolicy(ADAPTIVE, has_extender=False, scrapes_workloads=False),
         ADAPTIVE_NO_EXTENDER: ReplayPolicy(
             ADAPTIVE, _EVERY_LEVER, {"ADAPTIVE_STANDBY": "true"}, has_extender=False
         ),

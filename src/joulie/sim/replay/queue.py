@@ -61,11 +61,17 @@ class SchedulingQueue:
         return self._backing_off[0][0] if self._backing_off else math.inf
 
     def create(
-        self, job: Job, start: Callable[[ReplayPod], Sequence[int]], *, movable: bool = True
+        self,
+        job: Job,
+        start: Callable[[ReplayPod], Sequence[int]],
+        *,
+        movable: bool = True,
+        revision: int = 0,
     ) -> ReplayPod:
         """Make a pod, which has yet to be submitted or placed."""
         turn = next(self._turns)
-        info = pod_of(job, f"{namespace_of(job)}/{turn}", EPOCH + self._fleet.now, movable=movable)
+        key, now = f"{namespace_of(job)}/{turn}", EPOCH + self._fleet.now
+        info = pod_of(job, key, now, movable=movable, revision=revision)
         self._unbound[turn] = pod = ReplayPod(turn, job, self._scheduler.request(job), info, start)
         return pod
 
@@ -139,8 +145,8 @@ class SchedulingQueue:
                 self._joulie.set_cards(pod.row, pod.info.key, ())
 
     def show_ready(self, pod: ReplayPod) -> None:
-        """Show Joulie that a replica takes requests, which only consolidation asks."""
-        if self._joulie and self._joulie.consolidates:
+        """Show Joulie that a replica takes requests, where anything asks."""
+        if self._joulie and (self._joulie.consolidates or pod.job.gpus):
             self._joulie.set_pod(pod.info.key, replace(pod.info, ready=True))
 
     def show_budget(self, template: Job, *, allows_now: bool, allows_ever: bool) -> None:

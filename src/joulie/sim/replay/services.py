@@ -3,14 +3,17 @@
 import heapq
 import math
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import count
 from statistics import fmean
 
+from joulie.api.autoscalers import SCALES_UP_AT, AutoscalerInfo
 from joulie.api.units import Seconds, clamp
 from joulie.sim.replay.fleet import ReplayFleet
+from joulie.sim.replay.gpu_meters import GpuMeters
+from joulie.sim.replay.objects import scaled_workload
 from joulie.sim.replay.queue import ReplayPod, SchedulingQueue
 from joulie.sim.world.replicas import Replica, ServiceMeter
 from joulie.sim.world.services import Service
@@ -114,6 +117,14 @@ class RunningService:
         wanted = self.desired if holds else math.ceil(needed - 1e-9)
         return int(clamp(wanted, scaler.min_replicas, scaler.max_replicas))
 
+    def pressure(self) -> float:
+        """How near its autoscaler is to adding replicas, as `AutoscalerInfo` has it."""
+        scaler, ready = self.service.autoscaler, self.ready
+        if scaler is None or not ready or self.desired >= scaler.max_replicas:
+            return 0.0
+        use = sum([replica.busy for replica in ready]) / len(ready)
+        return use / scaler.target_utilization / SCALES_UP_AT
+
     def _burst(self) -> float:
         if scaler := self.service.autoscaler:
             return scaler.target_utilization / _BURSTS_ABOVE_TARGET
@@ -127,12 +138,23 @@ class ServiceController:
     """Runs the services of one replay, from one event to the next."""
 
     def __init__(
-        self, services: Sequence[Service], fleet: ReplayFleet, queue: SchedulingQueue, seed: int
+        self,
+        services: Sequence[Service],
+        fleet: ReplayFleet,
+        queue: SchedulingQueue,
+        meters: GpuMeters,
+        seed: int,
     ) -> None:
         self.services = [RunningService(s, seed) for s in services if s.kind != "DaemonSet"]
         self.evictions = 0
         self._daemon_sets = [service for service in services if service.kind == "DaemonSet"]
         self._fleet, self._queue, self._seed = fleet, queue, seed
+        self._meters = meters
+        self._scaled_on_gpus = [
+            (scaled_workload(pod), running)
+            for running in self.services
+            if running.service.autoscaler and (pod := running.service.pod).gpus
+        ]
         self._rows = {machine.name: row for row, machine in enumerate(fleet.machines)}
         self._events: list[tuple[Seconds, int, Callable[[], object]]] = []
         self._order = count()
@@ -161,6 +183,10 @@ class ServiceController:
     def call_at(self, at_s: Seconds, action: Callable[[], object]) -> None:
         """Have `step` do something at that time."""
         heapq.heappush(self._events, (at_s, next(self._order), action))
+
+    def gpu_autoscalers(self) -> Iterator[AutoscalerInfo]:
+        """What the status of each GPU service's autoscaler shows now."""
+        return (AutoscalerInfo(key, running.pressure()) for key, running in self._scaled_on_gpus)
 
     def place_daemon_sets(self) -> None:
         """Put every DaemonSet's pods on their nodes, where they keep a steady load."""
@@ -297,7 +323,10 @@ class ServiceController:
     def _create(self, running: RunningService) -> ReplayPod:
         service = running.service
         pod = self._queue.create(
-            service.pod, partial(self._start, running), movable=service.movable
+            service.pod,
+            partial(self._start, running),
+            movable=service.movable,
+            revision=running.revision,
         )
         running.pods[pod] = own = ServicePod(
             len(running.history), running.revision, self._fleet.now
@@ -321,6 +350,7 @@ class ServiceController:
         self._by_key[pod.info.key] = running, pod
         own.replica = Replica(pod.job, traits, running.meter, hardware, running.capacity, now)
         self._fleet.add_replica(pod.row, own.replica)
+        self._meters.add_replica(pod.info.key, pod.row, own.replica)
         if own.was_running:
             own.replica.ready, own.ready_s = True, now
         else:
@@ -340,5 +370,6 @@ class ServiceController:
         self._queue.delete(pod)
         if replica:
             del self._by_key[pod.info.key]
+            self._meters.remove(pod.info.key)
             self._fleet.remove_replica(pod.row, replica)
             self._queue.refill(pod.row)

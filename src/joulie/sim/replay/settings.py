@@ -6,7 +6,16 @@ from functools import cache
 
 from joulie.agent.settings import Settings as AgentSettings
 from joulie.api.units import Seconds
-from joulie.config.settings import Variable, declared, duration, integer, load, optional, setting
+from joulie.config.settings import (
+    Variable,
+    declared,
+    duration,
+    integer,
+    load,
+    number,
+    optional,
+    setting,
+)
 from joulie.control.settings import AdaptiveSettings, PlanSettings, ScoreSettings
 from joulie.controller.settings import Settings as ControllerSettings
 from joulie.extender.settings import Settings as ExtenderSettings
@@ -48,6 +57,9 @@ class SchedulerSettings:
     binpack_sleep_after: Seconds = setting(
         "BINPACK_SLEEP_AFTER", "10m", duration, "The idle timeout of `binpack-sleep`."
     )
+    signal_noise: float = setting(
+        "SIGNAL_NOISE", "1", number(0, 20), "A factor on the noise that replay assumes in signals."
+    )
 
 
 @dataclass(frozen=True)
@@ -59,6 +71,7 @@ class Installation:
     extender: ExtenderSettings
     agent: AgentSettings
     extender_weight: int  # 0: kube-scheduler has no extender
+    scrapes_workloads: bool = True  # whether a Prometheus has their signals and their GPU usage
 
     @classmethod
     def of(cls, variables: Mapping[str, str]) -> "Installation":
@@ -76,6 +89,13 @@ class Installation:
             load(AgentSettings, own),
             weight or controller.policy.extender_weight,
         )
+
+    @property
+    def reads_workloads(self) -> bool:
+        """Whether the controller gets readings of workloads."""
+        adaptive = self.controller.planning.adaptive
+        asks = self.controller.policy.policy.measures and (adaptive.signals or adaptive.gpu_usage)
+        return self.scrapes_workloads and asks
 
     @property
     def stated(self) -> dict[str, str]:
@@ -99,7 +119,7 @@ class ReplaySettings:
 
     @property
     def scheduler(self) -> SchedulerSettings:
-        """The settings that concern kube-scheduler and the rivals, which no service reads."""
+        """The settings of kube-scheduler, the rivals and the noise, which no service reads."""
         return load(SchedulerSettings, self.variables)
 
 

@@ -4,7 +4,14 @@ import json
 from collections.abc import Mapping
 from importlib.metadata import version
 
-from joulie.sim.replay.comparison import ClassSummary, Comparison, Lever, PolicyResult, SavingBound
+from joulie.sim.replay.comparison import (
+    ClassSummary,
+    Comparison,
+    Lever,
+    PolicyResult,
+    SavingBound,
+    SignalGain,
+)
 from joulie.sim.replay.intervals import Estimate
 from joulie.sim.replay.measures import CLASSES, ClassMeasures, RunSummary
 from joulie.sim.replay.settings import Installation
@@ -41,6 +48,7 @@ def summary_json(comparison: Comparison) -> str:
         ],
         "bound": _bound(comparison.bound),
         "levers": [_lever(lever) for lever in comparison.levers],
+        "signals": {gain.kind: _gain(gain) for gain in comparison.signal_gains},
         "runs": [_run(run) for run in comparison.runs],
     }
     return json.dumps(document, indent=2, allow_nan=False) + "\n"
@@ -59,6 +67,7 @@ def _policy(outcome: PolicyResult, installation: Installation | None) -> dict[st
         "runTimeRatioByHardware": _ratios_by_hardware(outcome.classes),
         "latencyRatio": {name: own.run_time_ratio for name, own in outcome.services.items()},
         "latencyRatioByHardware": _ratios_by_hardware(outcome.services),
+        "autoscaledGpuReplicaRatio": outcome.replica_ratio,
         "limitsBroken": {
             name: outcome.broken_for(name) for name in CLASSES if outcome.groups(name)
         },
@@ -84,6 +93,14 @@ def _lever(lever: Lever) -> dict[str, object]:
         "without": lever.without.policy,
         "part": _estimate(lever.whole_run_part),
         "steadyPart": _estimate(lever.part) if lever.without.steady_saving else None,
+    }
+
+
+def _gain(gain: SignalGain) -> dict[str, object]:
+    return {
+        "gpuSaving": _estimate(gain.measured),
+        "gpuSavingWithoutSignals": _estimate(gain.bounded),
+        "ratio": gain.ratio,
     }
 
 
@@ -115,10 +132,15 @@ def _run(run: RunSummary) -> dict[str, object]:
         "boundFacilityEnergyJ": run.bound_j,
         "window": _window(run.window) if run.window else None,
         "evictions": run.evictions,
+        "withSignal": {
+            kind: {"gpuEnergyJ": energy.used_j, "unlimitedGpuEnergyJ": energy.unlimited_j}
+            for kind, energy in run.signalled.items()
+        },
         "services": {
             "count": run.availability.services,
             "pods": run.availability.pods,
             "podSeconds": run.availability.pod_s,
+            "autoscaledGpuPodSeconds": run.availability.autoscaled_gpu_pod_s,
             "podsNeverBound": run.availability.never_bound,
             "unservedShare": run.availability.unserved,
             "belowBudgetSeconds": run.availability.below_budget_s,

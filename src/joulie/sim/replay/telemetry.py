@@ -15,6 +15,7 @@ from joulie.control.readings import FacilityReadings, PowerHistory, Readings, So
 from joulie.control.table import NodeTable
 from joulie.sim.replay.fleet import ReplayFleet
 from joulie.sim.replay.settings import Installation
+from joulie.sim.replay.workload_telemetry import WorkloadTelemetry
 from joulie.sim.world.facility import Climate
 
 _NO_FACILITY = FacilityReadings()
@@ -46,6 +47,7 @@ class SimulatedTelemetry:
         self._meters = fleet.wall if self.source.whole_host else fleet.processors
         self._counters: deque[tuple[Seconds, Floats]] = deque()
         self._history = PowerHistory(self.source)
+        self.workloads: WorkloadTelemetry | None = None
 
     def measure(self, now: float) -> Readings:
         """Take one measurement. `now` is the fleet's present time on the wall clock."""
@@ -55,7 +57,10 @@ class SimulatedTelemetry:
             if self._has_readings
             else np.full(len(rows), np.nan)
         )
-        return Readings(self._history.record(rows, watts, now, now), self._read_facility())
+        workloads = self.workloads.read(now) if self.workloads else None
+        return Readings(
+            self._history.record(rows, watts, now, now), self._read_facility(), workloads
+        )
 
     def _mean_watts(self) -> Floats:
         now_s, counters, meters = self._fleet.now, self._counters, self._meters

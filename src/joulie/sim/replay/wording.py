@@ -12,7 +12,7 @@ from joulie.sim.replay.comparison import ClassSummary, Comparison, PolicyResult,
 from joulie.sim.replay.experiment import Experiment
 from joulie.sim.replay.intervals import Estimate
 from joulie.sim.replay.measures import CLASSES
-from joulie.sim.replay.policies import ADAPTIVE, BASELINE
+from joulie.sim.replay.policies import ADAPTIVE, ADAPTIVE_NO_SIGNALS, BASELINE
 from joulie.sim.replay.settings import Installation
 
 JOULES_PER_KWH = 3.6e6
@@ -205,6 +205,35 @@ def lever_sheet(comparison: Comparison) -> Sheet:
     caption = "A lever's part is the saving lost when it alone is off. The parts overlap."
     columns = ("Lever", "Limits without it", "Saved without it", "Its part")
     return Sheet(f"The levers of {ADAPTIVE}", columns, rows, caption, 2)
+
+
+def signal_sheet(comparison: Comparison) -> Sheet:
+    """The table of what measuring adds to the bound. Without levers or signals it has no rows."""
+    rows = [
+        (
+            gain.kind.capitalize(),
+            saving_text(gain.measured),
+            saving_text(gain.bounded),
+            "" if gain.ratio is None else f"{gain.ratio:.2f}",
+        )
+        for gain in comparison.signal_gains
+    ]
+    caption = (
+        "The energy of the cards of standard work in the steady window, against the same work on "
+        "the same cards without limits."
+    )
+    replicas = [
+        f"{percent(outcome.replica_ratio - 1, '+')} under {outcome.policy}"
+        for outcome in comparison.outcomes + comparison.ablations
+        if outcome.policy in (ADAPTIVE, ADAPTIVE_NO_SIGNALS) and outcome.replica_ratio
+    ]
+    if replicas:
+        caption += (
+            f" The mean replicas of autoscaled GPU services, against {BASELINE}: "
+            f"{', and '.join(replicas)}."
+        )
+    columns = ("Work", "Saved with signals", "By the bound alone", "Ratio")
+    return Sheet("GPU energy of the work that exports a signal", columns, rows, caption)
 
 
 def budget_sheet(comparison: Comparison) -> Sheet:

@@ -8,7 +8,7 @@ from typing import Any
 from joulie.api.pod_details import Toleration
 from joulie.api.selectors import Requirement
 from joulie.api.units import Seconds
-from joulie.config.services import SpreadConstraint
+from joulie.config.services import SignalSpec, SpreadConstraint
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,6 +76,8 @@ class Job:
     # Rules on the replicas of its owner. A service without constraints has the scheduler's own.
     spread: tuple[SpreadConstraint, ...] = ()
     one_per_node: bool = False
+    # What a GPU pod exports: a service its latency, and a job, whatever this says, its progress.
+    signal: SignalSpec | None = None
     pod: PodDetails = field(default=PodDetails(), compare=False)
 
     @property

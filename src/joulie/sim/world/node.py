@@ -130,6 +130,12 @@ class PhysicalNode:
             return self._reference.gpu_speed_of(job, traits, self.machine)
         return self._cpu_speed
 
+    def unlimited_gpu(self, traits: JobTraits) -> tuple[Watts, float]:
+        """Return the watts and the speed of a working card that nothing but its cooling limits."""
+        coolable = self._gpu_cooler.most_watts if self._gpu_hot else math.inf
+        cap = min(self.gpu.max_cap_watts, coolable)
+        return self.gpu.operate(traits.gpu_activity, traits.gpu_curve, cap)
+
     def add(self, job: Job, *, paused: bool = False) -> Task:
         """Start a job on the lowest free GPUs.
 

@@ -20,6 +20,7 @@ from joulie.sim.world.inputs.documents import Fraction, Strict
 from joulie.sim.world.inputs.trace import MAX_JOBS
 from joulie.sim.world.jobs import Job
 from joulie.sim.world.machines import Machine
+from joulie.sim.world.signals import with_drawn_signal
 from joulie.sim.world.speeds import ReferenceSpeeds
 from joulie.sim.world.workloads.admission import kind_of
 from joulie.sim.world.workloads.node_pools import NodePool, node_pools
@@ -52,6 +53,7 @@ class GeneratorSettings(Strict, frozen=True):
     gang_fraction: Fraction = 0.0  # of the GPU work, in pools that are large enough for gangs
     names_gpu_model: bool = False  # else a job takes any GPU of its vendor
     max_node_share: Annotated[float, Meta(gt=0, le=1)] = 1.0  # of a node's GPUs, for one pod
+    signal_fraction: Fraction = 0.0  # of the GPU jobs and gangs: those that export their progress
 
 
 @dataclass(frozen=True)
@@ -128,6 +130,7 @@ def generate_jobs(
             work_left -= pods * (job.gpus or job.cores) * job.duration_s
             if work_left <= 0:
                 break
+    jobs = [with_drawn_signal(job, recipe.signal_fraction, seed) for job in jobs]
     return sorted(jobs, key=lambda job: job.submit_s)
 
 

@@ -21,6 +21,7 @@ from joulie.sim.world.inputs.documents import Fraction, Strict
 from joulie.sim.world.jobs import Job
 from joulie.sim.world.machines import Machine
 from joulie.sim.world.services import Service
+from joulie.sim.world.signals import with_drawn_signal
 from joulie.sim.world.workloads import demand
 from joulie.sim.world.workloads.generator import CORES_PER_GPU, GIB_PER_CORE, check_size
 from joulie.sim.world.workloads.node_pools import NodePool, node_pools
@@ -51,6 +52,7 @@ class ServiceMix(Strict, frozen=True):
     performance_fraction: Fraction = 0.25  # of the requests
     autoscaled_fraction: Fraction = 0.5  # of the requests
     immovable_fraction: Fraction = 0.03  # of the pods
+    signal_fraction: Fraction = 0.0  # of the GPU services: those that export their latency
 
 
 def expected_replicas(machines: Sequence[Machine], mix: ServiceMix) -> float:
@@ -72,7 +74,7 @@ def generate_services(
     services = [_daemon_set(name, *requests) for name, requests in _DAEMONS.items()]
     for stream, pool in enumerate(node_pools(machines, by_model=True), start=1):
         services += generator.fill(pool, np.random.default_rng([seed, _STREAM + stream]))
-    return services
+    return [replace(s, pod=with_drawn_signal(s.pod, mix.signal_fraction, seed)) for s in services]
 
 
 def _daemon_set(name: str, cores: float, memory_gib: float) -> Service:

@@ -6,11 +6,17 @@ duration: 168h
 facility: {ambientC: 22, amplitudeC: 8, periodH: 24}
 workload:
   generate:
-    services: {load: 0.3, performanceFraction: 0.25, autoscaledFraction: 0.5, immovableFraction: 0.03}
+    services:
+      load: 0.3
+      performanceFraction: 0.25
+      autoscaledFraction: 0.5
+      immovableFraction: 0.03
+      signalFraction: 0.5
     synthetic:
       load: 0.3
       performanceFraction: 0.25
       gangFraction: 0.3
+      signalFraction: 0.25
       namesGpuModel: true
       # The stock scheduler spreads services over every node, so no pod would find a whole one.
       maxNodeShare: 0.5

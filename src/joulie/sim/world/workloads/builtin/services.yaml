@@ -6,7 +6,12 @@ duration: 168h
 facility: {ambientC: 22, amplitudeC: 8, periodH: 24}
 workload:
   generate:
-    services: {load: 0.55, performanceFraction: 0.25, autoscaledFraction: 0.5, immovableFraction: 0.03}
+    services:
+      load: 0.55
+      performanceFraction: 0.25
+      autoscaledFraction: 0.5
+      immovableFraction: 0.03
+      signalFraction: 0.5
 cluster:
   nodes:
     - node_name_prefix: xeon-6338

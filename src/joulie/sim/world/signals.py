@@ -1,0 +1,27 @@
+"""Which generated GPU workloads export a signal, and the unit of a service's latency."""
+
+import hashlib
+from dataclasses import replace
+
+from joulie.api.times import parse_duration
+from joulie.api.units import Seconds
+from joulie.config.services import SignalSpec
+from joulie.sim.world.jobs import Job
+
+
+def with_drawn_signal(pod: Job, fraction: float, seed: int) -> Job:
+    """Give a GPU pod a signal with these odds, alike for a gang's members or a service's replicas.
+
+    The draw is a hash, so that it takes nothing from any random stream.
+    """
+    if not (fraction and pod.gpus):
+        return pod
+    name = f"signal/{seed}/{pod.gang or pod.owner or pod.name}".encode(errors="replace")
+    chance = int.from_bytes(hashlib.blake2b(name, digest_size=4).digest()) / 2**32
+    return replace(pod, signal=SignalSpec()) if chance < fraction else pod
+
+
+def idle_latency_s(signal: SignalSpec) -> Seconds:
+    """Return how long a request takes on an idle replica. Raises `ValueError` if malformed."""
+    stated = signal.idle_latency
+    return parse_duration(stated) if isinstance(stated, str) else stated
