@@ -27,6 +27,17 @@ def locks(gpu):
     return word(gpu / "lock.gc"), word(gpu / "lock.mc")
 
 
+def run_at(gpu, mhz):
+    reasons = {
+        f"clocks_{name}_reasons.active": "0x0000000000000004" for name in ("throttle", "event")
+    }
+    put(gpu, **{"clocks.sm": mhz}, **reasons)
+
+
+def lock_calls(machine):
+    return [call for call in machine.tool_calls if " -l" in call]
+
+
 class GovernorRig(Rig):
     """`cpu` and `gpu` run the governors, `after` seconds later than the pass before."""
 

@@ -1,8 +1,19 @@
 import pytest
 
+from joulie.agent.node import _ControlLoop
 from joulie.control.presets import governors_of
+from joulie.nodecontrol.desired_state import DesiredState
 from joulie.nodecontrol.gpu_presets import nvidia_architecture
-from tests.agent.governing import LEVEL, GovernorRig, gpu_preset, locks, play_kernel, word
+from tests.agent.governing import (
+    LEVEL,
+    GovernorRig,
+    gpu_preset,
+    lock_calls,
+    locks,
+    play_kernel,
+    run_at,
+    word,
+)
 from tests.support.machine import put, refuse
 
 EFFICIENT = gpu_preset("efficient")
@@ -10,19 +21,8 @@ UNLOCKED = ("none", "none")
 ALDEBARAN, NAVI = "0x740c", "0x7448"
 
 
-def run_at(gpu, mhz):
-    reasons = {
-        f"clocks_{name}_reasons.active": "0x0000000000000004" for name in ("throttle", "event")
-    }
-    put(gpu, **{"clocks.sm": mhz}, **reasons)
-
-
 def offered(rig):
     return {each.preset: (each.result, each.native) for each in rig.hardware.gpu.governor.presets}
-
-
-def lock_calls(machine):
-    return [call for call in machine.tool_calls if " -l" in call]
 
 
 async def test_a_ceiling_moves_with_one_call_a_gpu_and_no_api_server(machine):
@@ -44,6 +44,27 @@ async def test_a_ceiling_moves_with_one_call_a_gpu_and_no_api_server(machine):
     assert (machine.files(), rig.journal.entries()) == (before, {})
     assert (rig.writes("gpu", "baseline", "restored"), rig.state("gpu", "efficient")) == (1, 0)
     assert not any("-rmc" in call for call in machine.tool_calls)
+
+
+@pytest.mark.parametrize(
+    ("pct", "below", "above"),
+    [
+        (91, ("345,1620", 1911), ("345,1635", 1911)),
+        (90.9, ("345,1620", 1908), ("345,1635", 1909)),
+        (100 * 1500 / 1785, ("345,1500", 1764), ("345,1500", 1765)),
+        (99.5, ("345,1770", 2089), ("345,1785", 2090)),
+    ],
+)
+async def test_a_ceiling_between_two_clocks_is_rounded_as_the_twin_says(
+    machine, monkeypatch, pct, below, above
+):
+    play_kernel(monkeypatch)
+    machine.nvidia(0)
+    machine.amd_levels(1)
+    rig, spec = GovernorRig(machine), gpu_preset("efficient", pct)
+    for round_up, (span, mhz) in ((False, below), (True, above)):
+        spec["gpu"]["governor"]["roundUp"] = round_up
+        assert (await rig.gpu(spec)).applied == f"-lgc {span}; manual sclk_max={mhz}"
 
 
 @pytest.mark.parametrize(
@@ -115,6 +136,18 @@ async def test_a_lock_is_applied_after_three_busy_samples_and_is_issued_again(ma
     assert len(lock_calls(machine)) == 2
     run_at(gpu, 1785)
     assert (await rig.gpu(EFFICIENT)).result == "drift"
+
+
+@pytest.mark.parametrize(("busy", "last"), [(True, "applied"), (False, "applied-unverified")])
+async def test_the_three_passes_that_verify_a_new_lock_come_early(machine, busy, last):
+    gpu, rig = machine.nvidia(0), GovernorRig(machine)
+    loop, pauses = _ControlLoop(rig.controls["gpu_governor"]), [0]
+    if busy:
+        run_at(gpu, 1425)
+    for _ in range(4):
+        loop.finish(DesiredState(None), await rig.gpu(EFFICIENT, after=pauses[-1] + 0.01))
+        pauses.append(loop.pause(20))
+    assert (pauses[1:], loop.result.result) == ([5, 5, 5, 20], last)
 
 
 async def test_a_lock_that_busy_clocks_ignore_is_not_applied(machine):

@@ -11,12 +11,12 @@ from joulie.api.hardware import Ceiling
 from joulie.api.labels import digest
 from joulie.api.twin import GpuGovernorIntent, GpuPowerCap
 from joulie.config.settings import load
-from tests.agent.governing import LEVEL, GovernorRig, locks, play_kernel, word
+from tests.agent.governing import LEVEL, GovernorRig, lock_calls, locks, play_kernel, run_at, word
 from tests.support.machine import put
 from tests.support.pod_resources import PodResourcesServer, claim, plugin
 
 CAPPED, SLOWED = {"capWattsPerGpu": 250}, {"computeClockCeilingPctOfMax": 60}
-LOCKED, UNLOCKED = "345,1065", "none"
+LOCKED, UNLOCKED = "345,1080", "none"
 
 
 def listing(node=None, **pods):
@@ -42,16 +42,16 @@ class HoldersRig(GovernorRig):
         self.cards = [machine.nvidia(index) for index in range(4)]
         super().__init__(machine, environ)
         if holders := self.controls["gpu"]._holders:
-            holders._clock = lambda: self.now
+            holders.clock = lambda: self.now
 
     async def caps(self, spec, ceiling=None, after=20):
         self.now += after
         self.result = await self.run("gpu", spec, ceiling and Ceiling("a", gpu_watts=ceiling))
         return [float(word(card / "power.limit")) for card in self.cards]
 
-    async def clocks(self, spec):
+    async def clocks(self, spec, after=20):
         await self.controls["gpu"].discover(self.node)
-        self.result = await self.gpu(spec)
+        self.result = await self.gpu(spec, after)
         return [locks(card)[0] for card in self.cards]
 
 
@@ -132,6 +132,7 @@ async def test_limits_go_at_the_first_failure_and_holders_known_after_a_minute(
     assert "the kubelet does not tell" in rig.result.message
     assert rig.result.message in rig.hardware.gpu.warnings
     assert await rig.clocks(spec) == [UNLOCKED] * 4
+    assert (rig.result.result, "the kubelet does not tell" in rig.result.message) == ("error", True)
     kubelet.fault = None
     assert (await rig.caps(spec))[0] == 250
     assert (rig.hardware.gpu.holders_known, rig.hardware.gpu.warnings) == (True, ())
@@ -189,6 +190,89 @@ async def test_a_clock_ceiling_follows_its_pod_and_is_given_back(rig, kubelet, m
     del kubelet.pods["tenant/batch"]
     await rig.clocks(spec)
     assert (rig.result.result, machine.files(), rig.journal.entries()) == ("restored", before, {})
+
+
+def ceilings(**pcts):
+    return listing(**{pod: {"computeClockCeilingPctOfMax": pct} for pod, pct in pcts.items()})
+
+
+async def verified(rig, spec):
+    """Make passes with busy cards until the locks count as applied."""
+    for card in rig.cards:
+        run_at(card, 900)
+    results = [(await rig.clocks(spec), rig.result.result)[1] for _ in range(4)]
+    assert results == ["applied-unverified"] * 3 + ["applied"]
+
+
+async def test_probes_of_one_pod_leave_the_other_cards_alone_and_the_result_applied(rig, machine):
+    await verified(rig, ceilings(batch=60, fast=90))
+    before = len(lock_calls(machine))
+    for pct, mhz, lock in [(None, 1785, UNLOCKED), (80, 1440, "345,1440"), (60, 1080, LOCKED)] * 2:
+        # The first pass still sees the clock from before the change.
+        for _ in range(2):
+            found = await rig.clocks(ceilings(batch=60, fast=pct), after=10)
+            assert found == [LOCKED, LOCKED, lock, UNLOCKED]
+            assert rig.result.result == "applied"
+            run_at(rig.cards[2], mhz)
+    assert {call.split()[1] for call in lock_calls(machine)[before:]} == {"00000000:12:00.0"}
+
+
+async def test_a_ceiling_is_applied_at_once_after_a_probe_of_the_only_pod(rig):
+    await verified(rig, ceilings(batch=60))
+    assert await rig.clocks(ceilings(batch=None)) == [UNLOCKED] * 4
+    assert (await rig.clocks(ceilings(batch=60)))[0] == LOCKED
+    assert rig.result.result == "applied"
+    run_at(rig.cards[0], 1785)
+    await rig.clocks(ceilings(batch=60))
+    assert rig.result.result == "not-applied"
+    await rig.clocks(ceilings(batch=70))
+    assert rig.result.result == "applied-unverified"
+
+
+async def test_changes_at_every_pass_do_not_hide_a_lock_that_another_card_has_lost(rig):
+    await verified(rig, ceilings(batch=60, fast=90))
+    run_at(rig.cards[0], 1785)
+    put(rig.cards[0], **{"lock.gc": UNLOCKED})
+    results = []
+    for pct in range(89, 74, -1):
+        first = (await rig.clocks(ceilings(batch=60, fast=pct)))[0]
+        results.append((rig.result.result, first))
+        run_at(rig.cards[0], 900 if first == LOCKED else 1785)
+    assert (results[0], results[-1]) == (("drift", UNLOCKED), ("applied", LOCKED))
+
+
+@pytest.mark.parametrize(("status", "result"), [(3, "unsupported"), (4, "refused"), (255, "error")])
+async def test_a_ceiling_that_one_card_turns_down_is_not_applied(rig, machine, status, result):
+    await verified(rig, ceilings(batch=60))
+    machine.before_each_tool_call(f'case "$*" in *"12:00.0 -lgc"*) exit {status};; esac')
+    for pct in (60, 60, 70):
+        assert (await rig.clocks(ceilings(batch=pct, fast=80)))[2] == UNLOCKED
+        assert rig.result.result == result
+
+
+async def test_the_nodes_preset_does_not_pass_for_the_ceilings_of_unknown_holders(rig, kubelet):
+    spec = listing({"governor": {"preset": "efficient"}}, batch=SLOWED)
+    await verified(rig, spec)
+    kubelet.fault = "refuse"
+    assert await rig.clocks(spec) == ["345,1425"] * 4
+    assert rig.result.result == "error"
+    kubelet.fault = None
+    assert (await rig.clocks(spec))[0] == LOCKED
+    assert rig.result.result == "applied"
+
+
+async def test_a_pod_without_its_ceiling_keeps_the_result_from_applied(rig, kubelet):
+    await verified(rig, ceilings(batch=60))
+    spec = ceilings(batch=60, unseen=60)
+    results = [(await rig.clocks(spec), rig.result.result)[1] for _ in range(5)]
+    assert (results[:3], results[-1]) == (["applied"] * 3, "equivalent")
+    kubelet.pods["tenant/unseen"] = cards(2)  # which `fast` holds too
+    assert await rig.clocks(spec) == [LOCKED, LOCKED, UNLOCKED, UNLOCKED]
+    assert rig.result.result == "equivalent"
+    assert "the ceiling of 1 of the listed pods is not in force" in rig.result.message
+    del kubelet.pods["tenant/fast"]
+    assert (await rig.clocks(spec))[2] == LOCKED
+    assert rig.result.result == "applied"
 
 
 async def test_the_nodes_preset_stays_on_cards_without_a_ceiling_of_their_own(rig):

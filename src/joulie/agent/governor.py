@@ -2,8 +2,9 @@
 
 import logging
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from typing import Generic
 
 from joulie.agent.governor_backend import (
@@ -60,6 +61,7 @@ class GovernorControl(Generic[GovernorIntent]):
         self._observed: ObservedState | None = None
         self._refusal: ObservedState | None = None
         self._result: ControlResult | None = None
+        self._verified_preset = ""  # whose locks busy clocks have been seen to stay inside
         self._baseline = GovernorBaseline({}, "")
 
     def recover(self, stored: HardwareStatus) -> None:
@@ -81,10 +83,14 @@ class GovernorControl(Generic[GovernorIntent]):
             return self._result
         spec, reason, to_set = desired.spec, desired.reason, self._component.to_set
         intent = self._component.intent_in(spec) if spec else None
+        shortfall = None
         if spec and intent and to_set and self._settings.enabled and not self._fixed_result:
-            intent, reason = await to_set(spec), "no device is known to need the preset"
+            intent, shortfall = await to_set(spec)
+            reason = "no device is known to need the preset"
         if intent != self._intent:
-            self._intent, self._observed, self._result = intent, None, None
+            if not self._only_adjusts(intent):
+                self._observed = None
+            self._intent, self._result = intent, None
         self._journal.forget_earlier_boots()
         result = self._result = await self._reconcile(intent, reason)
         in_force = (
@@ -92,7 +98,13 @@ class GovernorControl(Generic[GovernorIntent]):
         )
         component, metrics = self._component, self._metrics
         metrics.set_state(metrics.all.governor_state, in_force, component.presets, component.name)
-        return result
+        return _with_shortfall(result, shortfall, self._backend.name) if shortfall else result
+
+    def _only_adjusts(self, intent: GovernorIntent | None) -> bool:
+        """Whether a new intent only moves clock ceilings of a preset that has been written."""
+        both = (self._intent, intent)
+        has_ceilings = all(each and each.preset == "efficient" for each in both)
+        return bool(has_ceilings and self._observed and governor_state.is_watched(self._observed))
 
     async def _reconcile(self, intent: GovernorIntent | None, reason: str) -> ControlResult | None:
         name = self._backend.name
@@ -103,7 +115,7 @@ class GovernorControl(Generic[GovernorIntent]):
             try:
                 return await self._keep_in_force(intent)
             except DeviceError as exc:
-                self._observed = None
+                self._observed, self._verified_preset = None, ""
                 result = exc.result if isinstance(exc, Unsupported) else "error"
                 return ControlResult(name, result, str(exc))
         if not self._journal.held():
@@ -126,35 +138,71 @@ class GovernorControl(Generic[GovernorIntent]):
         if observed is None and self._refusal:
             await self._restore()
             observed = self._refusal
+        elif observed and self._plan and plan != self._plan and self._only_adjusts(intent):
+            observed = await self._adjust(intent, self._plan, plan, observed)
         elif observed is None or (plan != self._plan and observed.result not in _FINAL):
             observed = await self._write(intent, plan, None)
         else:
             check = PresetCheck()
             if governor_state.is_watched(observed):
-                check = await backend.check(plan)
-                observed = governor_state.after_check(observed, plan, check, now)
-                if observed.result == "contended":
-                    self._journal.forget(check.changed)  # a restore must leave them to that tool
+                observed, check = await self._check(plan, observed, now)
             if governor_state.write_is_due(observed, plan, check, now):
                 if observed.result == "drift":
                     log.warning("writing the preset again: %s", observed.message)
                 observed = await self._write(intent, plan, observed)
         self._plan, self._observed = plan, observed
+        if observed.result == "applied" and plan.write_only:
+            self._verified_preset = intent.preset
         if observed.result not in governor_state.IN_FORCE:
+            self._verified_preset = ""
             return ControlResult(backend.name, observed.result, observed.message)
         if backend.faults:
             return ControlResult(backend.name, "error", str(combined(backend.faults)))
         return ControlResult(backend.name, observed.result, observed.message, plan.native)
 
+    async def _check(
+        self, plan: PresetPlan, observed: ObservedState, now: Seconds
+    ) -> tuple[ObservedState, PresetCheck]:
+        check = await self._backend.check(plan)
+        observed = governor_state.after_check(observed, plan, check, now)
+        if observed.result == "contended":
+            self._journal.forget(check.changed)  # a restore must leave them to that tool
+        return observed, check
+
+    async def _adjust(
+        self, intent: GovernorIntent, old: PresetPlan, plan: PresetPlan, observed: ObservedState
+    ) -> ObservedState:
+        """Write the devices whose ceilings have moved, and treat the others as in any pass.
+
+        Otherwise frequent changes on one card would keep the others from ever being checked.
+        """
+        now = self._clock()
+        moved = {_device(key) for key, _ in plan.wanted.items() ^ old.wanted.items()}
+        kept = {key: value for key, value in plan.wanted.items() if _device(key) not in moved}
+        written = await self._write(intent, plan, observed if kept else None, skip=kept.keys())
+        if not (kept and governor_state.is_watched(written)):
+            return written
+        check = PresetCheck()
+        if governor_state.is_settled(observed, plan, now):
+            observed, check = await self._check(replace(plan, wanted=kept), observed, now)
+        if governor_state.write_is_due(observed, plan, check, now):
+            observed = await self._write(intent, plan, observed)
+        return replace(observed, changed_at=now)
+
     async def _write(
-        self, intent: GovernorIntent, plan: PresetPlan, before: ObservedState | None
+        self,
+        intent: GovernorIntent,
+        plan: PresetPlan,
+        before: ObservedState | None,
+        skip: Collection[str] = (),
     ) -> ObservedState:
         found, held, now = self._backend.found, self._journal.held(), self._clock()
         touched = plan.wanted.keys() | plan.side_effects
         # A device that is away keeps its entries, for the restore.
         present = {_device(key) for key in found}
         leftover = {k: v for k, v in held.items() if k not in touched and _device(k) in present}
-        observed = governor_state.after_write(before, plan, now)
+        verified = intent.preset == self._verified_preset
+        observed = governor_state.after_write(before, plan, now, verified=verified)
         if not leftover and plan.wanted.items() <= found.items():
             return observed
         originals = {key: held.get(key) or found[key] for key in sorted(touched)}
@@ -163,7 +211,8 @@ class GovernorControl(Generic[GovernorIntent]):
         except DeviceError:
             await self._write_stored(plan, originals)
             raise
-        faults = await self._backend.write({**leftover, **plan.wanted})
+        wanted = {key: value for key, value in plan.wanted.items() if key not in skip}
+        faults = await self._backend.write(leftover | wanted)
         self._journal.forget(leftover.keys() - faults.keys())
         if faults:
             fault = _worst(faults.values())
@@ -241,6 +290,18 @@ class NullGovernorControl(Generic[GovernorIntent]):
     async def enforce(self, desired: DesiredState) -> ControlResult | None:
         """Give the fixed result if the twin has a preset, and else `None`."""
         return self._result if desired.spec and self._component.intent_in(desired.spec) else None
+
+
+def _with_shortfall(
+    result: ControlResult | None, shortfall: ControlResult, backend: str
+) -> ControlResult | None:
+    """The worse of two results. Only a failure speaks louder than a restore, or than silence."""
+    outcome = result.result if result else "restored"
+    is_sound = outcome in (*governor_state.IN_FORCE, "restored")
+    if outcome == "applied" or (is_sound and shortfall.result == "error"):
+        applied = result.applied if result else ""
+        return ControlResult(backend, shortfall.result, shortfall.message, applied)
+    return result
 
 
 def _device(key: str) -> str:

@@ -8,7 +8,7 @@ from typing import Generic, Protocol, TypeVar
 from joulie.agent.worker import DriverWorker
 from joulie.api.core import Node
 from joulie.api.hardware import HardwareStatus
-from joulie.api.twin import CpuGovernorIntent, GpuGovernorIntent, TwinSpec
+from joulie.api.twin import ControlResult, CpuGovernorIntent, GpuGovernorIntent, TwinSpec
 from joulie.devices.enum_settings import EnumSetting, apply
 from joulie.devices.faults import DeviceError, unreachable
 from joulie.nodecontrol.governor_state import PresetCheck, PresetPlan
@@ -73,13 +73,16 @@ class GovernorBackend(Protocol[_IntentIn]):
 class GovernorComponent(Generic[GovernorIntent]):
     """The CPUs or the GPUs: their name, their presets, and where a twin asks for one.
 
-    `to_set` is given where the preset to write depends on more than the twin.
+    `to_set` is given where the preset to write depends on more than the twin. Beside that preset,
+    it gives the result to report if the preset is less than the twin asks for.
     """
 
     name: str
     presets: tuple[str, ...]
     intent_in: Callable[[TwinSpec], GovernorIntent | None]
-    to_set: Callable[[TwinSpec], Awaitable[GovernorIntent | None]] | None = None
+    to_set: (
+        Callable[[TwinSpec], Awaitable[tuple[GovernorIntent | None, ControlResult | None]]] | None
+    ) = None
 
 
 def differences(plan: PresetPlan, found: Mapping[str, str]) -> dict[str, str]:

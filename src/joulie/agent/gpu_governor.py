@@ -77,12 +77,12 @@ class GpuGovernorBackend:
             none = Unsupported("there is no NVIDIA or AMD GPU with clock controls")
             raise combined(cards.faults) if cards.faults else none
         plans = [
-            self._nvidia_plan(card, own.preset, _ceiling_of(own), held)
+            self._nvidia_plan(card, own, held)
             for card in cards.nvidia
             if (own := preset_of(intent, card.bus_id))
         ]
         plans += [
-            _amd_plan(card, own.preset, _ceiling_of(own), held)
+            _amd_plan(card, own, held)
             for card in cards.amd
             if (own := preset_of(intent, card.bus_id))
         ]
@@ -199,13 +199,16 @@ class GpuGovernorBackend:
         )
 
     def _nvidia_plan(
-        self, card: NvidiaCard, preset: GpuPreset, pct: Percent, held: Mapping[str, str]
+        self, card: NvidiaCard, intent: GpuGovernorIntent, held: Mapping[str, str]
     ) -> PresetPlan:
         architecture = gpu_presets.nvidia_architecture(self._node.metadata.labels, card.name)
         if not (architecture and card.graphics):
             cause = "has no list of clocks" if architecture else "is not known as Ampere or later"
             raise Unsupported(f"GPU {card.bus_id} {cause}")
-        locks = gpu_presets.nvidia_locks(preset, pct, architecture, card.graphics, card.memory)
+        preset, pct = intent.preset, _ceiling_of(intent)
+        locks = gpu_presets.nvidia_locks(
+            preset, pct, architecture, card.graphics, card.memory, round_up=intent.round_up
+        )
         wanted = {f"{d}/{card.bus_id}": f"{low},{high}" for d, (low, high) in locks.items()}
         if wanted:
             return PresetPlan(wanted, _lock_arguments(card, wanted), write_only=True)
@@ -261,9 +264,8 @@ def _lock_arguments(card: NvidiaCard, locks: Mapping[str, str]) -> str:
     return " ".join(f"{flag} {span}" for flag, span in spans.items() if span != UNKNOWN)
 
 
-def _amd_plan(
-    card: AmdCard, preset: GpuPreset, pct: Percent, held: Mapping[str, str]
-) -> PresetPlan:
+def _amd_plan(card: AmdCard, intent: GpuGovernorIntent, held: Mapping[str, str]) -> PresetPlan:
+    preset, pct = intent.preset, _ceiling_of(intent)
     level, sclk_max = gpu_presets.amd_level(preset, card.device_id), card.sclk_max
     if level is None:
         raise Unsupported(f"GPU {card.bus_id} (device {card.device_id}) has no {preset} preset")
@@ -272,7 +274,9 @@ def _amd_plan(
         return PresetPlan({card.level.key: level}, level, side_effects=side_effects)
     if not (sclk_max and "graphics" in card.ranges):
         raise Unsupported(f"GPU {card.bus_id} shows no pp_od_clk_voltage or no pp_dpm_sclk")
-    mhz = gpu_presets.amd_ceiling(pct, *_amd_ranges(card, held)["graphics"])
+    mhz = gpu_presets.amd_ceiling(
+        pct, *_amd_ranges(card, held)["graphics"], round_up=intent.round_up
+    )
     mhz = min(mhz, _original_clock_ceiling(card, held) or mhz)  # never above the administrator's
     return PresetPlan({card.level.key: level, sclk_max.key: str(mhz)}, f"{level} sclk_max={mhz}")
 

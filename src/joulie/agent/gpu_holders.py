@@ -36,7 +36,8 @@ class GpuHolders:
     ) -> None:
         self.known = False  # as NodeHardware reports it
         self.fault: DeviceError | None = None  # why the last answer was missing or incomplete
-        self._host, self._socket, self._clock = host, socket, clock
+        self.clock = clock
+        self._host, self._socket = host, socket
         self._migs = MigParents(host.nvidia_smi)
         self._lock = asyncio.Lock()
         self._check_at = self._retry_at = -math.inf
@@ -50,17 +51,17 @@ class GpuHolders:
 
     async def check(self) -> None:
         """Bring `known` up to date, if the kubelet has not been asked for a while."""
-        if self._clock() >= self._check_at:
-            await self._holders()
+        if self.clock() >= self._check_at:
+            await self.by_card()
 
     async def limits(self, intent: GpuIntent) -> dict[str, GpuPodLimit]:
         """The limit of each GPU that only the twin's listed pods hold just now, by bus id."""
-        return limits_by_card(intent, await self._holders()) if intent.standard_pods else {}
+        return limits_by_card(intent, await self.by_card()) if intent.standard_pods else {}
 
-    async def _holders(self) -> dict[str, set[str]]:
+    async def by_card(self) -> dict[str, set[str]]:
         """The pods on each GPU that has any. Without an answer there are none."""
         async with self._lock:
-            now = self._clock()
+            now = self.clock()
             if now < self._retry_at or not self._host.gpus:
                 return {}
             try:

@@ -21,6 +21,7 @@ from joulie.agent.view import ClusterView
 from joulie.api.core import Node, ObjectMeta
 from joulie.api.hardware import HardwareStatus, ReleaseReport
 from joulie.api.twin import ControlResult
+from joulie.api.units import Seconds
 from joulie.devices.faults import DeviceError
 from joulie.kube.client import KubeClient
 from joulie.kube.errors import KubeError
@@ -31,6 +32,7 @@ from joulie.nodecontrol.desired_state import (
     desired_state_for,
     has_managed_label,
 )
+from joulie.nodecontrol.governor_state import LOCK_SETTLE_SECONDS, SAMPLES_TO_VERIFY
 from joulie.service.lifecycle import in_background, wait_for_event
 
 log = logging.getLogger(__name__)
@@ -81,6 +83,18 @@ class _ControlLoop:
     discovery_done: asyncio.Event = field(default_factory=asyncio.Event)
     enforced: DesiredState | None = None  # those of its last finished pass
     result: ControlResult | None = None
+    passes: int = 0  # since the desired state last changed
+
+    def finish(self, desired: DesiredState | None, result: ControlResult | None) -> None:
+        """Note how a pass has ended."""
+        self.passes = self.passes + 1 if desired == self.enforced else 1
+        self.enforced, self.result = desired, result
+
+    def pause(self, interval: Seconds) -> Seconds:
+        """The time to the next pass. The controller waits for a new clock lock to be verified."""
+        unverified = self.result is not None and self.result.result == "applied-unverified"
+        hurries = unverified and self.passes <= SAMPLES_TO_VERIFY
+        return min(interval, LOCK_SETTLE_SECONDS) if hurries else interval
 
 
 def _is_failure(result: ControlResult | None) -> bool:
@@ -177,7 +191,7 @@ class NodeAgent:
             if loop.enforced and loop.enforced.stopping:
                 return
             self._report_due.set()
-            await wait_for_event(loop.wake, self._settings.reconcile_interval)
+            await wait_for_event(loop.wake, loop.pause(self._settings.reconcile_interval))
 
     async def _reconcile(self, loop: _ControlLoop) -> None:
         desired, node = self._desired, self._node
@@ -199,7 +213,7 @@ class NodeAgent:
             log.log(level, "%s: %s", loop.control.name, result.result, extra=about)
         if desired and desired.ceiling and _is_failure(result) and not _is_failure(loop.result):
             loop.wake.set()  # the other devices must make up for this one at once
-        loop.enforced, loop.result = desired, result
+        loop.finish(desired, result)
         metrics = self._metrics
         if result and result.result == "error":
             metrics.count(metrics.all.pass_errors)

@@ -3,6 +3,7 @@
 A governor is often another tool's business too, so the agent does not fight for it.
 """
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from enum import Enum, auto
@@ -10,14 +11,14 @@ from enum import Enum, auto
 from joulie.api.units import Seconds
 
 IN_FORCE = ("applied", "applied-unverified", "equivalent")
+SAMPLES_TO_VERIFY = 3
+# A clock sample may be older than the lock.
+LOCK_SETTLE_SECONDS = 5.0
 
 _REWRITE_SECONDS = 300.0
 _DRIFT_WINDOW_SECONDS = 1800.0
 _RETRY_SECONDS = {"error": 300.0, "unsupported": 1800.0, "not-applied": 1800.0}
 _DRIFTS_TO_YIELD = 3
-_SAMPLES_TO_VERIFY = 3
-# A clock sample may be older than the lock.
-_LOCK_SETTLE_SECONDS = 5.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,13 +62,22 @@ class ObservedState:
     message: str = ""
     confirmations: int = 0
     drifts: tuple[Seconds, ...] = ()
+    changed_at: Seconds = -math.inf  # when the agent last wrote another value
+    verified: bool = False  # busy clocks have stayed inside an earlier lock of this preset
 
 
-def after_write(before: ObservedState | None, plan: PresetPlan, now: Seconds) -> ObservedState:
+def after_write(
+    before: ObservedState | None, plan: PresetPlan, now: Seconds, *, verified: bool = False
+) -> ObservedState:
     """The state once a plan is written. `before` is that of the same plan, if there is one."""
     if before is None or before.result in _RETRY_SECONDS:
-        return _in_force(ObservedState("", now), plan)
+        return _in_force(ObservedState("", now, changed_at=now, verified=verified), plan)
     return _in_force(replace(before, written_at=now), plan)
+
+
+def is_settled(observed: ObservedState, plan: PresetPlan, now: Seconds) -> bool:
+    """Whether a check made now would show the values that were last written."""
+    return not plan.write_only or now - observed.changed_at >= LOCK_SETTLE_SECONDS
 
 
 def is_watched(observed: ObservedState) -> bool:
@@ -80,14 +90,10 @@ def after_check(
 ) -> ObservedState:
     """The state after a check, which may confirm the preset, find drift or give up on it."""
     status, detail = check.status, check.detail
-    if (
-        plan.write_only
-        and not observed.confirmations
-        and _age(observed, now) < _LOCK_SETTLE_SECONDS
-    ):
+    if not is_settled(observed, plan, now):
         return observed
     if status is CheckStatus.IN_SYNC:
-        confirmations = min(observed.confirmations + 1, _SAMPLES_TO_VERIFY)
+        confirmations = min(observed.confirmations + 1, SAMPLES_TO_VERIFY)
         return _in_force(replace(observed, confirmations=confirmations), plan)
     if status is CheckStatus.UNKNOWN:
         return observed
@@ -119,7 +125,7 @@ def write_is_due(
 
 
 def _in_force(observed: ObservedState, plan: PresetPlan) -> ObservedState:
-    if plan.write_only and observed.confirmations < _SAMPLES_TO_VERIFY:
+    if plan.write_only and not observed.verified and observed.confirmations < SAMPLES_TO_VERIFY:
         message = "a lock cannot be read back; it counts as applied once busy clocks stay inside"
         return replace(observed, result="applied-unverified", message=message)
     return replace(observed, result="equivalent" if plan.equivalent else "applied", message="")

@@ -42,9 +42,9 @@ def amd_level(preset: GpuPreset, device_id: str) -> str | None:
     return _AMD_LEVELS.get(device_id, {}).get(preset)
 
 
-def amd_ceiling(pct: Percent, lowest: int, top: int) -> int:
+def amd_ceiling(pct: Percent, lowest: int, top: int, *, round_up: bool = False) -> int:
     """The clock ceiling at `pct` percent of the top clock, and at least the lowest clock."""
-    return max(math.floor(pct * top / 100), lowest)
+    return max(_whole_mhz(pct, top, round_up), lowest)
 
 
 def nvidia_architecture(labels: Mapping[str, str], product: str) -> Architecture | None:
@@ -64,13 +64,17 @@ def nvidia_locks(
     architecture: Architecture,
     graphics: Sequence[int],
     memory: Sequence[int],
+    *,
+    round_up: bool = False,
 ) -> dict[str, Lock]:
     """The lock of each clock domain for a preset, from the supported clocks in rising order."""
     lowest, top = graphics[0], graphics[-1]
     locks: dict[str, Lock] = {}
     if preset == "efficient":
-        under = (clock for clock in graphics if 100 * clock <= pct * top)
-        locks["graphics"] = lowest, max(under, default=lowest)
+        ceiling = _whole_mhz(pct, top, round_up)
+        under = max((clock for clock in graphics if clock <= ceiling), default=lowest)
+        over = min((clock for clock in graphics if clock >= ceiling), default=top)
+        locks["graphics"] = lowest, over if round_up else under
     end = 0 if preset == "low" else -1
     if preset in ("low", "peak"):
         locks["graphics"] = graphics[end], graphics[end]
@@ -85,3 +89,8 @@ def obeys_lock(clock: int, lock: Lock) -> bool | None:
     if clock < lock[0] * (1 - _LOCK_SLACK):
         return None
     return clock <= lock[1] * (1 + _LOCK_SLACK)
+
+
+def _whole_mhz(pct: Percent, top: int, round_up: bool) -> int:
+    mhz = round(pct * top / 100, 6)  # or a float's last digit might cost a whole step
+    return math.ceil(mhz) if round_up else math.floor(mhz)
