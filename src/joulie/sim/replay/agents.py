@@ -282,13 +282,14 @@ def _reported_names(machine: Machine) -> tuple[str, str]:
 def _gpu_clock(
     model: str, architecture: gpu_presets.Architecture | None, governor: GpuGovernorIntent
 ) -> float | None:
-    preset, lowest, top = governor.preset, _CLOCKS[0], _CLOCKS[-1]
+    preset, up, lowest, top = governor.preset, governor.round_up, _CLOCKS[0], _CLOCKS[-1]
     pct = governor.compute_clock_ceiling_pct_of_max or gpu_presets.DEFAULT_CEILING_PCT
     if architecture:
-        locks = gpu_presets.nvidia_locks(preset, pct, architecture, _CLOCKS, ())
+        locks = gpu_presets.nvidia_locks(preset, pct, architecture, _CLOCKS, (), round_up=up)
         return locks.get("graphics", (top, top))[1] / top
     level = gpu_presets.amd_level(preset, _AMD_DEVICE_IDS.get(model, ""))
-    clocks = {gpu_presets.CEILING_LEVEL: gpu_presets.amd_ceiling(pct, lowest, top), "low": lowest}
+    ceiling = gpu_presets.amd_ceiling(pct, lowest, top, round_up=up)
+    clocks = {gpu_presets.CEILING_LEVEL: ceiling, "low": lowest}
     return None if level is None else clocks.get(level, top) / top
 
 

@@ -3,7 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
-from joulie.api.core import MatchExpression, ObjectMeta
+from joulie.api.budgets import Expression
+from joulie.api.core import ObjectMeta
 from joulie.api.workload_policies import (
     MOST_WORKLOADS,
     Objective,
@@ -32,9 +33,7 @@ def signal_policies(pods: Iterable[Job]) -> Iterator[WorkloadPolicy]:
     for number, ((namespace, signal), values) in enumerate(selected.items()):
         for first in range(0, len(values), MOST_WORKLOADS):
             some = tuple(sorted(values)[first : first + MOST_WORKLOADS])
-            selector = PolicySelector(
-                match_expressions=(MatchExpression(SIGNAL_LABEL, "In", some),)
-            )
+            selector = PolicySelector(match_expressions=(Expression(SIGNAL_LABEL, "In", some),))
             yield WorkloadPolicy(
                 ObjectMeta(f"signal-{number}-{first}", namespace=namespace),
                 spec=WorkloadPolicySpec(selector, signal=signal),

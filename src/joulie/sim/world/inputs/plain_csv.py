@@ -1,11 +1,12 @@
 """Reads the plain CSV trace, which has a row for each pod."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
 from joulie.api.errors import InputError
 from joulie.config.notes import Note, NoteCollector
+from joulie.config.services import SignalSpec
 from joulie.config.tables import CsvRow
 from joulie.sim.world.inputs.pods import ROUNDED_UP, is_performance_class, with_duration
 from joulie.sim.world.jobs import Job, PodDetails, WorkProfile
@@ -14,7 +15,7 @@ COLUMNS = ("submit_s", "duration_s", "cpu", "memory_gib", "gpus", "class")
 
 # A file may use these names for something else, so a value that we cannot read is only noted.
 _UTILIZATION = ("utilisation", "utilization")
-_OPTIONAL = ("kind", "owner", "namespace", "node", "gpu_model", "gang", *_UTILIZATION)
+_OPTIONAL = ("kind", "owner", "namespace", "node", "gpu_model", "gang", "signal", *_UTILIZATION)
 _BLANKS = ("-", "none", "<none>", "null", "nan", "n/a")
 
 
@@ -95,9 +96,22 @@ def _with_optional(job: Job, row: CsvRow, stated: dict[str, str], tally: NoteCol
         gang=gang,
         node=stated.get("node", ""),
         gpu_models=models,
+        signal=_signal(stated.get("signal", "").lower(), job, kind, ignore),
         profile=WorkProfile(None, share) if job.gpus else WorkProfile(share),
         pod=PodDetails(namespace=namespace) if namespace else job.pod,
     )
+
+
+def _signal(text: str, job: Job, kind: str, ignore: Callable[[str], None]) -> SignalSpec | None:
+    if text in ("", "false", "no"):
+        return None
+    if not job.gpus:
+        ignore("the signal of a job without GPUs")
+    elif text in ("true", "yes", "latency" if kind == "service" else "progress"):
+        return SignalSpec()
+    else:
+        ignore("a signal that is neither progress for a job nor latency for a service")
+    return None
 
 
 def _share(row: CsvRow, column: str) -> float | None:

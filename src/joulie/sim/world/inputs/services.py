@@ -13,7 +13,7 @@ from joulie.api.errors import InputError
 from joulie.api.pods import parse_slowdown
 from joulie.api.quantities import parse_quantity
 from joulie.api.times import parse_duration
-from joulie.api.units import GIB, Seconds
+from joulie.api.units import GIB, HOUR, Seconds
 from joulie.config.files import MIB, read_text
 from joulie.config.notes import NoteCollector
 from joulie.config.services import (
@@ -22,11 +22,13 @@ from joulie.config.services import (
     DisruptionBudget,
     Duration,
     ServiceSpec,
+    SignalSpec,
 )
 from joulie.sim.world.inputs import pods
 from joulie.sim.world.inputs.documents import as_text, convert, decode_json
 from joulie.sim.world.jobs import Job, WorkProfile
 from joulie.sim.world.services import Service
+from joulie.sim.world.signals import idle_latency_s
 from joulie.sim.world.validation import Problems, parse_amount
 
 T = TypeVar("T", int, float)
@@ -34,6 +36,7 @@ T = TypeVar("T", int, float)
 MAX_SERVICES_BYTES = 512 * MIB
 
 _SHORTEST_STEP_S: Seconds = 60.0
+_SHORTEST_LATENCY_S: Seconds = 1e-6
 
 
 class _Header(Model, frozen=True):
@@ -85,6 +88,8 @@ def services_of(
             service = replace(
                 service, pod=replace(service.pod, name=name, owner=service.pod.owner and name)
             )
+        if spec.signal and not spec.requests.gpus:
+            tally.count("valuesIgnored", "Ignored the signal of a service without GPUs", name)
         if spec.requests.gpus.is_integer():
             services.append(service)
         else:
@@ -118,6 +123,8 @@ def _service(spec: ServiceSpec, where: str, problems: Problems) -> Service:
     ):
         if is_wrong:
             problems.add(f"{where}.{key}", problem)
+    if spec.signal:
+        _check_signal(spec.signal, f"{where}.signal", problems)
     replicas = len(spec.nodes) if spec.nodes and spec.replicas == 1 else spec.replicas
     usage = () if spec.usage is None else spec.usage
     return Service(
@@ -135,6 +142,12 @@ def _service(spec: ServiceSpec, where: str, problems: Problems) -> Service:
         budget=budget,
         movable=spec.movable and spec.kind not in ("Pod", "DaemonSet"),
     )
+
+
+def _check_signal(signal: SignalSpec, where: str, problems: Problems) -> None:
+    with problems.at(f"{where}.idleLatency"):
+        if not _SHORTEST_LATENCY_S <= idle_latency_s(signal) <= HOUR:
+            raise ValueError("give a time from 0.001ms to 1h, like 100ms")
 
 
 def _series(stated: T | tuple[T, ...]) -> tuple[T, ...]:
@@ -176,6 +189,7 @@ def pod_template(spec: ServiceSpec, where: str, problems: Problems) -> Job:
         service=True,
         spread=spec.spread,
         one_per_node=spec.one_per_node,
+        signal=spec.signal if gpus else None,
     )
 
 
