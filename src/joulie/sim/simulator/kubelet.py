@@ -1,7 +1,7 @@
 """Runs the pods that are bound to simulated nodes, and acts as the kubelet of the fake ones."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -158,6 +158,18 @@ class FakeKubelet:
             for each in self.pods.values()
             if each.pod.node == node and each.task in each.hardware.tasks
         }
+
+    def gpu_holders(self) -> dict[tuple[str, int], ObservedPod]:
+        """Return the pod that has each GPU in use, by the GPU's node and index."""
+        return {(each.pod.node, i): each.pod for each in self._gpu_pods() for i in each.task.gpus}
+
+    def fake_gpu_pods(self) -> list[RunningPod]:
+        """Return the GPU pods at work on fake nodes, where no real container runs."""
+        nodes = self._fleet.nodes
+        return [each for each in self._gpu_pods() if nodes[each.pod.node].description.fake]
+
+    def _gpu_pods(self) -> Iterator[RunningPod]:
+        return (e for e in self.pods.values() if e.task.gpus and e.task in e.hardware.tasks)
 
     def sync_pods(
         self, pods: Mapping[str, ObservedPod], run_work: Mapping[str, Job | None]

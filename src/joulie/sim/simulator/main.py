@@ -33,6 +33,7 @@ from joulie.sim.simulator.routes import NodeRoutes
 from joulie.sim.simulator.runs.manager import RunManager
 from joulie.sim.simulator.runs.routes import RunRoutes
 from joulie.sim.simulator.settings import Settings, warn_of_variables_without_effect
+from joulie.sim.simulator.signals import PodSignals
 
 
 async def serve(settings: Settings, environ: Mapping[str, str]) -> None:
@@ -58,6 +59,8 @@ class _Simulator:
         self._fleet = fleet = SimFleet(settings.seed, settings.weather.climate, wall_time(), spec)
         metrics.fleet.nodes = fleet.nodes
         self._kubelet = FakeKubelet(fleet, debug_log, metrics)
+        self._signals = PodSignals()
+        self._registry.register(self._signals)
         self._runs = RunManager(settings, fleet, self._kubelet, debug_log, metrics)
         self._emulator: Emulator | None = None
         self._export: SnapshotExport | None = None
@@ -150,6 +153,7 @@ class _Simulator:
 
     def _step(self, now: Seconds) -> None:
         self._fleet.advance(now)
+        self._signals.follow(self._kubelet.fake_gpu_pods(), now)
         if self._sync_cluster:
             self._sync_cluster()
 
@@ -165,7 +169,7 @@ class _Simulator:
         assert self._export
         with self._metrics.tick_time.time():
             snapshot = self._emulator.sync()
-        self._export.publish(snapshot)
+        self._export.publish(snapshot, self._kubelet.gpu_holders())
         self._metrics.emulated_nodes.set(len(snapshot.nodes))
         for name in self._emulator.failing:
             self._metrics.step_errors.labels(name).inc()

@@ -12,7 +12,7 @@ from joulie.sim.simulator.export.settings import ExportSettings
 async def scrape(snapshots, name, **environ):
     exporters = LookalikeExporters(load(ExportSettings, {"SIM_EXPORTERS": name, **environ}))
     for snapshot in snapshots:
-        exporters.update(snapshot)
+        exporters.update(snapshot, {})
     app = web.Application()
     app.add_routes(exporters.routes())
     async with TestClient(TestServer(app)) as client:

@@ -1,6 +1,7 @@
 """Serves the emulated nodes as other projects' exporters would, for queries written for those."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from typing import TypeAlias
 
 from aiohttp import web
 from prometheus_client import CollectorRegistry, Metric
@@ -12,7 +13,10 @@ from joulie.sim.simulator.export import kepler
 from joulie.sim.simulator.export.kepler import Sample
 from joulie.sim.simulator.export.settings import ExportSettings
 from joulie.sim.simulator.gpus.series import ENERGY as DCGM_ENERGY
+from joulie.sim.simulator.kubelet import ObservedPod
 from joulie.sim.world.profiles.rendering import NVIDIA_DRIVER_VERSION
+
+PodsByGpu: TypeAlias = Mapping[tuple[str, int], ObservedPod]  # by the GPU's node and index
 
 _AMD_LABELS = {
     "gpu_partition_id": "0",
@@ -28,14 +32,15 @@ class LookalikeExporters:
 
     def __init__(self, settings: ExportSettings) -> None:
         self.nodes: tuple[NodeSnapshot, ...] = ()
+        self._holders: PodsByGpu = {}
         self._settings = settings
         self._counters = kepler.KeplerCounters()
 
-    def update(self, snapshot: EmulatorSnapshot) -> None:
-        """Take a new snapshot."""
+    def update(self, snapshot: EmulatorSnapshot, holders: PodsByGpu) -> None:
+        """Take a new snapshot, and the pods that hold its GPUs."""
         if any(name.startswith("kepler") for name in self._settings.exporters):
             self._counters.update(snapshot)
-        self.nodes = snapshot.nodes
+        self.nodes, self._holders = snapshot.nodes, holders
 
     def routes(self) -> list[web.RouteDef]:
         """Return a metrics route for each exporter that the settings name."""
@@ -49,7 +54,7 @@ class LookalikeExporters:
             "kepler-0.12": lambda node: kepler.version_0_12(
                 node, splits(node), gpus=settings.kepler_gpus
             ),
-            "dcgm-4.8.4": lambda node: _dcgm(node, settings.dcgm_hostname_label),
+            "dcgm-4.8.4": lambda node: _dcgm(node, self._holders, settings.dcgm_hostname_label),
             "amd-dme-1.5.2": _amd,
         }
         routes = []
@@ -82,7 +87,7 @@ class _ExporterCollector(Collector):
         yield from families.values()
 
 
-def _dcgm(node: NodeSnapshot, hostname_label: str) -> Iterator[Sample]:
+def _dcgm(node: NodeSnapshot, holders: PodsByGpu, hostname_label: str) -> Iterator[Sample]:
     for index, gpu in enumerate(node.gpus):
         if gpu.vendor == "nvidia" and not gpu.lost:
             labels = {
@@ -94,6 +99,8 @@ def _dcgm(node: NodeSnapshot, hostname_label: str) -> Iterator[Sample]:
                 hostname_label: node.name,
                 "DCGM_FI_DRIVER_VERSION": NVIDIA_DRIVER_VERSION,
             }
+            if pod := holders.get((node.name, index)):
+                labels |= {"namespace": pod.namespace, "pod": pod.name}
             yield "DCGM_FI_DEV_POWER_USAGE", labels, round(gpu.meter.power_w, 3)
             yield DCGM_ENERGY, labels, int(gpu.meter.energy_j * 1e3)
             yield "DCGM_FI_DEV_GPU_UTIL", labels, round(100 * gpu.utilization)

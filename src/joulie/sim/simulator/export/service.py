@@ -1,7 +1,7 @@
 """Hands the emulator's snapshots and events to the OTLP sender and the look-alike exporters."""
 
 from joulie.sim.simulator.emulator.snapshot import EmulatorSnapshot, NodeSnapshot
-from joulie.sim.simulator.export.exporters import LookalikeExporters
+from joulie.sim.simulator.export.exporters import LookalikeExporters, PodsByGpu
 from joulie.sim.simulator.export.sender import OtlpSender
 from joulie.sim.simulator.metrics import Metrics
 from joulie.sim.simulator.settings import Settings
@@ -17,10 +17,10 @@ class SnapshotExport:
         self.exporters = LookalikeExporters(settings.export)
         self.snapshot: EmulatorSnapshot | None = None
 
-    def publish(self, snapshot: EmulatorSnapshot) -> None:
+    def publish(self, snapshot: EmulatorSnapshot, holders: PodsByGpu) -> None:
         """Make this the snapshot that is pushed, scraped and served."""
         self.snapshot = snapshot
-        self.exporters.update(snapshot)
+        self.exporters.update(snapshot, holders)
         self.sender.take_snapshot(snapshot)
 
     def node_document(self, node: NodeSnapshot) -> MetricsRequest:
