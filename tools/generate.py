@@ -87,6 +87,7 @@ def chart_policies():
             "sleeps": entry.policy.sleeps,
             "steers": entry.policy.steers,
             "consolidates": entry.policy.consolidates,
+            "measures": entry.policy.measures,
             "extenderWeight": entry.extender_weight,
         }
         for name, entry in POLICIES.items()

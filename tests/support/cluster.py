@@ -19,6 +19,7 @@ LEASES = "/apis/coordination.k8s.io/v1/namespaces/default/leases"
 TWINS = "/apis/joulie.io/v1alpha1/nodetwins"
 HARDWARE = "/apis/joulie.io/v1alpha1/nodehardwares"
 BUDGETS = "/apis/joulie.io/v1alpha1/powerbudgets"
+POLICIES = "/apis/joulie.io/v1alpha1/namespaces/default/workloadpolicies"
 GPU_MODELS = "/apis/ghostgpu.dev/v1alpha1/gpumodels"
 GPU_POOLS = "/apis/ghostgpu.dev/v1alpha1/gpupools"
 SLICES = "/apis/resource.k8s.io/v1/resourceslices"
@@ -120,6 +121,10 @@ class Cluster:
     def add_hardware(self, name, status=None):
         return self._add(HARDWARE, "NodeHardware", name, {"nodeName": name}, status)
 
+    def add_policy(self, name, spec):
+        head = {"apiVersion": "joulie.io/v1alpha1", "kind": "WorkloadPolicy"}
+        return self.post(POLICIES, head | {"metadata": {"name": name}, "spec": spec})
+
     def _add(self, path, kind, name, spec, status):
         head = {"apiVersion": "joulie.io/v1alpha1", "kind": kind, "metadata": {"name": name}}
         created = self.post(path, head | {"spec": spec})
@@ -171,6 +176,7 @@ class Cluster:
             TWINS,
             HARDWARE,
             BUDGETS,
+            POLICIES,
             EVENTS,
             LEASES,
             GPU_POOLS,

@@ -56,6 +56,10 @@ cluster:
     {{- if or (include "joulie.isOn" (list . "ADAPTIVE_CONSOLIDATE")) (include "joulie.isOn" (list . "CONSOLIDATE_DRY_RUN")) }}
     - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
     {{- end }}
+    {{- if include "joulie.policyCan" (list . "measures") }}
+    # So that no limit makes an autoscaler add replicas.
+    - {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [list, watch]}
+    {{- end }}
     {{- if include "joulie.evicts" . }}
     - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
     # The Event of an eviction goes to its pod's namespace.
@@ -64,7 +68,8 @@ cluster:
     - {apiGroups: [joulie.io], resources: [nodehardwares], verbs: [get, list, watch, patch]}
     - {apiGroups: [joulie.io], resources: [nodetwins], verbs: [get, list, watch, create, patch, delete]}
     - {apiGroups: [joulie.io], resources: [powerbudgets], verbs: [get, list, watch]}
-    - {apiGroups: [joulie.io], resources: [nodetwins/status, powerbudgets/status], verbs: [patch]}
+    - {apiGroups: [joulie.io], resources: [workloadpolicies], verbs: [list, watch]}
+    - {apiGroups: [joulie.io], resources: [nodetwins/status, powerbudgets/status, workloadpolicies/status], verbs: [patch]}
 events:
   # Where Kubernetes keeps the Events of cluster-wide objects.
   namespace: default
@@ -88,6 +93,7 @@ cluster:
     - {apiGroups: [""], resources: [nodes, pods], verbs: [get, list, watch]}
     - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [list, watch]}
     - {apiGroups: [joulie.io], resources: [nodetwins, nodehardwares, powerbudgets], verbs: [get, list, watch]}
+    - {apiGroups: [joulie.io], resources: [workloadpolicies], verbs: [list, watch]}
 {{- end }}
 
 {{- define "joulie.releaseRights" -}}

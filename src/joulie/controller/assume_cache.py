@@ -54,7 +54,7 @@ class AssumeCache(Generic[T]):
 
     def wrote(self, obj: T) -> None:
         """Take in the server's answer to a request."""
-        name = obj.metadata.name
+        name = obj.metadata.key
         watched = self.informer.items.get(name)
         # The watch may have shown the write already, and even the object's deletion after it.
         seen = [_version(each) for each in (watched, self.items.get(name)) if each]
@@ -66,7 +66,7 @@ class AssumeCache(Generic[T]):
 
     def deleted(self, obj: T) -> None:
         """Take in the news that the object is gone."""
-        name, uid = obj.metadata.name, obj.metadata.uid
+        name, uid = obj.metadata.key, obj.metadata.uid
         if name in self.items and self.items[name].metadata.uid == uid:
             self._assumed[name] = _AssumedWrite(uid, float("inf"), self._clock.monotonic())
             self._set(name, None)
@@ -80,7 +80,7 @@ class AssumeCache(Generic[T]):
 
     def _kept(self, obj: T) -> T:
         """When the watch shows a write of ours, the copy from the answer serves for both."""
-        new, held = self._keep(obj), self.items.get(obj.metadata.name)
+        new, held = self._keep(obj), self.items.get(obj.metadata.key)
         return held if held is not None and held == new else new
 
     def _watched(self, name: str, old: T | None, new: T | None) -> None:

@@ -10,6 +10,7 @@ from typing import Any, Protocol
 import msgspec
 from msgspec.structs import replace
 
+from joulie.api.autoscalers import AutoscalerInfo, AutoscalerState
 from joulie.api.budgets import PowerBudget
 from joulie.api.core import Model, ObjectMeta
 from joulie.api.evictions import DisruptionBudgetInfo, PodDisruptionBudget
@@ -20,6 +21,7 @@ from joulie.api.pod_details import UNFINISHED_PODS, DetailedPod
 from joulie.api.pods import Demand
 from joulie.api.twin import NodeTwin
 from joulie.api.units import Seconds
+from joulie.api.workload_policies import WorkloadPolicy
 from joulie.config.catalog import catalog_or_builtin
 from joulie.control.nodes import SleepChecks, check_quantities
 from joulie.control.pods import PodInfo
@@ -34,12 +36,15 @@ from joulie.kube.errors import Forbidden, NotFound
 from joulie.kube.informer import Informer, keep_all
 from joulie.kube.release import ReleaseWatch
 from joulie.kube.resources import (
+    AUTOSCALERS,
     DETAILED_PODS,
     DISRUPTION_BUDGETS,
     HOSTS,
     NODE_TWINS,
     POWER_BUDGETS,
+    WORKLOAD_POLICIES,
 )
+from joulie.kube.workload_policies import checked_policy, salvaged_policy
 from joulie.service.clock import Clock
 from joulie.service.lifecycle import Work
 
@@ -101,6 +106,15 @@ class ClusterCache:
             PodDisruptionBudget.reduced,
             on_change=lambda key, _, new: self.state.disruption_budgets.set(key, new),
         )
+        self.workload_policies = AssumeCache(
+            client, WORKLOAD_POLICIES, clock, checked_policy, self._policy_changed, salvaged_policy
+        )
+        self._autoscalers: Informer[AutoscalerState, AutoscalerInfo] = Informer(
+            client,
+            AUTOSCALERS,
+            AutoscalerState.reduced,
+            on_change=lambda key, _, new: self.state.autoscalers.set(key, new),
+        )
         self.evicted: dict[str, str] = {}  # the UID of each node's last pod, ahead of the watch
         self.eco_since: dict[str, float] = {}  # when each eco label was first seen; monotonic
         self._settings = settings
@@ -120,9 +134,16 @@ class ClusterCache:
         for_moves = [self.disruption_budgets] if self._settings.consolidates else []
         return [self.hardware, self.pods, *(for_sleep if self._settings.sleeps else ()), *for_moves]
 
+    @property
+    def of_workloads(self) -> list[Informer[Any, Any]]:
+        """The watches on what tenants state. Nothing stops for want of their CRD or their right."""
+        measures = self._settings.policy.policy.measures
+        return [self.workload_policies.informer, *([self._autoscalers] if measures else ())]
+
     def watches(self) -> list[Work]:
         """The work that keeps the cache filled."""
-        informers = dict.fromkeys([*self.informers, self.budgets.informer, *self.claims.informers])
+        others = self.budgets.informer, *self.claims.informers, *self.of_workloads
+        informers = dict.fromkeys([*self.informers, *others])
         return [self.release.run(), *(informer.run() for informer in informers)]
 
     @contextmanager
@@ -145,9 +166,8 @@ class ClusterCache:
     def can_plan(self) -> bool:
         """Whether enough is known to plan: nodes and twins, and for a while the rest."""
         essential = self.nodes.informer.current and self.twins.informer.current
-        if not (
-            self.release.known and essential and self.claims.settled() and self._knows_budgets()
-        ):
+        listed = self.claims.settled() and self._knows_budgets() and self._knows_workloads()
+        if not (self.release.known and essential and listed):
             self._waiting_since = None
             return False
         missing = [i for i in self._dispensable if not i.current]
@@ -166,6 +186,7 @@ class ClusterCache:
         """Carry into the state what no single object's change announces."""
         self.nodes.expire_assumed()
         self.twins.expire_assumed()
+        self.workload_policies.expire_assumed()
         self.state.pods_known, self.state.hardware_known = self.pods.current, self.hardware.current
         self.state.disruption_budgets.known = self.disruption_budgets.current
         secrets, claims = self.bmcs.informer, self.claims
@@ -217,6 +238,11 @@ class ClusterCache:
         absent = isinstance(budgets.failure, Forbidden | NotFound)
         return not self._settings.steers or budgets.synced.is_set() or absent
 
+    def _knows_workloads(self) -> bool:
+        """A plan made before the policies are listed would cap the pods whose class they give."""
+        policies, *others = self.of_workloads
+        return policies.answered and all(each.answered or each.failure for each in others)
+
     def _tell(self, change: Change) -> None:
         if self._listener:
             self._listener.state_changed(change)
@@ -255,6 +281,10 @@ class ClusterCache:
 
     def _budget_changed(self, name: str, _: PowerBudget | None, new: PowerBudget | None) -> None:
         self.state.set_budget(name, new)
+
+    def _policy_changed(self, key: str, _: object, new: WorkloadPolicy | None) -> None:
+        for change in self.state.set_workload_policy(key, new):
+            self._tell(change)
 
     def _release_changed(self) -> None:
         self.state.released = self.release.release_id is not None

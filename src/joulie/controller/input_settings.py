@@ -1,5 +1,6 @@
-"""The environment variables of the measured inputs: node power and the facility."""
+"""The environment variables of the measured inputs: node power, the facility and workloads."""
 
+import json
 import re
 from dataclasses import dataclass
 from typing import Literal, TypeAlias, get_args
@@ -14,6 +15,7 @@ from joulie.telemetry.promql import FacilityPreset, PowerPreset, PowerScope
 PowerSourceName: TypeAlias = Literal["static", "prometheus", "http"]
 
 _CARBON_UNIT = re.compile(r"(g|kg|t|lbs?) ?(?:co2(?:eq?)?)? ?/ ?(kwh|mwh)")
+_LABEL = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _GRAMS = {"g": 1.0, "kg": 1e3, "t": 1e6, "lb": 453.59237, "lbs": 453.59237}
 
 
@@ -172,3 +174,43 @@ class FacilitySettings:
                 "FACILITY_CARBON_INTENSITY_QUERY needs FACILITY_CARBON_INTENSITY_SIGNAL: "
                 "marginal or average"
             )
+
+
+def _label_name(text: str) -> str:
+    if not _LABEL.fullmatch(text):
+        raise ValueError(f"{quoted(text)} is not a label's name; use letters, digits and _")
+    return text
+
+
+def _matchers(text: str) -> tuple[str, ...]:
+    pairs = [pair.partition("=") for pair in text.split(",") if pair.strip()]
+    if not all(equals for _, equals, _ in pairs):
+        raise ValueError(f"{quoted(text)} is not like cluster=prod,region=eu")
+    return tuple(
+        f"{_label_name(name.strip())}={json.dumps(value.strip(), ensure_ascii=False)}"
+        for name, _, value in pairs
+    )
+
+
+@dataclass(frozen=True)
+class WorkloadSeriesSettings:
+    """The labels by which the series of this cluster's pods are found in Prometheus."""
+
+    namespace: str = setting(
+        "SIGNAL_NAMESPACE_LABEL",
+        "namespace",
+        _label_name,
+        "The label of a signal's series that holds its pod's namespace.",
+        fatal=True,
+    )
+    pod: str = setting(
+        "SIGNAL_POD_LABEL", "pod", _label_name, "The one that holds the pod's name.", fatal=True
+    )
+    matchers: tuple[str, ...] = setting(
+        "SIGNAL_CLUSTER_LABELS",
+        "",
+        _matchers,
+        "Labels that tell this cluster's signals and dcgm-exporter's series from those of others "
+        "in the same Prometheus, like `cluster=prod`.",
+        fatal=True,
+    )

@@ -17,6 +17,8 @@ from joulie.controller.power_sources import choose_source
 from joulie.controller.reconciler import Reconciler
 from joulie.controller.settings import Settings
 from joulie.controller.sleep.controller import NodePowerController
+from joulie.controller.workloads.meter import WorkloadMeter
+from joulie.controller.workloads.status_writer import PolicyStatusWriter
 from joulie.controller.writer import Writer
 from joulie.controller.writes import WriteExecutor
 from joulie.devices.redfish import RedfishClient
@@ -48,24 +50,29 @@ async def serve(settings: Settings, environ: Mapping[str, str]) -> None:
     ):
         cache = ClusterCache(client, settings, clock)
         deps = Dependencies(settings, clock, cache, metrics)
-        metrics.malformed = lambda: {i.resource.kind: i.malformed for i in cache.informers}
+        metrics.malformed = lambda: {
+            i.resource.kind: i.malformed for i in (*cache.informers, *cache.of_workloads)
+        }
         source = choose_source(session, settings.node_power, settings.prometheus, InputLog(metrics))
         power, facility = PowerMeter(deps, source), None
         if settings.facility.enabled:
             facility = FacilityMeter(session, settings.facility, settings.prometheus, metrics)
+        workloads = WorkloadMeter(session, deps) if settings.policy.policy.measures else None
 
         async def lead(still_leading: Callable[[], bool]) -> None:
             def may_write() -> bool:
                 return still_leading() and cache.can_plan()
 
-            events, measurements = EventRecorder(event_client), Measurements(deps, power, facility)
+            events = EventRecorder(event_client)
+            measurements = Measurements(deps, power, facility, workloads)
             budgets = BudgetController(deps, client, measurements, events, still_leading)
             writer = Writer(deps, WriteExecutor(deps, client, events).carry_out, may_write)
             node_power = NodePowerController(
                 deps, sleep_client, RedfishClient(session), events, may_write, budgets.has_watts_for
             )
-            async with in_background(events.run(), budgets.run()):
-                await Reconciler(deps, measurements, writer, node_power).run()
+            statuses = PolicyStatusWriter(deps, client, may_write, writer.is_behind)
+            async with in_background(events.run(), budgets.run(), statuses.run()):
+                await Reconciler(deps, measurements, writer, node_power, statuses.follow).run()
 
         app = operations_app(registry, cache.is_ready)
         async with (

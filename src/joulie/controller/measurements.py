@@ -1,4 +1,4 @@
-"""Measures the fleet's power and the facility at their intervals, and keeps the latest readings."""
+"""Measures the fleet's power, the facility and the workloads, and keeps the latest readings."""
 
 import asyncio
 import logging
@@ -7,14 +7,18 @@ from collections.abc import Awaitable, Callable, Mapping
 
 import numpy as np
 
+from joulie.api.units import Seconds
 from joulie.control.facts import NodeFacts, max_plausible_watts
 from joulie.control.readings import FacilityReadings, PowerHistory, PowerReadings, Readings
 from joulie.controller.dependencies import Dependencies
 from joulie.controller.facility import FacilityMeter
 from joulie.controller.power_sources import PowerSource
-from joulie.service.lifecycle import in_background
+from joulie.controller.workloads.meter import WorkloadMeter
+from joulie.service.lifecycle import in_background, wait_for_event
 
 log = logging.getLogger(__name__)
+
+_WAIT_FOR_WORKLOADS: Seconds = 2.0
 
 
 class PowerMeter:
@@ -68,18 +72,25 @@ class Measurements:
     """
 
     def __init__(
-        self, deps: Dependencies, power: PowerMeter, facility: FacilityMeter | None
+        self,
+        deps: Dependencies,
+        power: PowerMeter,
+        facility: FacilityMeter | None,
+        workloads: WorkloadMeter | None,
     ) -> None:
         self.latest = Readings(None, None if facility else FacilityReadings())
         self._settings, self._clock = deps.settings, deps.clock
         self._power = power
         self._facility = facility
+        self._workloads = workloads
+        self._knows_pods, self._has_workloads = asyncio.Event(), asyncio.Event()
 
     async def run(
         self, nodes: Callable[[], Awaitable[Mapping[str, NodeFacts]]], measured: Callable[[], None]
     ) -> None:
-        """Measure the `nodes` and the facility until cancelled, calling `measured` after each."""
+        """Measure the `nodes` and all else until cancelled, calling `measured` after each."""
         polling = [self._poll(self._facility, measured)] if self._facility else []
+        polling += [self._follow(self._workloads, measured)] if self._workloads else []
         async with in_background(*polling):
             while True:
                 fleet, began = await nodes(), self._clock.monotonic()
@@ -87,6 +98,15 @@ class Measurements:
                 self.latest = self.latest._replace(power=power)
                 measured()
                 await self._rest_until(began + self._settings.measuring_interval)
+
+    async def begin_workloads(self) -> None:
+        """Start to read the workloads, now that the pods are known, and briefly wait for that.
+
+        A first plan without a reading would lift every service's limit, only to set it again.
+        """
+        if self._workloads and not self._knows_pods.is_set():
+            self._knows_pods.set()
+            await wait_for_event(self._has_workloads, _WAIT_FOR_WORKLOADS)
 
     def forget_power(self) -> None:
         """Drop the readings of node power, as no node is left to measure."""
@@ -101,6 +121,16 @@ class Measurements:
                 await self._rest_until(began + self._settings.facility.interval)
         finally:
             meter.export({})
+
+    async def _follow(self, meter: WorkloadMeter, measured: Callable[[], None]) -> None:
+        await self._knows_pods.wait()
+        while True:
+            began, workloads = self._clock.monotonic(), await meter.measure()
+            self.latest = self.latest._replace(workloads=workloads)
+            self._has_workloads.set()
+            if workloads.signals or workloads.gpus:  # else the pass after node power will do
+                measured()
+            await self._rest_until(began + self._settings.measuring_interval)
 
     async def _rest_until(self, monotonic: float) -> None:
         await asyncio.sleep(monotonic - self._clock.monotonic())

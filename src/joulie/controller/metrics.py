@@ -17,6 +17,7 @@ from joulie.control.conditions import AGENT_ABSENT, AGENT_CURRENT, AGENT_STALE
 from joulie.control.nodes import NodeInfo
 from joulie.control.planner import Plan
 from joulie.controller.budgets.metrics import BudgetMetrics
+from joulie.controller.workloads.metrics import WorkloadMetrics
 from joulie.service.clock import Clock
 from joulie.telemetry.prometheus import QueryResult
 
@@ -56,7 +57,8 @@ class Metrics(Collector):
         )
         self.writes = Counter(
             "joulie_controller_writes",
-            "Writes to Nodes and NodeTwins, and evictions, by purpose; `success` or `error`.",
+            "Writes to Nodes, NodeTwins and WorkloadPolicies, and evictions, by purpose; "
+            "`success` or `error`.",
             ("step", "result"),
             registry=registry,
         )
@@ -106,6 +108,7 @@ class Metrics(Collector):
         self._transitions: Tally[_Transition] = Tally()
         registry.register(self)
         self.budgets = BudgetMetrics(registry)
+        self.workloads = WorkloadMetrics(registry, lambda: self.plan)
 
     def show(
         self, plan: Plan, updated_at: Mapping[str, float], sleepers: Mapping[str, NodeInfo]

@@ -6,12 +6,13 @@ plan that lifts a cap.
 
 import asyncio
 import math
+from collections.abc import Callable
 
 from joulie.api.units import Seconds
 from joulie.control.columns import NodeClass
 from joulie.control.facts import NodeFacts
 from joulie.control.planner import Plan, Planner
-from joulie.control.readings import Readings
+from joulie.control.readings import WorkloadReadings
 from joulie.control.state import Change, NodeChange
 from joulie.control.status import LONGEST_MEASURING_INTERVAL
 from joulie.controller.dependencies import Dependencies
@@ -28,7 +29,8 @@ _REST_PER_SECOND_OF_WORK = 4  # so a storm of changes takes at most a fifth of a
 class Reconciler:
     """Plans the fleet and writes the differences, for as long as this replica holds the Lease.
 
-    It starts from the caches, and remembers nothing of an earlier term.
+    It starts from the caches, and remembers nothing of an earlier term. `report` is given each
+    plan, with the reading of the workloads that it was made from.
     """
 
     def __init__(
@@ -37,18 +39,20 @@ class Reconciler:
         measurements: Measurements,
         writer: Writer,
         node_power: NodePowerController,
+        report: Callable[[Plan, WorkloadReadings | None], None] = lambda *_: None,
     ) -> None:
         self.plan = Plan()
         self._cache, self._clock, self._metrics = deps.cache, deps.clock, deps.metrics
         self._measurements = measurements
         self._writer = writer
         self._node_power = node_power
+        self._report = report
         self._planner = Planner(deps.cache.state, deps.settings.planning, deps.settings.policy)
         self._replan = asyncio.Event()
         self._hurry = asyncio.Event()  # a performance pod waits for its node's limit to go
         self._has_nodes = asyncio.Event()
         self._recheck_at = math.inf
-        self._compared_for: tuple[Readings, object] | None = None  # as of the last full comparison
+        self._compared_for: object = None  # as of the last full comparison
 
     async def run(self) -> None:
         """Work until cancelled."""
@@ -96,8 +100,9 @@ class Reconciler:
         self.plan = plan = self._planner.plan(readings, self._clock.now())
         self._recheck_at = plan.recheck_at
         self._node_power.follow(plan)
-        # New readings may outdate any status. Between them, only what has changed needs a look.
-        basis = readings, self._circumstances()
+        self._report(plan, readings.workloads)
+        # New figures may outdate any status. Between them, only what has changed needs a look.
+        basis = readings.power, readings.facility, self._circumstances()
         if basis != self._compared_for or plan.nodes.keys() != last.nodes.keys():
             self._compared_for = basis
             self._writer.resync(plan)
@@ -121,7 +126,10 @@ class Reconciler:
         while True:
             wait = min(_HEALTH_POLL, self._recheck_at - self._clock.now())
             asked = await wait_for_event(self._replan, wait)
-            circumstances = self._circumstances(), self._obstacles()
+            if self._cache.can_plan():
+                await self._measurements.begin_workloads()
+            policies = self._cache.state.workload_policies.version
+            circumstances = self._circumstances(), self._obstacles(), policies
             if asked or circumstances != planned_for or self._clock.now() >= self._recheck_at:
                 planned_for = circumstances
                 spent = self.reconcile()

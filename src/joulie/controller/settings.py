@@ -9,7 +9,11 @@ from joulie.control.readings import PowerSourceInfo, SourceNames
 from joulie.control.registry import DEFAULT_POLICY, POLICIES, PolicyEntry, parse_policy
 from joulie.control.settings import PlanSettings
 from joulie.control.status import LONGEST_MEASURING_INTERVAL
-from joulie.controller.input_settings import FacilitySettings, NodePowerSettings
+from joulie.controller.input_settings import (
+    FacilitySettings,
+    NodePowerSettings,
+    WorkloadSeriesSettings,
+)
 from joulie.kube.throttle import RateLimit
 from joulie.telemetry.prometheus import PrometheusSettings
 
@@ -50,6 +54,7 @@ class Settings:
     prometheus: PrometheusSettings = group(PrometheusSettings)
     node_power: NodePowerSettings = group(NodePowerSettings)
     facility: FacilitySettings = group(FacilitySettings)
+    workload_series: WorkloadSeriesSettings = group(WorkloadSeriesSettings)
 
     @property
     def namespace(self) -> str:

@@ -135,6 +135,10 @@ class Writer:
         for item in () if self._paused else self.diff.items_for(node):
             self._add(item)
 
+    def is_behind(self) -> bool:
+        """Whether a write that carries out the plan is waiting for its turn."""
+        return self._queue.next_due(Step.REPORT_PLAN) <= self._clock.monotonic()
+
     async def run(self) -> None:
         """Work until cancelled."""
         slots = asyncio.Semaphore(_IN_FLIGHT)

@@ -18,6 +18,7 @@ from joulie.api.resource_claims import DeviceClaimInfo, ResourceClaim
 from joulie.api.taints import steering_taints, taints_while_awake
 from joulie.api.text import quoted
 from joulie.api.twin import NodeTwin
+from joulie.api.workload_policies import WorkloadPolicy
 from joulie.config.catalog import catalog_or_builtin
 from joulie.control.nodes import check_quantities
 from joulie.control.pods import PodInfo
@@ -27,7 +28,15 @@ from joulie.kube.client import KubeClient, Scope
 from joulie.kube.dra import RESOURCE_CLAIMS
 from joulie.kube.informer import Informer
 from joulie.kube.release import ReleaseWatch
-from joulie.kube.resources import DETAILED_PODS, HOSTS, NODE_HARDWARES, NODE_TWINS, POWER_BUDGETS
+from joulie.kube.resources import (
+    DETAILED_PODS,
+    HOSTS,
+    NODE_HARDWARES,
+    NODE_TWINS,
+    POWER_BUDGETS,
+    WORKLOAD_POLICIES,
+)
+from joulie.kube.workload_policies import checked_policy, salvaged_policy
 from joulie.service.lifecycle import Work
 
 _KEPT_ANNOTATIONS = (SLEEP_RECORD, *REGISTER_ANNOTATIONS)
@@ -77,6 +86,13 @@ class ExtenderCache:
         claims = Informer(
             client, RESOURCE_CLAIMS, ResourceClaim.reduced, on_change=self._device_claim_changed
         )
+        self._policies = Informer(
+            client,
+            WORKLOAD_POLICIES,
+            _kept_policy,
+            on_change=self._policy_changed,
+            salvage=salvaged_policy,
+        )
         # Answers do not wait for these: ceilings keep the budgets, and DRA may be absent.
         self._optional: list[Informer[Any, Any]] = [self._budgets, claims]
         self.informers: list[Informer[Any, Any]] = [self._nodes, self._twins, self._hardware]
@@ -85,14 +101,17 @@ class ExtenderCache:
 
     def watches(self) -> list[Work]:
         """The work that keeps the cache filled."""
-        return [self._release.run(), *(each.run() for each in (*self.informers, *self._optional))]
+        informers = *self.informers, self._policies, *self._optional
+        return [self._release.run(), *(each.run() for each in informers)]
 
     @property
     def can_answer(self) -> bool:
-        """Whether every kind has been listed. A release needs none: the CRDs may be gone."""
-        return self.state.released or (
-            self._release.known and all(informer.synced.is_set() for informer in self.informers)
-        )
+        """Whether every kind has been listed. A release needs none: the CRDs may be gone.
+
+        WorkloadPolicies give pods their class, but their CRD or the right to them may be missing.
+        """
+        listed = self._policies.answered and all(each.synced.is_set() for each in self.informers)
+        return self.state.released or (self._release.known and listed)
 
     def is_ready(self, monotonic_now: float) -> bool:
         """Whether to take calls. A replica that is cut off steps back in favour of the others."""
@@ -112,6 +131,9 @@ class ExtenderCache:
 
     def _device_claim_changed(self, key: str, _: object, claim: DeviceClaimInfo | None) -> None:
         self.state.set_device_claim(key, claim)
+
+    def _policy_changed(self, key: str, _: object, policy: WorkloadPolicy | None) -> None:
+        self.state.set_workload_policy(key, policy)
 
     def _hardware_changed(self, _: str, old: NodeHardware | None, new: NodeHardware | None) -> None:
         for node in {hardware.spec.node_name for hardware in (old, new) if hardware}:
@@ -172,6 +194,14 @@ def _kept_twin(twin: NodeTwin) -> NodeTwin:
     status = replace(twin.status, conditions=(), control_status=None, sleep=None)
     spec = replace(twin.spec, cpu=None, gpu=None, policy=None, scheduling=None)
     return NodeTwin(_checked_name(twin), spec=spec, status=status)
+
+
+def _kept_policy(policy: WorkloadPolicy) -> WorkloadPolicy:
+    found, spec = policy.metadata, checked_policy(policy).spec
+    metadata = ObjectMeta(
+        found.name, found.namespace, found.uid, creation_timestamp=found.creation_timestamp
+    )
+    return WorkloadPolicy(metadata, spec=replace(spec, signal=None))
 
 
 def _kept_hardware(hardware: NodeHardware) -> NodeHardware:

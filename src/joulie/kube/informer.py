@@ -69,6 +69,7 @@ class Informer(Generic[T, Kept]):
         self.items: dict[str, Kept] = {}
         self.synced = asyncio.Event()  # set for good by the first complete list
         self.ever_forbidden = False
+        self._ever_absent = False
         self.malformed = 0
         # Why `items` may be out of date, and since when on the monotonic clock.
         self.failure: KubeError | None = None
@@ -85,6 +86,11 @@ class Informer(Generic[T, Kept]):
     def current(self) -> bool:
         """Whether the cache has been filled and its watch is working."""
         return self.synced.is_set() and self.failure is None
+
+    @property
+    def answered(self) -> bool:
+        """Whether the server has ever listed the kind, refused it, or said that it has none."""
+        return self.synced.is_set() or self.ever_forbidden or self._ever_absent
 
     async def run(self) -> None:
         """List and watch until cancelled, backing off after failures."""
@@ -194,5 +200,6 @@ class Informer(Generic[T, Kept]):
             log.warning("cannot watch %s, retrying: %s%s", self.resource.plural, failure, remedy)
         self.failure = failure
         self.ever_forbidden |= isinstance(failure, Forbidden)
+        self._ever_absent |= isinstance(failure, NotFound)
         if self.failing_since is None:
             self.failing_since = time.monotonic()

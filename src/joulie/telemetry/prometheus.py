@@ -16,7 +16,7 @@ from joulie.api.text import quoted
 from joulie.api.units import Seconds
 from joulie.config.settings import boolean, http_url, interval, one_of, optional, setting
 from joulie.service.trust import client_context
-from joulie.telemetry.fetch import FetchError, TooExpensive, fetch
+from joulie.telemetry.fetch import MAX_BODY_BYTES, FetchError, TooExpensive, fetch
 from joulie.telemetry.pairs import parse_headers
 from joulie.telemetry.promql import Dialect, Query, Translation
 
@@ -45,7 +45,10 @@ class PrometheusSettings:
     """Where Prometheus is, and how it spells OpenTelemetry's names."""
 
     address: str | None = setting(
-        "PROMETHEUS_ADDRESS", "", optional(http_url), "Base URL, for node power and the facility."
+        "PROMETHEUS_ADDRESS",
+        "",
+        optional(http_url),
+        "Base URL, for node power, the facility, and the workloads' signals and use of GPUs.",
     )
     token_file: Path | None = setting(
         "PROMETHEUS_BEARER_TOKEN_FILE",
@@ -101,6 +104,13 @@ class SeriesSample(NamedTuple):
 
     labels: Mapping[str, str]
     value: float
+
+
+class InstantVector(NamedTuple):
+    """The series of a query's result, and when they held by Prometheus' own clock."""
+
+    series: list[SeriesSample]
+    evaluated_at: float  # NaN without any series
 
 
 class Warnings(NamedTuple):
@@ -236,6 +246,24 @@ class Prometheus:
             text = f"{text or 'data is missing'}; mend that, or set PROMETHEUS_USE_PARTIAL_ANSWERS"
         return samples, Warnings(text, response.partial)
 
+    async def vector(self, query: str, timeout: Seconds) -> InstantVector:
+        """Run a query of the present that may be long, and that Prometheus gives up when we do.
+
+        Raises `TooExpensive` where a smaller query may succeed, and otherwise `FetchError`.
+        """
+        form = {"query": query, "timeout": f"{timeout:g}"}
+        response = await self._read(
+            "POST", "query", _QueryResponse, timeout, MAX_BODY_BYTES, data=form
+        )
+        if response.partial and not self._use_partial_answers:
+            raise FetchError("data is missing; mend that, or set PROMETHEUS_USE_PARTIAL_ANSWERS")
+        try:
+            found = msgspec.json.decode(response.data.result, type=list[_VectorSample])
+            series = [SeriesSample(each.metric, float(each.value[1])) for each in found]
+        except (msgspec.DecodeError, ValueError, RecursionError) as exc:
+            raise FetchError(f"not an answer to an instant query: {exc}") from exc
+        return InstantVector(series, found[0].value[0] if found else math.nan)
+
     async def past(self, query: str, when: int | range) -> tuple[list[PastSeries], bool]:
         """Run a query at one Unix time or at a range of them. Also tells if it is partial.
 
@@ -259,16 +287,19 @@ class Prometheus:
         response = await self._read("GET", f"label/{label}/values", _LabelValues, params=params)
         return response.data or [], response.partial
 
-    async def _read(self, method: str, path: str, model: type[T], **request: object) -> T:
+    async def _read(
+        self,
+        method: str,
+        path: str,
+        model: type[T],
+        timeout: Seconds = _HISTORY_TIMEOUT,
+        max_bytes: int = _HISTORY_BYTES,
+        **request: object,
+    ) -> T:
         request |= {"headers": self._headers(), "ssl": self._tls}
         try:
             body = await fetch(
-                self._session,
-                method,
-                f"{self._api}/{path}",
-                _HISTORY_TIMEOUT,
-                _HISTORY_BYTES,
-                **request,
+                self._session, method, f"{self._api}/{path}", timeout, max_bytes, **request
             )
         except FetchError as exc:
             if exc.status in _REFUSALS:

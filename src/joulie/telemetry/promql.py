@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
@@ -77,6 +78,18 @@ class Dialect:
 def for_node(template: str, node: str) -> str:
     """Put a node's name, escaped for a PromQL string, in place of `{node}`."""
     return template.replace("{node}", json.dumps(node)[1:-1])
+
+
+def one_of(names: Iterable[str]) -> str:
+    """Write a PromQL string whose regular expression matches these names and no other."""
+    # Escaping more than this would hide from Prometheus that it is a plain list.
+    escaped = (re.sub(r"[\\.+*?()|\[\]{}^$]", r"\\\g<0>", name) for name in sorted(set(names)))
+    return json.dumps("|".join(escaped), ensure_ascii=False)
+
+
+def tagged(term: str, label: str, value: str) -> str:
+    """Give a term's series one more label, so that `or` keeps them beside another term's."""
+    return f'label_replace({term}, "{label}", "{value}", "", "")'
 
 
 def otel_power(dialect: Dialect, scope: PowerScope, node_label: str, *, joined: bool) -> Query:
@@ -165,7 +178,7 @@ def _otel_facility(dialect: Dialect) -> dict[str, str]:
 def _sum_of_rates(dialect: Dialect, counters: dict[str, str], key: str) -> Query:
     # `rate` drops the metric's name, and `or` would then drop series whose other labels agree.
     parts = (
-        f'label_replace({dialect.rate(counter)}, "joulie_component", "{component}", "", "")'
+        tagged(dialect.rate(counter), "joulie_component", component)
         for component, counter in counters.items()
     )
     return Query(_aggregate("sum", key, " or ".join(parts)), key)

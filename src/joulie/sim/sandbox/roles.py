@@ -23,6 +23,7 @@ _READ_RELEASE_MARKER = rule("", "configmaps", _READ, MARKER_NAME)
 # Needed in POD_NAMESPACE only, but under every policy: nodes may still be asleep from another.
 _READ_BMC_SECRETS = rule("", "secrets", "list watch")
 _READ_DEVICE_CLAIMS = rule("resource.k8s.io", "resourceclaims", "list watch")
+_READ_WORKLOAD_POLICIES = rule(GROUP, "workloadpolicies", "list watch")
 
 # The controller gets these only with `ADAPTIVE_CONSOLIDATE`.
 EVICTION_RULES = [rule("", "pods/eviction", "create")]
@@ -45,12 +46,14 @@ ROLES = {
         rule("storage.k8s.io", "storageclasses", "list watch"),
         rule("resource.k8s.io", "resourceslices deviceclasses", "list watch"),
         rule("policy", "poddisruptionbudgets", "list watch"),  # for consolidation and its dry run
+        rule("autoscaling", "horizontalpodautoscalers", "list watch"),  # for a policy that measures
         _READ_BMC_SECRETS,
         rule("", "events", "create"),
         rule(GROUP, "nodehardwares", f"{_READ} patch"),
         rule(GROUP, "nodetwins", f"{_READ} create patch delete"),
         rule(GROUP, "powerbudgets", _READ),
-        rule(GROUP, "nodetwins/status powerbudgets/status", "patch"),
+        _READ_WORKLOAD_POLICIES,
+        rule(GROUP, "nodetwins/status powerbudgets/status workloadpolicies/status", "patch"),
         rule("coordination.k8s.io", "leases", "get create patch"),
         _READ_RELEASE_MARKER,
     ],
@@ -58,6 +61,7 @@ ROLES = {
         rule("", "nodes pods", _READ),
         _READ_DEVICE_CLAIMS,
         rule(GROUP, "nodetwins nodehardwares powerbudgets", _READ),
+        _READ_WORKLOAD_POLICIES,
         _READ_RELEASE_MARKER,
     ],
     "guard": [

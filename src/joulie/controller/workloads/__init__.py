@@ -1,0 +1,1 @@
+"""Reads the workloads' signals and their use of GPUs, and reports on each WorkloadPolicy."""
