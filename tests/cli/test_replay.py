@@ -116,7 +116,7 @@ def test_the_bound_the_levers_and_the_limits_are_shown_everywhere(finished):
     bound = stated["bound"]["facilitySaving"]["mean"]
     assert max(saved.values()) < bound < 1
     assert stated["bound"]["shareReached"] == pytest.approx(saved["adaptive"] / bound)
-    levers = ["pool", "caps", "placement", "sleep", "consolidation", "per-gpu"]
+    levers = ["pool", "caps", "placement", "sleep", "consolidation", "per-gpu", "signals"]
     assert [lever["lever"] for lever in stated["levers"]] == levers
     for lever in stated["levers"]:
         assert lever["part"]["mean"] == pytest.approx(saved["adaptive"] - saved[lever["without"]])

@@ -1,17 +1,22 @@
 """What sets each rival, and each part of the adaptive policy, apart in a whole run."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
+from joulie.config.services import SignalSpec
 from joulie.sim.replay.cluster import REACTION_S
 from joulie.sim.replay.engine import simulate
 from joulie.sim.replay.policies import WITHOUT
 from joulie.sim.replay.settings import ReplaySettings
-from joulie.sim.world.jobs import Job
+from joulie.sim.world.jobs import Job, WorkProfile
 from joulie.sim.world.services import Service
 from joulie.sim.world.sleep import ASLEEP_WATTS, BOOT_S
 from joulie.sim.world.traits import draw_traits
 from tests.sim.replay.test_engine import FLEET, PAIR, gpu_job, gpu_node, slowdown
+
+INSENSITIVE = WorkProfile(gpu_utilization=1, gpu_sensitivity=0.1)
 
 
 @pytest.mark.parametrize(("policy", "nodes"), [("none", 2), ("binpack", 1), ("adaptive", 1)])
@@ -50,6 +55,7 @@ def test_each_lever_is_off_in_its_own_run_alone():
     jobs = [gpu_job(f"s{i}", 40 * i, 3000, gpus=1) for i in range(12)]
     jobs += [gpu_job(f"p{i}", 5000, performance=True) for i in range(4)]
     sharing = [gpu_job("fast", gpus=1, performance=True), gpu_job("slow", gpus=1)]
+    measured = [replace(gpu_job("m", seconds=3000, signal=SignalSpec()), profile=INSENSITIVE)]
     web = Service(
         Job("web", 0, 0, 0, 4, 8, owner="web", service=True), (8,), end_s=3600, startup_s=9
     )
@@ -59,7 +65,11 @@ def test_each_lever_is_off_in_its_own_run_alone():
         settings = ReplaySettings({"CONSOLIDATE_MIN_GAIN": "1", "ADAPTIVE_SPREAD_NODES": "1"})
         services = simulate(fleet, [], policy, 1, services=[web], settings=settings)
         beside = slowdown(simulate(fleet[:1], sharing, policy, 1))[1]
+        quiet = [replace(job, signal=None) for job in measured]
+        with_signal, without = (simulate(fleet[:1], own, policy, 1) for own in (measured, quiet))
+        needs_it = policy in (WITHOUT["caps"], WITHOUT["per-gpu"])
         return {
+            "signals": with_signal.it_energy_j < without.it_energy_j or needs_it,
             "consolidation": services.evictions > 0,
             "per-gpu": beside > 0.01 or policy == WITHOUT["caps"],
             "pool": len(set(result.node[12:16])) == 4,

@@ -13,6 +13,7 @@ import pytest
 from joulie.agent.settings import Settings as AgentSettings
 from joulie.api.errors import InputError
 from joulie.api.units import HOUR
+from joulie.config.services import SignalSpec
 from joulie.config.settings import declared
 from joulie.controller.settings import Settings as ControllerSettings
 from joulie.extender.settings import Settings as ExtenderSettings
@@ -118,6 +119,10 @@ FLEET += [cpu_node(f"cpu-{i}") for i in range(4)] + [cpu_node("cpu-4", "INTEL_XE
 JOBS = some_jobs()
 REPLICA = Job("web", 0, 0, 0, 4, 8, owner="web", service=True)
 SERVICE = Service(REPLICA, (20,), end_s=3 * HOUR, startup_s=90)
+ON_GPUS = [
+    Service(replace(REPLICA, owner=name, gpus=1, signal=signal), (2,), (0.6,), end_s=HOUR)
+    for name, signal in (("measured", SignalSpec()), ("bounded", None))
+]
 WINDOW = {"start": "00:15", "end": "00:45", "limitWatts": 16_000}
 BUDGET = {"name": "all", "nodeSelector": {}, "limitWatts": 20_000, "windows": [WINDOW]}
 
@@ -128,7 +133,7 @@ class Setup(NamedTuple):
     policy: str
     variables: str = ""
     budgeted: bool = False
-    has_services: bool = False
+    services: str = ""  # `cpu` or `gpu`, in place of the jobs
 
 
 STATIC, QUEUE, ADAPTIVE = Setup("static_partition"), Setup("queue_aware_v1"), Setup("adaptive")
@@ -140,7 +145,7 @@ HTTP = Setup("static_partition", "TELEMETRY_CPU_CONTROL=http CPU_ECO_CAP_PCT_OF_
 DVFS = Setup("static_partition", f"{HTTP.variables} TELEMETRY_CPU_CONTROL_MODE=dvfs")
 FACILITY = Setup("static_partition", "ENABLE_FACILITY_METRICS=true")
 EAGER_SLEEP = Setup("adaptive", "SLEEP_AFTER=1m SLEEP_SPARE=0 SLEEP_HOLD_PER_POD=0s")
-SCATTERED = Setup("adaptive", has_services=True)
+SCATTERED = Setup("adaptive", services="cpu")
 BUDGETED = Setup("budgets-only", budgeted=True)
 
 # Each assignment changes the outcome of a replay under the setup that it is listed for.
@@ -186,6 +191,8 @@ EFFECTS = {
         ADAPTIVE_CONSOLIDATE=false CONSOLIDATE_DRY_RUN=true CONSOLIDATE_MIN_GAIN=9000
         CONSOLIDATE_MIN_GAIN_PER_POD=9000 CONSOLIDATE_MAX_NODES=3 CONSOLIDATE_MAX_MOVES_PER_DAY=1
         CONSOLIDATE_HOURS=[{"start":"02:00","end":"03:00"}] CONSOLIDATE_TIMEOUT=1m""",
+    Setup("adaptive", services="gpu"): """
+        ADAPTIVE_GPU_USAGE=false ADAPTIVE_SIGNALS=false ADAPTIVE_SIGNAL_WINDOW=8m SIGNAL_NOISE=0""",
     Setup("adaptive-no-extender"): "ADAPTIVE_SPREAD_NODES=1",
     Setup("adaptive-no-extender", "SLEEP_AFTER=0s"): "ADAPTIVE_STANDBY_PER_MINUTE=1",
     Setup("binpack-sleep"): "BINPACK_SLEEP_AFTER=1m",
@@ -210,10 +217,10 @@ def outcome(setup, *changes):
     variables = dict(each.split("=", 1) for each in (*setup.variables.split(), *changes))
     result = simulate(
         FLEET,
-        [] if setup.has_services else JOBS,
+        [] if setup.services else JOBS,
         setup.policy,
         seed=1,
-        services=[SERVICE] * setup.has_services,
+        services={"": [], "cpu": [SERVICE], "gpu": ON_GPUS}[setup.services],
         climate=Climate(mean_c=30, amplitude_c=15, period_h=2),
         settings=ReplaySettings(variables),
         budgets=[msgspec.convert(BUDGET, NamedBudget)] * setup.budgeted,

@@ -120,7 +120,7 @@ class RunningService:
     def pressure(self) -> float:
         """How near its autoscaler is to adding replicas, as `AutoscalerInfo` has it."""
         scaler, ready = self.service.autoscaler, self.ready
-        if scaler is None or not ready or self.desired >= scaler.max_replicas:
+        if not (self.is_live and ready and scaler and self.desired < scaler.max_replicas):
             return 0.0
         use = sum([replica.busy for replica in ready]) / len(ready)
         return use / scaler.target_utilization / SCALES_UP_AT

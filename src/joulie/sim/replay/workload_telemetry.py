@@ -6,8 +6,9 @@ what the pod did up to the time of that scrape.
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from itertools import chain, count
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,12 +24,27 @@ from joulie.sim.world.signals import idle_latency_s
 
 SCRAPE_INTERVAL_S: Seconds = 15.0
 COLLECT_INTERVAL_S: Seconds = 30.0  # dcgm-exporter's default
+_USAGE_SCRAPES = 5  # in the window of the controller's query
+_OLDEST_USAGE_S = _USAGE_SCRAPES * SCRAPE_INTERVAL_S + COLLECT_INTERVAL_S
 
 # Assumed: the standard deviations of what one minute shows. Published figures rest on them.
 _NOISE_SPAN_S: Seconds = 60.0
 _LATENCY_NOISE, _SHARED_LATENCY_NOISE, _COUNT_NOISE, _PROGRESS_NOISE = 0.03, 0.03, 0.02, 0.01
 _STEP_S: Seconds = 0.5  # assumed: one step of a job's progress counter, without limits
 _STREAM = 2_000_000  # apart from the generators' random streams
+
+
+class _Exporter(NamedTuple):
+    """A node's dcgm-exporter, by the time of one of its collections and of one of its scrapes."""
+
+    collected_s: Seconds
+    scraped_s: Seconds
+
+    def collections_s(self, now_s: Seconds) -> list[Seconds]:
+        """When the values of the scrapes that the controller averages were collected."""
+        last_s = now_s - (now_s - self.scraped_s) % SCRAPE_INTERVAL_S
+        scrapes_s = (last_s - n * SCRAPE_INTERVAL_S for n in range(_USAGE_SCRAPES))
+        return [at_s - (at_s - self.collected_s) % COLLECT_INTERVAL_S for at_s in scrapes_s]
 
 
 class _ScrapedPod:
@@ -46,18 +62,24 @@ class _ScrapedPod:
         self._bucket_s = math.nan
         if objective and objective.percentile:
             self._bucket_s = parse_duration(objective.threshold)
-        self._collected: PodActivity | None = None
+        self._steady: PodActivity | None = None
         self._usage = GpuUsage(0.0)
 
-    def usage(self, collected_s: Seconds) -> GpuUsage | None:
-        """What dcgm-exporter collected at that time; `None` if the pod came later."""
-        for since_s, activity in reversed(self.meter.history):
-            if since_s <= collected_s:
-                if activity is not self._collected:
-                    self._collected = activity
-                    self._usage = GpuUsage(round(activity.busy, 2), round(activity.watts, 3))
-                return self._usage
-        return None
+    def usage(self, now_s: Seconds, exporter: _Exporter) -> GpuUsage | None:
+        """The mean of dcgm-exporter's recent scrapes; `None` if none has the pod yet."""
+        history = self.meter.history
+        since_s, latest = history[-1]
+        if since_s <= now_s - _OLDEST_USAGE_S:
+            if latest is not self._steady:
+                self._steady, self._usage = latest, _mean_usage([latest])
+            return self._usage
+        found = []
+        for collected_s in exporter.collections_s(now_s):
+            for since_s, activity in reversed(history):
+                if since_s <= collected_s:
+                    found.append(activity)
+                    break
+        return _mean_usage(found) if found else None
 
     def sample(
         self, now_s: Seconds, noise: float, shared: float, normal: Callable[[], float]
@@ -118,9 +140,8 @@ class WorkloadTelemetry:
         self._normal = chain.from_iterable(blocks).__next__
         machines = meters.fleet.machines
         phases_s = rng.uniform(0, COLLECT_INTERVAL_S, (len(machines), 2)).tolist()
-        # For each node with dcgm-exporter: when that collects, and when it is scraped.
         self._exporters = {
-            row: phases_s[row]
+            row: _Exporter(*phases_s[row])
             for row, machine in enumerate(machines)
             if adaptive.gpu_usage and machine.gpu_count and gpu_vendor(machine) == "nvidia"
         }
@@ -132,13 +153,12 @@ class WorkloadTelemetry:
         signals: defaultdict[str, dict[str, SignalSample]] = defaultdict(dict)
         shared: defaultdict[str, float] = defaultdict(normal)
         gpus: dict[str, GpuUsage] = {}
-        oldest_s = now_s - SCRAPE_INTERVAL_S - COLLECT_INTERVAL_S
+        oldest_s = now_s - _OLDEST_USAGE_S
         self._follow_pods()
         for key, pod in self._pods.items():
-            if exporter := self._exporters.get(pod.meter.row):
-                scraped_s = now_s - (now_s - exporter[1]) % SCRAPE_INTERVAL_S
-                if usage := pod.usage(scraped_s - (scraped_s - exporter[0]) % COLLECT_INTERVAL_S):
-                    gpus[key] = usage
+            exporter = self._exporters.get(pod.meter.row)
+            if exporter and (usage := pod.usage(now_s, exporter)):
+                gpus[key] = usage
             exports = pod.policy and self._reads_signals
             if exports and (sample := pod.sample(now_s, self._noise, shared[pod.workload], normal)):
                 signals[pod.policy][key] = sample
@@ -155,6 +175,12 @@ class WorkloadTelemetry:
     def _new_pod(self, key: str) -> _ScrapedPod:
         phase_s = self._rng.uniform(0, SCRAPE_INTERVAL_S)
         return _ScrapedPod(self._meters.by_pod[key], self._state.pods.by_key[key], phase_s)
+
+
+def _mean_usage(collected: Sequence[PodActivity]) -> GpuUsage:
+    percents = sum([round(100 * activity.busy) for activity in collected])
+    watts = sum([activity.watts for activity in collected])
+    return GpuUsage(percents / (100 * len(collected)), watts / len(collected))
 
 
 def _lognormal(deviation: float, normal: float) -> float:

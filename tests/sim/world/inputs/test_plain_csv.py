@@ -54,6 +54,7 @@ workload: {trace: jobs.csv}
         ("gpu_model", "A100"),
         ("gang", "true"),
         ("node", "n1"),
+        ("signal", "progress"),
     ],
 )
 def test_a_value_that_means_nothing_is_noted_and_changes_nothing(tmp_path, column, value):
@@ -61,6 +62,14 @@ def test_a_value_that_means_nothing_is_noted_and_changes_nothing(tmp_path, colum
     trace = read_trace(write(tmp_path, f"{PLAIN},{column}\n5,60,2,1,0,,{value}\n"))
     assert (trace.jobs, counts(trace.notes)) == (bare.jobs, {"valuesIgnored": 1})
     assert column in str(trace.notes[0])
+
+
+def test_a_gpu_pod_may_export_the_signal_of_its_kind(tmp_path):
+    cells = ("job,Progress", "service,latency", ",yes", ",no", "service,progress", "job,SIGKILL")
+    text = f"{PLAIN},kind,signal\n" + "".join(f"0,5,1,1,1,,{c}\n" for c in cells)
+    trace = read_trace(write(tmp_path, text))
+    assert [job.signal is not None for job in trace.jobs] == [True] * 3 + [False] * 3
+    assert counts(trace.notes) == {"valuesIgnored": 2}
 
 
 def test_a_gang_is_named_within_its_namespace_or_by_its_owner(tmp_path):

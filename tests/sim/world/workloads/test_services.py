@@ -1,7 +1,9 @@
 """Services as scenarios state them, and as they are generated."""
 
+from dataclasses import replace
 from statistics import fmean
 
+import msgspec
 import numpy as np
 import pytest
 import yaml
@@ -9,6 +11,7 @@ import yaml
 from joulie.api import labels
 from joulie.api.errors import InputError
 from joulie.api.units import DAY, HOUR
+from joulie.config.services import ObjectiveSpec, SignalSpec
 from joulie.sim.replay.engine import simulate
 from joulie.sim.replay.experiment import ReplayOptions, plan
 from joulie.sim.replay.measures import measure
@@ -71,6 +74,10 @@ def test_a_stated_service_is_read_whole(tmp_path):
         ({"usage": -1}, "usage"),
         ({"disruptionBudget": {"minAvailable": 1, "maxUnavailable": 1}}, "not both"),
         ({"autoscaler": {"minReplicas": 3, "maxReplicas": 2}}, "swap them"),
+        ({"signal": {"idleLatency": 0}}, "signal.idleLatency: give a time"),
+        ({"signal": {"idleLatency": "fast"}}, "signal.idleLatency: .* not a duration"),
+        ({"signal": {"objective": {"threshold": "soon"}}}, "signal.objective.threshold"),
+        ({"signal": {"objective": {"threshold": "1s", "percentil": 9}}}, "mean 'percentile'"),
     ],
 )
 def test_a_wrong_service_is_refused_by_its_field(tmp_path, change, message):
@@ -91,6 +98,33 @@ def test_a_wrong_file_of_services_is_refused_by_its_line(tmp_path, text, message
     (tmp_path / "services.jsonl").write_text(text)
     with pytest.raises(InputError, match=message):
         scenario_with(tmp_path, "services.jsonl")
+
+
+def test_only_a_gpu_service_keeps_its_signal(tmp_path):
+    signal = {"idleLatency": "50ms", "objective": {"threshold": "1s", "percentile": 99}}
+    scenario = scenario_with(tmp_path, [GPU | {"signal": signal}, WEB | {"signal": {}}])
+    signals = [service.pod.signal for service in scenario.services(1)]
+    assert signals == [SignalSpec("50ms", ObjectiveSpec("1s", 99)), None]
+    assert counts(scenario.notes)["valuesIgnored"] == 1
+
+
+def test_signals_are_drawn_by_workload_and_change_nothing_else():
+    scenario = load_scenario("production")
+    silent = replace(
+        scenario,
+        workload=msgspec.structs.replace(scenario.workload, signal_fraction=0),
+        running=msgspec.structs.replace(scenario.running, signal_fraction=0),
+    )
+    jobs = scenario.jobs(1)
+    services = [service.pod for seed in range(10) for service in scenario.services(seed)]
+    assert [replace(job, signal=None) for job in jobs] == silent.jobs(1)
+    without = [replace(s, pod=replace(s.pod, signal=None)) for s in scenario.services(1)]
+    assert without == silent.services(1)
+    assert not any(pod.signal for pod in (*jobs, *services) if not pod.gpus)
+    assert fmean(bool(job.signal) for job in jobs if job.gpus) == pytest.approx(0.25, abs=0.03)
+    assert fmean(bool(pod.signal) for pod in services if pod.gpus) == pytest.approx(0.5, abs=0.1)
+    gangs = {(job.gang, job.signal) for job in jobs if job.gang}
+    assert len(gangs) == len(dict(gangs)) > 10
 
 
 def test_what_cannot_be_as_stated_is_noted(tmp_path):
