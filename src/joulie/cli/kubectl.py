@@ -26,7 +26,7 @@ _COMMANDS = {
     "top": "The same, live",
     "node": "One node, and why it is in its state",
     "pods": "The pods on managed nodes",
-    "pod": "One pod, its GPU limit, and whether it may be moved",
+    "pod": "One pod, its slowdown and GPU limit, and whether it may be moved",
     "awake": "What keeps each node awake, and the moves that would empty it",
     "waste": "Requests far above use, and GPUs that are held but idle",
     "budgets": "Power budgets against their limits",

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from joulie.api.times import format_time
 from joulie.api.units import clamp
+from joulie.api.workload_policies import MeasuredSlowdown
 from joulie.plugin.layout import Line, span
 
 UNKNOWN = "?"
@@ -26,6 +27,12 @@ def watts(value: float | None) -> str:
 def percent(value: float | None) -> str:
     """Write a whole percentage, or `?` if it is unknown."""
     return UNKNOWN if value is None else f"{round(value)}%"
+
+
+def slowdown(measured: MeasuredSlowdown) -> str:
+    """Write a measured slowdown with its uncertainty, and the ceiling under which it holds."""
+    figure = f"{measured.slowdown_pct:.1f}% ± {measured.uncertainty_pct:.1f}"
+    return f"{figure} at clocks {measured.clock_ceiling_pct:g}%"
 
 
 def trend(value: float | None) -> str:

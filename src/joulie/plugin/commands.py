@@ -30,6 +30,7 @@ from joulie.kube.resources import (
     NODES,
     PODS,
     POWER_BUDGETS,
+    WORKLOAD_POLICIES,
     Resource,
 )
 from joulie.plugin.awake import awake_report
@@ -80,7 +81,8 @@ def run(options: ViewOptions, kubeconfig: str, flags: ConfigOverrides) -> None:
 async def _run(options: ViewOptions, kubeconfig: str, flags: ConfigOverrides) -> None:
     async with connect(kubeconfig, flags) as client:
         if not options.live:
-            snapshot = ClusterSnapshot(await fetch(client, scopes_for(options)), client.now())
+            objects = await fetch(client, scopes_for(options), for_tenant=options.view == "pod")
+            snapshot = ClusterSnapshot(objects, client.now())
             _check(options, snapshot)
             if options.usage:
                 await _print_waste(options, snapshot, options.usage)
@@ -124,6 +126,8 @@ def scopes_for(options: ViewOptions) -> ResourceScopes:
         ),
         CONFIG_MAPS: Scope.named(MARKER_NAME, MARKER_NAMESPACE),
     }
+    if options.view != "waste":
+        scopes[WORKLOAD_POLICIES] = Scope(options.namespace)
     if detailed and not one_node and options.view != "waste":
         scopes[DISRUPTION_BUDGETS] = Scope(options.namespace)
     if options.namespace and options.view == "pods":  # whoever asks so may have no more rights
@@ -205,8 +209,11 @@ def _document(options: ViewOptions, snapshot: ClusterSnapshot) -> dict[str, obje
     if options.view == "awake":
         return awake_report(snapshot)._asdict()
     if options.view == "pod":
+        from joulie.plugin.slowdown import slowdown_of
+
         pod = find_pod(snapshot, options.pod)
-        return {"pods": [pod], **_consolidation(snapshot, pod.node)}
+        slowdown = slowdown_of(snapshot, pod)
+        return {"pods": [pod], "slowdown": slowdown, **_consolidation(snapshot, pod.node)}
     document: dict[str, object] = {"summary": snapshot.summary}
     if options.view == "status":
         return document | {"nodes": snapshot.node_rows}

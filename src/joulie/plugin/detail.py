@@ -1,6 +1,6 @@
 """The page of `node`: its state, the reasons for it, and what is planned and applied."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from joulie.api import labels
@@ -18,7 +18,7 @@ from joulie.plugin.gpu_limits import limit_text, own_limit
 from joulie.plugin.layout import Line, Page, fact, span, wrap_parts
 from joulie.plugin.listings import budget_table, pod_table
 from joulie.plugin.overview import RELEASED, missing_data_notes
-from joulie.plugin.rows import NodeRow
+from joulie.plugin.rows import NodeRow, PodRow
 from joulie.plugin.snapshot import ClusterSnapshot, is_guard_taint, taint_text
 
 _RESULT_STYLES = {"blocked": "yellow", "error": "red"}
@@ -65,6 +65,7 @@ def node_page(snapshot: ClusterSnapshot, name: str, width: int) -> Page:
         *section("Consolidation", _consolidation(snapshot, name)),
         *section("Hardware", _hardware(hardware)),
         *section("Power", _power(row, twin, snapshot.now)),
+        *section("Slowdown of its pods", _slowdowns(snapshot, twin, pods)),
         *section("Caps and presets", _controls(twin)),
         *section("Limits for single GPUs", _gpu_pod_limits(snapshot, twin, hardware)),
         *section(
@@ -220,6 +221,23 @@ def _power(row: NodeRow, twin: NodeTwin | None, now: float) -> Iterator[_Fact]:
             f"headroom {percent(row.headroom_pct)}, cooling {percent(row.cooling_stress_pct)}, "
             f"PSU {percent(row.psu_stress_pct)}, PUE {f'{pue:.2f}' if pue else cells.UNKNOWN}",
         )
+
+
+def _slowdowns(
+    snapshot: ClusterSnapshot, twin: NodeTwin | None, pods: Sequence[PodRow]
+) -> Iterator[_Fact]:
+    """The pods whose slowdown is measured, and the services that are left alone."""
+    adaptive = twin.status.adaptive if twin else None
+    if not (adaptive and (adaptive.unlimited_services or snapshot.policies)):
+        return
+    from joulie.plugin.slowdown import slowdown_of
+
+    for pod in (each for each in pods if each.gpu_limit):
+        row, name = slowdown_of(snapshot, pod), f"{pod.namespace}/{pod.name}"
+        if row.left_alone:
+            yield _Fact("Left alone", f"{name}. {row.reasons[-1].message}")
+        elif row.measured:
+            yield _Fact("Measured", f"{name}: {cells.slowdown(row.measured)}.")
 
 
 def _controls(twin: NodeTwin | None) -> Iterator[_Fact]:

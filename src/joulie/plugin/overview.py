@@ -8,7 +8,7 @@ from msgspec import UNSET
 
 from joulie.api.text import counted
 from joulie.kube.errors import NotFound
-from joulie.kube.resources import CONFIG_MAPS, DISRUPTION_BUDGETS, POWER_BUDGETS
+from joulie.kube.resources import CONFIG_MAPS, DISRUPTION_BUDGETS, POWER_BUDGETS, WORKLOAD_POLICIES
 from joulie.plugin import cells
 from joulie.plugin.cells import UNKNOWN, percent, watts
 from joulie.plugin.layout import Column, Line, Page, labelled, paragraph, span, table, wrap_parts
@@ -49,7 +49,12 @@ def missing_data_notes(snapshot: ClusterSnapshot, width: int) -> list[Line]:
             continue  # both are common, and only `node` mentions them
         if resource is DISRUPTION_BUDGETS and resource not in objects.items:
             continue  # the pages that need them say what follows
-        if resource in objects.items:
+        if resource is WORKLOAD_POLICIES and resource not in objects.items:
+            if snapshot.pods_known and not snapshot.policies_known:
+                notes["policies"] = (
+                    f"Pods are shown without their policies: {explain(resource, failure)}."
+                )
+        elif resource in objects.items:
             notes["lost"] = "Not watching the cluster, so this may be out of date. Trying again."
         else:
             notes[resource.kind] = f"{resource.kind} data is missing: {explain(resource, failure)}."

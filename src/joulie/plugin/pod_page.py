@@ -1,4 +1,4 @@
-"""The page of `pod`: its class, the limit on its GPUs, and whether it may be moved."""
+"""The page of `pod`: its class, its slowdown, its GPUs' limit, and whether it may be moved."""
 
 from collections.abc import Iterator
 
@@ -12,12 +12,15 @@ from joulie.plugin.layout import Page, fact, span, wrap_parts
 from joulie.plugin.overview import missing_data_notes
 from joulie.plugin.remedies import REMEDIES
 from joulie.plugin.rows import GpuLimitRow, PodRow
+from joulie.plugin.slowdown_facts import slowdown_facts
 from joulie.plugin.snapshot import ClusterSnapshot
 
 
 def find_pod(snapshot: ClusterSnapshot, name: str) -> PodRow:
     """The one pod of this name on a managed node. Raises `JoulieError` otherwise."""
     found = [row for row in snapshot.pod_rows if row.name == name]
+    if not (found or snapshot.twins_known):
+        raise JoulieError(f"no pod {quoted(name)} runs on a node; `kubectl get pods` lists them")
     if not found:
         raise JoulieError(
             f"no pod {quoted(name)} runs on a managed node; `kubectl joulie pods` lists them"
@@ -29,13 +32,17 @@ def find_pod(snapshot: ClusterSnapshot, name: str) -> PodRow:
 
 def pod_page(snapshot: ClusterSnapshot, pod: PodRow, width: int) -> Page:
     """Lay out the page of one pod."""
+    from joulie.plugin.slowdown import slowdown_of
+
     title = [span(f"{pod.namespace}/{pod.name}", "bold"), cells.class_name(pod.pod_class)]
     misplaced = ", so the pod is misplaced" * pod.misplaced
+    state = f", which is {pod.node_class}{misplaced}" * snapshot.twins_known
     facts = [
-        ("Node", f"{pod.node}, which is {pod.node_class}{misplaced}."),
+        ("Node", f"{pod.node}{state}."),
         *(_gpu_limit(snapshot, pod.node, pod.gpu_limit) if pod.gpu_limit else ()),
+        *slowdown_facts(pod, slowdown_of(snapshot, pod), snapshot.now),
         *_movable(pod),
-        *_consolidation(snapshot, pod),
+        *(_consolidation(snapshot, pod) if snapshot.twins_known else ()),
     ]
     body = [line for label, text in facts for line in fact(label, text, width)]
     return Page([*wrap_parts(title, width), *missing_data_notes(snapshot, width), []], body)

@@ -1,13 +1,13 @@
 """Which pods consolidation may not move, however much room there is elsewhere."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from joulie.api.consolidation import ConsolidationReason
 from joulie.api.evictions import (
     DisruptionBudgetInfo,
     PodDisruptionBudget,
-    protection_of,
+    Protection,
     workload_of,
 )
 from joulie.api.pod_details import DetailedPod
@@ -18,9 +18,13 @@ class PodProtections:
     """Judges a pod by itself, by its other replicas and by its disruption budgets."""
 
     def __init__(
-        self, pods: Iterable[DetailedPod], budgets: Iterable[PodDisruptionBudget], now: float
+        self,
+        pods: Iterable[DetailedPod],
+        budgets: Iterable[PodDisruptionBudget],
+        protection_of: Callable[[DetailedPod], Protection],
+        now: float,
     ) -> None:
-        self._now = now
+        self._protection_of, self._now = protection_of, now
         self._replicas = Counter(workload_of(pod, opted_in=False) for pod in pods if is_active(pod))
         self._budgets: dict[str, list[DisruptionBudgetInfo]] = defaultdict(list)
         for budget in budgets:
@@ -28,7 +32,7 @@ class PodProtections:
 
     def reason(self, pod: DetailedPod) -> ConsolidationReason | None:
         """Why the pod may not be moved, if it may not."""
-        protection = protection_of(pod)
+        protection = self._protection_of(pod)
         if reason := protection.at(self._now):
             return reason
         # A bare pod gets this far only by consent.

@@ -1,4 +1,4 @@
-"""What an operator or an owner can do about each reason for which a node stays awake."""
+"""What an operator or an owner can do about a node that stays awake, or a pod's limit."""
 
 from joulie.api.labels import CONSOLIDATE, SLEEP
 
@@ -19,7 +19,7 @@ REMEDIES = {
     "NodeOptedOut": (f"Remove {CONSOLIDATE}=false, or the autoscaler's opt-out, from the node."),
     "BackingOff": "The node's Events say what failed.",
     "GainTooSmall": "Lower CONSOLIDATE_MIN_GAIN or CONSOLIDATE_MIN_GAIN_PER_POD.",
-    "PodOptedOut": "Ask the pod's owner whether the opt-out is still needed.",
+    "PodOptedOut": "Ask the pod's owner whether its opt-out, or its policy's, is still needed.",
     "BarePod": "Run the pod under a Deployment or a StatefulSet.",
     "UnknownController": f"If its controller replaces an evicted pod, {_OPT_IN}.",
     "JobPod": f"Wait for the Job to end or, if it can start again, {_OPT_IN}.",
@@ -34,4 +34,20 @@ REMEDIES = {
     "WorkloadNotReady": "Find out why the workload lacks a Ready pod, as by `kubectl get events`.",
     "StuckTerminating": "See which finalizer or volume holds the pod, by `kubectl describe pod`.",
     "NoRoom": "Lower requests (see `kubectl joulie waste`), or loosen the pod's scheduling rules.",
+}
+
+_SIGNAL = "Name its latency in a WorkloadPolicy's signal, so that its slowdown can be measured."
+
+# By the name of a `WorkloadReason`, where the workload's owner can do something.
+SLOWDOWN_REMEDIES = {
+    "NoisySignal": "Allow a larger maxSlowdown, or name a metric that moves more often.",
+    "NoSignal": "Check the metric's name, and that Prometheus scrapes the pods.",
+    "NoSuchBucket": "Set the threshold to the `le` of a bucket, or drop the percentile.",
+    "ProgressOfService": "Replace the signal's progress by latency or preset.",
+    "MixedPods": "Select all of them with one policy, and give them one class.",
+    "Performance": "Make them standard, with a maxSlowdown above zero.",
+    "SharedGPU": "Request whole GPUs.",
+    "NotEnforced": "`kubectl joulie node NAME` shows what the agent reports.",
+    "Busy": _SIGNAL,
+    "UsageUnknown": f"{_SIGNAL} Or ask the operator to have dcgm-exporter scraped.",
 }

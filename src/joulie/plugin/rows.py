@@ -3,10 +3,16 @@
 `None` is unknown, and is printed as null. A field at its default does not apply, and is left out.
 """
 
+from typing import Literal, TypeAlias
+
 from msgspec import UNSET, UnsetType, field
 
 from joulie.api.core import Condition, Model
 from joulie.api.twin import UNMEASURED_SOURCES, ConsolidationStatus, NodeTwin
+from joulie.api.workload_policies import MeasuredSlowdown
+
+Source: TypeAlias = Literal["annotation", "nodeRules", "policy", "namespaceDefault", "operator"]
+LimitBasis: TypeAlias = Literal["measured", "bound", "predicted", "fixed", "none"]
 
 # In these a node is meant to be silent, so it is neither stale nor without an agent.
 DORMANT_PHASES = ("stopping", "asleep", "waking")
@@ -143,7 +149,7 @@ class MoveRow(Model, frozen=True):
 
 
 class Explanation(Model, frozen=True, kw_only=True):
-    """Why a node stays awake or is being emptied. The gain is an estimate."""
+    """Why a node stays awake or is emptied, or a pod has its limit. The gain is an estimate."""
 
     reason: str
     message: str
@@ -154,6 +160,27 @@ class Explanation(Model, frozen=True, kw_only=True):
     gain_w: float | None = None
     moves: tuple[MoveRow, ...] = ()
     wakes: str = ""
+
+
+class SlowdownRow(Model, frozen=True, kw_only=True):
+    """The slowdown that one pod allows, what its limit rests on, and what has been measured."""
+
+    workload: str
+    policy: str | None  # the closest; empty if it has none
+    default_policy: str = ""
+    class_source: Source | None
+    limit_pct: float | None  # the plugin does not know the operator's
+    limit_source: Source | None
+    basis: LimitBasis | None
+    measured: MeasuredSlowdown | None = None
+    predicted_pct: float | None = None  # for the pod of its node that suffers most
+    clock_ceiling_pct: float | None = None  # that the signal sets, outside probes
+    probing: bool = False
+    left_alone: bool = False
+    limited_seconds: int | None = None
+    held_until: str | None = None
+    updated_at: str | None = None
+    reasons: tuple[Explanation, ...] = ()
 
 
 class ProtectedPod(Model, frozen=True):

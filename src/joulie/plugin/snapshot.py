@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import msgspec
 from msgspec import UNSET, UnsetType
@@ -12,6 +13,7 @@ from joulie.api import labels
 from joulie.api.budgets import PowerBudget
 from joulie.api.consolidation import ConsolidationReason, has_consolidation_taint
 from joulie.api.core import Node, Pod, Taint
+from joulie.api.evictions import Protection, protection_of
 from joulie.api.gpus import gpu_count, gpu_offer
 from joulie.api.hardware import HardwareStatus
 from joulie.api.pod_details import DetailedPod
@@ -21,6 +23,7 @@ from joulie.api.taints import STANDBY_RANK, rank_of
 from joulie.api.times import parse_time
 from joulie.api.twin import CapState, NodeTwin, PowerMeasurement, TwinSpec, sleep_phase
 from joulie.api.units import GIB, Seconds
+from joulie.kube.errors import NotFound
 from joulie.kube.resources import (
     CONFIG_MAPS,
     DETAILED_PODS,
@@ -31,6 +34,7 @@ from joulie.kube.resources import (
     NODES,
     PODS,
     POWER_BUDGETS,
+    WORKLOAD_POLICIES,
 )
 from joulie.plugin.gpu_limits import gpu_limit_of, limited_pods
 from joulie.plugin.protections import PodProtections
@@ -44,6 +48,9 @@ from joulie.plugin.rows import (
     measured_watts,
 )
 from joulie.plugin.source import ListedObjects, explain
+
+if TYPE_CHECKING:
+    from joulie.plugin.policies import PodPolicies
 
 STALE_AFTER: Seconds = 300.0  # where the extender, by default, stops trusting a status
 UNMANAGED = "unmanaged"
@@ -80,6 +87,10 @@ class ClusterSnapshot:
         self.pods_known = PODS in objects.items or DETAILED_PODS in objects.items
         self.pods_failure = objects.failures.get(PODS) or objects.failures.get(DETAILED_PODS)
         self.disruption_budgets_known = DISRUPTION_BUDGETS in objects.items
+        self.twins_known = NODE_TWINS in objects.items
+        no_crd = isinstance(objects.failures.get(WORKLOAD_POLICIES), NotFound)
+        self.policies_known = WORKLOAD_POLICIES in objects.items or no_crd
+        self._policy_namespaces = {p.metadata.namespace for p in objects.of(WORKLOAD_POLICIES)}
         self._demands: dict[bytes, Demand] = {}
 
     @cached_property
@@ -89,9 +100,10 @@ class ClusterSnapshot:
 
     @cached_property
     def pod_rows(self) -> list[PodRow]:
-        """A row for each active pod on those nodes, by namespace and name."""
+        """A row for each active pod on those nodes, or on any if they are unknown, by name."""
+        nodes = self.twins if self.twins_known else filter(None, self._pods)
         return sorted(
-            (row for name in self.twins for row in self.pods_on(name)),
+            (row for name in nodes for row in self.pods_on(name)),
             key=lambda row: (row.namespace, row.name),
         )
 
@@ -125,7 +137,20 @@ class ClusterSnapshot:
     def protections(self) -> PodProtections:
         """What keeps pods from being moved. It holds only if whole namespaces were listed."""
         of = self.objects.of
-        return PodProtections(of(DETAILED_PODS), of(DISRUPTION_BUDGETS), self.now)
+        return PodProtections(of(DETAILED_PODS), of(DISRUPTION_BUDGETS), self._protection, self.now)
+
+    @cached_property
+    def policies(self) -> "PodPolicies | None":
+        """The WorkloadPolicies, if there are any."""
+        if not self._policy_namespaces:
+            return None
+        from joulie.plugin.policies import PodPolicies
+
+        return PodPolicies(self.objects.of(WORKLOAD_POLICIES))
+
+    def own_terms(self, pod: Pod) -> Demand:
+        """The class and the slowdown limit that a pod states itself, without its requests."""
+        return demand_of(pod, self._profile_label(pod), {})
 
     @cached_property
     def consolidation_reported(self) -> bool:
@@ -253,8 +278,25 @@ class ClusterSnapshot:
         return self.disruption_budgets_known or None, ""
 
     def _class_of(self, name: str) -> str:
-        twin = self.twins.get(name)
-        return twin.status.schedulable_class or "unknown" if twin else UNMANAGED
+        if twin := self.twins.get(name):
+            return twin.status.schedulable_class or "unknown"
+        return UNMANAGED if self.twins_known else "unknown"
+
+    def _profile_label(self, pod: Pod) -> str:
+        """The node records the label that the controller uses, which may not be the default."""
+        notes = self.nodes.get(pod.spec.node_name, _NO_NODE).metadata.annotations
+        return notes.get(labels.OWNED_LABEL, labels.POWER_PROFILE)
+
+    def _is_performance(self, pod: Pod) -> bool:
+        if pod.metadata.namespace in self._policy_namespaces and self.policies:
+            return self.policies.demand(pod, self.own_terms(pod)).performance
+        return is_performance(pod, self._profile_label(pod))
+
+    def _protection(self, pod: DetailedPod) -> Protection:
+        own = protection_of(pod)
+        if pod.metadata.namespace in self._policy_namespaces and self.policies:
+            return self.policies.protection(pod, own)
+        return own
 
     def _requests(self, name: str) -> _Requests:
         asked = _Requests()
@@ -277,10 +319,7 @@ class ClusterSnapshot:
     def _pods(self) -> dict[str, list[tuple[Pod, bool, Demand]]]:
         by_node = defaultdict(list)
         for pod in filter(is_active, (*self.objects.of(PODS), *self.objects.of(DETAILED_PODS))):
-            # The node records the label that the controller uses, which may not be the default.
-            notes = self.nodes.get(pod.spec.node_name, _NO_NODE).metadata.annotations
-            performance = is_performance(pod, notes.get(labels.OWNED_LABEL, labels.POWER_PROFILE))
-            by_node[pod.spec.node_name].append((pod, performance, self.demand(pod)))
+            by_node[pod.spec.node_name].append((pod, self._is_performance(pod), self.demand(pod)))
         return by_node
 
     def demand(self, pod: Pod) -> Demand:

@@ -72,17 +72,28 @@ def explain(resource: Resource[Any], failure: KubeError) -> str:
     """Tell the user why a kind could not be listed, and what to do about it."""
     if isinstance(failure, NotFound):
         return f"this cluster has no {resource.kind} CRD; install Joulie, or check the context"
+    if lacks_right(failure):
+        return f"you may not list {resource.plural}; ask the cluster's administrator for that right"
     if not isinstance(failure, Forbidden):
         return f"{failure}; check the connection with `kubectl cluster-info`"
     if str(failure).endswith("Unauthorized"):
         return "the API server does not accept your credentials; log in again"
-    if "cannot impersonate" in str(failure):
-        return "you may not act as that user; check --as, and `as` in the kubeconfig"
-    return f"you may not list {resource.plural}; ask the cluster's administrator for that right"
+    return "you may not act as that user; check --as, and `as` in the kubeconfig"
 
 
-async def fetch(client: KubeClient, scopes: ResourceScopes) -> ListedObjects:
-    """List all kinds at once. Only a failure of the first kind is raised."""
+def lacks_right(failure: KubeError) -> bool:
+    """Whether the API server knows the user, who may not make this request."""
+    unknown = str(failure).endswith("Unauthorized") or "cannot impersonate" in str(failure)
+    return isinstance(failure, Forbidden) and not unknown
+
+
+async def fetch(
+    client: KubeClient, scopes: ResourceScopes, *, for_tenant: bool = False
+) -> ListedObjects:
+    """List all kinds at once. Only a failure of the first kind is raised.
+
+    `for_tenant` says that the command can do without the right to list even that.
+    """
     objects = ListedObjects()
 
     async def read(resource: Resource[Any]) -> None:
@@ -99,7 +110,9 @@ async def fetch(client: KubeClient, scopes: ResourceScopes) -> ListedObjects:
             objects.failures[resource] = exc
 
     await asyncio.gather(*map(read, scopes))
-    _require_first(scopes, objects)
+    failure = objects.failures.get(next(iter(scopes)))
+    if not (for_tenant and failure and lacks_right(failure)):
+        _require_first(scopes, objects)
     return objects
 
 
