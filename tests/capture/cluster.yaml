@@ -111,3 +111,11 @@ spec:
         - {key: acme.example/team, operator: Exists}
       containers:
         - {name: app, image: hunter2, resources: {limits: {cpu: "8", nvidia.com/gpu: 2}}}
+---
+apiVersion: joulie.io/v1alpha1
+kind: WorkloadPolicy
+metadata: {name: acme-hunter2, namespace: acme}
+spec:
+  selector: {matchLabels: {app: acme-llm}}
+  maxSlowdown: 4%
+  signal: {latency: hunter2_seconds}

@@ -102,6 +102,7 @@ def test_a_capture_has_each_workload_where_the_scheduler_put_it(sandbox, plain):
     assert {name: s["nodes"] for name, s in services.items()} == {
         name: sorted(found) for name, found in nodes.items()
     }
+    assert (services["acme-llm"]["maxSlowdown"], services["acme-llm"]["signal"]) == (0.04, {})
     web = services["acme-web"]
     assert web["disruptionBudget"] == {"maxUnavailable": "25%"}
     assert web["autoscaler"] == {"minReplicas": 4, "maxReplicas": 8, "targetUtilization": 0.5}

@@ -1,5 +1,6 @@
 """A week of a small cluster in a real Prometheus, as two replicas of it recorded that week."""
 
+import dataclasses
 import json
 import math
 from contextlib import contextmanager
@@ -12,6 +13,7 @@ import pytest
 from joulie.api.core import Node
 from joulie.api.errors import InputError
 from joulie.api.pod_details import Toleration
+from joulie.api.workload_policies import WorkloadPolicy, WorkloadPolicySpec
 from joulie.capture import directory
 from joulie.capture.cluster import Cluster
 from joulie.capture.history import batch
@@ -25,6 +27,7 @@ from joulie.capture.workloads import Surroundings, group_pods
 from joulie.config.notes import NoteCollector
 from joulie.config.services import ServiceRequests, ServiceSpec
 from joulie.config.settings import load
+from joulie.control.workload_policies import WorkloadPolicies
 from joulie.sim.sandbox.control_plane import ControlPlane
 from joulie.telemetry.prometheus import Prometheus, PrometheusSettings
 from tests.support.command import joulie
@@ -170,12 +173,13 @@ class Read:
             self.jobs = {job.name: job for job in jobs}
 
 
-async def read(url, cluster="prod", days=7):
+async def read(url, cluster="prod", days=7, **more):
     tally, timeline = NoteCollector("job"), Timeline(NOW, 600, step(days))
     async with aiohttp.ClientSession() as session:
         client = Prometheus(session, url, load(PrometheusSettings, {}))
         queries = Queries(client, {"cluster": cluster})
-        return Read(await read_history(queries, today(), timeline, tally, len), tally.notes())
+        now = dataclasses.replace(today(), **more)
+        return Read(await read_history(queries, now, timeline, tally, len), tally.notes())
 
 
 _weeks = []
@@ -280,6 +284,16 @@ async def test_a_short_history_is_cut_to_whole_days_and_a_gap_is_filled(url):
     assert patchy.history.timeline.duration_s == 3 * DAY
     assert usage == ((0.25,) * 72 + (0.5,) * 72) * 3
     assert {"historyShort", "historyGaps"} <= patchy.kinds
+
+
+async def test_a_job_that_is_gone_has_its_namespaces_default(url, week):
+    policies = WorkloadPolicies()
+    for namespace in {job.namespace for job in week.jobs.values()}:
+        default = WorkloadPolicy(spec=WorkloadPolicySpec(workload_class="performance"))
+        policies.set(f"{namespace}/default", default)
+    standard = {name for name, job in week.jobs.items() if not job.template.workload_class}
+    jobs = (await read(url, policies=policies)).jobs
+    assert any(jobs[name].template.workload_class == "performance" for name in standard)
 
 
 async def test_without_kube_state_metrics_there_is_no_history(url):

@@ -2,10 +2,18 @@ import msgspec
 import pytest
 
 from joulie.api.evictions import PodDisruptionBudget
+from joulie.api.workload_policies import WorkloadPolicy
 from joulie.capture.objects import HorizontalPodAutoscaler, WorkloadPod
 from joulie.capture.workloads import Owner, Surroundings, group_pods, within_limit
 from joulie.config.notes import NoteCollector
-from joulie.config.services import Autoscaler, DisruptionBudget, ServiceSpec, SpreadConstraint
+from joulie.config.services import (
+    Autoscaler,
+    DisruptionBudget,
+    ServiceSpec,
+    SignalSpec,
+    SpreadConstraint,
+)
+from joulie.control.workload_policies import WorkloadPolicies
 
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 OWN = {"matchLabels": {"app": "web"}}
@@ -103,6 +111,57 @@ def test_the_class_stands_for_the_rules_on_the_profile():
     service = only(pod(affinity=affinity, meta={"annotations": {"joulie.io/max-slowdown": "5%"}}))
     assert (service.workload_class, service.max_slowdown) == ("performance", 0.05)
     assert [[test.key for test in term] for term in service.node_affinity] == [["pool"]]
+
+
+def policies(**specs):
+    found = WorkloadPolicies()
+    for name, spec in specs.items():
+        found.set(f"shop/{name}", msgspec.convert({"spec": spec}, WorkloadPolicy))
+    return found
+
+
+def test_policies_give_what_a_pods_annotations_leave_open():
+    def terms(**meta):
+        service = only(pod(meta=meta), policies=stated)
+        return service.workload_class, service.max_slowdown, service.movable
+
+    web = {"selector": OWN, "class": "performance", "consolidate": False}
+    stated = policies(default={"maxSlowdown": "4%"}, web=web)
+    assert terms() == ("performance", 0.04, False)
+    assert terms(labels={}) == ("", 0.04, True)
+    assert terms(namespace="other") == ("", None, True)
+    own = {"workload-class": "standard", "max-slowdown": "6%", "consolidate": "true"}
+    assert terms(annotations={f"joulie.io/{k}": v for k, v in own.items()}) == ("", 0.06, True)
+
+
+def test_a_policys_consent_frees_a_service_with_local_data():
+    cache = pod(volumes=[{"name": "data", "emptyDir": {}}])
+    assert not only(cache).movable
+    assert only(cache, policies=policies(web={"consolidate": True})).movable
+
+
+@pytest.mark.parametrize(
+    ("owner", "gpus", "signal", "kept", "notes"),
+    [
+        ("StatefulSet/web", 1, {"preset": "vllm"}, True, []),
+        ("StatefulSet/web", 0, {"preset": "vllm"}, False, []),
+        ("StatefulSet/web", 1, {"progress": "steps"}, False, []),
+        ("Job/train", 1, {"progress": "steps"}, False, ["signalIgnored"]),
+        (
+            "StatefulSet/web",
+            1,
+            {"latency": "took", "objective": {"threshold": "1s"}},
+            True,
+            ["objectiveIgnored"],
+        ),
+    ],
+)
+def test_a_gpu_service_keeps_its_latency_signal(owner, gpus, signal, kept, notes):
+    worker = pod(owner=owner, containers=[asking(**{"cpu": "1", "nvidia.com/gpu": str(gpus)})])
+    found = group_pods([worker], Surroundings(policies=policies(web={"signal": signal})))
+    (template,) = [*found.services.values(), *(each.template for each in found.batch)]
+    assert template.signal == (SignalSpec() if kept else None)
+    assert [note.kind for note in found.notes] == notes
 
 
 def test_only_rules_about_its_own_pods_spread_a_service():

@@ -1,7 +1,7 @@
 """Reads a cluster from its API server, with paged lists and nothing else."""
 
 from collections.abc import AsyncIterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeVar
 
 from joulie.api.core import Node, Object
@@ -11,9 +11,16 @@ from joulie.capture.nodes import with_hardware
 from joulie.capture.objects import HorizontalPodAutoscaler, Owned, WorkloadPod
 from joulie.capture.workloads import Owner, PodGrouper, Surroundings, Workloads
 from joulie.config.notes import Note, NoteCollector
+from joulie.control.workload_policies import WorkloadPolicies
 from joulie.kube.client import EVERYTHING, KubeClient, decode
 from joulie.kube.errors import Forbidden, Malformed, NotFound
-from joulie.kube.resources import DISRUPTION_BUDGETS, NODE_HARDWARES, NODES, Resource
+from joulie.kube.resources import (
+    DISRUPTION_BUDGETS,
+    NODE_HARDWARES,
+    NODES,
+    WORKLOAD_POLICIES,
+    Resource,
+)
 
 T = TypeVar("T", bound=Object)
 
@@ -31,6 +38,7 @@ _WITHOUT = {
     DISRUPTION_BUDGETS.kind: "no service has a disruption budget",
     _AUTOSCALERS.kind: "no service has an autoscaler",
     NODE_HARDWARES.kind: "CPUs and GPUs are known only by the nodes' labels",
+    WORKLOAD_POLICIES.kind: "pods have only what their own annotations state",
 }
 
 
@@ -41,6 +49,7 @@ class Cluster:
     nodes: dict[str, Node]
     parents: dict[Owner, Owner]
     workloads: Workloads
+    policies: WorkloadPolicies = field(default_factory=WorkloadPolicies)
 
 
 async def read_cluster(client: KubeClient, tally: NoteCollector) -> Cluster:
@@ -60,12 +69,15 @@ async def read_cluster(client: KubeClient, tally: NoteCollector) -> Cluster:
                 parents[key] = Owner(namespace, owner.kind, owner.name)
     budgets = [budget async for budget in _each(client, DISRUPTION_BUDGETS, tally)]
     autoscalers = [autoscaler async for autoscaler in _each(client, _AUTOSCALERS, tally)]
-    grouper = PodGrouper(Surroundings(nodes, parents, budgets, autoscalers))
+    policies = WorkloadPolicies()
+    async for policy in _each(client, WORKLOAD_POLICIES, tally):
+        policies.set(policy.metadata.key, policy)
+    grouper = PodGrouper(Surroundings(nodes, parents, budgets, autoscalers, policies))
     async for pod in _each(client, _PODS, tally):
         grouper.add(pod)
     workloads = grouper.workloads()
     tally.extend(workloads.notes)
-    return Cluster(nodes, parents, workloads)
+    return Cluster(nodes, parents, workloads, policies)
 
 
 async def _each(
@@ -82,6 +94,8 @@ async def _each(
     except (Forbidden, NotFound) as exc:
         if resource.kind not in _WITHOUT:
             raise JoulieError(f"{exc}; check the credentials, and grant list on nodes") from exc
+        if resource is WORKLOAD_POLICIES and isinstance(exc, NotFound):
+            return  # then there are none, and nothing is lost
         cause = "may not be listed" if isinstance(exc, Forbidden) else "are not installed"
         what = f"{resource.kind} objects {cause}, so {_WITHOUT[resource.kind]}"
         tally.extend([Note("kindMissing", what)])

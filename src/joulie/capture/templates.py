@@ -1,18 +1,14 @@
-"""What one pod says about its workload: its class, its requests and its rules on placement."""
+"""What one pod says about its workload: its requests and its rules on placement."""
 
-import math
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-from msgspec.structs import replace
-
 from joulie.api import labels
 from joulie.api.core import MatchExpression, Node
-from joulie.api.evictions import protection_of
 from joulie.api.gpu_resources import gpu_share, metered_share
 from joulie.api.gpus import card_share
-from joulie.api.pod_details import DetailedPod, FullAffinity
-from joulie.api.pods import is_performance, max_slowdown, pod_requests
+from joulie.api.pod_details import FullAffinity
+from joulie.api.pods import pod_requests
 from joulie.capture.objects import WorkloadPod
 from joulie.config.services import ServiceRequests, ServiceSpec, SpreadConstraint
 
@@ -67,14 +63,12 @@ def gpu_vendor_of(requests: Requests) -> Literal["", "nvidia", "amd", "intel"]:
 
 
 def template_of(pod: WorkloadPod, requests: Requests) -> ServiceSpec:
-    """Describe a pod as a service of one replica that is yet to be placed."""
-    spec, slowdown = pod.spec, max_slowdown(pod)
+    """Describe a pod as a service of one replica that is yet to be placed. See `with_terms`."""
+    spec = pod.spec
     return ServiceSpec(
         name=pod.metadata.name,
         namespace=pod.metadata.namespace,
         requests=requests.stored,
-        workload_class="performance" if is_performance(pod) else "",
-        max_slowdown=slowdown if math.isfinite(slowdown) else None,
         gpu_vendor=gpu_vendor_of(requests),
         node_selector={k: v for k, v in spec.node_selector.items() if k != labels.POWER_PROFILE},
         node_affinity=_node_affinity(pod),
@@ -85,7 +79,7 @@ def template_of(pod: WorkloadPod, requests: Requests) -> ServiceSpec:
         ),
         spread=tuple({rule.topology_key: rule for rule in _spread(pod)}.values()),
         one_per_node=_is_one_per_node(pod),
-        movable=not _is_protected(pod) and not any(term.match_fields for term in spec.node_terms),
+        movable=not any(term.match_fields for term in spec.node_terms),
     )
 
 
@@ -144,10 +138,3 @@ def _spread(pod: WorkloadPod) -> Iterator[SpreadConstraint]:
 def _is_one_per_node(pod: WorkloadPod) -> bool:
     apart = (pod.spec.affinity or FullAffinity()).pod_anti_affinity.required
     return any(term.selects(pod.metadata.labels) for term in apart) or any(pod.spec.host_ports)
-
-
-def _is_protected(pod: WorkloadPod) -> bool:
-    """Whether consolidation would never evict it. An opt-out that runs out does not count."""
-    status = replace(DetailedPod().status, start_time=pod.status.start_time)
-    protection = protection_of(DetailedPod(metadata=pod.metadata, spec=pod.spec, status=status))
-    return protection.reason is not None or protection.until == math.inf

@@ -19,9 +19,11 @@ from joulie.api.evictions import PodDisruptionBudget
 from joulie.api.pods import ENDED_PHASES, is_active
 from joulie.api.times import parse_time
 from joulie.capture.objects import HorizontalPodAutoscaler, WorkloadPod
+from joulie.capture.policies import signal_notes, signal_of, terms_of, with_signal, with_terms
 from joulie.capture.templates import Requests, omissions, requests_of, template_of
 from joulie.config.notes import Note, NoteCollector
 from joulie.config.services import MAX_REPLICAS, Autoscaler, DisruptionBudget, ServiceSpec
+from joulie.control.workload_policies import WorkloadPolicies
 
 # Ready may have changed since the start; beyond this, that is the likelier cause.
 _LONGEST_STARTUP_S = 3600.0
@@ -49,6 +51,7 @@ class Surroundings:
     parents: Mapping[Owner, Owner] = field(default_factory=dict)  # of ReplicaSets and Jobs
     budgets: Iterable[PodDisruptionBudget] = ()
     autoscalers: Iterable[HorizontalPodAutoscaler] = ()
+    policies: WorkloadPolicies = field(default_factory=WorkloadPolicies)
 
 
 class BatchPod(msgspec.Struct, frozen=True, gc=False):
@@ -167,8 +170,8 @@ class PodGrouper:
                 owner = owner._replace(kind=f"{owner.kind}/{number}")
         created, group = pod.metadata.creation_timestamp or "", self._services.get(owner)
         if group is None or created > group.created:
-            template = self._with_budget(template_of(pod, requests), pod, owner)
-            remarks = tuple(omissions(pod))
+            template, remarks = self._described(pod, requests, serves=True)
+            template = self._with_budget(template, pod, owner)
             group = self._services.setdefault(owner, _Replicas(template, created, remarks))
             group.template, group.created, group.remarks = template, created, remarks
         group.requests[requests] += 1
@@ -176,6 +179,16 @@ class PodGrouper:
             group.nodes.append(sys.intern(pod.spec.node_name))
         if (seconds := _startup_s(pod)) is not None:
             group.startups.append(seconds)
+
+    def _described(
+        self, pod: WorkloadPod, requests: Requests, *, serves: bool
+    ) -> tuple[ServiceSpec, tuple[tuple[str, str], ...]]:
+        """A pod's template under its policies, and the notes on what that leaves out."""
+        terms = terms_of(pod, self._around.policies)
+        template = with_terms(template_of(pod, requests), terms)
+        signal = signal_of(terms, self._around.policies)
+        remarks = (*omissions(pod), *signal_notes(signal, serves=serves))
+        return with_signal(template, signal) if serves else template, remarks
 
     def _with_budget(self, template: ServiceSpec, pod: WorkloadPod, owner: Owner) -> ServiceSpec:
         budgets = [
@@ -209,8 +222,9 @@ class PodGrouper:
                 what = "Skipped for ending without a known run time"
                 self._tally.count("podsSkipped", what, meta.key)
                 return
-        template = replace(template_of(pod, requests), name="batch")
-        for kind, what in omissions(pod):
+        template, remarks = self._described(pod, requests, serves=False)
+        template = replace(template, name="batch")
+        for kind, what in remarks:
             self._tally.count(kind, what, meta.key)
         gangs = (*map(meta.labels.get, _GANG_LABELS), meta.annotations.get(_GANG_ANNOTATION))
         self._batch.append(

@@ -11,13 +11,16 @@ import msgspec
 from joulie.api import labels as keys
 from joulie.api.gpu_resources import gpu_share, metered_share
 from joulie.api.pod_details import Toleration
+from joulie.api.pods import Demand
 from joulie.api.taints import configured_taints
 from joulie.capture.cluster import Cluster
 from joulie.capture.history.owners import owner_of
 from joulie.capture.history.queries import CLASS_LABEL, Queries, in_chunks
+from joulie.capture.policies import with_terms
 from joulie.capture.templates import Requests, gpu_vendor_of, with_gpus
 from joulie.capture.workloads import BatchPod
 from joulie.config.services import ServiceRequests, ServiceSpec
+from joulie.control.pods import PodInfo
 from joulie.telemetry.prometheus import PastSeries
 
 _SELECTOR = "nodeselector_"
@@ -32,7 +35,7 @@ class _Facts:
     requests: dict[tuple[str, str], float] = field(default_factory=dict)  # by container, resource
     tolerations: set[tuple[str, ...]] = field(default_factory=set)
     selector: dict[str, str] | None = None
-    performance: bool = False
+    stated_class: str = ""
     has_ended: bool = False
 
     def add(self, series: PastSeries) -> None:
@@ -51,7 +54,7 @@ class _Facts:
                 parts = ("key", "operator", "value", "effect")
                 self.tolerations.add(tuple(labels.get(part, "") for part in parts))
             case "annotations":
-                self.performance = labels.get(CLASS_LABEL, "").strip().lower() == "performance"
+                self.stated_class = labels.get(CLASS_LABEL, "").strip().lower()
             case "nodeselectors":
                 self.selector = {k: v for k, v in labels.items() if k.startswith(_SELECTOR)}
 
@@ -132,11 +135,18 @@ class PastPods:
         template = ServiceSpec(
             name="past",
             requests=ServiceRequests(),
-            workload_class="performance" if facts.performance or profile == "performance" else "",
             gpu_vendor=gpu_vendor_of(requests),
             node_selector=dict(selector),
             tolerations=tuple(tolerations),
         )
+        stated_class = facts.stated_class
+        own = Demand(
+            performance="performance" in (stated_class, profile),
+            says_standard=stated_class == "standard",
+        )
+        # Its labels are unknown, so it gets the policy of a pod that has none.
+        pod = PodInfo("", own, namespace=facts.info.get("namespace", ""))
+        template = with_terms(template, self._cluster.policies.applied_to(pod))
         return self._templates.setdefault(msgspec.json.encode(template), template)
 
 
