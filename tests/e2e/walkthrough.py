@@ -193,7 +193,8 @@ class Walkthrough:
 
         performance = {"joulie.io/workload-class": "performance"}
         self.create_pod("urgent", worker, annotations=performance, gpus=1)
-        self.create_pod("batch", worker, gpus=2)
+        # A pod that never completes is a service, and gets no limit while its load is unknown.
+        self.create_pod("batch", worker, gpus=2, restart_policy="OnFailure")
         for name in ("urgent", "batch"):
             until(lambda name=name: is_true(self.pod(name), "Ready"))
         given = self.kubectl("exec", "batch", "--", "/bin/busybox", "sh", "-c", "echo $DEVICES")
@@ -277,13 +278,16 @@ class Walkthrough:
     def helm_uninstall(self, release, namespace):
         self.cluster.tools.run("helm", "uninstall", release, "-n", namespace)
 
-    def create_pod(self, name, guest, annotations=None, command=None, gpus=0):
+    def create_pod(
+        self, name, guest, annotations=None, command=None, gpus=0, restart_policy="Always"
+    ):
         container = {"name": "main", "image": images.BUSYBOX, "command": command}
         container["resources"] = {"limits": {GPU_RESOURCE: str(gpus)} if gpus else {}}
         spec = {
             "containers": [container],
             "nodeSelector": {"kubernetes.io/hostname": guest.name},
             "tolerations": [{"key": GUARD_TAINT, "operator": "Exists"}],
+            "restartPolicy": restart_policy,
             "terminationGracePeriodSeconds": 1,
         }
         pod = {"metadata": {"name": name, "annotations": annotations}, "spec": spec}
