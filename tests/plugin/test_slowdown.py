@@ -26,9 +26,8 @@ from joulie.sim.sandbox.roles import rule
 from tests.plugin.rig import HOSTILE, LONG_AGO, condition, twin_status
 from tests.plugin.test_commands import words
 from tests.plugin.workloads import add_replica
-from tests.support.cluster import Cluster
+from tests.support.cluster import POLICIES, Cluster
 
-POLICIES = "/apis/joulie.io/v1alpha1/namespaces/default/workloadpolicies"
 EXAMPLE = Path(__file__).parents[2] / "examples" / "workload-policies.yaml"
 GPU = {"nvidia.com/gpu": "1"}
 MEASURED = {
@@ -42,9 +41,7 @@ MEASURED = {
 
 def add_policy(cluster, name, workload=None, conditions=(), **spec):
     """Add a policy for the Deployment of that name, with the status of that workload."""
-    head = {"apiVersion": "joulie.io/v1alpha1", "kind": "WorkloadPolicy"}
-    spec["selector"] = {"matchLabels": {"app": name}}
-    cluster.post(POLICIES, head | {"metadata": {"name": name}, "spec": spec})
+    cluster.add_policy(name, spec | {"selector": {"matchLabels": {"app": name}}})
     report(cluster, name, workload, conditions)
 
 
@@ -95,7 +92,6 @@ def fleet(control_plane):
     cluster.add_twin("static", status=twin_status("eco", 90))
     cluster.add_pod("job", nodeName="static")
     yield cluster
-    cluster.delete(POLICIES)
     cluster.reset()
 
 
