@@ -35,6 +35,7 @@ policy:
   # PERFORMANCE_NAMESPACES: those that may have performance pods, like [prod, team-*]. Empty: all.
   performanceNamespaces: []
   # ADAPTIVE_*, such as `maxSlowdown: 5%` for ADAPTIVE_MAX_SLOWDOWN, standbyPerMinute or spreadNodes.
+  # For GPU workloads: `signals: true`, `gpuUsage: true` and `signalWindow: 4m`; see docs/slowdown.md.
   adaptive:
     # Steer any scheduler by taints, with no extender; see docs/standby.md.
     standby: false
@@ -48,6 +49,8 @@ policy:
     enabled: false
   # WAKE_*.
   wake: {}
+  # SIGNAL_*: namespaceLabel, podLabel, and `clusterLabels: cluster=prod` for a shared Prometheus.
+  signal: {}
 
 agent:
   # daemonset: on each managed node. pool: a few agents control many nodes over HTTP.
@@ -208,6 +211,10 @@ hardwareCatalog:
 
 # Confines each agent to its own node's objects. Needs Kubernetes 1.30.
 admissionPolicy:
+  enabled: true
+
+# Adds WorkloadPolicies to the roles view, edit and admin, so that tenants can write their own.
+tenantRoles:
   enabled: true
 
 uninstall:

@@ -2,7 +2,7 @@
 
 from joulie.control.policies.adaptive.scorer import RECOMMENDED_WEIGHT
 from joulie.kube.release import MARKER_NAME
-from tests.support.cluster import BUDGETS, HARDWARE, MARKERS, NODES, PODS, TWINS
+from tests.support.cluster import BUDGETS, HARDWARE, MARKERS, NODES, PODS, POLICIES, TWINS
 from tests.support.helm import CHARTS, pod_of
 from tests.support.machine import Machine
 from tests.support.waiting import eventually
@@ -147,11 +147,11 @@ def test_helm_brings_the_crds_and_kubectl_upgrades_them(cluster, install, helm):
     helm.run("kubectl", "delete", "--filename=-", stdin=definitions)
     try:
         install("joulie", crds=True)
-        eventually(lambda: cluster.get(BUDGETS))
+        eventually(lambda: cluster.get(BUDGETS) and cluster.get(POLICIES))
     finally:
         options = ["--server-side", "--force-conflicts", "--filename=-"]
         helm.run("kubectl", "apply", *options, stdin=definitions)
-        for collection in (BUDGETS, HARDWARE, TWINS):
+        for collection in (BUDGETS, HARDWARE, POLICIES, TWINS):
             eventually(lambda path=collection: cluster.get(path))
 
 

@@ -124,6 +124,8 @@ def test_a_right_comes_only_with_its_feature(rendered):
     resources = {right[1] for right in rights_of(rendered["defaults"], None)}
     assert resources >= {"nodes", "resourceclaims"}
     assert not resources & {"secrets", "leases", "persistentvolumeclaims", "resourceslices"}
+    assert "workloadpolicies" in resources
+    assert "horizontalpodautoscalers" not in resources
     assert "jobs" not in {right[1] for right in rights_of(rendered["simulator"], "simulator")}
 
 
@@ -148,7 +150,7 @@ def test_every_adaptive_setting_is_a_value_for_controller_and_extender(helm):
             for key, kind in keys["properties"].items()
         }
         for group, keys in schema["properties"]["policy"]["properties"].items()
-        if "properties" in keys
+        if "properties" in keys and group != "signal"  # only the controller reads Prometheus
     }
     shared = names_in(settings_of("controller")) & names_in(settings_of("extender"))
     others = shared - names_in(AdaptiveSettings) - {"METRICS_ADDR", "HARDWARE_CATALOG_PATH"}
@@ -166,6 +168,30 @@ def test_every_adaptive_setting_is_a_value_for_controller_and_extender(helm):
         assert variables.keys() <= names_in(settings_of(service))
         assert (variables["POLICY_TYPE"], variables["SLEEP_AFTER"]) == ("adaptive", "7m")
         assert variables["ADAPTIVE_CAPS"] == "false"
+
+
+def test_tenants_may_write_workload_policies_but_not_their_status(helm, rendered):
+    def granted(manifests, role):
+        label = f"rbac.authorization.k8s.io/aggregate-to-{role}"
+        roles = (each for each in manifests if each["metadata"]["labels"].get(label) == "true")
+        return {right[1:3] for each in roles for right in grants(each["rules"])}
+
+    view, edit, admin = (granted(rendered["defaults"], role) for role in ("view", "edit", "admin"))
+    assert view == {("workloadpolicies", verb) for verb in ("get", "list", "watch")}
+    assert edit == admin > view | {("workloadpolicies", "create")}
+    assert {resource for resource, _ in edit} == {"workloadpolicies"}
+    assert not granted(helm.render("joulie", {"tenantRoles": {"enabled": False}}), "edit")
+
+
+def test_the_values_for_signals_reach_the_controller(helm):
+    adaptive = {"signals": False, "gpuUsage": False, "signalWindow": "8m"}
+    signal = {"namespaceLabel": "ns", "podLabel": "name", "clusterLabels": "cluster=prod"}
+    manifests = helm.render("joulie", {"policy": {"adaptive": adaptive, "signal": signal}})
+    variables = variables_of(*workloads(manifests, "controller")) | {"NODE_NAME": "a"}
+    loaded = load(settings_of("controller"), variables)
+    own, series = loaded.planning.adaptive, loaded.workload_series
+    assert (own.signals, own.gpu_usage, own.signal_window) == (False, False, 480)
+    assert (series.namespace, series.pod, series.matchers) == ("ns", "name", ('cluster="prod"',))
 
 
 def test_lists_in_the_policy_reach_controller_and_extender(helm):

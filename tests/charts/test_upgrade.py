@@ -44,7 +44,8 @@ def test_an_upgrade_keeps_every_object_and_label(install, released, chart):
     # With --reuse-values, the new chart gets none of its own new defaults.
     for release in (install(chart, reuse=True), install(chart, VALUES[chart])):
         after = label_sets(release.manifests)
-        assert after.keys() == before.keys()
+        assert after.keys() >= before.keys()
+        assert all("workloadpolicies" in name for _, name in after.keys() - before.keys())
         assert all(labels.items() <= after[key].items() for key, labels in before.items())
         for each in workloads(release.manifests):
             live = release.workload(each["kind"], each["metadata"]["name"])

@@ -18,7 +18,7 @@ HARDWARE_CATALOG_PATH: {{ printf "%s/%s" .mountPath .key | quote }}
 {{- $_ := set $env "POLICY_TYPE" $policy.type }}
 {{- $_ := set $env "ADAPTIVE_SLEEP" $policy.sleep.enabled }}
 {{- with $policy.performanceNamespaces }}{{ $_ := set $env "PERFORMANCE_NAMESPACES" (join "," .) }}{{ end }}
-{{- range $group := list "adaptive" "sleep" "wake" "consolidate" }}
+{{- range $group := list "adaptive" "sleep" "wake" "consolidate" "signal" }}
 {{- range $key, $value := omit (get $policy $group | default dict) "enabled" }}
 {{- $_ := set $env (printf "%s_%s" $group (snakecase $key) | upper) $value }}
 {{- end }}

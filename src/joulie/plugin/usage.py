@@ -10,6 +10,7 @@ from typing import NamedTuple, TypeAlias
 import aiohttp
 
 from joulie.api.errors import JoulieError
+from joulie.telemetry.dcgm import HOLDER_LABELS
 from joulie.telemetry.fetch import FetchError, TooExpensive
 from joulie.telemetry.prometheus import Prometheus, PrometheusSettings
 
@@ -22,13 +23,6 @@ POINTS_IN_A_QUERY = 1_500_000  # pods times steps; Prometheus allows 50 million 
 
 _SHORTEST_STEP_S = 300
 _FEWEST_PODS_IN_A_QUERY = 20
-# The first pair that a series of dcgm-exporter has names its pod. Where Prometheus does not honour
-# labels, `namespace` and `pod` are the exporter's own.
-_GPU_HOLDER_LABELS = (
-    ("exported_namespace", "exported_pod"),
-    ("pod_namespace", "pod_name"),
-    ("namespace", "pod"),
-)
 _GPU_LABELS = "UUID, gpu, GPU_I_ID, GPU_I_PROFILE"
 # Each with its value at full use. A MIG device has only the second.
 _GPU_METRICS = {"DCGM_FI_DEV_GPU_UTIL": 100, "DCGM_FI_PROF_GR_ENGINE_ACTIVE": 1}
@@ -73,7 +67,7 @@ async def read_usage(
                 for tags, use in await reader.read(query, pods):
                     found[tags.get("namespace", ""), tags.get("pod", "")] = use
             for tags, use in await reader.read(reader.gpus, gpu_pods):
-                namespace, pod = next(pair for pair in _GPU_HOLDER_LABELS if pair[1] in tags)
+                namespace, pod, _ = next(each for each in HOLDER_LABELS if each.pod in tags)
                 usage.gpus[tags.get(namespace, ""), tags[pod]].append(use)
         except FetchError as exc:
             raise JoulieError(f"--prometheus: {str(exc).strip()}; {_remedy(exc)}") from exc
@@ -140,8 +134,8 @@ class _Reader:
     def gpus(self, pods: Sequence[PodKey]) -> str:
         """The query of the utilisation of each GPU or MIG device that these pods hold."""
         names, terms = _any_of(name for _, name in pods), []
-        for place, (namespace, pod) in enumerate(_GPU_HOLDER_LABELS):
-            earlier = "".join(f', {label}=""' for _, label in _GPU_HOLDER_LABELS[:place])
+        for namespace, pod, only_if in HOLDER_LABELS:
+            earlier = "".join(f", {matcher}" for matcher in only_if)
             for metric, whole in _GPU_METRICS.items():
                 peaks = f"max_over_time({self._step(metric, f'{pod}=~{names}{earlier}')})"
                 terms.append(f"max by ({namespace}, {pod}, {_GPU_LABELS}) ({peaks}) / {whole}")

@@ -262,7 +262,7 @@ class Prometheus:
             series = [SeriesSample(each.metric, float(each.value[1])) for each in found]
         except (msgspec.DecodeError, ValueError, RecursionError) as exc:
             raise FetchError(f"not an answer to an instant query: {exc}") from exc
-        return InstantVector(series, found[0].value[0] if found else math.nan)
+        return InstantVector(series, max((each.value[0] for each in found), default=math.nan))
 
     async def past(self, query: str, when: int | range) -> tuple[list[PastSeries], bool]:
         """Run a query at one Unix time or at a range of them. Also tells if it is partial.

@@ -12,16 +12,14 @@ import msgspec
 import pytest
 
 from joulie.api.errors import InputError
-from joulie.api.labels import POWER_PROFILE
-from joulie.api.pod_details import DetailedPod
 from joulie.api.workload_policies import WorkloadPolicy
 from joulie.config.settings import load
-from joulie.control.pods import PodInfo
 from joulie.controller.settings import Settings
 from joulie.controller.workloads.meter import NO_PROMETHEUS, WorkloadMeter
 from joulie.service.clock import Clock
 from tests.controller.harness import dependencies, web_server
-from tests.support.cluster import http_get, pod_manifest
+from tests.controller.workloads.pods import add_gpu_pod
+from tests.support.cluster import http_get
 from tests.support.waiting import eventually
 
 UTIL, POWER = "DCGM_FI_DEV_GPU_UTIL", "DCGM_FI_DEV_POWER_USAGE"
@@ -112,13 +110,10 @@ class Tenants:
         self.deps = dependencies(client, clock, POLICY_TYPE="adaptive", **environ)
         self.state, self.measure = self.deps.cache.state, WorkloadMeter(session, self.deps).measure
 
-    def add(self, key, signal=None, *, gpus=1, **details):
+    def add(self, key, signal=None, **details):
         """A pod, and with a signal a policy of the same name that selects it."""
         namespace, name = key.split("/")
-        requests, details = {"nvidia.com/gpu": str(gpus)}, {"restartPolicy": "Always"} | details
-        pod = pod_manifest(name, requests=requests, nodeName="n", **details)
-        pod["metadata"] |= {"namespace": namespace, "labels": {"app": name}}
-        self.state.set_pod(key, PodInfo.of(msgspec.convert(pod, DetailedPod), POWER_PROFILE))
+        add_gpu_pod(self.state, key, **details)
         if signal:
             spec = {"selector": {"matchLabels": {"app": name}}, "signal": signal}
             policy = {"metadata": {"namespace": namespace, "name": name}, "spec": spec}

@@ -13,6 +13,7 @@ def test_a_bare_sandbox_listens_on_loopback_and_leaves_nothing_behind(sandbox):
         "nodetwins.joulie.io",
         "nodehardwares.joulie.io",
         "powerbudgets.joulie.io",
+        "workloadpolicies.joulie.io",
         "gpumodels.ghostgpu.dev",
         "gpupools.ghostgpu.dev",
     }

@@ -1,12 +1,13 @@
 """Every query of the history. Replicas of an exporter or of Prometheus are merged with `max`."""
 
 import json
-import re
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from typing import TypeVar
 
+from joulie.telemetry.dcgm import HOLDER_LABELS
 from joulie.telemetry.fetch import TooExpensive
 from joulie.telemetry.prometheus import PastSeries, Prometheus
+from joulie.telemetry.promql import one_of
 
 T = TypeVar("T")
 
@@ -26,19 +27,6 @@ _DETAIL_LABELS = (
     "__name__, node, created_by_kind, created_by_name, container, resource, "
     f"key, operator, value, effect, {CLASS_LABEL}"
 )
-# As Prometheus renames them without `honorLabels`, as dcgm-exporter has them, and as it once did.
-_DCGM_LABELS = (
-    ("exported_namespace", "exported_pod", ""),
-    ("namespace", "pod", 'exported_pod="", pod_name=""'),
-    ("pod_namespace", "pod_name", ""),
-)
-
-
-def one_of(names: Iterable[str]) -> str:
-    """Write a PromQL string whose regular expression matches these names and no other."""
-    # Escaping more than this would hide from Prometheus that it is a plain list.
-    escaped = (re.sub(r"[\\.+*?()|\[\]{}^$]", r"\\\g<0>", name) for name in sorted(set(names)))
-    return json.dumps("|".join(escaped), ensure_ascii=False)
 
 
 async def in_chunks(
@@ -198,9 +186,9 @@ class Queries:
     def _gpu(self, namespaces: str, pods: str, span_s: int) -> str:
         def mean(metric: str) -> str:
             terms = []
-            for namespace, pod, unless in _DCGM_LABELS:
+            for namespace, pod, only_if in HOLDER_LABELS:
                 selector = self._select(
-                    metric, f"{namespace}=~{namespaces}", f"{pod}=~{pods}", unless
+                    metric, f"{namespace}=~{namespaces}", f"{pod}=~{pods}", *only_if
                 )
                 term = f"avg_over_time({selector}[{span_s}s])"
                 terms.append(_copy(_copy(term, namespace, "namespace"), pod, "pod"))

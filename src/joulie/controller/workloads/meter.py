@@ -22,7 +22,7 @@ from joulie.controller.workloads.signals import (
     signal_query,
 )
 from joulie.telemetry.fetch import FetchError, TooExpensive
-from joulie.telemetry.prometheus import Prometheus, QueryResult, Result
+from joulie.telemetry.prometheus import Prometheus, QueryResult
 
 log = logging.getLogger(__name__)
 
@@ -30,6 +30,10 @@ NO_PROMETHEUS = "The controller has no Prometheus to read; its operator can set 
 
 _Metric: TypeAlias = Spellings | None  # `None` is the use of GPUs
 _LIMITS = QueryLimits()
+_WITHOUT_DATA = {
+    "gpu_usage": "scrape dcgm-exporter with its pod labels, or set ADAPTIVE_GPU_USAGE=false",
+    "signals": "each WorkloadPolicy's condition Measuring names the series that it lacks",
+}
 
 
 class _Wanted(NamedTuple):
@@ -186,11 +190,14 @@ class WorkloadMeter:
             ("gpu_usage", reading.gpu_pods, reading.gpus),
             ("signals", reading.wanted, has_signals),
         ):
-            result: Result = "success" if has_values else "no_data"
             if name in remarks:
-                result = "partial" if has_values else "error"
+                answer = QueryResult("partial" if has_values else "error", remark=remarks[name])
+            elif has_values:
+                answer = QueryResult("success")
+            else:
+                answer = QueryResult("no_data", remark=_WITHOUT_DATA[name])
             if is_needed:
-                self._inputs.note(name, QueryResult(result, remark=remarks.get(name, "")))
+                self._inputs.note(name, answer)
 
 
 def _input_of(metric: _Metric) -> str:

@@ -21,10 +21,11 @@ log = logging.getLogger(__name__)
 _BETWEEN_ROUNDS: Seconds = 0.5
 _REST_PER_SECOND_OF_WORK = 50
 _BETWEEN_WRITES: Seconds = 0.05
+_WRITES_IN_A_ROUND = 20  # few, so that none has aged when it goes out
 _WRITES_FOR_A_NAMESPACE = 4  # in a round, so that one with many policies holds up no other
 _BETWEEN_COUNTS: Seconds = 60.0  # for a status in which only `pods` or a message is new
 _AFTER_A_FAILURE: Seconds = 10.0
-_TURNS_GIVEN_TO_NODES = 40  # before each write, so that even a long rollout lets some through
+_ROUNDS_GIVEN_TO_NODES = 20  # in a row, so that even a long rollout lets some through
 
 
 class PolicyStatusWriter:
@@ -66,17 +67,18 @@ class PolicyStatusWriter:
     async def run(self) -> None:
         """Work until cancelled."""
         while True:
+            for _ in range(_ROUNDS_GIVEN_TO_NODES):
+                await asyncio.sleep(_BETWEEN_ROUNDS)
+                if not self._nodes_wait():
+                    break
             began = self._clock.cpu()
             owed = self.owed() if self._planned and self._may_write() else []
             spent = self._clock.cpu() - began
             for policy, status in owed:
-                for _ in range(_TURNS_GIVEN_TO_NODES):
-                    await asyncio.sleep(_BETWEEN_WRITES)
-                    if not self._nodes_wait():
-                        break
                 if self._may_write():
                     await self.write(policy, status)
-            await asyncio.sleep(max(_BETWEEN_ROUNDS, _REST_PER_SECOND_OF_WORK * spent))
+                    await asyncio.sleep(_BETWEEN_WRITES)
+            await asyncio.sleep(_REST_PER_SECOND_OF_WORK * spent)
 
     def owed(self) -> list[tuple[WorkloadPolicy, WorkloadPolicyStatus]]:
         """The writes of one round. The policy that has gone longest without one is first."""
@@ -94,9 +96,12 @@ class PolicyStatusWriter:
             if (status := report.status_of(policy)) == policy.status:
                 continue
             has_rested = now >= self._written_at.get(key, -math.inf) + _BETWEEN_COUNTS
-            if has_rested or _news(status) != _news(policy.status):
+            has_first_pod = status.pods and not policy.status.pods
+            if has_rested or has_first_pod or _news(status) != _news(policy.status):
                 owed.append((policy, status))
                 writes[namespace] += 1
+                if len(owed) == _WRITES_IN_A_ROUND:
+                    break
         return owed
 
     async def write(self, policy: WorkloadPolicy, status: WorkloadPolicyStatus) -> None:
@@ -135,4 +140,4 @@ def _revision(policy: WorkloadPolicy) -> tuple[str, int]:
 def _news(status: WorkloadPolicyStatus) -> object:
     """What is written without delay."""
     conditions = [(each.type, each.status, each.reason) for each in status.conditions]
-    return status.observed_generation, bool(status.pods), status.workloads, conditions
+    return status.observed_generation, status.workloads, conditions
