@@ -174,11 +174,12 @@ class ControlPlane:
     def start_prometheus(
         self, targets: Mapping[str, str], interval: str = "5s", flags: Sequence[str] = ()
     ) -> str:
-        """Start Prometheus with a `host:port` to scrape for each job, and return its URL."""
-        jobs = [
-            {"job_name": job, "honor_labels": True, "static_configs": [{"targets": [address]}]}
-            for job, address in targets.items()
-        ]
+        """Start Prometheus with a `host:port[/path]` to scrape for each job, and return its URL."""
+        jobs = []
+        for job, target in targets.items():
+            address, _, path = target.partition("/")
+            own = {"job_name": job, "honor_labels": True, "metrics_path": f"/{path or 'metrics'}"}
+            jobs.append(own | {"static_configs": [{"targets": [address]}]})
         config_file = self.state / "prometheus.json"
         config = {"global": {"scrape_interval": interval}, "scrape_configs": jobs}
         config_file.write_text(json.dumps(config, indent=2))

@@ -50,6 +50,7 @@ _OPT_INS = {
 }
 # On emulated nodes power takes the way that it does in production: meters, Prometheus, controller.
 _METERED = {"NODE_POWER_SOURCE": "prometheus", "PROMETHEUS_RATE_WINDOW": "30s"}
+_DCGM = "dcgm-4.8.4"  # shows how busy a service keeps its emulated GPUs
 
 
 @dataclass(frozen=True)
@@ -91,11 +92,13 @@ class SandboxDeployment:
             for name in ("simulator", "gpu-metrics", *agents, "controller", "extender-metrics")
         }
         addresses = scraped | {"extender": f"{LOOPBACK}:{free_port()}"}
+        defaults = _DEFAULTS | (_METERED | {"SIM_EXPORTERS": _DCGM} if self.emulation else {})
+        if self.emulation and _DCGM in self.variables.get("SIM_EXPORTERS", _DCGM):
+            scraped["dcgm"] = f"{addresses['simulator']}/exporters/{_DCGM}/metrics"
         announce("Prometheus")
         endpoints = {"prometheus": plane.start_prometheus(scraped)}
         endpoints |= {name: f"http://{address}" for name, address in addresses.items()}
 
-        defaults = _DEFAULTS | (_METERED if self.emulation else {})
         common = {**defaults, "PROMETHEUS_ADDRESS": endpoints["prometheus"], **self.variables}
         services, prefixes = _wiring(plane, addresses, self.emulation), {}
         if self._is_on("ADAPTIVE_SLEEP"):
