@@ -110,6 +110,16 @@ def test_running_pods_follow_a_policy_as_it_comes_and_goes_but_not_its_status():
     assert (change.new, state.pods.by_policy, state.pods.performance_pods) == (pod, {}, 0)
 
 
+def test_a_policy_that_comes_to_count_when_an_older_one_goes_reaches_its_pods():
+    state, pod = Cluster().state, web_pod()
+    state.set_pod(pod.key, pod)
+    for n in range(MOST_POLICIES):
+        assert not state.set_workload_policy(*policy(f"p{n}", selector={"matchLabels": {"a": "b"}}))
+    assert not state.set_workload_policy(*policy(created=LATER, **WEB))
+    (change,) = state.set_workload_policy("shop/p0", None)
+    assert change.new.policy == "shop/own"
+
+
 def test_only_the_oldest_policies_of_a_namespace_count():
     others = [policy(f"p{n}", selector={"matchLabels": {"a": "b"}}) for n in range(MOST_POLICIES)]
     last = policy(created=LATER, **WEB)

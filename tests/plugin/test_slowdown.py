@@ -18,7 +18,6 @@ from joulie.plugin.commands import ViewOptions, scopes_for
 from joulie.plugin.detail import node_page
 from joulie.plugin.layout import UNBOUNDED, to_text
 from joulie.plugin.pod_page import find_pod, pod_page
-from joulie.plugin.remedies import SLOWDOWN_REMEDIES
 from joulie.plugin.slowdown import slowdown_of
 from joulie.plugin.snapshot import ClusterSnapshot
 from joulie.plugin.source import connect, fetch
@@ -135,7 +134,7 @@ def test_a_tenant_with_only_their_namespace_gets_what_is_measured(plugin, fleet)
     fleet.post(f"{roles}/rolebindings", {"metadata": name} | binding)
     text = words(plugin.text("pod", "default/chat-b", KUBECONFIG=kubeconfig))
     assert "Slowdown Measured: 3.2% ± 0.8 at clocks 75%, on 2026-03-02T09:14:07Z" in text
-    assert "under a ceiling for 3 h." in text
+    assert "limited for 3 h." in text
     assert "may not list nodetwins" in text
     assert "probe" not in text
     assert "with -n" in plugin.refusal("pod", "chat-b", KUBECONFIG=kubeconfig)
@@ -200,7 +199,3 @@ async def test_without_the_crd_or_the_right_annotations_still_count(fleet, failu
     assert (row["policy"], row["limitSource"], row["basis"]) == (policy, source, "bound")
     assert ("may not list workloadpolicies" in text) == (failure is Forbidden)
     assert shown(snapshot, "pay-b")[0]["limitPct"] == 2
-
-
-def test_each_remedy_is_for_a_reason():
-    assert SLOWDOWN_REMEDIES.keys() <= WorkloadReason.__members__.keys()

@@ -207,8 +207,10 @@ spec:
                     clockCeilingPct is absent while the signal does not set the limit, and leaves out
                     the short
 
-                    probes at full speed. limitedSeconds is the time that the signal has kept it under
-                    a ceiling.
+                    probes at full speed. Cards that take no ceiling get powerCapWatts, which slows them
+                    at most as
+
+                    much. limitedSeconds is the time that the signal has kept it under either.
 
                     signalDigest tells the signal that was measured, and heldUntil is how long it stays
                     at full
@@ -233,6 +235,8 @@ spec:
                       minimum: 0
                       exclusiveMinimum: true
                       maximum: 100
+                    powerCapWatts:
+                      type: number
                     limitedSeconds:
                       type: integer
                     measured:
@@ -244,7 +248,8 @@ spec:
                         The true figure is within uncertaintyPct of it, with a confidence of about 95
                         %. latencySeconds
 
-                        is the mean latency at which it holds.'
+                        is the mean latency at which it holds. With underCap, a power cap stood in for
+                        the ceiling.'
                       required:
                       - slowdownPct
                       - uncertaintyPct
@@ -272,6 +277,8 @@ spec:
                           type: number
                           minimum: 0
                           exclusiveMinimum: true
+                        underCap:
+                          type: boolean
                     signalDigest:
                       type: string
                     heldUntil:

@@ -6,9 +6,10 @@ included.
 
 import re
 from enum import Enum
-from typing import Annotated, Literal, TypeAlias
+from typing import Annotated, Literal, Self, TypeAlias
 
 from msgspec import Meta, field
+from msgspec.structs import replace
 
 from joulie.api.budgets import BudgetSelector, validations
 from joulie.api.core import Model, Object, Time
@@ -51,13 +52,16 @@ class WorkloadReason(Enum):
     NoSuchBucket = "Its histogram has no bucket that ends at the objective's threshold."
     SignalsOff = "ADAPTIVE_SIGNALS or ADAPTIVE_CAPS is off."
     NotTrusted = "Its namespace is not one of PERFORMANCE_NAMESPACES."
-    ProgressOfService = "A service's throughput is only its load; give a latency histogram."
+    ProgressOfService = "It is a service, whose throughput shows only its load."
     MixedPods = "Its pods must share one limit, but differ in their policy or their class."
     Performance = "Its pods are of the performance class, or allow no slowdown."
-    NoClockControl = "One of its nodes cannot set a clock ceiling for single pods' GPUs."
+    NoLimitPerGPU = "One of its nodes cannot limit the GPUs of single pods."
     SharedGPU = "It shares a GPU, whose clock other pods have a say in."
     NodeContended = "Pods queue for one of its nodes, which therefore runs at full speed."
-    NotEnforced = "The agent of one of its nodes does not report the ceiling as applied."
+    NotEnforced = "The agent of one of its nodes does not report the limit as applied."
+    Released = "The cluster is released."
+    NotAdaptive = "Signals are followed only under POLICY_TYPE=adaptive."
+    NoManagedNodes = "Joulie manages no node."
     NoPods = "It has no pods now. What was measured is kept for its next ones."
     # A service has no bound, and is left alone.
     Busy = "It is a busy service, whose latency has no bound under a limit."
@@ -68,6 +72,32 @@ class WorkloadReason(Enum):
         """Whether the signal sets the limit."""
         members = list(WorkloadReason)
         return members.index(self) <= members.index(WorkloadReason.Autoscaler)
+
+    @property
+    def remedy(self) -> str:
+        """What can be done about it; empty if nothing need be."""
+        return _REMEDIES.get(self, "")
+
+
+_NAME_A_SIGNAL = "Name its latency in a WorkloadPolicy's signal, so that it can be measured."
+_REMEDIES = {
+    WorkloadReason.NoisySignal: "Allow a larger maxSlowdown, or name a steadier metric.",
+    WorkloadReason.NoSignal: "Check the metric's name, and that Prometheus scrapes the pods.",
+    WorkloadReason.NoSuchBucket: "Set the threshold to a bucket's `le`, or drop the percentile.",
+    WorkloadReason.SignalsOff: "The operator can switch both on.",
+    WorkloadReason.ProgressOfService: "Replace the signal's progress by latency or preset.",
+    WorkloadReason.MixedPods: "Select all of them with one policy, and give them one class.",
+    WorkloadReason.Performance: "Make them standard, with a maxSlowdown above zero.",
+    WorkloadReason.NoLimitPerGPU: (
+        "That needs ADAPTIVE_PER_GPU, and an agent that limits the cards and knows their holders."
+    ),
+    WorkloadReason.SharedGPU: "Request whole GPUs.",
+    WorkloadReason.NotEnforced: "`kubectl joulie node NAME` shows what the agent reports.",
+    WorkloadReason.Released: "`joulie resume` ends that.",
+    WorkloadReason.NoManagedNodes: "See NODE_SELECTOR.",
+    WorkloadReason.Busy: _NAME_A_SIGNAL,
+    WorkloadReason.UsageUnknown: f"{_NAME_A_SIGNAL} Or have Prometheus scrape dcgm-exporter.",
+}
 
 
 class Objective(Model, frozen=True):
@@ -140,7 +170,7 @@ class MeasuredSlowdown(Model, frozen=True):
     """The slowdown under one clock ceiling, from comparisons with the same work unlimited.
 
     The true figure is within uncertaintyPct of it, with a confidence of about 95 %. latencySeconds
-    is the mean latency at which it holds.
+    is the mean latency at which it holds. With underCap, a power cap stood in for the ceiling.
     """
 
     slowdown_pct: float
@@ -149,13 +179,15 @@ class MeasuredSlowdown(Model, frozen=True):
     comparisons: int
     measured_at: Time
     latency_seconds: Annotated[float, Meta(gt=0)] | None = None
+    under_cap: bool = False
 
 
 class WorkloadStatus(Model, frozen=True):
     """One workload with GPUs that the policy's signal is for, and what has been learned of it.
 
     clockCeilingPct is absent while the signal does not set the limit, and leaves out the short
-    probes at full speed. limitedSeconds is the time that the signal has kept it under a ceiling.
+    probes at full speed. Cards that take no ceiling get powerCapWatts, which slows them at most as
+    much. limitedSeconds is the time that the signal has kept it under either.
     signalDigest tells the signal that was measured, and heldUntil is how long it stays at full
     speed for its objective. It is brought up to date at each change, and every ten minutes.
     """
@@ -165,10 +197,15 @@ class WorkloadStatus(Model, frozen=True):
     updated_at: Time
     pods: int = 0
     clock_ceiling_pct: Annotated[float, Meta(gt=0, le=100)] | None = None
+    power_cap_watts: float | None = None
     limited_seconds: int = 0
     measured: MeasuredSlowdown | None = None
     signal_digest: str = ""
     held_until: Time | None = None
+
+    def without_limit(self) -> Self:
+        """The status of a workload whose signal no longer sets its limit."""
+        return replace(self, clock_ceiling_pct=None, power_cap_watts=None)
 
 
 class WorkloadPolicyStatus(Model, frozen=True):

@@ -27,7 +27,7 @@ from joulie.control.nodes import (
     sleep_allowed,
 )
 from joulie.control.pod_index import PodIndex
-from joulie.control.pods import PodInfo
+from joulie.control.pods import PodInfo, label_map
 from joulie.control.scheduling.claims import Claims
 from joulie.control.scheduling.disruption_budgets import DisruptionBudgets
 from joulie.control.settings import NodeSettings
@@ -204,10 +204,13 @@ class ClusterState:
 
     def set_workload_policy(self, key: str, policy: WorkloadPolicy | None) -> list[PodChange]:
         """Take in a WorkloadPolicy by its `namespace/name`, or its deletion."""
-        if not self.workload_policies.set(key, policy):
+        if not (selectors := self.workload_policies.set(key, policy)):
             return []
-        pods = list(self._as_stated.get(key.partition("/")[0], {}).items())
-        return [self.set_pod(k, pod) for k, pod in pods if self.admit(pod) != self.pods.by_key[k]]
+        pods = self._as_stated.get(key.partition("/")[0], {})
+        tags = ((labels, label_map(labels)) for labels in {pod.labels for pod in pods.values()})
+        selected = {labels for labels, own in tags if any(s.matches(own) for s in selectors)}
+        due = [(name, pod) for name, pod in pods.items() if pod.labels in selected]
+        return [self.set_pod(k, pod) for k, pod in due if self.admit(pod) != self.pods.by_key[k]]
 
     def set_pod(self, key: str, pod: PodInfo | None) -> PodChange:
         """Take in an unfinished pod, or its end."""

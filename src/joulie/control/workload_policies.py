@@ -35,24 +35,28 @@ class WorkloadPolicies:
         self._by_namespace: dict[str, dict[str, WorkloadPolicy]] = {}
         self._candidates: dict[str, list[_Candidate]] = {}
 
-    def set(self, key: str, policy: WorkloadPolicy | None) -> bool:
-        """Take in a policy or its deletion. Returns whether that may bear on any pod."""
+    def set(self, key: str, policy: WorkloadPolicy | None) -> list[Selector]:
+        """Take in a policy or its deletion. Returns the selectors of the pods that it bears on."""
         namespace, old = key.partition("/")[0], self.by_key.pop(key, None)
         own = self._by_namespace.setdefault(namespace, {})
         own.pop(key, None)
         if policy:
             self.by_key[key] = own[key] = policy
         if old and policy and (old.spec, old.metadata.uid) == (policy.spec, policy.metadata.uid):
-            return False
-        self.version += 1
+            return []
+        before = self._candidates.get(namespace, [])
         oldest = sorted(own, key=lambda each: (own[each].metadata.creation_timestamp or "", each))
-        self._candidates[namespace] = [
-            _Candidate(each, own[each].spec.selector.compiled(), own[each].spec)
+        known = {each.key: each for each in before if each.key != key}
+        self._candidates[namespace] = after = [
+            known.get(each) or _Candidate(each, own[each].spec.selector.compiled(), own[each].spec)
             for each in oldest[:MOST_POLICIES]
         ]
         if not own:
             del self._by_namespace[namespace], self._candidates[namespace]
-        return True
+        kept = known.keys() & {each.key for each in after}
+        selectors = [each.selector for each in (*before, *after) if each.key not in kept]
+        self.version += 1
+        return selectors
 
     def counts(self, key: str) -> bool:
         """Whether a policy is among the `MOST_POLICIES` of its namespace."""

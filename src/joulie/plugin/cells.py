@@ -32,7 +32,8 @@ def percent(value: float | None) -> str:
 def slowdown(measured: MeasuredSlowdown) -> str:
     """Write a measured slowdown with its uncertainty, and the ceiling under which it holds."""
     figure = f"{measured.slowdown_pct:.1f}% ± {measured.uncertainty_pct:.1f}"
-    return f"{figure} at clocks {measured.clock_ceiling_pct:g}%"
+    limit = "under a cap that stands in for" if measured.under_cap else "at"
+    return f"{figure} {limit} clocks {measured.clock_ceiling_pct:g}%"
 
 
 def trend(value: float | None) -> str:

@@ -35,19 +35,3 @@ REMEDIES = {
     "StuckTerminating": "See which finalizer or volume holds the pod, by `kubectl describe pod`.",
     "NoRoom": "Lower requests (see `kubectl joulie waste`), or loosen the pod's scheduling rules.",
 }
-
-_SIGNAL = "Name its latency in a WorkloadPolicy's signal, so that its slowdown can be measured."
-
-# By the name of a `WorkloadReason`, where the workload's owner can do something.
-SLOWDOWN_REMEDIES = {
-    "NoisySignal": "Allow a larger maxSlowdown, or name a metric that moves more often.",
-    "NoSignal": "Check the metric's name, and that Prometheus scrapes the pods.",
-    "NoSuchBucket": "Set the threshold to the `le` of a bucket, or drop the percentile.",
-    "ProgressOfService": "Replace the signal's progress by latency or preset.",
-    "MixedPods": "Select all of them with one policy, and give them one class.",
-    "Performance": "Make them standard, with a maxSlowdown above zero.",
-    "SharedGPU": "Request whole GPUs.",
-    "NotEnforced": "`kubectl joulie node NAME` shows what the agent reports.",
-    "Busy": _SIGNAL,
-    "UsageUnknown": f"{_SIGNAL} Or ask the operator to have dcgm-exporter scraped.",
-}

@@ -175,6 +175,7 @@ class SlowdownRow(Model, frozen=True, kw_only=True):
     measured: MeasuredSlowdown | None = None
     predicted_pct: float | None = None  # for the pod of its node that suffers most
     clock_ceiling_pct: float | None = None  # that the signal sets, outside probes
+    power_cap_watts: float | None = None  # in that ceiling's place
     probing: bool = False
     left_alone: bool = False
     limited_seconds: int | None = None

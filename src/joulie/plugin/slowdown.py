@@ -17,7 +17,6 @@ from joulie.api.workload_policies import (
     WorkloadStatus,
 )
 from joulie.control.pods import PodInfo, workload_key
-from joulie.plugin.remedies import SLOWDOWN_REMEDIES
 from joulie.plugin.rows import Explanation, LimitBasis, PodRow, SlowdownRow, Source
 from joulie.plugin.snapshot import ClusterSnapshot
 
@@ -56,7 +55,7 @@ def slowdown_of(snapshot: ClusterSnapshot, row: PodRow) -> SlowdownRow:
     if twin and not adaptive and all(each.reason != _NOT_ADAPTIVE.reason for each in reasons):
         reasons.append(_NOT_ADAPTIVE)
     ceiling = status.clock_ceiling_pct if status else None
-    runs_free = adaptive and row.gpu_limit and not row.gpu_limit.clock_ceiling_pct
+    runs_free = adaptive and row.gpu_limit and not row.gpu_limit.limited
     predicts = adaptive and basis in ("bound", "predicted")
     known = snapshot.policies_known
     return SlowdownRow(
@@ -70,6 +69,7 @@ def slowdown_of(snapshot: ClusterSnapshot, row: PodRow) -> SlowdownRow:
         measured=status.measured if status else None,
         predicted_pct=adaptive.predicted_slowdown_pct if adaptive and predicts else None,
         clock_ceiling_pct=ceiling,
+        power_cap_watts=status.power_cap_watts if status else None,
         probing=bool(runs_free and ceiling and ceiling < 100),
         left_alone=spared is not None,
         limited_seconds=status.limited_seconds if status else None,
@@ -153,14 +153,14 @@ def _signal_reasons(
 
 def _explained(name: str) -> Explanation:
     if reason := WorkloadReason.__members__.get(name):
-        remedy = SLOWDOWN_REMEDIES.get(name, "")
-        return Explanation(reason=name, message=reason.value, remedy=remedy)
+        return Explanation(reason=name, message=reason.value, remedy=reason.remedy)
     message = f"The controller says {quoted(name)}, which is new to this plugin."
     return Explanation(reason=name, message=message, remedy="Upgrade the plugin.")
 
 
 def _told(condition: Condition) -> Explanation:
-    remedy = SLOWDOWN_REMEDIES.get(condition.reason, "")
+    known = WorkloadReason.__members__.get(condition.reason)
+    remedy = known.remedy if known else ""
     return Explanation(
         reason=condition.reason,
         message=condition.message or condition.reason,

@@ -10,7 +10,7 @@ from joulie.plugin.rows import PodRow, SlowdownRow, Source
 
 _STALE_AFTER: Seconds = 1800.0  # the controller renews a workload's status every ten minutes
 _BASES = {
-    "measured": "Measured: its signal sets the clock ceiling of its GPUs.",
+    "measured": "Measured: its signal sets the limit of its GPUs.",
     "bound": "A bound: its GPUs' limit is chosen to hold for work that follows the clock fully.",
     "predicted": "Predicted: its node's CPU cap is chosen from a model and the node's draw.",
     "fixed": "Its node has the operator's eco settings, whatever they cost the pod.",
@@ -35,10 +35,13 @@ def slowdown_facts(pod: PodRow, row: SlowdownRow, now: float) -> Iterator[tuple[
         yield "" if measured else "Slowdown", text
     if row.clock_ceiling_pct and row.clock_ceiling_pct < 100:
         probe = " This pod is in a probe at full speed, to compare with." * row.probing
-        yield "Clock ceiling", f"{row.clock_ceiling_pct:g}% for {row.workload}.{probe}"
+        if row.power_cap_watts:
+            yield "Power cap", f"{row.power_cap_watts:g} W a card for {row.workload}.{probe}"
+        else:
+            yield "Clock ceiling", f"{row.clock_ceiling_pct:g}% for {row.workload}.{probe}"
     if row.limited_seconds is not None:
         spent = cells.age(row.limited_seconds)
-        yield "Time limited", f"Measured: its signal has kept it under a ceiling for {spent}."
+        yield "Time limited", f"Measured: its signal has kept it limited for {spent}."
     for each in row.reasons:
         yield "Why", each.message
         if each.remedy:

@@ -40,6 +40,22 @@ def test_a_job_settles_within_its_limit_and_never_passes_it(
     assert abs(found.slowdown_pct - true_pct) < 1.5 * found.uncertainty_pct < 2.5
 
 
+@pytest.mark.parametrize(("draw_w", "highest_w"), [(300, 275), (230, 240)])
+def test_a_card_without_ceilings_is_measured_under_a_cap(draw_w, highest_w):
+    cluster = measured(work := Work(1, draw_w=draw_w), 400, GOVERNOR_CONTROL="off")
+    status = cluster.status()
+    assert (status.measured.under_cap, work.ceilings) == (True, [])
+    assert status.power_cap_watts <= highest_w  # the bound is 341 W
+    assert max(work.slowdowns) <= 0.1
+
+
+def test_what_a_cap_has_taught_is_not_applied_to_a_ceiling():
+    cluster = measured(work := Work(1, draw_w=230), 300, GOVERNOR_CONTROL="off")
+    cluster.settings = MeasuredCluster().settings
+    assert min(cluster.fail_over().run(60).works[0].ceilings) == BOUND
+    assert max(work.slowdowns) <= 0.1
+
+
 def test_probes_grow_rare_and_do_not_count_as_time_limited():
     cluster = measured(work := Work(0.7), 900)
     assert sum(clocks == [100] for clocks in work.clocks[600:]) <= 15
@@ -201,8 +217,8 @@ def test_another_signal_is_learned_anew_and_a_tighter_limit_holds_at_once():
     [
         ("SignalsOff", {"ADAPTIVE_SIGNALS": "false"}, {}),
         ("NotTrusted", {"PERFORMANCE_NAMESPACES": "prod"}, {}),
-        ("NoClockControl", {"GOVERNOR_CONTROL": "off"}, {}),
-        ("NoClockControl", {"build": gpu_node()}, {}),
+        ("NoLimitPerGPU", {"ADAPTIVE_PER_GPU": "false"}, {}),
+        ("NoLimitPerGPU", {"build": gpu_node()}, {}),
         ("SharedGPU", {}, {"demand": pod(gpus=3 / 7)}),
         ("Performance", {}, {"demand": pod(gpus=1, performance=True)}),
         ("ProgressOfService", {}, {"serves": True}),

@@ -32,6 +32,7 @@ class Work:
     load: float | None = None  # of each replica of a service; None for a job
     noise: float = 0.01
     knee: float = 1.0
+    draw_w: float = 300.0  # below which a cap slows it
     threshold: float = math.nan  # of the bucket that it exports
     to_the_faster: bool = False  # whether its load balancer evens out the latencies
     exports: bool = True
@@ -99,6 +100,12 @@ class MeasuredCluster(Cluster):
                 return each.compute_clock_ceiling_pct_of_max or 100
         return gpu.governor.compute_clock_ceiling_pct_of_max if gpu and gpu.governor else 100
 
+    def cap_w(self, info):
+        gpu = self.state.nodes[info.node].twin.spec.gpu
+        own = [each for each in gpu.standard_pods if each.pod == digest(info.key)] if gpu else []
+        whole = gpu and gpu.power_cap
+        return next((e.cap_watts_per_gpu for e in (*own, whole) if e and e.cap_watts_per_gpu), 400)
+
     def run(self, minutes):
         for _ in range(minutes):
             samples, gpus = {}, {}
@@ -110,13 +117,17 @@ class MeasuredCluster(Cluster):
             for name in self.names:
                 twin = self.state.nodes[name].twin
                 result = ControlResult(result="applied" if self.enforces else "error")
-                status = replace(twin.status, control_status=ControlStatus(gpu_governor=result))
+                status = replace(
+                    twin.status, control_status=ControlStatus(None, result, None, result)
+                )
                 self.state.set_twin(name, replace(twin, status=status))
         return self
 
     def _work(self, work, samples, gpus):
         clocks = [self.clock_pct(each) for each in work.pods]
         speeds = [work.speed(clock if self.enforces else 100) for clock in clocks]
+        cuts = [max(0.0, 1 - self.cap_w(each) / work.draw_w) for each in work.pods]
+        speeds = [speed * (1 - 2.3 * cut**1.6) for speed, cut in zip(speeds, cuts, strict=True)]
         work.clocks.append(clocks)
         shared, latencies = self.random.lognormvariate(0, work.noise), []
         for each, speed in zip(work.pods, speeds, strict=True):

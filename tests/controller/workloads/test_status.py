@@ -30,7 +30,7 @@ ADAPTIVE = {"POLICY_TYPE": "adaptive", "PROMETHEUS_ADDRESS": "http://prometheus.
 
 
 def workload(reason, name="Pod/p0", pods=1):
-    return WorkloadStatus(name, reason, "2026-01-01T00:00:00Z", pods, 80, 60)
+    return WorkloadStatus(name, reason, "2026-01-01T00:00:00Z", pods, 80, limited_seconds=60)
 
 
 def status_of(spec=SIGNAL, environ=(), pods=1, reason="Learning", problem=None, older=0):

@@ -1,16 +1,57 @@
-"""The slowdown of its work that a service can be given without a signal."""
+"""The worst that a cap can do, and the slowdown that a service's load leaves for its work."""
 
 import math
 from collections import deque
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import NamedTuple
 
-from joulie.api.units import Seconds
+import numpy as np
+
+from joulie.api.catalog import Curves
+from joulie.api.units import Seconds, Watts
 from joulie.api.workload_policies import WorkloadReason
+from joulie.control.columns import Floats
+from joulie.control.power_model import PowerModel
 
 _BUSY = 0.7  # a service that uses its GPUs for more of the time than this is left alone
 _GROWTH = 0.1  # of its use, for which there is room before the next reading can show it
 _MEMORY: Seconds = 900.0  # for which a peak counts, so that limits do not follow every ripple
+
+
+@lru_cache(maxsize=8)
+def clock_steps(curves: Curves) -> tuple[Floats, Floats]:
+    """The ceilings to choose from, falling from 100 %, and the share of working power at each."""
+    pcts, _, powers = np.array(sorted(curves.gpu_clock)).T
+    clocks = np.arange(200, 2 * max(50, pcts[0]) - 0.5, -1) / 2
+    return clocks, np.interp(clocks, pcts, powers)
+
+
+def cap_slowdown(curves: Curves, shares: Floats) -> Floats:
+    """The slowdown of work that is capped to these shares of its draw, by the catalogue's curve."""
+    a, b = curves.gpu_cap
+    slowdown: Floats = 1 / np.maximum(0.1, 1 - a * np.maximum(0, 1 - shares) ** b) - 1
+    return slowdown
+
+
+@lru_cache(maxsize=1024)
+def caps_within(model: PowerModel, curves: Curves) -> Floats:
+    """For each of `clock_steps`, the lowest cap that slows no work more than that ceiling can.
+
+    It is set for work that draws the card's rating, both by what that would draw at the ceiling
+    and by the catalogue's curve for caps.
+    """
+    (clocks, powers), (a, b) = clock_steps(curves), curves.gpu_cap
+    by_clock = model.gpu_idle_w + (model.gpu_rated_w - model.gpu_idle_w) * powers
+    by_curve = model.gpu_rated_w * (1 - ((1 - clocks / 100) / a) ** (1 / b))
+    least = model.gpu_range.least if model.gpu_range else model.gpu_rated_w
+    caps: Floats = np.ceil(np.maximum(least, np.maximum(by_clock, by_curve)))
+    return caps
+
+
+def cap_within(model: PowerModel, curves: Curves, clock_pct: float) -> Watts:
+    """One of `caps_within`."""
+    return float(np.interp(-clock_pct, -clock_steps(curves)[0], caps_within(model, curves)))
 
 
 class ServiceBound(NamedTuple):

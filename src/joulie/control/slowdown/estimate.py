@@ -42,7 +42,7 @@ class SlowdownEstimate(NamedTuple):
         cut, latency = cut_of(stored.clock_ceiling_pct), stored.latency_seconds or math.nan
         return cls(cut, math.log(ratio), deviation**2, latency, stored.comparisons)
 
-    def stored(self, measured_at: float) -> MeasuredSlowdown:
+    def stored(self, measured_at: float, capped: bool) -> MeasuredSlowdown:
         """The estimate as a status holds it."""
         return MeasuredSlowdown(
             slowdown_pct=round(100 * math.expm1(self.loss), 2),
@@ -51,6 +51,7 @@ class SlowdownEstimate(NamedTuple):
             comparisons=self.comparisons,
             measured_at=format_time(measured_at),
             latency_seconds=float(f"{self.latency:.4g}") if self.latency > 0 else None,
+            under_cap=capped,
         )
 
     @property
@@ -72,17 +73,17 @@ class SlowdownEstimate(NamedTuple):
         weight = variance / (variance + new.variance)
         return new._replace(loss=loss + weight * gap, variance=(1 - weight) * variance)
 
-    def deepest_cut(self, allowed: float, latency: float) -> float:
+    def deepest_cut(self, allowed: float, latency: float, steepest: float) -> float:
         """The deepest cut whose loss is within `allowed` even at worst, at the present latency.
 
         A shallower cut than the measured one costs at most its share of the loss. A deeper one
-        adds at most what it takes off the clock, or more where requests queue.
+        adds at most `steepest` times what it takes off the clock, or more where requests queue.
         """
         worst = max(0.0, self.loss + self.margin) * self._growth(latency)
         if worst > allowed:
             return self.cut * allowed / worst
-        slope = max(1.0, _QUEUE_STEEPENING * worst / self.cut) if self.latency > 0 else 1.0
-        return self.cut + (allowed - worst) / slope
+        of_queue = _QUEUE_STEEPENING * worst / self.cut if self.latency > 0 else 0.0
+        return self.cut + (allowed - worst) / max(steepest, of_queue)
 
     def rules_out(self, cut: float, allowed: float) -> bool:
         """Whether the loss under that cut is over `allowed` even at best."""

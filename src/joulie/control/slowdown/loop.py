@@ -10,19 +10,20 @@ from joulie.api.units import Seconds
 from joulie.api.workload_policies import Objective, WorkloadReason, WorkloadStatus
 from joulie.control.readings import SignalSample
 from joulie.control.slowdown.comparison import ProbeComparison, Rates, ScrapeInterval, Scrapes
-from joulie.control.slowdown.energy import GpuEnergy
+from joulie.control.slowdown.energy import GpuCard
 from joulie.control.slowdown.estimate import SlowdownEstimate, clock_pct_of, cut_of
 from joulie.control.slowdown.objective import ObjectiveGuard
 
-_AIM = 0.95  # of the limit. The gap keeps noise from moving the clock back and forth.
+_AIM = 0.97  # of the limit. The gap keeps noise from moving the clock back and forth.
 _LARGEST_STEP, _SMALLEST_STEP = 0.05, 0.005
 _TRIAL_CUT = 0.011  # for a service that has no bound to start from
 _ENERGY_SLACK = 0.05  # the least energy is a flat minimum, not worth following closely
 _NOISY = 0.5  # a margin over this share of the limit is too wide to go by
 _RECENT_INTERVALS = 4
 _LATENCY_JUMP = 1.15  # of one interval over the recent mean, beyond which it is not noise
-# These two are in windows.
-_LONGEST_REST, _EXPIRY = 30, 90
+_PRECISE = 0.125  # with a margin under this share of the limit, more probes would gain little
+# These three are in windows.
+_LONGEST_REST, _LONGEST_REST_WHILE_IMPRECISE, _EXPIRY = 30, 8, 90
 _Reason = WorkloadReason
 
 
@@ -34,9 +35,9 @@ class LoopInputs(NamedTuple):
     limit: float  # the slowdown that it allows
     bound_cut: float  # what it would get without a signal
     autoscaler_cut: float  # the most that its autoscaler would not answer
-    energy: GpuEnergy
+    card: GpuCard
     splits: bool  # whether its replicas work apart, so that some can be a reference for others
-    enforced: bool  # whether every agent reports a ceiling as applied
+    enforced: bool  # whether every agent reports the limit as applied
 
 
 class FeedbackLoop:
@@ -70,6 +71,7 @@ class FeedbackLoop:
         if stored and stored.pods and stored.clock_ceiling_pct and self.estimate:
             # A new leader needs two readings before it knows better.
             self.clock_pct, self._heard_at = stored.clock_ceiling_pct, now - window / 2
+            self._moved_at = now
             self.reason = _Reason.__members__.get(stored.reason, _Reason.Learning)
 
     @property
@@ -121,13 +123,15 @@ class FeedbackLoop:
             self._moved_at = now
         if not comparison.is_over:
             return
-        found = comparison.result(cut_of(self.clock_pct or 100), queues=inputs.energy.serves)
+        found = comparison.result(cut_of(self.clock_pct or 100), queues=inputs.card.serves)
         if found:
             self.estimate = self.estimate.updated(found) if self.estimate else found
             self.measured_at, self._trusted_until = now, now + _EXPIRY * self._window
             self._best_cut = math.nan
         # Probes cost savings, so they grow rare unless they let the clock go lower.
-        self._comparison, self._rest = None, min(_LONGEST_REST, 2 * self._rest or 1)
+        doubt = self.estimate.margin / math.log1p(inputs.limit) if self.estimate else math.inf
+        longest = _LONGEST_REST_WHILE_IMPRECISE if _PRECISE < doubt <= _NOISY else _LONGEST_REST
+        self._comparison, self._rest = None, min(longest, 2 * self._rest or 1)
         self._compare_at = now + self._rest * self._window
 
     def _decide(self, inputs: LoopInputs) -> None:
@@ -175,8 +179,8 @@ class FeedbackLoop:
             choices = [(max(bound, trial), _Reason.NoisySignal if estimate else _Reason.Learning)]
         else:
             if math.isnan(self._best_cut):
-                self._best_cut = inputs.energy.best_cut(estimate)
-            measured = estimate.deepest_cut(allowed, latency)
+                self._best_cut = inputs.card.best_cut(estimate)
+            measured = estimate.deepest_cut(allowed, latency, inputs.card.steepest)
             choices = [
                 (self._best_cut + energy_slack, _Reason.LeastEnergy),
                 (measured if is_refuted else max(bound, measured), _Reason.SlowdownLimit),

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Collection, Iterable, Mapping
-from statistics import fmean
 from typing import NamedTuple
 
 from msgspec.json import encode
@@ -10,21 +9,25 @@ from msgspec.structs import replace
 
 from joulie.api.labels import digest
 from joulie.api.times import format_time, parse_time
-from joulie.api.units import DAY, Seconds
+from joulie.api.units import DAY, Seconds, Watts
 from joulie.api.workload_policies import MOST_WORKLOADS, Signal, WorkloadReason, WorkloadStatus
 from joulie.control.conditions import AGENT_CURRENT, agent_reporting
+from joulie.control.intent import Limit
 from joulie.control.nodes import NodeInfo
 from joulie.control.pods import PodInfo, is_in_gang, workload_key
 from joulie.control.readings import WorkloadReadings
 from joulie.control.settings import PlanSettings
-from joulie.control.slowdown.bounds import UNKNOWN_LOAD, ServiceBound, ServiceLoad
-from joulie.control.slowdown.energy import GpuEnergy
+from joulie.control.slowdown.bounds import UNKNOWN_LOAD, ServiceBound, ServiceLoad, cap_within
+from joulie.control.slowdown.energy import GpuCard
 from joulie.control.slowdown.loop import FeedbackLoop, LoopInputs
 from joulie.control.state import ClusterState
 
 _STATUS_INTERVAL: Seconds = 600.0
 _REMEMBERED_FOR: Seconds = 14 * DAY
 _LONGEST_WITHOUT_READINGS: Seconds = 180.0
+_BLIND_INTERVAL: Seconds = 30.0  # between updates while there are no readings
+# A card that is seldom busy leaves its lock unverified. Work above the lock would refute it.
+_IN_FORCE = ("applied", "applied-unverified")
 _NO_READINGS = WorkloadReadings(-math.inf)
 _Reason = WorkloadReason
 
@@ -35,22 +38,26 @@ class _Ceiling(NamedTuple):
     clock_pct: float
     reference: frozenset[str] | None  # during a probe, the only pods that keep it
     limit: float  # the slowdown that it was chosen for
+    cap_w: Watts | None  # in the ceiling's place, on the first of its nodes
+
+
+class _Setup(NamedTuple):
+    """How a workload is measured. What is learned holds for no other way."""
+
+    policy: str
+    signal: Signal
+    capped: bool  # one of its nodes sets no clock ceiling, so all its cards get caps
 
 
 class _Measured:
     """A running workload whose policy has a signal."""
 
     def __init__(
-        self,
-        policy: str,
-        signal: Signal,
-        stored: WorkloadStatus | None,
-        window: Seconds,
-        now: float,
+        self, setup: _Setup, stored: WorkloadStatus | None, window: Seconds, now: float
     ) -> None:
-        self.policy, self.signal = policy, signal
+        self.setup, signal = setup, setup.signal
         # An objective changes nothing of what has been measured.
-        self._digest = digest(encode(replace(signal, objective=None)).decode())
+        self._digest = digest(encode([replace(signal, objective=None), setup.capped]).decode())
         stored = stored if stored and stored.signal_digest == self._digest else None
         self.loop = FeedbackLoop(signal.objective, stored, window, now)
         self.ceiling: _Ceiling | None = None
@@ -72,14 +79,18 @@ class _Measured:
         if basis == self._reported and 0 <= now - self._reported_at < _STATUS_INTERVAL:
             return None
         self._reported, self._reported_at = basis, now
+        cap_w = self.ceiling.cap_w if self.ceiling and pods else None
         return WorkloadStatus(
             name=name,
             reason=(loop.reason if pods else _Reason.NoPods).name,
             updated_at=format_time(now),
             pods=pods,
             clock_ceiling_pct=loop.clock_pct if pods else None,
+            power_cap_watts=cap_w,
             limited_seconds=round(self._limited_s),
-            measured=loop.estimate.stored(loop.measured_at) if loop.estimate else None,
+            measured=loop.estimate.stored(loop.measured_at, self.setup.capped)
+            if loop.estimate
+            else None,
             signal_digest=self._digest,
             held_until=format_time(held_until) if now < held_until else None,
         )
@@ -88,7 +99,8 @@ class _Measured:
 class SlowdownPlanner:
     """The bounds and the feedback loops of one term of a leader.
 
-    `obstacle` says why a node cannot give single pods a clock ceiling just now.
+    `obstacle` says why a node cannot limit single pods just now, and `sets_clocks` whether it would
+    do so by a clock ceiling.
     """
 
     def __init__(
@@ -96,15 +108,17 @@ class SlowdownPlanner:
         state: ClusterState,
         settings: PlanSettings,
         obstacle: Callable[[NodeInfo, float], WorkloadReason | None],
+        sets_clocks: Callable[[NodeInfo, float], bool],
     ) -> None:
         # By the key of each policy with a signal. It is replaced, never changed.
         self.statuses: Mapping[str, tuple[WorkloadStatus, ...]] = {}
         self._state, self._settings, self._obstacle = state, settings, obstacle
+        self._sets_clocks = sets_clocks
         self._loads: dict[str, ServiceLoad] = {}  # these two are by `workload_key`
         self._measured: dict[str, _Measured] = {}
         self._records: dict[str, dict[str, WorkloadStatus]] = {}  # by policy, then by name
         self._restated: set[str] = set()
-        self._readings, self._policies_version = _NO_READINGS, -1
+        self._readings, self._policies_version, self._updated_at = _NO_READINGS, -1, -math.inf
 
     @property
     def is_idle(self) -> bool:
@@ -116,13 +130,22 @@ class SlowdownPlanner:
         load = self._loads.get(workload_key(pod))
         return load.bound if load else UNKNOWN_LOAD
 
-    def clock_pct(self, pod: PodInfo, limit: float) -> float | None:
-        """The ceiling that its signal gives a pod with that limit; `None` if it has the bound."""
+    def measured_limit(self, pod: PodInfo, limit: float) -> Limit | None:
+        """What its signal gives a pod that allows that slowdown; `None` if it has the bound."""
         own = self._measured.get(workload_key(pod)) if pod.policy else None
-        if not (own and own.ceiling and own.policy == pod.policy and own.ceiling.limit <= limit):
+        ceiling = own.ceiling if own and own.setup.policy == pod.policy else None
+        if ceiling is None or ceiling.limit > limit:
             return None
-        clock_pct, reference, _ = own.ceiling
-        return clock_pct if reference is None or pod.key in reference else 100.0
+        is_probed = ceiling.reference is not None and pod.key not in ceiling.reference
+        if is_probed or ceiling.clock_pct == 100:
+            return Limit()
+        if ceiling.cap_w is None:
+            return Limit(gpu_clock_pct=ceiling.clock_pct)
+        return Limit(gpu_cap_w=self._cap_w(pod, ceiling.clock_pct))
+
+    def _cap_w(self, pod: PodInfo, clock_pct: float) -> Watts:
+        model = self._state.node(pod.node).traits.model
+        return cap_within(model, self._state.catalog.curves, clock_pct)
 
     def update(self, readings: WorkloadReadings | None, now: float) -> set[str]:
         """Take in the latest readings, and return the nodes whose pods may get other limits."""
@@ -130,11 +153,12 @@ class SlowdownPlanner:
         if not (readings and abs(now - readings.taken_at) < _LONGEST_WITHOUT_READINGS):
             readings = _NO_READINGS
         version = state.workload_policies.version
-        if readings is self._readings is not _NO_READINGS and version == self._policies_version:
+        is_recent = readings is not _NO_READINGS or 0 <= now - self._updated_at < _BLIND_INTERVAL
+        if readings is self._readings and version == self._policies_version and is_recent:
             return nodes
         if version != self._policies_version:
             self._follow_policies(now)
-        self._readings, self._policies_version = readings, version
+        self._readings, self._policies_version, self._updated_at = readings, version, now
         workloads = state.pods.gpu_workloads
         for key in self._loads.keys() - workloads.keys():
             del self._loads[key]
@@ -175,18 +199,16 @@ class SlowdownPlanner:
 
     def _follow_signal(self, key: str, pods: Collection[PodInfo], now: float) -> bool:
         """Take a step of a workload's loop, and return whether its ceiling has changed."""
-        policy = min((pod.policy for pod in pods if pod.policy in self._records), default="")
-        signal = self._state.workload_policies.by_key[policy].spec.signal if policy else None
         own, name = self._measured.get(key), key.partition("/")[2]
-        before = own and own.ceiling
-        if own and (own.policy, own.signal) != (policy, signal):
+        before, setup = own and own.ceiling, self._setup(pods, now)
+        if own and own.setup != setup:
             self._end(key, now)
             own = None
         if own is None:
-            if signal is None or not self._has_place(self._records[policy], name):
+            if setup is None or not self._has_place(records := self._records[setup.policy], name):
                 return bool(before)
-            stored, window = self._records[policy].get(name), self._settings.adaptive.signal_window
-            own = self._measured[key] = _Measured(policy, signal, stored, window, now)
+            window = self._settings.adaptive.signal_window
+            own = self._measured[key] = _Measured(setup, records.get(name), window, now)
         own.count_time(now)
         limit = min(self._settings.adaptive.max_slowdown, *(p.demand.max_slowdown for p in pods))
         if (owners := {pod.owner for pod in pods}) - own.owners:
@@ -196,10 +218,22 @@ class SlowdownPlanner:
             own.loop.fall_back(reason, now)
         else:
             own.loop.step(self._inputs(key, own, pods, limit, now))
-        clock_pct = own.loop.clock_pct
-        own.ceiling = None if clock_pct is None else _Ceiling(clock_pct, own.loop.reference, limit)
+        own.ceiling = None
+        if clock_pct := own.loop.clock_pct:
+            is_cap = own.setup.capped and clock_pct < 100
+            cap_w = self._cap_w(next(iter(pods)), clock_pct) if is_cap else None
+            own.ceiling = _Ceiling(clock_pct, own.loop.reference, limit, cap_w)
         self._report(own, name, len(pods), now)
         return own.ceiling != before
+
+    def _setup(self, pods: Collection[PodInfo], now: float) -> _Setup | None:
+        state = self._state
+        policy = min((pod.policy for pod in pods if pod.policy in self._records), default="")
+        if not (policy and (signal := state.workload_policies.by_key[policy].spec.signal)):
+            return None
+        nodes = [info for info in map(state.node, {pod.node for pod in pods}) if info.hardware]
+        capped = not all(self._sets_clocks(info, now) for info in nodes)
+        return _Setup(policy, signal, capped)
 
     @staticmethod
     def _has_place(records: Mapping[str, WorkloadStatus], name: str) -> bool:
@@ -218,12 +252,14 @@ class SlowdownPlanner:
             return _Reason.MixedPods
         if first.demand.performance or not limit:
             return _Reason.Performance
-        if first.serves and own.signal.progress:
+        if first.serves and own.setup.signal.progress:
             return _Reason.ProgressOfService
         for pod in pods:
             info = self._state.node(pod.node)
             if reason := self._obstacle(info, now):
                 return reason
+            if own.setup.capped and not info.traits.model.gpu_range:
+                return _Reason.NoLimitPerGPU
             if pod.demand.gpus % 1 or info.traits.model.card_share < 1:
                 return _Reason.SharedGPU
         return None
@@ -232,31 +268,32 @@ class SlowdownPlanner:
         self, key: str, own: _Measured, pods: Collection[PodInfo], limit: float, now: float
     ) -> LoopInputs:
         state, readings, first = self._state, self._readings, next(iter(pods))
-        samples, nodes = readings.signals.get(own.policy, {}), state.nodes
+        samples, nodes = readings.signals.get(own.setup.policy, {}), state.nodes
         bound = self._loads[key].bound if first.serves else None
         watts = [readings.gpus[pod.key].watts for pod in pods if pod.key in readings.gpus]
-        model = nodes[first.node].traits.model
+        model, capped = nodes[first.node].traits.model, own.setup.capped
+        mean_w = sum(watts) / len(watts) if watts else math.nan
         return LoopInputs(
             now=now,
             samples={pod.key: samples[pod.key] for pod in pods if pod.key in samples},
             limit=limit,
             bound_cut=math.log1p(bound.allowed(limit) if bound else limit),
             autoscaler_cut=bound.deepest_cut if bound else math.inf,
-            energy=GpuEnergy(model, state.catalog.curves, fmean(watts or [math.nan]), first.serves),
+            card=GpuCard(model, state.catalog.curves, mean_w, first.serves, capped),
             splits=first.serves and not is_in_gang(first),
-            enforced=all(_applies_ceiling(nodes[pod.node], now) for pod in pods),
+            enforced=all(_enforces(nodes[pod.node], now, capped=capped) for pod in pods),
         )
 
     def _end(self, key: str, now: float) -> None:
         own = self._measured.pop(key)
         own.count_time(now)
-        if own.policy in self._records:
+        if own.setup.policy in self._records:
             self._report(own, key.partition("/")[2], 0, now)
 
     def _report(self, own: _Measured, name: str, pods: int, now: float) -> None:
         if status := own.new_status(name, pods, now):
-            self._records[own.policy][name] = status
-            self._restated.add(own.policy)
+            self._records[own.setup.policy][name] = status
+            self._restated.add(own.setup.policy)
 
     def _restate(self, now: float) -> None:
         statuses = dict(self.statuses)
@@ -268,9 +305,11 @@ class SlowdownPlanner:
         self.statuses, self._restated = statuses, set()
 
 
-def _applies_ceiling(info: NodeInfo, now: float) -> bool:
+def _enforces(info: NodeInfo, now: float, *, capped: bool) -> bool:
     report = info.twin and info.twin.status.control_status
-    applied = bool(report and report.gpu_governor and report.gpu_governor.result == "applied")
+    own = report and (report.gpu if capped else report.gpu_governor)
+    # An agent that only simulates says `applied` too, but names no backend.
+    applied = bool(own and own.result in _IN_FORCE and own.backend != "none")
     return applied and agent_reporting(info.traits.facts, info.heard_at, now) is AGENT_CURRENT
 
 
@@ -278,7 +317,7 @@ def _without_pods(status: WorkloadStatus, now: float) -> WorkloadStatus:
     if not status.pods:
         return status
     reason, at = _Reason.NoPods.name, format_time(now)
-    return replace(status, reason=reason, updated_at=at, pods=0, clock_ceiling_pct=None)
+    return replace(status.without_limit(), reason=reason, updated_at=at, pods=0)
 
 
 def _worth_keeping(statuses: Iterable[WorkloadStatus], now: float) -> tuple[WorkloadStatus, ...]:

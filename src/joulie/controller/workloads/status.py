@@ -45,25 +45,11 @@ _NOT_TRUSTED = _Verdict(
     "Its class, maxSlowdown and signal are ignored until the operator adds its namespace to "
     "PERFORMANCE_NAMESPACES.",
 )
-_RELEASED = _Verdict("Released", "The cluster is released; `joulie resume` ends that.")
-_NOT_ADAPTIVE = _Verdict("NotAdaptive", "Signals are followed only under POLICY_TYPE=adaptive.")
-_NO_NODES = _Verdict("NoManagedNodes", "Joulie manages no node; see NODE_SELECTOR.")
 _NO_GPU_PODS = _Verdict(
     "NoGPUPods",
     "No pod with GPUs on a node has this as its closest policy; check its selector, and those of "
     "older policies.",
 )
-_REMEDIES = {
-    _Reason.NoisySignal: "Allow a larger maxSlowdown, or name a metric that moves more often.",
-    _Reason.NoSignal: "It takes two scrapes, between which the pods have done some work.",
-    _Reason.NoSuchBucket: "Set the threshold to the `le` of a bucket, or drop the percentile.",
-    _Reason.SignalsOff: "The operator can switch both on.",
-    _Reason.MixedPods: "Select all of them with one policy, and give them one class.",
-    _Reason.Performance: "Make them standard, with a maxSlowdown above zero.",
-    _Reason.NoClockControl: "That needs GOVERNOR_CONTROL=gpu or all, and ADAPTIVE_PER_GPU.",
-    _Reason.SharedGPU: "Request whole GPUs.",
-    _Reason.NotEnforced: "`kubectl joulie node` shows what the agent reports.",
-}
 
 
 class PolicyReport:
@@ -128,16 +114,16 @@ class PolicyReport:
     def _halt(self, key: str) -> _Verdict | None:
         """Why the plan does not follow a policy's signal at all."""
         if self._state.released:
-            return _RELEASED
+            return _explained(_Reason.Released)
         if not self._settings.policy.policy.measures:
-            return _NOT_ADAPTIVE
-        return None if key in self._workloads else _NO_NODES
+            return _explained(_Reason.NotAdaptive)
+        return None if key in self._workloads else _explained(_Reason.NoManagedNodes)
 
     def _halted(self, key: str, stored: WorkloadStatus, reason: str) -> WorkloadStatus:
         """What was learned is kept, but no ceiling is in force."""
         pods = self._gpu_pods[key][stored.name]
         reason = reason if pods else _Reason.NoPods.name
-        status = replace(stored, reason=reason, pods=pods, clock_ceiling_pct=None)
+        status = replace(stored.without_limit(), reason=reason, pods=pods)
         return stored if status == stored else replace(status, updated_at=self._now)
 
     def _measuring(self, key: str, workloads: Sequence[WorkloadStatus]) -> _Verdict:
@@ -165,4 +151,4 @@ class PolicyReport:
 
 
 def _explained(reason: WorkloadReason) -> _Verdict:
-    return _Verdict(reason.name, f"{reason.value} {_REMEDIES.get(reason, '')}".strip())
+    return _Verdict(reason.name, f"{reason.value} {reason.remedy}".strip())

@@ -27,6 +27,7 @@ from joulie.control.policy import NodeDecision
 from joulie.control.power_model import USUAL_GPU_ACTIVITY, PowerModel, even_steps
 from joulie.control.readings import PowerReadings, Readings
 from joulie.control.settings import PlanSettings
+from joulie.control.slowdown.bounds import cap_slowdown, caps_within, clock_steps
 from joulie.control.slowdown.planner import SlowdownPlanner
 from joulie.control.state import ClusterState
 
@@ -59,7 +60,9 @@ class LimitChooser:
 
     def __init__(self, state: ClusterState, settings: PlanSettings) -> None:
         self.chosen: dict[str, NodeDecision] = {}
-        self.workloads = SlowdownPlanner(state, settings, self._obstacle_to_measuring)
+        self.workloads = SlowdownPlanner(
+            state, settings, self._obstacle_to_measuring, self._sets_clocks
+        )
         self._state = state
         self._settings = settings
         self._changes = ChangeReader(state.node_changes, state.pod_changes)
@@ -135,16 +138,16 @@ class LimitChooser:
         own, spared = {}, []
         for pod in usage.standard_gpu_pods if allowed or each_gpu else ():
             limit = bound = min(pod.demand.max_slowdown, adaptive.max_slowdown)
-            clock_pct = workloads.clock_pct(pod, limit)
+            measured = workloads.measured_limit(pod, limit)
             if pod.serves:
                 bound = (load := workloads.bound(pod)).allowed(limit)
-                if load.obstacle and clock_pct is None:
+                if load.obstacle and measured is None:
                     spared.append(UnlimitedService(digest(pod.key), load.obstacle.name))
             own[pod.key] = _gpu_choice(model, curves, bound, info.may_sleep, sets_clocks)
-            if clock_pct == 100:
-                bound, own[pod.key] = 0.0, own[pod.key]._replace(limit=Limit())
-            elif clock_pct and sets_clocks and model.card_share == 1:
-                own[pod.key] = NodeDecision(Limit(clock_pct), limit, own[pod.key].saving)
+            if measured == _UNLIMITED.limit:
+                bound, own[pod.key] = 0.0, own[pod.key]._replace(limit=measured)
+            elif measured and model.card_share == 1 and (sets_clocks or measured.gpu_cap_w):
+                own[pod.key] = NodeDecision(measured, limit, own[pod.key].saving)
             allowed = min(allowed, bound)
         whole = _gpu_choice(model, curves, allowed, info.may_sleep, sets_clocks)
         if each_gpu and any(each != whole for each in own.values()):
@@ -154,9 +157,10 @@ class LimitChooser:
         return whole._replace(unlimited_services=tuple(sorted(spared, key=lambda each: each.pod)))
 
     def _obstacle_to_measuring(self, info: NodeInfo, now: float) -> WorkloadReason | None:
-        each_gpu = self._settings.adaptive.per_gpu and info.traits.model.gpu_holders_known
-        if not (info.managed and each_gpu and self._sets_clocks(info, now)):
-            return WorkloadReason.NoClockControl
+        model = info.traits.model
+        each_gpu = info.managed and self._settings.adaptive.per_gpu and model.gpu_holders_known
+        if not (each_gpu and (model.gpu_range or self._sets_clocks(info, now))):
+            return WorkloadReason.NoLimitPerGPU
         runs_free = info.name in self._contended or not self._pods_known
         return WorkloadReason.NodeContended if runs_free else None
 
@@ -231,36 +235,24 @@ def _gpu_choice(
 ) -> NodeDecision:
     """A clock ceiling if one can be set, since its worst case is known. Otherwise a cap."""
     standing_w = (model.waking_w + sleeps * model.idle_w) / model.gpus
-    pcts, speeds, powers = np.array(sorted(curves.gpu_clock)).T
-    clocks = (100 * _SHARES).round(1)
-    clocks = clocks[clocks >= pcts[0]]
-    # Some work follows the clock fully, and nothing says which.
-    worst, power = 100 / clocks - 1, np.interp(clocks, pcts, powers)
+    clocks, power = clock_steps(curves)
+    worst = 100 / clocks - 1  # some work follows the clock fully, and nothing says which
     if sets_clocks:
+        pcts, speeds, _ = np.array(sorted(curves.gpu_clock)).T
         usual = (1 / np.interp(clocks, pcts, speeds) - 1) * USUAL_GPU_ACTIVITY / _BUSY_GPU_ACTIVITY
         energy = (standing_w + model.gpu_w * power) * (1 + usual) / (standing_w + model.gpu_w)
         if best := _best(worst, energy, limit):
             return NodeDecision(Limit(float(clocks[best.place])), best.slowdown, best.saving)
     elif model.gpu_range:
-        # Each cap is what work that draws the card's rating would draw at one of those clocks.
-        idle_w, rated_w = model.gpu_idle_w, model.gpu_rated_w
-        caps = np.ceil(np.maximum(model.gpu_range.least, idle_w + (rated_w - idle_w) * power))
-        worst = np.maximum(worst, _cap_slowdown(curves, caps / rated_w))
-        busy_w = idle_w + _BUSY_GPU_ACTIVITY * (rated_w - idle_w)
+        caps, idle_w = caps_within(model, curves), model.gpu_idle_w
+        busy_w = idle_w + _BUSY_GPU_ACTIVITY * (model.gpu_rated_w - idle_w)
         energy = (standing_w + np.minimum(caps, busy_w) - idle_w) / (standing_w + busy_w - idle_w)
-        energy *= 1 + _cap_slowdown(curves, caps / busy_w)
+        energy *= 1 + cap_slowdown(curves, caps / busy_w)
         # Unlike a ceiling, a cap reaches only busy work, which is about half of all.
         if best := _best(worst, (1 + energy) / 2, limit):
             cap = Limit(gpu_cap_w=float(caps[best.place]))
             return NodeDecision(cap, best.slowdown, best.saving)
     return _UNLIMITED
-
-
-def _cap_slowdown(curves: Curves, shares: Floats) -> Floats:
-    """The slowdown of work that is capped to these shares of its draw."""
-    a, b = curves.gpu_cap
-    slowdown: Floats = 1 / np.maximum(0.1, 1 - a * np.maximum(0, 1 - shares) ** b) - 1
-    return slowdown
 
 
 @lru_cache(maxsize=4096)
