@@ -22,6 +22,7 @@ QUEUE = (
         ([CPU], {"behavior": {"scaleUp": {"tolerance": "0"}}}, 0.88),
         ([QUEUE], {"maxReplicas": 3}, 0.0),
         ([], {}, 0.0),
+        ([(QUEUE[0], {"external": {"current": {"averageValue": "-5"}}})], {}, 0.0),
     ],
 )
 def test_the_pressure_is_1_where_an_autoscaler_adds_replicas(metrics, spec, pressure):

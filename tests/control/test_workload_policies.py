@@ -8,7 +8,7 @@ import pytest
 from joulie.api import labels
 from joulie.api.pod_details import DetailedPod
 from joulie.api.workload_policies import MOST_POLICIES
-from joulie.control.pods import PodInfo, workload_key
+from joulie.control.pods import PodInfo, scale_target, workload_key
 from tests.control.slowdown.workloads import policy
 from tests.support.control import Cluster
 
@@ -136,7 +136,17 @@ def test_only_the_oldest_policies_of_a_namespace_count():
         ({"owner": ("Job", "train-7")}, "Job/train-7"),
         ({"owner": None}, "Pod/web-1"),
         ({"tags": {"leaderworkerset.sigs.k8s.io/group-key": "ab12"}}, "PodGroup/ab12"),
+        ({"tags": {"jobset.sigs.k8s.io/jobset-name": "ring"}}, "PodGroup/ring"),
+        ({"tags": {"rollouts-pod-template-hash": "5d4f"}}, "Rollout/web"),
     ],
 )
 def test_a_workload_keeps_its_name_across_rollouts_and_runs(fields, name):
     assert workload_key(web_pod(**fields)) == f"shop/{name}"
+
+
+def test_an_autoscaler_names_a_leader_worker_set_and_not_its_group():
+    tags = {
+        "leaderworkerset.sigs.k8s.io/group-key": "ab",
+        "leaderworkerset.sigs.k8s.io/name": "llm",
+    }
+    assert scale_target(web_pod(tags=tags)) == "shop/LeaderWorkerSet/llm"

@@ -98,7 +98,7 @@ class AutoscalerState(Object, frozen=True):
         tolerance = spec.behavior.scale_up.tolerance
         scales_up_at = SCALES_UP_AT if tolerance is None else 1 + parse_quantity(tolerance)
         can_grow = self.status.current_replicas < spec.max_replicas
-        pressure = max(self._ratios(), default=0.0) / scales_up_at if can_grow else 0.0
+        pressure = max([0.0, *self._ratios()]) / scales_up_at if can_grow else 0.0
         return AutoscalerInfo(f"{self.metadata.namespace}/{target.kind}/{target.name}", pressure)
 
     def _ratios(self) -> Iterator[float]:

@@ -48,7 +48,7 @@ class WorkloadReason(Enum):
     Autoscaler = "A lower clock might make its autoscaler add replicas."
     # It has the bound, although its policy names a signal.
     NoisySignal = "Its signal is too noisy to show a slowdown of the size that it allows."
-    NoSignal = "Prometheus has no recent values of its signal, or they do not grow."
+    NoSignal = "Prometheus has no recent values of its pods' signal, or they do not grow."
     NoSuchBucket = "Its histogram has no bucket that ends at the objective's threshold."
     SignalsOff = "ADAPTIVE_SIGNALS or ADAPTIVE_CAPS is off."
     NotTrusted = "Its namespace is not one of PERFORMANCE_NAMESPACES."
@@ -58,6 +58,7 @@ class WorkloadReason(Enum):
     NoLimitPerGPU = "One of its nodes cannot limit the GPUs of single pods."
     SharedGPU = "It shares a GPU, whose clock other pods have a say in."
     NodeContended = "Pods queue for one of its nodes, which therefore runs at full speed."
+    UnderBudget = "A power budget may slow its GPUs, which would hide what a limit costs."
     NotEnforced = "The agent of one of its nodes does not report the limit as applied."
     Released = "The cluster is released."
     NotAdaptive = "Signals are followed only under POLICY_TYPE=adaptive."
@@ -227,7 +228,7 @@ class WorkloadPolicy(Object, frozen=True, kw_only=True):
 def workload_name(kind: str, name: str, revision: str) -> str:
     """A controller of pods as a status names it, alike across rollouts and a CronJob's runs.
 
-    `revision` is the pods' label `pod-template-hash`, if they have it.
+    `revision` is the hash of the pods' template, if a label gives it.
     """
     if kind == "ReplicaSet" and revision:
         return f"Deployment/{name.removesuffix(f'-{revision}')}"

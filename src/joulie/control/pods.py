@@ -38,6 +38,8 @@ T = TypeVar("T")
 Labels: TypeAlias = tuple[str, ...]  # each as `key=value`, which takes less memory than a mapping
 
 _NO_PROTECTION = Protection()
+_JOB_SET_LABELS = ("jobset.sigs.k8s.io/jobset-name", "training.kubeflow.org/job-name")
+_ROLLOUT_HASH = "rollouts-pod-template-hash"  # of Argo Rollouts
 
 
 class DeviceRequest(NamedTuple):
@@ -135,25 +137,52 @@ def label_map(labels: Labels) -> dict[str, str]:
     return dict(label.split("=", 1) for label in labels)
 
 
+class _NamingLabels(NamedTuple):
+    """The labels that tell which workload a pod belongs to. An absent one is empty."""
+
+    group: str  # of the pods that work in step
+    revision: str
+    scaled_as: str  # the `Kind/name` that an autoscaler names, if that is not the pod's controller
+    is_rollout: bool
+
+
 def is_in_gang(pod: PodInfo) -> bool:
     """Whether the pod works in step with others, so that the slowest of them sets the pace."""
-    return bool(pod.gang or _naming_labels(pod.labels)[0])
+    return bool(pod.gang or _naming_labels(pod.labels).group)
 
 
 def workload_key(pod: PodInfo) -> str:
     """The `namespace/Kind/name` of the workload whose pods share a bound or a measured limit."""
-    group, revision = _naming_labels(pod.labels)
-    if gang := pod.gang or group:
-        return f"{pod.namespace}/PodGroup/{gang}"
-    if (owner := pod.owner) and owner.controller:
-        return f"{pod.namespace}/{workload_name(owner.kind, owner.name, revision)}"
-    return f"{pod.namespace}/Pod/{pod.key.rpartition('/')[2]}"
+    gang = pod.gang or _naming_labels(pod.labels).group
+    return f"{pod.namespace}/PodGroup/{gang}" if gang else scale_target(pod)
+
+
+def scale_target(pod: PodInfo) -> str:
+    """The `namespace/Kind/name` by which an autoscaler would name the pod's workload."""
+    named, owner = _naming_labels(pod.labels), pod.owner
+    if not (owner and owner.controller):
+        return f"{pod.namespace}/Pod/{pod.key.rpartition('/')[2]}"
+    name = named.scaled_as or workload_name(owner.kind, owner.name, named.revision)
+    return (
+        f"{pod.namespace}/{name.replace('Deployment/', 'Rollout/') if named.is_rollout else name}"
+    )
+
+
+def revision_of(pod: PodInfo) -> tuple[OwnerReference | None, str]:
+    """What pods have in common that are made from one template."""
+    return pod.owner, _naming_labels(pod.labels).revision
 
 
 @lru_cache(maxsize=2**14)
-def _naming_labels(labels: Labels) -> tuple[str, str]:
+def _naming_labels(labels: Labels) -> _NamingLabels:
     tags = label_map(labels)
-    return first_label(tags, GROUP_LABELS), tags.get("pod-template-hash", "")
+    leader_worker_set = tags.get("leaderworkerset.sigs.k8s.io/name")
+    return _NamingLabels(
+        first_label(tags, (*GROUP_LABELS, *_JOB_SET_LABELS)),
+        first_label(tags, ("pod-template-hash", _ROLLOUT_HASH, "controller-revision-hash")),
+        f"LeaderWorkerSet/{leader_worker_set}" if leader_worker_set else "",
+        _ROLLOUT_HASH in tags,
+    )
 
 
 def decidable(labels: Labels, tests: Sequence[Requirement]) -> Sequence[Requirement]:

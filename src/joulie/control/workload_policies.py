@@ -6,6 +6,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from joulie.api.labels import digest
+from joulie.api.placement_rules import MOST_ITEMS
 from joulie.api.pods import parse_slowdown
 from joulie.api.selectors import Selector
 from joulie.api.workload_policies import (
@@ -80,6 +81,8 @@ class WorkloadPolicies:
             demand = replace(demand, max_slowdown=parse_slowdown(limit))
         pod = replace(pod, demand=demand, policy=closest.key)
         consent = usual.consolidate if own.consolidate is None else own.consolidate
+        if consent and len(pod.labels) > MOST_ITEMS:  # a policy that refuses may have been missed
+            return pod
         return pod if consent is None else _with_consent(pod, consent)
 
 

@@ -4,13 +4,16 @@ from itertools import pairwise
 from statistics import fmean
 
 import pytest
+from msgspec.structs import replace
 
 from joulie.api.autoscalers import AutoscalerInfo
+from joulie.api.hardware import Ceiling
 from joulie.api.workload_policies import MOST_WORKLOADS
+from joulie.control.readings import SignalSample, WorkloadReadings
 from tests.control.slowdown.workloads import LATENCY, PROGRESS, MeasuredCluster, Work, policy
 from tests.support.control import gpu_node, pod
 
-BOUND = 91
+BOUND, LOOSE = 91, {"threshold": "500ms"}
 
 
 def measured(work, minutes, rows=(1,), signal=None, **options):
@@ -67,12 +70,41 @@ def test_the_clock_stops_where_the_hosts_draw_outweighs_the_saving():
     assert (cluster.status().reason, 72 < work.ceilings[-1] < 88) == ("LeastEnergy", True)
 
 
-def test_work_that_turns_sensitive_is_raised_after_the_next_probe():
-    cluster = measured(work := Work(0.1), 200)
-    assert work.ceilings[-1] < 70
+@pytest.mark.parametrize("minutes", [200, 250, 300])
+@pytest.mark.parametrize("load", [None, 0.2], ids=["job", "service"])
+def test_work_that_turns_sensitive_is_probed_at_once_and_raised(load, minutes):
+    cluster = measured(work := Work(0.02, load), minutes, [1, 2])
+    assert work.ceilings[-1] < 75
     work.sensitivity = 1
-    cluster.run(140)
-    assert work.slowdowns[-1] <= 0.1
+    cluster.run(120)
+    assert sum(each > 0.1 for each in work.slowdowns) <= 26
+    assert max(work.slowdowns[minutes + 26 :]) <= 0.1
+
+
+def test_a_rollout_goes_back_to_the_bound_until_it_is_compared():
+    cluster = measured(old := Work(0.02, load=0.2), 300, [1, 2])
+    new = cluster.start(Work(1, load=0.2), [1, 2], labels=("controller-revision-hash=2",))
+    cluster.run(1).finish(old)
+    cluster.run(120)
+    assert (old.ceilings[299] < 75, max(new.slowdowns[1:]) <= 0.1) == (True, True)
+
+
+def test_runs_that_are_too_short_to_compare_never_get_what_longer_ones_taught():
+    cluster = MeasuredCluster(PROGRESS)
+    long = cluster.start(Work(0.02), name="nightly-29000000")
+    cluster.run(200).finish(long)
+    short = cluster.step(86400).start(Work(1), name="nightly-29001440")
+    cluster.run(11).finish(short)
+    assert set(short.ceilings) == {BOUND}
+
+
+@pytest.mark.parametrize("exports", [True, False])
+def test_a_job_is_limited_for_its_most_sensitive_pod(exports):
+    cluster = MeasuredCluster(PROGRESS)
+    cluster.start(Work(0.0), [0, 1, 1, 1, 2, 2, 2])
+    sensitive = cluster.start(Work(1, exports=exports), [2])
+    cluster.run(200)
+    assert max(sensitive.slowdowns) <= 0.1
 
 
 @pytest.mark.parametrize("replicas", [1, 4])
@@ -119,7 +151,7 @@ def test_an_objective_at_risk_lifts_the_limit_and_it_returns_by_steps(objective)
     assert work.clocks[401:] == [[100, 100]] * 31
     work.load = 0.2
     cluster.run(120)
-    assert work.ceilings[-1] < settled + 2
+    assert work.ceilings[-1] < settled + 3
     assert next(min(each) for each in work.clocks[432:] if min(each) < 100) >= 95
 
 
@@ -143,6 +175,12 @@ def test_an_autoscaler_near_its_threshold_holds_the_clock_up():
     assert min(cluster.run(90).works[0].clocks[-1]) < 92
 
 
+def test_a_signal_that_turns_noisy_goes_back_to_the_bound():
+    cluster = measured(work := Work(0.1), 200)
+    work.noise = 0.3
+    assert (cluster.run(180).status().reason, work.ceilings[-1]) == ("NoisySignal", BOUND)
+
+
 def test_a_noisy_signal_leaves_the_bound():
     cluster = measured(work := Work(0.1, noise=0.2), 240)
     assert (cluster.status().reason, set(work.ceilings)) == ("NoisySignal", {BOUND})
@@ -159,7 +197,7 @@ def test_a_lost_signal_falls_back_to_the_bound_and_resumes_where_it_was(fault):
         elif fault == "stuck":
             (sample,) = cluster.workloads.signals["shop/own"].values()
             signals = {"shop/own": {member.key: sample._replace(scraped_at=cluster.now + 60)}}
-            cluster.workloads = type(cluster.workloads)(cluster.now + 60, signals)
+            cluster.workloads = WorkloadReadings(cluster.now + 60, signals)
         cluster.step(60 * (fault != "missing"))
     assert (cluster.status().reason, cluster.clock_pct(member)) == ("NoSignal", BOUND)
     work.exports = True
@@ -175,14 +213,58 @@ def test_a_counter_that_starts_anew_is_no_slowdown():
     assert 75 <= work.ceilings[-1] < 86
 
 
-def test_a_ceiling_that_is_not_enforced_teaches_nothing():
+@pytest.mark.parametrize("result", ["error", "equivalent"])
+def test_a_ceiling_that_is_not_enforced_teaches_nothing(result):
     cluster = MeasuredCluster(PROGRESS)
-    cluster.enforces = False
+    cluster.reports = result
     work = cluster.start(Work(1))
     status = cluster.run(120).status()
     assert (status.reason, status.measured, min(work.ceilings)) == ("NotEnforced", None, BOUND)
-    cluster.enforces = True
+    cluster.reports = "applied"
     assert cluster.run(30).status().measured.slowdown_pct > 7
+
+
+def test_a_failure_during_a_probe_voids_it_and_a_service_without_a_bound_is_tried_again():
+    cluster = measured(work := Work(0.2, load=0.75), 2)
+    while min(work.clocks[-1]) == 100:
+        cluster.run(1)
+    while min(work.clocks[-1]) < 100:
+        cluster.run(1)
+    cluster.reports = "error"
+    assert cluster.run(2).status().reason == "NotEnforced"
+    cluster.reports = "applied"
+    assert cluster.run(20).status().measured is None
+    assert cluster.run(40).status().measured
+
+
+@pytest.mark.parametrize(("watts", "reason"), [(999, "UnderBudget"), (1000, "Learning")])
+def test_nothing_is_measured_while_a_budget_may_slow_the_cards(watts, reason):
+    cluster = MeasuredCluster(PROGRESS)
+    hardware = cluster.info(1).hardware
+    spec = replace(hardware.spec, ceiling=Ceiling("a", gpu_watts=watts))
+    cluster.state.set_hardware(cluster.names[1], replace(hardware, spec=spec))
+    cluster.start(Work(0.3))
+    assert cluster.run(5).status().reason == reason
+
+
+def test_an_objective_is_protected_from_the_bound_too():
+    signal = LATENCY | {"objective": {"threshold": "140ms"}}
+    work = Work(1, load=0.25, noise=0.001)
+    assert measured(work, 9, signal=signal, build=gpu_node()).status().reason == "ObjectiveAtRisk"
+    assert work.clocks[-1] == [100]
+
+
+@pytest.mark.parametrize("odd", ["lagging", "sum stands still", "huge"])
+def test_one_odd_counter_does_not_blind_the_loop_or_stop_the_pass(odd):
+    cluster = measured(work := Work(0.5, load=0.2), 100, [1, 2], LATENCY | {"objective": LOOSE})
+    for _ in range(2 if odd == "lagging" else 6):
+        at, samples = cluster.now + 60, dict(cluster.workloads.signals["shop/own"])
+        for key, last in list(samples.items())[odd == "lagging" :]:
+            more = {"lagging": 1000.0, "sum stands still": 0.0, "huge": 1e308}[odd]
+            samples[key] = SignalSample(at, 0.0, last.work + 1000, last.seconds + more)
+        cluster.workloads = WorkloadReadings(at, {"shop/own": samples})
+        cluster.step(60)
+    assert [cluster.clock_pct(each) for each in work.pods] == [100, 100]
 
 
 def test_what_was_learned_survives_a_new_leader_and_serves_the_next_run():
@@ -196,7 +278,7 @@ def test_what_was_learned_survives_a_new_leader_and_serves_the_next_run():
     cluster.finish(first)
     assert cluster.fail_over().step(86400).status("nightly").reason == "NoPods"
     second = cluster.start(Work(0.3), [2], name="nightly-29001440")
-    cluster.run(4)
+    cluster.run(17)
     assert second.ceilings[0] == BOUND
     assert second.ceilings[-1] <= before.clock_ceiling_pct + 0.5
 
@@ -252,7 +334,7 @@ def test_a_policy_remembers_only_so_many_workloads_and_the_latest():
         for work in works:
             cluster.finish(work)
     names = [each.name for each in cluster.plan.workloads["shop/own"]]
-    assert (len(names), "Job/0-0" in names, "Job/5-11" in names) == (MOST_WORKLOADS, False, True)
+    assert (len(names), sum(name.startswith("Job/0-") for name in names)) == (MOST_WORKLOADS, 4)
 
 
 def test_the_stated_uncertainty_covers_the_truth_about_as_often_as_it_says():

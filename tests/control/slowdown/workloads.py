@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from joulie.api.labels import digest
 from joulie.api.pod_details import OwnerReference
-from joulie.api.twin import ControlResult, ControlStatus
+from joulie.api.twin import ControlResult, ControlStatus, GpuIntent
 from joulie.api.workload_policies import WorkloadPolicy, WorkloadPolicyStatus
 from joulie.control.readings import GpuUsage, SignalSample, WorkloadReadings
 from tests.support.control import Cluster, gpu_node, pod
@@ -58,7 +58,7 @@ class MeasuredCluster(Cluster):
         builds = [build or gpu_node(holders=True)] * 3
         super().__init__(builds, **{"ADAPTIVE_SLEEP": "false"} | variables)
         self.works, self.random = [], random.Random(seed)
-        self.enforces = self.has_dcgm = True
+        self.reports, self.has_dcgm = "applied", True
         if signal:
             self.state.set_workload_policy(*policy(signal=signal))
 
@@ -116,16 +116,21 @@ class MeasuredCluster(Cluster):
             self.step(60)
             for name in self.names:
                 twin = self.state.nodes[name].twin
-                result = ControlResult(result="applied" if self.enforces else "error")
-                status = replace(
-                    twin.status, control_status=ControlStatus(None, result, None, result)
+                gpu, result = twin.spec.gpu or GpuIntent(), ControlResult(result=self.reports)
+                own = gpu.standard_pods
+                clocks = gpu.governor or any(p.compute_clock_ceiling_pct_of_max for p in own)
+                caps = gpu.power_cap or any(p.cap_watts_per_gpu for p in own)
+                asked = (
+                    result if each or self.reports == "error" else None for each in (caps, clocks)
                 )
+                report = ControlStatus(gpu=next(asked), gpu_governor=next(asked))
+                status = replace(twin.status, control_status=report)
                 self.state.set_twin(name, replace(twin, status=status))
         return self
 
     def _work(self, work, samples, gpus):
         clocks = [self.clock_pct(each) for each in work.pods]
-        speeds = [work.speed(clock if self.enforces else 100) for clock in clocks]
+        speeds = [work.speed(clock if self.reports == "applied" else 100) for clock in clocks]
         cuts = [max(0.0, 1 - self.cap_w(each) / work.draw_w) for each in work.pods]
         speeds = [speed * (1 - 2.3 * cut**1.6) for speed, cut in zip(speeds, cuts, strict=True)]
         work.clocks.append(clocks)

@@ -1,85 +1,43 @@
 """Measures a slowdown by comparing a workload under its limit with itself at full speed."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence, Set
+from collections.abc import Callable, Collection, Sequence
 from statistics import fmean
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from joulie.api.units import Seconds
-from joulie.control.readings import SignalSample
 from joulie.control.slowdown.estimate import SlowdownEstimate
+from joulie.control.slowdown.signal import FEWEST_INTERVALS, SETTLING, Rates, ScrapeInterval
 
-_FEWEST_INTERVALS = 3  # in each of the three windows, so that their scatter shows the noise
-_SETTLING_SHARE = 1 / 8  # of a window: the time for a new limit to reach the cards and the queues
 _LEAST_DEVIATION = 0.002
+_Windows: TypeAlias = list[list[Rates]]
 
 
-class Rates(NamedTuple):
-    """How fast a signal's counters grew, each by the second."""
+class _Dip(NamedTuple):
+    """How far the logarithm of a figure is lower in the probe than around it."""
 
-    work: float  # steps or requests
-    seconds: float  # of latency; NaN for a progress counter
-    within: float  # requests within the objective's threshold; NaN if that is not counted
-
-    @classmethod
-    def total(cls, rates: Iterable["Rates"]) -> "Rates":
-        """The sum of one or more."""
-        return cls(*map(sum, zip(*rates, strict=True)))
-
-    @property
-    def latency(self) -> Seconds:
-        """The mean latency, which buckets are too coarse to give."""
-        return self.seconds / self.work if self.work else math.nan
-
-
-class ScrapeInterval(NamedTuple):
-    """What each pod did from one scrape to a later one."""
-
-    began_at: float
-    seconds: Seconds
-    by_pod: Mapping[str, Rates]
-    total: Rates
-
-
-class Scrapes:
-    """Turns the counters of a workload's pods into intervals, as soon as all have moved on."""
-
-    def __init__(self) -> None:
-        self._last: Mapping[str, SignalSample] = {}
-        self._read_at = 0.0
-
-    def interval(self, samples: Mapping[str, SignalSample], now: float) -> ScrapeInterval | None:
-        """Take in a reading. A pod whose counters have been reset is left out for once."""
-        last, by_pod, began_at, restarted = self._last, {}, now, False
-        for key, new in samples.items():
-            if (old := last.get(key)) is None:
-                continue
-            if (took := new.scraped_at - old.scraped_at) == 0:
-                return None
-            work, seconds = new.work - old.work, new.seconds - old.seconds
-            if took < 0 or work < 0 or seconds < 0:
-                restarted = True
-                continue
-            by_pod[key] = Rates(work / took, seconds / took, (new.within - old.within) / took)
-            began_at = min(began_at, self._read_at - old.age)
-        total = Rates.total(by_pod.values()) if by_pod else None
-        if total and not (total.work or restarted) and len(by_pod) == len(samples):
-            return None
-        took, self._last, self._read_at = now - self._read_at, samples, now
-        return ScrapeInterval(began_at, took, by_pod, total) if total and total.work else None
+    depth: float
+    variance: float
 
 
 class ProbeComparison:
     """Three windows: under the limit, a probe without it, and under the limit again.
 
     The `reference` replicas keep the limit throughout. They meet the same changes of load as the
-    others, so those cancel out. Without any, only a steady drift does.
+    others, so those cancel out. Without any, only a steady drift does. If the intervals `before`
+    are given, the probe begins at once.
     """
 
-    def __init__(self, reference: Set[str], window: Seconds, now: float) -> None:
+    def __init__(
+        self,
+        reference: frozenset[str],
+        window: Seconds,
+        now: float,
+        before: Sequence[ScrapeInterval] = (),
+    ) -> None:
         self.reference = reference
         self._window, self._began_at = window, now
-        self._windows: list[list[ScrapeInterval]] = [[]]
+        self._windows: list[list[ScrapeInterval]] = [list(before), []] if before else [[]]
 
     @property
     def is_probing(self) -> bool:
@@ -93,58 +51,65 @@ class ProbeComparison:
 
     def add(self, interval: ScrapeInterval, now: float) -> None:
         """Take in an interval, and begin the next window if that fills this one."""
-        if interval.began_at < self._began_at + _SETTLING_SHARE * self._window:
+        if interval.began_at < self._began_at + SETTLING * self._window:
             return
         (own := self._windows[-1]).append(interval)
-        if len(own) >= _FEWEST_INTERVALS and now - self._began_at >= 0.9 * self._window:
+        if len(own) >= FEWEST_INTERVALS and now - self._began_at >= 0.9 * self._window:
             self._windows.append([])
             self._began_at = now
 
     def result(self, cut: float, *, queues: bool) -> SlowdownEstimate | None:
         """The loss that it shows; `None` if too few of the pods worked throughout."""
-        windows = self._windows[:3]
-        pods = set.intersection(*(set(each.by_pod) for own in windows for each in own))
-        probed, reference = pods - self.reference, pods & self.reference
-        if not probed or (self.reference and not reference):
+        pods = set.intersection(*(set(each.by_pod) for own in self._windows for each in own))
+        if not queues:
+            # A job ends with its slowest pod.
+            each_pod = filter(None, (self._rates([key]) for key in sorted(pods)))
+            worst = max((_dip(own, _time_taken) for own in each_pod), default=None)
+            return SlowdownEstimate(cut, *worst) if worst else None
+        if not (own := self._rates(sorted(pods - self.reference))):
             return None
-        own = [[_total(each, probed) for each in window] for window in windows]
-        others = [[_total(each, reference or probed) for each in window] for window in windows]
-        if not all(r.work > 0 and r.seconds != 0 for w in (*own, *others) for r in w):
-            return None
-        limited = Rates.total([*own[0], *own[2]])
-        if reference:
-            # A load balancer may send more to the faster replicas, which would hide their lead.
-            times = [
-                [
-                    math.log(a.latency / b.latency * b.work / a.work)
-                    for a, b in zip(x, y, strict=True)
-                ]
-                for x, y in zip(own, others, strict=True)
-            ]
-        elif math.isnan(limited.seconds):
-            times = [[-math.log(each.work) for each in window] for window in own]
+        if not self.reference:
+            loss, variance = _dip(own, _time_taken)
+            # At another load, the latency differs for that reason too.
+            variance += _dip(own, lambda each: each.work).depth ** 2
+        elif others := self._rates(sorted(pods & self.reference)):
+            pairs = (zip(*both, strict=True) for both in zip(own, others, strict=True))
+            loss, variance = _dip([[_against(*pair) for pair in w] for w in pairs], _time_taken)
         else:
-            times = [[math.log(each.latency) for each in window] for window in own]
-        loss, variance = _dip(*times)
-        if queues and not reference:  # at another load, the latency differs for that reason too
-            variance += _dip(*([math.log(each.work) for each in w] for w in own))[0] ** 2
-        latency = Rates.total(each.total for each in (*windows[0], *windows[2])).latency
-        return SlowdownEstimate(cut, loss, variance, latency if queues else math.nan)
+            return None
+        limited = Rates.total(each.total for each in (*self._windows[0], *self._windows[2]))
+        return SlowdownEstimate(cut, loss, variance, limited.latency)
+
+    def _rates(self, pods: Collection[str]) -> _Windows | None:
+        """What those pods did together in each interval; `None` if they ever did nothing."""
+        if not pods:
+            return None
+        windows = [
+            [Rates.total(each.by_pod[key] for key in pods) for each in window]
+            for window in self._windows[:3]
+        ]
+        return windows if all(each.has_grown for own in windows for each in own) else None
 
 
-def _total(interval: ScrapeInterval, pods: Iterable[str]) -> Rates:
-    return Rates.total(interval.by_pod[key] for key in sorted(pods))
+def _time_taken(rates: Rates) -> float:
+    return 1 / rates.work if math.isnan(rates.seconds) else rates.latency
 
 
-def _dip(
-    before: Sequence[float], probe: Sequence[float], after: Sequence[float]
-) -> tuple[float, float]:
-    """How far the middle window is below the outer two, and the variance of that."""
-    windows = before, probe, after
-    first, middle, last = means = [fmean(window) for window in windows]
-    squares = sum((x - mean) ** 2 for w, mean in zip(windows, means, strict=True) for x in w)
+def _against(own: Rates, reference: Rates) -> Rates:
+    """Rates whose latency is the ratio of the two, corrected for their shares of the requests.
+
+    A load balancer may send more to the faster replicas, which would hide their lead.
+    """
+    return Rates(own.work / reference.work, own.latency / reference.latency, math.nan)
+
+
+def _dip(windows: _Windows, figure: Callable[[Rates], float]) -> _Dip:
+    before, probe, after = logs = [[math.log(figure(each)) for each in own] for own in windows]
+    first, middle, last = means = [fmean(own) for own in logs]
+    squares = sum((x - mean) ** 2 for own, mean in zip(logs, means, strict=True) for x in own)
     # Three means were fitted, and two more are taken off for the tails of Student's t.
-    noise = squares / (sum(map(len, windows)) - 5)
+    noise = squares / (sum(map(len, logs)) - 5)
     variance = noise * (1 / len(probe) + (1 / len(before) + 1 / len(after)) / 4)
     # What changed between the outer windows may have done so just before or just after the probe.
-    return (first + last) / 2 - middle, max(variance, (last - first) ** 2 / 4, _LEAST_DEVIATION**2)
+    variance = max(variance, (last - first) ** 2 / 4, _LEAST_DEVIATION**2)
+    return _Dip((first + last) / 2 - middle, variance)

@@ -61,17 +61,19 @@ class SlowdownEstimate(NamedTuple):
 
     def updated(self, new: "SlowdownEstimate") -> "SlowdownEstimate":
         """This estimate and a later comparison together, at the cut and latency of the later."""
-        by_load = new.latency / self.latency if self.latency > 0 and new.latency > 0 else 1.0
-        scale = new.cut / self.cut * by_load
-        loss = self.loss * scale
-        doubt = _DOUBT * (abs(new.cut - self.cut) + abs(loss * (by_load - 1)))
-        variance = self.variance * scale**2 + doubt**2 + _DRIFT**2
+        loss, variance = self._carried_to(new)
+        variance += (_DOUBT * (new.cut - self.cut)) ** 2 + _DRIFT**2
         new, gap = new._replace(comparisons=self.comparisons + 1), new.loss - loss
         if gap**2 > _SURPRISE_SIGMAS**2 * (variance + new.variance):
             # The work has changed. Bad news is believed at once, and good news once it is repeated.
             return new if gap > 0 else new._replace(loss=loss, variance=(gap / _SIGMAS) ** 2)
         weight = variance / (variance + new.variance)
         return new._replace(loss=loss + weight * gap, variance=(1 - weight) * variance)
+
+    def agrees_with(self, new: "SlowdownEstimate") -> bool:
+        """Whether a comparison shows no more loss than this estimate expects of it."""
+        loss, variance = self._carried_to(new)
+        return new.loss - loss <= _SIGMAS * math.sqrt(variance + new.variance)
 
     def deepest_cut(self, allowed: float, latency: float, steepest: float) -> float:
         """The deepest cut whose loss is within `allowed` even at worst, at the present latency.
@@ -88,6 +90,13 @@ class SlowdownEstimate(NamedTuple):
     def rules_out(self, cut: float, allowed: float) -> bool:
         """Whether the loss under that cut is over `allowed` even at best."""
         return (self.loss - self.margin) * cut / self.cut > allowed
+
+    def _carried_to(self, new: "SlowdownEstimate") -> tuple[float, float]:
+        """The loss and its variance at another cut and latency, if it is in proportion to both."""
+        by_load = new.latency / self.latency if self.latency > 0 and new.latency > 0 else 1.0
+        scale = new.cut / self.cut * by_load
+        loss = self.loss * scale
+        return loss, self.variance * scale**2 + (_DOUBT * loss * (by_load - 1)) ** 2
 
     def _growth(self, latency: float) -> float:
         """A queue multiplies a loss as it does the latency. A fall is not counted on unseen."""

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from joulie.api.times import parse_duration
 from joulie.api.units import Seconds
 from joulie.api.workload_policies import Objective
-from joulie.control.slowdown.comparison import Rates, ScrapeInterval
+from joulie.control.slowdown.signal import Rates, ScrapeInterval
 
 # Shares of what the objective allows.
 _AT_RISK, _NEAR = 0.9, 0.75

@@ -1,99 +1,38 @@
 """Follows the GPU services and the workloads with a signal, and says what each pod may be given."""
 
+import logging
 import math
-from collections.abc import Callable, Collection, Iterable, Mapping
-from typing import NamedTuple
+from collections.abc import Callable, Collection, Container, Mapping
 
-from msgspec.json import encode
-from msgspec.structs import replace
-
-from joulie.api.labels import digest
-from joulie.api.times import format_time, parse_time
-from joulie.api.units import DAY, Seconds, Watts
-from joulie.api.workload_policies import MOST_WORKLOADS, Signal, WorkloadReason, WorkloadStatus
+from joulie.api.units import Seconds, Watts
+from joulie.api.workload_policies import MOST_WORKLOADS, WorkloadReason, WorkloadStatus
 from joulie.control.conditions import AGENT_CURRENT, agent_reporting
 from joulie.control.intent import Limit
 from joulie.control.nodes import NodeInfo
-from joulie.control.pods import PodInfo, is_in_gang, workload_key
+from joulie.control.pods import PodInfo, is_in_gang, revision_of, scale_target, workload_key
 from joulie.control.readings import WorkloadReadings
 from joulie.control.settings import PlanSettings
 from joulie.control.slowdown.bounds import UNKNOWN_LOAD, ServiceBound, ServiceLoad, cap_within
 from joulie.control.slowdown.energy import GpuCard
-from joulie.control.slowdown.loop import FeedbackLoop, LoopInputs
+from joulie.control.slowdown.loop import LoopInputs
+from joulie.control.slowdown.workload import (
+    MeasuredCeiling,
+    MeasuredWorkload,
+    SignalSetup,
+    without_pods,
+    worth_keeping,
+)
 from joulie.control.state import ClusterState
 
-_STATUS_INTERVAL: Seconds = 600.0
-_REMEMBERED_FOR: Seconds = 14 * DAY
+log = logging.getLogger(__name__)
+
 _LONGEST_WITHOUT_READINGS: Seconds = 180.0
 _BLIND_INTERVAL: Seconds = 30.0  # between updates while there are no readings
 # A card that is seldom busy leaves its lock unverified. Work above the lock would refute it.
 _IN_FORCE = ("applied", "applied-unverified")
+_FAILURES = ("error", "blocked", "not-applied", "contended")
 _NO_READINGS = WorkloadReadings(-math.inf)
 _Reason = WorkloadReason
-
-
-class _Ceiling(NamedTuple):
-    """The clock ceiling that a workload's signal allows."""
-
-    clock_pct: float
-    reference: frozenset[str] | None  # during a probe, the only pods that keep it
-    limit: float  # the slowdown that it was chosen for
-    cap_w: Watts | None  # in the ceiling's place, on the first of its nodes
-
-
-class _Setup(NamedTuple):
-    """How a workload is measured. What is learned holds for no other way."""
-
-    policy: str
-    signal: Signal
-    capped: bool  # one of its nodes sets no clock ceiling, so all its cards get caps
-
-
-class _Measured:
-    """A running workload whose policy has a signal."""
-
-    def __init__(
-        self, setup: _Setup, stored: WorkloadStatus | None, window: Seconds, now: float
-    ) -> None:
-        self.setup, signal = setup, setup.signal
-        # An objective changes nothing of what has been measured.
-        self._digest = digest(encode([replace(signal, objective=None), setup.capped]).decode())
-        stored = stored if stored and stored.signal_digest == self._digest else None
-        self.loop = FeedbackLoop(signal.objective, stored, window, now)
-        self.ceiling: _Ceiling | None = None
-        self.owners: set[object] = set()
-        self._limited_s, self._counted_at = float(stored.limited_seconds if stored else 0), now
-        self._reported: object = None
-        self._reported_at = -math.inf
-
-    def count_time(self, now: float) -> None:
-        """Add the time since the last call, if the workload was under a ceiling."""
-        if self.ceiling and self.ceiling.clock_pct < 100 and self.ceiling.reference != frozenset():
-            self._limited_s += max(0.0, now - self._counted_at)
-        self._counted_at = now
-
-    def new_status(self, name: str, pods: int, now: float) -> WorkloadStatus | None:
-        """Its status, if that is due. One without `pods` is its last."""
-        loop, held_until = self.loop, self.loop.guard.held_until
-        basis = loop.reason, loop.clock_pct, loop.estimate, held_until, pods
-        if basis == self._reported and 0 <= now - self._reported_at < _STATUS_INTERVAL:
-            return None
-        self._reported, self._reported_at = basis, now
-        cap_w = self.ceiling.cap_w if self.ceiling and pods else None
-        return WorkloadStatus(
-            name=name,
-            reason=(loop.reason if pods else _Reason.NoPods).name,
-            updated_at=format_time(now),
-            pods=pods,
-            clock_ceiling_pct=loop.clock_pct if pods else None,
-            power_cap_watts=cap_w,
-            limited_seconds=round(self._limited_s),
-            measured=loop.estimate.stored(loop.measured_at, self.setup.capped)
-            if loop.estimate
-            else None,
-            signal_digest=self._digest,
-            held_until=format_time(held_until) if now < held_until else None,
-        )
 
 
 class SlowdownPlanner:
@@ -115,7 +54,7 @@ class SlowdownPlanner:
         self._state, self._settings, self._obstacle = state, settings, obstacle
         self._sets_clocks = sets_clocks
         self._loads: dict[str, ServiceLoad] = {}  # these two are by `workload_key`
-        self._measured: dict[str, _Measured] = {}
+        self._measured: dict[str, MeasuredWorkload] = {}
         self._records: dict[str, dict[str, WorkloadStatus]] = {}  # by policy, then by name
         self._restated: set[str] = set()
         self._readings, self._policies_version, self._updated_at = _NO_READINGS, -1, -math.inf
@@ -166,7 +105,15 @@ class SlowdownPlanner:
             self._end(key, now)
         for key, by_key in workloads.items():
             pods = by_key.values()
-            if self._follow_load(key, pods, now) | self._follow_signal(key, pods, now):
+            try:
+                has_changed = self._follow_load(key, pods, now)
+                has_changed |= self._follow_signal(key, pods, now)
+            except (ArithmeticError, ValueError):  # the figures are a tenant's
+                log.exception("cannot follow %s, which gets the bound", key)
+                self._loads.pop(key, None)
+                self._end(key, now)
+                has_changed = True
+            if has_changed:
                 nodes.update(pod.node for pod in pods)
         if self._restated:
             self._restate(now)
@@ -184,7 +131,7 @@ class SlowdownPlanner:
             for each in signalled[key].status.workloads:
                 pods = running.get(f"{key.partition('/')[0]}/{each.name}", {}).values()
                 is_running = any(pod.policy == key for pod in pods)
-                records[each.name] = each if is_running else _without_pods(each, now)
+                records[each.name] = each if is_running else without_pods(each, now)
 
     def _follow_load(self, key: str, pods: Collection[PodInfo], now: float) -> bool:
         """Bring a service's bound up to date, and return whether it has changed."""
@@ -194,7 +141,8 @@ class SlowdownPlanner:
             load = self._loads[key] = ServiceLoad()
         gpus, before = self._readings.gpus, load.bound
         usages = (gpus[pod.key].busy for pod in pods if pod.ready and pod.key in gpus)
-        load.follow(usages, self._state.autoscalers.pressure_on(key), now)
+        targets = {scale_target(pod) for pod in pods}
+        load.follow(usages, max(map(self._state.autoscalers.pressure_on, targets)), now)
         return load.bound != before
 
     def _follow_signal(self, key: str, pods: Collection[PodInfo], now: float) -> bool:
@@ -208,13 +156,17 @@ class SlowdownPlanner:
             if setup is None or not self._has_place(records := self._records[setup.policy], name):
                 return bool(before)
             window = self._settings.adaptive.signal_window
-            own = self._measured[key] = _Measured(setup, records.get(name), window, now)
+            own = self._measured[key] = MeasuredWorkload(setup, records.get(name), window, now)
         own.count_time(now)
         limit = min(self._settings.adaptive.max_slowdown, *(p.demand.max_slowdown for p in pods))
-        if (owners := {pod.owner for pod in pods}) - own.owners:
-            own.loop.compare_soon(now)
-        own.owners = set(owners)
-        if reason := self._unmeasurable(own, pods, limit, now):
+        own.follow_revisions({revision_of(pod) for pod in pods}, now)
+        reason, samples = (
+            self._refusal(pods, limit),
+            self._readings.signals.get(own.setup.policy, {}),
+        )
+        if not reason:
+            own.loop.observe({p.key: samples[p.key] for p in pods if p.key in samples}, now)
+        if reason := reason or self._unmeasurable(own.setup, pods, samples, now):
             own.loop.fall_back(reason, now)
         else:
             own.loop.step(self._inputs(key, own, pods, limit, now))
@@ -222,27 +174,26 @@ class SlowdownPlanner:
         if clock_pct := own.loop.clock_pct:
             is_cap = own.setup.capped and clock_pct < 100
             cap_w = self._cap_w(next(iter(pods)), clock_pct) if is_cap else None
-            own.ceiling = _Ceiling(clock_pct, own.loop.reference, limit, cap_w)
+            own.ceiling = MeasuredCeiling(clock_pct, own.loop.reference, limit, cap_w)
         self._report(own, name, len(pods), now)
         return own.ceiling != before
 
-    def _setup(self, pods: Collection[PodInfo], now: float) -> _Setup | None:
+    def _setup(self, pods: Collection[PodInfo], now: float) -> SignalSetup | None:
         state = self._state
         policy = min((pod.policy for pod in pods if pod.policy in self._records), default="")
         if not (policy and (signal := state.workload_policies.by_key[policy].spec.signal)):
             return None
         nodes = [info for info in map(state.node, {pod.node for pod in pods}) if info.hardware]
         capped = not all(self._sets_clocks(info, now) for info in nodes)
-        return _Setup(policy, signal, capped)
+        return SignalSetup(policy, signal, capped)
 
     @staticmethod
     def _has_place(records: Mapping[str, WorkloadStatus], name: str) -> bool:
         running = sum(each.pods > 0 for each in records.values() if each.name != name)
         return running < MOST_WORKLOADS
 
-    def _unmeasurable(
-        self, own: _Measured, pods: Collection[PodInfo], limit: float, now: float
-    ) -> WorkloadReason | None:
+    def _refusal(self, pods: Collection[PodInfo], limit: float) -> WorkloadReason | None:
+        """Why a workload's signal is not even looked at."""
         adaptive, nodes, first = self._settings.adaptive, self._settings.nodes, next(iter(pods))
         if not (adaptive.signals and adaptive.caps):
             return _Reason.SignalsOff
@@ -250,47 +201,59 @@ class SlowdownPlanner:
             return _Reason.NotTrusted
         if len({(pod.policy, pod.demand.performance, pod.serves) for pod in pods}) > 1:
             return _Reason.MixedPods
-        if first.demand.performance or not limit:
-            return _Reason.Performance
-        if first.serves and own.setup.signal.progress:
+        return _Reason.Performance if first.demand.performance or not limit else None
+
+    def _unmeasurable(
+        self, setup: SignalSetup, pods: Collection[PodInfo], samples: Container[str], now: float
+    ) -> WorkloadReason | None:
+        """Why a probe would not show the slowdown of all its pods."""
+        if (first := next(iter(pods))).serves and setup.signal.progress:
             return _Reason.ProgressOfService
         for pod in pods:
             info = self._state.node(pod.node)
             if reason := self._obstacle(info, now):
                 return reason
-            if own.setup.capped and not info.traits.model.gpu_range:
+            if setup.capped and not info.traits.model.gpu_range:
                 return _Reason.NoLimitPerGPU
             if pod.demand.gpus % 1 or info.traits.model.card_share < 1:
                 return _Reason.SharedGPU
-        return None
+        # One member speaks for a gang, and replicas are alike. The pods of a job need not be.
+        is_partly_silent = 0 < sum(pod.key in samples for pod in pods) < len(pods)
+        return (
+            _Reason.NoSignal
+            if is_partly_silent and not (first.serves or is_in_gang(first))
+            else None
+        )
 
     def _inputs(
-        self, key: str, own: _Measured, pods: Collection[PodInfo], limit: float, now: float
+        self, key: str, own: MeasuredWorkload, pods: Collection[PodInfo], limit: float, now: float
     ) -> LoopInputs:
         state, readings, first = self._state, self._readings, next(iter(pods))
-        samples, nodes = readings.signals.get(own.setup.policy, {}), state.nodes
+        nodes = state.nodes
         bound = self._loads[key].bound if first.serves else None
         watts = [readings.gpus[pod.key].watts for pod in pods if pod.key in readings.gpus]
         model, capped = nodes[first.node].traits.model, own.setup.capped
         mean_w = sum(watts) / len(watts) if watts else math.nan
+        results = {_agent_result(nodes[n], now, capped=capped) for n in {p.node for p in pods}}
         return LoopInputs(
             now=now,
-            samples={pod.key: samples[pod.key] for pod in pods if pod.key in samples},
             limit=limit,
             bound_cut=math.log1p(bound.allowed(limit) if bound else limit),
             autoscaler_cut=bound.deepest_cut if bound else math.inf,
             card=GpuCard(model, state.catalog.curves, mean_w, first.serves, capped),
             splits=first.serves and not is_in_gang(first),
-            enforced=all(_enforces(nodes[pod.node], now, capped=capped) for pod in pods),
+            enforced=results.issubset(_IN_FORCE),
+            failing=not results.isdisjoint(_FAILURES),
         )
 
     def _end(self, key: str, now: float) -> None:
-        own = self._measured.pop(key)
+        if (own := self._measured.pop(key, None)) is None:
+            return
         own.count_time(now)
         if own.setup.policy in self._records:
             self._report(own, key.partition("/")[2], 0, now)
 
-    def _report(self, own: _Measured, name: str, pods: int, now: float) -> None:
+    def _report(self, own: MeasuredWorkload, name: str, pods: int, now: float) -> None:
         if status := own.new_status(name, pods, now):
             self._records[own.setup.policy][name] = status
             self._restated.add(own.setup.policy)
@@ -300,33 +263,16 @@ class SlowdownPlanner:
         for key in self._restated:
             statuses.pop(key, None)
             if key in self._records:
-                statuses[key] = _worth_keeping(self._records[key].values(), now)
+                statuses[key] = worth_keeping(self._records[key].values(), now)
                 self._records[key] = {each.name: each for each in statuses[key]}
         self.statuses, self._restated = statuses, set()
 
 
-def _enforces(info: NodeInfo, now: float, *, capped: bool) -> bool:
-    report = info.twin and info.twin.status.control_status
-    own = report and (report.gpu if capped else report.gpu_governor)
+def _agent_result(info: NodeInfo, now: float, *, capped: bool) -> str:
+    """What came of the limits of a node's GPUs, by its agent."""
+    if agent_reporting(info.traits.facts, info.heard_at, now) is not AGENT_CURRENT:
+        return "error"
+    status = info.twin and info.twin.status.control_status
+    own = status and (status.gpu if capped else status.gpu_governor)
     # An agent that only simulates says `applied` too, but names no backend.
-    applied = bool(own and own.result in _IN_FORCE and own.backend != "none")
-    return applied and agent_reporting(info.traits.facts, info.heard_at, now) is AGENT_CURRENT
-
-
-def _without_pods(status: WorkloadStatus, now: float) -> WorkloadStatus:
-    if not status.pods:
-        return status
-    reason, at = _Reason.NoPods.name, format_time(now)
-    return replace(status.without_limit(), reason=reason, updated_at=at, pods=0)
-
-
-def _worth_keeping(statuses: Iterable[WorkloadStatus], now: float) -> tuple[WorkloadStatus, ...]:
-    """The running workloads, and then those that were measured most recently, by name."""
-    kept = [
-        each
-        for each in statuses
-        if each.pods
-        or (each.measured and now - _REMEMBERED_FOR < (parse_time(each.updated_at) or 0))
-    ]
-    kept.sort(key=lambda each: (each.pods > 0, each.updated_at), reverse=True)
-    return tuple(sorted(kept[:MOST_WORKLOADS], key=lambda each: each.name))
+    return own.result if own and own.backend != "none" else ""

@@ -19,7 +19,7 @@ from joulie.api.twin import GpuPodLimit, UnlimitedService
 from joulie.api.units import HOUR, Seconds, Watts
 from joulie.api.workload_policies import WorkloadReason
 from joulie.control.changes import ChangeReader, Timers
-from joulie.control.columns import CORES, Floats
+from joulie.control.columns import CORES, GPUS, Floats
 from joulie.control.intent import Limit
 from joulie.control.nodes import NodeInfo
 from joulie.control.pod_index import NodeUsage
@@ -161,6 +161,12 @@ class LimitChooser:
         each_gpu = info.managed and self._settings.adaptive.per_gpu and model.gpu_holders_known
         if not (each_gpu and (model.gpu_range or self._sets_clocks(info, now))):
             return WorkloadReason.NoLimitPerGPU
+        ceiling = info.hardware and info.hardware.spec.ceiling
+        if ceiling and ceiling.gpu_watts and model.gpu_range:
+            held = math.ceil(self._state.pods.on(info.name).requested[GPUS])
+            least, most = model.gpu_range.least, model.gpu_range.most
+            if ceiling.gpu_watts < held * most + (model.gpus - held) * least:
+                return WorkloadReason.UnderBudget
         runs_free = info.name in self._contended or not self._pods_known
         return WorkloadReason.NodeContended if runs_free else None
 
