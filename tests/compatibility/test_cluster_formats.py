@@ -1,8 +1,8 @@
 """What commit 9412cc8 stored in a cluster or on a node. Add samples, but never edit one.
 
 `samples/resources` is what the API server gave back under that commit's CRDs, with a made-up value
-in every field. `samples/agent` is the journal of an agent that had set caps and governors, and the
-files that it had changed.
+in every field. The WorkloadPolicy is of the first release that had that kind. `samples/agent` is
+the journal of an agent that had set caps and governors, and the files that it had changed.
 """
 
 import json
@@ -16,14 +16,22 @@ from joulie.api.catalog import CpuEfficiency, CpuEntry, Curves, GpuEfficiency, G
 from joulie.api.hosts import has_sleep_taint, owes_power, sleep_of
 from joulie.config.catalog import read_catalog
 from joulie.kube.client import decode
-from joulie.kube.resources import HOSTS, NODE_HARDWARES, NODE_TWINS, POWER_BUDGETS
+from joulie.kube.resources import (
+    HOSTS,
+    NODE_HARDWARES,
+    NODE_TWINS,
+    POWER_BUDGETS,
+    WORKLOAD_POLICIES,
+)
 from joulie.sim.simulator.gpus.kinds import MODELS, POOLS
 from tests.agent.governing import GovernorRig
 from tests.support.machine import Machine
 
 SAMPLES = Path(__file__).with_name("samples")
 each_kind = pytest.mark.parametrize(
-    "resource", [NODE_TWINS, NODE_HARDWARES, POWER_BUDGETS, MODELS, POOLS], ids=lambda r: r.kind
+    "resource",
+    [NODE_TWINS, NODE_HARDWARES, POWER_BUDGETS, WORKLOAD_POLICIES, MODELS, POOLS],
+    ids=lambda r: r.kind,
 )
 
 
@@ -55,9 +63,9 @@ def test_a_custom_resource_is_decoded_whole(resource):
 @each_kind
 def test_the_crds_accept_a_custom_resource_and_prune_nothing(resource, cluster):
     stored = json.loads(sample_of(resource))
-    name = stored["metadata"]["name"]
-    cluster.post(resource.path(), stored | {"metadata": {"name": name}})
-    kept = cluster.patch(resource.path("", name, "status"), {"status": stored["status"]})
+    name, namespace = stored["metadata"]["name"], stored["metadata"].get("namespace", "")
+    cluster.post(resource.path(namespace), stored | {"metadata": {"name": name}})
+    kept = cluster.patch(resource.path(namespace, name, "status"), {"status": stored["status"]})
     assert content(stored) - content(kept) == set()
 
 

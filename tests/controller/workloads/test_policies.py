@@ -106,12 +106,13 @@ def test_a_signal_sets_a_ceiling_that_outlives_the_leader_but_not_a_release(clus
         measured = {"slowdownPct": 8, "uncertaintyPct": 1, "clockCeilingPct": 80, "comparisons": 5}
         measured["measuredAt"] = format_time(time.time())
         learned = workload() | {"clockCeilingPct": 80, "measured": measured, "limitedSeconds": 3600}
+        learned["reason"] = "NearObjective"
         cluster.patch(f"{POLICIES}/train/status", {"status": {"workloads": [learned]}})
         applied = {"controlStatus": {"gpuGovernor": {"result": "applied"}}}
         cluster.patch(f"{TWINS}/b/status", {"status": applied})
         controller = fleet.start(**environ)
         eventually(lambda: ceilings() == {digest("default/train"): 80})
-        eventually(lambda: workload()["reason"] != "Learning")
+        eventually(lambda: workload()["reason"] != "NearObjective")
         assert workload()["measured"] == measured
         names = {"workload_namespace": "default", "policy": "train", "workload": "Pod/train"}
         for name, value in {
