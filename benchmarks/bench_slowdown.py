@@ -37,6 +37,7 @@ COMPUTING = {"computes": 1.0, "mixed": 0.4, "waits": 0.05}  # the share of each 
 LIMIT_PCT = 10
 BOUND_PCT = 100 / (1 + LIMIT_PCT / 100)
 WINDOW_SECONDS = 12
+LONGEST_PROBE_SECONDS = 2.5 * WINDOW_SECONDS  # full speed for longer than this is a decision
 SETTLED_PCT = 2  # a clock that stays this near to its last value has settled
 ROUNDS, ROUND_SECONDS = 60, 1.0
 SETTINGS = {
@@ -58,6 +59,7 @@ class Worker:
     scraped_port: int = field(default_factory=free_port)
     own_port: int = field(default_factory=free_port)
     ceilings: list = field(default_factory=list)  # (time, percent) at each change, without probes
+    limited_at: float = 0.0  # when its card was last seen under a ceiling
 
     def clock_pct(self):
         return 100 * eventually(lambda: paced_worker.clock_of(self.card), pause=0.001)
@@ -76,6 +78,14 @@ class Worker:
     def status(self, lab):
         policy = lab.request("GET", f"{POLICIES}/{self.name}")
         return next(iter(policy.get("status", {}).get("workloads", ())), {})
+
+    def note_ceiling(self, now):
+        if (pct := self.clock_pct()) < 100:
+            self.limited_at = now
+        elif now - self.limited_at < LONGEST_PROBE_SECONDS:
+            return
+        if not self.ceilings or pct != self.ceiling:
+            self.ceilings.append((now, pct))
 
     @property
     def ceiling(self):
@@ -98,7 +108,9 @@ def start_worker(lab, name, duty):
     """Create a Job, and start a process on the card that the kubelet gives its pod."""
     anywhere = [{"effect": "NoSchedule", "operator": "Exists"}]
     pod = pod_manifest(name, requests={"cpu": "1", "nvidia.com/gpu": "1"}, tolerations=anywhere)
-    job = {"metadata": {"name": name}, "spec": {"template": {"spec": pod["spec"]}}}
+    # All cards show the same use and draw, which therefore tell the controller nothing.
+    pod["metadata"] = {"annotations": {"sim.joulie.io/gpu-util-pct": "100"}}
+    job = {"metadata": {"name": name}, "spec": {"template": pod}}
     lab.request("POST", f"/apis/batch/v1/namespaces/{NAMESPACE}/jobs", job)
     state = lab.tree(NODE) / "state"
 
@@ -145,12 +157,10 @@ def add_policy(lab, worker):
 
 
 def watch(workers, seconds):
-    """Note each new ceiling of the cards."""
     until = time.monotonic() + seconds
     while (now := time.monotonic()) < until:
         for each in workers:
-            if (pct := each.clock_pct()) < 100 and (not each.ceilings or pct != each.ceiling):
-                each.ceilings.append((now, pct))
+            each.note_ceiling(now)
         time.sleep(0.25)
 
 
@@ -211,6 +221,7 @@ def report(board, worker, status, truth, began, ended):
     board.at_most(f"{name}: clock", worker.ceiling, highest, "%")
     board.at_most("  true slowdown there", slowdown, LIMIT_PCT + error, "%")
     board.at_most("    error of that measurement (95 %)", error, 1.5, "points")
+    board.note("  ceiling in its status", status.get("clockCeilingPct", math.nan), "%")
     board.note("  slowdown in its status", measured.get("slowdownPct", math.nan), "%")
     board.note("    uncertainty", measured.get("uncertaintyPct", math.nan), "points")
     board.note("    measured at a ceiling of", measured.get("clockCeilingPct", math.nan), "%")
