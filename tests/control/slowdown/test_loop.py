@@ -70,6 +70,13 @@ def test_the_clock_stops_where_the_hosts_draw_outweighs_the_saving():
     assert (cluster.status().reason, 72 < work.ceilings[-1] < 88) == ("LeastEnergy", True)
 
 
+def test_a_job_that_draws_too_little_to_gain_is_limited_once_it_draws_more():
+    cluster = measured(work := Work(1, reads_w=90), 30)
+    assert (cluster.status().reason, work.clocks[-1]) == ("LeastEnergy", [100])
+    work.reads_w = 380
+    assert cluster.run(10).status().clock_ceiling_pct < 96
+
+
 @pytest.mark.parametrize("minutes", [200, 250, 300])
 @pytest.mark.parametrize("load", [None, 0.2], ids=["job", "service"])
 def test_work_that_turns_sensitive_is_probed_at_once_and_raised(load, minutes):

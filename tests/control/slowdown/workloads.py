@@ -33,6 +33,7 @@ class Work:
     noise: float = 0.01
     knee: float = 1.0
     draw_w: float = 300.0  # below which a cap slows it
+    reads_w: float = math.nan  # what dcgm-exporter says of a job's cards
     threshold: float = math.nan  # of the bucket that it exports
     to_the_faster: bool = False  # whether its load balancer evens out the latencies
     exports: bool = True
@@ -140,6 +141,7 @@ class MeasuredCluster(Cluster):
             if work.load is None:
                 counts = done + 600 * min(speeds) * shared, math.nan, math.nan
                 latencies.append(1 / min(speeds))
+                gpus[each.key] = GpuUsage(1.0, work.reads_w)
             else:
                 load = work.load + work.to_the_faster * (speed - sum(speeds) / len(speeds))
                 queueing = 1 / max(0.02, speed - load)

@@ -9,7 +9,7 @@ from joulie.api.catalog import Curves
 from joulie.api.units import Watts
 from joulie.control.power_model import PowerModel
 from joulie.control.slowdown.bounds import cap_slowdown, caps_within, clock_steps
-from joulie.control.slowdown.estimate import SlowdownEstimate, clock_pct_of, cut_of
+from joulie.control.slowdown.estimate import SlowdownEstimate, cut_of
 
 # Light work meets a cap late, and then loses speed faster than the cut grows.
 _STEEPEST_UNDER_CAPS = 1.5
@@ -29,11 +29,12 @@ class GpuCard(NamedTuple):
         """The most by which a loss of speed grows for a deeper cut."""
         return _STEEPEST_UNDER_CAPS if self.capped else 1.0
 
-    def best_cut(self, estimate: SlowdownEstimate) -> float:
+    def best_cut(self, estimate: SlowdownEstimate, clock_pct: float) -> float:
         """The cut with the least energy for a unit of work, within the catalogue's clocks.
 
         A job that takes longer holds its share of the host for longer. A service holds it for the
-        same time at any speed, so only what its work adds is counted.
+        same time at any speed, so only what its work adds is counted. `clock_pct` is the ceiling
+        under which `watts` were measured.
         """
         model, (clocks, powers) = self.model, clock_steps(self.curves)
         standing_w = 0.0 if self.serves else (model.idle_w + model.waking_w) / model.gpus
@@ -47,7 +48,7 @@ class GpuCard(NamedTuple):
             lowest = clocks[caps_within(model, self.curves).argmin()]
             return max(0.0, min(estimate.cut + room / self.steepest, cut_of(float(lowest))))
         if self.watts > model.gpu_idle_w:
-            working_w /= float(np.interp(-clock_pct_of(estimate.cut), -clocks, powers))
+            working_w /= float(np.interp(-clock_pct, -clocks, powers))
         follows_clock = min(1.0, max(0.0, estimate.loss / estimate.cut))
         energy = (standing_w + working_w * powers) * (100 / clocks) ** follows_clock
         return cut_of(float(clocks[energy.argmin()]))

@@ -228,8 +228,11 @@ class FeedbackLoop:
             trial = min(_TRIAL_CUT, limit / 4) if inputs.now >= self._compare_at else 0.0
             choices = [(max(bound, trial), _Reason.NoisySignal if estimate else _Reason.Learning)]
         else:
-            if math.isnan(self._best_cut):
-                self._best_cut = inputs.card.best_cut(estimate)
+            if self.clock_pct == 100 and self._best_cut < _SMALLEST_STEP:
+                # No comparison comes at full speed, but the draw may have grown.
+                self._best_cut = inputs.card.best_cut(estimate, 100)
+            elif math.isnan(self._best_cut):
+                self._best_cut = inputs.card.best_cut(estimate, clock_pct_of(estimate.cut))
             measured = estimate.deepest_cut(allowed, self._signal.latency, inputs.card.steepest)
             choices = [
                 (self._best_cut + energy_slack, _Reason.LeastEnergy),
