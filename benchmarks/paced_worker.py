@@ -17,6 +17,8 @@ from prometheus_client import CollectorRegistry, Counter, start_http_server
 COUNTER = "steps_total"
 STEP_SECONDS = 0.005  # short, so that whole steps hardly round the count of a second
 CATCH_UP_SECONDS = 0.5
+# After a longer sleep the hashing itself is slower, so a ceiling would cost more than its share.
+NAP_SECONDS = 0.0005
 TRIAL_BYTES = 100_000
 
 
@@ -47,9 +49,9 @@ def work(steps, card, computing, duty):
         due += compute(data) / (duty * clock) + waiting
         steps.inc()
         # Time that it had to wait for a core counts as part of its pauses.
-        due = max(due, (now := time.monotonic()) - CATCH_UP_SECONDS)
-        if due > now:
-            time.sleep(due - now)
+        due = max(due, time.monotonic() - CATCH_UP_SECONDS)
+        while time.monotonic() < due:
+            time.sleep(NAP_SECONDS)
 
 
 def main():
