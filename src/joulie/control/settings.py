@@ -69,8 +69,9 @@ class NodeSettings:
     )
 
     def trusts_with_performance(self, namespace: str) -> bool:
-        """Whether the namespace is one of `performance_namespaces`."""
-        return any(fnmatchcase(namespace, pattern) for pattern in self.performance_namespaces)
+        """Whether the namespace is one of `performance_namespaces`, or none are named."""
+        patterns = self.performance_namespaces
+        return not patterns or any(fnmatchcase(namespace, pattern) for pattern in patterns)
 
 
 @dataclass(frozen=True)

@@ -188,7 +188,7 @@ class ClusterState:
         """The pod with its claims' GPUs, and its policies as far as its namespace is trusted."""
         pod = self.workload_policies.applied_to(pod)
         settings, demand = self._settings, pod.demand
-        if settings.performance_namespaces and not settings.trusts_with_performance(pod.namespace):
+        if not settings.trusts_with_performance(pod.namespace):
             demand = replace(demand, performance=False, max_slowdown=math.inf)
         if pod.device_claims:
             demand = self.claims.with_gpus(pod, demand)

@@ -142,8 +142,8 @@ class FeedbackLoop:
             return
         self._is_retrying, self._compared_pace = False, self._signal.pace
         # Probes cost savings, so they grow rare unless they let the clock go lower.
-        doubt = self.estimate.margin / math.log1p(inputs.limit) if self.estimate else math.inf
-        longest = _LONGEST_REST_WHILE_IMPRECISE if _PRECISE < doubt <= _NOISY else _LONGEST_REST
+        share = self.estimate.margin / math.log1p(inputs.limit) if self.estimate else math.inf
+        longest = _LONGEST_REST_WHILE_IMPRECISE if _PRECISE < share <= _NOISY else _LONGEST_REST
         self._rest = min(longest, 2 * self._rest or 1)
         self._compare_at = now + self._rest * self._window
         if found:

@@ -160,11 +160,8 @@ class SlowdownPlanner:
         own.count_time(now)
         limit = min(self._settings.adaptive.max_slowdown, *(p.demand.max_slowdown for p in pods))
         own.follow_revisions({revision_of(pod) for pod in pods}, now)
-        reason, samples = (
-            self._refusal(pods, limit),
-            self._readings.signals.get(own.setup.policy, {}),
-        )
-        if not reason:
+        samples = self._readings.signals.get(own.setup.policy, {})
+        if not (reason := self._refusal(pods, limit)):
             own.loop.observe({p.key: samples[p.key] for p in pods if p.key in samples}, now)
         if reason := reason or self._unmeasurable(own.setup, pods, samples, now):
             own.loop.fall_back(reason, now)
@@ -197,7 +194,7 @@ class SlowdownPlanner:
         adaptive, nodes, first = self._settings.adaptive, self._settings.nodes, next(iter(pods))
         if not (adaptive.signals and adaptive.caps):
             return _Reason.SignalsOff
-        if nodes.performance_namespaces and not nodes.trusts_with_performance(first.namespace):
+        if not nodes.trusts_with_performance(first.namespace):
             return _Reason.NotTrusted
         if len({(pod.policy, pod.demand.performance, pod.serves) for pod in pods}) > 1:
             return _Reason.MixedPods
@@ -218,12 +215,10 @@ class SlowdownPlanner:
             if pod.demand.gpus % 1 or info.traits.model.card_share < 1:
                 return _Reason.SharedGPU
         # One member speaks for a gang, and replicas are alike. The pods of a job need not be.
+        if first.serves or is_in_gang(first):
+            return None
         is_partly_silent = 0 < sum(pod.key in samples for pod in pods) < len(pods)
-        return (
-            _Reason.NoSignal
-            if is_partly_silent and not (first.serves or is_in_gang(first))
-            else None
-        )
+        return _Reason.NoSignal if is_partly_silent else None
 
     def _inputs(
         self, key: str, own: MeasuredWorkload, pods: Collection[PodInfo], limit: float, now: float

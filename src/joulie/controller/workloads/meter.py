@@ -112,7 +112,7 @@ class WorkloadMeter:
         """Add a policy's signal to the reading, if it has one that counts."""
         nodes, namespace = self._planning.nodes, policy.partition("/")[0]
         signal = self._state.workload_policies.by_key[policy].spec.signal
-        is_trusted = not nodes.performance_namespaces or nodes.trusts_with_performance(namespace)
+        is_trusted = nodes.trusts_with_performance(namespace)
         if not (signal and is_trusted and self._planning.adaptive.signals):
             return None
         wanted = _Wanted(SignalSeries.of(signal), [])

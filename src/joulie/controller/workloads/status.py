@@ -106,9 +106,8 @@ class PolicyReport:
         if not self._state.workload_policies.counts(policy.metadata.key):
             return _TOO_MANY
         needs_trust = spec.workload_class == "performance" or spec.max_slowdown or spec.signal
-        if needs_trust and nodes.performance_namespaces:
-            is_trusted = nodes.trusts_with_performance(policy.metadata.namespace)
-            return _IN_FORCE if is_trusted else _NOT_TRUSTED
+        if needs_trust and not nodes.trusts_with_performance(policy.metadata.namespace):
+            return _NOT_TRUSTED
         return _IN_FORCE
 
     def _halt(self, key: str) -> _Verdict | None:
