@@ -79,6 +79,8 @@ def ask(binaries, tmp_path_factory):
         add_guard(sandbox, Host(directory, "n-0"))
         # Headroom is exported only for a pod that is scored after a measurement.
         eventually(lambda: all(map(is_measured, sandbox.objects("nodetwins").values())), 120)
+        # rate() sees this one pod only if Prometheus has a sample of the counters from before it.
+        eventually(lambda: ask("joulie_scheduler_filter_duration_seconds_count"))
         pod = pod_manifest("work", tolerations=[{"operator": "Exists"}])
         sandbox.kubectl("create", "-f", "-", manifest={"apiVersion": "v1", "kind": "Pod", **pod})
         yield ask
