@@ -83,14 +83,15 @@ def add_node(people, _, rng):
 
 def delete_node(people, name, _):
     """Only one that is up, since no kubelet would register a sleeping one again."""
-    node = people.lab.request("GET", f"{NODES}/{name}")
-    if truth.has_taint(node, labels.SLEEP_TAINT):
-        raise NoOccasion
     try:
-        people.delete_node(node)
+        while True:
+            node = people.lab.request("GET", f"{NODES}/{name}")
+            if truth.has_taint(node, labels.SLEEP_TAINT):
+                raise NoOccasion
+            with suppress(Conflict):  # the write that came between may have been that taint
+                people.delete_node(node)
+                break
         yield
-    except Conflict as exc:
-        raise NoOccasion from exc
     finally:
         people.register(name)
 

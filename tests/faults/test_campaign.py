@@ -6,6 +6,17 @@ from tests.faults.campaign import open_campaign
 from tests.support.scratch import scratch_directory
 
 
+def outdate_the_first_deletion(people):
+    """Others write to a Node at any time, so also between its reading and its deletion."""
+
+    def delete_node(node):
+        del people.delete_node
+        people.relabel(node["metadata"]["name"], {"example.com/written": "meanwhile"})
+        people.delete_node(node)
+
+    people.delete_node = delete_node
+
+
 @pytest.mark.usefixtures("binaries")
 @pytest.mark.timeout(900)
 def test_every_promise_holds_through_a_burst_of_faults_and_a_release():
@@ -22,6 +33,7 @@ def test_every_promise_holds_through_a_burst_of_faults_and_a_release():
     ]
     with scratch_directory() as directory, open_campaign(directory, 1, print, 60) as campaign:
         campaign.converge()
+        outdate_the_first_deletion(campaign.people)
         campaign.burst_of(*burst)
         campaign.release()
     assert campaign.failures == []
