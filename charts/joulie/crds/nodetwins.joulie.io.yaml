@@ -476,5 +476,35 @@ spec:
                   cyclesSince:
                     type: string
                     format: date-time
+              powerModel:
+                type: object
+                description: 'What the node''s own readings have shown of it. Absent until there is an
+                  hour of them.
+
+
+                  idleWatts is its draw at the wall when empty, and hostWatts the part of that beside
+                  its
+
+                  processors. Each is an estimate unless it is marked as measured. errorPct is the mean
+                  distance
+
+                  between the readings and the watts that the policy predicts from the pods'' requests.'
+                required:
+                - idleWatts
+                - hostWatts
+                - errorPct
+                properties:
+                  idleWatts:
+                    type: number
+                    minimum: 0
+                  hostWatts:
+                    type: number
+                    minimum: 0
+                  errorPct:
+                    type: number
+                  idleMeasured:
+                    type: boolean
+                  hostMeasured:
+                    type: boolean
           metadata:
             type: object

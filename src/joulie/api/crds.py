@@ -7,6 +7,7 @@ import msgspec.inspect as types
 
 from joulie.api import gpu_pools
 from joulie.api.budgets import PowerBudget
+from joulie.api.energy import EnergyAccount
 from joulie.api.hardware import NodeHardware
 from joulie.api.twin import NodeTwin
 from joulie.api.workload_policies import WorkloadPolicy
@@ -55,6 +56,14 @@ _POLICY_COLUMNS = [
     ("Reason", "string", '.status.conditions[?(@.type=="Measuring")].reason'),
     _AGE,
 ]
+_ACCOUNT_COLUMNS = [
+    ("Day", "string", ".spec.day"),
+    ("By", "string", ".spec.by"),
+    ("kWh", "number", ".spec.total.kWh"),
+    ("Cost", "number", ".spec.total.cost"),
+    ("Currency", "string", ".spec.terms.currency"),
+    ("Through", "string", ".spec.through"),
+]
 _GPU_MODEL_COLUMNS = [
     ("Product", "string", ".spec.productName"),
     ("Memory", "string", ".spec.memory"),
@@ -76,6 +85,7 @@ def definitions() -> list[dict[str, Any]]:
         _definition(NodeHardware, "nhw", _HARDWARE_COLUMNS),
         _definition(PowerBudget, "pb", _BUDGET_COLUMNS),
         _definition(WorkloadPolicy, "wp", _POLICY_COLUMNS, scope="Namespaced"),
+        _definition(EnergyAccount, "", _ACCOUNT_COLUMNS),
     ]
 
 
@@ -107,7 +117,7 @@ def _definition(
         "name": VERSION,
         "served": True,
         "storage": True,
-        "subresources": {"status": {}},
+        **({"subresources": {"status": {}}} if "status" in schema["properties"] else {}),
         "additionalPrinterColumns": [
             {"name": name, "type": column_type, "jsonPath": path}
             for name, column_type, path in columns

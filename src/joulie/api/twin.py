@@ -224,6 +224,21 @@ class SleepStatus(Model, frozen=True):
     cycles_since: Time | None = None
 
 
+class PowerModelStatus(Model, frozen=True):
+    """What the node's own readings have shown of it. Absent until there is an hour of them.
+
+    idleWatts is its draw at the wall when empty, and hostWatts the part of that beside its
+    processors. Each is an estimate unless it is marked as measured. errorPct is the mean distance
+    between the readings and the watts that the policy predicts from the pods' requests.
+    """
+
+    idle_watts: Annotated[float, Meta(ge=0)]
+    host_watts: Annotated[float, Meta(ge=0)]
+    error_pct: float
+    idle_measured: bool = False
+    host_measured: bool = False
+
+
 class TwinStatus(Model, frozen=True):
     """The node's predicted state. Scores run from 0 to 100; headroom can be negative."""
 
@@ -240,6 +255,7 @@ class TwinStatus(Model, frozen=True):
     air_temperature_c: float | None = None
     adaptive: AdaptiveStatus | None = None
     sleep: SleepStatus | None = None
+    power_model: PowerModelStatus | None = None
 
 
 class NodeTwin(Object, frozen=True, kw_only=True):

@@ -21,7 +21,7 @@ from joulie.api.units import GIB
 from joulie.control.columns import Amounts
 from joulie.control.conditions import SLEEP_ALLOWED, DesiredCondition
 from joulie.control.facts import NodeFacts, describe
-from joulie.control.power_model import PowerModel, power_model
+from joulie.control.power_model import PowerModel, power_model, refined
 from joulie.control.presets import GovernorSupport, governors_of
 from joulie.control.settings import NodeSettings
 
@@ -130,7 +130,9 @@ class TraitsReader:
         self._catalog = catalog
         self._power_model = lru_cache(maxsize=4096)(partial(power_model, catalog))
 
-    def read(self, node: Node, hardware: NodeHardware | None) -> NodeTraits:
+    def read(
+        self, node: Node, hardware: NodeHardware | None, twin: NodeTwin | None = None
+    ) -> NodeTraits:
         """The traits of a node that has passed `check_quantities`."""
         status = hardware.status if hardware else None
         facts = describe(node, status, self._catalog, self._settings.gpu_product_labels)
@@ -138,6 +140,8 @@ class TraitsReader:
         # Rounded, since like machines differ by kilobytes, and each distinct one is modelled.
         size = max(1, math.ceil(cores)), math.ceil(memory_gib), offer.gpus
         model = self._power_model(facts, size, offer.share)
+        if learnt := twin and twin.status.power_model:
+            model = refined(model, learnt.idle_watts)
         room = cores, memory_gib, offer.gpus
         governors, taints = governors_of(status), taints_while_awake(node)
         return NodeTraits(facts, governors, model, room, _max_pods(node), taints)

@@ -12,7 +12,14 @@ from msgspec.structs import replace
 from joulie.api.core import Taint
 from joulie.api.labels import digest
 from joulie.api.times import format_time, parse_time
-from joulie.api.twin import AdaptiveStatus, GpuPodLimit, PowerMeasurement, TwinSpec, TwinStatus
+from joulie.api.twin import (
+    AdaptiveStatus,
+    GpuPodLimit,
+    PowerMeasurement,
+    PowerModelStatus,
+    TwinSpec,
+    TwinStatus,
+)
 from joulie.api.workload_policies import WorkloadStatus
 from joulie.control.caps import gpu_cap_holds
 from joulie.control.changes import ChangeReader, Timers
@@ -26,6 +33,7 @@ from joulie.control.conditions import (
 )
 from joulie.control.consolidation.evictor import ConsolidationPlan
 from joulie.control.consolidation.planner import ConsolidationPlanner
+from joulie.control.energy.calibration import Calibration
 from joulie.control.figures import FleetFigures
 from joulie.control.intent import Intent, IntentInputs, intent_for
 from joulie.control.min_awake import AwakeMinimum
@@ -50,6 +58,7 @@ class NodePlan(NamedTuple):
     intent: Intent
     adaptive: AdaptiveStatus | None = None
     gpu_pods: tuple[GpuPodLimit, ...] = ()
+    power_model: PowerModelStatus | None = None
 
     @property
     def spec(self) -> TwinSpec:
@@ -59,7 +68,7 @@ class NodePlan(NamedTuple):
     @property
     def status(self) -> TwinStatus:
         """The twin's status, without measurements and conditions."""
-        return replace(self.intent.status, adaptive=self.adaptive)
+        return replace(self.intent.status, adaptive=self.adaptive, power_model=self.power_model)
 
 
 class Plan(NamedTuple):
@@ -88,6 +97,7 @@ class Planner:
     """
 
     def __init__(self, state: ClusterState, settings: PlanSettings, entry: PolicyEntry) -> None:
+        self.calibration = Calibration(state)
         self._state = state
         self._settings = settings
         self._entry = entry
@@ -147,6 +157,7 @@ class Planner:
         if awake and self._sleeps:
             awake = self._minimum.added_to(awake, now)
         left, due = self._follow(table), self._due(table, decision, now)
+        due.update(self.calibration.observe(readings))
         moves, open_nodes = ConsolidationPlan(), decision.open
         timed: list[Decision | SleepPlanner | ConsolidationPlanner] = [decision, sleep]
         if awake and (consolidation := self._consolidator()):
@@ -312,7 +323,8 @@ class Planner:
             limited = inputs.node_class is NodeClass.ECO or inputs.limits_each_gpu
             enforced = limited and agent in (AGENT_CURRENT, AGENT_ASLEEP)
             adaptive = self._adaptive_status(info, chosen or _NO_DECISION, enforced=enforced)
-        return NodePlan(name, self._intent_for(inputs), adaptive, self._gpu_pods(name))
+        learnt = self.calibration.statuses.get(name)
+        return NodePlan(name, self._intent_for(inputs), adaptive, self._gpu_pods(name), learnt)
 
     def _retimed(self, planned: NodePlan) -> NodePlan:
         """The plan of a node of which nothing has changed but the timers of its sleep."""

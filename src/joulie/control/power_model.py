@@ -6,8 +6,8 @@ Hardware that the catalogue lacks is estimated by the builtin model that is most
 import logging
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cache, lru_cache
+from dataclasses import dataclass, replace
+from functools import cache, cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +16,7 @@ from joulie.api.catalog import Catalog
 from joulie.api.estimates import CpuClues, GpuClues, estimate_cpu, estimate_gpu
 from joulie.api.text import quoted
 from joulie.api.units import WattRange, Watts, clamp
-from joulie.control.columns import CORES, GPUS, MEMORY, Amounts, Flags, Floats
+from joulie.control.columns import CORES, GPUS, MEMORY, Amounts, Flags, Floats, Ints
 from joulie.control.facts import NodeFacts
 
 log = logging.getLogger(__name__)
@@ -29,6 +29,11 @@ _HOST_OF_RATED = 0.03
 _HOST_WATTS_PER_GPU = 25.0
 _HOST_WATTS_PER_GIB = 0.05
 _SECOND_THREAD_GAIN = 0.25
+_CURVE_STEPS = 100
+# A node's own idle watts count from this far off the catalogue's, and then in steps, so that like
+# nodes still share a model.
+_LEAST_REFINEMENT, _REFINEMENT_STEP = 1.1, 1.05
+_MOST_REFINEMENT = 4.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +51,7 @@ class PowerModel:
     gpus: float  # cards
     card_share: float  # the part of a card that a requested GPU is here
     idle_w: Watts  # the whole node
+    host_w: Watts  # the catalogue's estimate of the part of that beside the processors
     waking_w: Watts  # what the first pod adds by waking the packages
     core_w: Watts  # added by a requested core
     gpu_w: Watts  # added by a requested card
@@ -74,7 +80,11 @@ class FleetModel:
         size, vendors = column("size").astype(float), column("gpu_vendor")
         # Resources by nodes: the share of the node that one unit is, or 0 for what it lacks.
         self.per_unit: Floats = np.divide(1, size, out=np.zeros_like(size), where=size > 0)
-        card_share = column("card_share")
+        self.card_share = card_share = column("card_share")
+        self.cards, self.card_idle_w = column("gpus"), column("gpu_idle_w")
+        self.card_working_w = column("gpu_rated_w") - self.card_idle_w
+        self.builds: Ints = places  # like nodes have the same number
+        self._distinct = list(distinct)
         self.has_gpus: Flags = column("gpus") > 0
         self.gpu_holders_known: Flags = column("gpu_holders_known") > 0
         self.idle_w, self.waking_w = column("idle_w"), column("waking_w")
@@ -90,6 +100,20 @@ class FleetModel:
         self.core_speed: Floats = core_speed / _usual(core_speed, size[CORES])
         self.gpu_speed: Floats = np.where(self.has_gpus, gpu_speed, 1.0)
         self._size, self._vendors = size, np.unique(vendors, return_inverse=True)[1]
+
+    def cpu_working_w(self, busy_cores: Floats, rows: Ints | slice = slice(None)) -> Floats:
+        """What so many busy cores add to the idle draw of the packages of each of the rows."""
+        curves, builds = self._cpu_curves, self.builds[rows]
+        position = np.minimum(1.0, busy_cores * self.per_unit[CORES, rows]) * _CURVE_STEPS
+        step = np.minimum(position.astype(np.int64), _CURVE_STEPS - 1)
+        below, above = curves[builds, step], curves[builds, step + 1]
+        watts: Floats = below + (position - step) * (above - below)
+        return watts
+
+    @cached_property
+    def _cpu_curves(self) -> Floats:
+        loads, curves = even_steps(_CURVE_STEPS + 1), (m.cpu_w_by_load for m in self._distinct)
+        return np.array([np.interp(loads, even_steps(len(c)), c) - c[0] for c in curves])
 
     def usual_speed(self, usable: Flags, *, on_gpus: bool) -> float:
         """The usual core's or GPU's speed among those nodes. It is 1 if they are all there are."""
@@ -117,6 +141,7 @@ def power_model(
     gpus = facts.gpu_count or size[GPUS] * card_share
     rated_w, gpu_idle_w, gpu_speed, gpu_vendor = _gpu_figures(catalog, facts)
     host_w = _HOST_OF_RATED * (tdp + gpus * rated_w) + _HOST_WATTS_PER_GIB * size[MEMORY]
+    host_w += _HOST_WATTS_PER_GPU * gpus
     return PowerModel(
         family=facts.family,
         size=size,
@@ -128,7 +153,8 @@ def power_model(
         gpu_range=facts.gpu_range if facts.gpu_controllable else None,
         gpus=gpus,
         card_share=card_share,
-        idle_w=curve[0] + gpus * (gpu_idle_w + _HOST_WATTS_PER_GPU) + host_w,
+        idle_w=curve[0] + gpus * gpu_idle_w + host_w,
+        host_w=host_w,
         # A floor keeps packing in force on a curve without a step.
         waking_w=max(static_w - curve[0], 0.02 * tdp),
         core_w=max(_read(curve, USUAL_CPU_LOAD) - static_w, 0.1 * tdp) / cores,
@@ -138,6 +164,19 @@ def power_model(
         gpu_vendor=gpu_vendor,
         gpu_holders_known=facts.gpu_holders_known,
     )
+
+
+def refined(model: PowerModel, idle_w: Watts) -> PowerModel:
+    """The model of a node whose own readings show these idle watts."""
+    ratio = clamp(idle_w / model.idle_w, 1 / _MOST_REFINEMENT, _MOST_REFINEMENT)
+    if 1 / _LEAST_REFINEMENT < ratio < _LEAST_REFINEMENT:
+        return model
+    return _with_idle_steps(model, round(math.log(ratio, _REFINEMENT_STEP)))
+
+
+@lru_cache(maxsize=4096)
+def _with_idle_steps(model: PowerModel, steps: int) -> PowerModel:
+    return replace(model, idle_w=model.idle_w * _REFINEMENT_STEP**steps)
 
 
 class _CpuFigures(NamedTuple):

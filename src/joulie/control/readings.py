@@ -57,6 +57,11 @@ class PowerReadings:
         _, rows, watts = self.samples[-1]
         return math.nan if (row := rows.get(node)) is None else watts.item(row)
 
+    def watts(self, rows: Mapping[str, int]) -> Floats:
+        """The readings of these nodes, which are in the order of their rows."""
+        latest = self.samples[-1]
+        return _aligned(latest.watts, latest.rows, rows)
+
     def source_of(self, node: str) -> str:
         """What to put in the node's `powerMeasurement.source`."""
         names = self.source.names
@@ -170,12 +175,24 @@ class WorkloadReadings:
     problems: Mapping[str, str] = field(default_factory=dict)  # by policy: why it was not read
 
 
+@dataclass(frozen=True, eq=False)
+class PodUsageReadings:
+    """What the pods used in the window that ends at `taken_at`, by their keys."""
+
+    taken_at: float
+    window_s: Seconds
+    cores: Mapping[str, float] = field(default_factory=dict)  # CPU seconds over the whole window
+    card_watts: Mapping[str, Watts] = field(default_factory=dict)  # the mean while it held them
+
+
 class Readings(NamedTuple):
     """The latest measurements. Each is `None` until it has first been taken."""
 
     power: PowerReadings | None = None
     facility: FacilityReadings | None = None
     workloads: WorkloadReadings | None = None
+    hosts: Mapping[str, Watts] | None = None  # at the wall, of the nodes that have a meter there
+    usage: PodUsageReadings | None = None
 
 
 def _planned_w(caps: list[Watts], capacity_w: Watts) -> Watts:

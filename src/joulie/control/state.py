@@ -125,7 +125,7 @@ class ClusterState:
         old, exists, node = self.node(name), node is not None, node or _NO_NODE
         traits = old.traits
         if not self._traits.still_hold(traits, old.node, node):
-            traits = self._traits.read(node, old.hardware)
+            traits = self._traits.read(node, old.hardware, old.twin)
         new = replace(
             old,
             node=node,
@@ -151,7 +151,7 @@ class ClusterState:
         old = self.node(name)
         traits = old.traits
         if not (hardware and old.hardware and same_inventory(old.hardware.status, hardware.status)):
-            read = self._traits.read(old.node, hardware)
+            read = self._traits.read(old.node, hardware, old.twin)
             traits = traits if read == traits else read
         if hardware and heard_at is None:
             heard_at = parse_time(hardware.status.updated_at)
@@ -161,6 +161,10 @@ class ClusterState:
         """Take in a node's twin, or its deletion."""
         old = self.node(name)
         new = replace(old, twin=twin, agent=AgentReport.of(twin), sleep=sleep_of(old.node, twin))
+        if (twin and twin.status.power_model) != (old.twin and old.twin.status.power_model):
+            traits = self._traits.read(old.node, old.hardware, twin)
+            if traits != old.traits:
+                return self._store(old, replace(new, traits=traits))
         if not (twin and old.twin and new.agent == old.agent and new.sleep == old.sleep):
             return self._store(old, new)
         self.nodes[name] = new

@@ -10,7 +10,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from joulie.api.times import format_time
-from joulie.api.twin import AdaptiveStatus, PowerMeasurement, TwinStatus
+from joulie.api.twin import AdaptiveStatus, PowerMeasurement, PowerModelStatus, TwinStatus
 from joulie.api.units import Seconds
 from joulie.control.columns import Floats
 from joulie.control.conditions import conditions_agree, updated_conditions
@@ -35,6 +35,7 @@ def next_status(
     figures: Figures,
     now: float,
     adaptive: AdaptiveStatus | None = None,
+    power_model: PowerModelStatus | None = None,
 ) -> TwinStatus:
     """The status to store for this intent and these figures.
 
@@ -59,6 +60,7 @@ def next_status(
         air_temperature_c=rounded(figures.air_c, 1),
         adaptive=adaptive,
         sleep=stored.sleep,
+        power_model=power_model,
     )
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from joulie.api.units import Seconds
 from joulie.config.settings import Address, boolean, group, listen_address, number, setting
+from joulie.control.energy.settings import AccountSettings, Lever
 from joulie.control.readings import PowerSourceInfo, SourceNames
 from joulie.control.registry import DEFAULT_POLICY, POLICIES, PolicyEntry, parse_policy
 from joulie.control.settings import PlanSettings
@@ -55,6 +56,7 @@ class Settings:
     node_power: NodePowerSettings = group(NodePowerSettings)
     facility: FacilitySettings = group(FacilitySettings)
     workload_series: WorkloadSeriesSettings = group(WorkloadSeriesSettings)
+    accounts: AccountSettings = group(AccountSettings)
 
     @property
     def namespace(self) -> str:
@@ -75,6 +77,26 @@ class Settings:
     def consolidates(self) -> bool:
         """Whether consolidation or its dry run is on, under a policy that has it."""
         return self.policy.policy.consolidates and self.planning.adaptive.consolidation.plans
+
+    @property
+    def levers(self) -> frozenset[Lever]:
+        """What the estimate of the saving credits to Joulie."""
+        if self.accounts.levers is not None:
+            return self.accounts.levers
+        evicts = self.consolidates and not self.planning.adaptive.consolidation.dry_run
+        switches: dict[Lever, bool] = {
+            "limits": True,
+            "sleep": self.sleeps,
+            "placement": self.steers or evicts,
+            "consolidation": evicts,
+        }
+        return frozenset(lever for lever, is_on in switches.items() if is_on)
+
+    @property
+    def reading_window(self) -> Seconds:
+        """The time over which a reading of node power is a mean."""
+        rated = self.node_power.source == "prometheus"
+        return self.prometheus.window_seconds if rated else self.measuring_interval
 
     @property
     def measuring_interval(self) -> Seconds:

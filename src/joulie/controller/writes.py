@@ -129,7 +129,9 @@ class WriteExecutor:
 
     async def _set_status(self, twin: NodeTwin, planned: NodePlan, figures: Figures) -> None:
         node, now = twin.spec.node_name, self._clock.now()
-        status = next_status(twin.status, planned.intent, figures, now, planned.adaptive)
+        status = next_status(
+            twin.status, planned.intent, figures, now, planned.adaptive, planned.power_model
+        )
         await self._patch(twin, {"status": merge_patch(twin.status, status)}, "status")
         self._metrics.status_written(node)
         self._announce(node, twin.status, status)

@@ -16,5 +16,6 @@ def power_models(snapshot: ClusterSnapshot) -> dict[str, PowerModel]:
     for name in snapshot.twins.keys() & snapshot.nodes.keys():
         with suppress(ValueError):
             check_quantities(snapshot.nodes[name])
-            models[name] = reader.read(snapshot.nodes[name], snapshot.hardware.get(name)).model
+            objects = snapshot.nodes[name], snapshot.hardware.get(name), snapshot.twins[name]
+            models[name] = reader.read(*objects).model
     return models

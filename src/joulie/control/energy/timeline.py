@@ -1,0 +1,85 @@
+"""When each pod held its node. A reading is a mean over minutes, so ended pods are kept a while."""
+
+import math
+from collections import deque
+from dataclasses import dataclass
+from itertools import chain
+
+from joulie.api.units import Seconds, Watts
+from joulie.control.pods import PodInfo, label_map, scale_target
+from joulie.control.readings import PodUsageReadings
+from joulie.control.state import PodChange
+
+# Long enough for a replica that takes over to account for what its predecessor had not stored.
+_KEPT_FOR: Seconds = 1800.0
+_MOST_ENDED = 50_000
+# A rate over less of its window than this rests on too few scrapes.
+_LEAST_OF_WINDOW = 0.5
+
+
+@dataclass(slots=True, eq=False)
+class BoundPod:
+    """One pod's time on a node, and its latest use. What has not been read is NaN."""
+
+    pod: PodInfo
+    workload: str
+    team: str  # by its own label; empty without one
+    start: float
+    end: float = math.inf
+    used_cores: float = math.nan
+    card_w: Watts = math.nan  # the mean of its cards
+
+
+class PodTimeline:
+    """The bound pods, and those that have lately ended."""
+
+    def __init__(self, team_label: str | None) -> None:
+        self._team_label = team_label
+        self._running: dict[str, BoundPod] = {}
+        self._ended: deque[BoundPod] = deque(maxlen=_MOST_ENDED)
+        self._usage: PodUsageReadings | None = None
+
+    def note(self, change: PodChange, now: float) -> None:
+        """Take in a change to a pod."""
+        old, new = change
+        known = self._running.get(old.key) if old else None
+        if known and new and (new.uid, new.node) == (known.pod.uid, known.pod.node):
+            if new.labels != known.pod.labels:
+                known.workload, known.team = scale_target(new), self._team_of(new)
+            known.pod = new
+            return
+        if known:
+            known.end = now
+            self._ended.append(self._running.pop(known.pod.key))
+            while self._ended[0].end < now - _KEPT_FOR:
+                self._ended.popleft()
+        if new and new.node:
+            self._running[new.key] = self._bound(new, min(now, new.started_at or now))
+
+    def add_finished(self, pod: PodInfo, start: float, end: float) -> None:
+        """Take in a pod that had finished before anything watched it."""
+        self._ended.appendleft(bound := self._bound(pod, start))
+        bound.end = end
+
+    def take_usage(self, usage: PodUsageReadings | None) -> None:
+        """Give the pods their use. One that has ended keeps its last."""
+        if usage is None or usage is self._usage:
+            return
+        self._usage, until, window_s = usage, usage.taken_at, usage.window_s
+        for key, bound in self._running.items():
+            # A rate is over the whole window, even if the pod is younger.
+            lived = min(1.0, (until - bound.start) / window_s)
+            cores = usage.cores.get(key, math.nan)
+            bound.used_cores = cores / lived if lived >= _LEAST_OF_WINDOW else math.nan
+            bound.card_w = usage.card_watts.get(key, math.nan)
+
+    def during(self, start: float, end: float) -> list[BoundPod]:
+        """The pods that held a node at any time between these two."""
+        everyone = chain(self._running.values(), self._ended)
+        return [bound for bound in everyone if bound.end > start and bound.start < end]
+
+    def _bound(self, pod: PodInfo, start: float) -> BoundPod:
+        return BoundPod(pod, scale_target(pod), self._team_of(pod), start)
+
+    def _team_of(self, pod: PodInfo) -> str:
+        return label_map(pod.labels).get(self._team_label, "") if self._team_label else ""
