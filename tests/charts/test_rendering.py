@@ -142,11 +142,10 @@ def test_each_service_knows_and_accepts_its_variables(rendered, case, caplog):
 
 def test_every_adaptive_setting_is_a_value_for_controller_and_extender(helm):
     schema = json.loads((CHARTS / "joulie/values.schema.json").read_text())
-    samples = {"boolean": False, "#/definitions/duration": "7m", "#/definitions/amount": 1}
-    samples |= {"integer": 1, "array": [], "#/definitions/countOrPercent": "5%"}
+    samples = {"boolean": False, "array": [], "delay": "7m", "interval": "7m", "slowdown": "5%"}
     policy = {
         group: {
-            key: samples[kind.get("type") or kind["$ref"]]
+            key: samples.get(kind.get("type") or kind["$ref"].rpartition("/")[2], 1)
             for key, kind in keys["properties"].items()
         }
         for group, keys in schema["properties"]["policy"]["properties"].items()

@@ -20,6 +20,22 @@
 {{- end }}
 {{- end }}
 
+{{- $windows := dict "policy.consolidate.hours" (dig "consolidate" "hours" list .Values.policy) "policy.sleep.minAwake" (dig "sleep" "minAwake" list .Values.policy) }}
+{{- /* Helm takes a zone that it does not know for UTC, and on some machines it knows none. */}}
+{{- $knowsZones := ne (dateInZone "MST" 0 "Europe/Zurich") "UTC" }}
+{{- range $path, $entries := $windows }}
+{{- range $entries }}
+{{- if and .start (eq (printf "%05s" .start) (printf "%05s" .end)) }}
+{{- fail (printf "%s: the window from %s to %s is empty; for a whole day leave out start and end" $path .start .end) }}
+{{- end }}
+{{- $zone := .timeZone | default "UTC" }}
+{{- $unknown := and $knowsZones (eq (dateInZone "MST" 0 $zone) "UTC") (not (regexMatch "^(Etc/)?(UTC|UCT|Universal|Zulu)$" $zone)) }}
+{{- if or $unknown (eq $zone "Local") }}
+{{- fail (printf "%s: %q is not a time zone like Europe/Zurich" $path $zone) }}
+{{- end }}
+{{- end }}
+{{- end }}
+
 {{- range $controller.extraEnv }}
 {{- if has .name (list "POLICY_TYPE" "ADAPTIVE_SLEEP" "ADAPTIVE_STANDBY" "ADAPTIVE_CONSOLIDATE" "CONSOLIDATE_DRY_RUN" "PERFORMANCE_NAMESPACES" "LEADER_ELECT") }}
 {{- fail (printf "controllerManager.extraEnv: the chart must see %s; move it to controllerManager.env" .name) }}
