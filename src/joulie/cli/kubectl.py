@@ -15,7 +15,8 @@ import typer
 
 from joulie.api.errors import InputError, JoulieError, suggestion
 from joulie.api.text import printable, quoted
-from joulie.cli.options import Output, OutputOption
+from joulie.cli import energy_options
+from joulie.cli.energy_options import PluginOutput as Output
 
 if TYPE_CHECKING:
     from joulie.kube.kubeconfig import ConfigOverrides
@@ -29,11 +30,12 @@ _COMMANDS = {
     "pod": "One pod, its slowdown and GPU limit, and whether it may be moved",
     "awake": "What keeps each node awake, and the moves that would empty it",
     "waste": "Requests far above use, and GPUs that are held but idle",
+    "energy": "Who used how much energy, its cost and carbon, and what Joulie saved",
     "budgets": "Power budgets against their limits",
     "version": "The version of this plugin",
 }
 _NAMED = ("node", "pod")
-_NAMESPACED = ("pods", "pod", "waste")
+_NAMESPACED = ("pods", "pod", "waste", "energy")
 _HELP = "\n".join(
     [
         "Show what Joulie plans, enforces and measures in a cluster.\n\n\b",
@@ -43,7 +45,7 @@ _HELP = "\n".join(
 _FILE_FLAGS = {"--kubeconfig", "--certificate-authority", "--client-certificate", "--client-key"}
 _SHORTEST_INTERVAL = 0.5
 _WINDOW_RANGE_S = (600, 31 * 86400)
-_WASTE_FLAGS = ("prometheus", "prometheus_label", "prometheus_header", "since")
+_WASTE_FLAGS = ("prometheus", "prometheus_label", "prometheus_header")
 _COMPLETE_VARIABLE = "_KUBECTL_JOULIE_COMPLETE"
 
 app = typer.Typer(pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -90,7 +92,7 @@ def plugin(
     name: Annotated[
         str, typer.Argument(help="For `node` and `pod`.", autocompletion=_names_of())
     ] = "",
-    output: OutputOption = Output.TABLE,
+    output: energy_options.OutputOption = Output.TABLE,
     watch: Annotated[bool, typer.Option("--watch", "-w", "-W", help="Stay live.")] = False,
     interval: Annotated[
         str, typer.Option(metavar="DURATION", help="Between live redraws; at least 500ms.")
@@ -102,7 +104,7 @@ def plugin(
             "--namespace",
             "-n",
             metavar="NAME",
-            help="For `pods`, `pod` and `waste`; by default all.",
+            help="For `pods`, `pod`, `waste` and `energy`; by default all.",
             autocompletion=_names_of("namespace"),
         ),
     ] = "",
@@ -117,9 +119,10 @@ def plugin(
         list[str] | None,
         typer.Option(metavar="NAME=VALUE", help="Send it to Prometheus. May be repeated."),
     ] = None,
-    since: Annotated[
-        str, typer.Option(metavar="DURATION", help="For `waste`: the window; by default 24h.")
-    ] = "",
+    since: energy_options.Since = "",
+    month: energy_options.Month = "",
+    by: energy_options.By = None,
+    idle: energy_options.Idle = None,
     kubeconfig: Annotated[str, _connection(metavar="FILE", does="In place of KUBECONFIG.")] = "",
     context: Annotated[
         str, _connection(metavar="NAME", does="A context of the kubeconfig.", kind="context")
@@ -161,6 +164,7 @@ def plugin(
     """Check the arguments, and show the page that they ask for."""
     _check_words(command, name, namespace)
     _check_flags(command, ctx.params)
+    energy = energy_options.read_query(command, since, month, by, idle, namespace, output)
     if command == "version":
         from importlib.metadata import version
 
@@ -186,6 +190,7 @@ def plugin(
         colour=sys.stdout.isatty() and not plain,
         pod=pod,
         usage=_usage_source(ctx.params) if command == "waste" else None,
+        energy=energy,
     )
     run(options, kubeconfig, _overrides(ctx.params))
 
@@ -200,12 +205,12 @@ def _check_words(command: str, name: str, namespace: str) -> None:
         raise InputError(f"{command} takes no name; for one {kind}: kubectl joulie {kind} NAME")
     if command not in _NAMESPACED and namespace:
         raise InputError(
-            f"--namespace is for pods, pod and waste; {command} covers the whole cluster"
+            f"--namespace is for pods, pod, waste and energy; {command} covers the whole cluster"
         )
 
 
 def _check_flags(command: str, params: dict[str, Any]) -> None:
-    if command in ("pod", "waste") and params["watch"]:
+    if command in ("pod", "waste", "energy") and params["watch"]:
         raise InputError(f"--watch: {command} has no live view")
     if command == "waste" and not params["prometheus"]:
         raise InputError(

@@ -13,7 +13,7 @@ import aiohttp
 import msgspec
 from yarl import URL
 
-from joulie.api.core import Model, Object
+from joulie.api.core import Model, Object, ObjectMeta
 from joulie.api.units import Seconds
 from joulie.kube.credentials import Credentials
 from joulie.kube.errors import Malformed, NotFound, Throttled, Unavailable, error_for
@@ -26,6 +26,7 @@ T = TypeVar("T", bound=Object)
 Decoded = TypeVar("Decoded")
 
 _JSON = "application/json"
+_ONLY_METADATA = f"{_JSON};as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
 _PAGE_SIZE = 500
 _SOCKS_PORT = 1080
 _REQUEST_TIMEOUT = aiohttp.ClientTimeout(total=30, connect=10)
@@ -145,7 +146,7 @@ class KubeClient:
         self._session = aiohttp.ClientSession(
             connector=connector,
             # Compressing costs the server more than the local network saves.
-            headers={"User-Agent": self.manager, "Accept": _JSON, "Accept-Encoding": "identity"},
+            headers={"User-Agent": self.manager, "Accept-Encoding": "identity"},
         )
         return self
 
@@ -225,9 +226,11 @@ class KubeClient:
         with suppress(NotFound):
             await self.request("DELETE", resource.path(namespace, name), options)
 
-    async def pages(self, resource: Resource[T], scope: Scope) -> AsyncIterator[ListPage]:
+    async def pages(
+        self, resource: Resource[T], scope: Scope, size: int = _PAGE_SIZE
+    ) -> AsyncIterator[ListPage]:
         """Yield the pages of a list."""
-        path, query = resource.path(scope.namespace), scope.query | {"limit": str(_PAGE_SIZE)}
+        path, query = resource.path(scope.namespace), scope.query | {"limit": str(size)}
         while True:
             body = await _retry_throttled(partial(self.request, "GET", path, query=query))
             page = decode(body, ListPage)
@@ -240,12 +243,19 @@ class KubeClient:
         """Read a whole list from the server's cache, which is cheaper but may lag a little."""
         return await _retry_throttled(partial(self._cached_list, resource, scope))
 
-    async def _cached_list(self, resource: Resource[T], scope: Scope) -> ListPage:
+    async def cached_metadata(self, resource: Resource[T], scope: Scope) -> list[ObjectMeta]:
+        """Read only the objects' metadata from that cache, however large the objects are."""
+        page = await _retry_throttled(partial(self._cached_list, resource, scope, _ONLY_METADATA))
+        return [decode(item, Object).metadata for item in page.items or ()]
+
+    async def _cached_list(
+        self, resource: Resource[T], scope: Scope, accept: str = _JSON
+    ) -> ListPage:
         if self._bucket:
             await self._bucket.wait()
         path, query = resource.path(scope.namespace), scope.query | {"resourceVersion": "0"}
         body = bytearray()  # grown in place: `read` would hold tens of megabytes twice
-        async with self._open("GET", path, query, _REQUEST_TIMEOUT) as answer:
+        async with self._open("GET", path, query, _REQUEST_TIMEOUT, accept=accept) as answer:
             async for chunk in answer.content.iter_any():
                 body += chunk
         return decode(body, ListPage)
@@ -303,9 +313,10 @@ class KubeClient:
         timeout: aiohttp.ClientTimeout,
         data: bytes | None = None,
         content_type: str = _JSON,
+        accept: str = _JSON,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         credentials = self._credentials
-        headers = [("Content-Type", content_type), *credentials.impersonation]
+        headers = [("Content-Type", content_type), ("Accept", accept), *credentials.impersonation]
         if authorization := await credentials.authorization():
             headers.append(("Authorization", authorization))
         try:

@@ -16,7 +16,7 @@ from joulie.api.errors import JoulieError, suggestion
 from joulie.api.pod_details import UNFINISHED_PODS
 from joulie.api.text import quoted
 from joulie.api.times import format_time
-from joulie.kube.client import EVERYTHING, Scope
+from joulie.kube.client import EVERYTHING, KubeClient, Scope
 from joulie.kube.errors import Forbidden
 from joulie.kube.kubeconfig import ConfigOverrides
 from joulie.kube.release import MARKER_NAME, MARKER_NAMESPACE
@@ -51,6 +51,7 @@ from joulie.plugin.source import (
 )
 
 if TYPE_CHECKING:
+    from joulie.plugin.energy.query import EnergyQuery
     from joulie.plugin.usage import UsageSource
 
 
@@ -58,7 +59,7 @@ if TYPE_CHECKING:
 class ViewOptions:
     """What the user asked to see, and in which form."""
 
-    view: str  # status, node, pods, pod, budgets, awake or waste
+    view: str  # status, node, pods, pod, budgets, awake, waste or energy
     node: str
     namespace: str
     as_json: bool
@@ -67,6 +68,7 @@ class ViewOptions:
     colour: bool
     pod: str = ""
     usage: "UsageSource | None" = None  # for waste
+    energy: "EnergyQuery | None" = None
 
 
 def run(options: ViewOptions, kubeconfig: str, flags: ConfigOverrides) -> None:
@@ -80,6 +82,9 @@ def run(options: ViewOptions, kubeconfig: str, flags: ConfigOverrides) -> None:
 
 async def _run(options: ViewOptions, kubeconfig: str, flags: ConfigOverrides) -> None:
     async with connect(kubeconfig, flags) as client:
+        if options.energy:
+            await _print_energy(options, client, options.energy)
+            return
         if not options.live:
             objects = await fetch(client, scopes_for(options), for_tenant=options.view == "pod")
             snapshot = ClusterSnapshot(objects, client.now())
@@ -166,7 +171,7 @@ def _print(options: ViewOptions, snapshot: ClusterSnapshot) -> None:
         "awake": lambda width: awake_page(snapshot, awake_report(snapshot), width),
     }
     if options.as_json:
-        _print_json(options, snapshot, _document(options, snapshot))
+        _print_json(options, snapshot.now, _document(options, snapshot))
     else:
         _print_page(options, pages[options.view](_width()))
 
@@ -181,9 +186,17 @@ async def _print_waste(
         sys.stderr.write("Reading the pods' use from Prometheus. A large cluster takes minutes.\n")
     report = await waste_report(snapshot, source)
     if options.as_json:
-        _print_json(options, snapshot, report._asdict())
+        _print_json(options, snapshot.now, report._asdict())
     else:
         _print_page(options, waste_page(snapshot, report, _width()))
+
+
+async def _print_energy(options: ViewOptions, client: KubeClient, query: "EnergyQuery") -> None:
+    from joulie.plugin.energy.document import energy_document
+    from joulie.plugin.energy.stored import read_report
+
+    report = await read_report(client, query)
+    _print_json(options, report.now, energy_document(report))
 
 
 def _width() -> int:
@@ -196,8 +209,8 @@ def _print_page(options: ViewOptions, page: Page) -> None:
     sys.stdout.flush()
 
 
-def _print_json(options: ViewOptions, snapshot: ClusterSnapshot, keys: dict[str, object]) -> None:
-    encoded = msgspec.json.encode({"time": format_time(snapshot.now)} | keys)
+def _print_json(options: ViewOptions, now: float, keys: dict[str, object]) -> None:
+    encoded = msgspec.json.encode({"time": format_time(now)} | keys)
     text = (encoded if options.live else msgspec.json.format(encoded)).decode()
     sys.stdout.write(_escape_controls(text) + "\n")
     sys.stdout.flush()

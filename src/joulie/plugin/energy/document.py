@@ -1,0 +1,110 @@
+"""A report as the keys of `-o json`. `None` is unknown."""
+
+from collections.abc import Mapping
+
+from msgspec.structs import fields
+
+from joulie.api.times import format_time
+from joulie.plugin.energy.report import DayReport, EnergyReport
+from joulie.plugin.energy.sums import AccountSums, EnergyAmount, SavingSum
+from joulie.plugin.energy.wording import BASELINE, warnings
+
+_DECIMALS = 9
+
+
+def energy_document(report: EnergyReport) -> dict[str, object]:
+    """The whole report."""
+    query, sums, total = report.query, report.sums, report.sums.total
+    coverage = sums.coverage
+    figures = {f.encode_name: _rounded(getattr(coverage, f.name)) for f in fields(coverage)}
+    return {
+        "by": query.by,
+        **({"namespace": query.namespace} if query.namespace else {}),
+        **summary_document(report),
+        "idleInRows": report.idle_in_rows,
+        "idle": _amount(sums.idle, total),
+        "pue": _rounded(sums.facility_kwh / total.kwh) if total.kwh else None,
+        "coverage": {"measuredKWh": _rounded(total.kwh - coverage.estimated_kwh), **figures},
+        "warnings": warnings(report),
+        "stored": {by: {"from": first, "to": last} for by, (first, last) in report.reach.items()},
+        f"{query.by}s": [{"name": row.name, **_amount(row, total)} for row in report.rows],
+        "days": [_day(day, total) for day in report.days],
+    }
+
+
+def summary_document(report: EnergyReport) -> dict[str, object]:
+    """The period and its totals, which `status` has too."""
+    sums, total = report.sums, report.sums.total
+    savings = {saving.what_if: _saving(saving, total) for saving in sums.savings}
+    return {
+        "period": {
+            "from": report.first,
+            "to": report.last,
+            "timeZone": report.zone.key,
+            "since": format_time(report.since),
+            "through": format_time(report.through),
+            "complete": report.is_complete,
+        },
+        **_totals(sums, total),
+        "currency": _only(total.cost) or None,
+        "carbonKind": _only(total.carbon_kg),
+        "saved": savings.get(False),
+        "wouldHaveSaved": savings.get(True),
+    }
+
+
+def _day(day: DayReport, whole: EnergyAmount) -> dict[str, object]:
+    figures = _totals(day.sums or AccountSums(), whole)
+    saved = {s.what_if: _rounded(s.amount.kwh) for s in day.sums.savings} if day.sums else {}
+    return {
+        "day": day.day,
+        "hours": _rounded(day.hours),
+        **(figures if day.sums else dict.fromkeys(figures)),
+        "savedKWh": saved.get(False),
+        "wouldHaveSavedKWh": saved.get(True),
+    }
+
+
+def _totals(sums: AccountSums, whole: EnergyAmount) -> dict[str, object]:
+    total = _amount(sums.total, whole)
+    return {
+        "totalKWh": total.pop("kWh"),
+        "idleKWh": _rounded(sums.idle.kwh),
+        "facilityKWh": _rounded(sums.facility_kwh),
+        **total,
+    }
+
+
+def _saving(saving: SavingSum, whole: EnergyAmount) -> dict[str, object]:
+    parts = saving.parts
+    kwh = (f for f in fields(parts) if f.name.endswith("_kwh"))
+    return {
+        "estimate": True,
+        **_amount(saving.amount, whole),
+        **{f.encode_name: _rounded(getattr(parts, f.name)) for f in kwh},
+        "pct": _rounded(saving.percent),
+        "baseline": BASELINE,
+    }
+
+
+def _amount(amount: EnergyAmount, whole: EnergyAmount) -> dict[str, object]:
+    """Where the `whole` has several units, no part has a plain figure that could be added up."""
+    keys: dict[str, object] = {"kWh": _rounded(amount.kwh)}
+    for key, apart, own, units in (
+        ("cost", "costByCurrency", amount.cost, whole.cost),
+        ("carbonKg", "carbonKgByKind", amount.carbon_kg, whole.carbon_kg),
+    ):
+        figures = {unit: _rounded(figure) for unit, figure in own.items()}
+        if len(units) > 1:
+            keys |= {key: None, apart: figures}
+        else:
+            keys[key] = next(iter(figures.values()), None)
+    return keys
+
+
+def _only(units: Mapping[str, float]) -> str | None:
+    return next(iter(units)) if len(units) == 1 else None
+
+
+def _rounded(figure: float) -> float:
+    return round(figure, _DECIMALS)

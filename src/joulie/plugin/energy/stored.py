@@ -1,0 +1,109 @@
+"""Lists the EnergyAccounts of one period and grouping, and no others."""
+
+from collections.abc import AsyncIterator
+from datetime import UTC, date, datetime, timedelta
+from typing import get_args
+
+from joulie.api.energy import DAY_LABEL, GROUPING_LABEL, OTHERS, EnergyAccount, Grouping
+from joulie.api.errors import InputError, JoulieError, suggestion
+from joulie.api.text import quoted
+from joulie.kube.client import EVERYTHING, KubeClient, Scope, decode
+from joulie.kube.errors import KubeError, Malformed, NotFound
+from joulie.kube.resources import ENERGY_ACCOUNTS
+from joulie.plugin.energy.query import EnergyQuery
+from joulie.plugin.energy.report import DatedAccount, EnergyReport, parse_day
+from joulie.plugin.energy.wording import days_text, reach_text
+from joulie.plugin.source import explain
+
+_ACCOUNTS_IN_A_PAGE = 20  # each may be a megabyte
+_NO_CRD = (
+    "this cluster has no EnergyAccount CRD; check the context, or upgrade Joulie with its CRDs: "
+    "helm show crds charts/joulie | kubectl apply --server-side --force-conflicts --filename -"
+)
+_NO_ACCOUNTS = (
+    "there are no energy accounts yet; the controller writes the first within minutes, if it "
+    "manages a node and ENERGY_ACCOUNTS is not false. Check `kubectl joulie status` and its log"
+)
+
+
+def accounts_scope(by: Grouping, first: date, last: date) -> Scope:
+    """The scope of one grouping's accounts from the first day to the last."""
+    after, before = int(f"{first:%Y%m%d}") - 1, int(f"{last:%Y%m%d}") + 1
+    return Scope(labels=f"{GROUPING_LABEL}={by},{DAY_LABEL}>{after},{DAY_LABEL}<{before}")
+
+
+def latest_day(now: float) -> date:
+    """A day that today is not after, in any time zone."""
+    return datetime.fromtimestamp(now, UTC).date() + timedelta(1)
+
+
+async def read_report(client: KubeClient, query: EnergyQuery) -> EnergyReport:
+    """Answer a query, or raise an error that says why there is no answer."""
+    try:
+        report = await _read(client, query)
+    except KubeError as exc:
+        cause = _NO_CRD if isinstance(exc, NotFound) else explain(ENERGY_ACCOUNTS, exc)
+        raise JoulieError(cause) from exc
+    period = days_text(report.first, report.last)
+    if report.is_empty:
+        raise JoulieError(f"no account by {query.by} for {period}. {reach_text(report.reach)}")
+    if query.by == "team" and not any(report.team_labels):
+        raise JoulieError(
+            f"the accounts for {period} have no teams; set the controller's ENERGY_TEAM_LABEL to "
+            "the label that names a pod's or a namespace's team, which counts from then on"
+        )
+    if query.namespace and not report.rows:
+        remedy = suggestion(query.namespace, report.namespaces)
+        if not remedy.startswith("did you mean"):
+            remedy = "leave out -n to see all rows"
+            remedy += f"; it may be in {OTHERS}" * (OTHERS in report.namespaces)
+        raise JoulieError(f"no row of namespace {quoted(query.namespace)} for {period}; {remedy}")
+    return report
+
+
+async def _read(client: KubeClient, query: EnergyQuery) -> EnergyReport:
+    days, by = await _stored_days(client), query.grouping
+    reach = {grouping: (own[0], own[-1]) for grouping, own in days.items()}
+    if by not in reach:
+        raise JoulieError(f"no account by {by}. {reach_text(reach)}" if reach else _NO_ACCOUNTS)
+    report = EnergyReport(query, client.now(), await _newest(client, by, days[by]), reach)
+    if report.first > report.today:
+        flag = "--month" if query.one_month else "--since"
+        raise InputError(f"{flag}: that is yet to come; today is {report.today} in {report.zone}")
+    async for account in _accounts(client, accounts_scope(by, report.first, report.last)):
+        if account:
+            report.add(account)
+        else:
+            report.malformed += 1
+    return report
+
+
+async def _stored_days(client: KubeClient) -> dict[Grouping, list[date]]:
+    """The days that each grouping has, in order. Only the accounts' labels are read."""
+    labels = [each.labels for each in await client.cached_metadata(ENERGY_ACCOUNTS, EVERYTHING)]
+    found = {(own.get(GROUPING_LABEL), parse_day(own.get(DAY_LABEL, ""))) for own in labels}
+    latest = latest_day(client.now())
+    days = {
+        by: sorted(day for grouping, day in found if grouping == by and day and day <= latest)
+        for by in get_args(Grouping)
+    }
+    return {by: own for by, own in days.items() if own}
+
+
+async def _newest(client: KubeClient, by: Grouping, days: list[date]) -> DatedAccount:
+    """The account that was written last, whose time zone says what day it is."""
+    for day in reversed(days):
+        if found := [a async for a in _accounts(client, accounts_scope(by, day, day)) if a]:
+            return max(found, key=lambda account: account.through)
+    raise JoulieError(f"every account by {by} is malformed; is the plugin older than Joulie?")
+
+
+async def _accounts(client: KubeClient, scope: Scope) -> AsyncIterator[DatedAccount | None]:
+    """Yield each account, or `None` for one that is malformed."""
+    async for page in client.pages(ENERGY_ACCOUNTS, scope, _ACCOUNTS_IN_A_PAGE):
+        for item in page.items or ():
+            try:
+                account = DatedAccount.of(decode(item, EnergyAccount).spec)
+            except Malformed:
+                account = None
+            yield account
