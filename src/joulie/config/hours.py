@@ -1,4 +1,4 @@
-"""Settings that name times of day: `CONSOLIDATE_HOURS`, and `SLEEP_MIN_AWAKE` with its nodes."""
+"""Settings that name times of day: `CONSOLIDATE_HOURS`, `SLEEP_MIN_AWAKE`, `ENERGY_TARIFF`."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -17,6 +17,7 @@ Entry = TypeVar("Entry")
 T = TypeVar("T")
 
 MOST_ENTRIES = 64
+MOST_PRICE = 1_000_000  # for a kWh, in any currency and of either sign
 
 _TIME_OF_DAY = re.compile(r"([01]?[0-9]|2[0-3]):[0-5][0-9]|24:00")
 _DAY_NAMES = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
@@ -47,12 +48,25 @@ class MinAwake(NamedTuple):
     window: DailyWindow
 
 
-class _WindowEntry(Model, frozen=True, forbid_unknown_fields=True):
-    """A window as it is written."""
+class PricedWindow(NamedTuple):
+    """The price of a kWh within a window. Its zone is UTC, which stands for the local clock."""
+
+    price: float
+    months: frozenset[int]  # in which it starts; none: all
+    window: DailyWindow
+
+
+class _HoursEntry(Model, frozen=True, forbid_unknown_fields=True):
+    """The times and days of a window as they are written."""
 
     start: str | None = None
     end: str | None = None
     days: tuple[str, ...] = ()
+
+
+class _WindowEntry(_HoursEntry, frozen=True):
+    """A window with a time zone of its own."""
+
     time_zone: str = "UTC"
 
 
@@ -61,6 +75,13 @@ class _MinAwakeEntry(_WindowEntry, frozen=True, kw_only=True):
 
     nodes: Annotated[int, Meta(ge=0)]
     selector: str = ""
+
+
+class _TariffEntry(_HoursEntry, frozen=True, kw_only=True):
+    """An entry of `ENERGY_TARIFF` as it is written."""
+
+    price: Annotated[float, Meta(ge=-MOST_PRICE, le=MOST_PRICE)]
+    months: tuple[Annotated[int, Meta(ge=1, le=12)], ...] = ()
 
 
 def parse_windows(text: str) -> tuple[DailyWindow, ...]:
@@ -73,6 +94,19 @@ def parse_min_awake(text: str) -> tuple[MinAwake, ...]:
     """Parse a JSON list of windows that each have a number of nodes, or raise `ValueError`."""
     example = '[{"selector": "pool=gpu", "nodes": 2, "start": "08:00", "end": "18:00"}]'
     return _parse(text, list[_MinAwakeEntry], _min_awake, example)
+
+
+def parse_tariff(text: str) -> tuple[PricedWindow, ...]:
+    """Parse a JSON list of windows that each have a price, or raise `ValueError`."""
+    example = '[{"start": "07:00", "end": "20:00", "days": ["Mon"], "months": [1], "price": 0.3}]'
+    return _parse(text, list[_TariffEntry], _priced, example)
+
+
+def time_zone(name: str) -> ZoneInfo:
+    """Parse the name of a time zone, or raise `ValueError`."""
+    if (zone := zone_named(name)) is None:
+        raise ValueError(f"{quoted(name)} is not a time zone like Europe/Zurich")
+    return zone
 
 
 def _parse(
@@ -97,7 +131,15 @@ def _min_awake(entry: _MinAwakeEntry) -> MinAwake:
     return MinAwake(parse_selector(entry.selector), entry.nodes, _window(entry))
 
 
+def _priced(entry: _TariffEntry) -> PricedWindow:
+    return PricedWindow(entry.price, frozenset(entry.months), _hours(entry, "UTC"))
+
+
 def _window(entry: _WindowEntry) -> DailyWindow:
+    return _hours(entry, entry.time_zone)
+
+
+def _hours(entry: _HoursEntry, zone_name: str) -> DailyWindow:
     if (entry.start is None) != (entry.end is None):
         raise ValueError("give both start and end, or neither")
     start, end = entry.start or "00:00", entry.end or "24:00"
@@ -106,9 +148,7 @@ def _window(entry: _WindowEntry) -> DailyWindow:
             raise ValueError(f"{quoted(time)} is not a time of day; write it like 08:00 or 17:30")
     if start.zfill(5) in (end.zfill(5), "24:00"):
         raise ValueError("the window is empty; for a whole day leave out start and end")
-    if (zone := zone_named(entry.time_zone)) is None:
-        raise ValueError(f"{quoted(entry.time_zone)} is not a time zone like Europe/Zurich")
-    return DailyWindow(start, end, frozenset(map(_day, entry.days)), zone)
+    return DailyWindow(start, end, frozenset(map(_day, entry.days)), time_zone(zone_name))
 
 
 def _day(text: str) -> str:

@@ -21,6 +21,13 @@ _DEFAULT_ADDRESS = "http://prometheus-operated.monitoring:9090"
 _AIR_CELSIUS = (-90.0, 100.0)
 
 
+def facility_prometheus(
+    session: aiohttp.ClientSession, settings: FacilitySettings, server: PrometheusSettings
+) -> Prometheus:
+    """A client of the Prometheus that has the facility's series."""
+    return Prometheus(session, settings.address or server.address or _DEFAULT_ADDRESS, server)
+
+
 class FacilityMeter:
     """Reads the facility's inputs from Prometheus, and exports them as metrics."""
 
@@ -31,8 +38,7 @@ class FacilityMeter:
         server: PrometheusSettings,
         metrics: Metrics,
     ) -> None:
-        address = settings.address or server.address or _DEFAULT_ADDRESS
-        self._prometheus = Prometheus(session, address, server)
+        self._prometheus = facility_prometheus(session, settings, server)
         self._settings = settings
         self._metrics = metrics
         self._inputs = InputLog(metrics)

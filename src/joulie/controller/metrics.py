@@ -17,6 +17,7 @@ from joulie.control.conditions import AGENT_ABSENT, AGENT_CURRENT, AGENT_STALE
 from joulie.control.nodes import NodeInfo
 from joulie.control.planner import Plan
 from joulie.controller.budgets.metrics import BudgetMetrics
+from joulie.controller.energy.metrics import EnergyMetrics
 from joulie.controller.workloads.metrics import WorkloadMetrics
 from joulie.service.clock import Clock
 from joulie.telemetry.prometheus import QueryResult
@@ -109,6 +110,7 @@ class Metrics(Collector):
         registry.register(self)
         self.budgets = BudgetMetrics(registry)
         self.workloads = WorkloadMetrics(registry, lambda: self.plan)
+        self.energy = EnergyMetrics(registry, lambda: self.plan)
 
     def show(
         self, plan: Plan, updated_at: Mapping[str, float], sleepers: Mapping[str, NodeInfo]

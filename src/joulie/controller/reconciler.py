@@ -58,12 +58,14 @@ class Reconciler:
         """Work until cancelled."""
         measuring = self._measurements.run(self._nodes_to_measure, self._replan.set)
         self._metrics.leader.set(1)
+        self._metrics.energy.is_withdrawn = False
         try:
             with self._cache.listened_to_by(self):
                 async with in_background(self._writer.run(), self._node_power.run(), measuring):
                     await self._plan_on_change()
         finally:
             self._metrics.leader.set(0)
+            self._metrics.energy.is_withdrawn = True
             self._metrics.show(Plan(), {}, {})
 
     def state_changed(self, change: Change) -> None:

@@ -3,9 +3,12 @@
 import socket
 from dataclasses import dataclass
 
+from joulie.api.energy import CarbonKind
+from joulie.api.errors import InputError
 from joulie.api.units import Seconds
 from joulie.config.settings import Address, boolean, group, listen_address, number, setting
 from joulie.control.energy.settings import AccountSettings, Lever
+from joulie.control.energy.tariff import RateSettings
 from joulie.control.readings import PowerSourceInfo, SourceNames
 from joulie.control.registry import DEFAULT_POLICY, POLICIES, PolicyEntry, parse_policy
 from joulie.control.settings import PlanSettings
@@ -57,6 +60,38 @@ class Settings:
     facility: FacilitySettings = group(FacilitySettings)
     workload_series: WorkloadSeriesSettings = group(WorkloadSeriesSettings)
     accounts: AccountSettings = group(AccountSettings)
+    rates: RateSettings = group(RateSettings)
+
+    def __post_init__(self) -> None:
+        rates, facility = self.rates, self.facility
+        has_address = facility.address or self.prometheus.address
+        if (rates.price_query or rates.pue_query) and not has_address:
+            raise InputError("ENERGY_PRICE_QUERY and ENERGY_PUE_QUERY need PROMETHEUS_ADDRESS")
+        if not rates.carbon_kind or rates.carbon_g is not None:
+            return
+        if not self.reads_carbon:
+            raise InputError(
+                "ENERGY_CARBON_KIND needs ENERGY_CARBON_INTENSITY, or else "
+                "FACILITY_CARBON_INTENSITY_QUERY with ENABLE_FACILITY_METRICS=true"
+            )
+        if (rates.carbon_kind == "marginal") != (facility.carbon_signal == "marginal"):
+            raise InputError(
+                f"ENERGY_CARBON_KIND={rates.carbon_kind} contradicts "
+                f"FACILITY_CARBON_INTENSITY_SIGNAL={facility.carbon_signal}; correct one of them"
+            )
+
+    @property
+    def reads_carbon(self) -> bool:
+        """Whether the accounts take the carbon intensity from the facility's query."""
+        facility = self.facility
+        return self.rates.carbon_g is None and facility.enabled and bool(facility.carbon_intensity)
+
+    @property
+    def carbon_kind(self) -> CarbonKind | None:
+        """The kind of the accounts' carbon intensity; `None` if they have none."""
+        if self.rates.carbon_kind or not self.reads_carbon:
+            return self.rates.carbon_kind
+        return "marginal" if self.facility.carbon_signal == "marginal" else "location-based"
 
     @property
     def namespace(self) -> str:

@@ -52,6 +52,10 @@ NOT_DECIDING = {
             SIGNAL_NAMESPACE_LABEL SIGNAL_POD_LABEL SIGNAL_CLUSTER_LABELS""",
         "they only feed statuses and metrics": """
             FACILITY_COOLING_POWER_QUERY FACILITY_RACK_POWER_QUERY""",
+        "they only price the accounts": """
+            ENERGY_TIME_ZONE ENERGY_CURRENCY ENERGY_PRICE ENERGY_TARIFF ENERGY_PRICE_QUERY
+            ENERGY_PRICE_UNIT ENERGY_PUE ENERGY_PUE_QUERY ENERGY_CARBON_INTENSITY
+            ENERGY_CARBON_KIND""",
         "every simulated node breathes the same air": """
             FACILITY_ZONE_AMBIENT_TEMP_QUERY FACILITY_NODE_INLET_TEMP_QUERY""",
         "replay has no carbon signal, and says so of a budget that needs one": """
