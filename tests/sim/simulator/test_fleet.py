@@ -7,6 +7,7 @@ import pytest
 from joulie.sim.simulator.clock import PeriodicTask, keep_ticking
 from joulie.sim.simulator.descriptions import NodeDescription
 from joulie.sim.simulator.runs.energy import RunEnergy
+from joulie.sim.world.jobs import Job, PodDetails, WorkProfile
 from joulie.sim.world.machines import Machine
 from tests.sim.simulator.emulator.rig import Rig
 from tests.support.scratch import scratch_directory
@@ -41,6 +42,43 @@ async def test_the_totals_cover_every_node_and_the_ledger_the_emulated_ones(rig)
 
     await rig.restart()
     assert rig.fleet.add_up().joules == pytest.approx(emulated.host.energy_j)
+
+
+def start(node, namespace, seconds, cores, gpus=0):
+    work = (0, seconds) if gpus else (seconds, 0)
+    profile, pod = WorkProfile(cpu_utilization=0.5), PodDetails(namespace)
+    return node.add(Job(namespace, 0, *work, cores, 1, gpus, profile=profile, pod=pod))
+
+
+async def test_a_namespace_is_charged_its_reservation_and_its_work_until_its_pod_ends(rig):
+    plain = rig.fleet.hardware("plain")
+    empty_w = plain.power.wall
+    task = start(plain, "a", seconds=4, cores=48)
+    pod_w = empty_w / 4 + (plain.power.wall - empty_w)
+    rig.tick(2)
+    assert rig.fleet.account.pods.cpu_seconds == {task: pytest.approx(2 * 24)}
+    rig.tick(8)
+    lived_s = task.end_s - (rig.now - 10)
+    assert rig.fleet.add_up().shares.namespaces == {"a": pytest.approx(lived_s * pod_w)}
+    assert rig.fleet.account.pods.cpu_seconds == {}
+
+
+async def test_namespaces_idle_and_the_base_load_add_up_to_the_wall(rig):
+    node, plain_w = rig.fleet.hardware("n-0"), rig.fleet.hardware("plain").power.wall
+    base_load, busy_w = node.background, node.power.wall
+    rig.tick(10)
+    node.set_background(None)
+    empty_w, shares = node.power.wall, rig.fleet.add_up().shares
+    assert shares.background == pytest.approx(10 * (busy_w - empty_w), rel=1e-3)
+    assert shares.idle == pytest.approx(10 * (empty_w + plain_w), rel=1e-3)
+
+    node.set_background(base_load)
+    start(node, "whole", 100, node.machine.cores, gpus=4)
+    rig.fleet.sync_nodes({})
+    rig.tick(10)
+    totals = rig.fleet.add_up()
+    assert totals.shares[1:] == pytest.approx(shares[1:])
+    assert totals.shares.namespaces["whole"] + sum(shares[1:]) == pytest.approx(totals.joules)
 
 
 async def test_a_run_is_charged_what_the_facility_books(rig):

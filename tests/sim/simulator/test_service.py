@@ -144,6 +144,9 @@ def test_debug_routes_and_files_tell_what_happened(cluster, nodes, tmp_path):
     assert simulator.stop() == 0
     energy = json.loads((tmp_path / "energy.json").read_text())
     assert energy["totalJoules"] == pytest.approx(sum(energy["byNodeJoules"].values()))
+    assert energy["namespaces"].keys() == {"default"}
+    parts = energy["namespaces"]["default"] + energy["idleJoules"] + energy["backgroundJoules"]
+    assert parts == pytest.approx(energy["totalJoules"])
     *_, last = csv.DictReader((tmp_path / "timeseries.csv").read_text().splitlines())
     assert float(last["energy_cumulative_j"]) == pytest.approx(energy["totalJoules"], abs=0.1)
     assert (last["nodes_active"], last["pods_running"]) == ("3", "1")

@@ -18,6 +18,7 @@ from tests.support.waiting import eventually
 OWNER = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "x", "uid": "1", "controller": True}
 LATENCY = "vllm:e2e_request_latency_seconds"
 PACE = 'irate(joulie_sim_pod_work_seconds_total{namespace="default"}[1m])'
+CORES = 'irate(container_cpu_usage_seconds_total{container="work",pod=~"no-gpu|real"}[1m])'
 MEAN = f"irate({LATENCY}_sum[1m]) / irate({LATENCY}_count[1m])"
 WITHIN = f'irate({LATENCY}_bucket{{le="1.0"}}[1m]) / ignoring(le) irate({LATENCY}_count[1m])'
 
@@ -26,6 +27,7 @@ def add_pod(cluster, name, node, requests, *, service=False):
     policy = "Always" if service else "Never"
     pod = pod_manifest(name, nodeName=node, requests=requests, restartPolicy=policy)
     pod["metadata"]["annotations"]["sim.joulie.io/gpu-util-pct"] = "50"
+    pod["metadata"]["annotations"]["sim.joulie.io/cpu-util-pct"] = "25"
     pod["metadata"]["ownerReferences"] = [OWNER] if service else []
     cluster.post(PODS, pod)
 
@@ -50,7 +52,10 @@ def test_a_lower_clock_shows_in_both_signals(cluster, tmp_path):
         "SIM_EXPORTERS": "dcgm-4.8.4",
     }
     simulator = cluster.start("simulator", environ)
-    prometheus = cluster.plane.start_prometheus({"simulator": simulator.address}, "200ms")
+    prometheus = cluster.plane.start_prometheus(
+        {"simulator": simulator.address, "cadvisor": f"{simulator.address}/metrics/cadvisor"},
+        "200ms",
+    )
 
     def shows(query, pod, value):
         return eventually(lambda: by_pod(prometheus, query) == {pod: pytest.approx(value, 1e-3)})
@@ -59,6 +64,7 @@ def test_a_lower_clock_shows_in_both_signals(cluster, tmp_path):
         jobs = json.loads(http_get(f"{simulator.url}/debug/jobs"))["jobs"]
         return {job["pod"]: job["speed"] for job in jobs}
 
+    shows(CORES, "no-gpu", 0.25)
     shows(PACE, "train", 1)
     shows(MEAN, "serve", 0.5 / (1 - 0.5))
     shows(WITHIN, "serve", 1 - 1 / math.e)

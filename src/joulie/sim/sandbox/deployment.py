@@ -95,6 +95,7 @@ class SandboxDeployment:
         defaults = _DEFAULTS | (_METERED | {"SIM_EXPORTERS": _DCGM} if self.emulation else {})
         if self.emulation and _DCGM in self.variables.get("SIM_EXPORTERS", _DCGM):
             scraped["dcgm"] = f"{addresses['simulator']}/exporters/{_DCGM}/metrics"
+        scraped["cadvisor"] = f"{addresses['simulator']}/metrics/cadvisor"
         announce("Prometheus")
         endpoints = {"prometheus": plane.start_prometheus(scraped)}
         endpoints |= {name: f"http://{address}" for name, address in addresses.items()}

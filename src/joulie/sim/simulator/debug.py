@@ -69,7 +69,11 @@ class DebugRoutes:
     def _energy(self) -> dict[str, Any]:
         totals = self._fleet.totals
         return _VERSION | {
+            "at": totals.time,
             "totalJoules": totals.joules,
+            "idleJoules": totals.shares.idle,
+            "backgroundJoules": totals.shares.background,
+            "namespaces": totals.shares.namespaces,
             "byNodeJoules": totals.joules_by_node,
             "lastUpdated": format_time(totals.time),
         }

@@ -11,6 +11,7 @@ from joulie.sim.simulator.emulator.ledger import FacilityLedger
 from joulie.sim.simulator.emulator.snapshot import FacilitySnapshot, MeterSnapshot
 from joulie.sim.simulator.gpu_load import gpu_utilization
 from joulie.sim.simulator.node import SimNode, StepEnergy
+from joulie.sim.simulator.pod_ledger import EnergyShares, PodLedger
 from joulie.sim.world.facility import Climate, FacilityModel
 from joulie.sim.world.profiles.spec_schema import FaultSpec
 
@@ -76,6 +77,7 @@ class FacilityTotals:
     gpu_utilization: float
     joules: Joules  # at the wall, with those of the nodes that have left
     joules_by_node: dict[str, Joules]
+    shares: EnergyShares
 
 
 class FacilityAccount:
@@ -87,6 +89,7 @@ class FacilityAccount:
 
     def __init__(self, air: FacilityAir) -> None:
         self.last_step: Mapping[SimNode, StepEnergy] = {}
+        self.pods = PodLedger()
         self._air = air
         self._departed_j: Joules = 0.0
         # Of the emulated nodes.
@@ -114,6 +117,7 @@ class FacilityAccount:
     def keep_departed(self, node: SimNode) -> None:
         """Keep the energy of a node that leaves the fleet in the total."""
         self._departed_j += node.wall_joules
+        self.pods.forget(node.hardware)
 
     def totals(self, nodes: Collection[SimNode], now: Seconds) -> FacilityTotals:
         """Add up the power, the load and the energy of all the nodes."""
@@ -131,6 +135,7 @@ class FacilityAccount:
             gpu_utilization=fmean(gpu_loads or [0]),
             joules=self._departed_j + sum(joules.values()),
             joules_by_node=joules,
+            shares=self.pods.shares,
         )
 
     def snapshot(self, emulated: Collection[SimNode]) -> FacilitySnapshot:

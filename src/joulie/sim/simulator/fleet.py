@@ -86,7 +86,8 @@ class SimFleet:
         """Run every node up to `now`, and book the energy that it used."""
         seconds, self.now = now - self.now, now
         self.air.advance(seconds)
-        self.account.book({node: node.advance(now) for node in self.nodes.values()}, seconds)
+        step = {node: node.advance(now, self.account.pods) for node in self.nodes.values()}
+        self.account.book(step, seconds)
         for node in self.nodes.values():
             if node.spec:
                 inlet_c = self.air.inlet_c(node.spec.pool.cooling_zone)

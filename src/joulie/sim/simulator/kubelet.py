@@ -100,7 +100,7 @@ class RunningPod:
         self.pod, self.hardware, self.owned_by_run = pod, hardware, owned_by_run
         self.started_s = hardware.now
         self.counted = False
-        self.task = _start(hardware, job)
+        self.task = _start(hardware, replace(job, pod=replace(job.pod, namespace=pod.namespace)))
         self._whole_s = self.task.cpu.left_s, self.task.gpu.left_s
 
     @property

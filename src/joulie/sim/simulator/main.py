@@ -16,6 +16,7 @@ from joulie.kube.resources import NODE_TWINS, NODES
 from joulie.service.http import listening, new_registry, operations_app
 from joulie.service.lifecycle import in_background
 from joulie.sim.simulator.bmc.redfish import serve_bmcs
+from joulie.sim.simulator.cadvisor import cadvisor_route
 from joulie.sim.simulator.clock import PeriodicTask, keep_ticking, wall_time
 from joulie.sim.simulator.debug import DebugRoutes
 from joulie.sim.simulator.debug_log import DebugLog
@@ -107,7 +108,7 @@ class _Simulator:
             NodeRoutes(self._fleet, self._debug_log, self._metrics, self._export).routes()
         )
         app.add_routes(RunRoutes(self._runs, watching=self._settings.watch_cluster).routes())
-        app.add_routes(debug.routes())
+        app.add_routes([*debug.routes(), cadvisor_route(self._fleet, self._kubelet)])
         if self._emulator and self._export:
             app.add_routes(EmulatorRoutes(self._emulator).routes())
             app.add_routes(self._export.exporters.routes())

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from joulie.api.units import Joules, Seconds, Watts
 from joulie.sim.simulator.descriptions import NodeDescription
 from joulie.sim.simulator.emulator.node import NodeEmulator
+from joulie.sim.simulator.pod_ledger import PodLedger
 from joulie.sim.world.node import NodeMeters, PhysicalNode
 from joulie.sim.world.profiles.cluster import SpecNode
 from joulie.sim.world.tasks import Task
@@ -82,13 +83,18 @@ class SimNode:
         self.cpu_cap_watts = min(watts, self.description.cpu_caps.most)
         self.hardware.cap_cpu(self.cpu_cap_watts / self.hardware.machine.sockets)
 
-    def advance(self, now: Seconds) -> StepEnergy:
+    def advance(self, now: Seconds, ledger: PodLedger) -> StepEnergy:
         """Run the physics up to `now` under the limits in force, and return the energy used."""
         hardware, before = self.hardware, self.energy
         start_s, boots, tasks = hardware.now, hardware.boots, tuple(hardware.tasks)
         if self.emulator:
             self.emulator.count_dram(now - start_s)
-        hardware.advance(now)
+        while True:  # from change to change, so that a pod is charged only until it ends
+            until = min(now, hardware.next_change_s)
+            ledger.book(hardware, max(0.0, until - hardware.now))
+            hardware.advance(until)
+            if until == now:
+                break
         if hardware.boots != boots:
             self._boot()
         stated = hardware.machine.overrides
