@@ -210,7 +210,7 @@ class WorkloadSeriesSettings:
         "SIGNAL_CLUSTER_LABELS",
         "",
         _matchers,
-        "Labels that tell this cluster's signals and dcgm-exporter's series from those of others "
+        "Labels that tell this cluster's series of pods and GPUs from those of other clusters "
         "in the same Prometheus, like `cluster=prod`.",
         fatal=True,
     )

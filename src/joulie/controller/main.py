@@ -13,6 +13,7 @@ from joulie.controller.dependencies import Dependencies
 from joulie.controller.facility import FacilityMeter
 from joulie.controller.measurements import Measurements, PowerMeter
 from joulie.controller.metrics import InputLog, Metrics
+from joulie.controller.pod_usage import usage_meter
 from joulie.controller.power_sources import choose_source
 from joulie.controller.reconciler import Reconciler
 from joulie.controller.settings import Settings
@@ -58,13 +59,14 @@ async def serve(settings: Settings, environ: Mapping[str, str]) -> None:
         if settings.facility.enabled:
             facility = FacilityMeter(session, settings.facility, settings.prometheus, metrics)
         workloads = WorkloadMeter(session, deps) if settings.policy.policy.measures else None
+        usage = usage_meter(session, deps)
 
         async def lead(still_leading: Callable[[], bool]) -> None:
             def may_write() -> bool:
                 return still_leading() and cache.can_plan()
 
             events = EventRecorder(event_client)
-            measurements = Measurements(deps, power, facility, workloads)
+            measurements = Measurements(deps, power, facility, workloads, usage)
             budgets = BudgetController(deps, client, measurements, events, still_leading)
             writer = Writer(deps, WriteExecutor(deps, client, events).carry_out, may_write)
             node_power = NodePowerController(

@@ -12,6 +12,7 @@ from joulie.control.facts import NodeFacts, max_plausible_watts
 from joulie.control.readings import FacilityReadings, PowerHistory, PowerReadings, Readings
 from joulie.controller.dependencies import Dependencies
 from joulie.controller.facility import FacilityMeter
+from joulie.controller.pod_usage import PodUsageMeter
 from joulie.controller.power_sources import PowerSource
 from joulie.controller.workloads.meter import WorkloadMeter
 from joulie.service.lifecycle import in_background, wait_for_event
@@ -77,12 +78,14 @@ class Measurements:
         power: PowerMeter,
         facility: FacilityMeter | None,
         workloads: WorkloadMeter | None,
+        usage: PodUsageMeter | None,
     ) -> None:
         self.latest = Readings(None, None if facility else FacilityReadings())
         self._settings, self._clock = deps.settings, deps.clock
         self._power = power
         self._facility = facility
         self._workloads = workloads
+        self._usage = usage
         self._knows_pods, self._has_workloads = asyncio.Event(), asyncio.Event()
 
     async def run(
@@ -91,6 +94,7 @@ class Measurements:
         """Measure the `nodes` and all else until cancelled, calling `measured` after each."""
         polling = [self._poll(self._facility, measured)] if self._facility else []
         polling += [self._follow(self._workloads, measured)] if self._workloads else []
+        polling += [self._follow_usage(self._usage)] if self._usage else []
         async with in_background(*polling):
             while True:
                 fleet, began = await nodes(), self._clock.monotonic()
@@ -104,9 +108,10 @@ class Measurements:
 
         A first plan without a reading would lift every service's limit, only to set it again.
         """
-        if self._workloads and not self._knows_pods.is_set():
+        if not self._knows_pods.is_set():
             self._knows_pods.set()
-            await wait_for_event(self._has_workloads, _WAIT_FOR_WORKLOADS)
+            if self._workloads:
+                await wait_for_event(self._has_workloads, _WAIT_FOR_WORKLOADS)
 
     def forget_power(self) -> None:
         """Drop the readings of node power, as no node is left to measure."""
@@ -131,6 +136,14 @@ class Measurements:
             if workloads.signals or workloads.gpus:  # else the pass after node power will do
                 measured()
             await self._rest_until(began + self._settings.measuring_interval)
+
+    async def _follow_usage(self, meter: PodUsageMeter) -> None:
+        """Only the accounts read this, so it calls for no plan."""
+        await self._knows_pods.wait()
+        while True:
+            began, usage = self._clock.monotonic(), await meter.measure()
+            self.latest = self.latest._replace(usage=usage)
+            await self._rest_until(began + 2 * self._settings.measuring_interval)
 
     async def _rest_until(self, monotonic: float) -> None:
         await asyncio.sleep(monotonic - self._clock.monotonic())

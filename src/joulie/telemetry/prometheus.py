@@ -48,7 +48,7 @@ class PrometheusSettings:
         "PROMETHEUS_ADDRESS",
         "",
         optional(http_url),
-        "Base URL, for node power, the facility, and the workloads' signals and use of GPUs.",
+        "Base URL, for node power, the facility, and the pods' signals and use of CPUs and GPUs.",
     )
     token_file: Path | None = setting(
         "PROMETHEUS_BEARER_TOKEN_FILE",
@@ -246,15 +246,15 @@ class Prometheus:
             text = f"{text or 'data is missing'}; mend that, or set PROMETHEUS_USE_PARTIAL_ANSWERS"
         return samples, Warnings(text, response.partial)
 
-    async def vector(self, query: str, timeout: Seconds) -> InstantVector:
+    async def vector(
+        self, query: str, timeout: Seconds, max_bytes: int = MAX_BODY_BYTES
+    ) -> InstantVector:
         """Run a query of the present that may be long, and that Prometheus gives up when we do.
 
         Raises `TooExpensive` where a smaller query may succeed, and otherwise `FetchError`.
         """
         form = {"query": query, "timeout": f"{timeout:g}"}
-        response = await self._read(
-            "POST", "query", _QueryResponse, timeout, MAX_BODY_BYTES, data=form
-        )
+        response = await self._read("POST", "query", _QueryResponse, timeout, max_bytes, data=form)
         if response.partial and not self._use_partial_answers:
             raise FetchError("data is missing; mend that, or set PROMETHEUS_USE_PARTIAL_ANSWERS")
         try:
