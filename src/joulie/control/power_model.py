@@ -24,6 +24,7 @@ log = logging.getLogger(__name__)
 # Assumed of work in general, and of servers in general.
 USUAL_CPU_LOAD = 0.75
 USUAL_GPU_ACTIVITY = 0.65
+USUAL_CPU_SPEED_EXPONENT = 0.9
 _GPU_IDLE_OF_RATED = 0.15
 _HOST_OF_RATED = 0.03
 _HOST_WATTS_PER_GPU = 25.0
@@ -83,6 +84,7 @@ class FleetModel:
         self.card_share = card_share = column("card_share")
         self.cards, self.card_idle_w = column("gpus"), column("gpu_idle_w")
         self.card_working_w = column("gpu_rated_w") - self.card_idle_w
+        self.card_speed = column("gpu_speed")  # comparable between vendors, unlike `gpu_speed`
         self.builds: Ints = places  # like nodes have the same number
         self._distinct = list(distinct)
         self.has_gpus: Flags = column("gpus") > 0

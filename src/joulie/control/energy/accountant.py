@@ -9,7 +9,7 @@ from joulie.api.energy import NO_TEAM, Grouping
 from joulie.api.units import Joules, Seconds, Watts
 from joulie.control.energy.attribution import PodColumns, attribute
 from joulie.control.energy.calibration import Calibration, predicted_watts
-from joulie.control.energy.savings import SavingEstimator
+from joulie.control.energy.savings import ASLEEP_WATTS, SavingEstimator
 from joulie.control.energy.settings import AccountSettings, Lever
 from joulie.control.energy.timeline import BoundPod, PodTimeline
 from joulie.control.energy.totals import EnergyInterval, Saving
@@ -17,8 +17,6 @@ from joulie.control.readings import Readings
 from joulie.control.state import ClusterState
 from joulie.control.table import PHASE_CODES
 
-# Assumed: the BMC and the power supplies' standby, where no meter reads a node that is off.
-ASLEEP_WATTS: Watts = 10.0
 # A reading stands in, as an estimate, for this long before its window. What is older is a gap.
 LONGEST_BRIDGE: Seconds = 300.0
 
@@ -36,7 +34,7 @@ class EnergyAccountant:
     ) -> None:
         self._state, self._timeline, self._calibration = state, timeline, calibration
         self._team_label = settings.team_label
-        self._savings = SavingEstimator(state, levers, ASLEEP_WATTS, what_if=settings.what_if)
+        self._savings = SavingEstimator(state, levers, what_if=settings.what_if)
 
     def account(
         self, since: float, until: float, readings: Readings, window_s: Seconds

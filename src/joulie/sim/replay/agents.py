@@ -155,7 +155,8 @@ class SimulatedAgent:
             _Limits(socket_watts, gpu_watts, cpu_clock, gpu_clock),
             gpu,
         )
-        self.report = _report(gpu_result, clock_result)
+        backend = "none" if self._settings.simulate_only else ""
+        self.report = _report(socket_watts is not None, gpu_result, clock_result, backend)
         self.enforce()
 
     def enforce(self) -> None:
@@ -306,8 +307,9 @@ def _listed(*presets: str) -> tuple[PresetSupport, ...]:
 
 
 @lru_cache
-def _report(gpu_cap: str | None, gpu_clock: str | None) -> ControlStatus:
+def _report(caps_cpus: bool, gpu_cap: str | None, gpu_clock: str | None, backend: str) -> ControlStatus:
     return ControlStatus(
-        gpu=ControlResult(result=gpu_cap) if gpu_cap else None,
+        cpu=ControlResult(result="applied") if caps_cpus else None,
+        gpu=ControlResult(backend, gpu_cap) if gpu_cap else None,
         gpu_governor=ControlResult(result=gpu_clock) if gpu_clock else None,
     )

@@ -32,6 +32,7 @@ from joulie.control.scheduler_plugin import SchedulerPlugin
 from joulie.control.sleep_record import calls_for_power_on, observed
 from joulie.control.state import Change, ClusterState, NodeChange
 from joulie.sim.replay import objects
+from joulie.sim.replay.accounts import SimulatedAccounts
 from joulie.sim.replay.agents import SimulatedAgent
 from joulie.sim.replay.budget_meter import EPOCH, MINUTE
 from joulie.sim.replay.fleet import ReplayFleet
@@ -116,6 +117,7 @@ class SimulatedCluster:
         self._has_windows = any(budget.windows for budget in budgets)
 
         self.readings, self.plan = Readings(), Plan()
+        self.accounts: SimulatedAccounts | None = None
         self.budget_plan: BudgetPlan | None = None
         self._figures_are_published = True
         self._interval_s, self._measurements = settings.measuring_interval, 0
@@ -143,10 +145,15 @@ class SimulatedCluster:
             key = f"{policy.metadata.namespace}/{policy.metadata.name}"
             self.state.set_workload_policy(key, policy)
 
+    def keep_accounts(self, accounts: SimulatedAccounts) -> None:
+        """Have these accounts follow the pods and each measurement."""
+        self.accounts = accounts
+        accounts.start(self.state, self._planner.calibration)
+
     def next_event_s(self, quiet_until_s: Seconds) -> Seconds:
         """When Joulie next acts, given that no job comes or goes before that time."""
         fleet, next_s = self._fleet, self._measurements * self._interval_s
-        if quiet_until_s > next_s + TREND_WINDOW:
+        if quiet_until_s > next_s + TREND_WINDOW and not self.accounts:
             next_s = self._skip_quiet(next_s, quiet_until_s)
         if fleet.changed_rows:
             self._run_agents_by(fleet.now)
@@ -164,6 +171,8 @@ class SimulatedCluster:
         if self._measurements * self._interval_s <= now_s:
             self._measurements = max(self._measurements, math.floor(now_s / self._interval_s)) + 1
             self.readings, self._replan_s = self._telemetry.measure(self.epoch + now_s), now_s
+            if self.accounts:
+                self.accounts.account(self.readings)
             for autoscaler in self._autoscalers():
                 self.state.autoscalers.set(autoscaler.workload, autoscaler)
             if self._budgets:
@@ -177,7 +186,9 @@ class SimulatedCluster:
 
     def set_pod(self, key: str, pod: PodInfo | None) -> None:
         """Show Joulie a pod that the scheduler has bound or refused, or a pod's end."""
-        self._changed(self.state.set_pod(key, pod))
+        self._changed(change := self.state.set_pod(key, pod))
+        if self.accounts:
+            self.accounts.timeline.note(change, self.epoch + self._fleet.now)
 
     def set_cards(self, row: int, key: str, cards: Sequence[int]) -> None:
         """Show a node's agent the GPUs that a pod holds, which are none once it has ended."""
@@ -245,7 +256,9 @@ class SimulatedCluster:
             status = replace(
                 status, control_status=old.status.control_status, sleep=old.status.sleep
             )
-        state.set_twin(name, NodeTwin(ObjectMeta(name), spec=spec, status=status))
+        change = state.set_twin(name, NodeTwin(ObjectMeta(name), spec=spec, status=status))
+        if change.new.traits is not change.old.traits:  # by its own idle watts
+            self._changed(change)
         if old and old.spec == spec:
             return
         if old is None:  # Joulie was installed before time 0
@@ -391,7 +404,8 @@ def _shown(planned: NodePlan) -> object:
     intent, status = planned.intent, planned.adaptive
     predicted = status and (status.predicted_slowdown_pct, status.predicted_saving_pct)
     limits = intent.cpu, intent.gpu, planned.gpu_pods
-    return intent.status, limits, predicted, status and status.may_sleep
+    idle_w = planned.power_model and planned.power_model.idle_watts
+    return intent.status, limits, predicted, status and status.may_sleep, idle_w
 
 
 def budget_floors(

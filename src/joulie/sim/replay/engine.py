@@ -14,6 +14,7 @@ from itertools import pairwise, takewhile
 import numpy as np
 
 from joulie.api.units import DAY, Seconds
+from joulie.sim.replay.accounts import SimulatedAccounts
 from joulie.sim.replay.budget_meter import BudgetMeter
 from joulie.sim.replay.cluster import SimulatedCluster
 from joulie.sim.replay.fleet import ReplayFleet
@@ -95,7 +96,7 @@ def simulate(
 
     horizon_s = float(np.nanmax(run.end_s, initial=max(min_horizon_s, run.services_end_s)))
     span_s = max([run.services_end_s, *(job.submit_s + job.duration_s for job in jobs)])
-    facility = FacilityModel(climate, run.fleet.rated_watts)
+    facility = run.facility
     series = power_series(run.fleet.power, facility, horizon_s, series_interval(span_s, horizon_s))
     row, times_s = np.full(len(jobs), -1), np.full((3, len(jobs)), np.nan)
     row[by_turn], times_s[:, by_turn] = run.row, (run.start_s, run.end_s, run.ideal_s)
@@ -129,6 +130,7 @@ def simulate(
         node_of_row=tuple(by_name),
         evictions=run.services.evictions,
         signalled=run.gpu_meters.signalled_energy(),
+        accounts=run.accounts and run.accounts.results(),
     )
 
 
@@ -173,6 +175,10 @@ class _Run:
             telemetry = WorkloadTelemetry(meters, self._joulie.state, installation, seed, noise)
             autoscalers = self.services.gpu_autoscalers
             self._joulie.watch_workloads(telemetry, signal_policies(pods), autoscalers)
+        self.facility, self.accounts = FacilityModel(climate, self.fleet.rated_watts), None
+        if self._joulie and policy.manages_nodes and settings.keeps_accounts and window[1]:
+            self.accounts = SimulatedAccounts(meters, installation, self.facility)
+            self._joulie.keep_accounts(self.accounts)
         self._pacer = GangPacer(self.fleet)
         self._jobs = jobs
         self._submitted = self._ended = 0

@@ -120,15 +120,18 @@ class GpuMeters:
     ) -> None:
         self.fleet, self.window, self.are_scraped = fleet, window, are_scraped
         self.by_pod: dict[str, GpuPodMeter] = {}
+        self.running: dict[str, tuple[int, Task | Replica]] = {}  # every pod, with its row
         self._ended = {"jobs": CardEnergy(), "services": CardEnergy()}
 
     def add_task(self, key: str, row: int, task: Task) -> None:
         """Take in a job's pod that has just started."""
+        self.running[key] = row, task
         if task.gpus and task.job.signal:
             self._add(key, JobMeter(task, row, self))
 
     def add_replica(self, key: str, row: int, replica: Replica) -> None:
         """Take in a service's pod that has just started."""
+        self.running[key] = row, replica
         if replica.gpus and (replica.pod.signal or self.are_scraped):
             self._add(key, ReplicaMeter(replica, row, self))
 
@@ -140,6 +143,7 @@ class GpuMeters:
 
     def remove(self, key: str) -> None:
         """Take in the end of any pod."""
+        del self.running[key]
         if meter := self.by_pod.pop(key, None):
             self.fleet.listeners[meter.row].remove(meter.follow)
             _count(meter, self._ended)

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from joulie.api.units import Joules, Seconds, Watts
 from joulie.control.columns import Flags
+from joulie.sim.replay.accounts import RunAccounts
 from joulie.sim.replay.budget_meter import BudgetResult
 from joulie.sim.replay.gpu_meters import CardEnergy
 from joulie.sim.replay.services import RunningService
@@ -57,6 +58,7 @@ class RunResult:
     evictions: int = 0
     # In the steady window, of the standard `jobs` and `services` that export a signal.
     signalled: Mapping[str, CardEnergy] = field(default_factory=dict)
+    accounts: RunAccounts | None = None
 
     @property
     def steady_load(self) -> float:
@@ -137,6 +139,7 @@ class RunSummary:
     availability: Availability = Availability()
     evictions: int = 0
     signalled: Mapping[str, CardEnergy] = field(default_factory=dict)  # as in `RunResult`
+    accounts: RunAccounts | None = None
 
     @property
     def steady_load(self) -> float:
@@ -182,6 +185,7 @@ def measure(result: RunResult, jobs: Sequence[Job], scale: float | None) -> RunS
         availability=_availability(result.services),
         evictions=result.evictions,
         signalled=result.signalled,
+        accounts=result.accounts,
     )
 
 

@@ -36,7 +36,8 @@ def _names(*settings: type) -> set[str]:
 DECIDING = {
     "controllerManager": _names(PlanSettings)
     | {"NODE_NAME", "NODE_POWER_SOURCE", "NODE_POWER_SCOPE", "PROMETHEUS_RATE_WINDOW"}
-    | {"ENABLE_FACILITY_METRICS", "FACILITY_POLL_INTERVAL"},
+    | {"ENABLE_FACILITY_METRICS", "FACILITY_POLL_INTERVAL"}
+    | {"ENERGY_WHAT_IF", "ENERGY_LEVERS"},
     "schedulerExtender": _names(ScoreSettings),
     "agent": {AGENT_INTERVAL, "SIMULATE_ONLY", "GOVERNOR_WRITES", "TELEMETRY_GPU_CONTROL"}
     | {"TELEMETRY_CPU_CONTROL", "TELEMETRY_CPU_CONTROL_MODE", "TELEMETRY_CPU_SOURCE"}
@@ -98,6 +99,13 @@ class Installation:
         return self.scrapes_workloads and asks
 
     @property
+    def places_by_energy(self) -> bool:
+        """Whether kube-scheduler has an extender that sends pods where they cost the least."""
+        controller = self.controller
+        scores = controller.policy.policy.steers and controller.planning.adaptive.placement
+        return bool(self.extender_weight) and scores
+
+    @property
     def stated(self) -> dict[str, str]:
         """The variables that the services are given, by name, and then the extender's weight."""
         names = sorted(self.variables.keys() - _names(SchedulerSettings))
@@ -111,6 +119,7 @@ class ReplaySettings:
 
     variables: Mapping[str, str] = field(default_factory=dict)
     physics: Physics = Physics.FITTED
+    keeps_accounts: bool = False  # they decide nothing, and take time
 
     @property
     def max_slowdown(self) -> float:

@@ -62,6 +62,16 @@ class SteadyWindow:
         """The mean load in the whole window."""
         return fmean(self.load_by_quarter)
 
+    def work_against(self, usual: "SteadyWindow", machines: Sequence[Machine]) -> float:
+        """The work that was done, as a share of that in the baseline's window."""
+        usual_work = usual.done.rated_joules(machines)
+        return self.done.rated_joules(machines) / usual_work if usual_work else 1.0
+
+    def saving_against(self, usual: "SteadyWindow", machines: Sequence[Machine]) -> float:
+        """The steady saving. Work that is not done is charged at the baseline's energy for it."""
+        undone = max(0.0, 1 - self.work_against(usual, machines))
+        return 1 - self.facility_energy_j / usual.facility_energy_j - undone
+
 
 def warm_up_s(last_arrival_s: Seconds) -> Seconds:
     """The length of the warm-up of a run whose work arrives for so long."""

@@ -24,7 +24,7 @@ from joulie.control.intent import Limit
 from joulie.control.nodes import NodeInfo
 from joulie.control.pod_index import NodeUsage
 from joulie.control.policy import NodeDecision
-from joulie.control.power_model import USUAL_GPU_ACTIVITY, PowerModel, even_steps
+from joulie.control.power_model import USUAL_CPU_SPEED_EXPONENT, USUAL_GPU_ACTIVITY, PowerModel, even_steps
 from joulie.control.readings import PowerReadings, Readings
 from joulie.control.settings import PlanSettings
 from joulie.control.slowdown.bounds import cap_slowdown, caps_within, clock_steps
@@ -38,7 +38,6 @@ PROBE_EVERY: Seconds = 1800.0
 CLOCKS_AGAIN: Seconds = 6 * HOUR
 
 _BUSY_GPU_ACTIVITY = 0.9
-_USUAL_CPU_SPEED_EXPONENT = 0.9
 _LEAST_SAVING = 0.01
 # Pods may fill the node before its cap can be lifted. That may cost this many times the limit.
 _SURGE_FACTOR = 2.0
@@ -278,7 +277,7 @@ def _cpu_choice(
     # What the node draws when empty is paid for anyway, unless it can sleep.
     other_w = sleeps * model.idle_w - model.cpu_w_by_load[0]
     energy = (np.minimum(caps, draw_w) + other_w) / (draw_w + other_w)
-    if best := _best(1 / clocks - 1, energy / clocks**_USUAL_CPU_SPEED_EXPONENT, limit):
+    if best := _best(1 / clocks - 1, energy / clocks**USUAL_CPU_SPEED_EXPONENT, limit):
         return NodeDecision(Limit(cpu_cap_w=float(caps[best.place])), best.slowdown, best.saving)
     return _UNLIMITED
 
