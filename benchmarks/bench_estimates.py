@@ -77,6 +77,8 @@ def compare(asked, name, seed):
     usual = run(BASELINE, settings=usual_settings).window  # without limits, physics are alike
     outcomes = {}
     for case in asked.cases:
+        if case == "observed" and scenario.budgets:  # no budget can be kept without caps
+            continue
         policy, physics, variables = CASES[case]
         settings = replace(usual_settings, physics=physics, keeps_accounts=True)
         result = run(policy, settings=replace(settings, variables=settings.variables | variables))
@@ -120,7 +122,9 @@ def main():
 
     board, table = Scoreboard("The accounts against the truth, on the worst seed"), []
     for name, case in product(asked.scenarios, asked.cases):
-        own = [each[case] for run, each in zip(runs, outcomes, strict=True) if run[0] == name]
+        of_name = (each for run, each in zip(runs, outcomes, strict=True) if run[0] == name)
+        if not (own := [each[case] for each in of_name if case in each]):
+            continue
         error = max((each.estimate - each.true for each in own), key=abs)
         worst = max(abs(each.namespace_error) for each in own)
         if case == "observed":

@@ -24,11 +24,13 @@ log = logging.getLogger(__name__)
 # Assumed of work in general, and of servers in general.
 USUAL_CPU_LOAD = 0.75
 USUAL_GPU_ACTIVITY = 0.65
+MOST_HOST_OF_LOAD = 0.5
 USUAL_CPU_SPEED_EXPONENT = 0.9
 _GPU_IDLE_OF_RATED = 0.15
 _HOST_OF_RATED = 0.03
 _HOST_WATTS_PER_GPU = 25.0
 _HOST_WATTS_PER_GIB = 0.05
+_HOST_OF_LOAD = 0.08  # what fans and power supplies add for each watt of the processors
 _SECOND_THREAD_GAIN = 0.25
 _CURVE_STEPS = 100
 # A node's own idle watts count from this far off the catalogue's, and then in steps, so that like
@@ -53,6 +55,7 @@ class PowerModel:
     card_share: float  # the part of a card that a requested GPU is here
     idle_w: Watts  # the whole node
     host_w: Watts  # the catalogue's estimate of the part of that beside the processors
+    host_of_load: float  # what the rest of the host adds for each watt that the processors add
     waking_w: Watts  # what the first pod adds by waking the packages
     core_w: Watts  # added by a requested core
     gpu_w: Watts  # added by a requested card
@@ -144,6 +147,9 @@ def power_model(
     rated_w, gpu_idle_w, gpu_speed, gpu_vendor = _gpu_figures(catalog, facts)
     host_w = _HOST_OF_RATED * (tdp + gpus * rated_w) + _HOST_WATTS_PER_GIB * size[MEMORY]
     host_w += _HOST_WATTS_PER_GPU * gpus
+    # Busy memory draws its rating, and is taken to follow the processors.
+    memory_w = max(0.0, catalog.host.per_gib_w - _HOST_WATTS_PER_GIB) * size[MEMORY]
+    span_w = max(1.0, curve[-1] - curve[0] + gpus * (rated_w - gpu_idle_w))
     return PowerModel(
         family=facts.family,
         size=size,
@@ -157,6 +163,7 @@ def power_model(
         card_share=card_share,
         idle_w=curve[0] + gpus * gpu_idle_w + host_w,
         host_w=host_w,
+        host_of_load=min(_HOST_OF_LOAD + memory_w / span_w, MOST_HOST_OF_LOAD),
         # A floor keeps packing in force on a curve without a step.
         waking_w=max(static_w - curve[0], 0.02 * tdp),
         core_w=max(_read(curve, USUAL_CPU_LOAD) - static_w, 0.1 * tdp) / cores,

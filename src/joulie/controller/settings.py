@@ -7,6 +7,7 @@ from joulie.api.energy import CarbonKind
 from joulie.api.errors import InputError
 from joulie.api.units import Seconds
 from joulie.config.settings import Address, boolean, group, listen_address, number, setting
+from joulie.control.energy.savings import SavingSettings
 from joulie.control.energy.settings import AccountSettings, Lever
 from joulie.control.energy.tariff import RateSettings
 from joulie.control.readings import PowerSourceInfo, SourceNames
@@ -126,6 +127,12 @@ class Settings:
             "consolidation": evicts,
         }
         return frozenset(lever for lever, is_on in switches.items() if is_on)
+
+    @property
+    def saving(self) -> SavingSettings:
+        """How the saving is estimated."""
+        adaptive = self.planning if self.policy.policy.measures else None
+        return SavingSettings(self.levers, self.accounts.what_if, adaptive)
 
     @property
     def reading_window(self) -> Seconds:

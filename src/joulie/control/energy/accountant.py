@@ -1,16 +1,16 @@
 """Turns each measurement of the fleet into an interval of energy with its owners."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Set
+from collections.abc import Iterable
 
 import numpy as np
 
 from joulie.api.energy import NO_TEAM, Grouping
-from joulie.api.units import Joules, Seconds, Watts
+from joulie.api.units import Joules, Seconds
 from joulie.control.energy.attribution import PodColumns, attribute
 from joulie.control.energy.calibration import Calibration, predicted_watts
-from joulie.control.energy.savings import ASLEEP_WATTS, SavingEstimator
-from joulie.control.energy.settings import AccountSettings, Lever
+from joulie.control.energy.savings import ASLEEP_WATTS, SavingEstimator, SavingSettings
+from joulie.control.energy.settings import AccountSettings
 from joulie.control.energy.timeline import BoundPod, PodTimeline
 from joulie.control.energy.totals import EnergyInterval, Saving
 from joulie.control.readings import Readings
@@ -30,11 +30,11 @@ class EnergyAccountant:
         timeline: PodTimeline,
         calibration: Calibration,
         settings: AccountSettings,
-        levers: Set[Lever],
+        saving: SavingSettings,
     ) -> None:
         self._state, self._timeline, self._calibration = state, timeline, calibration
         self._team_label = settings.team_label
-        self._savings = SavingEstimator(state, levers, what_if=settings.what_if)
+        self._savings = SavingEstimator(state, saving)
 
     def account(
         self, since: float, until: float, readings: Readings, window_s: Seconds

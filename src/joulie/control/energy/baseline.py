@@ -50,28 +50,29 @@ class Loads(NamedTuple):
 
         `pace` is the share of their speed that limits leave them.
         """
-        numbers: dict[LoadKind | None, int] = {None: 0}
-        kinds = (
-            (own.pod.rules, own.pod.demand.gpus, own.pod.serves) if own.pod.rules else None
-            for own in pods.pods
-        )
-        kind = np.array([numbers.setdefault(k, len(numbers)) for k in kinds], dtype=np.int64)  # type: ignore[arg-type]
-        kind *= may_move
-        kept = np.bincount(kind, minlength=len(numbers))[1:]
-        largest = np.argsort(-kept, kind="stable")[: min(_MOST_KINDS, np.count_nonzero(kept))] + 1
+        infos = [own.pod for own in pods.pods]
+        numbers: dict[tuple[PlacementRules, float, bool], int] = {}  # from 1; 0 is no load
+        kind = np.zeros(len(infos), dtype=np.int64)
+        kind[:] = [
+            numbers.setdefault((p.rules, p.demand.gpus, p.serves), len(numbers) + 1)
+            if p.rules and moves
+            else 0
+            for p, moves in zip(infos, may_move.tolist(), strict=True)
+        ]
+        largest = np.argsort(-np.bincount(kind)[1:], kind="stable")[:_MOST_KINDS] + 1
         listed = list(numbers)
 
         def total(values: Floats) -> Floats:
-            sums: Floats = np.bincount(kind, values, len(numbers))[largest]
+            sums: Floats = np.bincount(kind, values)[largest].astype(float)
             return sums
 
         model, rows, has_gpus = table.model, pods.rows, pods.cards > 0
         speed = np.where(has_gpus, model.card_speed[rows], model.core_speed[rows])
-        serves = np.array([bool(each and each[2]) for each in listed])[kind]
+        serves = np.array([pod.serves for pod in infos], dtype=bool)
         held = pods.presence * np.where(serves, 1.0, pace)
         size = held * np.where(has_gpus, pods.cards, np.maximum(pods.used_cores, 1e-9))
         return cls(
-            [LoadKind(*listed[number] or ()) for number in largest.tolist()],
+            [LoadKind(*listed[number - 1]) for number in largest.tolist()],
             np.isin(kind, largest),
             total(held),
             np.array([total(held * each) for each in pods.requests]),
@@ -88,20 +89,21 @@ class Placement:
         """With `standing_w`, which an empty node would stop drawing, pods are packed."""
         self.table, self.kinds = table, {kind: place for place, kind in enumerate(loads.kinds)}
         model, room = table.model, np.maximum(table.capacity, 1e-9)
-        fits = [table.matcher.matching(k.rules) & (room[GPUS] >= k.gpus) for k in loads.kinds]
-        patterns = np.packbits(np.array(fits).reshape(-1, len(table.names)), axis=0)
+        each = [table.matcher.matching(k.rules) & (room[GPUS] >= k.gpus) for k in loads.kinds]
+        fits = np.array(each, dtype=bool).reshape(-1, len(table.names))
+        patterns = np.packbits(fits, axis=0)
         keys = np.vstack([model.builds, patterns])
         _, first, pool = np.unique(keys, axis=1, return_index=True, return_inverse=True)
         self._rows: Ints = first  # one node of each pool
         self.pool: Ints = pool.ravel()  # that of each node
         self._nodes = np.bincount(self.pool).astype(float)
         self._room = room[:, first] * self._nodes
-        self._fits = np.array(fits).reshape(-1, len(table.names))[:, first]
+        self._fits = fits[:, first]
         rank = self._spreading(loads) if standing_w is None else self._packing(loads, standing_w)
         self._shares = self._deal(loads, rank, 1.0 if standing_w is None else _PACKED)
 
-    def working_watts(self, loads: Loads, *, packed: bool = False) -> Watts:
-        """What the loads add to the idle draw of the processors."""
+    def working_watts(self, loads: Loads, at_wall: Floats, *, packed: bool = False) -> Watts:
+        """What the loads add to the idle draw, where a node's processors count `at_wall` times."""
         model, rows = self.table.model, self._rows
         shares = self._shares[[self.kinds[kind] for kind in loads.kinds]]
         slower, longer = self._stretch(loads)
@@ -109,9 +111,9 @@ class Placement:
         busy = loads.busy_cores @ (shares * np.where(has_gpus, longer, slower))
         nodes = np.minimum(self._nodes, loads.pods @ (shares * longer))
         nodes = np.minimum(nodes, self.nodes_needed(loads)) if packed else nodes
-        cpu_w = nodes @ model.cpu_working_w(busy / np.maximum(nodes, 1e-9), rows)
+        cpu_w = nodes * model.cpu_working_w(busy / np.maximum(nodes, 1e-9), rows)
         per_work = model.card_working_w[rows] / model.card_speed[rows]
-        return float(cpu_w + (loads.card_work @ shares) @ per_work)
+        return float((cpu_w + (loads.card_work @ shares) * per_work) @ at_wall[rows])
 
     def nodes_needed(self, loads: Loads) -> Floats:
         """The nodes of each pool that packed loads fill, with room for the next pods."""

@@ -15,14 +15,12 @@ from joulie.api.units import DAY, HOUR, Seconds
 from joulie.control.changes import ChangeReader
 from joulie.control.columns import CORES, GPUS, Flags, Floats, take_rows
 from joulie.control.nodes import NodeInfo
+from joulie.control.power_model import MOST_HOST_OF_LOAD
 from joulie.control.readings import PowerReadings, Readings
 from joulie.control.state import ClusterState
 from joulie.control.table import NodeTable
 
-# Assumed: what fans and power supplies add for each watt of the processors.
-HOST_OF_LOAD = 0.10
-_MOST_HOST_OF_LOAD = 0.5
-# Readings outweigh that slope once the processors' watts vary by this share of their rating.
+# Readings outweigh the line's slope once the processors' watts vary by this share of their rating.
 _SPREAD_FOR_A_SLOPE = 0.05
 _MEMORY: Seconds = 7 * DAY
 _ERROR_MEMORY: Seconds = DAY
@@ -61,7 +59,7 @@ class Calibration:
         self._state = state
         self._table: NodeTable | None = None
         self._kept: Floats = np.zeros((12, 0))
-        self._catalogue: Floats = np.zeros((3, 0))  # idle processors, idle host, and rating
+        self._catalogue: Floats = np.zeros((4, 0))  # the rows of `_catalogue_figures`
         self._pod_changes = ChangeReader(state.pod_changes)
         self._power: PowerReadings | None = None
         self._reported_at = -math.inf
@@ -104,11 +102,10 @@ class Calibration:
         return self._draw(*_read(readings, self._follow()))
 
     def _draw(self, x: Floats, wall_w: Floats) -> NodeDraw:
-        kept, (usual_idle_w, usual_host_w, rated_w) = self._kept, self._catalogue
+        kept, (usual_idle_w, usual_host_w, slope, rated_w) = self._kept, self._catalogue
         knows_idle = kept[_IDLE_S] > 0
         idle_w = np.fmin(usual_idle_w, kept[_LOWEST_W])
         np.divide(kept[_IDLE_J], kept[_IDLE_S], out=idle_w, where=knows_idle)
-        slope = np.full(len(x), HOST_OF_LOAD)
         standing_w = usual_host_w - slope * usual_idle_w
         if (fitted := kept[_HOST.start] > 0).any():
             mean_x, mean_y, mean_xx, mean_xy = kept[_HOST][1:] / np.where(fitted, kept[2], 1.0)
@@ -117,7 +114,7 @@ class Calibration:
             fitted &= mean_y >= 0
             prior = (_SPREAD_FOR_A_SLOPE * rated_w) ** 2
             own = (mean_xy - mean_x * mean_y + prior * slope) / (mean_xx - mean_x**2 + prior)
-            slope = np.where(fitted, own.clip(0, _MOST_HOST_OF_LOAD), slope)
+            slope = np.where(fitted, own.clip(0, MOST_HOST_OF_LOAD), slope)
             standing_w = np.where(fitted, mean_y - slope * mean_x, standing_w)
         has_wall = ~np.isnan(wall_w)
         return NodeDraw(
@@ -151,7 +148,7 @@ class Calibration:
         if (table := self._state.table) is self._table:
             return table
         former = self._table.rows_of(table.names) if self._table else np.full(len(table.names), -1)
-        catalogue = np.array([_catalogue_figures(info) for info in table.nodes]).reshape(-1, 3).T
+        catalogue = np.array([_catalogue_figures(info) for info in table.nodes]).reshape(-1, 4).T
         # What was learnt of other hardware under the same name no longer holds.
         is_new = (take_rows(self._catalogue, former, np.nan) != catalogue).any(axis=0)
         self._table, self._catalogue = table, catalogue
@@ -198,10 +195,12 @@ def _column(watts: Mapping[str, float], table: NodeTable) -> Floats:
     return np.array([watts.get(name, math.nan) for name in table.names])
 
 
-def _catalogue_figures(info: NodeInfo) -> tuple[float, float, float]:
+def _catalogue_figures(info: NodeInfo) -> tuple[float, float, float, float]:
+    """The idle watts of the processors and of the rest, the line's slope, and the rating."""
     model = info.traits.model
     rated_w = model.cpu_w_by_load[-1] + model.gpus * model.gpu_rated_w
-    return model.cpu_w_by_load[0] + model.gpus * model.gpu_idle_w, model.host_w, rated_w
+    idle_w = model.cpu_w_by_load[0] + model.gpus * model.gpu_idle_w
+    return idle_w, model.host_w, model.host_of_load, rated_w
 
 
 def _differs(old: PowerModelStatus, new: PowerModelStatus) -> bool:

@@ -7,6 +7,7 @@ so that no watt is counted in two parts.
 
 import math
 from collections.abc import Set
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,11 +15,12 @@ from joulie.api.units import Seconds, Watts
 from joulie.control.columns import Flags, Floats
 from joulie.control.energy.attribution import PodColumns, Shares
 from joulie.control.energy.baseline import Loads, Placement
-from joulie.control.energy.calibration import HOST_OF_LOAD, NodeDraw
+from joulie.control.energy.calibration import NodeDraw
 from joulie.control.energy.limits import limit_effects
 from joulie.control.energy.settings import Lever
 from joulie.control.energy.totals import Saving
 from joulie.control.nodes import SleepChecks, must_stay_awake
+from joulie.control.settings import PlanSettings
 from joulie.control.state import ClusterState
 from joulie.control.table import PHASE_CODES
 
@@ -33,23 +35,33 @@ _MOVED_DOUBT = 0.02  # of the watts of the work that could be elsewhere
 _WHAT_IF_DOUBT = 0.5
 
 
-class SavingEstimator:
-    """Compares what the fleet draws with the baseline, crediting only these `levers`."""
+class SavingSettings(NamedTuple):
+    """What the estimate credits to Joulie, and whether that is only what it would do."""
 
-    def __init__(self, state: ClusterState, levers: Set[Lever], *, what_if: bool) -> None:
-        self._state, self._levers, self._what_if = state, levers, what_if
+    levers: Set[Lever]
+    what_if: bool = False
+    adaptive_planning: PlanSettings | None = None  # None under a policy with fixed caps
+
+
+class SavingEstimator:
+    """Compares what the fleet draws with the baseline."""
+
+    def __init__(self, state: ClusterState, settings: SavingSettings) -> None:
+        self._state, self._levers, self._what_if = state, settings.levers, settings.what_if
+        self._bounded_by = settings.adaptive_planning if settings.what_if else None
         self._placement: Placement | None = None
         self._placed_at = -math.inf
-        self._may_sleep: Flags = np.zeros(0, dtype=bool)
 
     def estimate(
         self, pods: PodColumns, shares: Shares, draw: NodeDraw, wall_w: Floats, now: float
     ) -> Saving:
         """The watts at the wall that are saved, by one measurement."""
-        at_wall = 1 + draw.host_of_load[pods.rows]
+        at_wall = 1 + draw.host_of_load
         limits_w, doubt_w, pace, gpu_w = 0.0, 0.0, np.ones(len(pods.rows)), shares.gpu_w
         if "limits" in self._levers:
-            of_cores, of_cards = limit_effects(self._state, pods, planned=self._what_if)
+            of_cores, of_cards = limit_effects(
+                self._state, pods, planned=self._what_if, bounded_by=self._bounded_by
+            )
             for watts, (power, speed, least) in ((shares.cpu_w, of_cores), (gpu_w, of_cards)):
                 # The same work takes `speed / power` times the energy without the limit.
                 unlimited_w = watts if self._what_if else watts * speed / power
@@ -62,11 +74,12 @@ class SavingEstimator:
         placement_w, loads = 0.0, None
         if "placement" in self._levers:
             table = self._state.table
-            loads = Loads.of(table, pods, self._may_move(pods), pace, gpu_w / at_wall)
+            loads = Loads.of(table, pods, self._may_move(pods), pace, gpu_w / at_wall[pods.rows])
             busy = pods.by_node(pods.presence * pace * pods.used_cores * loads.moves, len(wall_w))
-            here_w = float(table.model.cpu_working_w(busy).sum() + (gpu_w / at_wall) @ loads.moves)
-            there_w = self._placed(loads, draw, now).working_watts(loads, packed=self._what_if)
-            placement_w = (1 + HOST_OF_LOAD) * (there_w - here_w) * (-1 if self._what_if else 1)
+            here_w = float(table.model.cpu_working_w(busy) @ at_wall + gpu_w @ loads.moves)
+            elsewhere = self._placed(loads, draw, now)
+            there_w = elsewhere.working_watts(loads, at_wall, packed=self._what_if)
+            placement_w = here_w - there_w if self._what_if else there_w - here_w
             doubt_w += _PLACEMENT_DOUBT * abs(placement_w) + _MOVED_DOUBT * here_w
 
         if self._what_if:

@@ -10,7 +10,6 @@ from joulie.api.energy import JOULES_PER_KWH, Charge, Coverage, SavingEstimate
 from joulie.api.units import Joules, Seconds, Watts
 from joulie.control.energy.accountant import EnergyAccountant
 from joulie.control.energy.calibration import Calibration
-from joulie.control.energy.settings import Lever
 from joulie.control.energy.timeline import PodTimeline
 from joulie.control.energy.totals import Rates, Totals
 from joulie.control.readings import PodUsageReadings, Readings
@@ -94,11 +93,11 @@ class SimulatedAccounts:
 
     def start(self, state: ClusterState, calibration: Calibration) -> None:
         """Begin with the controller's state and what its planner learns."""
-        settings, levers = self._settings, set[Lever](self._settings.levers)
+        settings, saving = self._settings, self._settings.saving
         if settings.accounts.levers is None and self._installation.places_by_energy:
-            levers.add("placement")  # as the chart does
+            saving = saving._replace(levers={*saving.levers, "placement"})  # as the chart does
         self._accountant = EnergyAccountant(
-            state, self.timeline, calibration, settings.accounts, levers
+            state, self.timeline, calibration, settings.accounts, saving
         )
 
     def account(self, readings: Readings) -> None:

@@ -307,7 +307,9 @@ def _listed(*presets: str) -> tuple[PresetSupport, ...]:
 
 
 @lru_cache
-def _report(caps_cpus: bool, gpu_cap: str | None, gpu_clock: str | None, backend: str) -> ControlStatus:
+def _report(
+    caps_cpus: bool, gpu_cap: str | None, gpu_clock: str | None, backend: str
+) -> ControlStatus:
     return ControlStatus(
         cpu=ControlResult(result="applied") if caps_cpus else None,
         gpu=ControlResult(backend, gpu_cap) if gpu_cap else None,

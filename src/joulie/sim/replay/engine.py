@@ -130,7 +130,7 @@ def simulate(
         node_of_row=tuple(by_name),
         evictions=run.services.evictions,
         signalled=run.gpu_meters.signalled_energy(),
-        accounts=run.accounts and run.accounts.results(),
+        accounts=run.accounts.results() if run.accounts else None,
     )
 
 

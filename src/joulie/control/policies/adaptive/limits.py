@@ -24,7 +24,12 @@ from joulie.control.intent import Limit
 from joulie.control.nodes import NodeInfo
 from joulie.control.pod_index import NodeUsage
 from joulie.control.policy import NodeDecision
-from joulie.control.power_model import USUAL_CPU_SPEED_EXPONENT, USUAL_GPU_ACTIVITY, PowerModel, even_steps
+from joulie.control.power_model import (
+    USUAL_CPU_SPEED_EXPONENT,
+    USUAL_GPU_ACTIVITY,
+    PowerModel,
+    even_steps,
+)
 from joulie.control.readings import PowerReadings, Readings
 from joulie.control.settings import PlanSettings
 from joulie.control.slowdown.bounds import cap_slowdown, caps_within, clock_steps
