@@ -19,6 +19,7 @@ LEASES = "/apis/coordination.k8s.io/v1/namespaces/default/leases"
 TWINS = "/apis/joulie.io/v1alpha1/nodetwins"
 HARDWARE = "/apis/joulie.io/v1alpha1/nodehardwares"
 BUDGETS = "/apis/joulie.io/v1alpha1/powerbudgets"
+ACCOUNTS = "/apis/joulie.io/v1alpha1/energyaccounts"
 POLICIES = "/apis/joulie.io/v1alpha1/namespaces/default/workloadpolicies"
 GPU_MODELS = "/apis/ghostgpu.dev/v1alpha1/gpumodels"
 GPU_POOLS = "/apis/ghostgpu.dev/v1alpha1/gpupools"
@@ -176,6 +177,7 @@ class Cluster:
             TWINS,
             HARDWARE,
             BUDGETS,
+            ACCOUNTS,
             POLICIES,
             EVENTS,
             LEASES,

@@ -53,7 +53,9 @@ spec:
               By namespace or workload, the rows and idle add up to the total, and so do the teams and
               idle.
 
-              By node, the rows include the idle energy. A workload''s name is namespace/Kind/name.'
+              By node, the rows include the idle energy. A workload''s name is namespace/Kind/name.
+
+              With suspended, the cluster was released or had no managed node after through.'
             required:
             - day
             - by
@@ -75,6 +77,8 @@ spec:
               through:
                 type: string
                 format: date-time
+              suspended:
+                type: boolean
               terms:
                 type: object
                 description: 'The settings under which an account is kept. When they change, another account

@@ -52,6 +52,9 @@ cluster:
     - {apiGroups: [""], resources: [persistentvolumeclaims, namespaces], verbs: [list, watch]}
     - {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [list, watch]}
     - {apiGroups: [resource.k8s.io], resources: [resourceslices, deviceclasses], verbs: [list, watch]}
+    {{- else if (include "joulie.controllerVariables" . | fromYaml).ENERGY_TEAM_LABEL }}
+    # A namespace's label names the team of its pods.
+    - {apiGroups: [""], resources: [namespaces], verbs: [list, watch]}
     {{- end }}
     {{- if or (include "joulie.isOn" (list . "ADAPTIVE_CONSOLIDATE")) (include "joulie.isOn" (list . "CONSOLIDATE_DRY_RUN")) }}
     - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
@@ -68,6 +71,7 @@ cluster:
     - {apiGroups: [joulie.io], resources: [nodehardwares], verbs: [get, list, watch, patch]}
     - {apiGroups: [joulie.io], resources: [nodetwins], verbs: [get, list, watch, create, patch, delete]}
     - {apiGroups: [joulie.io], resources: [powerbudgets], verbs: [get, list, watch]}
+    - {apiGroups: [joulie.io], resources: [energyaccounts], verbs: [list, create, patch, delete]}
     - {apiGroups: [joulie.io], resources: [workloadpolicies], verbs: [list, watch]}
     - {apiGroups: [joulie.io], resources: [nodetwins/status, powerbudgets/status, workloadpolicies/status], verbs: [patch]}
 events:

@@ -89,12 +89,14 @@ class AccountSpec(Model, frozen=True, kw_only=True):
 
     By namespace or workload, the rows and idle add up to the total, and so do the teams and idle.
     By node, the rows include the idle energy. A workload's name is namespace/Kind/name.
+    With suspended, the cluster was released or had no managed node after through.
     """
 
     day: Annotated[str, Meta(pattern="^[0-9]{4}-[0-9]{2}-[0-9]{2}$")]
     by: Grouping
     since: Time
     through: Time
+    suspended: bool = False
     terms: AccountTerms = AccountTerms()
     total: Charge = Charge()
     idle: Charge = Charge()

@@ -23,9 +23,10 @@ from joulie.api.twin import NodeTwin
 from joulie.api.units import Seconds
 from joulie.api.workload_policies import WorkloadPolicy
 from joulie.config.catalog import catalog_or_builtin
+from joulie.control.energy.timeline import PodTimeline
 from joulie.control.nodes import SleepChecks, check_quantities
 from joulie.control.pods import PodInfo
-from joulie.control.state import Change, ClusterState
+from joulie.control.state import Change, ClusterState, PodChange
 from joulie.controller.assume_cache import AssumeCache
 from joulie.controller.claims import ClaimsCache
 from joulie.controller.heartbeats import TIMED_HARDWARES, TimedHardware
@@ -82,6 +83,8 @@ class ClusterCache:
         self.state = ClusterState(
             planning.nodes, catalog, lambda info: not planning.exclusion(info.node)
         )
+        accounts = settings.accounts
+        self.timeline = PodTimeline(accounts.team_label)
         self.nodes = AssumeCache(client, HOSTS, clock, _kept, self._node_changed, _salvaged)
         self.twins = AssumeCache(client, NODE_TWINS, clock, keep_all, self._twin_changed)
         self.budgets = AssumeCache(client, POWER_BUDGETS, clock, keep_all, self._budget_changed)
@@ -99,7 +102,10 @@ class ClusterCache:
         self.release = ReleaseWatch(client, self._release_changed)
         self.bmcs = Bmcs(client, settings.namespace, self._check_sleep)
         simulates = settings.policy.policy.sleeps or settings.policy.policy.steers
-        self.claims = ClaimsCache(client, self.state, self._tell, simulates=simulates)
+        has_teams = accounts.enabled and bool(accounts.team_label)
+        self.claims = ClaimsCache(
+            client, self.state, self._tell, simulates=simulates, has_teams=has_teams
+        )
         self.disruption_budgets: Informer[PodDisruptionBudget, DisruptionBudgetInfo] = Informer(
             client,
             DISRUPTION_BUDGETS,
@@ -244,6 +250,8 @@ class ClusterCache:
         return policies.answered and all(each.answered or each.failure for each in others)
 
     def _tell(self, change: Change) -> None:
+        if isinstance(change, PodChange) and self._settings.accounts.enabled:
+            self.timeline.note(change, self._clock.now())
         if self._listener:
             self._listener.state_changed(change)
 

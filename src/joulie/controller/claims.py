@@ -26,7 +26,7 @@ class ClaimsCache:
     """Carries those objects into the state. A kind that cannot be read constrains no pod.
 
     ResourceClaims tell GPU work from CPU work under every policy. The rest is watched only for one
-    that `simulates` scheduling.
+    that `simulates` scheduling, and the namespaces also for accounts that have teams.
     """
 
     def __init__(
@@ -36,6 +36,7 @@ class ClaimsCache:
         tell: Callable[[Change], None],
         *,
         simulates: bool,
+        has_teams: bool,
     ) -> None:
         self._state, self._tell = state, tell
         self.local_volumes = LocalVolumes()
@@ -65,7 +66,9 @@ class ClaimsCache:
         self._of_devices = [self._device_claims, self._slices, self._device_classes]
         self.informers: list[Informer[Any, Any]] = [self._device_claims]
         if simulates:
-            self.informers = [*self._of_storage, *self._of_devices, namespaces]
+            self.informers = [*self._of_storage, *self._of_devices]
+        if simulates or has_teams:
+            self.informers.append(namespaces)
 
     def settled(self) -> bool:
         """Whether each kind has been listed, or the attempt has failed."""

@@ -7,9 +7,14 @@ from collections.abc import Callable, Mapping
 
 import aiohttp
 
+from joulie.control.planner import Plan
+from joulie.control.readings import Readings
 from joulie.controller.budgets.controller import BudgetController
 from joulie.controller.cache import MANAGER, ClusterCache
 from joulie.controller.dependencies import Dependencies
+from joulie.controller.energy.history import PastMeter
+from joulie.controller.energy.loop import AccountingLoop
+from joulie.controller.energy.rates import RateSource
 from joulie.controller.facility import FacilityMeter
 from joulie.controller.measurements import Measurements, PowerMeter
 from joulie.controller.metrics import InputLog, Metrics
@@ -60,6 +65,7 @@ async def serve(settings: Settings, environ: Mapping[str, str]) -> None:
             facility = FacilityMeter(session, settings.facility, settings.prometheus, metrics)
         workloads = WorkloadMeter(session, deps) if settings.policy.policy.measures else None
         usage = usage_meter(session, deps)
+        rates, past = RateSource(session, settings, metrics), PastMeter(deps, source, usage)
 
         async def lead(still_leading: Callable[[], bool]) -> None:
             def may_write() -> bool:
@@ -73,8 +79,17 @@ async def serve(settings: Settings, environ: Mapping[str, str]) -> None:
                 deps, sleep_client, RedfishClient(session), events, may_write, budgets.has_watts_for
             )
             statuses = PolicyStatusWriter(deps, client, may_write, writer.is_behind)
-            async with in_background(events.run(), budgets.run(), statuses.run()):
-                await Reconciler(deps, measurements, writer, node_power, statuses.follow).run()
+
+            def report(plan: Plan, readings: Readings) -> None:
+                statuses.follow(plan, readings.workloads)
+                accounts.follow(plan, readings)
+
+            reconciler = Reconciler(deps, measurements, writer, node_power, report)
+            accounts = AccountingLoop(
+                deps, client, reconciler.calibration, rates, past, still_leading
+            )
+            async with in_background(events.run(), budgets.run(), statuses.run(), accounts.run()):
+                await reconciler.run()
 
         app = operations_app(registry, cache.is_ready)
         async with (

@@ -12,7 +12,7 @@ from joulie.api.units import Seconds
 from joulie.control.columns import NodeClass
 from joulie.control.facts import NodeFacts
 from joulie.control.planner import Plan, Planner
-from joulie.control.readings import WorkloadReadings
+from joulie.control.readings import Readings
 from joulie.control.state import Change, NodeChange
 from joulie.control.status import LONGEST_MEASURING_INTERVAL
 from joulie.controller.dependencies import Dependencies
@@ -30,7 +30,7 @@ class Reconciler:
     """Plans the fleet and writes the differences, for as long as this replica holds the Lease.
 
     It starts from the caches, and remembers nothing of an earlier term. `report` is given each
-    plan, with the reading of the workloads that it was made from.
+    plan, with the readings that it was made from.
     """
 
     def __init__(
@@ -39,7 +39,7 @@ class Reconciler:
         measurements: Measurements,
         writer: Writer,
         node_power: NodePowerController,
-        report: Callable[[Plan, WorkloadReadings | None], None] = lambda *_: None,
+        report: Callable[[Plan, Readings], None] = lambda *_: None,
     ) -> None:
         self.plan = Plan()
         self._cache, self._clock, self._metrics = deps.cache, deps.clock, deps.metrics
@@ -48,6 +48,7 @@ class Reconciler:
         self._node_power = node_power
         self._report = report
         self._planner = Planner(deps.cache.state, deps.settings.planning, deps.settings.policy)
+        self.calibration = self._planner.calibration
         self._replan = asyncio.Event()
         self._hurry = asyncio.Event()  # a performance pod waits for its node's limit to go
         self._has_nodes = asyncio.Event()
@@ -102,7 +103,7 @@ class Reconciler:
         self.plan = plan = self._planner.plan(readings, self._clock.now())
         self._recheck_at = plan.recheck_at
         self._node_power.follow(plan)
-        self._report(plan, readings.workloads)
+        self._report(plan, readings)
         # New figures may outdate any status. Between them, only what has changed needs a look.
         basis = readings.power, readings.facility, self._circumstances()
         if basis != self._compared_for or plan.nodes.keys() != last.nodes.keys():

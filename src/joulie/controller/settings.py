@@ -14,6 +14,7 @@ from joulie.control.readings import PowerSourceInfo, SourceNames
 from joulie.control.registry import DEFAULT_POLICY, POLICIES, PolicyEntry, parse_policy
 from joulie.control.settings import PlanSettings
 from joulie.control.status import LONGEST_MEASURING_INTERVAL
+from joulie.controller.energy.settings import StoreSettings
 from joulie.controller.input_settings import (
     FacilitySettings,
     NodePowerSettings,
@@ -62,6 +63,7 @@ class Settings:
     workload_series: WorkloadSeriesSettings = group(WorkloadSeriesSettings)
     accounts: AccountSettings = group(AccountSettings)
     rates: RateSettings = group(RateSettings)
+    account_store: StoreSettings = group(StoreSettings)
 
     def __post_init__(self) -> None:
         rates, facility = self.rates, self.facility

@@ -2,7 +2,9 @@
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple, TypeAlias, TypeVar, get_args
@@ -31,6 +33,22 @@ _HISTORY_BYTES = 32 * 2**20
 _REFUSALS = (413, 422, 503, 504)  # too many samples or series, or out of time
 # Remarks on the query itself, which Thanos and some versions of Prometheus put among the warnings.
 _ANNOTATION = re.compile(r"PromQL (info|warning)|\d+ more (info )?annotations omitted")
+_evaluated_at: ContextVar[int | None] = ContextVar("evaluated_at", default=None)
+
+
+@contextmanager
+def as_of(moment: int) -> Iterator[None]:
+    """Have this task's queries of the present evaluated at a past Unix time, within the block."""
+    token = _evaluated_at.set(moment)
+    try:
+        yield
+    finally:
+        _evaluated_at.reset(token)
+
+
+def _instant(query: str) -> dict[str, str]:
+    moment = _evaluated_at.get()
+    return {"query": query} if moment is None else {"query": query, "time": str(moment)}
 
 
 def _window(text: str) -> int:
@@ -231,7 +249,7 @@ class Prometheus:
             "GET",
             f"{self._api}/query",
             _TIMEOUT,
-            params={"query": query},
+            params=_instant(query),
             headers=self._headers(),
             ssl=self._tls,
         )
@@ -253,7 +271,7 @@ class Prometheus:
 
         Raises `TooExpensive` where a smaller query may succeed, and otherwise `FetchError`.
         """
-        form = {"query": query, "timeout": f"{timeout:g}"}
+        form = _instant(query) | {"timeout": f"{timeout:g}"}
         response = await self._read("POST", "query", _QueryResponse, timeout, max_bytes, data=form)
         if response.partial and not self._use_partial_answers:
             raise FetchError("data is missing; mend that, or set PROMETHEUS_USE_PARTIAL_ANSWERS")

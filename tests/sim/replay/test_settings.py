@@ -39,6 +39,8 @@ NOT_DECIDING = {
     "controllerManager": {
         "--policies chooses it": "POLICY_TYPE",
         "they say how it serves and logs": "METRICS_ADDR LOG_LEVEL",
+        "replay stores no accounts": """
+            ENERGY_STORE_INTERVAL ENERGY_RETENTION_DAYS ENERGY_DETAIL_DAYS""",
         "there is one replica": "LEADER_ELECT",
         "writes take a fixed time, however many there are": """
             KUBE_CLIENT_QPS KUBE_CLIENT_BURST BUDGET_QPS""",

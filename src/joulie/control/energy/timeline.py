@@ -12,7 +12,7 @@ from joulie.control.state import PodChange
 
 # Long enough for a replica that takes over to account for what its predecessor had not stored.
 _KEPT_FOR: Seconds = 1800.0
-_MOST_ENDED = 50_000
+MOST_ENDED = 50_000
 # A rate over less of its window than this rests on too few scrapes.
 _LEAST_OF_WINDOW = 0.5
 
@@ -34,9 +34,10 @@ class PodTimeline:
     """The bound pods, and those that have lately ended."""
 
     def __init__(self, team_label: str | None) -> None:
+        self.needed_since = math.inf  # pods that ended after this are kept, however long ago
         self._team_label = team_label
         self._running: dict[str, BoundPod] = {}
-        self._ended: deque[BoundPod] = deque(maxlen=_MOST_ENDED)
+        self._ended: deque[BoundPod] = deque(maxlen=MOST_ENDED)
         self._usage: PodUsageReadings | None = None
 
     def note(self, change: PodChange, now: float) -> None:
@@ -51,7 +52,7 @@ class PodTimeline:
         if known:
             known.end = now
             self._ended.append(self._running.pop(known.pod.key))
-            while self._ended[0].end < now - _KEPT_FOR:
+            while self._ended[0].end < min(now - _KEPT_FOR, self.needed_since):
                 self._ended.popleft()
         if new and new.node:
             self._running[new.key] = self._bound(new, min(now, new.started_at or now))
@@ -62,11 +63,12 @@ class PodTimeline:
         bound.end = end
 
     def take_usage(self, usage: PodUsageReadings | None) -> None:
-        """Give the pods their use. One that has ended keeps its last."""
+        """Give the pods their use. One that had ended by then keeps its last."""
         if usage is None or usage is self._usage:
             return
         self._usage, until, window_s = usage, usage.taken_at, usage.window_s
-        for key, bound in self._running.items():
+        for bound in self.during(until, math.inf):
+            key = bound.pod.key
             # A rate is over the whole window, even if the pod is younger.
             lived = min(1.0, (until - bound.start) / window_s)
             cores = usage.cores.get(key, math.nan)

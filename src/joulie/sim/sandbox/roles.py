@@ -52,6 +52,7 @@ ROLES = {
         rule(GROUP, "nodehardwares", f"{_READ} patch"),
         rule(GROUP, "nodetwins", f"{_READ} create patch delete"),
         rule(GROUP, "powerbudgets", _READ),
+        rule(GROUP, "energyaccounts", "list create patch delete"),
         _READ_WORKLOAD_POLICIES,
         rule(GROUP, "nodetwins/status powerbudgets/status workloadpolicies/status", "patch"),
         rule("coordination.k8s.io", "leases", "get create patch"),
