@@ -51,7 +51,7 @@ class AccountingLoop:
         self._deps, self._client, self._settings, self._clock = deps, client, settings, deps.clock
         self._calibration, self._rates, self._past = calibration, rates, past
         self._accountant = EnergyAccountant(
-            cache.state, cache.timeline, calibration, settings.accounts, settings.levers
+            cache.state, cache.timeline, calibration, settings.accounts, settings.saving
         )
         self._plan, self._readings = Plan(), Readings()
         self._changed = asyncio.Event()
