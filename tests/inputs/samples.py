@@ -15,6 +15,7 @@ from joulie.sim.simulator.gpus.snapshot import build_inventory, read_manifests
 from joulie.sim.simulator.model_settings import ModelSettings
 from joulie.sim.world.calibration import read_sweeps
 from joulie.sim.world.inputs.budgets import read_budgets
+from joulie.sim.world.inputs.grid import read_carbon, read_prices
 from joulie.sim.world.inputs.inventory import read_inventory
 from joulie.sim.world.inputs.trace import read_trace
 from joulie.sim.world.profiles.cluster import read_cluster_spec
@@ -133,6 +134,23 @@ dataset,network,batch_size,optimizer,power_limit,time_per_epoch,average_power
 cifar,resnet,128,adam,250,1210.5,221.25
 cifar,resnet,128,adam,200,1290.25,195.5
 cifar,resnet,128,adam,150,1502.75,148.125
+""",
+    ),
+    "prices.csv": Sample(
+        lambda path: read_prices(str(path)),
+        """\
+time_utc,eur_per_mwh
+2026-03-02T00:00:00Z,84.1
+2026-03-02T01:00:00Z,-3.25
+2026-03-02T02:00:00Z,1120
+""",
+    ),
+    "carbon.csv": Sample(
+        lambda path: read_carbon(str(path)),
+        """\
+time_utc,direct_gco2e_per_kwh,lifecycle_gco2e_per_kwh,estimated
+2026-03-02T00:00:00Z,312.5,371,false
+2026-03-02T01:00:00Z,298,355.5,false
 """,
     ),
     "scenario.yaml": Sample(_scenario, (EXAMPLES / "scenarios/smoke.yaml").read_text()),

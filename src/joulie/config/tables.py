@@ -17,9 +17,9 @@ _DELIMITERS = ",;\t|"
 _LARGEST = 1e18
 _PLAIN_NUMBER = re.compile(r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?")
 _MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9][0-9]{0,2}([.,])[0-9]{3}")
-_GROUPED = re.compile(r"[1-9][0-9]{0,2}([.,'\s])[0-9]{3}(?:\1[0-9]{3})*(?:(?!\1)[.,][0-9]+)?")
+_GROUPED = re.compile(r"-?[1-9][0-9]{0,2}([.,'\s])[0-9]{3}(?:\1[0-9]{3})*(?:(?!\1)[.,][0-9]+)?")
 # A whole cell whose mark can only be a decimal one.
-_DECIMAL_CELL = r'(?m)(?:^|[;\t|])[ "]*(?:0{0}\d+|\d+{0}(?:\d\d?|\d{{4,}}))[ "]*(?:$|[;\t|])'
+_DECIMAL_CELL = r'(?m)(?:^|[;\t|])[ "]*-?(?:0{0}\d+|\d+{0}(?:\d\d?|\d{{4,}}))[ "]*(?:$|[;\t|])'
 _LINE = re.compile(r"[^\n]*\n|[^\n]+")
 _MOST_COLUMNS_SHOWN = 20
 _END_MARK = "\0"  # which no text holds
@@ -43,13 +43,17 @@ class CsvRow:
         """Make an error that names the file, the line and the column."""
         return InputError(f"{self.source}, line {self.line}, column {column}: {problem}")
 
-    def number(self, column: str, *, default: float | None = None) -> float:
-        """Read the cell as a finite number of 0 or more. An empty cell needs a `default`."""
-        text = self.text(column)
+    def number(self, column: str, *, default: float | None = None, signed: bool = False) -> float:
+        """Read the cell as a finite number: 0 or more, unless `signed`.
+
+        An empty cell needs a `default`.
+        """
+        text = self.text(column).replace("\N{MINUS SIGN}", "-")
+        wanted = "a number" if signed else "a number of 0 or more"
         if not text and default is not None:
             return default
         if not text:
-            raise self.error(column, "the cell is empty; write a number of 0 or more")
+            raise self.error(column, f"the cell is empty; write {wanted}")
         plain = text
         if doubtful := _MAYBE_THOUSANDS.fullmatch(text):
             if doubtful[1] not in self.decimal_marks:
@@ -58,9 +62,9 @@ class CsvRow:
         elif grouped := _GROUPED.fullmatch(text):
             plain = text.replace(grouped[1], "")
         plain = plain.replace(",", ".")
-        if not _PLAIN_NUMBER.fullmatch(plain) or float(plain) < 0:
-            raise self.error(column, f"{quoted(text)} is not a number of 0 or more, such as 12.5")
-        if float(plain) > _LARGEST:
+        if not _PLAIN_NUMBER.fullmatch(plain) or (float(plain) < 0 and not signed):
+            raise self.error(column, f"{quoted(text)} is not {wanted}, such as 12.5")
+        if abs(float(plain)) > _LARGEST:
             raise self.error(column, f"{quoted(text)} is above {_LARGEST:g}; check its unit")
         return float(plain)
 
