@@ -21,6 +21,7 @@ FLEET = """
 nodes:
   - {node_name_prefix: "@<b>n", replicas: 4, cpu: "<i>Z80", cpu_cores: 64, memory_gib: 256}
 """
+PRICES = (120, -30, 45, 300, 80)
 COMMAND = (sys.executable, "-m", "joulie", "replay")
 
 
@@ -53,7 +54,10 @@ def inputs(tmp_path_factory):
 @pytest.fixture(scope="module")
 def finished(inputs, tmp_path_factory):
     out = tmp_path_factory.mktemp("run") / "new" / "out"
-    result = replay(*inputs, "--load", 0.4, "--seeds", 2, "--levers", "--out", out)
+    hours = (f"2026-03-02T{hour:02}:00:00Z,{price}\n" for hour, price in enumerate(PRICES))
+    prices = write(inputs[1].parent, "time_utc,chf_per_mwh\n" + "".join(hours), f"{HOSTILE}.csv")
+    grid = ("--prices", prices, "--carbon", 400, "--carbon-kind", "Lifecycle")
+    result = replay(*inputs, *grid, "--load", 0.4, "--seeds", 2, "--levers", "--out", out)
     assert (result.returncode, result.stderr) == (0, "")
     return out, result.stdout
 
@@ -95,6 +99,10 @@ def test_the_files_agree_with_the_summary(finished):
         lengths_s = np.diff(column(series, "time_s", run), prepend=0)
         for power, energy in (("it_power_w", "itEnergyJ"), ("facility_power_w", "facilityEnergyJ")):
             assert column(series, power, run) @ lengths_s == pytest.approx(run[energy])
+        hours = (column(series, "time_s", run) - lengths_s / 2) // 3600
+        kwh = column(series, "facility_power_w", run) * lengths_s / 3.6e6
+        prices = np.take(PRICES, hours.astype(int), mode="wrap") / 1000
+        assert (run["cost"], run["carbonKg"]) == pytest.approx((kwh @ prices, kwh.sum() * 0.4))
         for name, stated in run["classes"].items():
             submit, start, end, ideal = (
                 column(jobs, f"{time}_s", run, **{"class": name})
@@ -123,6 +131,26 @@ def test_the_bound_the_levers_and_the_limits_are_shown_everywhere(finished):
     for text in (printed, (out / "report.html").read_text("utf-8")):
         assert f"adaptive reaches {100 * saved['adaptive'] / bound:.0f} %" in text
         assert "Saved without it" in text
+
+
+def test_the_report_opens_with_the_year_and_the_values_to_install(finished):
+    out, printed = finished
+    stated, report = summary(out), (out / "report.html").read_text("utf-8")
+    year = next(p["yearly"] for p in stated["policies"] if p["policy"] == stated["policyToInstall"])
+    saved = f"{float(format(year['saved']['cost']['mean'], '.3g')):,g}"
+    assert re.search(rf"Saved a year against none.* {saved}[.0]* CHF \(", printed)
+    assert "(lifecycle factors)" in printed
+    parts = ["Used a year", "Saved a year", f'"figure">{saved}', "is repeated", "Life-cycle", "PUE"]
+    parts += ["type: adaptive", f"--values {out / 'values.yaml'}", "The policies compared"]
+    assert re.search(".*".join(map(re.escape, parts)), report, re.DOTALL)
+
+
+def test_bad_prices_are_refused_before_anything_is_run_or_written(tmp_path):
+    prices = write(tmp_path, "time_utc,usd_per_mwh\n2026-03-02T00:00:00Z,free\n")
+    result = replay("--prices", prices, "--out", tmp_path / "out")
+    assert (result.returncode, result.stdout) == (2, "")
+    assert "line 2, column usd_per_mwh" in result.stderr
+    assert not (tmp_path / "out").exists()
 
 
 def test_what_was_left_out_or_assumed_is_said_everywhere(finished):

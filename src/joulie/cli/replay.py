@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 import typer
 
+from joulie.api.errors import InputError
 from joulie.api.text import printable
 from joulie.cli.options import ProfilesDir
 from joulie.config.settings import comma_list
@@ -40,6 +41,30 @@ def replay(
     budgets: Annotated[
         Path | None,
         typer.Option(metavar="FILE", help="PowerBudget manifests, in place of the scenario's."),
+    ] = None,
+    prices: Annotated[
+        str | None,
+        typer.Option(
+            metavar="FILE",
+            help="Electricity prices: a CSV such as time_utc,eur_per_mwh, whose first row is "
+            "time 0, or a flat price such as '0.25 EUR/kWh'.",
+        ),
+    ] = None,
+    carbon: Annotated[
+        str | None,
+        typer.Option(
+            metavar="FILE",
+            help="Carbon factors: a CSV such as time_utc,direct_gco2e_per_kwh, or flat grams "
+            "of CO2e per kWh.",
+        ),
+    ] = None,
+    carbon_kind: Annotated[
+        Literal["direct", "lifecycle"] | None,
+        typer.Option(
+            case_sensitive=False,
+            help="Which factors --carbon gives.",
+            show_default="direct, or the file's only kind",
+        ),
     ] = None,
     fit: Annotated[
         str | None,
@@ -99,9 +124,12 @@ def replay(
     from joulie.sim.replay.command import run_and_publish
     from joulie.sim.replay.experiment import ReplayOptions, plan
     from joulie.sim.replay.fit import print_fit
+    from joulie.sim.world.inputs.grid import read_carbon, read_prices
     from joulie.sim.world.traits import Physics
     from joulie.sim.world.workloads.scenario import load_scenario
 
+    if carbon_kind and carbon is None:
+        raise InputError("--carbon-kind needs the factors; add --carbon FILE")
     options = ReplayOptions(
         policies=comma_list(",".join(policies or ())),
         variables=variables or (),
@@ -111,6 +139,8 @@ def replay(
         days=days,
         levers=levers,
         physics=Physics(physics),
+        prices=None if prices is None else read_prices(prices),
+        carbon=None if carbon is None else read_carbon(carbon, carbon_kind),
     )
     experiment = plan(
         load_scenario(

@@ -38,7 +38,7 @@ class BudgetResult:
 def limit_of(budget: NamedBudget, now: Seconds, ahead: Seconds = 0.0) -> Watts:
     """A budget's limit at a time of the replay, or its lowest within `ahead` from then.
 
-    A replay has no carbon signal, and an unknown one counts as high.
+    A replay gives budgets no carbon signal, and an unknown one counts as high.
     """
     return limit_at(budget, EPOCH + now, math.nan, ahead).watts
 

@@ -12,6 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
+from joulie.api.energy import JOULES_PER_KWH
 from joulie.api.units import DAY, HOUR
 from joulie.sim.replay.comparison import Comparison, class_limits
 from joulie.sim.replay.measures import CLASSES, PERCENTILES, ClassMeasures, RunSummary
@@ -23,7 +24,7 @@ from joulie.sim.replay.policies import (
     BUDGETS_ONLY,
     EQUAL_SPLIT,
 )
-from joulie.sim.replay.wording import JOULES_PER_KWH, headline, tightest_budgets
+from joulie.sim.replay.wording import headline, tightest_budgets
 
 # Paul Tol's muted colours, which colour-blind readers can tell apart. A policy keeps its own.
 _COLOURS = {

@@ -9,7 +9,7 @@ from pathlib import Path
 from joulie.sim.replay import outputs, terminal
 from joulie.sim.replay.comparison import compare
 from joulie.sim.replay.experiment import Experiment, ReplayOptions, plan
-from joulie.sim.replay.helm import values_yaml
+from joulie.sim.replay.helm import is_users_file, values_yaml
 from joulie.sim.replay.report import report_html
 from joulie.sim.replay.runner import run_all
 from joulie.sim.replay.summary import summary_json
@@ -29,9 +29,11 @@ def run_and_publish(experiment: Experiment, out: Path, workers: int | None = Non
             runs = run_all(experiment, staging, workers or usable_cpus(), progress)
         comparison = compare(experiment, runs)
         terminal.print_comparison(comparison)
-        staging.publish(comparison.runs, summary_json(comparison), report_html(comparison))
+        values = out / outputs.VALUES
+        report = report_html(comparison, None if is_users_file(values) else values)
+        staging.publish(comparison.runs, summary_json(comparison), report)
         published = staging.publish_values(values_yaml(experiment))
-    terminal.print_values(experiment, out / outputs.VALUES, published=published)
+    terminal.print_values(experiment, values, published=published)
     return out / outputs.REPORT
 
 

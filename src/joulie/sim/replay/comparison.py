@@ -6,6 +6,7 @@ from functools import reduce
 from statistics import fmean
 from typing import NamedTuple
 
+from joulie.api.times import span
 from joulie.api.units import Joules, Seconds, Watts
 from joulie.config.notes import Note
 from joulie.sim.replay.experiment import Experiment
@@ -205,6 +206,7 @@ def compare(experiment: Experiment, runs: Sequence[RunSummary]) -> Comparison:
             *steadiness_notes(baseline, experiment.scenario.machines),
             *drift_notes((outcomes[policy].runs for policy in experiment.policies), baseline),
             *_unfinished_notes(list(outcomes.values())),
+            *_repeat_notes(experiment, max(run.horizon_s for run in runs)),
         ),
         ablations=tuple(outcomes[policy] for policy in experiment.ablations),
         bound=_bound(outcomes.get(ADAPTIVE), baseline),
@@ -348,6 +350,15 @@ def _load_notes(experiment: Experiment, baseline: Sequence[RunSummary]) -> Itera
             why = "single jobs move the load by too much"
         what = f"The load of {goal.load:g} was missed, because {why}"
         yield Note("loadMissed", what, len(missed), "seed")
+
+
+def _repeat_notes(experiment: Experiment, horizon_s: Seconds) -> Iterator[Note]:
+    for series in (experiment.prices, experiment.carbon):
+        if series and series.path and series.length_s < horizon_s:
+            what = (
+                f"{series.path.name} covers {span(series.length_s)} of a run of {span(horizon_s)}"
+            )
+            yield Note("seriesRepeated", f"{what}, so it is repeated from its start")
 
 
 def _unfinished_notes(outcomes: Sequence[PolicyResult]) -> Iterator[Note]:

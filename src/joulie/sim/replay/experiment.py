@@ -7,6 +7,7 @@ from pathlib import Path
 
 from joulie.api.errors import InputError, suggestion
 from joulie.api.text import quoted
+from joulie.api.times import format_time
 from joulie.config.catalog import read_catalog
 from joulie.config.notes import Note
 from joulie.sim.replay.budget_meter import covering_of
@@ -31,6 +32,7 @@ from joulie.sim.replay.settings import (
     ReplaySettings,
     replay_variables,
 )
+from joulie.sim.world.grid import GridSeries
 from joulie.sim.world.inputs.hardware import with_catalog
 from joulie.sim.world.inputs.trace import MAX_SPAN_DAYS
 from joulie.sim.world.jobs import Job
@@ -54,6 +56,8 @@ class ReplayOptions:
     days: float | None = None
     levers: bool = False
     physics: Physics = Physics.FITTED
+    prices: GridSeries | None = None
+    carbon: GridSeries | None = None
 
     def __post_init__(self) -> None:
         if self.seeds is not None and not 1 <= self.seeds <= MAX_SEEDS:
@@ -73,6 +77,8 @@ class Experiment:
     settings: ReplaySettings
     goal: LoadGoal | None
     ablations: tuple[str, ...] = ()
+    prices: GridSeries | None = None
+    carbon: GridSeries | None = None
 
     @property
     def all_policies(self) -> tuple[str, ...]:
@@ -124,8 +130,21 @@ def plan(scenario: Scenario, options: ReplayOptions) -> Experiment:
     scenario, goal = prepare(scenario, options.load, options.days)
     settings = ReplaySettings(variables, options.physics)
     notes = _selector_notes(scenario, installation) + _budget_notes(scenario, settings)
-    scenario = replace(scenario, notes=scenario.notes + notes)
-    return Experiment(scenario, policies, settings, goal, ABLATIONS if options.levers else ())
+    scenario = _with_series(replace(scenario, notes=scenario.notes + notes), options)
+    ablations = ABLATIONS if options.levers else ()
+    return Experiment(scenario, policies, settings, goal, ablations, options.prices, options.carbon)
+
+
+def _with_series(scenario: Scenario, options: ReplayOptions) -> Scenario:
+    """The scenario, with the files of the prices and the carbon factors and the notes on them."""
+    given = [series for series in (options.prices, options.carbon) if series]
+    notes = [note for series in given for note in series.notes]
+    starts = [format_time(series.starts_at) for series in given if series.starts_at is not None]
+    if len(set(starts)) > 1:
+        what = f"The prices start at {starts[0]} and the carbon factors at {starts[1]}"
+        notes.append(Note("seriesApart", f"{what}, and each start is time 0"))
+    files = [series.path for series in given if series.path]
+    return replace(scenario, notes=(*scenario.notes, *notes), files=(*scenario.files, *files))
 
 
 def _selector_notes(scenario: Scenario, installation: Installation) -> tuple[Note, ...]:
@@ -152,7 +171,7 @@ def _budget_notes(scenario: Scenario, settings: ReplaySettings) -> tuple[Note, .
             what = f"The budget {name} goes down to {lowest:,g} W, below its floor"
             notes.append(Note("budgetTooTight", f"{what} of {floors[row]:,.0f} W: pods will wait"))
         if budget.carbon_steps:
-            why = "as replay has no carbon signal"
+            why = "as replay gives budgets no carbon signal"
             notes.append(
                 Note("carbonUnknown", f"The budget {name} stays at its lowest step, {why}")
             )

@@ -49,7 +49,7 @@ def values_yaml(experiment: Experiment) -> str | None:
         "#",
         "# Give it to the chart `joulie` with --values. To get what was replayed, you must also:",
     ]
-    for step in _manual_steps(installation, experiment.scenario):
+    for step in manual_steps(installation, experiment.scenario):
         header += textwrap.wrap(
             printable(step),
             width=100,
@@ -58,8 +58,12 @@ def values_yaml(experiment: Experiment) -> str | None:
             break_long_words=False,
             break_on_hyphens=False,
         )
-    values = yaml.dump(_values(installation), Dumper=_Dumper, sort_keys=False, width=2**30)
-    return "\n".join([*header, "", values])
+    return "\n".join([*header, "", values_text(installation)])
+
+
+def values_text(installation: Installation) -> str:
+    """The values alone, as YAML."""
+    return yaml.dump(_values(installation), Dumper=_Dumper, sort_keys=False, width=2**30)
 
 
 def is_users_file(path: Path) -> bool:
@@ -92,7 +96,7 @@ def _values(installation: Installation) -> dict[str, dict[str, object]]:
     return {key: section for key, section in values.items() if section}
 
 
-def _manual_steps(installation: Installation, scenario: Scenario) -> Iterator[str]:
+def manual_steps(installation: Installation, scenario: Scenario) -> Iterator[str]:
     """What the replay took for granted, and these values cannot provide."""
     controller, variables = installation.controller, installation.variables
     yield "Set image.repository to your build of the image."

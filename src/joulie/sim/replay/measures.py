@@ -8,13 +8,15 @@ from statistics import fmean, geometric_mean
 import numpy as np
 from numpy.typing import NDArray
 
+from joulie.api.energy import JOULES_PER_KWH
 from joulie.api.units import Joules, Seconds, Watts
-from joulie.control.columns import Flags
+from joulie.control.columns import Flags, Floats
 from joulie.sim.replay.accounts import RunAccounts
 from joulie.sim.replay.budget_meter import BudgetResult
 from joulie.sim.replay.gpu_meters import CardEnergy
 from joulie.sim.replay.services import RunningService
 from joulie.sim.replay.window import SteadyWindow
+from joulie.sim.world.grid import GridSeries
 from joulie.sim.world.jobs import Job
 
 CLASSES = ("performance", "standard")
@@ -157,6 +159,35 @@ class RunSummary:
         """The mean slowdown of all finished jobs and all services, as a fraction."""
         total = sum(own.slowdown.mean * own.completed for _, own in self.groups)
         return total / max(1, sum(own.completed for _, own in self.groups))
+
+    @property
+    def covers_window(self) -> bool:
+        """Whether the power series spans a steady window. It ends early if jobs never start."""
+        return self.window is not None and self.window.end_s <= self.horizon_s
+
+    @property
+    def steady_pue(self) -> float:
+        """The facility's energy over that of the nodes, in the steady window."""
+        lengths_s = np.diff(self._steady_edges_s())
+        return float((self.facility_power_w @ lengths_s) / (self.it_power_w @ lengths_s))
+
+    def charge(self, series: GridSeries) -> float:
+        """The cost or the CO2 of the facility's energy over the whole run."""
+        return self._charge(series, np.append(0.0, self.time_s))
+
+    def steady_rate(self, series: GridSeries) -> float:
+        """The cost or the CO2 of the mean kWh that the facility drew in the steady window."""
+        edges_s = self._steady_edges_s()
+        kwh = float(self.facility_power_w @ np.diff(edges_s)) / JOULES_PER_KWH
+        return self._charge(series, edges_s) / kwh
+
+    def _charge(self, series: GridSeries, edges_s: Floats) -> float:
+        return float(self.facility_power_w @ series.integrals(edges_s)) / JOULES_PER_KWH
+
+    def _steady_edges_s(self) -> Floats:
+        """The edges of the power series' intervals. Those outside the window have no length."""
+        assert self.window
+        return np.append(0.0, self.time_s).clip(self.window.start_s, self.window.end_s)
 
 
 def measure(result: RunResult, jobs: Sequence[Job], scale: float | None) -> RunSummary:

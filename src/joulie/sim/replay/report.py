@@ -1,31 +1,39 @@
 """`report.html`: one page that needs no network and runs no script."""
 
-from importlib import resources
+import shlex
 from importlib.metadata import version
+from pathlib import Path
 
 import jinja2
 
 from joulie.api.text import counted, printable
-from joulie.sim.replay import wording
+from joulie.sim.replay import helm, wording
 from joulie.sim.replay.charts import colour, draw_charts
 from joulie.sim.replay.comparison import Comparison, PolicyResult
+from joulie.sim.replay.opening import opening_of
 
 _CARDS = 3
 
 
-def report_html(comparison: Comparison) -> str:
-    """Render the report, with its charts inline."""
+def report_html(comparison: Comparison, values: Path | None = None) -> str:
+    """Render the report, with its charts inline. `values` is the Helm values' file, if written."""
     environment = jinja2.Environment(
-        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+        loader=jinja2.PackageLoader(__package__, ""),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
     )
     environment.filters["printable"] = lambda value: printable(str(value))
-    template = resources.files(__package__).joinpath("report.html.j2").read_text("utf-8")
     experiment = comparison.experiment
-    return environment.from_string(template).render(
+    return environment.get_template("report.html.j2").render(
         comparison=comparison,
         experiment=experiment,
         scenario=experiment.scenario,
         wording=wording,
+        helm=helm,
+        opening=opening_of(comparison),
+        values_file=shlex.quote(str(values)) if values else None,
         counted=counted,
         leaders=_leaders(comparison),
         charts=draw_charts(comparison),

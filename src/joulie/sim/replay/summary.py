@@ -4,6 +4,8 @@ import json
 from collections.abc import Mapping
 from importlib.metadata import version
 
+from joulie.api.energy import JOULES_PER_KWH
+from joulie.api.times import format_time
 from joulie.sim.replay.comparison import (
     ClassSummary,
     Comparison,
@@ -12,10 +14,13 @@ from joulie.sim.replay.comparison import (
     SavingBound,
     SignalGain,
 )
+from joulie.sim.replay.experiment import Experiment
 from joulie.sim.replay.intervals import Estimate
 from joulie.sim.replay.measures import CLASSES, ClassMeasures, RunSummary
 from joulie.sim.replay.settings import Installation
 from joulie.sim.replay.window import SteadyWindow
+from joulie.sim.replay.yearly import PolicyYear, year_of
+from joulie.sim.world.grid import GridSeries
 
 FORMAT_VERSION = 1  # of all the output files
 
@@ -38,20 +43,48 @@ def summary_json(comparison: Comparison) -> str:
             "settings": dict(scenario.variables),
             "physics": experiment.settings.physics,
         },
+        "prices": _series(experiment.prices, "currency", "meanPerKWh"),
+        "carbon": _series(experiment.carbon, "kind", "meanKgPerKWh"),
+        "policyToInstall": experiment.policy_to_install,
         "notes": [
             {"kind": note.kind, "count": note.count, "message": str(note)}
             for note in comparison.all_notes
         ],
         "policies": [
             _policy(outcome, experiment.installation(outcome.policy))
+            | {"yearly": _year(year_of(comparison, outcome))}
             for outcome in comparison.outcomes + comparison.ablations
         ],
         "bound": _bound(comparison.bound),
         "levers": [_lever(lever) for lever in comparison.levers],
         "signals": {gain.kind: _gain(gain) for gain in comparison.signal_gains},
-        "runs": [_run(run) for run in comparison.runs],
+        "runs": [_run(run, experiment) for run in comparison.runs],
     }
     return json.dumps(document, indent=2, allow_nan=False) + "\n"
+
+
+def _series(series: GridSeries | None, label: str, mean: str) -> dict[str, object] | None:
+    if series is None:
+        return None
+    return {
+        label: series.label or None,
+        mean: series.mean(0.0, series.length_s),
+        "file": series.path.name if series.path else None,
+        "start": None if series.starts_at is None else format_time(series.starts_at),
+        "lengthSeconds": series.length_s if series.path else None,
+    }
+
+
+def _year(year: PolicyYear | None) -> dict[str, object] | None:
+    if year is None:
+        return None
+    amounts = {"facilityKWh": year.kwh, "cost": year.cost, "carbonKg": year.carbon_kg}
+    return {
+        **{key: amount.used if amount else None for key, amount in amounts.items()},
+        "saved": {
+            key: _estimate(amount.saved) if amount else None for key, amount in amounts.items()
+        },
+    }
 
 
 def _policy(outcome: PolicyResult, installation: Installation | None) -> dict[str, object]:
@@ -111,7 +144,8 @@ def _estimate(saving: Estimate | None) -> dict[str, object] | None:
     return {"mean": mean, "interval95": None if margin is None else [mean - margin, mean + margin]}
 
 
-def _run(run: RunSummary) -> dict[str, object]:
+def _run(run: RunSummary, experiment: Experiment) -> dict[str, object]:
+    charged = {"cost": experiment.prices, "carbonKg": experiment.carbon}
     return {
         "policy": run.policy,
         "seed": run.seed,
@@ -122,6 +156,7 @@ def _run(run: RunSummary) -> dict[str, object]:
         "workloadScale": run.scale or 1.0,
         "itEnergyJ": run.it_energy_j,
         "facilityEnergyJ": run.facility_energy_j,
+        **{key: run.charge(series) if series else None for key, series in charged.items()},
         "peakPowerW": run.peak_power_w,
         "powerOffs": run.power_offs,
         "budgetViolationSeconds": run.violation_s,
@@ -130,7 +165,7 @@ def _run(run: RunSummary) -> dict[str, object]:
             for result in run.budgets
         },
         "boundFacilityEnergyJ": run.bound_j,
-        "window": _window(run.window) if run.window else None,
+        "window": _window(run, run.window, charged) if run.window else None,
         "evictions": run.evictions,
         "withSignal": {
             kind: {"gpuEnergyJ": energy.used_j, "unlimitedGpuEnergyJ": energy.unlimited_j}
@@ -153,12 +188,20 @@ def _run(run: RunSummary) -> dict[str, object]:
     }
 
 
-def _window(window: SteadyWindow) -> dict[str, object]:
+def _window(
+    run: RunSummary, window: SteadyWindow, charged: Mapping[str, GridSeries | None]
+) -> dict[str, object]:
+    kwh = window.facility_energy_j / JOULES_PER_KWH
     return {
         "startSeconds": window.start_s,
         "endSeconds": window.end_s,
         "facilityEnergyJ": window.facility_energy_j,
         "facilityEnergyByQuarterJ": window.energy_by_quarter_j,
+        **{
+            key: kwh * run.steady_rate(series) if series and run.covers_window else None
+            for key, series in charged.items()
+        },
+        "pue": run.steady_pue if run.covers_window else None,
         "meanLoad": window.mean_load,
         "workOffered": {"coreSeconds": window.offered.core_s, "gpuSeconds": window.offered.gpu_s},
         "workDone": {"coreSeconds": window.done.core_s, "gpuSeconds": window.done.gpu_s},

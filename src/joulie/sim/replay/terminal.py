@@ -17,6 +17,7 @@ from joulie.config.notes import Note
 from joulie.sim.replay import wording
 from joulie.sim.replay.comparison import Comparison
 from joulie.sim.replay.experiment import Experiment
+from joulie.sim.replay.opening import year_lines
 
 _MOST_NOTES = 30
 
@@ -64,6 +65,8 @@ def print_comparison(comparison: Comparison) -> None:
         saving = wording.saving_text(last.saving).replace("±", _plus_minus(console))
         line = f"{wording.headline(comparison)} of {last.policy}: {saving}"
         console.print(f"{line} (limits: {wording.limits_text(last)})", style="bold", soft_wrap=True)
+    for line in year_lines(comparison):
+        _print_wrapped(console, line)
     _print_notes(console, comparison.warnings)
 
 

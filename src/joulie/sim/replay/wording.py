@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
 
+from joulie.api.energy import JOULES_PER_KWH
 from joulie.api.text import counted
 from joulie.api.times import span
 from joulie.api.units import HOUR
@@ -15,7 +16,6 @@ from joulie.sim.replay.measures import CLASSES
 from joulie.sim.replay.policies import ADAPTIVE, ADAPTIVE_NO_SIGNALS, BASELINE
 from joulie.sim.replay.settings import Installation
 
-JOULES_PER_KWH = 3.6e6
 _CHARTED = 3
 _CLASS_COLUMNS = ("Slowdown p95", "Worst", "Wait p95", "Mean wait")
 
