@@ -84,7 +84,7 @@ class Cluster:
         )
         self.plugin = SchedulerPlugin(state, self.settings.policy.scorer(state, scoring))
         self.now, self.names = START, []
-        self.cpu_w, self.air_c = {}, {}  # by row
+        self.cpu_w, self.wall_w, self.air_c = {}, {}, {}  # by row
         self.workloads = None  # their latest readings
         self.taints_stick = self.stores_records = True
         self.dead = set()  # the rows that never boot
@@ -151,8 +151,9 @@ class Cluster:
         watts = np.array([self.cpu_w.get(row, math.nan) for row in rows.values()])
         inlets = {self.names[row]: celsius for row, celsius in self.air_c.items()}
         power = self._history.record(rows, watts, self.now, self.now)
-        readings = Readings(power, FacilityReadings(inlet_c=inlets), self.workloads)
-        self.plan = plan = self.planner.plan(readings, self.now)
+        hosts = {self.names[row]: watts for row, watts in self.wall_w.items()}
+        self.readings = Readings(power, FacilityReadings(inlet_c=inlets), self.workloads, hosts)
+        self.plan = plan = self.planner.plan(self.readings, self.now)
         for name in plan.changed:
             self._write(name, plan.nodes.get(name))
         for name in plan.retainted:

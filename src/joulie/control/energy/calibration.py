@@ -13,7 +13,7 @@ import numpy as np
 from joulie.api.twin import PowerModelStatus
 from joulie.api.units import DAY, HOUR, Seconds
 from joulie.control.changes import ChangeReader
-from joulie.control.columns import CORES, GPUS, Flags, Floats, take_rows
+from joulie.control.columns import CORES, GPUS, Flags, Floats, Ints, take_rows
 from joulie.control.nodes import NodeInfo
 from joulie.control.power_model import MOST_HOST_OF_LOAD
 from joulie.control.readings import PowerReadings, Readings
@@ -60,6 +60,7 @@ class Calibration:
         self._table: NodeTable | None = None
         self._kept: Floats = np.zeros((12, 0))
         self._catalogue: Floats = np.zeros((4, 0))  # the rows of `_catalogue_figures`
+        self._builds: Ints = np.zeros(0, dtype=np.int64)  # like nodes have the same number
         self._pod_changes = ChangeReader(state.pod_changes)
         self._power: PowerReadings | None = None
         self._reported_at = -math.inf
@@ -104,8 +105,11 @@ class Calibration:
     def _draw(self, x: Floats, wall_w: Floats) -> NodeDraw:
         kept, (usual_idle_w, usual_host_w, slope, rated_w) = self._kept, self._catalogue
         knows_idle = kept[_IDLE_S] > 0
-        idle_w = np.fmin(usual_idle_w, kept[_LOWEST_W])
-        np.divide(kept[_IDLE_J], kept[_IDLE_S], out=idle_w, where=knows_idle)
+        idle_w = kept[_IDLE_J] / np.where(knows_idle, kept[_IDLE_S], 1.0)
+        # A node that has never been empty goes by the like nodes that have, else by the catalogue.
+        alike, alike_w = (np.bincount(self._builds, own)[self._builds] for own in (knows_idle, idle_w))
+        likely_w = np.where(alike > 0, alike_w / np.maximum(alike, 1), usual_idle_w)
+        idle_w = np.where(knows_idle, idle_w, np.fmin(likely_w, kept[_LOWEST_W]))
         standing_w = usual_host_w - slope * usual_idle_w
         if (fitted := kept[_HOST.start] > 0).any():
             mean_x, mean_y, mean_xx, mean_xy = kept[_HOST][1:] / np.where(fitted, kept[2], 1.0)
@@ -152,6 +156,7 @@ class Calibration:
         # What was learnt of other hardware under the same name no longer holds.
         is_new = (take_rows(self._catalogue, former, np.nan) != catalogue).any(axis=0)
         self._table, self._catalogue = table, catalogue
+        self._builds = np.unique(catalogue, axis=1, return_inverse=True)[1].ravel()
         self._kept = take_rows(self._kept, np.where(is_new, -1, former), 0.0)
         self._kept[_LOWEST_W:, is_new] = np.nan
         known = (name for name, new in zip(table.names, is_new, strict=True) if not new)

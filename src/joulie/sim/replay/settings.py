@@ -36,8 +36,7 @@ def _names(*settings: type) -> set[str]:
 DECIDING = {
     "controllerManager": _names(PlanSettings)
     | {"NODE_NAME", "NODE_POWER_SOURCE", "NODE_POWER_SCOPE", "PROMETHEUS_RATE_WINDOW"}
-    | {"ENABLE_FACILITY_METRICS", "FACILITY_POLL_INTERVAL"}
-    | {"ENERGY_WHAT_IF", "ENERGY_LEVERS"},
+    | {"ENABLE_FACILITY_METRICS", "FACILITY_POLL_INTERVAL"},
     "schedulerExtender": _names(ScoreSettings),
     "agent": {AGENT_INTERVAL, "SIMULATE_ONLY", "GOVERNOR_WRITES", "TELEMETRY_GPU_CONTROL"}
     | {"TELEMETRY_CPU_CONTROL", "TELEMETRY_CPU_CONTROL_MODE", "TELEMETRY_CPU_SOURCE"}

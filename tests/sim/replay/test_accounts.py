@@ -1,0 +1,77 @@
+"""The controller's accounts in a replay, against what was truly used and saved."""
+
+import random
+from dataclasses import replace
+
+import pytest
+from pytest import approx
+
+from joulie.api.units import HOUR
+from joulie.sim.replay.engine import simulate
+from joulie.sim.replay.settings import ReplaySettings
+from joulie.sim.world.jobs import Job, PodDetails, WorkProfile
+from joulie.sim.world.machines import Machine
+from joulie.sim.world.overrides import PhysicsOverrides
+from joulie.sim.world.traits import Physics
+
+CPUS = [Machine(f"cpu-{n}", "AMD_EPYC_9655", 2, 192, 768) for n in range(4)]
+GPUS = [Machine(f"gpu-{n}", "AMD_EPYC_9655", 2, 192, 768, "NVIDIA_H100_NVL", 4) for n in range(5)]
+# Namespaces that use what they request very differently, and one whose pods are short.
+WORK = {
+    "busy": Job("", 0, HOUR, 0, 24, 16, profile=WorkProfile(cpu_utilization=1)),
+    "calm": Job("", 0, HOUR, 0, 24, 16, profile=WorkProfile(cpu_utilization=0.1)),
+    "train": Job("", 0, 0, HOUR, 8, 16, 1, profile=WorkProfile(gpu_utilization=1)),
+    "debug": Job("", 0, 0, HOUR, 8, 16, 1, profile=WorkProfile(gpu_utilization=0.2)),
+    "short": Job("", 0, 40, 0, 48, 16, profile=WorkProfile(cpu_utilization=0.5)),
+}
+
+
+def jobs():
+    chance = random.Random(1)
+    return [
+        replace(job, name=f"{name}-{n}", submit_s=chance.uniform(0, 6 * HOUR), pod=PodDetails(name))
+        for name, job in WORK.items()
+        for n in range(21)
+    ]
+
+
+def run(policy, machines=(*CPUS, *GPUS), physics=Physics.FITTED, **variables):
+    settings = ReplaySettings(variables, physics, keeps_accounts=True)
+    return simulate(machines, jobs(), policy, 1, settings=settings)
+
+
+def assert_true_to_the_ledger(accounts):
+    charged = {row.name: row.kwh for row in accounts.namespaces}
+    assert accounts.total.kwh == approx(accounts.true_total_kwh, rel=0.03)
+    assert charged.pop("short") == approx(accounts.true_namespaces_kwh["short"], rel=0.15)
+    assert charged == approx({n: accounts.true_namespaces_kwh[n] for n in charged}, rel=0.05)
+    assert len(charged) == len(WORK) - 1
+
+
+@pytest.mark.parametrize("physics", Physics)
+def test_namespaces_and_the_saving_agree_with_the_truth(physics):
+    result, usual = run("adaptive", physics=physics), run("none")
+
+    accounts, saved = result.accounts, result.accounts.saved
+    true = result.window.saving_against(usual.window, [*CPUS, *GPUS])
+    assert_true_to_the_ledger(accounts)
+    assert true > 0.1 and accounts.saving == approx(true, abs=0.03)
+    assert saved.low_kwh < true * saved.baseline_kwh < saved.high_kwh
+
+
+def test_a_meter_at_the_wall_corrects_hardware_that_is_not_like_the_catalogues():
+    hungry = PhysicsOverrides(board_watts=400)
+    machines = [replace(machine, overrides=hungry) for machine in (*CPUS, *GPUS)]
+
+    estimated = run("adaptive", machines).accounts
+    metered = run("adaptive", machines, NODE_POWER_SCOPE="host").accounts
+
+    assert estimated.total.kwh < 0.85 * estimated.true_total_kwh
+    assert_true_to_the_ledger(metered)
+
+
+def test_keeping_accounts_changes_no_decision():
+    without = simulate([*CPUS, *GPUS], jobs(), "adaptive", 1)
+
+    assert without.accounts is None
+    assert run("adaptive").it_energy_j == approx(without.it_energy_j, rel=1e-9)
