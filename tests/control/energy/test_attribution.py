@@ -94,7 +94,10 @@ def test_a_pod_that_came_and_went_between_two_readings_counts_for_its_time():
 
     (interval,) = site.account()
 
-    reserved_j, working_j = site.model().idle_w / 2 * 6, 20 * MINUTE * (1 + site.model().host_of_load)
+    reserved_j, working_j = (
+        site.model().idle_w / 2 * 6,
+        20 * MINUTE * (1 + site.model().host_of_load),
+    )
     assert interval.rows["namespace"]["a"] == approx(reserved_j + working_j)
     assert interval.by_requests_j == approx(reserved_j + working_j)
 

@@ -81,7 +81,7 @@ def test_the_policy_avoids_the_node_that_its_readings_show_to_be_wasteful():
 
 
 def test_a_node_that_was_never_empty_goes_by_its_like():
-    site = Site([cpu_node(), cpu_node(), cpu_node(cores=64)], NODE_POWER_SCOPE="host")
+    site = Site([cpu_node(), cpu_node(), cpu_node(tdp_w=300)], NODE_POWER_SCOPE="host")
     site.start(pod(), 1)
     site.start(pod(), 2)
     site.cpu_w = {0: 500, 1: 700, 2: 700}

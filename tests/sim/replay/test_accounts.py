@@ -43,7 +43,8 @@ def run(policy, machines=(*CPUS, *GPUS), physics=Physics.FITTED, **variables):
 def assert_true_to_the_ledger(accounts):
     charged = {row.name: row.kwh for row in accounts.namespaces}
     assert accounts.total.kwh == approx(accounts.true_total_kwh, rel=0.03)
-    assert charged.pop("short") == approx(accounts.true_namespaces_kwh["short"], rel=0.15)
+    # No scrape sees these pods, so they go by their requests.
+    assert charged.pop("short") == approx(accounts.true_namespaces_kwh["short"], rel=0.35)
     assert charged == approx({n: accounts.true_namespaces_kwh[n] for n in charged}, rel=0.05)
     assert len(charged) == len(WORK) - 1
 

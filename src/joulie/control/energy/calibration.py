@@ -107,7 +107,9 @@ class Calibration:
         knows_idle = kept[_IDLE_S] > 0
         idle_w = kept[_IDLE_J] / np.where(knows_idle, kept[_IDLE_S], 1.0)
         # A node that has never been empty goes by the like nodes that have, else by the catalogue.
-        alike, alike_w = (np.bincount(self._builds, own)[self._builds] for own in (knows_idle, idle_w))
+        alike, alike_w = (
+            np.bincount(self._builds, own)[self._builds] for own in (knows_idle, idle_w)
+        )
         likely_w = np.where(alike > 0, alike_w / np.maximum(alike, 1), usual_idle_w)
         idle_w = np.where(knows_idle, idle_w, np.fmin(likely_w, kept[_LOWEST_W]))
         standing_w = usual_host_w - slope * usual_idle_w
