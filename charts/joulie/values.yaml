@@ -52,6 +52,29 @@ policy:
   # SIGNAL_*: namespaceLabel, podLabel, and `clusterLabels: cluster=prod` for a shared Prometheus.
   signal: {}
 
+# The energy accounts; see docs/energy.md. Each key sets an ENERGY_* variable, and one that is left
+# out keeps its default. Without a price or a carbon intensity, only energy is counted.
+energy: {}
+  # accounts: true
+  # teamLabel: example.com/team
+  # timeZone: Europe/Zurich
+  # currency: CHF
+  # price: 0.21
+  # tariff: [{start: "07:00", end: "20:00", days: [Mon, Tue], months: [1, 2], price: 0.32}]
+  ## In place of those two:
+  # priceQuery: max(day_ahead_price)
+  # priceUnit: MWh
+  # pue: 1.4
+  # pueQuery: max(facility_pue)
+  # carbonIntensity: 120
+  # carbonKind: location-based
+  # storeInterval: 1m
+  # retentionDays: 400
+  # detailDays: 35
+  ## The chart sets these two from observeOnly, the policy's switches and the extender.
+  # whatIf: false
+  # levers: [limits, sleep, placement, consolidation]
+
 agent:
   # daemonset: on each managed node. pool: a few agents control many nodes over HTTP.
   # emulated: one for each node that the simulator emulates. none: no agent.

@@ -63,16 +63,21 @@ def program_takes(group, key, value):
     return True
 
 
-def test_the_schema_refuses_just_what_the_controller_would(helm, tmp_path):
-    """Helm names every value that it refuses, so one chart with a list of policies tries all."""
-    tried = list(cases())
-    schema = SCHEMA | {"properties": {"cases": {"items": POLICY}}}
-    (tmp_path / "values.schema.json").write_text(json.dumps(schema))
-    (tmp_path / "Chart.yaml").write_text("{apiVersion: v2, name: cases, version: 1.0.0}")
-    values = {"cases": [{group: {key: value}} for group, key, value in tried]}
-    refused = set(map(int, re.findall(r"at '/cases/(\d+)", helm.refusal(tmp_path, values))))
+def refused_among(helm, directory, schema, values):
+    """Helm names every value that it refuses, so one chart with a list of them tries all."""
+    whole = SCHEMA | {"properties": {"cases": {"items": schema}}}
+    (directory / "values.schema.json").write_text(json.dumps(whole))
+    (directory / "Chart.yaml").write_text("{apiVersion: v2, name: cases, version: 1.0.0}")
+    refusal = helm.refusal(directory, {"cases": values})
+    refused = set(map(int, re.findall(r"at '/cases/(\d+)", refusal)))
+    assert 0 < len(refused) < len(values)
+    return refused
 
-    assert 0 < len(refused) < len(tried)
+
+def test_the_schema_refuses_just_what_the_controller_would(helm, tmp_path):
+    tried = list(cases())
+    values = [{group: {key: value}} for group, key, value in tried]
+    refused = refused_among(helm, tmp_path, POLICY, values)
     assert not [case for at, case in enumerate(tried) if program_takes(*case) == (at in refused)]
 
 

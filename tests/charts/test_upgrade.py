@@ -6,7 +6,7 @@ import tarfile
 
 import pytest
 
-from tests.support.helm import CHARTS, pod_of, workloads
+from tests.support.helm import CHARTS, pod_of, variables_of, workloads
 
 RELEASED = "9412cc8"
 GPUS = {"runtimeClassName": "nvidia", "runtimeClassNodeLabel": "nvidia.com/gpu.present"}
@@ -50,6 +50,23 @@ def test_an_upgrade_keeps_every_object_and_label(install, released, chart):
         for each in workloads(release.manifests):
             live = release.workload(each["kind"], each["metadata"]["name"])
             assert "startupProbe" in pod_of(live)["containers"][0]
+
+
+def test_prices_can_be_set_and_changed_while_reusing_the_released_values(install, released):
+    def upgraded(energy):
+        release = install("joulie", {"energy": energy}, reuse=True)
+        variables = variables_of(*workloads(release.manifests, "controller"))
+        return {name: value for name, value in variables.items() if name.startswith("ENERGY_")}
+
+    install("joulie", VALUES["joulie"], charts=released)
+    kept = {"ENERGY_WHAT_IF": "true", "ENERGY_LEVERS": "limits", "ENERGY_CURRENCY": "EUR"}
+    assert upgraded({"currency": "EUR", "price": 0.2}) == kept | {"ENERGY_PRICE": "0.2"}
+    queried = upgraded({"price": "", "priceQuery": "spot", "priceUnit": "MWh"})
+    assert queried == kept | {
+        "ENERGY_PRICE": "",
+        "ENERGY_PRICE_QUERY": "spot",
+        "ENERGY_PRICE_UNIT": "MWh",
+    }
 
 
 def test_upstreams_selector_finds_the_extender_and_nothing_else(helm):

@@ -23,14 +23,39 @@ HARDWARE_CATALOG_PATH: {{ printf "%s/%s" .mountPath .key | quote }}
 {{- $_ := set $env (printf "%s_%s" $group (snakecase $key) | upper) $value }}
 {{- end }}
 {{- end }}
+{{- range $key, $value := .Values.energy }}
+{{- $_ := set $env (printf "ENERGY_%s" (snakecase $key) | upper) $value }}
+{{- end }}
 {{- $env = mergeOverwrite $env $values.env }}
+{{- $levers := $env.ENERGY_LEVERS | default (include "joulie.levers" (list . $env)) }}
+{{- $_ := set $env "ENERGY_LEVERS" (join "," $levers) }}
 {{- if .Values.observeOnly }}
+{{- $_ := set $env "ENERGY_WHAT_IF" true }}
 {{- $_ := set $env "ADAPTIVE_SLEEP" false }}
 {{- $_ := set $env "ADAPTIVE_STANDBY" false }}
 {{- if include "joulie.isTrue" $env.ADAPTIVE_CONSOLIDATE }}{{ $_ := set $env "CONSOLIDATE_DRY_RUN" true }}{{ end }}
 {{- $_ := set $env "ADAPTIVE_CONSOLIDATE" false }}
 {{- end }}
 {{- toYaml $env }}
+{{- end }}
+
+{{/*
+What the estimate of the saving credits to Joulie. Takes the root and the controller's variables, as
+they are before observeOnly holds any off. A policy that steers also scores by marginal energy.
+*/}}
+{{- define "joulie.levers" -}}
+{{- $ := first . }}
+{{- $env := last . }}
+{{- $policies := $.Files.Get "files/policies.yaml" | fromYaml }}
+{{- $can := get $policies (toString $env.POLICY_TYPE | trim | lower) | default dict }}
+{{- $evicts := and $can.consolidates (include "joulie.isTrue" $env.ADAPTIVE_CONSOLIDATE) (not (include "joulie.isTrue" $env.CONSOLIDATE_DRY_RUN)) }}
+{{- $extender := mergeOverwrite (pick $env "POLICY_TYPE" "ADAPTIVE_PLACEMENT") ($.Values.schedulerExtender.env | default dict) }}
+{{- $unplaced := has (toString $extender.ADAPTIVE_PLACEMENT | trim | lower) (list "false" "0" "no" "off") }}
+{{- $scores := and $.Values.schedulerExtender.enabled (dig (toString $extender.POLICY_TYPE | trim | lower) "steers" false $policies) (not $unplaced) -}}
+limits
+{{- if and $can.sleeps (include "joulie.isTrue" $env.ADAPTIVE_SLEEP) }},sleep{{ end }}
+{{- if or $evicts $scores (and $can.steers (include "joulie.isTrue" $env.ADAPTIVE_STANDBY)) }},placement{{ end }}
+{{- if $evicts }},consolidation{{ end }}
 {{- end }}
 
 {{/* Whether a switch of the controller is on, however it was set. Takes the root and its name. */}}

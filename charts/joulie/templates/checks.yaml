@@ -21,6 +21,9 @@
 {{- end }}
 
 {{- $windows := dict "policy.consolidate.hours" (dig "consolidate" "hours" list .Values.policy) "policy.sleep.minAwake" (dig "sleep" "minAwake" list .Values.policy) }}
+{{- $energy := .Values.energy | default dict }}
+{{- $_ := set $windows "energy.tariff" $energy.tariff }}
+{{- $_ := set $windows "energy.timeZone" (list (pick $energy "timeZone")) }}
 {{- /* Helm takes a zone that it does not know for UTC, and on some machines it knows none. */}}
 {{- $knowsZones := ne (dateInZone "MST" 0 "Europe/Zurich") "UTC" }}
 {{- range $path, $entries := $windows }}
@@ -37,7 +40,7 @@
 {{- end }}
 
 {{- range $controller.extraEnv }}
-{{- if has .name (list "POLICY_TYPE" "ADAPTIVE_SLEEP" "ADAPTIVE_STANDBY" "ADAPTIVE_CONSOLIDATE" "CONSOLIDATE_DRY_RUN" "PERFORMANCE_NAMESPACES" "LEADER_ELECT") }}
+{{- if has .name (list "POLICY_TYPE" "ADAPTIVE_SLEEP" "ADAPTIVE_STANDBY" "ADAPTIVE_CONSOLIDATE" "CONSOLIDATE_DRY_RUN" "PERFORMANCE_NAMESPACES" "LEADER_ELECT" "ENERGY_TEAM_LABEL") }}
 {{- fail (printf "controllerManager.extraEnv: the chart must see %s; move it to controllerManager.env" .name) }}
 {{- end }}
 {{- end }}

@@ -19,7 +19,7 @@ from joulie.api.selectors import is_node_name
 from joulie.api.text import quoted
 from joulie.config.notes import Note
 from joulie.config.settings import boolean
-from joulie.control.registry import DEFAULT_POLICY, POLICIES, parse_policy
+from joulie.control.registry import DEFAULT_POLICY, POLICIES, PolicyEntry, parse_policy
 from joulie.kube.errors import Conflict
 from joulie.kube.resources import NODE_TWINS, NODES
 from joulie.sim.sandbox.control_plane import ControlPlane
@@ -50,6 +50,11 @@ _OPT_INS = {
 }
 # On emulated nodes power takes the way that it does in production: meters, Prometheus, controller.
 _METERED = {"NODE_POWER_SOURCE": "prometheus", "PROMETHEUS_RATE_WINDOW": "30s"}
+_EXAMPLE_TARIFF = {
+    "ENERGY_CURRENCY": "EUR",
+    "ENERGY_PRICE": "0.20",
+    "ENERGY_TARIFF": '[{"start": "08:00", "end": "20:00", "price": 0.30}]',
+}
 _DCGM = "dcgm-4.8.4"  # shows how busy a service keeps its emulated GPUs
 
 
@@ -65,18 +70,32 @@ class SandboxDeployment:
     @property
     def extender_weight(self) -> int:
         """The weight that kube-scheduler gives the extender under the chosen policy; 0: none."""
-        if self._is_on("ADAPTIVE_STANDBY"):
-            return 0
-        try:
-            return parse_policy(self.variables.get("POLICY_TYPE", "").strip()).extender_weight
-        except ValueError:  # the services then run the default too
-            return POLICIES[DEFAULT_POLICY].extender_weight
+        return 0 if self._is_on("ADAPTIVE_STANDBY") else self._policy.extender_weight
 
-    def _is_on(self, switch: str) -> bool:
+    @property
+    def account_defaults(self) -> dict[str, str]:
+        """An example tariff unless a price is set, and the levers, as the chart would set them."""
+        is_priced = any(name.startswith(tuple(_EXAMPLE_TARIFF)) for name in self.variables)
+        defaults = {} if is_priced else dict(_EXAMPLE_TARIFF)
+        if self._policy.policy.steers and self._is_on("ADAPTIVE_PLACEMENT", default=True):
+            # The controller knows its own switches, but not that there is an extender.
+            evicts = self._is_on("ADAPTIVE_CONSOLIDATE") and not self._is_on("CONSOLIDATE_DRY_RUN")
+            others = ",sleep" * self._is_on("ADAPTIVE_SLEEP") + ",consolidation" * evicts
+            defaults["ENERGY_LEVERS"] = f"limits,placement{others}"
+        return defaults
+
+    @property
+    def _policy(self) -> PolicyEntry:
+        try:
+            return parse_policy(self.variables.get("POLICY_TYPE", "").strip())
+        except ValueError:  # the services then run the default too
+            return POLICIES[DEFAULT_POLICY]
+
+    def _is_on(self, switch: str, *, default: bool = False) -> bool:
         try:
             return boolean(self.variables.get(switch, "").strip())
         except ValueError:
-            return False
+            return default
 
     def start(self, plane: ControlPlane, announce: Callable[[str], None]) -> dict[str, str]:
         """Create the nodes, start every service, and return the URL of each part."""
@@ -93,6 +112,7 @@ class SandboxDeployment:
         }
         addresses = scraped | {"extender": f"{LOOPBACK}:{free_port()}"}
         defaults = _DEFAULTS | (_METERED | {"SIM_EXPORTERS": _DCGM} if self.emulation else {})
+        defaults |= self.account_defaults
         if self.emulation and _DCGM in self.variables.get("SIM_EXPORTERS", _DCGM):
             scraped["dcgm"] = f"{addresses['simulator']}/exporters/{_DCGM}/metrics"
         scraped["cadvisor"] = f"{addresses['simulator']}/metrics/cadvisor"
