@@ -47,6 +47,19 @@ def p99(histogram):
     return f"histogram_quantile(0.99, {rate(f'{histogram}_bucket', 'le')})"
 
 
+def accounted(counter, by=""):
+    """Over a long window, since the accounts' counters move only with each measurement."""
+    return f"sum by ({by}) (rate(joulie_energy_{counter}_total[15m]))"
+
+
+def saved(by=""):
+    return f"{accounted('saving_gain_joules', by)} - {accounted('saving_loss_joules', by)}"
+
+
+def margin(side):
+    return f'sum(rate(joulie_energy_saving_margin_joules_total{{side="{side}"}}[15m]))'
+
+
 def or_zero(query):
     """No series counts as 0 only while a controller is there to say so."""
     return f"{query} or 0 * max(joulie_controller_leader == 1)"
@@ -125,6 +138,61 @@ POWER = [
         {"outdoors": "max(joulie_twin_facility_ambient_temperature_celsius)"},
         unit="celsius",
         from_zero=False,
+    ),
+]
+
+ENERGY = [
+    graph(
+        "Power by namespace",
+        "At the wall, measured or estimated: the ten largest namespaces, idle, and the total.",
+        {
+            "{{workload_namespace}}": "topk(10, "
+            f"{accounted('namespace_joules', 'workload_namespace')})",
+            "(idle)": accounted("idle_joules"),
+            "(total)": accounted("joules"),
+        },
+        unit="watt",
+    ),
+    graph(
+        "Estimated saving",
+        "An estimate at the facility, with its range. Under observeOnly: what would be saved.",
+        {
+            "{{part}}": saved("part"),
+            "total": saved(),
+            "low": f"{saved()} - {margin('below')}",
+            "high": f"{saved()} + {margin('above')}",
+        },
+        unit="watt",
+    ),
+    graph(
+        "What is not measured",
+        "The shares of the energy that no meter read and that had no price, and of the nodes' "
+        "time that is missing from the accounts.",
+        {
+            "estimated": f"{accounted('estimated_joules')} / {accounted('joules')}",
+            "unpriced": f"{accounted('unpriced_joules')} / {accounted('joules')}",
+            "gaps": f"{accounted('gap_node_seconds')} / {accounted('node_seconds')}",
+        },
+        unit="percentunit",
+    ),
+    graph(
+        "Cost an hour",
+        "Of the accounted energy, multiplied by the PUE. Needs a price.",
+        {
+            "{{currency}}": f"3600 * ({accounted('cost', 'currency')}"
+            f" - {accounted('credit', 'currency')})"
+        },
+    ),
+    graph(
+        "Price of a kWh",
+        "From the tariff or the query. Empty while it is unknown.",
+        {"{{currency}}": "max by (currency) (joulie_energy_price_per_kW_h)"},
+    ),
+    graph(
+        "CO2e an hour",
+        "Of the accounted energy, multiplied by the PUE. Needs a carbon intensity.",
+        {"{{kind}}": f"3600 * {accounted('carbon_grams', 'kind')}"},
+        unit="massg",
     ),
 ]
 
@@ -302,6 +370,7 @@ GUARD = [
 
 ROWS = {
     "Power": POWER,
+    "Energy accounts": ENERGY,
     "Policy": POLICY,
     "Power budgets": BUDGETS,
     "Agent: Caps": CAPS,
@@ -317,5 +386,7 @@ def overview():
         choice("node", "label_values(joulie_policy_node_state, node)"),
         choice("budget", "label_values(joulie_budget_limit_watts, budget)"),
     ]
-    lines = [line for title, panels in ROWS.items() for line in ([row(title)], panels)]
+    lines = []
+    for title, panels in ROWS.items():
+        lines += [[row(title)], *(panels[at : at + 3] for at in range(0, len(panels), 3))]
     return dashboard("joulie-overview", "Joulie overview", variables, [SUMMARY, *lines])

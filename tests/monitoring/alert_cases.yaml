@@ -196,3 +196,28 @@ tests:
               description: >-
                 The caps in force do not hold open within its limit in the worst case.
                 The cause is in `kubectl describe powerbudget open`.
+
+  - name: a price that is missing for a moment, and then for good
+    interval: 1m
+    input_series:
+      - {series: joulie_energy_unpriced_joules_total, values: 0x4 9x39 9+9x40}
+      - {series: 'joulie_energy_cost_total{currency="EUR"}', values: 5x90}
+    alert_rule_test:
+      - {alertname: JoulieEnergyUnpriced, eval_time: 40m}
+      - {alertname: JoulieEnergyUnpriced, eval_time: 70m}
+      - alertname: JoulieEnergyUnpriced
+        eval_time: 80m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: Energy is being accounted without a price.
+              description: >-
+                ENERGY_PRICE_QUERY has had no usable value for 30 minutes, so the cost is too low.
+                Look for `input energy_price` in the controller's log.
+
+  - name: accounts for which no price is set
+    interval: 1m
+    input_series:
+      - {series: joulie_energy_unpriced_joules_total, values: 0+9x60}
+    alert_rule_test:
+      - {alertname: JoulieEnergyUnpriced, eval_time: 60m}

@@ -26,6 +26,8 @@ SETTINGS = {
     "FACILITY_AMBIENT_TEMP_QUERY": "joulie_sim_facility_ambient_temp_celsius",
     "FACILITY_IT_POWER_QUERY": "joulie_sim_facility_it_power_watts",
     "FACILITY_COOLING_POWER_QUERY": "joulie_sim_facility_cooling_power_watts",
+    "ENERGY_CARBON_INTENSITY": "300",
+    "ENERGY_CARBON_KIND": "location-based",
 }
 BUDGET = {
     "apiVersion": "joulie.io/v1alpha1",

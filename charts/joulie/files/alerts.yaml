@@ -123,3 +123,18 @@ groups:
           description: >-
             The caps in force do not hold {{ $labels.budget }} within its limit in the worst case.
             The cause is in `kubectl describe powerbudget {{ $labels.budget }}`.
+  - name: joulie-energy
+    rules:
+      # The cost has a series only where a price is set.
+      - alert: JoulieEnergyUnpriced
+        expr: |
+          sum(rate(joulie_energy_unpriced_joules_total[5m])) > 0
+          and count(joulie_energy_cost_total)
+        for: 30m
+        labels:
+          severity: warning
+        annotations:
+          summary: Energy is being accounted without a price.
+          description: >-
+            ENERGY_PRICE_QUERY has had no usable value for 30 minutes, so the cost is too low.
+            Look for `input energy_price` in the controller's log.
