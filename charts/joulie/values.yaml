@@ -159,6 +159,8 @@ controllerManager:
     NODE_SELECTOR: joulie.io/managed=true
     NODE_POWER_SOURCE: prometheus
     PROMETHEUS_ADDRESS: http://prometheus-operated.monitoring:9090
+    # For meters at the wall, add HOST_POWER_QUERY, or `HOST_POWER_BMC: true`, which lets the
+    # controller read the Secrets of this namespace; see docs/energy.md.
   # More than one needs leaderElection.
   replicas: 1
   leaderElection:

@@ -46,6 +46,7 @@ EMULATE = {
 CASES = {
     "defaults": ("joulie", {}),
     "everything": ("joulie", EVERYTHING),
+    "metered": ("joulie", {"controllerManager": {"env": {"HOST_POWER_BMC": True}}}),
     "pool": ("joulie", {"observeOnly": True, "agent": {"mode": "pool"}}),
     "emulated": (
         "joulie",
@@ -124,6 +125,7 @@ def test_a_right_comes_only_with_its_feature(rendered):
     resources = {right[1] for right in rights_of(rendered["defaults"], None)}
     assert resources >= {"nodes", "resourceclaims"}
     assert not resources & {"secrets", "leases", "persistentvolumeclaims", "resourceslices"}
+    assert ("", "secrets", "watch", "home") in rights_of(rendered["metered"], "controller")
     assert "workloadpolicies" in resources
     assert "horizontalpodautoscalers" not in resources
     assert "jobs" not in {right[1] for right in rights_of(rendered["simulator"], "simulator")}

@@ -13,7 +13,7 @@ asleep can be woken, it stays while sleep is only held off, by observeOnly say, 
 exists. `helm template` cannot see those.
 */}}
 {{- define "joulie.readBmcSecrets" -}}
-{{- $needed := or .Values.policy.sleep.enabled (include "joulie.isOn" (list . "ADAPTIVE_SLEEP")) }}
+{{- $needed := or .Values.policy.sleep.enabled (include "joulie.isOn" (list . "ADAPTIVE_SLEEP")) (include "joulie.isOn" (list . "HOST_POWER_BMC")) }}
 {{- if and (not $needed) .Release.IsUpgrade }}
 {{- range (lookup "v1" "Secret" .Release.Namespace "").items }}
 {{- if eq (dig "labels" "joulie.io/bmc" "" .metadata) "true" }}{{ $needed = true }}{{ end }}

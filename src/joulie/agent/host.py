@@ -1,6 +1,9 @@
 """The node that the agent runs on: its devices, and its meters."""
 
+import asyncio
+import logging
 import time
+from functools import partial
 
 from joulie.agent.inventory import CpuInventory
 from joulie.agent.meter import EnergyMeter, MeteredDevice
@@ -8,6 +11,7 @@ from joulie.agent.restart import RestartTrigger
 from joulie.agent.settings import Settings
 from joulie.agent.worker import DriverWorker
 from joulie.api.units import Watts
+from joulie.devices.acpi_meter import discover_host_meter
 from joulie.devices.cpufreq import read_clocks
 from joulie.devices.cpus import CpuPackages, discover_cpus
 from joulie.devices.faults import DeviceError
@@ -16,10 +20,15 @@ from joulie.devices.model import GpuDevice
 from joulie.devices.tool import VendorTool
 from joulie.devices.topology import read_boot_id, read_topology
 
+log = logging.getLogger(__name__)
+
 _DRIVER_SECONDS = 10.0
 _TOOL_CALLS_ALLOWED_FOR = 4
 # On a large machine the topology is thousands of files, and it hardly ever changes.
 _TOPOLOGY_SECONDS = 300.0
+# A meter that fails can fill the kernel's log, so it is left alone for this long.
+_HOST_METER_SECONDS = 300.0
+_LARGEST_HOST: Watts = 20_000.0
 
 
 class HostDevices:
@@ -41,6 +50,7 @@ class HostDevices:
         )
         self.restart = RestartTrigger(settings.reconcile_interval)
         self.cpu_meter, self.gpu_meter = EnergyMeter("cpu"), EnergyMeter("gpu")
+        self.host_meter = EnergyMeter("host")
         self.gpus: tuple[GpuDevice, ...] = ()  # as last discovered
         self._gpu_finder = GpuFinder(self.roots.sys, self.nvidia_smi)
         self._gpu_ids: dict[str, str] = {}
@@ -83,6 +93,22 @@ class HostDevices:
         ]
         self.gpu_meter.connect(sources, max(found.lost, len(self._gpu_ids) - len(found.gpus)))
         return found
+
+    async def keep_finding_host_meter(self) -> None:
+        """Connect the host's meter while there is one that reads, until cancelled."""
+        worker, last = DriverWorker("ACPI power meter", _DRIVER_SECONDS), ""
+        while True:
+            try:
+                sensor, fault = await worker.call(partial(discover_host_meter, self.roots.sys)), ""
+            except DeviceError as exc:
+                sensor, fault = None, str(exc)
+            self.host_meter.connect(
+                [MeteredDevice("host", "acpi", {"acpi": sensor}, _LARGEST_HOST)] if sensor else []
+            )
+            if fault and fault != last:
+                log.warning("the host's power is not measured: %s", fault)
+            last = fault
+            await asyncio.sleep(_HOST_METER_SECONDS)
 
     @property
     def cpu_flags(self) -> frozenset[str]:

@@ -105,6 +105,10 @@ def _metering(
 ) -> list[Work]:
     settings, node = context.settings, context.settings.node_name
     meters = [host.cpu_meter] * (settings.backends.cpu_source == "host") + [host.gpu_meter]
+    finding: list[Work] = []
+    if settings.host_meter:
+        meters.append(host.host_meter)
+        finding.append(host.keep_finding_host_meter())
     context.metrics.meters.attach(node, meters)
     identity = {NODE_NAME: node, "host.name": node, "service.instance.id": node}
     resource, started = settings.push.resource("joulie-agent", identity), time.time()
@@ -113,7 +117,7 @@ def _metering(
         lambda result: context.metrics.pushes.labels(node, result).inc(),
     )
     period = clamp(settings.reconcile_interval, *_SAMPLE_SECONDS)
-    return [pushing, *(meter.run(period) for meter in meters)]
+    return [pushing, *finding, *(meter.run(period) for meter in meters)]
 
 
 async def _run_and_give_back(agent: NodeAgent | AgentPool, restart: RestartTrigger | None) -> None:

@@ -1,7 +1,8 @@
-"""The agent's own meter: energy and power of each CPU package and each GPU."""
+"""The agent's own meter: energy and power of each CPU package, each GPU and the whole host."""
 
 import asyncio
 import time
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -25,7 +26,7 @@ _READ_SECONDS = 10.0
 
 @dataclass(frozen=True)
 class MeteredDevice:
-    """A CPU package or a GPU, with its sensors under keys that outlast a driver reload."""
+    """A CPU package, a GPU or the host. Its sensors' keys outlast a driver reload."""
 
     id: str
     name: str
@@ -64,13 +65,13 @@ class MeterSample:
 
 
 class EnergyMeter:
-    """Samples the energy and power of a node's CPU packages, or of its GPUs.
+    """Samples the energy and power of a node's CPU packages, of its GPUs, or of the host.
 
     A device without a plausible sample is left out, because a flat counter would read as 0 W.
     """
 
     def __init__(
-        self, kind: Literal["cpu", "gpu"], clock: Callable[[], Seconds] = time.monotonic
+        self, kind: Literal["cpu", "gpu", "host"], clock: Callable[[], Seconds] = time.monotonic
     ) -> None:
         self.kind = kind
         self._clock = clock
@@ -148,14 +149,16 @@ def as_otlp(
     meters: Sequence[EnergyMeter], resource: Mapping[str, str], since: float, now: float
 ) -> list[otlp.ResourceMetrics]:
     """The meters' latest samples as OTLP, or nothing without any. Times are Unix seconds."""
-    energy, power = [], []
+    energy: dict[str, list[otlp.DataPoint]] = defaultdict(list)
+    power: dict[str, list[otlp.DataPoint]] = defaultdict(list)
     for meter in meters:
-        sample = meter.latest()
+        sample, is_host = meter.latest(), meter.kind == "host"
+        prefix, kind = ("hw.host", {}) if is_host else ("hw", {"hw.type": meter.kind})
         for part in sample.parts:
-            attributes = {"hw.id": part.id, "hw.type": meter.kind, "hw.name": part.name}
-            power.append(otlp.point(part.watts, attributes, now))
+            attributes = {"hw.id": part.id, **kind, "hw.name": part.name}
+            power[prefix].append(otlp.point(part.watts, attributes, now))
             if (joules := meter.exported_joules(sample, part)) is not None:
-                energy.append(otlp.point(joules, attributes, now, since))
-    metrics = [otlp.counter("hw.energy", "J", energy)] if energy else []
-    metrics.append(otlp.gauge("hw.power", "W", power))
+                energy[prefix].append(otlp.point(joules, attributes, now, since))
+    metrics = [otlp.counter(f"{prefix}.energy", "J", points) for prefix, points in energy.items()]
+    metrics += [otlp.gauge(f"{prefix}.power", "W", points) for prefix, points in power.items()]
     return [otlp.resource_metrics(resource, metrics)] if power else []

@@ -126,7 +126,7 @@ class MeterCollector(Collector):
         self._node, self._meters = node, meters
 
     def collect(self) -> Iterator[Metric]:
-        """Yield the energy and power of each device and RAPL zone."""
+        """Yield the energy and power of each device, each RAPL zone and the host."""
         node = self._node
         energy = CounterMetricFamily(
             "hw_energy_joules", "Energy of a CPU package or a GPU.", labels=_HW_LABELS
@@ -146,7 +146,7 @@ class MeterCollector(Collector):
         total = GaugeMetricFamily(
             "joulie_rapl_package_total_power_watts", "All CPU packages together.", labels=("node",)
         )
-        for meter in self._meters:
+        for meter in (each for each in self._meters if each.kind != "host"):
             sample = meter.latest()
             unread.add_metric((node, meter.kind), sample.unmeasured)
             if meter.kind == "cpu" and sample.watts is not None:
@@ -161,4 +161,19 @@ class MeterCollector(Collector):
                     raw.add_metric((node, zone), round(counter.reading * 1e6))
                 if counter.watts is not None:
                     zone_power.add_metric((node, zone), counter.watts)
-        yield from (energy, power, unread, raw, zone_power, total)
+        yield from (energy, power, unread, raw, zone_power, total, *self._of_host())
+
+    def _of_host(self) -> tuple[Metric, Metric]:
+        names = "node", "k8s_node_name", "hw_id"
+        energy = CounterMetricFamily(
+            "hw_host_energy_joules", "Energy of the whole host, by ACPI's meter.", labels=names
+        )
+        power = GaugeMetricFamily("hw_host_power_watts", "Its power.", labels=names)
+        for meter in (each for each in self._meters if each.kind == "host"):
+            sample = meter.latest()
+            for part in sample.parts:
+                labels = self._node, self._node, part.id
+                power.add_metric(labels, part.watts)
+                if (joules := meter.exported_joules(sample, part)) is not None:
+                    energy.add_metric(labels, joules)
+        return energy, power

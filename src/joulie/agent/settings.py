@@ -197,6 +197,9 @@ class Settings:
         f"The kubelet's pod-resources socket. Unset: `{_POD_RESOURCES}` in the directory that "
         "holds `HOST_SYS_ROOT`.",
     )
+    host_meter: bool = setting(
+        "HOST_POWER_ACPI", "true", boolean, "Read the whole host's power from ACPI's meter."
+    )
     roots: HostRoots = group(HostRoots)
     rate_limit: RateLimit = group(RateLimit)
     pool: PoolSettings = group(PoolSettings)

@@ -149,7 +149,8 @@ class ClusterCache:
     def watches(self) -> list[Work]:
         """The work that keeps the cache filled."""
         others = self.budgets.informer, *self.claims.informers, *self.of_workloads
-        informers = dict.fromkeys([*self.informers, *others])
+        secrets = [self.bmcs.informer] * self._settings.host_power.bmc
+        informers = dict.fromkeys([*self.informers, *others, *secrets])
         return [self.release.run(), *(informer.run() for informer in informers)]
 
     @contextmanager

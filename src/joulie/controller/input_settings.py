@@ -1,4 +1,4 @@
-"""The environment variables of the measured inputs: node power, the facility and workloads."""
+"""The environment variables of the measured inputs: power, the facility and workloads."""
 
 import json
 import re
@@ -87,6 +87,42 @@ class NodePowerSettings:
                 "NODE_POWER_SCOPE=host is not available with NODE_POWER_PRESET=kepler; "
                 "use components, or a custom query"
             )
+
+
+def _bmc_interval(text: str) -> Seconds:
+    if not 1 <= (seconds := parse_duration(text)) <= 240:
+        raise ValueError(f"{text} must be from 1s to 4m")
+    return seconds
+
+
+@dataclass(frozen=True)
+class HostPowerSettings:
+    """The meters that read whole nodes, at the wall."""
+
+    query: str = setting(
+        "HOST_POWER_QUERY",
+        "",
+        str,
+        "PromQL that gives watts at the wall, as from a PDU. A node's series are added up.",
+    )
+    node_label: str = setting(
+        "HOST_POWER_NODE_LABEL", "node", str, "The label of those series that holds the node."
+    )
+    otel: bool = setting(
+        "HOST_POWER_OTEL",
+        "true",
+        boolean,
+        "For the other nodes, read `hw.host.energy` or `hw.host.power` from `NODE_POWER_SOURCE`.",
+    )
+    bmc: bool = setting(
+        "HOST_POWER_BMC",
+        "false",
+        boolean,
+        "For the nodes still without a meter, ask the BMC that their Secret names.",
+    )
+    bmc_interval: Seconds = setting(
+        "HOST_POWER_BMC_INTERVAL", "30s", _bmc_interval, "Time between polls of a BMC, 1s to 4m."
+    )
 
 
 def _grams_per_kwh(unit: str) -> float:

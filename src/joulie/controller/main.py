@@ -9,6 +9,7 @@ import aiohttp
 
 from joulie.control.planner import Plan
 from joulie.control.readings import Readings
+from joulie.controller.bmc_power import BmcPowerMeter
 from joulie.controller.budgets.controller import BudgetController
 from joulie.controller.cache import MANAGER, ClusterCache
 from joulie.controller.dependencies import Dependencies
@@ -16,6 +17,7 @@ from joulie.controller.energy.history import PastMeter
 from joulie.controller.energy.loop import AccountingLoop
 from joulie.controller.energy.rates import RateSource
 from joulie.controller.facility import FacilityMeter
+from joulie.controller.host_power import HostMeter
 from joulie.controller.measurements import Measurements, PowerMeter
 from joulie.controller.metrics import InputLog, Metrics
 from joulie.controller.pod_usage import usage_meter
@@ -64,19 +66,22 @@ async def serve(settings: Settings, environ: Mapping[str, str]) -> None:
         if settings.facility.enabled:
             facility = FacilityMeter(session, settings.facility, settings.prometheus, metrics)
         workloads = WorkloadMeter(session, deps) if settings.policy.policy.measures else None
-        usage = usage_meter(session, deps)
-        rates, past = RateSource(session, settings, metrics), PastMeter(deps, source, usage)
+        usage, redfish = usage_meter(session, deps), RedfishClient(session)
+        bmcs = BmcPowerMeter(deps, redfish) if settings.host_power.bmc else None
+        hosts = HostMeter(session, deps, source, bmcs)
+        rates = RateSource(session, settings, metrics)
+        past = PastMeter(deps, source, hosts, usage)
 
         async def lead(still_leading: Callable[[], bool]) -> None:
             def may_write() -> bool:
                 return still_leading() and cache.can_plan()
 
             events = EventRecorder(event_client)
-            measurements = Measurements(deps, power, facility, workloads, usage)
+            measurements = Measurements(deps, power, hosts, facility, workloads, usage)
             budgets = BudgetController(deps, client, measurements, events, still_leading)
             writer = Writer(deps, WriteExecutor(deps, client, events).carry_out, may_write)
             node_power = NodePowerController(
-                deps, sleep_client, RedfishClient(session), events, may_write, budgets.has_watts_for
+                deps, sleep_client, redfish, events, may_write, budgets.has_watts_for
             )
             statuses = PolicyStatusWriter(deps, client, may_write, writer.is_behind)
 

@@ -12,6 +12,7 @@ from joulie.control.facts import NodeFacts, max_plausible_watts
 from joulie.control.readings import FacilityReadings, PowerHistory, PowerReadings, Readings
 from joulie.controller.dependencies import Dependencies
 from joulie.controller.facility import FacilityMeter
+from joulie.controller.host_power import HostMeter
 from joulie.controller.pod_usage import PodUsageMeter
 from joulie.controller.power_sources import PowerSource
 from joulie.controller.workloads.meter import WorkloadMeter
@@ -76,13 +77,14 @@ class Measurements:
         self,
         deps: Dependencies,
         power: PowerMeter,
+        hosts: HostMeter,
         facility: FacilityMeter | None,
         workloads: WorkloadMeter | None,
         usage: PodUsageMeter | None,
     ) -> None:
         self.latest = Readings(None, None if facility else FacilityReadings())
         self._settings, self._clock = deps.settings, deps.clock
-        self._power = power
+        self._power, self._hosts = power, hosts
         self._facility = facility
         self._workloads = workloads
         self._usage = usage
@@ -95,11 +97,13 @@ class Measurements:
         polling = [self._poll(self._facility, measured)] if self._facility else []
         polling += [self._follow(self._workloads, measured)] if self._workloads else []
         polling += [self._follow_usage(self._usage)] if self._usage else []
+        polling += [self._hosts.bmcs.run()] if self._hosts.bmcs else []
         async with in_background(*polling):
             while True:
                 fleet, began = await nodes(), self._clock.monotonic()
                 power = await self._power.measure(fleet)
-                self.latest = self.latest._replace(power=power)
+                hosts = await self._hosts.measure(fleet, power)
+                self.latest = self.latest._replace(power=power, hosts=hosts)
                 measured()
                 await self._rest_until(began + self._settings.measuring_interval)
 
@@ -115,7 +119,7 @@ class Measurements:
 
     def forget_power(self) -> None:
         """Drop the readings of node power, as no node is left to measure."""
-        self.latest = self.latest._replace(power=None)
+        self.latest = self.latest._replace(power=None, hosts=None)
 
     async def _poll(self, meter: FacilityMeter, measured: Callable[[], None]) -> None:
         try:

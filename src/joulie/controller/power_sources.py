@@ -17,7 +17,7 @@ from joulie.controller.input_settings import NodePowerSettings
 from joulie.controller.metrics import InputLog
 from joulie.telemetry import promql
 from joulie.telemetry.fetch import FetchError, fetch, url_for
-from joulie.telemetry.power_documents import HOST, PowerDocuments
+from joulie.telemetry.power_documents import HOST, PowerDocuments, decode_document
 from joulie.telemetry.prometheus import (
     Prometheus,
     PrometheusSettings,
@@ -25,7 +25,7 @@ from joulie.telemetry.prometheus import (
     Result,
     Warnings,
 )
-from joulie.telemetry.promql import Query
+from joulie.telemetry.promql import PowerScope, Query
 
 log = logging.getLogger(__name__)
 
@@ -77,19 +77,24 @@ class GroupedQuery:
     variants: list[Query]
     inputs: InputLog
     names: SourceNames = _PROMETHEUS
+    name: str = _INPUT
 
     async def read(self, nodes: GpuCounts) -> Mapping[str, Watts]:
         """Run the query, and leave out the nodes that read zero or lack a GPU's series."""
+        answer = await self._without_partial_sums(await self.answer(), nodes)
+        self.inputs.note(self.name, answer)
+        return {node: watts for node, watts in answer.values.items() if watts > 0}
+
+    async def answer(self) -> QueryResult:
+        """Run the better variant."""
         answer = await self.prometheus.query(self.variants[0])
         if len(self.variants) > 1 and (not answer.values or answer.unkeyed):
             other = await self.prometheus.query(self.variants[1])
             if other.values and _completeness(other) > _completeness(answer):
                 answer = other
                 self.variants.reverse()
-                log.info("input %s: switching to %s", _INPUT, self.variants[0].text)
-        answer = await self._without_partial_sums(answer, nodes)
-        self.inputs.note(_INPUT, answer)
-        return {node: watts for node, watts in answer.values.items() if watts > 0}
+                log.info("input %s: switching to %s", self.name, self.variants[0].text)
+        return answer
 
     async def _without_partial_sums(self, answer: QueryResult, nodes: GpuCounts) -> QueryResult:
         query = self.variants[0]
@@ -151,13 +156,15 @@ class HttpEndpoints:
     longest_gap: Seconds
     inputs: InputLog
     names: SourceNames = _HTTP
-    _documents: dict[str, PowerDocuments] = field(default_factory=dict)
+    host_watts: dict[str, Watts] = field(default_factory=dict)  # `hw.host.*` in the last documents
+    _documents: dict[str, tuple[PowerDocuments, PowerDocuments]] = field(default_factory=dict)
 
     async def read(self, nodes: GpuCounts) -> Mapping[str, Watts]:
         """Fetch each node's document. One that gives no figure yet reads as NaN."""
+        self.host_watts, gap = {}, self.longest_gap
         self._documents = {
             node: self._documents.get(node)
-            or PowerDocuments(node, self.components, self.longest_gap)
+            or (PowerDocuments(node, self.components, gap), PowerDocuments(node, (HOST,), gap))
             for node in nodes
         }
         answer = await _read_each(nodes, lambda node: self._watts(node, nodes[node]))
@@ -167,9 +174,13 @@ class HttpEndpoints:
     async def _watts(self, node: str, gpus: int) -> Watts:
         body = await fetch(self.session, "GET", url_for(self.template, node), _HTTP_TIMEOUT)
         try:
-            return self._documents[node].watts(body, has_gpus=gpus > 0) or math.nan
+            document = decode_document(body)
         except ValueError as exc:
             raise FetchError(str(exc)) from exc
+        components, host = self._documents[node]
+        if document.resource_metrics and (watts := host.watts_in(document)):
+            self.host_watts[node] = watts
+        return components.watts_in(document, has_gpus=gpus > 0) or math.nan
 
 
 async def _read_each(
@@ -241,8 +252,13 @@ def _query_variants(settings: NodePowerSettings, server: PrometheusSettings) -> 
             return [promql.kepler_power(dialect, label)]
         case "kepler-legacy":
             return [promql.legacy_kepler_power(dialect, scope, label)]
+    return otel_queries(server, scope, label)
+
+
+def otel_queries(server: PrometheusSettings, scope: PowerScope, label: str) -> list[Query]:
+    """The variants of the `otel` preset's query, for each place where the node's name may be."""
     joins = {"labels": [False], "target_info": [True], "auto": [False, True]}
     return [
-        promql.otel_power(dialect, scope, label, joined=joined)
+        promql.otel_power(server.dialect, scope, label, joined=joined)
         for joined in joins[server.resource_attributes]
     ]

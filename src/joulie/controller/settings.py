@@ -17,6 +17,7 @@ from joulie.control.status import LONGEST_MEASURING_INTERVAL
 from joulie.controller.energy.settings import StoreSettings
 from joulie.controller.input_settings import (
     FacilitySettings,
+    HostPowerSettings,
     NodePowerSettings,
     WorkloadSeriesSettings,
 )
@@ -59,6 +60,7 @@ class Settings:
     planning: PlanSettings = group(PlanSettings)
     prometheus: PrometheusSettings = group(PrometheusSettings)
     node_power: NodePowerSettings = group(NodePowerSettings)
+    host_power: HostPowerSettings = group(HostPowerSettings)
     facility: FacilitySettings = group(FacilitySettings)
     workload_series: WorkloadSeriesSettings = group(WorkloadSeriesSettings)
     accounts: AccountSettings = group(AccountSettings)

@@ -43,7 +43,8 @@ class ComputerSystem:
     url: URL  # after redirects
     uuid: str
     power_state: str
-    reset_action: object  # as decoded from JSON
+    reset_action: object  # as decoded from JSON, like the links to its chassis
+    chassis: object = None
 
     @property
     def off(self) -> bool | None:
@@ -101,7 +102,7 @@ class RedfishClient:
     async def read(self, bmc: Bmc) -> ComputerSystem:
         """Read the system at the BMC's address, whichever machine it is."""
         try:
-            url, document = await self._document(bmc, bmc.address)
+            url, document = await self.document(bmc, bmc.address)
         except Blocked as exc:
             if exc.code == 404:
                 raise NoSystem(exc.cause, ADDRESS_REMEDY) from exc
@@ -111,7 +112,8 @@ class RedfishClient:
         if not (action or kind.startswith("#ComputerSystem.")):
             raise NoSystem("the answer is no ComputerSystem", ADDRESS_REMEDY)
         identity, power = (_text(member(document, key)) for key in ("UUID", "PowerState"))
-        return ComputerSystem(bmc, url, identity, power, action)
+        chassis = member(document, "Links", "Chassis")
+        return ComputerSystem(bmc, url, identity, power, action, chassis)
 
     async def check_resets(self, system: ComputerSystem) -> list[str] | None:
         """Check that both resets are offered. Returns the types, or `None` if none are listed."""
@@ -136,29 +138,30 @@ class RedfishClient:
 
     async def system_addresses(self, bmc: Bmc) -> list[URL]:
         """The addresses of all systems that the BMC has."""
-        url, document = await self._document(bmc, bmc.address.with_path(_SYSTEMS))
+        url, document = await self.document(bmc, bmc.address.with_path(_SYSTEMS))
         links = (member(each, "@odata.id") for each in listed(member(document, "Members")))
         return [address for link in links if (address := resolve(url, link))]
 
-    async def _resets_behind(self, system: ComputerSystem, link: object) -> object:
-        if (url := resolve(system.url, link)) is None:
-            raise Blocked("the system's reset types are on another host, which gets no password")
-        try:
-            _, info = await self._document(system.bmc, url)
-        except DeviceError as exc:
-            cause = f"the system's reset types cannot be read: {exc.cause}"
-            raise type(exc)(cause, exc.remedy, exc.code) from exc
-        parameters = listed(member(info, "Parameters"))
-        reset_type = next((p for p in parameters if member(p, "Name") == "ResetType"), None)
-        return member(reset_type, "AllowableValues")
-
-    async def _document(self, bmc: Bmc, url: URL) -> tuple[URL, object]:
+    async def document(self, bmc: Bmc, url: URL) -> tuple[URL, object]:
+        """Read a resource. Returns its URL after redirects, and its decoded JSON."""
         url, body = await self._requests.get(bmc, url)
         try:
             # An odd asset tag or sensor reading must not hide the power state.
             return url, json.loads(body.decode("utf-8-sig", errors="replace"), strict=False)
         except (ValueError, RecursionError) as exc:
             raise NoSystem("the answer is not JSON", ADDRESS_REMEDY) from exc
+
+    async def _resets_behind(self, system: ComputerSystem, link: object) -> object:
+        if (url := resolve(system.url, link)) is None:
+            raise Blocked("the system's reset types are on another host, which gets no password")
+        try:
+            _, info = await self.document(system.bmc, url)
+        except DeviceError as exc:
+            cause = f"the system's reset types cannot be read: {exc.cause}"
+            raise type(exc)(cause, exc.remedy, exc.code) from exc
+        parameters = listed(member(info, "Parameters"))
+        reset_type = next((p for p in parameters if member(p, "Name") == "ResetType"), None)
+        return member(reset_type, "AllowableValues")
 
 
 def check_identity(system: ComputerSystem, system_uuid: str) -> None:

@@ -28,7 +28,7 @@ class _LegacyCpu(Model, frozen=True):
     package_power_watts: float | None = None
 
 
-class _PowerDocument(Model, frozen=True):
+class PowerDocument(Model, frozen=True):
     """A telemetry endpoint's answer, with the fields of both OTLP and the legacy format."""
 
     resource_metrics: Sequence[otlp.ResourceMetrics] | None = None
@@ -66,20 +66,20 @@ class PowerDocuments:
         self._warned_of_legacy = False
 
     def watts(self, body: bytes, *, has_gpus: bool = False) -> Watts | None:
-        """Read the node's power from its next document. Raises `ValueError` on a bad one.
+        """Decode the node's next document and read its power. Raises `ValueError` on a bad one."""
+        return self.watts_in(decode_document(body), has_gpus=has_gpus)
+
+    def watts_in(self, document: PowerDocument, *, has_gpus: bool = False) -> Watts | None:
+        """Read the node's power from its next document.
 
         It is `None` unless every component has a fresh figure, and a GPU is among them if the node
         has any.
         """
-        try:
-            document = msgspec.json.decode(body, type=_PowerDocument)
-        except (msgspec.DecodeError, RecursionError) as exc:
-            raise ValueError(f"not a telemetry document: {exc}") from exc
         if document.resource_metrics is None:
             return self._legacy_watts(document)
         return self._otlp_watts(document.resource_metrics, has_gpus and "gpu" in self._types)
 
-    def _legacy_watts(self, document: _PowerDocument) -> Watts | None:
+    def _legacy_watts(self, document: PowerDocument) -> Watts | None:
         if not self._warned_of_legacy:
             log.warning("%s: packagePowerWatts JSON is deprecated; serve OTLP JSON", self._node)
             self._warned_of_legacy = True
@@ -150,6 +150,14 @@ class PowerDocuments:
                     component = _component_of(metric, point)
                     if component[0] in self._types:
                         yield component, metric, point
+
+
+def decode_document(body: bytes) -> PowerDocument:
+    """Decode a telemetry endpoint's answer, or raise `ValueError`."""
+    try:
+        return msgspec.json.decode(body, type=PowerDocument)
+    except (msgspec.DecodeError, RecursionError) as exc:
+        raise ValueError(f"not a telemetry document: {exc}") from exc
 
 
 def _component_of(metric: otlp.Metric, point: otlp.DataPoint) -> _Component:

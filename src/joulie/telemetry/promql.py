@@ -22,6 +22,7 @@ _PLAIN_LABEL = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _PLAIN_METRIC = re.compile(r"[A-Za-z_:][A-Za-z0-9_:]*")
 _BARE_METRIC = re.compile(r"[A-Za-z_:][A-Za-z0-9_:.]*")
 _SUFFIXES = {"energy": "_joules_total", "power": "_watts", "ambient_temperature": "_celsius"}
+_STEPS_IN_A_MEAN = 10
 _ZONE, _RACK = "joulie.cooling_zone.name", "joulie.rack.name"
 
 # Each facility input: how a bare metric name is aggregated, and by which attribute.
@@ -136,8 +137,14 @@ def legacy_kepler_power(dialect: Dialect, scope: PowerScope, node_label: str) ->
 def custom_power(dialect: Dialect, query: str, node_label: str) -> Query:
     """Sum a user's query by node."""
     key = node_label or dialect.label(NODE_NAME)
-    # A comment at the end would swallow the closing bracket.
-    return Query(_aggregate("sum", key, query + "\n" * ("#" in query)), key)
+    return Query(_user_sum(key, query), key)
+
+
+def mean_by(key: str, query: str, window_s: float) -> Query:
+    """Sum a user's query by a label, and average that over a window, where it still has a value."""
+    now, milliseconds = _user_sum(key, query), round(1000 * window_s)
+    mean = f"avg_over_time(({now})[{milliseconds}ms:{milliseconds // _STEPS_IN_A_MEAN or 1}ms])"
+    return Query(f"({mean} or {now}) and {now}", key)
 
 
 def facility_query(
@@ -182,6 +189,11 @@ def _sum_of_rates(dialect: Dialect, counters: dict[str, str], key: str) -> Query
         for component, counter in counters.items()
     )
     return Query(_aggregate("sum", key, " or ".join(parts)), key)
+
+
+def _user_sum(key: str, query: str) -> str:
+    # A comment at the end would swallow the closing bracket.
+    return _aggregate("sum", key, query + "\n" * ("#" in query))
 
 
 def _join(term: str, node: str) -> str:

@@ -13,6 +13,7 @@ from joulie.control.readings import Readings
 from joulie.controller.energy.history import PastMeter
 from joulie.controller.energy.loop import AccountingLoop
 from joulie.controller.energy.rates import RateSource
+from joulie.controller.host_power import HostMeter
 from joulie.controller.measurements import PowerMeter
 from joulie.controller.metrics import InputLog
 from joulie.controller.pod_usage import usage_meter
@@ -41,7 +42,7 @@ class Leader:
         inputs = InputLog(deps.metrics)
         source = choose_source(session, settings.node_power, settings.prometheus, inputs)
         self._meter = PowerMeter(deps, source)
-        past = PastMeter(deps, source, usage_meter(session, deps))
+        past = PastMeter(deps, source, HostMeter(session, deps, source), usage_meter(session, deps))
         self._planner = Planner(self.cache.state, settings.planning, settings.policy)
         rates = RateSource(session, settings, deps.metrics, clock)
         self.loop = AccountingLoop(

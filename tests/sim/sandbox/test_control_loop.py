@@ -102,7 +102,7 @@ def test_prometheus_scrapes_every_service(running):
         answer = json.loads(running.get("prometheus", f"/api/v1/query?query={quote(query)}"))
         return float(answer["data"]["result"][0]["value"][1])
 
-    eventually(lambda: value("sum(up)") == 5)
+    eventually(lambda: value("sum(up)") == 6)
     assert value('up{job="gpu-metrics"}') == 1
     eventually(lambda: value("sum(joulie_scheduler_filter_requests_total)") > 0)
     for service in ("simulator", "agent", "controller", "extender"):

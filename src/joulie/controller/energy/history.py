@@ -5,6 +5,7 @@ from dataclasses import replace
 from joulie.control.planner import Plan
 from joulie.control.readings import Readings
 from joulie.controller.dependencies import Dependencies
+from joulie.controller.host_power import HostMeter
 from joulie.controller.measurements import PowerMeter
 from joulie.controller.pod_usage import PodUsageMeter
 from joulie.controller.power_sources import PowerSource
@@ -14,8 +15,10 @@ from joulie.telemetry.prometheus import as_of
 class PastMeter:
     """Asks the queries of the present, as of an earlier time."""
 
-    def __init__(self, deps: Dependencies, source: PowerSource, usage: PodUsageMeter | None):
-        self._deps, self._source, self._usage = deps, source, usage
+    def __init__(
+        self, deps: Dependencies, source: PowerSource, hosts: HostMeter, usage: PodUsageMeter | None
+    ):
+        self._deps, self._source, self._hosts, self._usage = deps, source, hosts, usage
 
     async def measure(self, plan: Plan, at: int) -> Readings:
         """The readings of the plan's nodes and of their pods. What is not there is unknown."""
@@ -23,5 +26,6 @@ class PastMeter:
         with as_of(at):
             # A meter of its own, since the past must stay out of the nodes' trends.
             power = await PowerMeter(self._deps, self._source).measure(fleet)
+            hosts = await self._hosts.without_bmcs(fleet, power)
             usage = replace(await self._usage.measure(), taken_at=at) if self._usage else None
-        return Readings(replace(power, taken_at=at), usage=usage)
+        return Readings(replace(power, taken_at=at), hosts=hosts, usage=usage)

@@ -25,7 +25,7 @@ from joulie.kube.client import KubeClient
 from joulie.kube.errors import Conflict, KubeError
 from joulie.kube.events import EventRecorder
 from joulie.service.backoff import Backoff
-from joulie.service.lifecycle import in_background, wait_for_event
+from joulie.service.lifecycle import Work, in_background, wait_for_event
 
 log = logging.getLogger(__name__)
 
@@ -99,14 +99,15 @@ class NodePowerController:
 
     async def run(self) -> None:
         """Work until cancelled."""
+        helpers: list[Work] = []
         if self._deps.settings.sleeps:
-            helper = BmcProber(self._deps, self._switch).run()
-        else:
-            # The Secrets are read only if a node still sleeps from before.
+            helpers.append(BmcProber(self._deps, self._switch).run())
+        elif not self._deps.settings.host_power.bmc:
+            # The Secrets are then read only if a node still sleeps from before.
             while not self._state.sleepers:
                 await wait_for_event(self._wakeup, _TICK)
-            helper = self._cache.bmcs.informer.run()
-        async with in_background(helper, self._bound_pods.run()), asyncio.TaskGroup() as attempts:
+            helpers.append(self._cache.bmcs.informer.run())
+        async with in_background(*helpers, self._bound_pods.run()), asyncio.TaskGroup() as attempts:
             while True:
                 for name in self._due():
                     self._busy.add(name)

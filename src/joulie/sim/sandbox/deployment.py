@@ -122,7 +122,7 @@ class SandboxDeployment:
 
         common = {**defaults, "PROMETHEUS_ADDRESS": endpoints["prometheus"], **self.variables}
         services, prefixes = _wiring(plane, addresses, self.emulation), {}
-        if self._is_on("ADAPTIVE_SLEEP"):
+        if self._is_on("ADAPTIVE_SLEEP") or self._is_on("HOST_POWER_BMC"):
             names = (node["metadata"]["name"] for node in self.nodes)
             services["simulator"]["simulator"] |= _add_bmcs(plane, names, common["POD_NAMESPACE"])
             if self.emulation:

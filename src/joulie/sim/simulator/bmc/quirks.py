@@ -24,6 +24,7 @@ class Quirk(StrEnum):
     READ_ONLY_ACCOUNT = "read-only-account"
     NO_KEEP_ALIVE = "no-keep-alive"
     ODATA_VERSION = "odata-version"
+    OLD_POWER_RESOURCE = "old-power-resource"
 
 
 def parse_quirks(text: str) -> frozenset[Quirk]:

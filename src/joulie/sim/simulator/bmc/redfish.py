@@ -1,4 +1,4 @@
-"""Serves as much of Redfish as it takes to find a server, and to switch it off and on."""
+"""Serves as much of Redfish as it takes to find a server, read its power and switch it."""
 
 import itertools
 import math
@@ -31,6 +31,7 @@ from joulie.sim.world.sleep import PowerState
 
 _RESET = "Actions/ComputerSystem.Reset"
 _RESET_INFO = "ResetActionInfo"
+_CHASSIS = f"{ROOT}/Chassis"
 # A BMC says On once the power is, long before the machine has booted.
 _POWERING_ON: Seconds = 2.0
 _ODD_POWER_STATES: tuple[dict[str, str | None], ...] = (
@@ -62,6 +63,8 @@ class SimulatedBmc:
     ) -> None:
         self._settings, self._fleet, self._debug_log = settings, fleet, debug_log
         self._access = AccessControl(settings, password, clock.monotonic)
+        is_old = Quirk.OLD_POWER_RESOURCE in settings.quirks
+        self._power_resource = "Power" if is_old else "EnvironmentMetrics"
         self._powered_on_at: dict[str, Seconds] = {}
         self._reads: dict[str, Iterator[int]] = defaultdict(itertools.count)
 
@@ -74,6 +77,8 @@ class SimulatedBmc:
             app.router.add_get(f"{SYSTEMS}/{{node}}{end}", self._system)
             app.router.add_get(f"{SYSTEMS}/{{node}}/{_RESET_INFO}{end}", self._reset_info)
             app.router.add_post(f"{SYSTEMS}/{{node}}/{_RESET}{end}", self._reset)
+            app.router.add_get(f"{_CHASSIS}/{{node}}{end}", self._chassis)
+            app.router.add_get(f"{_CHASSIS}/{{node}}/{self._power_resource}{end}", self._power)
         return app
 
     async def _root(self, _: web.Request) -> web.Response:
@@ -101,8 +106,31 @@ class SimulatedBmc:
             "UUID": self._uuid(name),
             **self._power_state(name),
             "Actions": {"#ComputerSystem.Reset": reset},
+            "Links": {"Chassis": [{"@odata.id": f"{_CHASSIS}/{name}"}]},
         }
         return _resource(path, "ComputerSystem.v1_5_0.ComputerSystem", body)
+
+    async def _chassis(self, request: web.Request) -> web.Response:
+        self._server(name := request.match_info["node"])
+        body = {
+            "Id": name,
+            "Name": name,
+            "ChassisType": "RackMount",
+            self._power_resource: {"@odata.id": f"{_CHASSIS}/{name}/{self._power_resource}"},
+            "Links": {"ComputerSystems": [{"@odata.id": f"{SYSTEMS}/{name}"}]},
+        }
+        return _resource(f"{_CHASSIS}/{name}", "Chassis.v1_15_0.Chassis", body)
+
+    async def _power(self, request: web.Request) -> web.Response:
+        watts, kind = (
+            round(self._server(request.match_info["node"]).power.wall),
+            self._power_resource,
+        )
+        reading: dict[str, object] = {"PowerWatts": {"Reading": watts}}
+        if kind == "Power":
+            reading = {"PowerControl": [{"MemberId": "0", "PowerConsumedWatts": watts}]}
+        body = {"Id": kind, "Name": kind, **reading}
+        return _resource(request.path, f"{kind}.v1_0_0.{kind}", body)
 
     async def _reset_info(self, request: web.Request) -> web.Response:
         self._server(request.match_info["node"])

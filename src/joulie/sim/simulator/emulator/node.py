@@ -5,6 +5,7 @@ from pathlib import Path
 
 from joulie.api.units import Seconds
 from joulie.sim.simulator.emulator.accelerators import EmulatedAccelerators
+from joulie.sim.simulator.emulator.acpi_meter import declare_acpi_meter, publish_acpi_meter
 from joulie.sim.simulator.emulator.activity import EmulatedCpuTimes, HeldLoad
 from joulie.sim.simulator.emulator.gpu import EmulatedGpu, declare_pci_device
 from joulie.sim.simulator.emulator.layout import TreeLayout
@@ -105,6 +106,8 @@ class NodeEmulator:
             accelerators.observe(energy, elapsed_s)
         self._processors.publish(tree, energy)
         accelerators.publish(tree)
+        if self.spec.hardware.node.power_meter:
+            publish_acpi_meter(tree, self._physics.power.wall)
         return results + forgotten
 
     def describe(self) -> NodeSnapshot:
@@ -171,6 +174,8 @@ class NodeEmulator:
         self._processors = EmulatedProcessors(layout, spec, self._physics)
         self._cpu_times = EmulatedCpuTimes(layout, spec.hardware.cpu.logical_cpus)
         self._accelerators = EmulatedAccelerators(layout, spec, self._physics)
+        if spec.hardware.node.power_meter:
+            declare_acpi_meter(layout, self._physics.power.wall)
         self._layout, self._tree = layout, FileTree(self._root, layout)
         added = layout.build(self._root)
         self._watcher.watch(self._tree.root, self._tree.live_directories)

@@ -66,6 +66,7 @@ class NodeSection(Strict, frozen=True):
 
     capacity: Capacity
     nfd: Literal["present", "absent"] = "present"
+    power_meter: bool = False  # ACPI's, of the whole host
     labels: dict[str, LabelGroup] = field(default_factory=dict)
     taints: tuple[TaintSpec, ...] = ()
     reserved: Reserved = Reserved()
