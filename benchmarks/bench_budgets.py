@@ -9,7 +9,7 @@ from statistics import fmean, median
 import numpy as np
 
 from benchmarks.report import Scoreboard
-from joulie.control.budgets.coverage import Coverage, tabulate
+from joulie.control.budgets.coverage import BudgetCoverage, tabulate
 from joulie.control.budgets.ratings import NodeLoad
 from joulie.control.budgets.schedule import LimitInForce
 from joulie.control.budgets.status import budget_statuses
@@ -40,7 +40,7 @@ def allocation(board):
         site.budgets.append(budget(rated / chance.uniform(1.25, 1.35), **scope))
     site.run(2)
 
-    coverage, labels = Coverage(), {name: server.labels for name, server in servers.items()}
+    coverage, labels = BudgetCoverage(), {name: server.labels for name, server in servers.items()}
     coverage.follow(site.budgets, labels)
     seconds = []
     for _ in range(15):

@@ -12,7 +12,7 @@ from joulie.api.hardware import HeldCeiling
 from joulie.api.units import WattRange
 from joulie.config.catalog import builtin_catalog
 from joulie.control.budgets.allocator import BudgetAllocator
-from joulie.control.budgets.coverage import Coverage, tabulate
+from joulie.control.budgets.coverage import BudgetCoverage, tabulate
 from joulie.control.budgets.ratings import BudgetedNode, NodeLiveness, NodeLoad, needs_of, rate
 from joulie.control.facts import NodeFacts
 
@@ -94,7 +94,10 @@ class Site:
         self.restart_controller()
 
     def restart_controller(self):
-        self.allocator, self._coverage = BudgetAllocator(f"term{next(self._order)}"), Coverage()
+        self.allocator, self._coverage = (
+            BudgetAllocator(f"term{next(self._order)}"),
+            BudgetCoverage(),
+        )
 
     def under(self, spec):
         selector = spec.node_selector.compiled()

@@ -4,13 +4,13 @@ import random
 
 from joulie.api.budgets import BudgetSelector, BudgetSpec
 from joulie.api.selectors import Requirement
-from joulie.control.budgets.coverage import Coverage
+from joulie.control.budgets.coverage import BudgetCoverage
 
 KEYS, VALUES = ("site", "row", "rack"), ("a", "b", "")
 
 
 def test_it_agrees_with_trying_every_selector_on_every_node():
-    chance, coverage = random.Random(1), Coverage()
+    chance, coverage = random.Random(1), BudgetCoverage()
 
     def labels(most):
         return {key: chance.choice(VALUES) for key in chance.sample(KEYS, chance.randint(0, most))}

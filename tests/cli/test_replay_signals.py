@@ -36,6 +36,22 @@ def scenario(tmp_path):
 
 
 @pytest.mark.slow
+def test_the_accounts_estimate_is_shown_beside_the_true_saving(scenario, tmp_path):
+    out = tmp_path / "out"
+    arguments = "--policies=adaptive", "--accounts", "--workers=1", "--out", out
+    result = joulie("replay", scenario, *arguments)
+
+    assert (result.returncode, result.stderr) == (0, "")
+    none, adaptive = (r["accounts"] for r in json.loads((out / "summary.json").read_text())["runs"])
+    (default,) = adaptive["namespaces"]
+    assert none is None
+    assert default["kWh"] + adaptive["idleKWh"] == pytest.approx(adaptive["totalKWh"], rel=1e-4)
+    assert default["kWh"] == pytest.approx(default["trueKWh"], rel=0.05)
+    for text in (result.stdout, (out / "report.html").read_text()):
+        assert "estimate of its saving" in text
+
+
+@pytest.mark.slow
 def test_the_gain_over_the_bound_is_shown_with_the_levers(scenario, tmp_path):
     out = tmp_path / "out"
     result = joulie(

@@ -11,7 +11,7 @@ from joulie.api.text import printable
 from joulie.cli.options import Output, OutputOption
 
 if TYPE_CHECKING:
-    from joulie.sim.world.calibration import Calibration
+    from joulie.sim.world.calibration import SweepFits
 
 app = typer.Typer()
 
@@ -50,7 +50,7 @@ def calibrate(
         _print_table(calibration)
 
 
-def _document(calibration: "Calibration") -> dict[str, object]:
+def _document(calibration: "SweepFits") -> dict[str, object]:
     left_out = calibration.left_out_median_rmse_pct
     return {
         "version": 1,
@@ -72,7 +72,7 @@ def _document(calibration: "Calibration") -> dict[str, object]:
     }
 
 
-def _print_table(calibration: "Calibration") -> None:
+def _print_table(calibration: "SweepFits") -> None:
     from rich.console import Console
     from rich.table import Column, Table
     from rich.text import Text

@@ -89,6 +89,13 @@ def replay(
     levers: Annotated[
         bool, typer.Option("--levers", help="Also run adaptive without each lever in turn.")
     ] = False,
+    accounts: Annotated[
+        bool,
+        typer.Option(
+            "--accounts",
+            help="Also keep the controller's energy accounts, and set them beside the truth.",
+        ),
+    ] = False,
     physics: Annotated[
         Literal["fitted", "harsh"],
         typer.Option(
@@ -138,6 +145,7 @@ def replay(
         load=load,
         days=days,
         levers=levers,
+        accounts=accounts,
         physics=Physics(physics),
         prices=None if prices is None else read_prices(prices),
         carbon=None if carbon is None else read_carbon(carbon, carbon_kind),

@@ -4,7 +4,6 @@ import math
 import random
 
 import pytest
-from pytest import approx
 
 from joulie.api.energy import NO_TEAM
 from joulie.api.pods import Demand
@@ -19,8 +18,8 @@ def test_an_empty_node_is_all_idle_and_its_host_is_estimated():
 
     (interval,) = site.account()
 
-    assert interval.total_j == interval.idle_j == approx(site.model().idle_w * MINUTE)
-    assert interval.estimated_j == approx(site.model().host_w * MINUTE)
+    assert interval.total_j == interval.idle_j == pytest.approx(site.model().idle_w * MINUTE)
+    assert interval.estimated_j == pytest.approx(site.model().host_w * MINUTE)
     assert interval.rows == {"namespace": {}, "workload": {}, "node": {"n0000": interval.total_j}}
 
 
@@ -30,7 +29,7 @@ def test_a_meter_at_the_wall_replaces_the_estimate():
 
     (interval,) = site.account()
 
-    assert (interval.total_j, interval.estimated_j) == (approx(777 * MINUTE), 0)
+    assert (interval.total_j, interval.estimated_j) == (pytest.approx(777 * MINUTE), 0)
 
 
 def test_what_a_pod_reserves_is_charged_even_when_unused():
@@ -40,7 +39,7 @@ def test_what_a_pod_reserves_is_charged_even_when_unused():
 
     watts = site.watts()
 
-    assert watts["a"] == approx(watts["total"] / 4)
+    assert watts["a"] == pytest.approx(watts["total"] / 4)
 
 
 def test_a_pod_is_charged_for_its_largest_share_or_for_the_cores_that_it_bursts_into():
@@ -51,7 +50,9 @@ def test_a_pod_is_charged_for_its_largest_share_or_for_the_cores_that_it_bursts_
 
     watts = site.watts()
 
-    assert (watts["memory"], watts["bursts"]) == approx((watts["total"] / 2, watts["total"] / 8))
+    assert (watts["memory"], watts["bursts"]) == pytest.approx(
+        (watts["total"] / 2, watts["total"] / 8)
+    )
 
 
 def test_the_watts_above_idle_go_by_the_use_of_the_cpus():
@@ -62,8 +63,8 @@ def test_the_watts_above_idle_go_by_the_use_of_the_cpus():
 
     watts, idle_w = site.watts(), site.model().idle_w
 
-    assert watts["idle"] == approx(0, abs=1e-6)
-    assert watts["busy"] - idle_w / 2 == approx(9 * (watts["calm"] - idle_w / 2))
+    assert watts["idle"] == pytest.approx(0, abs=1e-6)
+    assert watts["busy"] - idle_w / 2 == pytest.approx(9 * (watts["calm"] - idle_w / 2))
 
 
 @pytest.mark.parametrize("both_are_read", [True, False])
@@ -79,8 +80,8 @@ def test_each_holder_is_charged_what_its_cards_draw(both_are_read):
     watts, at_wall = site.watts(), 1 + model.host_of_load
 
     expected = [model.idle_w / 4 + own * at_wall for own in (300, 50)]
-    assert [watts["hot"], watts["cool"]] == approx(expected)
-    assert watts["idle"] == approx(model.idle_w / 2)
+    assert [watts["hot"], watts["cool"]] == pytest.approx(expected)
+    assert watts["idle"] == pytest.approx(model.idle_w / 2)
 
 
 def test_a_pod_that_came_and_went_between_two_readings_counts_for_its_time():
@@ -98,8 +99,8 @@ def test_a_pod_that_came_and_went_between_two_readings_counts_for_its_time():
         site.model().idle_w / 2 * 6,
         20 * MINUTE * (1 + site.model().host_of_load),
     )
-    assert interval.rows["namespace"]["a"] == approx(reserved_j + working_j)
-    assert interval.by_requests_j == approx(reserved_j + working_j)
+    assert interval.rows["namespace"]["a"] == pytest.approx(reserved_j + working_j)
+    assert interval.by_requests_j == pytest.approx(reserved_j + working_j)
 
 
 def test_a_reading_that_trails_its_pods_goes_to_those_that_caused_it():
@@ -133,8 +134,8 @@ def test_time_that_no_reading_reaches_back_to_is_a_gap():
 
     assert (gap.total_j, gap.gap_node_s) == (0, 3600 - MINUTE - LONGEST_BRIDGE)
     assert (gap.end, bridged.gap_node_s) == (bridged.start, 0)
-    assert bridged.total_j == approx(300 * (MINUTE + LONGEST_BRIDGE))
-    assert bridged.estimated_j == approx(300 * LONGEST_BRIDGE)
+    assert bridged.total_j == pytest.approx(300 * (MINUTE + LONGEST_BRIDGE))
+    assert bridged.estimated_j == pytest.approx(300 * LONGEST_BRIDGE)
 
 
 def test_a_team_is_named_by_the_pod_or_else_by_its_namespace():
@@ -148,7 +149,7 @@ def test_a_team_is_named_by_the_pod_or_else_by_its_namespace():
     (interval,) = site.account()
 
     each_j = interval.rows["namespace"]["b"]
-    assert interval.teams == approx({"red": each_j, "blue": each_j, NO_TEAM: each_j})
+    assert interval.teams == pytest.approx({"red": each_j, "blue": each_j, NO_TEAM: each_j})
 
 
 @pytest.mark.parametrize("what_if", [False, True])
@@ -169,7 +170,7 @@ def test_pods_and_idle_equal_the_meter_whatever_is_read(what_if):
         (interval,) = site.account()
 
         for rows in (interval.rows["namespace"], interval.rows["workload"]):
-            assert sum(rows.values()) + interval.idle_j == approx(interval.total_j), seed
+            assert sum(rows.values()) + interval.idle_j == pytest.approx(interval.total_j), seed
             assert min(rows.values(), default=0) >= 0, seed
-        assert sum(interval.rows["node"].values()) == approx(interval.total_j), seed
+        assert sum(interval.rows["node"].values()) == pytest.approx(interval.total_j), seed
         assert all(map(math.isfinite, interval.saved_j)), seed

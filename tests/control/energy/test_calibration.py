@@ -1,6 +1,6 @@
 """What a node's own readings teach of it, and what the policy makes of that."""
 
-from pytest import approx
+import pytest
 
 from tests.control.energy.site import Site
 from tests.support.control import cpu_node, pod
@@ -18,7 +18,7 @@ def test_an_empty_node_shows_its_idle_and_host_watts_after_an_hour():
     status = learnt(site.run(25))
 
     assert (status.idle_watts, status.host_watts) == (390, 240)
-    assert status.idle_measured and status.host_measured
+    assert (status.idle_measured, status.host_measured) == (True, True)
     assert status.error_pct < 2
 
 
@@ -30,7 +30,7 @@ def test_the_twin_shows_how_far_off_the_model_is():
     status = learnt(site.run(80))
 
     predicted_w = model.idle_w + (model.waking_w + 100 * model.core_w) * (1 + model.host_of_load)
-    assert status.error_pct == approx((1000 - predicted_w) / 10, abs=0.1)
+    assert status.error_pct == pytest.approx((1000 - predicted_w) / 10, abs=0.1)
     assert (status.idle_watts, status.idle_measured) == (round(model.idle_w, 1), False)
 
 
@@ -42,7 +42,7 @@ def test_the_rest_of_the_host_is_estimated_by_its_own_meter_once_that_falls_sile
         site.run(1)
     site.cpu_w[0], site.wall_w = 700, {}
 
-    assert site.watts()["total"] == approx(300 + 1.4 * 700, rel=0.005)
+    assert site.watts()["total"] == pytest.approx(300 + 1.4 * 700, rel=0.005)
 
 
 def test_a_meter_that_reads_less_than_the_processors_is_not_believed():
@@ -77,7 +77,10 @@ def test_the_policy_avoids_the_node_that_its_readings_show_to_be_wasteful():
     site.run(80)
 
     assert site.favourite(pod()) == 1
-    assert (site.model(0).idle_w, site.model(1).idle_w) == (approx(2 * usual_w, rel=0.025), usual_w)
+    assert (site.model(0).idle_w, site.model(1).idle_w) == (
+        pytest.approx(2 * usual_w, rel=0.025),
+        usual_w,
+    )
 
 
 def test_a_node_that_was_never_empty_goes_by_its_like():

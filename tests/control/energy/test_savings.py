@@ -1,6 +1,6 @@
 """Each part of the estimated saving. tests/sim/replay/test_accounts.py holds it against truth."""
 
-from pytest import approx
+import pytest
 
 from joulie.api import labels
 from joulie.control.energy.savings import ASLEEP_WATTS
@@ -23,7 +23,7 @@ def test_a_node_that_is_off_saves_its_idle_watts_and_is_no_gap():
 
     (interval,), saved_w = site.account(), site.saved_w()
 
-    assert saved_w[:3] == approx((site.model().idle_w - ASLEEP_WATTS, 0, 0))
+    assert saved_w[:3] == pytest.approx((site.model().idle_w - ASLEEP_WATTS, 0, 0))
     assert 0 < saved_w.margin < saved_w.sleep
     assert (interval.gap_node_s, interval.rows["node"]["n0001"]) == (0, 60 * ASLEEP_WATTS)
 
@@ -45,7 +45,7 @@ def test_what_if_counts_the_limit_that_nothing_enforces():
     enforced, observed = with_a_gpu_job(), with_a_gpu_job(ENERGY_WHAT_IF="true")
     enforced.report(1)
 
-    assert observed.saved_w().limits == approx(enforced.saved_w().limits, rel=0.15)
+    assert observed.saved_w().limits == pytest.approx(enforced.saved_w().limits, rel=0.15)
 
 
 def placed(rows, **variables):
@@ -61,8 +61,8 @@ def test_placement_saves_where_pods_are_packed_and_nothing_where_they_are_spread
     model = packed.model()
 
     fewer_w = 4 * model.cpu_watts(20 / 192) - 3 * model.cpu_watts(0) - model.cpu_watts(80 / 192)
-    assert packed.saved_w().placement == approx(fewer_w * (1 + model.host_of_load), rel=0.01)
-    assert spread.saved_w().placement == approx(0, abs=1e-6)
+    assert packed.saved_w().placement == pytest.approx(fewer_w * (1 + model.host_of_load), rel=0.01)
+    assert spread.saved_w().placement == pytest.approx(0, abs=1e-6)
 
 
 def test_packing_by_another_scheduler_is_not_credited_to_joulie():

@@ -4,7 +4,6 @@ import random
 from dataclasses import replace
 
 import pytest
-from pytest import approx
 
 from joulie.api.units import HOUR
 from joulie.sim.replay.engine import simulate
@@ -42,10 +41,10 @@ def run(policy, machines=(*CPUS, *GPUS), physics=Physics.FITTED, **variables):
 
 def assert_true_to_the_ledger(accounts):
     charged = {row.name: row.kwh for row in accounts.namespaces}
-    assert accounts.total.kwh == approx(accounts.true_total_kwh, rel=0.03)
+    assert accounts.total.kwh == pytest.approx(accounts.true_total_kwh, rel=0.03)
     # No scrape sees these pods, so they go by their requests.
-    assert charged.pop("short") == approx(accounts.true_namespaces_kwh["short"], rel=0.35)
-    assert charged == approx({n: accounts.true_namespaces_kwh[n] for n in charged}, rel=0.05)
+    assert charged.pop("short") == pytest.approx(accounts.true_namespaces_kwh["short"], rel=0.35)
+    assert charged == pytest.approx({n: accounts.true_namespaces_kwh[n] for n in charged}, rel=0.05)
     assert len(charged) == len(WORK) - 1
 
 
@@ -56,7 +55,8 @@ def test_namespaces_and_the_saving_agree_with_the_truth(physics):
     accounts, saved = result.accounts, result.accounts.saved
     true = result.window.saving_against(usual.window, [*CPUS, *GPUS])
     assert_true_to_the_ledger(accounts)
-    assert true > 0.1 and accounts.saving == approx(true, abs=0.03)
+    assert true > 0.1
+    assert accounts.saving == pytest.approx(true, abs=0.03)
     assert saved.low_kwh < true * saved.baseline_kwh < saved.high_kwh
 
 
@@ -75,4 +75,4 @@ def test_keeping_accounts_changes_no_decision():
     without = simulate([*CPUS, *GPUS], jobs(), "adaptive", 1)
 
     assert without.accounts is None
-    assert run("adaptive").it_energy_j == approx(without.it_energy_j, rel=1e-9)
+    assert run("adaptive").it_energy_j == pytest.approx(without.it_energy_j, rel=1e-9)

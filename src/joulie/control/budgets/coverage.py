@@ -91,7 +91,7 @@ class _SelectorIndex:
         return tuple(r for r in sorted(rows + self._others) if self.selectors[r].matches(labels))
 
 
-class Coverage:
+class BudgetCoverage:
     """Matches budgets with nodes, and again only when a node's labels or the selectors change."""
 
     def __init__(self) -> None:
@@ -122,7 +122,7 @@ def tabulate(
     members: Sequence[BudgetedNode],
     covering: Mapping[str, Sequence[int]],
 ) -> BudgetTable:
-    """Join the budgets and their nodes, given the answer of `Coverage.follow`."""
+    """Join the budgets and their nodes, given the answer of `BudgetCoverage.follow`."""
     budgets, nodes = [], []
     for place, member in enumerate(members):
         for row in covering[member.name]:

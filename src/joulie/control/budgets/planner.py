@@ -16,7 +16,7 @@ from joulie.api.quantities import parse_quantity
 from joulie.api.twin import CapState
 from joulie.api.units import GIB, Seconds, Watts
 from joulie.control.budgets.allocator import BudgetAllocator, CeilingPlan
-from joulie.control.budgets.coverage import BudgetTable, Coverage, tabulate
+from joulie.control.budgets.coverage import BudgetCoverage, BudgetTable, tabulate
 from joulie.control.budgets.ratings import (
     BudgetedNode,
     NodeLiveness,
@@ -82,7 +82,7 @@ class BudgetPlanner:
         self._state = state
         self._lead = lead
         self._allocator = BudgetAllocator(term)
-        self._coverage = Coverage()
+        self._coverage = BudgetCoverage()
         self._node_changes = ChangeReader(state.node_changes)
         self._load_changes = ChangeReader(state.twin_changes, state.pod_changes)
         self._silences = Timers()  # when each agent will count as silent

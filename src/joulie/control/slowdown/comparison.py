@@ -7,10 +7,10 @@ from typing import NamedTuple, TypeAlias
 
 from joulie.api.units import Seconds
 from joulie.control.slowdown.estimate import SlowdownEstimate
-from joulie.control.slowdown.signal import FEWEST_INTERVALS, SETTLING, Rates, ScrapeInterval
+from joulie.control.slowdown.signal import FEWEST_INTERVALS, SETTLING, ScrapeInterval, SignalRates
 
 _LEAST_DEVIATION = 0.002
-_Windows: TypeAlias = list[list[Rates]]
+_Windows: TypeAlias = list[list[SignalRates]]
 
 
 class _Dip(NamedTuple):
@@ -77,7 +77,7 @@ class ProbeComparison:
             loss, variance = _dip([[_against(*pair) for pair in w] for w in pairs], _time_taken)
         else:
             return None
-        limited = Rates.total(each.total for each in (*self._windows[0], *self._windows[2]))
+        limited = SignalRates.total(each.total for each in (*self._windows[0], *self._windows[2]))
         return SlowdownEstimate(cut, loss, variance, limited.latency)
 
     def _rates(self, pods: Collection[str]) -> _Windows | None:
@@ -85,25 +85,25 @@ class ProbeComparison:
         if not pods:
             return None
         windows = [
-            [Rates.total(each.by_pod[key] for key in pods) for each in window]
+            [SignalRates.total(each.by_pod[key] for key in pods) for each in window]
             for window in self._windows[:3]
         ]
         return windows if all(each.has_grown for own in windows for each in own) else None
 
 
-def _time_taken(rates: Rates) -> float:
+def _time_taken(rates: SignalRates) -> float:
     return 1 / rates.work if math.isnan(rates.seconds) else rates.latency
 
 
-def _against(own: Rates, reference: Rates) -> Rates:
+def _against(own: SignalRates, reference: SignalRates) -> SignalRates:
     """Rates whose latency is the ratio of the two, corrected for their shares of the requests.
 
     A load balancer may send more to the faster replicas, which would hide their lead.
     """
-    return Rates(own.work / reference.work, own.latency / reference.latency, math.nan)
+    return SignalRates(own.work / reference.work, own.latency / reference.latency, math.nan)
 
 
-def _dip(windows: _Windows, figure: Callable[[Rates], float]) -> _Dip:
+def _dip(windows: _Windows, figure: Callable[[SignalRates], float]) -> _Dip:
     before, probe, after = logs = [[math.log(figure(each)) for each in own] for own in windows]
     first, middle, last = means = [fmean(own) for own in logs]
     squares = sum((x - mean) ** 2 for own, mean in zip(logs, means, strict=True) for x in own)

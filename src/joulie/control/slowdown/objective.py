@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from joulie.api.times import parse_duration
 from joulie.api.units import Seconds
 from joulie.api.workload_policies import Objective
-from joulie.control.slowdown.signal import Rates, ScrapeInterval
+from joulie.control.slowdown.signal import ScrapeInterval, SignalRates
 
 # Shares of what the objective allows.
 _AT_RISK, _NEAR = 0.9, 0.75
@@ -25,7 +25,7 @@ class ObjectiveGuard:
         self._threshold = parse_duration(objective.threshold) if objective else math.inf
         self._hold = _FIRST_HOLD
 
-    def can_judge(self, rates: Rates) -> bool:
+    def can_judge(self, rates: SignalRates) -> bool:
         """Whether the signal has the bucket that the objective needs."""
         return not (self._objective and self._objective.percentile and math.isnan(rates.within))
 
@@ -33,7 +33,7 @@ class ObjectiveGuard:
         """Judge the latest interval, and the recent ones together."""
         if self._objective is None:
             return
-        latest, used = recent[-1], self._used(Rates.total(each.total for each in recent))
+        latest, used = recent[-1], self._used(SignalRates.total(each.total for each in recent))
         if latest.total.work * latest.seconds >= _ENOUGH_REQUESTS:
             used = max(used, self._used(latest.total))
         self.is_near = used > _NEAR
@@ -46,7 +46,7 @@ class ObjectiveGuard:
         elif self.held_until < now + self._window:
             self.held_until = now + _FIRST_HOLD * self._window
 
-    def _used(self, rates: Rates) -> float:
+    def _used(self, rates: SignalRates) -> float:
         if self._objective and (percentile := self._objective.percentile):
             return (1 - rates.within / rates.work) / (1 - percentile / 100)
         return rates.latency / self._threshold

@@ -18,7 +18,7 @@ _PATIENCE = 0.24  # with a pod that has not been scraped again while others have
 _LATENCY_JUMP = 1.15  # of one interval over the recent mean, beyond which it is not noise
 
 
-class Rates(NamedTuple):
+class SignalRates(NamedTuple):
     """How fast a signal's counters grew, each by the second."""
 
     work: float  # steps or requests
@@ -26,7 +26,7 @@ class Rates(NamedTuple):
     within: float  # requests within the objective's threshold; NaN if that is not counted
 
     @classmethod
-    def total(cls, rates: Iterable["Rates"]) -> "Rates":
+    def total(cls, rates: Iterable["SignalRates"]) -> "SignalRates":
         """The sum of one or more."""
         return cls(*map(sum, zip(*rates, strict=True)))
 
@@ -46,8 +46,8 @@ class ScrapeInterval(NamedTuple):
 
     began_at: float
     seconds: Seconds
-    by_pod: Mapping[str, Rates]
-    total: Rates
+    by_pod: Mapping[str, SignalRates]
+    total: SignalRates
 
     @property
     def pace(self) -> float:
@@ -70,7 +70,7 @@ class SignalHistory:
         """The recent mean, unless the latest interval is far above it; NaN if there is none."""
         if not (recent := self.recent):
             return math.nan
-        mean = Rates.total(each.total for each in recent).latency
+        mean = SignalRates.total(each.total for each in recent).latency
         return max(mean, recent[-1].total.latency / _LATENCY_JUMP)
 
     @property
@@ -109,9 +109,11 @@ class SignalHistory:
             work, seconds = new.work - old.work, new.seconds - old.seconds
             lagging += took == 0
             if took > 0 and work >= 0 and not seconds < 0:
-                by_pod[key] = Rates(work / took, seconds / took, (new.within - old.within) / took)
+                by_pod[key] = SignalRates(
+                    work / took, seconds / took, (new.within - old.within) / took
+                )
                 began_at = min(began_at, self._read_at - old.age)
-        took, total = now - self._read_at, Rates.total(by_pod.values()) if by_pod else None
+        took, total = now - self._read_at, SignalRates.total(by_pod.values()) if by_pod else None
         if lagging and (took < _PATIENCE * self._window or not by_pod):
             return None
         if total and not total.work and len(by_pod) == len(samples):

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from joulie.api.units import Seconds, Watts
-from joulie.control.budgets.coverage import Coverage
+from joulie.control.budgets.coverage import BudgetCoverage
 from joulie.control.budgets.schedule import limit_at
 from joulie.control.columns import Floats
 from joulie.sim.replay.ledger import StepFunction
@@ -47,7 +47,7 @@ def covering_of(
     budgets: Sequence[NamedBudget], machines: Sequence[Machine]
 ) -> dict[str, tuple[int, ...]]:
     """The indexes of the budgets that select each machine, by the machine's name."""
-    return Coverage().follow(budgets, {machine.name: machine.labels for machine in machines})
+    return BudgetCoverage().follow(budgets, {machine.name: machine.labels for machine in machines})
 
 
 class BudgetMeter:

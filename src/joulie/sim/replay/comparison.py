@@ -265,11 +265,8 @@ def _outcome(
     work_ratios, steady = [], []
     for window, usual in ((run.window, base.window) for run, base in pairs):
         if window and usual:
-            usual_work = usual.done.rated_joules(machines)
-            work_ratios.append(window.done.rated_joules(machines) / usual_work if usual_work else 1)
-            # Work that is not done is charged at the baseline's energy for each unit of it.
-            undone = max(0.0, 1 - work_ratios[-1])
-            steady.append(1 - window.facility_energy_j / usual.facility_energy_j - undone)
+            work_ratios.append(window.work_against(usual, machines))
+            steady.append(window.saving_against(usual, machines))
     has_window = len(steady) == len(pairs)
     pod_s, usual_pod_s = (
         sum(run.availability.autoscaled_gpu_pod_s for run in side) for side in (runs, baseline)

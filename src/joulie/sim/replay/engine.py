@@ -176,7 +176,7 @@ class _Run:
             autoscalers = self.services.gpu_autoscalers
             self._joulie.watch_workloads(telemetry, signal_policies(pods), autoscalers)
         self.facility, self.accounts = FacilityModel(climate, self.fleet.rated_watts), None
-        if self._joulie and policy.manages_nodes and settings.keeps_accounts and window[1]:
+        if self._joulie and policy.installable and settings.keeps_accounts and window[1]:
             self.accounts = SimulatedAccounts(meters, installation, self.facility)
             self._joulie.keep_accounts(self.accounts)
         self._pacer = GangPacer(self.fleet)

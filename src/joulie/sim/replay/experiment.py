@@ -55,6 +55,7 @@ class ReplayOptions:
     load: float | None = None
     days: float | None = None
     levers: bool = False
+    accounts: bool = False
     physics: Physics = Physics.FITTED
     prices: GridSeries | None = None
     carbon: GridSeries | None = None
@@ -128,7 +129,7 @@ def plan(scenario: Scenario, options: ReplayOptions) -> Experiment:
         scenario = replace(scenario, machines=machines, notes=notes)
     installation = Installation.of(variables)  # refuses what a service would, before any work
     scenario, goal = prepare(scenario, options.load, options.days)
-    settings = ReplaySettings(variables, options.physics)
+    settings = ReplaySettings(variables, options.physics, options.accounts)
     notes = _selector_notes(scenario, installation) + _budget_notes(scenario, settings)
     scenario = _with_series(replace(scenario, notes=scenario.notes + notes), options)
     ablations = ABLATIONS if options.levers else ()

@@ -6,6 +6,7 @@ from importlib.metadata import version
 
 from joulie.api.energy import JOULES_PER_KWH
 from joulie.api.times import format_time
+from joulie.sim.replay.accounts import RunAccounts
 from joulie.sim.replay.comparison import (
     ClassSummary,
     Comparison,
@@ -144,6 +145,27 @@ def _estimate(saving: Estimate | None) -> dict[str, object] | None:
     return {"mean": mean, "interval95": None if margin is None else [mean - margin, mean + margin]}
 
 
+def _accounts(accounts: RunAccounts) -> dict[str, object]:
+    true_kwh, saved = accounts.true_namespaces_kwh, accounts.saved
+    return {
+        "totalKWh": accounts.total.kwh,
+        "trueTotalKWh": accounts.true_total_kwh,
+        "idleKWh": accounts.idle.kwh,
+        "namespaces": [
+            {"name": row.name, "kWh": row.kwh, "trueKWh": true_kwh.get(row.name)}
+            for row in accounts.namespaces
+        ],
+        "saved": {
+            "baselineKWh": saved.baseline_kwh,
+            "sleepKWh": saved.sleep_kwh,
+            "limitsKWh": saved.limits_kwh,
+            "placementKWh": saved.placement_kwh,
+            "lowKWh": saved.low_kwh,
+            "highKWh": saved.high_kwh,
+        },
+    }
+
+
 def _run(run: RunSummary, experiment: Experiment) -> dict[str, object]:
     charged = {"cost": experiment.prices, "carbonKg": experiment.carbon}
     return {
@@ -167,6 +189,7 @@ def _run(run: RunSummary, experiment: Experiment) -> dict[str, object]:
         "boundFacilityEnergyJ": run.bound_j,
         "window": _window(run, run.window, charged) if run.window else None,
         "evictions": run.evictions,
+        "accounts": run.accounts and _accounts(run.accounts),
         "withSignal": {
             kind: {"gpuEnergyJ": energy.used_j, "unlimitedGpuEnergyJ": energy.unlimited_j}
             for kind, energy in run.signalled.items()

@@ -56,7 +56,7 @@ def print_comparison(comparison: Comparison) -> None:
     sheets = [wording.verdict_sheet(comparison), *wording.class_sheets(comparison)]
     sheets += [wording.availability_sheet(comparison), wording.budget_sheet(comparison)]
     sheets += [wording.lever_sheet(comparison), wording.signal_sheet(comparison)]
-    sheets += [wording.energy_sheet(comparison)]
+    sheets += [wording.accounts_sheet(comparison), wording.energy_sheet(comparison)]
     for sheet in sheets:
         if sheet.rows:
             print_sheet(sheet)

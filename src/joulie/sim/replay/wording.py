@@ -236,6 +236,26 @@ def signal_sheet(comparison: Comparison) -> Sheet:
     return Sheet("GPU energy of the work that exports a signal", columns, rows, caption)
 
 
+def accounts_sheet(comparison: Comparison) -> Sheet:
+    """The table of what the controller would estimate. Without `--accounts` it has no rows."""
+    rows = []
+    for outcome in comparison.outcomes:
+        kept = [run.accounts.saved for run in outcome.runs if run.accounts]
+        if baseline_kwh := sum(saved.baseline_kwh for saved in kept):
+            figures = [
+                (s.kwh, s.low_kwh, s.high_kwh, s.sleep_kwh, s.limits_kwh, s.placement_kwh)
+                for s in kept
+            ]
+            whole, low, high, *parts = (
+                percent(sum(kwh) / baseline_kwh) for kwh in zip(*figures, strict=True)
+            )
+            true = saving_text(outcome.steady_saving) if outcome.steady_saving else ""
+            rows.append((outcome.policy, true, whole, f"{low} to {high}", *parts))
+    columns = ("Policy", "True", "Estimate", "Range", "Sleep", "Limits", "Placement")
+    caption = "The steady saving, beside the estimate that `kubectl joulie energy` would show."
+    return Sheet("The controller's estimate of its saving", columns, rows, caption)
+
+
 def budget_sheet(comparison: Comparison) -> Sheet:
     """The table of how well each policy kept the budgets. Without budgets it has no rows."""
     rows = [

@@ -100,7 +100,7 @@ class SweepFit(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Calibration:
+class SweepFits:
     """The fitted curves of every workload in a file, and their errors."""
 
     fits: list[SweepFit]
@@ -109,7 +109,7 @@ class Calibration:
     left_out_median_rmse_pct: float | None
 
 
-def calibrate_file(path: Path) -> Calibration:
+def calibrate_file(path: Path) -> SweepFits:
     """Fit a curve to each workload in a CSV file of measurements."""
     everything = read_sweeps(path)
     sweeps = [sweep for sweep in everything if len(sweep.points) >= LEAST_LIMITS]
@@ -120,7 +120,7 @@ def calibrate_file(path: Path) -> Calibration:
         )
     fits = [SweepFit(sweep, fit_curve([sweep])) for sweep in sweeps]
     left_out = left_out_rmse_pct([sweep for sweep in sweeps if sweep.on_gpu])
-    return Calibration(
+    return SweepFits(
         fits=fits,
         skipped=[sweep for sweep in everything if len(sweep.points) < LEAST_LIMITS],
         median_rmse_pct=median(fit.rmse_pct for fit in fits),
@@ -183,7 +183,7 @@ def _measure(row: CsvRow, column: str) -> float:
 
 
 def write_calibrated_profile(
-    path: Path, parent: str, calibration: Calibration, sweep_file: Path
+    path: Path, parent: str, calibration: SweepFits, sweep_file: Path
 ) -> None:
     """Write a hardware profile with one curve fitted to all the GPU workloads.
 
