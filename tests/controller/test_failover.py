@@ -25,13 +25,17 @@ def test_a_leader_that_loses_the_lease_stops_and_can_lead_again(fleet, cluster):
     fleet.add("a")
     controller = fleet.start(**ELECT)
     fleet.reaches(a="performance")
+    accounted = "joulie_energy_node_seconds_total"
+    before = eventually(lambda: controller.metric(accounted))
 
     cluster.patch(LEASE, {"spec": {"holderIdentity": "other", "leaseDurationSeconds": 3600}})
     eventually(lambda: "the Lease is lost" in controller.log)
     fleet.add("b")
     assert controller.metric("joulie_controller_leader") == 0
     assert controller.metric("joulie_policy_node_state") is None
+    assert controller.metric(accounted) is None
     assert "b" not in fleet.twins()
 
     cluster.patch(LEASE, {"spec": {"leaseDurationSeconds": 1}})
     fleet.reaches(a="performance", b="eco")
+    assert controller.metric(accounted) >= before
