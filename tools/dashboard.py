@@ -186,7 +186,7 @@ ENERGY = [
     graph(
         "Price of a kWh",
         "From the tariff or the query. Empty while it is unknown.",
-        {"{{currency}}": "max by (currency) (joulie_energy_price_per_kW_h)"},
+        {"{{currency}}": "max by (currency) (joulie_energy_price)"},
     ),
     graph(
         "CO2e an hour",

@@ -43,7 +43,7 @@ def test_pairs_of_counters_add_up_to_the_account(metrics):
         for sums in (metrics.count, account.add):
             sums(used, Rates(price, 100, 1.5))
         now = scraped(metrics)
-        shown = now.pop("price_per_kW_h EUR", math.nan)
+        shown = now.pop("price EUR", math.nan)
         assert shown == pytest.approx(price, nan_ok=True)
         assert all(now[name] >= value for name, value in before.items())
         before = now
@@ -77,7 +77,7 @@ def test_there_is_no_series_of_what_is_unknown_and_none_off_the_lead(metrics):
 def test_an_interval_of_the_past_does_not_set_the_price(metrics):
     metrics.count(interval(600, {}), Rates(price=0.2))
     metrics.count(interval(60, {}), Rates(price=0.9))
-    assert scraped(metrics)["price_per_kW_h EUR"] == 0.2
+    assert scraped(metrics)["price EUR"] == 0.2
 
 
 def test_namespaces_that_come_and_go_have_a_bounded_number_of_series(metrics):

@@ -89,8 +89,8 @@ class EnergyMetrics(Collector):
                 family.add_metric([value] if label else [], amount)
             yield family
         price = GaugeMetricFamily(
-            "joulie_energy_price_per_kW_h",
-            "The price in the latest interval; absent while unknown.",
+            "joulie_energy_price",
+            "The price of a kWh in the latest interval; absent while unknown.",
             labels=["currency"],
         )
         if sums and not math.isnan(latest := self._price):
