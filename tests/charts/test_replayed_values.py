@@ -125,7 +125,7 @@ def test_each_service_decides_by_the_settings_that_were_replayed(
     names -= {"ADAPTIVE_SLEEP", "ADAPTIVE_STANDBY"}  # they count only under a policy that has them
     if service == "controller":  # the chart spells out what replay works out
         placement = {"placement"} if installation.places_by_energy else set()
-        replayed["ENERGY_LEVERS"] = installation.controller.levers | placement
+        assert real["ENERGY_LEVERS"] == installation.controller.levers | placement
     assert real.get("POD_NAMESPACE", "home") == "home"
     assert {n: real.get(n) for n in names} == {n: replayed.get(n) for n in names}
     assert not caplog.messages

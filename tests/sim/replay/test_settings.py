@@ -40,6 +40,7 @@ NOT_DECIDING = {
         "--policies chooses it": "POLICY_TYPE",
         "they say how it serves and logs": "METRICS_ADDR LOG_LEVEL",
         "replay stores no accounts": """
+            ENERGY_ACCOUNTS ENERGY_TEAM_LABEL ENERGY_WHAT_IF ENERGY_LEVERS
             ENERGY_STORE_INTERVAL ENERGY_RETENTION_DAYS ENERGY_DETAIL_DAYS""",
         "there is one replica": "LEADER_ELECT",
         "writes take a fixed time, however many there are": """
