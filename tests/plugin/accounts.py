@@ -20,7 +20,7 @@ def account(day, rows, idle, *, by="namespace", price=0.2, grams=400, hours=None
     terms = {"timeZone": ZONE, "currency": "EUR", "carbonKind": "location-based"}
     terms |= more.pop("terms", {})
     start, end = (
-        datetime.combine(each, time(), ZoneInfo(ZONE)).timestamp()
+        datetime.combine(each, time(), ZoneInfo(terms["timeZone"])).timestamp()
         for each in (day, day + timedelta(1))
     )
     since, through = (start + 3600 * hour for hour in hours) if hours else (start, end)

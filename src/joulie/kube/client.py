@@ -226,11 +226,9 @@ class KubeClient:
         with suppress(NotFound):
             await self.request("DELETE", resource.path(namespace, name), options)
 
-    async def pages(
-        self, resource: Resource[T], scope: Scope, size: int = _PAGE_SIZE
-    ) -> AsyncIterator[ListPage]:
+    async def pages(self, resource: Resource[T], scope: Scope) -> AsyncIterator[ListPage]:
         """Yield the pages of a list."""
-        path, query = resource.path(scope.namespace), scope.query | {"limit": str(size)}
+        path, query = resource.path(scope.namespace), scope.query | {"limit": str(_PAGE_SIZE)}
         while True:
             body = await _retry_throttled(partial(self.request, "GET", path, query=query))
             page = decode(body, ListPage)

@@ -6,6 +6,7 @@ import logging
 import os
 import shutil
 import sys
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -14,7 +15,7 @@ import msgspec
 
 from joulie.api.errors import JoulieError, suggestion
 from joulie.api.pod_details import UNFINISHED_PODS
-from joulie.api.text import quoted
+from joulie.api.text import printable, quoted
 from joulie.api.times import format_time
 from joulie.kube.client import EVERYTHING, KubeClient, Scope
 from joulie.kube.errors import Forbidden
@@ -24,6 +25,7 @@ from joulie.kube.resources import (
     CONFIG_MAPS,
     DETAILED_PODS,
     DISRUPTION_BUDGETS,
+    ENERGY_ACCOUNTS,
     HOSTS,
     NODE_HARDWARES,
     NODE_TWINS,
@@ -37,6 +39,8 @@ from joulie.plugin.awake import awake_report
 from joulie.plugin.awake_page import awake_page
 from joulie.plugin.consolidation import consolidation_of
 from joulie.plugin.detail import node_page
+from joulie.plugin.energy.document import energy_document, summary_document
+from joulie.plugin.energy.recent import recent_report, recent_scope
 from joulie.plugin.layout import UNBOUNDED, Page, to_text
 from joulie.plugin.listings import budgets_page, pods_page
 from joulie.plugin.overview import overview
@@ -141,6 +145,8 @@ def scopes_for(options: ViewOptions) -> ResourceScopes:
     scopes |= {nodes: named if one_node else EVERYTHING, NODE_HARDWARES: EVERYTHING}
     if options.view == "node" or options.live:
         scopes[POWER_BUDGETS] = EVERYTHING
+    if options.view == "status" or options.live:
+        scopes[ENERGY_ACCOUNTS] = recent_scope(time.time())
     return scopes
 
 
@@ -192,11 +198,23 @@ async def _print_waste(
 
 
 async def _print_energy(options: ViewOptions, client: KubeClient, query: "EnergyQuery") -> None:
-    from joulie.plugin.energy.document import energy_document
+    from joulie.plugin.energy.spreadsheet import energy_csv
     from joulie.plugin.energy.stored import read_report
+    from joulie.plugin.energy.terminal import energy_page
+    from joulie.plugin.energy.wording import warnings
 
     report = await read_report(client, query)
-    _print_json(options, report.now, energy_document(report))
+    if query.form == "json":
+        _print_json(options, report.now, energy_document(report))
+    elif query.form == "table":
+        _print_page(options, energy_page(report, _width()))
+    elif query.form == "csv":
+        sys.stdout.write(energy_csv(report))
+        sys.stderr.writelines(f"Note: {printable(note)}\n" for note in warnings(report))
+    else:
+        from joulie.plugin.energy.web_page import energy_html
+
+        sys.stdout.write(energy_html(report))
 
 
 def _width() -> int:
@@ -229,11 +247,15 @@ def _document(options: ViewOptions, snapshot: ClusterSnapshot) -> dict[str, obje
         return {"pods": [pod], "slowdown": slowdown, **_consolidation(snapshot, pod.node)}
     document: dict[str, object] = {"summary": snapshot.summary}
     if options.view == "status":
+        if recent := recent_report(snapshot):
+            document["energy"] = summary_document(recent)
         return document | {"nodes": snapshot.node_rows}
     if options.view == "pods":
         return document | {"pods": snapshot.pod_rows}
     pods = sorted(snapshot.pods_on(options.node), key=lambda pod: (pod.namespace, pod.name))
     document |= {"nodes": [snapshot.node_row(options.node)], "pods": pods}
+    if (twin := snapshot.twins.get(options.node)) and twin.status.power_model:
+        document["powerModel"] = twin.status.power_model
     return document | _consolidation(snapshot, options.node)
 
 

@@ -208,6 +208,14 @@ def _power(row: NodeRow, twin: NodeTwin | None, now: float) -> Iterator[_Fact]:
         figure = "no" if row.measured_power_w is None else figure
         yield _Fact("Measured", f"{figure} (source {row.power_source or 'unknown'}{when})")
     yield _Fact("Capped", f"{watts(row.capped_power_w)} of {watts(row.tdp_w)} TDP")
+    if model := twin.status.power_model:
+        how = {True: "measured", False: "estimated"}
+        yield _Fact(
+            "Power model",
+            f"{watts(model.idle_watts)} at the wall when empty ({how[model.idle_measured]}), of "
+            f"which {watts(model.host_watts)} beside the processors ({how[model.host_measured]}). "
+            f"Its predictions are off by {model.error_pct:.1f}% on average.",
+        )
     if (adaptive := twin.status.adaptive) and not row.dormant:
         yield _Fact(
             "Predicted",

@@ -8,9 +8,16 @@ from msgspec import UNSET
 
 from joulie.api.text import counted
 from joulie.kube.errors import NotFound
-from joulie.kube.resources import CONFIG_MAPS, DISRUPTION_BUDGETS, POWER_BUDGETS, WORKLOAD_POLICIES
+from joulie.kube.resources import (
+    CONFIG_MAPS,
+    DISRUPTION_BUDGETS,
+    ENERGY_ACCOUNTS,
+    POWER_BUDGETS,
+    WORKLOAD_POLICIES,
+)
 from joulie.plugin import cells
 from joulie.plugin.cells import UNKNOWN, percent, watts
+from joulie.plugin.energy.recent import recent_parts
 from joulie.plugin.layout import Column, Line, Page, labelled, paragraph, span, table, wrap_parts
 from joulie.plugin.rows import NodeRow
 from joulie.plugin.snapshot import STALE_AFTER, ClusterSnapshot, has_budget_taint, total
@@ -47,7 +54,7 @@ def missing_data_notes(snapshot: ClusterSnapshot, width: int) -> list[Line]:
     for resource, failure in objects.failures.items():
         if resource is CONFIG_MAPS or (resource is POWER_BUDGETS and isinstance(failure, NotFound)):
             continue  # both are common, and only `node` mentions them
-        if resource is DISRUPTION_BUDGETS and resource not in objects.items:
+        if resource in (DISRUPTION_BUDGETS, ENERGY_ACCOUNTS) and resource not in objects.items:
             continue  # the pages that need them say what follows
         if resource is WORKLOAD_POLICIES and resource not in objects.items:
             if snapshot.pods_known and not snapshot.policies_known:
@@ -95,7 +102,12 @@ def _summary(snapshot: ClusterSnapshot, width: int) -> list[Line]:
     if slowdowns:
         fleet.append(span(f"predicted slowdown up to {max(slowdowns):.1f}%"))
     lines = []
-    for label, parts in (("Power", power), ("Mean", map(span, means)), ("Nodes", fleet)):
+    for label, parts in (
+        ("Power", power),
+        ("Energy", recent_parts(snapshot)),
+        ("Mean", map(span, means)),
+        ("Nodes", fleet),
+    ):
         lines += labelled(label, wrap_parts(parts, width - _INDENT), _INDENT)
     return lines + _by_class(rows, snapshot.pods_known)
 

@@ -1,5 +1,6 @@
 """`kubectl joulie energy`: who used how much, from the stored EnergyAccounts.
 
 `stored` lists the accounts that a `query` needs, `sums` adds them up, and the `report` holds the
-result. `wording` puts it in words for the four forms: `document`, `terminal`, `sheet` and `page`.
+result. `document`, `terminal`, `spreadsheet` and `web_page` are its four forms, which share their
+`wording`. `recent` is the line in `status`.
 """

@@ -1,8 +1,9 @@
 """The answer to a query: the sums of its period and of each day, and how far they reach."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from datetime import date, datetime, time, timedelta
+from datetime import UTC, date, datetime, time, timedelta
 from functools import cached_property
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
@@ -63,6 +64,11 @@ def parse_day(text: str) -> date | None:
         return None
 
 
+def latest_day(now: float) -> date:
+    """A day that today is not after, in any time zone."""
+    return datetime.fromtimestamp(now, UTC).date() + timedelta(1)
+
+
 class EnergyReport:
     """Takes the accounts one by one and keeps only sums, so a long period needs no more memory.
 
@@ -78,9 +84,11 @@ class EnergyReport:
     ) -> None:
         self.query, self.now, self.zone, self.reach = query, now, newest.zone, reach
         # The controller's clock may have passed midnight a moment before the API server's.
-        self.today = max(datetime.fromtimestamp(now, self.zone).date(), newest.day)
+        self.today = max(self.local_day(now), newest.day)
         self.first, self.last = query.period(self.today)
         self.sums = AccountSums()
+        self.since, self.through = math.inf, -math.inf  # of the period's accounts
+        self.suspended = False  # as the last of them says
         self.malformed = 0
         self.zones: set[str] = set()
         self.team_labels: set[str] = set()  # has "" if an account has none
@@ -93,6 +101,9 @@ class EnergyReport:
         spec, query = account.spec, self.query
         if not self.first <= account.day <= self.last:
             return
+        if account.through > self.through:  # a past period keeps the zone that it had
+            self.through, self.zone, self.suspended = account.through, account.zone, spec.suspended
+        self.since = min(self.since, account.since)
         self.zones.add(spec.terms.time_zone)
         self.team_labels.add(spec.terms.team_label)
         self._spans[account.day].append((account.since, account.through))
@@ -105,6 +116,10 @@ class EnergyReport:
             spec = of_namespace(spec, query.namespace, query.shares_idle)
         self.sums.add(replace(spec, teams=()))
         self._days[account.day].add(replace(spec, rows=(), teams=()))
+
+    def local_day(self, when: float) -> date:
+        """The day of a time, in the accounts' time zone."""
+        return datetime.fromtimestamp(when, self.zone).date()
 
     @property
     def is_empty(self) -> bool:
@@ -126,22 +141,17 @@ class EnergyReport:
         """What the rows lack of the total: a row of idle energy, or none."""
         return [] if self.idle_in_rows or self.query.namespace else [self.sums.idle]
 
-    @property
-    def since(self) -> float:
-        """The time at which the period's first account begins."""
-        return min(since for spans in self._spans.values() for since, _ in spans)
-
-    @property
-    def through(self) -> float:
-        """The time at which its last account ends."""
-        return max(through for spans in self._spans.values() for _, through in spans)
-
     @cached_property
     def days(self) -> list[DayReport]:
         """Each day of the period, leaving out those before the oldest stored account."""
         oldest, _ = self.reach.get(self.query.grouping, (self.first, self.last))
         first = min(max(self.first, oldest), *self._days)
         return [self._day(first + timedelta(n)) for n in range((self.last - first).days + 1)]
+
+    @property
+    def is_behind(self) -> bool:
+        """Whether the period runs to the present, and its accounts have stopped before."""
+        return self.last == self.today and self.through < self.now - _LAG
 
     @property
     def is_complete(self) -> bool:
@@ -153,14 +163,15 @@ class EnergyReport:
             datetime.combine(each, time(), self.zone).timestamp()
             for each in (day, day + timedelta(1))
         )
-        covered_s = _covered(self._spans.get(day, ()))
-        due_s = min(end - _SHORT_BY, self.now - _LAG) - start
+        spans = self._spans.get(day, [])
+        due_by = min(end, max([self.now - _LAG, *(through for _, through in spans)]))
+        covered_s, due_s = _covered(spans), due_by - start - _SHORT_BY
         return DayReport(day, self._days.get(day), covered_s / HOUR, covered_s < due_s)
 
 
 def _covered(spans: Iterable[tuple[float, float]]) -> Seconds:
     """The time within any of the spans. They overlap where terms were changed and changed back."""
-    seconds, reached = 0.0, float("-inf")
+    seconds, reached = 0.0, -math.inf
     for since, through in sorted(spans):
         seconds += max(0.0, through - max(since, reached))
         reached = max(reached, through)

@@ -1,7 +1,7 @@
 """Lists the EnergyAccounts of one period and grouping, and no others."""
 
 from collections.abc import AsyncIterator
-from datetime import UTC, date, datetime, timedelta
+from datetime import date
 from typing import get_args
 
 from joulie.api.energy import DAY_LABEL, GROUPING_LABEL, OTHERS, EnergyAccount, Grouping
@@ -11,11 +11,11 @@ from joulie.kube.client import EVERYTHING, KubeClient, Scope, decode
 from joulie.kube.errors import KubeError, Malformed, NotFound
 from joulie.kube.resources import ENERGY_ACCOUNTS
 from joulie.plugin.energy.query import EnergyQuery
-from joulie.plugin.energy.report import DatedAccount, EnergyReport, parse_day
+from joulie.plugin.energy.report import DatedAccount, EnergyReport, latest_day, parse_day
 from joulie.plugin.energy.wording import days_text, reach_text
 from joulie.plugin.source import explain
 
-_ACCOUNTS_IN_A_PAGE = 20  # each may be a megabyte
+_DAYS_IN_A_PAGE = 10  # each may have a megabyte
 _NO_CRD = (
     "this cluster has no EnergyAccount CRD; check the context, or upgrade Joulie with its CRDs: "
     "helm show crds charts/joulie | kubectl apply --server-side --force-conflicts --filename -"
@@ -26,15 +26,10 @@ _NO_ACCOUNTS = (
 )
 
 
-def accounts_scope(by: Grouping, first: date, last: date) -> Scope:
+def _scope(by: Grouping, first: date, last: date) -> Scope:
     """The scope of one grouping's accounts from the first day to the last."""
     after, before = int(f"{first:%Y%m%d}") - 1, int(f"{last:%Y%m%d}") + 1
     return Scope(labels=f"{GROUPING_LABEL}={by},{DAY_LABEL}>{after},{DAY_LABEL}<{before}")
-
-
-def latest_day(now: float) -> date:
-    """A day that today is not after, in any time zone."""
-    return datetime.fromtimestamp(now, UTC).date() + timedelta(1)
 
 
 async def read_report(client: KubeClient, query: EnergyQuery) -> EnergyReport:
@@ -70,7 +65,8 @@ async def _read(client: KubeClient, query: EnergyQuery) -> EnergyReport:
     if report.first > report.today:
         flag = "--month" if query.one_month else "--since"
         raise InputError(f"{flag}: that is yet to come; today is {report.today} in {report.zone}")
-    async for account in _accounts(client, accounts_scope(by, report.first, report.last)):
+    wanted = [day for day in days[by] if report.first <= day <= report.last]
+    async for account in _accounts(client, by, wanted):
         if account:
             report.add(account)
         else:
@@ -93,14 +89,22 @@ async def _stored_days(client: KubeClient) -> dict[Grouping, list[date]]:
 async def _newest(client: KubeClient, by: Grouping, days: list[date]) -> DatedAccount:
     """The account that was written last, whose time zone says what day it is."""
     for day in reversed(days):
-        if found := [a async for a in _accounts(client, accounts_scope(by, day, day)) if a]:
+        if found := [a async for a in _accounts(client, by, [day]) if a]:
             return max(found, key=lambda account: account.through)
     raise JoulieError(f"every account by {by} is malformed; is the plugin older than Joulie?")
 
 
-async def _accounts(client: KubeClient, scope: Scope) -> AsyncIterator[DatedAccount | None]:
-    """Yield each account, or `None` for one that is malformed."""
-    async for page in client.pages(ENERGY_ACCOUNTS, scope, _ACCOUNTS_IN_A_PAGE):
+async def _accounts(
+    client: KubeClient, by: Grouping, days: list[date]
+) -> AsyncIterator[DatedAccount | None]:
+    """Yield each account of a run of days, or `None` for one that is malformed.
+
+    A few days at a time come from the server's cache. For a list with `limit` it may go to etcd
+    and decode every stored account, however few the selector leaves.
+    """
+    for start in range(0, len(days), _DAYS_IN_A_PAGE):
+        own = days[start : start + _DAYS_IN_A_PAGE]
+        page = await client.cached_list(ENERGY_ACCOUNTS, _scope(by, own[0], own[-1]))
         for item in page.items or ():
             try:
                 account = DatedAccount.of(decode(item, EnergyAccount).spec)

@@ -6,7 +6,7 @@ from itertools import groupby
 
 from joulie.api.energy import OTHERS, Grouping
 from joulie.api.text import counted
-from joulie.plugin.cells import UNKNOWN
+from joulie.plugin.cells import UNKNOWN, age
 from joulie.plugin.energy.report import EnergyReport
 from joulie.plugin.energy.sums import IDLE, UNSTATED, SavingSum
 
@@ -24,11 +24,14 @@ _CARBON_KINDS = {
 _DAYS_IN_A_NOTE = 5
 
 
-def number(value: float, beside: float | None = None) -> str:
+def decimals_for(size: float) -> int:
+    """How many decimals show three digits of a figure."""
+    return sum(0 < abs(size) < limit for limit in (100, 10, 1, 0.1, 0.01))
+
+
+def number(value: float, beside: float = 0.0) -> str:
     """Write a figure to three digits or more, or with the decimals of the figure `beside` it."""
-    size = abs(value if beside is None else beside)
-    decimals = sum(0 < size < limit for limit in (100, 10, 1, 0.1, 0.01))
-    return f"{value:z,.{decimals}f}"
+    return f"{value:z,.{decimals_for(beside or value)}f}"
 
 
 def share(part: float, whole: float) -> str:
@@ -39,9 +42,14 @@ def share(part: float, whole: float) -> str:
     return f"{percent:z.1f}%"
 
 
+def cost_figure(cost: float) -> str:
+    """Write a cost, with cents only while they matter."""
+    return f"{cost:z,.{2 * (abs(cost) < 1000)}f}"
+
+
 def money(cost: Mapping[str, float]) -> str:
     """Write a cost in each of its currencies."""
-    parts = (f"{cost[currency]:z,.2f} {currency}".rstrip() for currency in sorted(cost))
+    parts = (f"{cost_figure(cost[currency])} {currency}".rstrip() for currency in sorted(cost))
     return " and ".join(parts) or UNKNOWN
 
 
@@ -68,6 +76,11 @@ def saving_range(saving: SavingSum) -> str:
     return f"{number(low, size)} to {number(high, size)} kWh"
 
 
+def has_overhead(report: EnergyReport) -> bool:
+    """Whether the PUE adds anything that would show."""
+    return report.sums.facility_kwh >= 1.005 * report.sums.total.kwh > 0
+
+
 def reach_text(reach: Mapping[Grouping, tuple[date, date]]) -> str:
     """Say how far back each grouping is stored."""
     parts = (f"by {by} from {first} to {last}" for by, (first, last) in reach.items())
@@ -89,6 +102,13 @@ def _lacking_days(report: EnergyReport) -> Iterator[str]:
             f"Only {len(days):,} of the {asked} can be shown: the accounts by {by} begin at "
             f"{local_time(report, report.since)}."
         ) + " Those by namespace reach further back." * further
+    if report.is_behind:
+        why = "Joulie's controller may not be running."
+        if report.suspended:
+            why = "The cluster was then released from Joulie, or had no managed server."
+        ago = age(report.now - report.through)
+        yield f"The accounts end at {local_time(report, report.through)}, {ago} ago. {why}"
+        days = [day for day in days if day.day < report.local_day(report.through)]
     if missing := [day.day for day in days if day.is_short and not day.sums]:
         yield f"There is no account for {_runs(missing)}, so that energy is in no figure."
     if short := [day for day in days[begins:] if day.is_short and day.sums]:
@@ -154,24 +174,27 @@ def conditions(report: EnergyReport) -> Iterator[tuple[str, str]]:
         yield "Who used it", _attribution(report)
     yield "Idle", _idle(report)
     if total.kwh:
-        yield "Facility", _facility(sums.facility_kwh / total.kwh)
+        yield "Facility", _facility(report)
     priced = "Each kWh has the price of the time at which it was used. It is not an invoice."
     yield "Cost", priced if total.cost else "No price was known, so no cost is shown."
     kinds = ", and apart from that with ".join(_CARBON_KINDS[k] for k in sorted(total.carbon_kg))
     unknown = "No carbon factor was known, so no CO₂ is shown."
     yield "CO₂", f"It is estimated with {kinds}." if kinds else unknown
     if sums.savings:
-        yield "Saving", f"It is an estimate, not a measurement. {BASELINE}"
+        yield "Saving", _saving(sums.savings)
     yield "Stored", reach_text(report.reach)
 
 
 def _attribution(report: EnergyReport) -> str:
     sums = report.sums
-    text = "Each server's energy is divided by an estimate, from what its pods reserved and used."
+    text = (
+        "Each server's energy is divided among its applications by an estimate, from what they "
+        "reserved and used."
+    )
     if by_requests := sums.coverage.by_requests_kwh:
         text += (
             f" For {share(by_requests, sums.total.kwh)} of the energy their use was not read, so "
-            "it went by their requests alone."
+            "it went only by what they reserved (their requests)."
         )
     if any(row.name == OTHERS for row in report.rows):
         text += f" The smallest rows of a day are stored together as {OTHERS}."
@@ -189,13 +212,23 @@ def _idle(report: EnergyReport) -> str:
     return f"{text} It is shared out day by day, in proportion to the energy used.{rest}"
 
 
-def _facility(pue: float) -> str:
-    if round(pue, 2) == 1:
+def _facility(report: EnergyReport) -> str:
+    if not has_overhead(report):
         return "Nothing is added for cooling and the rest of the building (PUE 1.00)."
+    pue = report.sums.facility_kwh / report.sums.total.kwh
     return (
         f"Cooling and the rest of the building add an estimated {pue - 1:.0%} (PUE {pue:.2f}). "
         "Cost, CO₂ and saving include that, and the servers' kWh do not."
     )
+
+
+def _saving(savings: Sequence[SavingSum]) -> str:
+    text = f"It is an estimate, not a measurement. {BASELINE}"
+    if any(saving.what_if for saving in savings):
+        text += " While Joulie only observes, it saves nothing, and shows what it would have saved."
+    if any(saving.amount.kwh < 0 for saving in savings):
+        text += " A saving below zero means that more was used than in the baseline."
+    return text
 
 
 def _runs(days: Sequence[date]) -> str:
