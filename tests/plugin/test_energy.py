@@ -13,11 +13,14 @@ from joulie.kube.client import KubeClient
 from joulie.kube.kubeconfig import NO_OVERRIDES, ConfigOverrides
 from joulie.plugin import commands
 from joulie.plugin.energy import stored
+from joulie.plugin.energy.recent import recent_report
+from joulie.plugin.snapshot import ClusterSnapshot
+from joulie.plugin.source import WatchCache, connect
 from joulie.sim.sandbox.roles import rule
 from tests.plugin.accounts import ACCOUNTS, account
 from tests.plugin.rig import HOSTILE
 from tests.support.cluster import TWINS
-from tests.support.waiting import eventually
+from tests.support.waiting import eventually, eventually_async
 
 approx = pytest.approx
 
@@ -289,6 +292,21 @@ async def test_the_default_and_status_have_the_last_seven_days(show, store, rece
     assert f"Energy {line} (25.0%) Mean" in words(await show("table", view="status"))
     for since, total in (("1d", 10), ("2w", 90), (first, 70)):
         assert (await show(since=since))["totalKWh"] == total
+
+
+async def test_the_live_view_follows_the_accounts(fleet, store, recent):
+    store(recent(1, {"shop": 8}, 2))
+    live = commands.ViewOptions("status", "", "", False, True, 2, False)
+    async with connect(str(fleet.kubeconfig), NO_OVERRIDES) as client:
+        watches = WatchCache(client, commands.scopes_for(live))
+
+        def total_kwh():
+            return recent_report(ClusterSnapshot(watches.objects(), watches.now())).sums.total.kwh
+
+        async with watches.running():
+            assert total_kwh() == 10
+            store(recent(0, {"shop": 4}, 1))
+            assert await eventually_async(lambda: total_kwh() == 15)
 
 
 async def test_accounts_that_have_stopped_say_so(show, store, recent):

@@ -165,7 +165,7 @@ def test_without_the_right_to_nodes_the_watts_are_unknown(plugin, fleet):
 
 def test_each_refusal_says_what_is_needed(plugin, fleet):
     assert "--prometheus URL" in plugin.refusal("waste", code=2, PROMETHEUS_ADDRESS=fleet.url)
-    assert "for waste only" in plugin.refusal("awake", "--since", "1h", code=2)
+    assert "for waste and energy" in plugin.refusal("awake", "--since", "1h", code=2)
     assert "10m to 31d" in plugin.refusal("waste", "--prometheus", fleet.url, "--since=32d", code=2)
     line = plugin.refusal("waste", "--prometheus", f"http://me:hunter2@{LOOPBACK}:{free_port()}")
     assert "check the URL" in line

@@ -16,7 +16,7 @@ from typing import Generic, TypeVar
 import msgspec
 
 from joulie.api.core import Object, ObjectMeta
-from joulie.kube.client import EVERYTHING, KubeClient, Scope, WatchEvent, decode
+from joulie.kube.client import EVERYTHING, KubeClient, ListPage, Scope, WatchEvent, decode
 from joulie.kube.errors import (
     Expired,
     Forbidden,
@@ -53,7 +53,8 @@ class Informer(Generic[T, Kept]):
     `keep` reduces an object to what `items` stores: `keep_all`, a summary, or `None` to leave it
     out. It raises `ValueError` for a malformed object, which is then left out and counted.
     `on_change(key, old, new)` is called after each change to `items`. Where leaving a malformed
-    object out is unsafe, `salvage` says what to store in its place.
+    object out is unsafe, `salvage` says what to store in its place. `from_cache` lists from the
+    server's cache, for a few objects of a kind that is costly to read from etcd.
     """
 
     def __init__(
@@ -64,6 +65,7 @@ class Informer(Generic[T, Kept]):
         scope: Scope = EVERYTHING,
         on_change: Callable[[str, Kept | None, Kept | None], None] | None = None,
         salvage: Callable[[msgspec.Raw], Kept | None] = lambda _: None,
+        from_cache: bool = False,
     ) -> None:
         self.resource = resource
         self.items: dict[str, Kept] = {}
@@ -79,6 +81,7 @@ class Informer(Generic[T, Kept]):
         self._scope = scope
         self._on_change = on_change
         self._salvage = salvage
+        self._from_cache = from_cache
         self._version = ""
         self._version_in_doubt = False
 
@@ -139,7 +142,7 @@ class Informer(Generic[T, Kept]):
 
     async def _list(self) -> None:
         vanished = set(self.items)
-        async for page in self._client.pages(self.resource, self._scope):
+        async for page in self._pages():
             for count, item in enumerate(page.items or (), start=1):
                 vanished.discard(self._store(item).key)
                 if count % _OBJECTS_BETWEEN_YIELDS == 0:
@@ -149,6 +152,13 @@ class Informer(Generic[T, Kept]):
             self._set(key, None)
         self._version, self._version_in_doubt = version, False
         self.synced.set()
+
+    async def _pages(self) -> AsyncIterator[ListPage]:
+        if self._from_cache:
+            yield await self._client.cached_list(self.resource, self._scope)
+        else:
+            async for page in self._client.pages(self.resource, self._scope):
+                yield page
 
     async def _follow(self, events: AsyncIterator[WatchEvent]) -> None:
         count = 0

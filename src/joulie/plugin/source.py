@@ -17,7 +17,7 @@ from joulie.kube.credentials import find_credentials, from_kubeconfig
 from joulie.kube.errors import Forbidden, KubeError, Malformed, NotFound
 from joulie.kube.informer import Informer, keep_all
 from joulie.kube.kubeconfig import NO_OVERRIDES, ConfigOverrides, kubeconfig_paths
-from joulie.kube.resources import DETAILED_PODS, NODE_TWINS, PODS, Resource
+from joulie.kube.resources import DETAILED_PODS, ENERGY_ACCOUNTS, NODE_TWINS, PODS, Resource
 from joulie.plugin.rows import measured_watts
 
 T = TypeVar("T", bound=Object)
@@ -146,7 +146,12 @@ class WatchCache:
         self.namespace = scopes[DETAILED_PODS].namespace
         self._informers = {
             resource: Informer(
-                client, resource, keep_all, scope, self._record if resource is NODE_TWINS else None
+                client,
+                resource,
+                keep_all,
+                scope,
+                self._record if resource is NODE_TWINS else None,
+                from_cache=resource is ENERGY_ACCOUNTS,
             )
             for resource, scope in scopes.items()
         }

@@ -49,7 +49,7 @@ def _totals(report: EnergyReport) -> Iterator[tuple[str, list[Line]]]:
         used.append(span(f"{number(sums.facility_kwh)} kWh with cooling"))
     yield "Used", used
     if total.cost:
-        yield "Cost", [span(money(total.cost), "bold")]
+        yield "Cost", [span(money(total.cost), "bold"), span("estimated")]
     if total.carbon_kg:
         yield "Emitted", [span(carbon(total.carbon_kg), "bold"), span("estimated")]
     for saving in sums.savings:
