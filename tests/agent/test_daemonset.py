@@ -187,7 +187,11 @@ def test_some_settings_write_nothing(cluster, machine, limits, start_agent, envi
     start_agent(**environ)
     eventually(lambda: results(cluster, NODE) == (result, result))
     assert {reported(cluster, NODE, part)["backend"] for part in ("cpu", "gpu")} == {"none"}
-    assert hardware(cluster, NODE)["gpu"]["count"] == 2
+    found = hardware(cluster, NODE)
+    assert found["gpu"]["count"] == 2
+    for part in (found["cpu"], found["gpu"]):
+        could = True if "SIMULATE_ONLY" in environ else None
+        assert (part["controlAvailable"], part.get("couldControl")) == (False, could)
     assert machine.files() == before
 
 

@@ -2,6 +2,8 @@
 
 from joulie.control.policies.adaptive.scorer import RECOMMENDED_WEIGHT
 from joulie.kube.release import MARKER_NAME
+from tests.plugin.rig import Plugin
+from tests.plugin.test_commands import words
 from tests.support.cluster import BUDGETS, HARDWARE, MARKERS, NODES, PODS, POLICIES, TWINS
 from tests.support.helm import CHARTS, pod_of
 from tests.support.machine import Machine
@@ -37,7 +39,7 @@ def eco_node(cluster):
     return next((node["name"] for node in nodes if node["labels"].get(PROFILE) == "eco"), None)
 
 
-def test_observe_then_cap_then_uninstall(cluster, install, kubelet):
+def test_observe_then_cap_then_uninstall(cluster, install, kubelet, tmp_path):
     machines = {name: add_machine(cluster, kubelet, name) for name in ("a.lab", "b.lab")}
     as_found = {name: machine.files() for name, machine in machines.items()}
 
@@ -55,6 +57,8 @@ def test_observe_then_cap_then_uninstall(cluster, install, kubelet):
     twin = f"{TWINS}/{eco.replace('.', '-')}"
     eventually(lambda: cluster.get(twin)["status"]["schedulableClass"] == "eco")
     eventually(lambda: "SIMULATE_ONLY" in str(cluster.get(twin)["status"]["controlStatus"]))
+    page = words(Plugin(cluster, tmp_path).text("node", eco))
+    assert all(text in page for text in ("Observing only", "could be capped", "Not in force: 60%"))
     assert not changed()
 
     [stanza] = release.block_of_notes("apiVersion: kubescheduler")["extenders"]

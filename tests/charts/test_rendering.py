@@ -116,6 +116,8 @@ def test_the_rights_are_exactly_those_of_the_role(rendered, role, case, commands
         needed.remove(("", "configmaps", "get"))  # it only ever watches the marker
     assert {right[:3] for right in granted} == needed
     homes = {"configmaps": "kube-system", "events": "default", "leases": "home", "secrets": "home"}
+    if role == "controller":
+        granted.remove(("", "events", "create", None))  # for the Events of tenants' pods
     for _, resource, verb, namespace, *names in granted:
         assert namespace == homes.get(resource)
         assert resource != "configmaps" or verb == "create" or names == [MARKER_NAME]

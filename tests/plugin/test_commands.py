@@ -51,9 +51,11 @@ def test_status_as_json(plugin):
         "agentsReporting": 2,
         "agentsNotReporting": 1,
         "sleepingNodes": 1,
+        "budgetHeldNodes": 1,
+        "blockingBudgets": ["rack-1"],
     }
     busy, gpu, lost, resting = document["nodes"]
-    assert set(gpu) == NODE_KEYS
+    assert set(gpu) == NODE_KEYS | {"limits", "heldByBudget", "capProblem"}
     assert (gpu["name"], gpu["cpuRequestedPct"], gpu["memoryRequestedPct"]) == ("gpu.a", 25, 25)
     assert gpu["gpuRequestedPct"] == pytest.approx(100 * (3 / 7) / (3 + 6 / 7), abs=0.01)
     assert NODE_KEYS - set(busy) == {
@@ -73,13 +75,13 @@ def test_status_as_a_table(plugin):
     text = plugin.text("status")
     assert "1000 W measured on 2 of 4 nodes" in text
     assert "4\N{MULTIPLICATION SIGN} NVIDIA H100 NVL eco 800 W" in line_of(text, "gpu.a")
-    assert line_of(text, "gpu.a").endswith("100%·60% - 20% ? 25% 25% 11% 1 ▲1 ✓")
+    assert line_of(text, "gpu.a").endswith("(60%) budget ? 20% ? 25% 25% 11% 1 ▲1 ! GPUCapBlocked")
     assert "7.5%" in line_of(text, "busy")
     assert "eco static" in line_of(text, "lost")
     assert line_of(text, "lost").endswith("✗ NodeHardwareStale")
     assert "eco asleep" in line_of(text, "resting")
     notes = [line for line in text.splitlines() if line.startswith("!")]
-    assert [note.rpartition(": ")[2] for note in notes[1:]] == ["lost.", "lost.", "busy."]
+    assert [note.rpartition(": ")[2] for note in notes[1:]] == ["gpu.a.", "lost.", "lost.", "busy."]
 
 
 def test_pods(plugin):
@@ -94,7 +96,13 @@ def test_pods(plugin):
         "misplaced": True,
         "cpu": 16,
         "gpus": 0.429,
-        "gpuLimit": {"limited": True, "own": False, "capPct": 60},
+        "gpuLimit": {
+            "limited": True,
+            "own": False,
+            "capPct": 60,
+            "onlyPlanned": True,
+            "budgetCapW": 225,
+        },
         "movable": False,
         "unmovableReason": "BarePod",
     }
@@ -181,7 +189,7 @@ def test_pods_of_a_namespace_need_no_wider_right(plugin, fleet):
     fleet.post(f"{roles}/rolebindings", {"metadata": name} | binding)
     text = plugin.text("pods", "-n", "default", KUBECONFIG=kubeconfig)
     assert "3 pods on managed nodes" in text
-    assert "missing" not in text
+    assert not any(f"{kind} data is missing" in text for kind in ("Node", "NodeHardware"))
 
 
 def test_each_failure_is_one_helpful_line(plugin, fleet):

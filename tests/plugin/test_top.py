@@ -36,7 +36,7 @@ async def test_the_keys(fleet):
         assert (await press("down", "enter")).startswith("busy")
         assert (await press("p")).startswith("3 pods")
         assert "rack-1" in await press("b")
-        assert (await press("b")).startswith("Power")
+        assert (await press("b")).startswith("The PowerBudget rack-1 blocks")
         await press("q")
         assert app.return_code == 0
 

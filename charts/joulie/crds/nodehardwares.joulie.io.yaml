@@ -86,8 +86,12 @@ spec:
                 format: date-time
               cpu:
                 type: object
-                description: The CPUs. capScope says whether a cap in watts is for each package or the
+                description: 'The CPUs. capScope says whether a cap in watts is for each package or the
                   whole node.
+
+
+                  couldControl is given under SIMULATE_ONLY, and says what controlAvailable would be without
+                  it.'
                 properties:
                   rawModel:
                     type: string
@@ -131,6 +135,8 @@ spec:
                       lowestNonlinearFreqMHz:
                         type: number
                   controlAvailable:
+                    type: boolean
+                  couldControl:
                     type: boolean
                   telemetryAvailable:
                     type: boolean
@@ -281,7 +287,10 @@ spec:
                   enforcedCapWatts is given where something else, such as the BMC, holds a GPU below its
                   limit.
 
-                  holdersKnown says that the kubelet tells the agent which pod holds which GPU.'
+                  holdersKnown says that the kubelet tells the agent which pod holds which GPU.
+
+                  couldControl is given under SIMULATE_ONLY, and says what controlAvailable would be without
+                  it.'
                 properties:
                   present:
                     type: boolean
@@ -310,6 +319,8 @@ spec:
                   enforcedCapWatts:
                     type: number
                   controlAvailable:
+                    type: boolean
+                  couldControl:
                     type: boolean
                   telemetryAvailable:
                     type: boolean

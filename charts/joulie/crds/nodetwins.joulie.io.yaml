@@ -365,7 +365,9 @@ spec:
                   performance pool stopped needing the node, and idleSince when it became empty and not
                   needed.
 
-                  A node that pods had to wait for does not sleep again before awakeUntil.'
+                  A node that pods had to wait for does not sleep again before awakeUntil. keptAsleepByBudget
+
+                  says that a power budget has no watts to wake it.'
                 required:
                 - predictedSlowdownPct
                 - predictedSavingPct
@@ -438,6 +440,8 @@ spec:
                           type: string
                         reason:
                           type: string
+                  keptAsleepByBudget:
+                    type: boolean
               sleep:
                 type: object
                 description: 'Where the node is between awake and powered off. Absent if it has never

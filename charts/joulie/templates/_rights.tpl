@@ -65,9 +65,12 @@ cluster:
     {{- end }}
     {{- if include "joulie.evicts" . }}
     - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
-    # The Event of an eviction goes to its pod's namespace.
-    - {apiGroups: [""], resources: [events], verbs: [create]}
     {{- end }}
+    # To warn of annotations that belong on the pod template.
+    - {apiGroups: [apps], resources: [deployments, statefulsets, daemonsets, replicasets], verbs: [get, list, watch]}
+    - {apiGroups: [batch], resources: [jobs, cronjobs], verbs: [get, list, watch]}
+    # The Events of pods and their owners go to their own namespaces.
+    - {apiGroups: [""], resources: [events], verbs: [create]}
     - {apiGroups: [joulie.io], resources: [nodehardwares], verbs: [get, list, watch, patch]}
     - {apiGroups: [joulie.io], resources: [nodetwins], verbs: [get, list, watch, create, patch, delete]}
     - {apiGroups: [joulie.io], resources: [powerbudgets], verbs: [get, list, watch]}
@@ -75,7 +78,7 @@ cluster:
     - {apiGroups: [joulie.io], resources: [workloadpolicies], verbs: [list, watch]}
     - {apiGroups: [joulie.io], resources: [nodetwins/status, powerbudgets/status, workloadpolicies/status], verbs: [patch]}
 events:
-  # Where Kubernetes keeps the Events of cluster-wide objects.
+  # Where Kubernetes keeps the Events of cluster-wide objects, should the wider right be taken away.
   namespace: default
   rules:
     - {apiGroups: [""], resources: [events], verbs: [create]}

@@ -27,6 +27,7 @@ from joulie.devices.gpus import GpuInventory
 from joulie.devices.remote import HttpTransport, RemoteControl, RemotePower
 
 _SIMULATING = "SIMULATE_ONLY is set, so nothing is written"
+_SIMULATED_CAP = ControlResult("none", "applied", _SIMULATING)
 
 
 @dataclass(frozen=True)
@@ -44,25 +45,28 @@ class ControlFactory:
 
     def controls(self, node: str, journal: Journal, metrics: NodeMetrics) -> list[HardwareControl]:
         """Build the node's four controls: the CPU and GPU caps, and the CPU and GPU governors."""
-        host = self.host
+        host, observes = self.host, self.settings.simulate_only
+        cpu_backend = self._cpu_backend(node, journal, metrics)
         cpu = CpuControl(
             host.find_cpus if host else _no_cpus,
-            self._cpu_backend(node, journal, metrics),
+            _SIMULATED_CAP if observes else cpu_backend,
             self._power_source(node),
             self.catalog,
             self.settings.dvfs,
             metrics,
+            cpu_backend if observes else None,
         )
         gpu_backend, holders = self._gpu_backend(node, journal), None
-        if host and isinstance(gpu_backend, HostGpuBackend):
+        if host and isinstance(gpu_backend, HostGpuBackend) and not observes:
             holders = GpuHolders(host, self.settings.pod_resources_socket)
         gpu = GpuControl(
             host.find_gpus if host else _no_gpus,
-            gpu_backend,
+            _SIMULATED_CAP if observes else gpu_backend,
             holders,
             host.gpu_meter if host else None,
             self.catalog,
             metrics,
+            gpu_backend if observes else None,
         )
         backends = self.settings.backends
         gpus = by_card(holders) if holders else GPUS
@@ -126,8 +130,6 @@ class ControlFactory:
     ) -> HostDevices | RemoteControl | ControlResult:
         """Where a control's writes go, or the result to report because they go nowhere."""
         variable = f"TELEMETRY_{part}_CONTROL"
-        if self.settings.simulate_only:
-            return ControlResult("none", "applied", _SIMULATING)
         if backend == "host" and self.host:
             return self.host
         if backend == "http" and endpoint:

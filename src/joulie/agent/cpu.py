@@ -108,8 +108,13 @@ class CpuControl:
         catalog: Catalog,
         settings: DvfsSettings,
         metrics: NodeMetrics,
+        unused: CpuBackend | ControlResult | None = None,
     ) -> None:
-        """Where nothing may be written, `backend` is the result to report instead."""
+        """Where nothing may be written, `backend` is the result to report instead.
+
+        Under `SIMULATE_ONLY`, `unused` is what `backend` would otherwise be.
+        """
+        self._unused = unused
         self._find = find
         self._backend = backend
         self._power = power
@@ -146,6 +151,12 @@ class CpuControl:
         )
         if not isinstance(self._backend, ControlResult):
             self._info = self._backend.describe(self._info, found)
+        if unused := self._unused:
+            info = self._info
+            would_be = info if isinstance(unused, ControlResult) else unused.describe(info, found)
+            self._info = replace(
+                info, cap_scope=would_be.cap_scope, could_control=would_be.control_available
+            )
 
     def describe(self, status: HardwareStatus) -> HardwareStatus:
         """Add the CPUs to the status, with the ceiling that they were read back within."""

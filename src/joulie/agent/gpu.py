@@ -71,11 +71,14 @@ class GpuControl:
         meter: EnergyMeter | None,
         catalog: Catalog,
         metrics: NodeMetrics,
+        unused: GpuBackend | ControlResult | None = None,
     ) -> None:
         """Where nothing may be written, `backend` is the result to report instead.
 
-        `holders` is given where the backend can limit each card by itself.
+        `holders` is given where the backend can limit each card by itself. Under `SIMULATE_ONLY`,
+        `unused` is what `backend` would otherwise be.
         """
+        self._unused = unused
         self._find = find
         self._backend = backend
         self._holders = holders
@@ -96,8 +99,8 @@ class GpuControl:
         """Read the GPUs, and pass them on to the backend."""
         self._node = node
         self._found = await self._find(labelled_gpu_vendor(node))
-        if not isinstance(self._backend, ControlResult):
-            self._backend.set_inventory(self._found)
+        if not isinstance(backend := self._unused or self._backend, ControlResult):
+            backend.set_inventory(self._found)
         if self._holders:
             await self._holders.check()
 
@@ -169,6 +172,9 @@ class GpuControl:
         if holders := self._holders:
             warnings = (*info.warnings, *holders.warnings)
             info = replace(info, holders_known=holders.known, warnings=warnings)
+        if unused := self._unused:
+            would_be = info if isinstance(unused, ControlResult) else unused.describe(info)
+            return replace(info, could_control=would_be.control_available)
         return backend.describe(info) if backend else info
 
 

@@ -189,6 +189,7 @@ class PodCondition(Model, frozen=True):
     status: str = ""
     reason: str = ""
     last_transition_time: str | None = None
+    message: str = ""
 
 
 class ContainerStatus(Model, frozen=True):

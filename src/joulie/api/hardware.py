@@ -125,7 +125,10 @@ class CpuGovernorInfo(Model, frozen=True):
 
 
 class CpuInfo(Model, frozen=True):
-    """The CPUs. capScope says whether a cap in watts is for each package or the whole node."""
+    """The CPUs. capScope says whether a cap in watts is for each package or the whole node.
+
+    couldControl is given under SIMULATE_ONLY, and says what controlAvailable would be without it.
+    """
 
     raw_model: str = ""
     model: str = ""
@@ -138,6 +141,7 @@ class CpuInfo(Model, frozen=True):
     cap_scope: Literal["package", "node"] | None = None
     landmarks: CpuLandmarks | None = None
     control_available: bool | None = None
+    could_control: bool | None = None
     telemetry_available: bool | None = None
     warnings: tuple[str, ...] = ()
     governor: CpuGovernorInfo | None = None
@@ -206,6 +210,7 @@ class GpuInfo(Model, frozen=True):
 
     enforcedCapWatts is given where something else, such as the BMC, holds a GPU below its limit.
     holdersKnown says that the kubelet tells the agent which pod holds which GPU.
+    couldControl is given under SIMULATE_ONLY, and says what controlAvailable would be without it.
     """
 
     present: bool | None = None
@@ -218,6 +223,7 @@ class GpuInfo(Model, frozen=True):
     current_cap_watts: float | None = None
     enforced_cap_watts: float | None = None
     control_available: bool | None = None
+    could_control: bool | None = None
     telemetry_available: bool | None = None
     warnings: tuple[str, ...] = ()
     governor: GpuGovernorInfo | None = None

@@ -207,10 +207,15 @@ class DetailedSpec(PodSpec, frozen=True):
             yield from (port for port in container.ports if port.host_port)
 
 
-class DetailedPod(Pod, frozen=True):
-    """A pod with its owner, its times and every rule on its placement."""
+class OwnedPod(Pod, frozen=True):
+    """A pod with its owner."""
 
     metadata: OwnedMeta = field(default_factory=OwnedMeta)
+
+
+class DetailedPod(OwnedPod, frozen=True):
+    """A pod with its owner, its times and every rule on its placement."""
+
     spec: DetailedSpec = field(default_factory=DetailedSpec)
     status: _DetailedStatus = field(default_factory=_DetailedStatus)
 

@@ -145,6 +145,11 @@ class ControlResult(Model, frozen=True):
     applied: str = ""
     updated_at: str = ""
 
+    @property
+    def is_simulated(self) -> bool:
+        """Whether it is a cap's result under SIMULATE_ONLY, when nothing is written."""
+        return (self.backend, self.result) == ("none", "applied")
+
 
 class ControlStatus(Model, frozen=True):
     """The agent's report on each cap and governor that it enforces."""
@@ -194,7 +199,8 @@ class AdaptiveStatus(Model, frozen=True):
     The slowdown is that of the pod that suffers most, and the saving is in energy per unit of
     work. Neither is measured. cpuCapWatts is for all packages together. surplusSince is when the
     performance pool stopped needing the node, and idleSince when it became empty and not needed.
-    A node that pods had to wait for does not sleep again before awakeUntil.
+    A node that pods had to wait for does not sleep again before awakeUntil. keptAsleepByBudget
+    says that a power budget has no watts to wake it.
     """
 
     predicted_slowdown_pct: float
@@ -207,6 +213,7 @@ class AdaptiveStatus(Model, frozen=True):
     awake_until: Time | None = None
     consolidation: ConsolidationStatus | None = None
     unlimited_services: tuple[UnlimitedService, ...] = ()
+    kept_asleep_by_budget: bool = False
 
 
 class SleepStatus(Model, frozen=True):

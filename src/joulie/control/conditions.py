@@ -57,6 +57,24 @@ _MESSAGES = {
         "No such limit saves energy within the slowdown that the node's pods allow, "
         "or pods are queueing for the node."
     ),
+    "LimitsOff": "ADAPTIVE_CAPS is off, so no limit is planned.",
+    "GPURangeUnknown": (
+        "The GPUs' range of power limits is unknown, so they cannot be capped. Check that the "
+        "agent reaches their driver; NodeHardware's status.gpu.warnings may say why it does not."
+    ),
+    "CPURangeUnknown": (
+        "The CPUs' range of power limits is unknown, so no cap can be chosen. "
+        "Add their model to the hardware catalogue."
+    ),
+    "CPUCapNotApplicable": "No agent has reported on these CPUs.",
+    "ClockCeilingUnavailable": (
+        "The agent cannot set a clock ceiling on these GPUs, or has declined to; "
+        "see NodeHardware's status.gpu.governor, and the agent's GOVERNOR_WRITES."
+    ),
+    "NoPackagePower": (
+        "A cap is chosen from the CPU packages' power, but NODE_POWER_SOURCE gives the whole "
+        "host's; see NODE_POWER_SCOPE."
+    ),
     "ClockCeilingInstead": "A clock ceiling saves more than a power cap.",
     "ServiceWithoutBound": (
         "A service runs here, and nothing shows how much latency a limit would cost it."

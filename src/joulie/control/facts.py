@@ -40,7 +40,9 @@ class NodeFacts:
     gpu_count: int = 0
     gpu_domains: int = 0  # GPUs that hold a limit of their own
     gpu_range: WattRange | None = None
-    gpu_controllable: bool = False
+    gpu_range_reported: bool = False  # by its agent, and not only by the catalogue
+    gpu_controllable: bool = False  # or it would be, if its agent did not only observe
+    observed_only: bool = False
     gpu_holders_known: bool = False  # its agent can limit each card by the pods that hold it
     gpu_range_yields: bool = False  # to one that GPU_MODEL_CAPS_JSON declares
     gpu_former_model: str = ""  # a key that settings may still name it by
@@ -124,7 +126,9 @@ def describe(
         gpu_domains=gpu.power_domains if gpu.power_domains > 0 else gpus,
         gpu_range=_range(gpu_caps.min_watts, gpu_caps.max_watts)
         or (_range(gpu_entry.min_watts, gpu_entry.max_watts) if gpu_entry else None),
-        gpu_controllable=bool(gpu.control_available),
+        gpu_range_reported=bool(gpu_caps.max_watts),
+        gpu_controllable=bool(gpu.control_available or gpu.could_control),
+        observed_only=gpu.could_control is not None,
         gpu_holders_known=gpu.holders_known and gpus > 0,
         gpu_range_yields=not firm,
         gpu_former_model=gpu_entry.former_key if gpu_entry else "",

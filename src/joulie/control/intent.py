@@ -31,7 +31,6 @@ from joulie.control.facts import NodeFacts
 from joulie.control.presets import (
     CPU_PRESET,
     GPU_PRESET,
-    GovernorSettings,
     GovernorSupport,
     cpu_preset,
     gpu_preset,
@@ -64,6 +63,7 @@ class IntentInputs(NamedTuple):
     limit: Limit | None = None  # in place of the settings' eco caps and presets
     sleep_allowed: DesiredCondition | None = None
     limits_each_gpu: bool = False
+    why_no_cpu_cap: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -112,7 +112,7 @@ def intent_for(policy: str, settings: PlanSettings, inputs: IntentInputs) -> Int
         cpu_governor = gpu_governor = None
         if limit.gpu_clock_pct:
             gpu_governor = GpuGovernorIntent("efficient", limit.gpu_clock_pct, round_up=True)
-        findings = _limit_findings(limit, facts, caps, gpu_result, presets)
+        findings = _limit_findings(limit, inputs, caps, settings)
     else:
         caps = plan_caps(facts, settings.caps, eco=eco)
         cpu_governor, cpu_finding = cpu_preset(facts, governors, node_class, presets)
@@ -173,16 +173,21 @@ def _limited_caps(limit: Limit, facts: NodeFacts, unlimited: Caps) -> Caps:
 
 
 def _limit_findings(
-    limit: Limit, facts: NodeFacts, caps: Caps, gpu_result: str, presets: GovernorSettings
+    limit: Limit, inputs: IntentInputs, caps: Caps, settings: PlanSettings
 ) -> tuple[DesiredCondition, ...]:
+    facts, presets = inputs.facts, settings.governors
     spared = "ServiceWithoutBound" if limit.spares_service else ""
-    cpu_cap = "GPUNodeCPUUncapped" if facts.gpu_count else spared or "AwaitingPowerReading"
+    common = spared if settings.adaptive.caps else "LimitsOff"
+    cpu_cap = "GPUNodeCPUUncapped" if facts.gpu_count else common or _why_no_cpu_cap(inputs)
     cpu_preset = "SlowdownUnpredictable" if presets.control in ("cpu", "all") else ""
-    gpu_cap = gpu_preset = (spared or "NoLimitPlanned") if facts.gpu_count else "NoGPU"
+    gpu_cap = gpu_preset = "NoGPU"
+    if facts.gpu_count:
+        gpu_cap = common or _why_no_gpu_cap(facts)
+        gpu_preset = common or _why_no_clock_ceiling(limit, inputs.governors)
     if limit.cpu_cap_w:
         cpu_cap = _CHOSEN
     if limit.gpu_cap_w:
-        usual = conditions.gpu_eco_cap(facts, NodeClass.ECO, caps, gpu_result)
+        usual = conditions.gpu_eco_cap(facts, NodeClass.ECO, caps, inputs.last_gpu_result)
         gpu_cap = _CHOSEN if usual.holds else usual.reason
     if limit.gpu_clock_pct:
         gpu_cap, gpu_preset = "ClockCeilingInstead", _CHOSEN
@@ -198,3 +203,24 @@ def _limit_findings(
         DesiredCondition(kind, reason == _CHOSEN, reason or "GovernorControlOff")
         for kind, reason in reasons.items()
     )
+
+
+def _why_no_cpu_cap(inputs: IntentInputs) -> str:
+    if not inputs.facts.reported:
+        return "CPUCapNotApplicable"
+    if not inputs.facts.socket_range:
+        return "CPURangeUnknown"
+    return inputs.why_no_cpu_cap or "AwaitingPowerReading"
+
+
+def _why_no_gpu_cap(facts: NodeFacts) -> str:
+    if facts.gpu_controllable:
+        return "NoLimitPlanned" if facts.gpu_range else "GPURangeUnknown"
+    lacks_range = facts.reported and not facts.gpu_range_reported
+    return "GPURangeUnknown" if lacks_range else "GPUCapNotApplicable"
+
+
+def _why_no_clock_ceiling(limit: Limit, governors: GovernorSupport) -> str:
+    """A power cap is chosen only where the agent would set no ceiling."""
+    able = "efficient" in governors.gpu_presets and governors.gpu_writable and not limit.gpu_cap_w
+    return "NoLimitPlanned" if able else "ClockCeilingUnavailable"

@@ -88,6 +88,7 @@ class Plan(NamedTuple):
     consolidation: ConsolidationPlan = ConsolidationPlan()
     # By the key of each WorkloadPolicy whose signal the policy follows. Unchanged, it is the same.
     workloads: Mapping[str, tuple[WorkloadStatus, ...]] = {}
+    waiting: Mapping[str, str] = {}  # by pod's key, the node that has to boot for it
 
 
 class Planner:
@@ -193,6 +194,7 @@ class Planner:
             *taints,
             moves,
             decision.workloads,
+            awake.waiting if awake else {},
         )
         return self._plan
 
@@ -317,6 +319,7 @@ class Planner:
             chosen.limit if chosen else None,
             info.sleep_allowed,
             bool(chosen and chosen.gpu_pods),
+            chosen.why_no_cpu_cap if chosen else "",
         )
         adaptive = None
         if chosen or self._sleeps:
@@ -363,6 +366,7 @@ class Planner:
             if self._consolidation
             else None,
             unlimited_services=chosen.unlimited_services,
+            kept_asleep_by_budget=info.unpowered,
         )
 
     def _with(

@@ -79,6 +79,7 @@ class PodInfo(msgspec.Struct, frozen=True, gc=False):
     workload: str = ""  # a digest; empty unless a controller would replace it if it were moved
     serves: bool = False  # it never completes, so it is taken to answer requests
     policy: str = ""  # the key of its closest WorkloadPolicy
+    mistakes: tuple[str, ...] = ()  # in its annotations; only the controller looks for them
 
     @classmethod
     def of(cls, pod: DetailedPod, profile_label: str) -> Self:

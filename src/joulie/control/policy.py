@@ -41,6 +41,7 @@ class NodeDecision(NamedTuple):
     surplus_since: float | None = None  # when the performance pool stopped needing the node
     gpu_pods: tuple[GpuPodLimit, ...] = ()  # limits for single pods' cards, in place of `limit`
     unlimited_services: tuple[UnlimitedService, ...] = ()
+    why_no_cpu_cap: str = ""  # a reason for `CPUEcoCap`, unless a reading is awaited
 
 
 class AwakeDemand(NamedTuple):
@@ -49,6 +50,7 @@ class AwakeDemand(NamedTuple):
     spare: Set[str]  # they hold room for pods yet to come
     pending: Mapping[str, int]  # the number of pending pods that wait for each
     refused: Set[str] = frozenset()  # they were woken for pods that turned out not to fit them
+    waiting: Mapping[str, str] = {}  # by pod's key, the node that has to boot for it
 
 
 class Placeholders(NamedTuple):

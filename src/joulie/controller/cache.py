@@ -1,6 +1,7 @@
 """The controller's watches, which keep its `ClusterState` up to date."""
 
 import logging
+import math
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,6 +11,7 @@ from typing import Any, Protocol
 import msgspec
 from msgspec.structs import replace
 
+from joulie.api.annotations import mistakes_on_pod
 from joulie.api.autoscalers import AutoscalerInfo, AutoscalerState
 from joulie.api.budgets import PowerBudget
 from joulie.api.core import Model, ObjectMeta
@@ -26,6 +28,7 @@ from joulie.config.catalog import catalog_or_builtin
 from joulie.control.energy.timeline import PodTimeline
 from joulie.control.nodes import SleepChecks, check_quantities
 from joulie.control.pods import PodInfo
+from joulie.control.settings import NodeSettings
 from joulie.control.state import Change, ClusterState, PodChange
 from joulie.controller.assume_cache import AssumeCache
 from joulie.controller.claims import ClaimsCache
@@ -57,6 +60,10 @@ MANAGED_BY = "app.kubernetes.io/managed-by"
 
 # After an outage the watches return one by one. Planning without the pods lifts every cap.
 _PATIENCE: Seconds = 30.0
+_NOT_TRUSTED = (
+    "The class performance and a slowdown limit are ignored in this namespace; "
+    "ask Joulie's operator to add it to PERFORMANCE_NAMESPACES."
+)
 
 
 def is_ours(twin: NodeTwin) -> bool:
@@ -94,11 +101,12 @@ class ClusterCache:
         self.pods: Informer[DetailedPod, PodInfo] = Informer(
             client,
             DETAILED_PODS,
-            partial(PodInfo.of, profile_label=planning.nodes.profile_label),
+            partial(_pod_info, planning.nodes),
             Scope(fields=UNFINISHED_PODS),
-            lambda key, _, pod: self._tell(self.state.set_pod(key, pod)),
+            self._pod_changed,
             _assume_performance,
         )
+        self.misannotated: dict[str, PodInfo] = {}  # the pods that have `mistakes`
         self.release = ReleaseWatch(client, self._release_changed)
         self.bmcs = Bmcs(client, settings.namespace, self._check_sleep)
         simulates = settings.policy.policy.sleeps or settings.policy.policy.steers
@@ -276,6 +284,13 @@ class ClusterCache:
         self._tell(change)
         self._check_sleep(name)
 
+    def _pod_changed(self, key: str, _: PodInfo | None, new: PodInfo | None) -> None:
+        if new and new.mistakes:
+            self.misannotated[key] = new
+        else:
+            self.misannotated.pop(key, None)
+        self._tell(self.state.set_pod(key, new))
+
     def _twin_changed(self, _: str, old: NodeTwin | None, new: NodeTwin | None) -> None:
         for node in {twin.spec.node_name for twin in (old, new) if twin}:
             self._tell(self.state.set_twin(node, object_of(node, self.twins.items)))
@@ -312,6 +327,14 @@ class _BoundPod(Model, frozen=True):
 
     metadata: ObjectMeta = msgspec.field(default_factory=ObjectMeta)
     spec: _Binding = msgspec.field(default_factory=_Binding)
+
+
+def _pod_info(settings: NodeSettings, pod: DetailedPod) -> PodInfo:
+    info, mistakes = PodInfo.of(pod, settings.profile_label), mistakes_on_pod(pod.metadata)
+    asks = info.demand.performance or math.isfinite(info.demand.max_slowdown)
+    if asks and not settings.trusts_with_performance(info.namespace):
+        mistakes += (_NOT_TRUSTED,)
+    return replace(info, mistakes=tuple(map(sys.intern, mistakes))) if mistakes else info
 
 
 def _assume_performance(raw: msgspec.Raw) -> PodInfo:

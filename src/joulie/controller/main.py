@@ -25,6 +25,7 @@ from joulie.controller.power_sources import choose_source
 from joulie.controller.reconciler import Reconciler
 from joulie.controller.settings import Settings
 from joulie.controller.sleep.controller import NodePowerController
+from joulie.controller.tenant_events import send_tenant_events
 from joulie.controller.workloads.meter import WorkloadMeter
 from joulie.controller.workloads.status_writer import PolicyStatusWriter
 from joulie.controller.writer import Writer
@@ -43,6 +44,7 @@ log = logging.getLogger(__name__)
 
 # Events have a limit of their own, so that they never take a cap's turn.
 _EVENT_LIMIT = RateLimit(qps=2, burst=25)
+_TENANT_EVENT_LIMIT = RateLimit(qps=20, burst=25)  # above what `send_tenant_events` asks for
 
 
 async def serve(settings: Settings, environ: Mapping[str, str]) -> None:
@@ -53,6 +55,7 @@ async def serve(settings: Settings, environ: Mapping[str, str]) -> None:
     async with (
         KubeClient(credentials, MANAGER) as client,  # the writer applies the rate limit
         KubeClient(credentials, MANAGER, _EVENT_LIMIT) as event_client,
+        KubeClient(credentials, MANAGER, _TENANT_EVENT_LIMIT) as tenant_client,
         KubeClient(credentials, MANAGER, settings.rate_limit) as sleep_client,
         aiohttp.ClientSession() as session,
     ):
@@ -93,7 +96,9 @@ async def serve(settings: Settings, environ: Mapping[str, str]) -> None:
             accounts = AccountingLoop(
                 deps, client, reconciler.calibration, rates, past, still_leading
             )
-            async with in_background(events.run(), budgets.run(), statuses.run(), accounts.run()):
+            tenants = send_tenant_events(deps, tenant_client, lambda: reconciler.plan.waiting)
+            helpers = events, budgets, statuses, accounts
+            async with in_background(tenants, *(each.run() for each in helpers)):
                 await reconciler.run()
 
         app = operations_app(registry, cache.is_ready)

@@ -5,7 +5,7 @@ import random
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self, TypeVar
 
@@ -26,7 +26,7 @@ T = TypeVar("T", bound=Object)
 Decoded = TypeVar("Decoded")
 
 _JSON = "application/json"
-_ONLY_METADATA = f"{_JSON};as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
+_ONLY_METADATA = f"{_JSON};g=meta.k8s.io;v=v1;as=PartialObjectMetadata"
 _PAGE_SIZE = 500
 _SOCKS_PORT = 1080
 _REQUEST_TIMEOUT = aiohttp.ClientTimeout(total=30, connect=10)
@@ -229,9 +229,9 @@ class KubeClient:
     async def pages(self, resource: Resource[T], scope: Scope) -> AsyncIterator[ListPage]:
         """Yield the pages of a list."""
         path, query = resource.path(scope.namespace), scope.query | {"limit": str(_PAGE_SIZE)}
+        read = partial(self.request, "GET", path, query=query, accept=_accept(resource, "List"))
         while True:
-            body = await _retry_throttled(partial(self.request, "GET", path, query=query))
-            page = decode(body, ListPage)
+            page = decode(await _retry_throttled(read), ListPage)
             yield page
             if not page.metadata.continue_token:
                 return
@@ -243,12 +243,11 @@ class KubeClient:
 
     async def cached_metadata(self, resource: Resource[T], scope: Scope) -> list[ObjectMeta]:
         """Read only the objects' metadata from that cache, however large the objects are."""
-        page = await _retry_throttled(partial(self._cached_list, resource, scope, _ONLY_METADATA))
+        page = await self.cached_list(replace(resource, lists_metadata=True), scope)
         return [decode(item, Object).metadata for item in page.items or ()]
 
-    async def _cached_list(
-        self, resource: Resource[T], scope: Scope, accept: str = _JSON
-    ) -> ListPage:
+    async def _cached_list(self, resource: Resource[T], scope: Scope) -> ListPage:
+        accept = _accept(resource, "List")
         if self._bucket:
             await self._bucket.wait()
         path, query = resource.path(scope.namespace), scope.query | {"resourceVersion": "0"}
@@ -283,7 +282,8 @@ class KubeClient:
             "timeoutSeconds": str(seconds),
         }
         timeout = aiohttp.ClientTimeout(connect=10, sock_read=seconds + 10)
-        async with self._open("GET", resource.path(scope.namespace), query, timeout) as response:
+        path, accept = resource.path(scope.namespace), _accept(resource)
+        async with self._open("GET", path, query, timeout, accept=accept) as response:
             yield _events(response)
 
     async def request(
@@ -294,12 +294,15 @@ class KubeClient:
         *,
         query: Mapping[str, str] | None = None,
         content_type: str = _JSON,
+        accept: str = _JSON,
     ) -> bytes:
         """Send one request within the rate limit, and return the body of the answer."""
         if self._bucket:
             await self._bucket.wait()
         data = None if body is None else msgspec.json.encode(body)
-        async with self._open(method, path, query, _REQUEST_TIMEOUT, data, content_type) as answer:
+        async with self._open(
+            method, path, query, _REQUEST_TIMEOUT, data, content_type, accept
+        ) as answer:
             return await answer.read()
 
     @asynccontextmanager
@@ -341,6 +344,10 @@ class KubeClient:
             raise Unavailable(
                 f"no answer from the API server {credentials.server}: {cause}"
             ) from exc
+
+
+def _accept(resource: Resource[T], suffix: str = "") -> str:
+    return _ONLY_METADATA + suffix if resource.lists_metadata else _JSON
 
 
 async def _retry_throttled(read: Callable[[], Awaitable[Decoded]]) -> Decoded:

@@ -6,7 +6,7 @@ import time
 from contextlib import suppress
 from typing import Any, Literal
 
-from joulie.api.core import Object, ObjectMeta
+from joulie.api.core import Model, Object, ObjectMeta
 from joulie.api.times import format_time
 from joulie.kube.client import KubeClient
 from joulie.kube.errors import KubeError
@@ -14,7 +14,24 @@ from joulie.kube.resources import NODES, Resource
 
 log = logging.getLogger(__name__)
 
-EVENTS = Resource("v1", "Event", "events", Object)
+
+class _Reference(Model, frozen=True):
+    """An object that an Event names."""
+
+    name: str = ""
+    uid: str = ""
+
+
+class Event(Object, frozen=True):
+    """What an Event says, and of which objects."""
+
+    involved_object: _Reference = _Reference()
+    related: _Reference = _Reference()
+    message: str = ""
+
+
+EVENTS = Resource("v1", "Event", "events", Event)
+WAITING_FOR_NODE = "WaitingForNode"  # about a pod; the related object is the node that has to boot
 _NAMESPACE = "default"  # where Events about cluster-scoped objects live
 _BACKLOG = 1000
 _LONGEST_MESSAGE = 1024
@@ -42,6 +59,7 @@ class EventRecorder:
         reason: str,
         message: str,
         kind: Literal["Normal", "Warning"],
+        related_node: str = "",
     ) -> None:
         """Queue an Event about an object, or drop it if the queue is full."""
         now = format_time(time.time())
@@ -61,6 +79,8 @@ class EventRecorder:
             "lastTimestamp": now,
             "count": 1,
         }
+        if related_node:
+            event["related"] = {"apiVersion": "v1", "kind": "Node", "name": related_node}
         if about.namespace:
             event["metadata"]["namespace"] = event["involvedObject"]["namespace"] = about.namespace
         with suppress(asyncio.QueueFull):

@@ -6,13 +6,13 @@ from urllib.parse import quote
 
 from joulie.api.autoscalers import AutoscalerState
 from joulie.api.budgets import PowerBudget
-from joulie.api.core import ConfigMap, Node, Object, Pod
+from joulie.api.core import ConfigMap, Node, Object
 from joulie.api.crds import API_VERSION
 from joulie.api.energy import EnergyAccount
 from joulie.api.evictions import PodDisruptionBudget
 from joulie.api.hardware import NodeHardware
 from joulie.api.hosts import Host
-from joulie.api.pod_details import DetailedPod
+from joulie.api.pod_details import DetailedPod, OwnedPod
 from joulie.api.twin import NodeTwin
 from joulie.api.workload_policies import WorkloadPolicy
 
@@ -30,6 +30,7 @@ class Resource(Generic[T]):
     kind: str
     plural: str
     model: type[T]
+    lists_metadata: bool = False  # lists and watches ask the server to leave out all else
 
     def path(self, namespace: str = "", name: str = "", subresource: str = "") -> str:
         """The API path of the collection, or of one object or its subresource."""
@@ -39,7 +40,7 @@ class Resource(Generic[T]):
 
 
 NODES = Resource("v1", "Node", "nodes", Node)
-PODS = Resource("v1", "Pod", "pods", Pod)
+PODS = Resource("v1", "Pod", "pods", OwnedPod)
 HOSTS = Resource("v1", "Node", "nodes", Host)
 DETAILED_PODS = Resource("v1", "Pod", "pods", DetailedPod)
 CONFIG_MAPS = Resource("v1", "ConfigMap", "configmaps", ConfigMap)

@@ -10,6 +10,11 @@ from joulie.plugin.layout import Line, span
 UNKNOWN = "?"
 CLASS_STYLES = {"performance": "magenta", "eco": "green", "draining": "yellow"}
 RANKS = ("open", "2nd choice", "3rd choice", "standby")
+WAITS = {
+    "NodeBoot": "a node's boot",
+    "PowerBudget": "a power budget",
+    "PerformanceNode": "a performance node",
+}
 
 _SPARKS = "▁▂▃▄▅▆▇█"
 

@@ -17,9 +17,12 @@ from joulie.api.errors import JoulieError, suggestion
 from joulie.api.pod_details import UNFINISHED_PODS
 from joulie.api.text import printable, quoted
 from joulie.api.times import format_time
+from joulie.api.twin import sleep_phase
 from joulie.kube.client import EVERYTHING, KubeClient, Scope
 from joulie.kube.errors import Forbidden
+from joulie.kube.events import EVENTS, WAITING_FOR_NODE
 from joulie.kube.kubeconfig import ConfigOverrides
+from joulie.kube.owners import OWNERS, owner_scope
 from joulie.kube.release import MARKER_NAME, MARKER_NAMESPACE
 from joulie.kube.resources import (
     CONFIG_MAPS,
@@ -45,6 +48,7 @@ from joulie.plugin.layout import UNBOUNDED, Page, to_text
 from joulie.plugin.listings import budgets_page, pods_page
 from joulie.plugin.overview import overview
 from joulie.plugin.pod_page import find_pod, pod_page
+from joulie.plugin.rows import DORMANT_PHASES
 from joulie.plugin.snapshot import ClusterSnapshot
 from joulie.plugin.source import (
     ResourceScopes,
@@ -52,11 +56,14 @@ from joulie.plugin.source import (
     connect,
     explain,
     fetch,
+    fetch_more,
 )
 
 if TYPE_CHECKING:
     from joulie.plugin.energy.query import EnergyQuery
     from joulie.plugin.usage import UsageSource
+
+_SHOW_PODS = ("status", "pods", "pod")
 
 
 @dataclass(frozen=True)
@@ -93,6 +100,8 @@ async def _run(options: ViewOptions, kubeconfig: str, flags: ConfigOverrides) ->
             objects = await fetch(client, scopes_for(options), for_tenant=options.view == "pod")
             snapshot = ClusterSnapshot(objects, client.now())
             _check(options, snapshot)
+            if options.view in _SHOW_PODS and _may_wait_for_a_boot(snapshot):
+                await fetch_more(client, _boot_events(options), objects)
             if options.usage:
                 await _print_waste(options, snapshot, options.usage)
             else:
@@ -135,19 +144,35 @@ def scopes_for(options: ViewOptions) -> ResourceScopes:
         ),
         CONFIG_MAPS: Scope.named(MARKER_NAME, MARKER_NAMESPACE),
     }
+    if not detailed:  # the few pods without a node are read in full, to tell what they wait for
+        scopes[DETAILED_PODS] = Scope(options.namespace, fields=f"{UNFINISHED_PODS},spec.nodeName=")
+    if options.view in _SHOW_PODS or options.live or (options.view == "node" and options.as_json):
+        scopes |= {owner: owner_scope(owner, options.namespace) for owner in OWNERS}
+    if options.live:
+        scopes |= _boot_events(options)
     if options.view != "waste":
         scopes[WORKLOAD_POLICIES] = Scope(options.namespace)
     if detailed and not one_node and options.view != "waste":
         scopes[DISRUPTION_BUDGETS] = Scope(options.namespace)
     if options.namespace and options.view == "pods":  # whoever asks so may have no more rights
-        return scopes
+        return scopes | {NODE_HARDWARES: EVERYTHING}
     nodes = HOSTS if options.view == "awake" else NODES
     scopes |= {nodes: named if one_node else EVERYTHING, NODE_HARDWARES: EVERYTHING}
-    if options.view == "node" or options.live:
+    if options.view in ("status", "node") or options.live:
         scopes[POWER_BUDGETS] = EVERYTHING
     if options.view == "status" or options.live:
         scopes[ENERGY_ACCOUNTS] = recent_scope(time.time())
     return scopes
+
+
+def _boot_events(options: ViewOptions) -> dict[Resource[Any], Scope]:
+    return {EVENTS: Scope(options.namespace, fields=f"reason={WAITING_FOR_NODE}")}
+
+
+def _may_wait_for_a_boot(snapshot: ClusterSnapshot) -> bool:
+    """The API server keeps no cache of Events, so they are listed only when they may matter."""
+    down = any(sleep_phase(twin) in DORMANT_PHASES for twin in snapshot.twins.values())
+    return bool(snapshot.detailed_pods_on("")) and (down or not snapshot.twins_known)
 
 
 def _check(options: ViewOptions, snapshot: ClusterSnapshot) -> None:
@@ -243,15 +268,20 @@ def _document(options: ViewOptions, snapshot: ClusterSnapshot) -> dict[str, obje
         from joulie.plugin.slowdown import slowdown_of
 
         pod = find_pod(snapshot, options.pod)
-        slowdown = slowdown_of(snapshot, pod)
-        return {"pods": [pod], "slowdown": slowdown, **_consolidation(snapshot, pod.node)}
+        if pod.waiting:
+            return {"pods": [pod]}
+        found = {
+            "slowdown": slowdown_of(snapshot, pod),
+            "limits": snapshot.limits_on(pod.node).rows,
+        }
+        return {"pods": [pod], **found, **_consolidation(snapshot, pod.node)}
     document: dict[str, object] = {"summary": snapshot.summary}
     if options.view == "status":
         if recent := recent_report(snapshot):
             document["energy"] = summary_document(recent)
         return document | {"nodes": snapshot.node_rows}
     if options.view == "pods":
-        return document | {"pods": snapshot.pod_rows}
+        return document | {"pods": [*snapshot.waiting_rows, *snapshot.pod_rows]}
     pods = sorted(snapshot.pods_on(options.node), key=lambda pod: (pod.namespace, pod.name))
     document |= {"nodes": [snapshot.node_row(options.node)], "pods": pods}
     if (twin := snapshot.twins.get(options.node)) and twin.status.power_model:

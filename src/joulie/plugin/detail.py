@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from joulie.api import labels
 from joulie.api.core import Node
-from joulie.api.hardware import NodeHardware
+from joulie.api.hardware import CpuInfo, GpuInfo, NodeHardware
 from joulie.api.labels import GUARD_ANNOTATION
 from joulie.api.text import counted
 from joulie.api.times import parse_time
@@ -16,6 +16,7 @@ from joulie.plugin.cells import percent, watts
 from joulie.plugin.consolidation import MOVING, consolidation_of, move_text
 from joulie.plugin.gpu_limits import limit_text, own_limit
 from joulie.plugin.layout import Line, Page, fact, span, wrap_parts
+from joulie.plugin.limits import limit_sentence
 from joulie.plugin.listings import budget_table, pod_table
 from joulie.plugin.overview import RELEASED, missing_data_notes
 from joulie.plugin.rows import NodeRow, PodRow
@@ -36,6 +37,14 @@ _RANKS = (
     "On standby. Other nodes hold the demand, so new pods avoid this one and it can empty out.",
 )
 _HELD_BACK = "A power budget is too tight, so only pods that tolerate its taint can start here."
+_OBSERVING = "nothing is written. Every cap and preset below is what would be done."
+_CAP_PROBLEMS = {
+    "GPURangeUnknown": "The agent does not know the range of limits that the GPUs accept.",
+    "CPURangeUnknown": "The range of limits that the CPUs accept is unknown.",
+    "GPUCapNotApplicable": "The agent has no way to write to the GPUs.",
+}
+_SEE_CAPS = "The agent's answer is under Caps and presets."
+_OF_LIMITS = ("CPUEcoCap", "GPUEcoCap", "CPUGovernorPreset", "GPUGovernorPreset")
 
 
 class _Fact(NamedTuple):
@@ -66,6 +75,7 @@ def node_page(snapshot: ClusterSnapshot, name: str, width: int) -> Page:
         *section("Hardware", _hardware(hardware)),
         *section("Power", _power(row, twin, snapshot.now)),
         *section("Slowdown of its pods", _slowdowns(snapshot, twin, pods)),
+        *section("Limits", _limits(row)),
         *section("Caps and presets", _controls(twin)),
         *section("Limits for single GPUs", _gpu_pod_limits(snapshot, twin, hardware)),
         *section(
@@ -91,6 +101,16 @@ def _why(
     snapshot: ClusterSnapshot, row: NodeRow, twin: NodeTwin | None, node: Node | None
 ) -> Iterator[_Fact]:
     yield _release(snapshot, row.name)
+    if row.observe_only:
+        yield _Fact("Observing only", f"On this node {_OBSERVING}", "blue")
+    if row.cap_problem:
+        yield _Fact(
+            "Cannot cap",
+            f"{row.cap_problem}. {_CAP_PROBLEMS.get(row.cap_problem, _SEE_CAPS)}",
+            "yellow",
+        )
+    if row.name in snapshot.kept_asleep:
+        yield _Fact("Kept asleep", "A power budget has no watts to wake it.", "red")
     if not twin and not snapshot.release:
         yield _Fact("Not planned", _why_unplanned(node), "yellow")
     if twin and twin.status.sleep and row.sleep:
@@ -105,10 +125,17 @@ def _why(
         yield _Fact("Held back", _HELD_BACK, "red")
     if node:
         yield from _taints(node)
-    for condition in twin.status.conditions if twin else ():
+    if twin:
+        yield from _conditions(row, twin)
+
+
+def _conditions(row: NodeRow, twin: NodeTwin) -> Iterator[_Fact]:
+    for condition in twin.status.conditions:
         about_agent = condition.type == "AgentReporting"
         if not (about_agent and row.dormant):
             answer = {"True": "Yes", "False": "No"}.get(condition.status, "Unknown")
+            if row.observe_only and answer == "Yes" and condition.type in _OF_LIMITS:
+                answer = "It would be"
             reason = f" ({condition.reason})" if condition.reason else ""
             style = "red" if about_agent and row.agent_reporting is False else ""
             yield _Fact(condition.type, f"{answer}{reason}. {condition.message}", style)
@@ -173,13 +200,13 @@ def _hardware(hardware: NodeHardware | None) -> Iterator[_Fact]:
     parts += [counted(cpu.total_cores, "core")] * bool(cpu.total_cores)
     if cpus := cpu.cap_range:
         parts += _cap_range(cpus.min_watts_per_socket, cpus.max_watts_per_socket)
-    parts += ["cannot be capped"] * (cpu.control_available is False)
+    parts += _cappable(cpu)
     yield _Fact("CPU", ", ".join(parts))
     if gpu.count:
         parts = [cells.count_and_model(gpu.count, gpu.model or gpu.raw_model)]
         if gpus := gpu.cap_range_per_gpu:
             parts += _cap_range(gpus.min_watts, gpus.max_watts)
-        parts += ["cannot be capped"] * (gpu.control_available is False)
+        parts += _cappable(gpu)
         yield _Fact("GPU", ", ".join(parts))
     for warning in (*cpu.warnings, *gpu.warnings):
         yield _Fact("Warning", warning, "yellow")
@@ -190,6 +217,12 @@ def _hardware(hardware: NodeHardware | None) -> Iterator[_Fact]:
             "so power budgets count it at its rating",
             "red",
         )
+
+
+def _cappable(part: CpuInfo | GpuInfo) -> list[str]:
+    if part.could_control:
+        return ["could be capped"]
+    return ["cannot be capped"] * (part.control_available is False)
 
 
 def _cap_range(least: float | None, most: float | None) -> list[str]:
@@ -217,11 +250,15 @@ def _power(row: NodeRow, twin: NodeTwin | None, now: float) -> Iterator[_Fact]:
             f"Its predictions are off by {model.error_pct:.1f}% on average.",
         )
     if (adaptive := twin.status.adaptive) and not row.dormant:
-        yield _Fact(
-            "Predicted",
+        effect = (
             f"slowdown {adaptive.predicted_slowdown_pct:.1f}% at worst, "
-            f"{adaptive.predicted_saving_pct:.1f}% less energy for the same work",
+            f"{adaptive.predicted_saving_pct:.1f}% less energy for the same work"
         )
+        if row.held_by_budget:
+            effect = "slowdown unknown, since a power budget holds the node below the policy's plan"
+        elif row.predicted_slowdown_pct is None:
+            effect += ", if the plan were in force"
+        yield _Fact("Predicted", effect)
     if not row.dormant:
         pue = twin.status.estimated_pue
         yield _Fact(
@@ -246,6 +283,11 @@ def _slowdowns(
             yield _Fact("Left alone", f"{name}. {row.reasons[-1].message}")
         elif row.measured:
             yield _Fact("Measured", f"{name}: {cells.slowdown(row.measured)}.")
+
+
+def _limits(row: NodeRow) -> Iterator[_Fact]:
+    for each in row.limits:
+        yield _Fact(each.device.upper(), limit_sentence(each), "" if each.in_force else "dim")
 
 
 def _controls(twin: NodeTwin | None) -> Iterator[_Fact]:
@@ -294,6 +336,8 @@ def _control(label: str, planned: str, report: ControlResult | None) -> Iterator
     yield _Fact(label, f"planned: {planned or 'none'}")
     if report is None:
         yield _Fact("", "no report from the agent", "dim")
+    elif report.is_simulated:
+        yield _Fact("", f"not in force: {report.message}", "dim")
     else:
         what = "; ".join(filter(None, dict.fromkeys((report.applied, report.message))))
         text = f"{report.result}: {what} ({report.backend or 'no backend'})"

@@ -4,7 +4,7 @@ from joulie.api import labels
 from joulie.api.hardware import GpuInfo
 from joulie.api.twin import GpuIntent, GpuPodLimit, GpuPowerCap, NodeTwin
 from joulie.plugin.cells import percent, watts
-from joulie.plugin.rows import GpuLimitRow
+from joulie.plugin.rows import GpuLimitRow, LimitRow
 
 _EFFICIENT_CEILING_PCT = 80.0  # of the preset `efficient`, unless the plan gives one
 
@@ -28,13 +28,29 @@ def gpu_limit_of(pod_key: str, plan: GpuIntent | None, gpus: GpuInfo | None) -> 
     if listed and (gpus is None or gpus.holders_known):
         cap_w = min(filter(None, (cap_w, listed.cap_watts_per_gpu)), default=None)
         return _row(True, cap_w, cap_pct, listed.compute_clock_ceiling_pct_of_max)
-    governor, ceiling = plan.governor, None
+    return _row(False, cap_w, cap_pct, *preset_limit(plan))
+
+
+def preset_limit(plan: GpuIntent) -> tuple[float | None, bool]:
+    """The clock ceiling of the node's preset, and whether that holds the lowest clocks."""
+    governor = plan.governor
     if governor and governor.preset == "efficient":
-        ceiling = governor.compute_clock_ceiling_pct_of_max or _EFFICIENT_CEILING_PCT
-    return _row(False, cap_w, cap_pct, ceiling, low=bool(governor and governor.preset == "low"))
+        return governor.compute_clock_ceiling_pct_of_max or _EFFICIENT_CEILING_PCT, False
+    return None, bool(governor and governor.preset == "low")
 
 
-def limit_text(limit: GpuLimitRow) -> str:
+def pod_limit_text(limit: GpuLimitRow) -> str:
+    """Write all limits on a pod's GPUs, in brackets those that are not in force."""
+    planned = f"({limit_text(limit)})" if limit.only_planned else limit_text(limit)
+    parts = (
+        limit.budget_cap_w and f"budget {watts(limit.budget_cap_w)}",
+        limit.other_cap_w and f"other {watts(limit.other_cap_w)}",
+        limit.is_planned and planned,
+    )
+    return ", ".join(part for part in parts if part) or "none"
+
+
+def limit_text(limit: GpuLimitRow | LimitRow) -> str:
     """Write a limit in a few words."""
     parts = (
         limit.cap_w and watts(limit.cap_w),

@@ -1,25 +1,37 @@
 """The pages of `pods` and `budgets`."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 
 from joulie.api.budgets import FEASIBLE, GUARANTEED
 from joulie.api.text import counted
+from joulie.kube.owners import OWNERS
 from joulie.plugin import cells
+from joulie.plugin.banners import observing_banner
 from joulie.plugin.cells import UNKNOWN, watts
-from joulie.plugin.gpu_limits import limit_text
+from joulie.plugin.gpu_limits import pod_limit_text
 from joulie.plugin.layout import Column, Line, Page, paragraph, span, table, wrap_parts
 from joulie.plugin.overview import missing_data_notes
 from joulie.plugin.rows import BudgetRow, PodRow
 from joulie.plugin.snapshot import ClusterSnapshot
 
+_MOST_MISTAKES = 10
+
+
+def _node_class(pod: PodRow) -> Line:
+    if pod.waiting:
+        return span(f"Pending for {cells.WAITS[pod.waiting.reason]}", "yellow")
+    return cells.class_name(pod.node_class) + span(" misplaced" * pod.misplaced, "red")
+
+
 _POD_COLUMNS: list[Column[PodRow]] = [
     Column("NAMESPACE", lambda pod: span(pod.namespace), least=11),
     Column("POD", lambda pod: span(pod.name), least=16),
     Column("CLASS", lambda pod: cells.class_name(pod.pod_class)),
-    Column("NODE", lambda pod: span(pod.node), least=12),
+    Column("NODE", lambda pod: span(pod.node or "-"), least=12),
     Column(
         "NODE CLASS",
-        lambda pod: cells.class_name(pod.node_class) + span(" misplaced" * pod.misplaced, "red"),
+        _node_class,
     ),
     Column("CPU", lambda pod: span(f"{pod.cpu:g}"), right=True),
     Column("GPUS", lambda pod: span(f"{pod.gpus:.3g}" if pod.gpus else "-"), right=True),
@@ -29,7 +41,7 @@ _POD_COLUMNS: list[Column[PodRow]] = [
 def pod_table(rows: Sequence[PodRow], width: int, without: Sequence[str] = ()) -> list[Line]:
     """Lay out a table of pods, leaving out the columns with some titles."""
     columns = [*_POD_COLUMNS, Column("GPU LIMIT", _gpu_limit), Column("MOVABLE", _movable)]
-    if not any(pod.gpu_limit and pod.gpu_limit.limited for pod in rows):
+    if not any((limit := pod.gpu_limit) and (limit.limited or limit.is_planned) for pod in rows):
         without = (*without, "GPU LIMIT")
     columns = [column for column in columns if column.title not in without]
     return table(columns, rows, width, ("MOVABLE", "GPU LIMIT"))
@@ -38,7 +50,7 @@ def pod_table(rows: Sequence[PodRow], width: int, without: Sequence[str] = ()) -
 def _gpu_limit(pod: PodRow) -> Line:
     if pod.gpu_limit is None:
         return span("-", "dim")
-    return span(limit_text(pod.gpu_limit), "green" if pod.gpu_limit.limited else "")
+    return span(pod_limit_text(pod.gpu_limit), "green" if pod.gpu_limit.limited else "")
 
 
 def _movable(pod: PodRow) -> Line:
@@ -50,20 +62,41 @@ def _movable(pod: PodRow) -> Line:
 
 
 def pods_page(snapshot: ClusterSnapshot, width: int) -> Page:
-    """Lay out the pods on managed nodes."""
+    """Lay out the pods that wait for Joulie, and those on managed nodes."""
+    waiting = snapshot.waiting_rows
     notes, rows = missing_data_notes(snapshot, width), snapshot.pod_rows
     if not snapshot.pods_known:
         return Page(notes, [])
-    if not rows:
+    if not (rows or waiting):
         return Page([span("No pods on managed nodes."), *notes], [])
     misplaced = sum(pod.misplaced for pod in rows)
+    mistaken = sum(bool(pod.annotation_mistakes) for pod in (*waiting, *rows))
     counts = [
         span(f"{counted(len(rows), 'pod')} on managed nodes", "bold"),
         span(f"{sum(pod.pod_class == 'performance' for pod in rows):,} performance"),
         span(f"{misplaced:,} misplaced", "red" if misplaced else ""),
+        span(f"{mistaken:,} with a mistake in an annotation", "red") if mistaken else [],
+        span(f"{len(waiting):,} Pending for Joulie", "yellow") if waiting else [],
     ]
-    titles, *body = pod_table(rows, width)
-    return Page([*wrap_parts(counts, width), *notes, [], titles], body)
+    for note in _annotation_notes(snapshot, [*waiting, *rows]):
+        notes += paragraph(f"! {note}", width, "yellow")
+    titles, *body = pod_table([*waiting, *rows], width)
+    return Page(
+        [*observing_banner(snapshot, width), *wrap_parts(counts, width), *notes, [], titles], body
+    )
+
+
+def _annotation_notes(snapshot: ClusterSnapshot, rows: Sequence[PodRow]) -> Iterator[str]:
+    """Each mistake once for a namespace, with the first pod that has it."""
+    found = [((pod.namespace, text), pod.name) for pod in rows for text in pod.annotation_mistakes]
+    pods, first = Counter(mistake for mistake, _ in found), dict(reversed(found))
+    for (namespace, text), count in pods.most_common(_MOST_MISTAKES):
+        others = f" and {count - 1:,} more" * (count > 1)
+        yield f"{namespace}/{first[namespace, text]}{others}: {text}"
+    if len(pods) > _MOST_MISTAKES:
+        yield f"`-o json` has {counted(len(pods) - _MOST_MISTAKES, 'more mistake')}."
+    if unread := [each.plural for each in OWNERS if each not in snapshot.objects.items]:
+        yield f"Not checked for annotations that belong on pods: {', '.join(unread)}."
 
 
 def budgets_page(snapshot: ClusterSnapshot, width: int) -> Page:

@@ -1,6 +1,6 @@
 """The page of `status` and `top`: the summary, what needs attention, and the node table."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TypeAlias
 
@@ -8,30 +8,36 @@ from msgspec import UNSET
 
 from joulie.api.text import counted
 from joulie.kube.errors import NotFound
+from joulie.kube.owners import OWNERS
 from joulie.kube.resources import (
     CONFIG_MAPS,
     DISRUPTION_BUDGETS,
     ENERGY_ACCOUNTS,
+    NODE_HARDWARES,
+    NODES,
     POWER_BUDGETS,
     WORKLOAD_POLICIES,
 )
 from joulie.plugin import cells
+from joulie.plugin.banners import banners, some
 from joulie.plugin.cells import UNKNOWN, percent, watts
 from joulie.plugin.energy.recent import recent_parts
+from joulie.plugin.gpu_limits import limit_text
 from joulie.plugin.layout import Column, Line, Page, labelled, paragraph, span, table, wrap_parts
-from joulie.plugin.rows import NodeRow
+from joulie.plugin.rows import Device, NodeRow
 from joulie.plugin.snapshot import STALE_AFTER, ClusterSnapshot, has_budget_taint, total
 from joulie.plugin.source import HISTORY_POINTS, explain
 
 History: TypeAlias = Mapping[str, Sequence[float | None]]
 
-DROP_ORDER = ("MEM", "TREND", "HARDWARE", "COOLING", "HEADROOM", "SLOWDOWN")
+DROP_ORDER = ("MEM", "TREND", "HARDWARE", "COOLING", "HEADROOM", "SLOWDOWN", "LIMITED BY")
 RELEASED = "The cluster is released: nothing is planned or capped until `joulie resume`."
 NO_NODES = "No node is managed. Label some joulie.io/managed=true, and check the controller."
 
+_SEE_PODS = "see `kubectl joulie pods`."
+_OPTIONAL = (DISRUPTION_BUDGETS, ENERGY_ACCOUNTS, *OWNERS)
 _INDENT = 13
 _LONGEST_HARDWARE = 30
-_NAMES_IN_A_NOTE = 3
 
 
 def overview(
@@ -40,11 +46,26 @@ def overview(
     """Lay out the cluster's summary and a table of `rows`. `history` adds sparklines."""
     if not rows:
         text = RELEASED if snapshot.release else NO_NODES
-        return Page([*paragraph(text, width), *missing_data_notes(snapshot, width)], [])
+        return Page(
+            [
+                *banners(snapshot, width),
+                *paragraph(text, width),
+                *missing_data_notes(snapshot, width),
+            ],
+            [],
+        )
     titles, *body = table(_columns(rows, width, history), rows, width, DROP_ORDER)
     notes = [line for note in _notes(snapshot) for line in paragraph(f"! {note}", width, "yellow")]
     return Page(
-        [*_summary(snapshot, width), *notes, *missing_data_notes(snapshot, width), [], titles], body
+        [
+            *banners(snapshot, width),
+            *_summary(snapshot, width),
+            *notes,
+            *missing_data_notes(snapshot, width),
+            [],
+            titles,
+        ],
+        body,
     )
 
 
@@ -54,7 +75,9 @@ def missing_data_notes(snapshot: ClusterSnapshot, width: int) -> list[Line]:
     for resource, failure in objects.failures.items():
         if resource is CONFIG_MAPS or (resource is POWER_BUDGETS and isinstance(failure, NotFound)):
             continue  # both are common, and only `node` mentions them
-        if resource in (DISRUPTION_BUDGETS, ENERGY_ACCOUNTS) and resource not in objects.items:
+        if resource is NODE_HARDWARES and NODES not in (*objects.items, *objects.failures):
+            continue  # a tenant's `pods`, which asks for it in case it may
+        if resource in _OPTIONAL and resource not in objects.items:
             continue  # the pages that need them say what follows
         if resource is WORKLOAD_POLICIES and resource not in objects.items:
             if snapshot.pods_known and not snapshot.policies_known:
@@ -90,17 +113,20 @@ def _summary(snapshot: ClusterSnapshot, width: int) -> list[Line]:
         f"PUE {pue}",
     ]
     emptying, limited = summary.emptying_nodes, summary.gpu_limited_nodes
+    held = summary.budget_held_nodes
     fleet = [
         span(f"{len(rows):,} managed"),
         span(f"{summary.standby_nodes:,} on standby", "blue") if summary.standby_nodes else [],
         span(f"{summary.sleeping_nodes:,} asleep", "blue") if summary.sleeping_nodes else [],
         span(f"{emptying:,} being emptied", "blue") if emptying else [],
         span(f"{limited:,} with limits for single GPUs (*)") if limited else [],
+        span(f"{held:,} held by a power budget", "yellow") if held else [],
         span(f"{counted(summary.agents_reporting, 'agent')} reporting"),
     ]
     slowdowns = [r.predicted_slowdown_pct for r in rows if r.predicted_slowdown_pct is not None]
     if slowdowns:
-        fleet.append(span(f"predicted slowdown up to {max(slowdowns):.1f}%"))
+        where = " on the others" * bool(held)
+        fleet.append(span(f"predicted slowdown{where} up to {max(slowdowns):.1f}%"))
     lines = []
     for label, parts in (
         ("Power", power),
@@ -135,9 +161,15 @@ def _notes(snapshot: ClusterSnapshot) -> Iterator[str]:
     if snapshot.release:
         yield RELEASED
     if misplaced := snapshot.summary.misplaced_pods:
-        yield f"{counted(misplaced, 'performance pod')} on eco nodes; see `kubectl joulie pods`."
+        yield f"{counted(misplaced, 'performance pod')} on eco nodes; {_SEE_PODS}"
+    if mistaken := snapshot.summary.misannotated_pods:
+        yield f"{counted(mistaken, 'pod')} with a mistake in an annotation; {_SEE_PODS}"
+    waits = Counter(row.waiting.reason for row in snapshot.waiting_rows if row.waiting)
+    for reason, pods in sorted(waits.items()):
+        yield f"{counted(pods, 'pod')} Pending for {cells.WAITS[reason]}; {_SEE_PODS}"
     rows = snapshot.node_rows
     for text, names in (
+        ("Cannot be capped; see `kubectl joulie node`", [r.name for r in rows if r.cap_problem]),
         ("No agent enforces the plan", [r.name for r in rows if r.agent_reporting is False]),
         (
             f"No status for over {cells.age(STALE_AFTER)} (is the controller running?)",
@@ -152,9 +184,7 @@ def _notes(snapshot: ClusterSnapshot) -> Iterator[str]:
         ),
     ):
         if names:
-            more = len(names) - _NAMES_IN_A_NOTE
-            rest = f" and {more:,} more" if more > 0 else ""
-            yield f"{text}: {', '.join(names[:_NAMES_IN_A_NOTE])}{rest}."
+            yield f"{text}: {some(names)}."
 
 
 def _columns(rows: Sequence[NodeRow], width: int, history: History | None) -> list[Column[NodeRow]]:
@@ -190,6 +220,7 @@ def _columns(rows: Sequence[NodeRow], width: int, history: History | None) -> li
         Column("POWER", power, least=digits + 1 + bar_width),
         Column("TREND", trend, right=True),
         Column("CAP CPU·GPU", _caps),
+        Column("LIMITED BY", lambda row: span(_limited_by(row) or "-", "green")),
         Column("SLOWDOWN", _slowdown, right=True),
         Column("HEADROOM", _headroom, right=True),
         Column("COOLING", lambda row: _share(row, row.cooling_stress_pct), right=True),
@@ -200,7 +231,10 @@ def _columns(rows: Sequence[NodeRow], width: int, history: History | None) -> li
         Column("AGENT", _agent, least=5),
     ]
     applies = {
-        "SLOWDOWN": any(row.predicted_slowdown_pct is not None for row in rows),
+        "SLOWDOWN": any(
+            (row.predicted_slowdown_pct, row.planned_slowdown_pct) != (None, None) for row in rows
+        ),
+        "LIMITED BY": any(map(_limited_by, rows)),
         "NEW PODS": any(row.rank or row.budget_taint or row.emptying for row in rows),
     }
     return [column for column in columns if applies.get(column.title, True)]
@@ -225,15 +259,36 @@ def _hardware(row: NodeRow) -> Line:
 
 
 def _caps(row: NodeRow) -> Line:
-    def cap(value: float | None, align: str) -> Line:
+    def cap(device: Device, value: float | None, align: str) -> Line:
+        planned = [each.cap_pct for each in row.limits if each.device == device and each.cap_pct]
+        if planned and value in (None, 100):
+            return span(f"({percent(min(planned))})", "dim")
         text = "-" if value is None else percent(value)
         return span(f"{text:{align}4}", "green" if value is not None and value < 100 else "dim")
 
-    both = cap(row.cpu_cap_pct, ">") + span("·", "dim") + cap(row.gpu_cap_pct, "<")
+    both = cap("cpu", row.cpu_cap_pct, ">") + span("·", "dim") + cap("gpu", row.gpu_cap_pct, "<")
     return both + span("*", "green") if row.gpu_limited_pods else both
 
 
+def _limited_by(row: NodeRow) -> str:
+    """The limits other than the policy's cap for the whole node."""
+    in_force = defaultdict[str, bool](bool)
+    for each in row.limits:
+        if each.set_by in ("budget", "other"):
+            text = str(each.set_by)
+        elif each.set_by == "pods" or not each.cap_pct:
+            text = limit_text(each) + "*" * (each.set_by == "pods")
+        else:
+            continue
+        in_force[text] |= each.in_force
+    return ", ".join(text if holds else f"({text})" for text, holds in in_force.items())
+
+
 def _slowdown(row: NodeRow) -> Line:
+    if row.held_by_budget:
+        return span(UNKNOWN, "yellow")
+    if row.planned_slowdown_pct is not None and not row.dormant:
+        return span(f"({row.planned_slowdown_pct:.1f}%)", "dim")
     slowdown = row.predicted_slowdown_pct
     return span("-", "dim") if slowdown is None or row.dormant else span(f"{slowdown:.1f}%")
 
@@ -268,4 +323,6 @@ def _pods(row: NodeRow) -> Line:
 def _agent(row: NodeRow) -> Line:
     if row.agent_reporting is None:
         return span("-" if row.dormant else UNKNOWN, "dim")
+    if row.agent_reporting and row.cap_problem:
+        return span(f"! {row.cap_problem}", "yellow")
     return span("✓", "green") if row.agent_reporting else span(f"✗ {row.agent_reason}", "red")

@@ -9,16 +9,17 @@ from joulie.plugin import cells
 from joulie.plugin.consolidation import consolidation_of
 from joulie.plugin.gpu_limits import limit_text
 from joulie.plugin.layout import Page, fact, span, wrap_parts
+from joulie.plugin.limits import limit_sentence
 from joulie.plugin.overview import missing_data_notes
 from joulie.plugin.remedies import REMEDIES
-from joulie.plugin.rows import GpuLimitRow, PodRow
+from joulie.plugin.rows import GpuLimitRow, PodRow, WaitingRow
 from joulie.plugin.slowdown_facts import slowdown_facts
 from joulie.plugin.snapshot import ClusterSnapshot
 
 
 def find_pod(snapshot: ClusterSnapshot, name: str) -> PodRow:
-    """The one pod of this name on a managed node. Raises `JoulieError` otherwise."""
-    found = [row for row in snapshot.pod_rows if row.name == name]
+    """The one pod of this name on a managed node, or on none. Raises `JoulieError` otherwise."""
+    found = [row for row in (*snapshot.pod_rows, *snapshot.pending_rows) if row.name == name]
     if not (found or snapshot.twins_known):
         raise JoulieError(f"no pod {quoted(name)} runs on a node; `kubectl get pods` lists them")
     if not found:
@@ -32,38 +33,52 @@ def find_pod(snapshot: ClusterSnapshot, name: str) -> PodRow:
 
 def pod_page(snapshot: ClusterSnapshot, pod: PodRow, width: int) -> Page:
     """Lay out the page of one pod."""
+    title = [span(f"{pod.namespace}/{pod.name}", "bold"), cells.class_name(pod.pod_class)]
+    body = [line for m in pod.annotation_mistakes for line in fact("Mistake", m, width, "yellow")]
+    facts = _waiting(pod.waiting) if pod.waiting else _on_its_node(snapshot, pod)
+    body += [line for label, text in facts for line in fact(label, text, width)]
+    return Page([*wrap_parts(title, width), *missing_data_notes(snapshot, width), []], body)
+
+
+def _waiting(why: WaitingRow) -> list[tuple[str, str]]:
+    facts = {"Pending": why.message, "Remedy": why.remedy, "Scheduler": why.scheduler_message}
+    return [(label, text) for label, text in facts.items() if text]
+
+
+def _on_its_node(snapshot: ClusterSnapshot, pod: PodRow) -> list[tuple[str, str]]:
     from joulie.plugin.slowdown import slowdown_of
 
-    title = [span(f"{pod.namespace}/{pod.name}", "bold"), cells.class_name(pod.pod_class)]
+    on_cpus = (each for each in snapshot.limits_on(pod.node).rows if each.device == "cpu")
     misplaced = ", so the pod is misplaced" * pod.misplaced
     state = f", which is {pod.node_class}{misplaced}" * snapshot.twins_known
-    facts = [
+    return [
         ("Node", f"{pod.node}{state}."),
+        *(("CPU limit", limit_sentence(each)) for each in on_cpus),
         *(_gpu_limit(snapshot, pod.node, pod.gpu_limit) if pod.gpu_limit else ()),
         *slowdown_facts(pod, slowdown_of(snapshot, pod), snapshot.now),
         *_movable(pod),
         *(_consolidation(snapshot, pod) if snapshot.twins_known else ()),
     ]
-    body = [line for label, text in facts for line in fact(label, text, width)]
-    return Page([*wrap_parts(title, width), *missing_data_notes(snapshot, width), []], body)
 
 
 def _gpu_limit(
     snapshot: ClusterSnapshot, node: str, limit: GpuLimitRow
 ) -> Iterator[tuple[str, str]]:
-    if not limit.limited:
-        yield "GPU limit", "None is planned for its GPUs."
+    others = [
+        ("GPU limit", limit_sentence(each))
+        for each in snapshot.limits_on(node).rows
+        if each.device == "gpu" and each.set_by in ("budget", "other")
+    ]
+    yield from others
+    if not limit.is_planned:
+        yield "GPU limit", f"None is planned for its GPUs{' by the policy' * bool(others)}."
+    elif limit.only_planned:
+        yield "GPU limit", f"Not in force: {limit_text(limit)}, from the policy."
     elif limit.own:
         text = "A GPU that it shares gets the loosest limit of the pods that hold it."
         yield "GPU limit", f"Planned for its own GPUs: {limit_text(limit)}. {text}"
     else:
         yield "GPU limit", f"Planned for the node's GPUs: {limit_text(limit)}."
-    ceiling = snapshot.hardware[node].spec.ceiling if node in snapshot.hardware else None
-    if ceiling and ceiling.gpu_watts:
-        yield (
-            "",
-            f"A power budget holds the node's GPUs to {cells.watts(ceiling.gpu_watts)} in all.",
-        )
 
 
 def _movable(pod: PodRow) -> Iterator[tuple[str, str]]:

@@ -12,7 +12,8 @@ from joulie.api.twin import UNMEASURED_SOURCES, ConsolidationStatus, NodeTwin
 from joulie.api.workload_policies import MeasuredSlowdown
 
 Source: TypeAlias = Literal["annotation", "nodeRules", "policy", "namespaceDefault", "operator"]
-LimitBasis: TypeAlias = Literal["measured", "bound", "predicted", "fixed", "none"]
+LimitBasis: TypeAlias = Literal["measured", "bound", "predicted", "fixed", "budget", "none"]
+Device: TypeAlias = Literal["cpu", "gpu"]
 
 # In these a node is meant to be silent, so it is neither stale nor without an agent.
 DORMANT_PHASES = ("stopping", "asleep", "waking")
@@ -27,6 +28,21 @@ def measured_watts(twin: NodeTwin) -> float | None:
 def consolidation_status(twin: NodeTwin | None) -> ConsolidationStatus | None:
     """What the controller says of emptying a node, if anything."""
     return twin.status.adaptive.consolidation if twin and twin.status.adaptive else None
+
+
+class LimitRow(Model, frozen=True):
+    """One limit on a node's CPUs or GPUs. Watts are for each socket or card.
+
+    A budget's watts for GPUs are the mean, and a limit for single pods is the lowest of them.
+    """
+
+    device: Device
+    set_by: Literal["policy", "pods", "budget", "other"]
+    in_force: bool
+    cap_w: float | None = None
+    cap_pct: float | None = None
+    clock_ceiling_pct: float | None = None
+    lowest_clocks: bool = False
 
 
 class NodeRow(Model, frozen=True, kw_only=True):
@@ -65,6 +81,11 @@ class NodeRow(Model, frozen=True, kw_only=True):
     consolidation_reason: str = ""
     emptying: bool = False
     gpu_limited_pods: int = 0  # that have a limit of their own
+    limits: tuple[LimitRow, ...] = ()
+    held_by_budget: bool = False
+    observe_only: bool = False
+    planned_slowdown_pct: float | None = None  # of the policy's limits, if others are in force
+    cap_problem: str = ""
 
     @property
     def dormant(self) -> bool:
@@ -73,7 +94,7 @@ class NodeRow(Model, frozen=True, kw_only=True):
 
 
 class GpuLimitRow(Model, frozen=True):
-    """The limit that is planned for each GPU of one pod."""
+    """The limits on each GPU of one pod. `limited` says whether any of them is in force."""
 
     limited: bool
     own: bool  # the plan lists the pod; otherwise the limit is its node's
@@ -81,6 +102,29 @@ class GpuLimitRow(Model, frozen=True):
     cap_pct: float | None = None
     clock_ceiling_pct: float | None = None
     lowest_clocks: bool = False
+    only_planned: bool = False  # the four above are not in force
+    budget_cap_w: float | None = None  # the mean of its node's cards
+    other_cap_w: float | None = None
+
+    @property
+    def is_planned(self) -> bool:
+        """Whether the policy has a limit for them."""
+        return bool(self.cap_w or self.cap_pct or self.clock_ceiling_pct or self.lowest_clocks)
+
+
+class WaitingRow(Model, frozen=True):
+    """Why a pod has no node. Joulie is the cause under the first three reasons."""
+
+    reason: Literal["NodeBoot", "PowerBudget", "PerformanceNode", "Unschedulable", "NotTried"]
+    message: str
+    scheduler_message: str = ""
+    remedy: str = ""
+    node: str = ""
+
+    @property
+    def is_for_joulie(self) -> bool:
+        """Whether the pod waits for something that Joulie decides."""
+        return self.reason not in ("Unschedulable", "NotTried")
 
 
 class PodRow(Model, frozen=True):
@@ -97,6 +141,8 @@ class PodRow(Model, frozen=True):
     gpu_limit: GpuLimitRow | None = None
     movable: bool | UnsetType | None = UNSET
     unmovable_reason: str = ""
+    waiting: WaitingRow | None = None
+    annotation_mistakes: tuple[str, ...] = ()
 
 
 class BudgetRow(Model, frozen=True):
@@ -137,6 +183,12 @@ class Summary(Model, frozen=True, kw_only=True):
     emptying_nodes: int = 0
     gpu_limited_nodes: int = 0
     released: bool = False
+    observe_only_nodes: int = 0
+    budget_held_nodes: int = 0
+    blocking_budgets: tuple[str, ...] = ()
+    nodes_kept_asleep: int = 0
+    waiting_pods: int = 0
+    misannotated_pods: int = 0
 
 
 class MoveRow(Model, frozen=True):
@@ -174,6 +226,7 @@ class SlowdownRow(Model, frozen=True, kw_only=True):
     basis: LimitBasis | None
     measured: MeasuredSlowdown | None = None
     predicted_pct: float | None = None  # for the pod of its node that suffers most
+    planned_pct: float | None = None  # the same of the policy's limits, if others are in force
     clock_ceiling_pct: float | None = None  # that the signal sets, outside probes
     power_cap_watts: float | None = None  # in that ceiling's place
     probing: bool = False

@@ -24,6 +24,14 @@ _NO_BOUND = "ServiceWithoutBound"
 _NOT_ADAPTIVE = Explanation(
     reason="NotAdaptive", message="Only POLICY_TYPE=adaptive keeps to a slowdown limit."
 )
+_OBSERVING = Explanation(
+    reason="ObserveOnly", message="Joulie only observes its node, and writes no limit."
+)
+_NOT_IN_FORCE = Explanation(
+    reason="NotInForce",
+    message="The limits that are planned for its node are not in force.",
+    remedy="See why with `kubectl joulie node`.",
+)
 _NO_GPUS = Explanation(reason="NoGPUs", message="A signal sets only the limit of pods with GPUs.")
 _NO_STATUS = Explanation(
     reason="NoStatus", message="The controller has not yet reported on this workload's signal."
@@ -55,8 +63,15 @@ def slowdown_of(snapshot: ClusterSnapshot, row: PodRow) -> SlowdownRow:
     if twin and not adaptive and all(each.reason != _NOT_ADAPTIVE.reason for each in reasons):
         reasons.append(_NOT_ADAPTIVE)
     ceiling = status.clock_ceiling_pct if status else None
-    runs_free = adaptive and row.gpu_limit and not row.gpu_limit.limited
+    runs_free = adaptive and row.gpu_limit and not row.gpu_limit.is_planned
     predicts = adaptive and basis in ("bound", "predicted")
+    predicted, planned = adaptive.predicted_slowdown_pct if adaptive and predicts else None, None
+    limits = snapshot.limits_on(row.node)
+    if limits.held_by_budget("cpu") or (has_gpus and limits.held_by_budget("gpu")):
+        basis, predicted, planned = "budget", None, predicted
+    elif limits.only_planned and basis != "none":
+        basis, predicted, planned = "none", None, predicted
+        reasons.append(_OBSERVING if limits.observe_only else _NOT_IN_FORCE)
     known = snapshot.policies_known
     return SlowdownRow(
         workload=workload,
@@ -67,7 +82,8 @@ def slowdown_of(snapshot: ClusterSnapshot, row: PodRow) -> SlowdownRow:
         limit_source=_limit_source(own, closest, default) or ("operator" if known else None),
         basis=basis,
         measured=status.measured if status else None,
-        predicted_pct=adaptive.predicted_slowdown_pct if adaptive and predicts else None,
+        predicted_pct=predicted,
+        planned_pct=planned,
         clock_ceiling_pct=ceiling,
         power_cap_watts=status.power_cap_watts if status else None,
         probing=bool(runs_free and ceiling and ceiling < 100),
@@ -113,7 +129,7 @@ def _basis(row: PodRow, twin: NodeTwin | None, status: WorkloadStatus | None) ->
     if not (adaptive := twin.status.adaptive):
         return "fixed" if row.node_class == "eco" else "none"
     if row.gpu_limit:
-        return "bound" if row.gpu_limit.limited else "none"
+        return "bound" if row.gpu_limit.is_planned else "none"
     return "predicted" if adaptive.cpu_cap_watts else "none"
 
 

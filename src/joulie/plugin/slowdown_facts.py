@@ -14,6 +14,7 @@ _BASES = {
     "bound": "A bound: its GPUs' limit is chosen to hold for work that follows the clock fully.",
     "predicted": "Predicted: its node's CPU cap is chosen from a model and the node's draw.",
     "fixed": "Its node has the operator's eco settings, whatever they cost the pod.",
+    "budget": "A power budget holds its node, at any cost to the pod. Its slowdown is unknown.",
     "none": "None: Joulie does not slow it to save energy at present.",
     None: "Unknown, without its node's twin.",
 }
@@ -25,7 +26,7 @@ def slowdown_facts(pod: PodRow, row: SlowdownRow, now: float) -> Iterator[tuple[
     yield "Class", f"{pod.pod_class.title()}, {_origin(row, row.class_source, WORKLOAD_CLASS)}."
     yield "Slowdown limit", _limit(pod, row)
     left_alone = "None: it is a service without a bound, and is left alone."
-    yield "Basis", left_alone if row.left_alone else _BASES[row.basis]
+    yield "Basis", left_alone if row.left_alone and row.basis == "none" else _BASES[row.basis]
     if measured := row.measured:
         at = parse_time(measured.measured_at)
         when = measured.measured_at + ("" if at is None else f", {cells.age(now - at)} ago")
@@ -33,6 +34,8 @@ def slowdown_facts(pod: PodRow, row: SlowdownRow, now: float) -> Iterator[tuple[
     if row.predicted_pct is not None:
         text = f"Predicted: at most {row.predicted_pct:.1f}% for any pod on its node."
         yield "" if measured else "Slowdown", text
+    if row.planned_pct is not None and row.basis == "none":
+        yield "Slowdown", f"Predicted: at most {row.planned_pct:.1f}% if the plan were in force."
     if row.clock_ceiling_pct and row.clock_ceiling_pct < 100:
         probe = " This pod is in a probe at full speed, to compare with." * row.probing
         if row.power_cap_watts:

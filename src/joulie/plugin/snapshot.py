@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import msgspec
 from msgspec import UNSET, UnsetType
+from msgspec.structs import replace
 
 from joulie.api import labels
 from joulie.api.budgets import PowerBudget
@@ -16,12 +17,12 @@ from joulie.api.core import Node, Pod, Taint
 from joulie.api.evictions import Protection, protection_of
 from joulie.api.gpus import gpu_count, gpu_offer
 from joulie.api.hardware import HardwareStatus
-from joulie.api.pod_details import DetailedPod
+from joulie.api.pod_details import DetailedPod, OwnedPod
 from joulie.api.pods import Demand, demand_of, is_active, is_performance
 from joulie.api.quantities import parse_quantity
 from joulie.api.taints import STANDBY_RANK, rank_of
 from joulie.api.times import parse_time
-from joulie.api.twin import CapState, NodeTwin, PowerMeasurement, TwinSpec, sleep_phase
+from joulie.api.twin import NodeTwin, PowerMeasurement, TwinSpec, sleep_phase
 from joulie.api.units import GIB, Seconds
 from joulie.kube.errors import NotFound
 from joulie.kube.resources import (
@@ -36,7 +37,10 @@ from joulie.kube.resources import (
     POWER_BUDGETS,
     WORKLOAD_POLICIES,
 )
+from joulie.plugin.annotations import AnnotationMistakes
 from joulie.plugin.gpu_limits import gpu_limit_of, limited_pods
+from joulie.plugin.limits import NodeLimits
+from joulie.plugin.pending import PendingPods
 from joulie.plugin.protections import PodProtections
 from joulie.plugin.rows import (
     DORMANT_PHASES,
@@ -57,6 +61,7 @@ UNMANAGED = "unmanaged"
 CLASSES = ("performance", "eco", "draining")
 
 _NO_NODE, _NO_HARDWARE = Node(), HardwareStatus()
+_NO_AGENT = ("NoNodeHardware", "NodeHardwareStale")
 _NO_TWIN = NodeTwin(spec=TwinSpec("", "performance"))
 
 
@@ -84,7 +89,8 @@ class ClusterSnapshot:
         self.nodes = {node.metadata.name: node for node in nodes}
         self.hardware = {found.spec.node_name: found for found in objects.of(NODE_HARDWARES)}
         self.release = next(iter(objects.of(CONFIG_MAPS)), None)
-        self.pods_known = PODS in objects.items or DETAILED_PODS in objects.items
+        asked = {PODS, DETAILED_PODS} & {*objects.items, *objects.failures}
+        self.pods_known = bool(asked) and asked <= objects.items.keys()
         self.pods_failure = objects.failures.get(PODS) or objects.failures.get(DETAILED_PODS)
         self.disruption_budgets_known = DISRUPTION_BUDGETS in objects.items
         self.twins_known = NODE_TWINS in objects.items
@@ -92,6 +98,7 @@ class ClusterSnapshot:
         self.policies_known = WORKLOAD_POLICIES in objects.items or no_crd
         self._policy_namespaces = {p.metadata.namespace for p in objects.of(WORKLOAD_POLICIES)}
         self._demands: dict[bytes, Demand] = {}
+        self._limits: dict[str, NodeLimits] = {}
 
     @cached_property
     def node_rows(self) -> list[NodeRow]:
@@ -106,6 +113,36 @@ class ClusterSnapshot:
             (row for name in nodes for row in self.pods_on(name)),
             key=lambda row: (row.namespace, row.name),
         )
+
+    @cached_property
+    def pending_rows(self) -> list[PodRow]:
+        """A row for each active pod that has no node, with the reason, by name."""
+        pending = PendingPods(self)
+        rows = (
+            replace(self._pod_row(pod, performance, demand), waiting=pending.why(pod))
+            for pod, performance, demand in self._pods.get("", ())
+            if isinstance(pod, DetailedPod)
+        )
+        return sorted(rows, key=lambda row: (row.namespace, row.name))
+
+    @cached_property
+    def waiting_rows(self) -> list[PodRow]:
+        """Those of them that wait for Joulie."""
+        return [row for row in self.pending_rows if row.waiting and row.waiting.is_for_joulie]
+
+    @cached_property
+    def kept_asleep(self) -> list[str]:
+        """The nodes that a power budget has no watts to wake."""
+        statuses = ((name, twin.status.adaptive) for name, twin in self.twins.items())
+        return sorted(name for name, each in statuses if each and each.kept_asleep_by_budget)
+
+    def limits_on(self, name: str) -> NodeLimits:
+        """The limits on a node."""
+        if name not in self._limits:
+            twin = self.twins.get(name, _NO_TWIN)
+            silent = any(c.reason in _NO_AGENT for c in twin.status.conditions)
+            self._limits[name] = NodeLimits(twin, self.hardware.get(name), has_agent=not silent)
+        return self._limits[name]
 
     @cached_property
     def budget_rows(self) -> list[BudgetRow]:
@@ -162,7 +199,8 @@ class ClusterSnapshot:
         """The totals and means of the node rows."""
         rows, failure = self.node_rows, self.pods_failure
         eco = [row for row in rows if row.node_class == "eco"]
-        known = self.pods_known
+        known, budgets = self.pods_known, () if self.release else self.objects.of(POWER_BUDGETS)
+        pods = (each[0] for name in self.twins for each in self._pods.get(name, ()))
         return Summary(
             nodes=dict.fromkeys(CLASSES, 0) | Counter(row.node_class for row in rows),
             pods=sum(row.pods or 0 for row in rows) if known else None,
@@ -185,6 +223,13 @@ class ClusterSnapshot:
             emptying_nodes=sum(row.emptying for row in rows),
             gpu_limited_nodes=sum(row.gpu_limited_pods > 0 for row in rows),
             released=self.release is not None,
+            observe_only_nodes=sum(row.observe_only for row in rows),
+            budget_held_nodes=sum(row.held_by_budget for row in rows),
+            blocking_budgets=tuple(sorted(b.metadata.name for b in budgets if b.too_tight)),
+            nodes_kept_asleep=len(self.kept_asleep),
+            waiting_pods=len(self.waiting_rows),
+            misannotated_pods=sum(bool(self._mistakes.of(pod)) for pod in pods)
+            + sum(bool(row.annotation_mistakes) for row in self.waiting_rows),
         )
 
     def node_row(self, name: str) -> NodeRow:
@@ -193,7 +238,7 @@ class ClusterSnapshot:
         found = self.hardware[name].status if name in self.hardware else _NO_HARDWARE
         status, asked, known = twin.status, self._requests(name), self.pods_known
         power = status.power_measurement or PowerMeasurement()
-        caps = status.effective_cap_state or CapState()
+        limits = self.limits_on(name)
         sleep, adaptive = sleep_phase(twin), status.adaptive
         agent = next((c for c in status.conditions if c.type == "AgentReporting"), None)
         if dormant := sleep in DORMANT_PHASES:
@@ -204,6 +249,9 @@ class ClusterSnapshot:
         reason = told.reason if told else ""
         gpus = found.gpu.count or gpu_count(node)
         has_gpus = bool(gpus or found.gpu.present or power.gpu_tdp_w)
+        held = not dormant and limits.held_by_budget("cpu", "gpu")
+        slowdown = adaptive.predicted_slowdown_pct if adaptive else None
+        differs = held or limits.only_planned
 
         def requested(amount: float, whole: float) -> float | None:
             return round(100 * amount / whole, 2) if known and whole > 0 else None
@@ -217,11 +265,11 @@ class ClusterSnapshot:
             gpus=gpus,
             power_source=power.source,
             measured_power_w=measured_watts(twin),
-            capped_power_w=power.node_capped_power_w,
+            capped_power_w=limits.capped_power_w,
             tdp_w=power.node_tdp_w,
             power_trend_w_per_min=power.power_trend_w_per_min,
-            cpu_cap_pct=caps.cpu_pct,
-            gpu_cap_pct=caps.gpu_pct if has_gpus else None,
+            cpu_cap_pct=limits.cap_pct("cpu"),
+            gpu_cap_pct=limits.cap_pct("gpu") if has_gpus else None,
             headroom_pct=status.predicted_power_headroom_score,
             cooling_stress_pct=status.predicted_cooling_stress_score,
             psu_stress_pct=status.predicted_psu_stress_score,
@@ -240,19 +288,25 @@ class ClusterSnapshot:
             rank=rank,
             standby=rank == STANDBY_RANK,
             budget_taint=has_budget_taint(node),
-            predicted_slowdown_pct=adaptive.predicted_slowdown_pct if adaptive else None,
+            predicted_slowdown_pct=None if differs else slowdown,
             consolidation_reason=reason,
             emptying=not dormant and (reason == "Evicting" or has_consolidation_taint(node)),
             gpu_limited_pods=len(limited_pods(twin)),
+            limits=limits.rows,
+            held_by_budget=held,
+            observe_only=limits.observe_only,
+            planned_slowdown_pct=slowdown if differs else None,
+            cap_problem="" if dormant else limits.problem,
         )
 
-    def _pod_row(self, pod: Pod, performance: bool, demand: Demand) -> PodRow:
+    def _pod_row(self, pod: OwnedPod, performance: bool, demand: Demand) -> PodRow:
         name, limit = pod.spec.node_name, None
-        twin, node_class = self.twins.get(name), self._class_of(name)
+        twin, node_class = self.twins.get(name), name and self._class_of(name)
         gpus = self.hardware[name].status.gpu if name in self.hardware else None
         claims = isinstance(pod, DetailedPod) and pod.spec.resource_claims
         if twin and (demand.gpus or (claims and (twin.spec.gpu or (gpus and gpus.count)))):
             limit = gpu_limit_of(pod.metadata.key, twin.spec.gpu, gpus)
+            limit = self.limits_on(name).on_pod(limit)
         return PodRow(
             pod.metadata.namespace,
             pod.metadata.name,
@@ -264,11 +318,16 @@ class ClusterSnapshot:
             round(demand.gpus, 3),
             limit,
             *self._movable(pod, twin),
+            annotation_mistakes=self._mistakes.of(pod),
         )
+
+    @cached_property
+    def _mistakes(self) -> AnnotationMistakes:
+        return AnnotationMistakes(self.objects)
 
     def _movable(self, pod: Pod, twin: NodeTwin | None) -> tuple[bool | UnsetType | None, str]:
         """Whether consolidation may move a pod, and the name of the reason if it may not."""
-        if not isinstance(pod, DetailedPod) or pod.is_daemon_or_static:
+        if not isinstance(pod, DetailedPod) or pod.is_daemon_or_static or not pod.spec.node_name:
             return UNSET, ""
         reason, told = self.protections.reason(pod), consolidation_status(twin)
         if reason is None and told and told.pod_uid == pod.metadata.uid:
@@ -316,7 +375,7 @@ class ClusterSnapshot:
         return by_node
 
     @cached_property
-    def _pods(self) -> dict[str, list[tuple[Pod, bool, Demand]]]:
+    def _pods(self) -> dict[str, list[tuple[OwnedPod, bool, Demand]]]:
         by_node = defaultdict(list)
         for pod in filter(is_active, (*self.objects.of(PODS), *self.objects.of(DETAILED_PODS))):
             by_node[pod.spec.node_name].append((pod, self._is_performance(pod), self.demand(pod)))

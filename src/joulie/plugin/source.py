@@ -95,6 +95,15 @@ async def fetch(
     `for_tenant` says that the command can do without the right to list even that.
     """
     objects = ListedObjects()
+    await fetch_more(client, scopes, objects)
+    failure = objects.failures.get(next(iter(scopes)))
+    if not (for_tenant and failure and lacks_right(failure)):
+        _require_first(scopes, objects)
+    return objects
+
+
+async def fetch_more(client: KubeClient, scopes: ResourceScopes, objects: ListedObjects) -> None:
+    """Add these kinds to the objects, or the failures to list them."""
 
     async def read(resource: Resource[Any]) -> None:
         found = []
@@ -110,10 +119,6 @@ async def fetch(
             objects.failures[resource] = exc
 
     await asyncio.gather(*map(read, scopes))
-    failure = objects.failures.get(next(iter(scopes)))
-    if not (for_tenant and failure and lacks_right(failure)):
-        _require_first(scopes, objects)
-    return objects
 
 
 async def _pages(

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from joulie.api.pod_details import DetailedPod
+from joulie.api.pod_details import OwnedPod
 
 # The label with the suffix that each of these controllers gives the names of its ReplicaSets.
 _TEMPLATE_HASHES = {"Deployment": "pod-template-hash", "Rollout": "rollouts-pod-template-hash"}
@@ -16,7 +16,7 @@ class WorkloadName(NamedTuple):
     name: str
 
 
-def workload_name(pod: DetailedPod) -> WorkloadName:
+def workload_name(pod: OwnedPod) -> WorkloadName:
     """Name a pod's workload: a Deployment rather than its ReplicaSet."""
     metadata, owner = pod.metadata, pod.metadata.owner
     if owner is None or owner.kind == "Node":

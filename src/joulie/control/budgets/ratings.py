@@ -231,7 +231,7 @@ def _gpu_domain(facts: NodeFacts, held: HeldCeiling | None) -> PowerDomain:
         least, most = fixed + (held.least_watts or 0.0), fixed + (held.most_watts or 0.0)
         return PowerDomain(max(each * cards, most), least, most, fixed, held=held)
     rated = each * cards
-    able = accepted and facts.gpu_controllable and not held
+    able = accepted and facts.gpu_controllable and not (held or facts.observed_only)
     return PowerDomain(
         rated, accepted.least * cards if accepted and able else rated, rated, held=held
     )

@@ -92,7 +92,8 @@ class SimulatedAgent:
         self._splits_evenly = splits_evenly
         backends, writes = settings.backends, not settings.simulate_only
         self._caps_cpus = writes and backends.cpu_control != "none"
-        self._caps_gpus = writes and backends.gpu_control != "none" and machine.gpu_count > 0
+        self._could_cap_gpus = backends.gpu_control != "none" and machine.gpu_count > 0
+        self._caps_gpus = writes and self._could_cap_gpus
         self._throttles = backends.cpu_control == "http" and backends.cpu_control_mode == "dvfs"
         self._socket_range = WattRange(0.0, socket_tdp_watts(machine))
         self._gpu_range = WattRange(*gpu_cap_range(machine))
@@ -261,6 +262,7 @@ class SimulatedAgent:
             count=machine.gpu_count,
             cap_range_per_gpu=GpuCapRange(self._gpu_range.least, self._gpu_range.most),
             control_available=self._caps_gpus,
+            could_control=self._could_cap_gpus if self._settings.simulate_only else None,
             governor=governor,
             holders_known=self._settings.backends.gpu_control == "host" and machine.gpu_count > 0,
         )

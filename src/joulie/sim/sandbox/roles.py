@@ -47,6 +47,9 @@ ROLES = {
         rule("resource.k8s.io", "resourceslices deviceclasses", "list watch"),
         rule("policy", "poddisruptionbudgets", "list watch"),  # for consolidation and its dry run
         rule("autoscaling", "horizontalpodautoscalers", "list watch"),  # for a policy that measures
+        # To warn of annotations that belong on the pod template.
+        rule("apps", "deployments statefulsets daemonsets replicasets", _READ),
+        rule("batch", "jobs cronjobs", _READ),
         _READ_BMC_SECRETS,
         rule("", "events", "create"),
         rule(GROUP, "nodehardwares", f"{_READ} patch"),

@@ -64,6 +64,9 @@ class LimitChooser:
 
     def __init__(self, state: ClusterState, settings: PlanSettings) -> None:
         self.chosen: dict[str, NodeDecision] = {}
+        # Apart from `chosen`, since a new reason must not set off a new simulation.
+        self.why_no_cpu_cap: dict[str, str] = {}
+        self.new_reasons: set[str] = set()  # the nodes for which the last pass changed that
         self.workloads = SlowdownPlanner(
             state, settings, self._obstacle_to_measuring, self._sets_clocks
         )
@@ -87,6 +90,7 @@ class LimitChooser:
         """Take in a new table. The twins of the nodes that have joined may hold a CPU cap."""
         for name in left:
             del self.chosen[name]
+            self.why_no_cpu_cap.pop(name, None)
             self._watched.pop(name, None)
             self._no_clocks_until.pop(name, None)
         for name in joined:
@@ -115,9 +119,13 @@ class LimitChooser:
         if readings.power is not self._power:
             self._power = readings.power
             due.update(n for n, watts in self._watched.items() if self._package_watts(n) != watts)
-        changed = []
+        changed, self.new_reasons = [], set()
         for name in due & self.chosen.keys():
-            if (decision := self._choose(state.nodes[name], now)) != self.chosen[name]:
+            decision = self._choose(state.nodes[name], now)
+            if (why := decision.why_no_cpu_cap) != self.why_no_cpu_cap.get(name, ""):
+                self.why_no_cpu_cap[name] = why
+                self.new_reasons.add(name)
+            if (decision := decision._replace(why_no_cpu_cap="")) != self.chosen[name]:
                 self.chosen[name] = decision
                 changed.append(name)
         return changed
@@ -205,7 +213,11 @@ class LimitChooser:
         uncapped = NodeDecision(cpu_cap_changed_at=changed_at if changed_at > -math.inf else None)
         if serves:
             return uncapped._replace(limit=_FOR_A_SERVICE)
-        if not (allowed and usage.requested[CORES]):
+        if not allowed:
+            return uncapped._replace(why_no_cpu_cap="NoLimitPlanned")
+        if power and power.source.whole_host:
+            uncapped = uncapped._replace(why_no_cpu_cap="NoPackagePower")
+        if not usage.requested[CORES]:
             return uncapped
         lag_s = max(SETTLE, power.source.lag_s if power else 0.0)
         if now < (settled_at := max(usage.bound_at, changed_at) + lag_s):
@@ -218,7 +230,7 @@ class LimitChooser:
         )
         if not choice.limit.cpu_cap_w:
             self._watched[name] = watts
-            return uncapped
+            return uncapped._replace(why_no_cpu_cap="NoLimitPlanned") if watts else uncapped
         self._timers.set(name, now + PROBE_EVERY)
         return choice._replace(cpu_cap_changed_at=now)
 

@@ -105,12 +105,18 @@ class AdaptivePolicy(Policy):
             self._predict(table, name)
         held = pool.surplus_since
         changed.update(name for name, _ in held.items() ^ held_before.items() if name in table.rows)
+        nodes = {
+            name: limits.chosen[name]._replace(
+                surplus_since=held.get(name), why_no_cpu_cap=limits.why_no_cpu_cap.get(name, "")
+            )
+            for name in changed | limits.new_reasons
+        }
         settled = self._simulated_for == self._simulation_inputs()
         return Decision(
             pool.members,
             eco_reason,
-            {name: limits.chosen[name]._replace(surplus_since=held.get(name)) for name in changed},
-            AwakeDemand(needed.spare.awake, needed.pending, needed.refused),
+            nodes,
+            AwakeDemand(needed.spare.awake, needed.pending, needed.refused, needed.waiting),
             self._open_nodes(table),
             self._schedule(),
             limits.workloads.statuses,

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Container, Hashable, Iterable
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import chain, islice, repeat
 
 import numpy as np
 
@@ -42,6 +42,7 @@ class NeededNodes:
     pending_performance: set[str] = field(default_factory=set)  # such a pod waits or queues here
     contended: set[str] = field(default_factory=set)  # pods queue for them, so none may be slowed
     refused: set[str] = field(default_factory=set)  # pods were placed there, and stayed pending
+    waiting: dict[str, str] = field(default_factory=dict)  # by pod, the node that is not awake
     spare: SpareNodes = field(default_factory=SpareNodes)
     room: Room | None = None  # what the pending pods have left
     holds_until: float = math.inf  # unless the cluster changes
@@ -186,6 +187,12 @@ def _note(needed: NeededNodes, table: NodeTable, outcome: _Outcome) -> None:
         used.setdefault(pod.nominated, 0)
     for name, pods in used.items():
         needed.pending[name] = needed.pending.get(name, 0) + pods
+    down = {table.names[row]: pods for row, pods in outcome.offered.items() if table.phase[row]}
+    if down:
+        # Equal pods may take each other's places, and all of a batch wait for a node on trial.
+        keys = outcome.batch.pods
+        nodes = chain.from_iterable(repeat(name, pods or len(keys)) for name, pods in down.items())
+        needed.waiting.update(zip(reversed(list(keys)), nodes, strict=False))
     if pod.demand.performance:
         needed.pending_performance.update(used)
         if outcome.retry:  # kube-scheduler may only be slow to try a node that was promoted
