@@ -2,6 +2,8 @@
 
 import pytest
 
+from joulie.config.catalog import builtin_catalog
+from joulie.control.budgets.ratings import rate
 from joulie.control.policies.adaptive.limits import SETTLE
 from tests.control.adaptive.test_limits import ECO, pair
 from tests.support.control import Cluster, cpu_node, gpu_node, pod
@@ -65,3 +67,12 @@ def test_the_plan_names_the_sleeping_node_of_each_pod_that_has_no_awake_one():
 
     cluster.state.set_unpowered(frozenset(cluster.names[1:]))
     assert cluster.step().plan.nodes[cluster.names[1]].adaptive.kept_asleep_by_budget
+
+
+def test_a_budget_counts_on_no_cap_that_an_observing_agent_only_could_set():
+    def floor(build):
+        facts = Cluster([build]).info(0).traits.facts
+        return rate(facts, 0, (None, None), builtin_catalog(), None, counted=True).gpu.least
+
+    assert floor(gpus()) == 4 * 200
+    assert floor(gpus(controlAvailable=False, couldControl=True)) == 4 * 400
