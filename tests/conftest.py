@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,8 @@ from tests.support.kubelet import Kubelet
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+# Go's programs then trade memory for a quarter of their CPU time.
+os.environ.setdefault("GOGC", "400")
 
 
 @pytest.hookimpl(tryfirst=True)  # before `-m` selects

@@ -65,7 +65,7 @@ def await_policy(client, method, path, body):
 class Helm:
     def __init__(self, plane, home):
         self.plane = plane
-        self._environ = {"KUBECONFIG": plane.kubeconfig, "HOME": home}
+        self._environ = {"KUBECONFIG": plane.kubeconfig, "HOME": home, "GOGC": "400"}
 
     def start(self, program, *args):
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)

@@ -1,7 +1,5 @@
 """Workloads for a sandbox, and their pods."""
 
-import json
-
 from joulie.api.labels import FAKE_NODE
 
 
@@ -34,5 +32,4 @@ def rolled_out(sandbox, name, *options):
 
 
 def pods_of(sandbox, app):
-    pods = json.loads(sandbox.kubectl("get", "pods", "-A", f"-lapp={app}", "-o", "json"))["items"]
-    return {pod["metadata"]["name"]: pod for pod in pods}
+    return sandbox.objects_at(f"/api/v1/pods?labelSelector=app%3D{app}")

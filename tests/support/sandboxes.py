@@ -1,14 +1,35 @@
 """Drives `joulie sandbox` as a user does."""
 
+import base64
 import json
+import ssl
 import subprocess
 import sys
 from contextlib import suppress
+from functools import cache
 
 import psutil
 
+from joulie.sim.sandbox.admin import Admin
 from joulie.sim.sandbox.binaries import ensure_binaries
-from tests.support.cluster import http_get
+from tests.support.cluster import EVENTS, HARDWARE, NODES, PODS, TWINS, http_get
+
+# Tests poll these, and kubectl would take half a core to do it.
+_POLLED = {
+    "nodes": NODES,
+    "pods": PODS,
+    "events": EVENTS,
+    "nodetwins": TWINS,
+    "nodehardwares": HARDWARE,
+}
+
+
+@cache
+def _admin_of(kubeconfig):
+    config = json.loads(kubeconfig)
+    cluster, user = config["clusters"][0]["cluster"], config["users"][0]["user"]
+    authority = base64.b64decode(cluster["certificate-authority-data"]).decode()
+    return Admin(cluster["server"], ssl.create_default_context(cadata=authority), user["token"])
 
 
 class Sandbox:
@@ -30,7 +51,15 @@ class Sandbox:
         return result.stdout
 
     def objects(self, kind):
+        if kind in _POLLED:
+            return self.objects_at(_POLLED[kind])
         items = json.loads(self.kubectl("get", kind, "-o", "json"))["items"]
+        return {item["metadata"]["name"]: item for item in items}
+
+    def objects_at(self, path):
+        items = _admin_of((self.directory / "kubeconfig").read_text()).get(path)["items"]
+        for item in items:
+            item["metadata"].pop("managedFields", None)  # as kubectl does
         return {item["metadata"]["name"]: item for item in items}
 
     def get(self, part, path):

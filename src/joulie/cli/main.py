@@ -25,10 +25,10 @@ def main() -> None:
     from joulie.cli import serving
 
     try:
-        # What runs on every node starts without the parser, which would cost it 10 MB for good.
+        # These services start without the parser, which would cost each of them 10 MB for good.
         match sys.argv[1:]:
-            case ["agent"]:
-                serving.run("agent")
+            case ["agent" | "controller" | "extender" as service]:
+                serving.run(service)
             case ["guard", "--config", file]:
                 serving.run_guard(Path(file))
             case _:

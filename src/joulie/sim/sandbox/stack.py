@@ -6,19 +6,22 @@ import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from joulie.api.errors import InputError, JoulieError
 from joulie.sim.sandbox.binaries import ensure_binaries
 from joulie.sim.sandbox.control_plane import ControlPlane
-from joulie.sim.sandbox.deployment import SandboxDeployment
 from joulie.sim.sandbox.processes import Processes
+
+if TYPE_CHECKING:  # `down` needs none of the simulation
+    from joulie.sim.sandbox.deployment import SandboxDeployment
 
 _LOCK_FILE = "sandbox.lock"
 _OWN_ENTRIES = ("state", "logs", "kubeconfig", "endpoints.json")
 
 
 def up(
-    directory: Path, deployment: SandboxDeployment | None, announce: Callable[[str], None]
+    directory: Path, deployment: "SandboxDeployment | None", announce: Callable[[str], None]
 ) -> dict[str, str]:
     """Start a bare control plane, or one with contents, and give the URL of each part.
 
