@@ -25,8 +25,10 @@ setup: $(INSTALLED) ## Install the Python packages and the control-plane binarie
 demo: $(INSTALLED) ## Compare the policies on a simulated cluster, on one seed, and write a report
 	$(BIN)/joulie replay production --seeds 1 --levers --out out/demo
 
+# These tests wait for half of their time, so it takes five workers to keep two cores busy.
+# tests/conftest.py sets the order of the files.
 test: setup ## Run all tests, on a real local control plane
-	$(BIN)/pytest --numprocesses 3 --dist loadfile $(PYTEST_ARGS)
+	$(BIN)/pytest --numprocesses 5 --dist loadfile --no-loadscope-reorder $(PYTEST_ARGS)
 
 # With no programs to find, a test that forgot the `binaries` fixture fails and downloads nothing.
 test-unit: $(INSTALLED) ## Run the quick tests, which need no control plane

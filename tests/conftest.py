@@ -1,4 +1,5 @@
 import os
+from collections import defaultdict
 from pathlib import Path
 
 import pytest
@@ -14,7 +15,7 @@ from tests.support.kubelet import Kubelet
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
-# Go's programs then trade memory for a quarter of their CPU time.
+# Go's programs then spend less CPU time on garbage, and more memory.
 os.environ.setdefault("GOGC", "400")
 
 
@@ -23,6 +24,24 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if "binaries" in item.fixturenames:
             item.add_marker(pytest.mark.control_plane)
+    if "PYTEST_XDIST_WORKER" in os.environ:
+        items[:] = _longest_files_first(items)
+
+
+def _longest_files_first(items):
+    """The quick files then fill the end of the run, and no worker is left to finish alone."""
+    files = defaultdict(list)
+    for item in items:
+        files[item.path].append(item)
+    ordered = sorted(files.values(), key=lambda own: (min(map(_rank, own)), -len(own)))
+    return [item for own in ordered for item in own]
+
+
+def _rank(item):
+    """0 for a test that starts a sandbox of its own, 2 for a quick one, and 1 for the rest."""
+    if "binaries" in item.fixturenames:
+        return 1 if "control_plane" in item.fixturenames else 0
+    return 1 if item.get_closest_marker("slow") else 2
 
 
 @pytest.fixture(autouse=True)

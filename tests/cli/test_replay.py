@@ -46,7 +46,7 @@ def inputs(tmp_path_factory):
     lines = ["name,submit_s,duration_s,cpu,memory_gib,gpus,class", f"{HOSTILE}é,0,60,999,1,0,"]
     lines += [
         f"{HOSTILE}{i},{i * 300},{600 + i % 7 * 200},8,8,0,{'' if i % 4 else 'performance'}"
-        for i in range(200)
+        for i in range(100)
     ]
     return "--nodes", write(directory, FLEET, "n"), "--trace", write(directory, "\n".join(lines))
 

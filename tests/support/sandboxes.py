@@ -12,15 +12,16 @@ import psutil
 
 from joulie.sim.sandbox.admin import Admin
 from joulie.sim.sandbox.binaries import ensure_binaries
-from tests.support.cluster import EVENTS, HARDWARE, NODES, PODS, TWINS, http_get
+from tests.support.cluster import ACCOUNTS, EVENTS, HARDWARE, NODES, PODS, TWINS, http_get
 
-# Tests poll these, and kubectl would take half a core to do it.
+# Tests poll these, which costs far more through kubectl.
 _POLLED = {
     "nodes": NODES,
     "pods": PODS,
     "events": EVENTS,
     "nodetwins": TWINS,
     "nodehardwares": HARDWARE,
+    "energyaccounts": ACCOUNTS,
 }
 
 
