@@ -14,6 +14,7 @@ def test_a_bare_sandbox_listens_on_loopback_and_leaves_nothing_behind(sandbox):
         "nodehardwares.joulie.io",
         "powerbudgets.joulie.io",
         "workloadpolicies.joulie.io",
+        "energyaccounts.joulie.io",
         "gpumodels.ghostgpu.dev",
         "gpupools.ghostgpu.dev",
     }
