@@ -21,7 +21,7 @@ from joulie.controller.consolidation import ConsolidationWriter
 from joulie.controller.dependencies import Dependencies
 from joulie.controller.plan_diff import WorkItem
 from joulie.kube.client import KubeClient
-from joulie.kube.errors import Conflict, NotFound
+from joulie.kube.errors import APPLY_CRDS, Conflict, KubeError, NotFound
 from joulie.kube.events import EventRecorder
 from joulie.kube.patches import merge_patch
 from joulie.kube.resources import HOSTS, NODE_TWINS
@@ -132,11 +132,16 @@ class WriteExecutor:
         status = next_status(
             twin.status, planned.intent, figures, now, planned.adaptive, planned.power_model
         )
-        await self._patch(twin, {"status": merge_patch(twin.status, status)}, "status")
+        written = await self._patch(twin, {"status": merge_patch(twin.status, status)}, "status")
         self._metrics.status_written(node)
         self._announce(node, twin.status, status)
+        # The write is still owed then, and only a failure makes the writer pause.
+        if written.status.adaptive != status.adaptive:
+            raise KubeError(f"a part of the NodeTwin's status was not stored. {APPLY_CRDS}")
 
-    async def _patch(self, twin: NodeTwin, patch: dict[str, Any], subresource: str = "") -> None:
+    async def _patch(
+        self, twin: NodeTwin, patch: dict[str, Any], subresource: str = ""
+    ) -> NodeTwin:
         name = twin.metadata.name
         try:
             written = await self._client.patch(NODE_TWINS, name, patch, subresource=subresource)
@@ -147,6 +152,7 @@ class WriteExecutor:
             await self._read_again(name)
             raise
         self._cache.twins.wrote(written)
+        return written
 
     async def _read_again(self, name: str) -> None:
         if twin := await self._client.find(NODE_TWINS, name):

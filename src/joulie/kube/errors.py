@@ -4,6 +4,10 @@ from joulie.api.errors import JoulieError
 from joulie.api.units import Seconds
 
 _LONGEST_RETRY_AFTER: Seconds = 60.0  # so that one answer cannot silence a service for good
+APPLY_CRDS = (
+    "Helm never upgrades CRDs, so apply them: helm show crds CHART | "
+    "kubectl apply --server-side --force-conflicts --filename -"
+)
 
 
 class KubeError(JoulieError):
