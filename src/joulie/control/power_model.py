@@ -104,7 +104,8 @@ class FleetModel:
         # 1 is the fleet's usual core, or the usual GPU of that vendor.
         self.core_speed: Floats = core_speed / _usual(core_speed, size[CORES])
         self.gpu_speed: Floats = np.where(self.has_gpus, gpu_speed, 1.0)
-        self._size, self._vendors = size, np.unique(vendors, return_inverse=True)[1]
+        self.size: Floats = size  # resources by nodes
+        self._vendors = np.unique(vendors, return_inverse=True)[1]
 
     def cpu_working_w(self, busy_cores: Floats, rows: Ints | slice = slice(None)) -> Floats:
         """What so many busy cores add to the idle draw of the packages of each of the rows."""
@@ -130,7 +131,7 @@ class FleetModel:
         if not usable.any() or np.array_equal(usable, everyone):
             return 1.0
         speed, resource = (self.gpu_speed, GPUS) if on_gpus else (self.core_speed, CORES)
-        return _usual(speed[usable], self._size[resource, usable])
+        return _usual(speed[usable], self.size[resource, usable])
 
 
 def power_model(

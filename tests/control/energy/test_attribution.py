@@ -138,18 +138,18 @@ def test_time_that_no_reading_reaches_back_to_is_a_gap():
     assert bridged.estimated_j == pytest.approx(300 * LONGEST_BRIDGE)
 
 
-def test_a_team_is_named_by_the_pod_or_else_by_its_namespace():
+def test_a_team_is_named_by_the_namespace_or_else_by_the_pod():
     site = Site([cpu_node()], ENERGY_TEAM_LABEL="team")
     site.state.namespaces = {"a": {"team": "red"}}
-    site.start(pod(), namespace="a")
     site.start(pod(), namespace="a", labels=("team=blue",))
+    site.start(pod(), namespace="shared", labels=("team=green",))
     site.start(pod(), namespace="b")
     site.cpu_w[0] = 400
 
     (interval,) = site.account()
 
     each_j = interval.rows["namespace"]["b"]
-    assert interval.teams == pytest.approx({"red": each_j, "blue": each_j, NO_TEAM: each_j})
+    assert interval.teams == pytest.approx({"red": each_j, "green": each_j, NO_TEAM: each_j})
 
 
 @pytest.mark.parametrize("what_if", [False, True])

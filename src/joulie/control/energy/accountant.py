@@ -91,8 +91,9 @@ class EnergyAccountant:
         )
 
     def _team(self, own: BoundPod) -> str:
+        """The namespace's label comes first, since a tenant can name any team on its pods."""
         of_namespace = self._state.namespaces.get(own.pod.namespace, {})
-        return own.team or of_namespace.get(self._team_label or "") or NO_TEAM
+        return of_namespace.get(self._team_label or "") or own.team or NO_TEAM
 
 
 def _sums(charges: Iterable[tuple[str, Joules]]) -> dict[str, Joules]:

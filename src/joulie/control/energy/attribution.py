@@ -12,11 +12,12 @@ import numpy as np
 
 from joulie.control.columns import CORES, GPUS, MEMORY, Flags, Floats, Ints
 from joulie.control.energy.calibration import NodeDraw
-from joulie.control.energy.timeline import BoundPod
+from joulie.control.energy.timeline import LEAST_CORES, BoundPod
 from joulie.control.power_model import USUAL_CPU_LOAD
 from joulie.control.table import NodeTable
 
-_LEAST_CORES = 0.1  # what a pod is taken to use that neither requests any nor has a reading
+# Of its requests, for a pod without a reading, however far the others burst beyond theirs.
+_MOST_USUAL_LOAD = 2.0
 
 
 class PodColumns(NamedTuple):
@@ -40,8 +41,11 @@ class PodColumns(NamedTuple):
         figures = [(*p.pod.requests, p.start, p.end, p.used_cores, p.card_w) for p in pods]
         columns = np.array(figures).reshape(-1, 7).T
         requests, (began, ended, used, card_w) = columns[:3], columns[3:]
+        # A pod that names its node can ask for anything, and an exporter can report anything.
+        size = np.maximum(model.size[:, rows], 1.0)
+        requests, used = np.minimum(requests, size), np.minimum(used, size[CORES])
         presence = (np.minimum(ended, end) - np.maximum(began, start)) / (end - start)
-        asked, is_read = np.maximum(requests[CORES], _LEAST_CORES), ~np.isnan(used)
+        asked, is_read = np.maximum(requests[CORES], LEAST_CORES), ~np.isnan(used)
         usual = used[is_read].sum() / asked[is_read].sum() if is_read.any() else USUAL_CPU_LOAD
         cards = requests[GPUS] * model.card_share[rows]
         return cls(
@@ -49,7 +53,7 @@ class PodColumns(NamedTuple):
             rows,
             presence,
             requests,
-            np.where(is_read, used, usual * asked),
+            np.where(is_read, used, min(usual, _MOST_USUAL_LOAD) * asked),
             cards,
             np.maximum(0.0, card_w - model.card_idle_w[rows]),
             np.where(cards > 0, ~np.isnan(card_w), is_read),

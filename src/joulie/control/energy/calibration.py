@@ -14,6 +14,7 @@ from joulie.api.twin import PowerModelStatus
 from joulie.api.units import DAY, HOUR, Seconds
 from joulie.control.changes import ChangeReader
 from joulie.control.columns import CORES, GPUS, Flags, Floats, Ints, take_rows
+from joulie.control.facts import max_plausible_watts
 from joulie.control.nodes import NodeInfo
 from joulie.control.power_model import MOST_HOST_OF_LOAD
 from joulie.control.readings import PowerReadings, Readings
@@ -90,7 +91,9 @@ class Calibration:
             idle = read & (kept[_BUSY_AT] <= now - power.source.lag_s - _SETTLING)
             kept[_IDLE_S] += idle * step_s
             kept[_IDLE_J] += np.where(idle, draw.processors_w * step_s, 0.0)
-            np.fmin(kept[_LOWEST_W], draw.processors_w, out=kept[_LOWEST_W], where=read)
+            # The lowest reading fades too, since it may have been an exporter's fault.
+            faded_w = kept[_LOWEST_W] + (draw.processors_w - kept[_LOWEST_W]) * step_s / _MEMORY
+            np.fmin(faded_w, draw.processors_w, out=kept[_LOWEST_W], where=read)
             error_w = np.abs(predicted_watts(table, draw) - draw.wall_w)
             kept[_ERROR] += np.where(read, np.array([read, error_w, draw.wall_w]) * step_s, 0.0)
         if now // _REPORT_EVERY == self._reported_at // _REPORT_EVERY:
@@ -128,7 +131,7 @@ class Calibration:
             wall_w=np.where(has_wall, wall_w, np.maximum(x, standing_w + (1 + slope) * x)),
             measured_w=np.where(has_wall, wall_w, x),
             idle_processors_w=idle_w,
-            idle_w=np.maximum(idle_w, standing_w + (1 + slope) * idle_w),
+            idle_w=np.maximum(idle_w, standing_w + (1 + slope) * idle_w).clip(min=0),
             host_of_load=slope,
             knows_idle=knows_idle,
         )
@@ -136,6 +139,7 @@ class Calibration:
     def _report(self, table: NodeTable, draw: NodeDraw) -> list[str]:
         kept, changed = self._kept, []
         seconds, error_j, energy_j = kept[_ERROR]
+        energy_j = np.maximum(energy_j, seconds)  # a mean of 1 W, so that the error is finite
         figures = [draw.idle_w, draw.idle_w - draw.idle_processors_w, error_j, energy_j]
         has_meter = (kept[_HOST.start] > 0) & (kept[_HOST.start + 2] >= 0)
         figures += [draw.knows_idle, has_meter]
@@ -165,7 +169,7 @@ class Calibration:
         self.statuses = {name: self.statuses[name] for name in known if name in self.statuses}
         for row in (former < 0).nonzero()[0].tolist():
             info = table.nodes[row]
-            if stored := info.twin and info.twin.status.power_model:
+            if stored := _stored_status(info):
                 self._resume(row, stored)
                 self.statuses[info.name] = stored
         return table
@@ -181,11 +185,19 @@ class Calibration:
 
 def predicted_watts(table: NodeTable, draw: NodeDraw) -> Floats:
     """What the policy's model expects each node to draw at the wall, by its pods' requests."""
-    model, requested = table.model, table.requested
+    model, requested = table.model, np.minimum(table.requested, table.model.size)
     working_w = model.core_w * requested[CORES] + model.gpu_w * requested[GPUS]
     working_w += model.waking_w * table.occupied
     watts: Floats = draw.idle_w + (1 + draw.host_of_load) * working_w
     return watts
+
+
+def _stored_status(info: NodeInfo) -> PowerModelStatus | None:
+    """What the node's twin holds, unless the node cannot draw that."""
+    stored = info.twin.status.power_model if info.twin else None
+    most_w = max_plausible_watts(info.traits.facts, whole_host=True)
+    is_plausible = stored and 0 < stored.idle_watts <= most_w and stored.host_watts <= most_w
+    return stored if is_plausible else None
 
 
 def _read(readings: Readings, table: NodeTable) -> tuple[Floats, Floats]:

@@ -23,7 +23,7 @@ class AccountSettings:
         "ENERGY_TEAM_LABEL",
         "",
         optional(label_key),
-        "A label of pods, or else of their namespaces, by which energy is also added up.",
+        "A label of namespaces, or else of their pods, by which energy is also added up.",
         fatal=True,
     )
     what_if: bool = setting(

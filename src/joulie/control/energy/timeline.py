@@ -1,7 +1,7 @@
 """When each pod held its node. A reading is a mean over minutes, so ended pods are kept a while."""
 
 import math
-from collections import deque
+from collections import Counter, deque
 from dataclasses import dataclass
 from itertools import chain
 
@@ -15,6 +15,9 @@ _KEPT_FOR: Seconds = 1800.0
 MOST_ENDED = 50_000
 # A rate over less of its window than this rests on too few scrapes.
 _LEAST_OF_WINDOW = 0.5
+# It is still better than the pod's requests if it is so many times higher.
+_BURST, _LEAST_OF_WINDOW_FOR_A_BURST = 2.0, 0.1
+LEAST_CORES = 0.1  # what a pod is taken to request that requests none
 
 
 @dataclass(slots=True, eq=False)
@@ -63,22 +66,28 @@ class PodTimeline:
         bound.end = end
 
     def take_usage(self, usage: PodUsageReadings | None) -> None:
-        """Give the pods their use. One that had ended by then keeps its last."""
+        """Give the pods their use. One that had ended by then keeps its last, if it has one."""
         if usage is None or usage is self._usage:
             return
         self._usage, until, window_s = usage, usage.taken_at, usage.window_s
-        for bound in self.during(until, math.inf):
+        pods = self.during(since := until - window_s, math.inf)
+        namesakes = Counter([bound.pod.key for bound in pods])  # these share one reading
+        for bound in pods:
             key = bound.pod.key
-            # A rate is over the whole window, even if the pod is younger.
-            lived = min(1.0, (until - bound.start) / window_s)
-            cores = usage.cores.get(key, math.nan)
-            bound.used_cores = cores / lived if lived >= _LEAST_OF_WINDOW else math.nan
-            bound.card_w = usage.card_watts.get(key, math.nan)
+            # A rate is over the whole window, even if the pod was there for only a part.
+            lived = (min(until, bound.end) - max(since, bound.start)) / window_s
+            cores = usage.cores.get(key, math.nan) / max(lived, _LEAST_OF_WINDOW_FOR_A_BURST)
+            if bound.end > until:
+                bound.used_cores = cores if lived >= _LEAST_OF_WINDOW else math.nan
+                bound.card_w = usage.card_watts.get(key, math.nan)
+            if math.isnan(bound.used_cores) and namesakes[key] == 1:
+                bursts = cores > _BURST * max(bound.pod.demand.cores, LEAST_CORES)
+                bound.used_cores = cores if bursts else math.nan
 
     def during(self, start: float, end: float) -> list[BoundPod]:
         """The pods that held a node at any time between these two."""
         everyone = chain(self._running.values(), self._ended)
-        return [bound for bound in everyone if bound.end > start and bound.start < end]
+        return [own for own in everyone if start < own.end and own.start < min(own.end, end)]
 
     def _bound(self, pod: PodInfo, start: float) -> BoundPod:
         return BoundPod(pod, scale_target(pod), self._team_of(pod), start)
