@@ -67,6 +67,16 @@ def test_the_reading_of_a_pod_that_has_just_ended_is_not_taken_for_idle():
     assert learnt(site).idle_watts == 200
 
 
+def test_the_low_rate_of_a_new_counter_is_not_taken_for_the_least_that_a_node_draws():
+    new, old = (Site([cpu_node()], NODE_POWER_SOURCE="prometheus") for _ in range(2))
+    for site, first_minutes in ((new, (10, 130, 250, 370)), (old, (500,) * 4)):
+        site.start(pod())
+        for site.cpu_w[0] in (*first_minutes, 500):
+            site.run(1)
+
+    assert learnt(new.run(80)).idle_watts == learnt(old.run(80)).idle_watts
+
+
 def test_the_policy_avoids_the_node_that_its_readings_show_to_be_wasteful():
     site = Site([cpu_node(), cpu_node()], ADAPTIVE_SLEEP="true", SLEEP_AFTER="24h")
     usual_w = site.model().idle_w

@@ -28,6 +28,7 @@ _ERROR_MEMORY: Seconds = DAY
 _LONGEST_STEP: Seconds = 300.0
 _SETTLING: Seconds = 60.0  # for which a node is empty, beyond the readings' lag, before it is idle
 _STORED_WEIGHT: Seconds = 600.0  # a twin's figure counts as readings of this length
+_FIRST_FIT: Seconds = 120.0  # over less, two meters that lag differently give any line
 _FIRST_REPORT: Seconds = HOUR
 _REPORT_EVERY: Seconds = 900.0
 # A twin is written again once it is off by this share of the watts, or by these points of error.
@@ -37,7 +38,7 @@ _MATERIAL_SHARE, _MATERIAL_POINTS = 0.03, 5.0
 _IDLE_S, _IDLE_J = 0, 1
 _HOST = slice(2, 7)  # of 1, x, y, x² and xy: the processors' watts and the rest of the host's
 _ERROR = slice(7, 10)  # of 1, the error in watts, and the watts
-_LOWEST_W, _BUSY_AT = 10, 11
+_LOWEST_W, _BUSY_AT, _UNREAD_AT = 10, 11, 12
 
 
 class NodeDraw(NamedTuple):
@@ -59,7 +60,7 @@ class Calibration:
         self.statuses: dict[str, PowerModelStatus] = {}
         self._state = state
         self._table: NodeTable | None = None
-        self._kept: Floats = np.zeros((12, 0))
+        self._kept: Floats = np.zeros((13, 0))
         self._catalogue: Floats = np.zeros((4, 0))  # the rows of `_catalogue_figures`
         self._builds: Ints = np.zeros(0, dtype=np.int64)  # like nodes have the same number
         self._pod_changes = ChangeReader(state.pod_changes)
@@ -83,6 +84,9 @@ class Calibration:
         settled = awake & (table.phase_since < now - power.source.lag_s)
 
         x, wall_w = _read(readings, table)
+        # The rate of a counter is too low until its series is as old as the window.
+        kept[_UNREAD_AT, (np.isnan(x) & np.isnan(wall_w)) | np.isnan(kept[_UNREAD_AT])] = now
+        settled &= kept[_UNREAD_AT] <= now - power.source.lag_s
         if (both := settled & ~np.isnan(x + wall_w)).any():
             y = wall_w - x
             kept[_HOST] += np.where(both, np.array([both, x, y, x * x, x * y]) * step_s, 0.0)
@@ -120,7 +124,7 @@ class Calibration:
             mean_x, mean_y, mean_xx, mean_xy = kept[_HOST][1:] / np.where(fitted, kept[2], 1.0)
             # A meter that reads less than the processors is not the whole host's.
             wall_w = np.where(fitted & (mean_y < 0), np.nan, wall_w)
-            fitted &= mean_y >= 0
+            fitted &= (mean_y >= 0) & (kept[_HOST.start] >= _FIRST_FIT)
             prior = (_SPREAD_FOR_A_SLOPE * rated_w) ** 2
             own = (mean_xy - mean_x * mean_y + prior * slope) / (mean_xx - mean_x**2 + prior)
             slope = np.where(fitted, own.clip(0, MOST_HOST_OF_LOAD), slope)

@@ -58,7 +58,9 @@ class PodTimeline:
             while self._ended[0].end < min(now - _KEPT_FOR, self.needed_since):
                 self._ended.popleft()
         if new and new.node:
-            self._running[new.key] = self._bound(new, min(now, new.started_at or now))
+            # A pod's own times are cut down to whole seconds, so the present may be nearer.
+            is_earlier = 0 < new.started_at < now - 1
+            self._running[new.key] = self._bound(new, new.started_at if is_earlier else now)
 
     def add_finished(self, pod: PodInfo, start: float, end: float) -> None:
         """Take in a pod that had finished before anything watched it."""
