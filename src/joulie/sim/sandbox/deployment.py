@@ -17,6 +17,7 @@ from joulie.api.gpu_resources import gpu_share
 from joulie.api.pod_details import Toleration
 from joulie.api.selectors import is_node_name
 from joulie.api.text import quoted
+from joulie.api.times import parse_duration
 from joulie.config.notes import Note
 from joulie.config.settings import boolean
 from joulie.control.registry import DEFAULT_POLICY, POLICIES, PolicyEntry, parse_policy
@@ -91,6 +92,15 @@ class SandboxDeployment:
         except ValueError:  # the services then run the default too
             return POLICIES[DEFAULT_POLICY]
 
+    @property
+    def _scrape_interval(self) -> str:
+        """Short enough for three scrapes in the window of a rate."""
+        try:
+            window_s = parse_duration(self.variables.get("PROMETHEUS_RATE_WINDOW", ""))
+        except ValueError:
+            return "5s"
+        return "5s" if window_s >= 15 else "1s"
+
     def _is_on(self, switch: str, *, default: bool = False) -> bool:
         try:
             return boolean(self.variables.get(switch, "").strip())
@@ -117,7 +127,7 @@ class SandboxDeployment:
             scraped["dcgm"] = f"{addresses['simulator']}/exporters/{_DCGM}/metrics"
         scraped["cadvisor"] = f"{addresses['simulator']}/metrics/cadvisor"
         announce("Prometheus")
-        endpoints = {"prometheus": plane.start_prometheus(scraped)}
+        endpoints = {"prometheus": plane.start_prometheus(scraped, self._scrape_interval)}
         endpoints |= {name: f"http://{address}" for name, address in addresses.items()}
 
         common = {**defaults, "PROMETHEUS_ADDRESS": endpoints["prometheus"], **self.variables}
