@@ -103,8 +103,8 @@ def fill(cluster, *, nodes, pods=0, twins=False, first=0, may_sleep=False):
 
     async def add_node(client, index):
         name = node_name(index)
-        await _create(client, NODES, _node(index, twins, may_sleep))
-        await _create_with_status(client, NODE_HARDWARES, {"nodeName": name}, _hardware(index))
+        await _create(client, NODES, node(index, twins, may_sleep))
+        await _create_with_status(client, NODE_HARDWARES, {"nodeName": name}, hardware(index))
         if twins:
             spec = {"nodeName": name, "profile": _profile(index)}
             await _create_with_status(client, NODE_TWINS, spec, twin_status(index))
@@ -165,7 +165,7 @@ def _profile(index):
     return "eco" if is_eco(index) else "performance"
 
 
-def _node(index, labelled, may_sleep):
+def node(index, labelled=False, may_sleep=False):
     kind, rack = machine(index), index // NODES_PER_RACK
     node_labels = _FEATURE_LABELS | {
         labels.RACK: f"rack-{rack}",
@@ -177,18 +177,18 @@ def _node(index, labelled, may_sleep):
         resources[f"{kind.gpu_entry.vendor}.com/gpu"] = str(kind.gpus)
     if labelled:
         node_labels[labels.POWER_PROFILE] = _profile(index)
-    node = node_manifest(node_name(index), node_labels, resources)
+    manifest = node_manifest(node_name(index), node_labels, resources)
     if may_sleep:
-        node["metadata"]["labels"] |= {labels.SLEEP: "true", labels.ZONE: f"zone-{rack % 3}"}
-        node["status"]["conditions"] = [{"type": "Ready", "status": "True"}]
-        node["status"]["nodeInfo"] = {
+        manifest["metadata"]["labels"] |= {labels.SLEEP: "true", labels.ZONE: f"zone-{rack % 3}"}
+        manifest["status"]["conditions"] = [{"type": "Ready", "status": "True"}]
+        manifest["status"]["nodeInfo"] = {
             "bootID": BOOT_ID,
             "systemUUID": system_uuid(node_name(index)),
         }
-    return node
+    return manifest
 
 
-def _hardware(index):
+def hardware(index):
     kind = machine(index)
     cpu, gpu = kind.cpu_entry, kind.gpu_entry
     status = {
