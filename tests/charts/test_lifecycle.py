@@ -4,7 +4,7 @@ from joulie.control.policies.adaptive.scorer import RECOMMENDED_WEIGHT
 from joulie.kube.release import MARKER_NAME
 from tests.plugin.rig import Plugin
 from tests.plugin.test_commands import words
-from tests.support.cluster import BUDGETS, HARDWARE, MARKERS, NODES, PODS, POLICIES, TWINS
+from tests.support.cluster import ACCOUNTS, BUDGETS, HARDWARE, MARKERS, NODES, PODS, POLICIES, TWINS
 from tests.support.helm import CHARTS, pod_of
 from tests.support.machine import Machine
 from tests.support.waiting import eventually
@@ -13,10 +13,16 @@ MARKER = f"{MARKERS}/{MARKER_NAME}"
 PROFILE = "joulie.io/power-profile"
 VALUES = {
     "controllerManager": {
-        "env": {"NODE_POWER_SOURCE": "static", "PROMETHEUS_ADDRESS": "", "STATIC_HP_FRAC": 0},
+        "env": {
+            "NODE_POWER_SOURCE": "static",
+            "PROMETHEUS_ADDRESS": "",
+            "STATIC_HP_FRAC": 0,
+            "RECONCILE_INTERVAL": "1s",
+        },
         "leaderElection": {"enabled": True},
     },
     "schedulerExtender": {"enabled": True},
+    "energy": {"storeInterval": "1s"},
 }
 
 
@@ -84,6 +90,7 @@ def test_observe_then_cap_then_uninstall(cluster, install, kubelet, tmp_path):
     cluster.add_node("left-over", {"joulie.io/managed": "false"})
     standby = {"key": "joulie.io/standby", "effect": "PreferNoSchedule"}
     cluster.patch(f"{NODES}/left-over", {"spec": {"taints": [standby]}})
+    eventually(lambda: len(cluster.get(ACCOUNTS)["items"]) >= 3)
     with release.start_uninstall() as uninstall:
         hook = kubelet.run_job(release.workload("Job", "joulie-release"), "a.lab")
         assert "taints" not in cluster.get(f"{NODES}/left-over")["spec"]
@@ -100,6 +107,8 @@ def test_observe_then_cap_then_uninstall(cluster, install, kubelet, tmp_path):
     assert not changed()
     assert not eco_node(cluster)
     assert not cluster.get(leases)["items"]
+    kept = [account["spec"] for account in cluster.get(ACCOUNTS)["items"]]
+    assert {spec["by"] for spec in kept if "coverage" in spec} == {"namespace", "workload", "node"}
     roles = cluster.get("/apis/rbac.authorization.k8s.io/v1/clusterroles")["items"]
     assert not [role for role in roles if release.namespace in role["metadata"]["name"]]
 

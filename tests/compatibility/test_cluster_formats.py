@@ -1,8 +1,9 @@
 """What commit 9412cc8 stored in a cluster or on a node. Add samples, but never edit one.
 
 `samples/resources` is what the API server gave back under that commit's CRDs, with a made-up value
-in every field. The WorkloadPolicy is of the first release that had that kind. `samples/agent` is
-the journal of an agent that had set caps and governors, and the files that it had changed.
+in every field. The WorkloadPolicy and the EnergyAccount are of the first releases with those kinds.
+`samples/agent` is the journal of an agent that had set caps and governors, and the files that it
+had changed.
 """
 
 import json
@@ -15,8 +16,10 @@ import pytest
 from joulie.api.catalog import CpuEfficiency, CpuEntry, Curves, GpuEfficiency, GpuEntry, HostRating
 from joulie.api.hosts import has_sleep_taint, owes_power, sleep_of
 from joulie.config.catalog import read_catalog
+from joulie.controller.energy.store import account_name
 from joulie.kube.client import decode
 from joulie.kube.resources import (
+    ENERGY_ACCOUNTS,
     HOSTS,
     NODE_HARDWARES,
     NODE_TWINS,
@@ -30,7 +33,7 @@ from tests.support.machine import Machine
 SAMPLES = Path(__file__).with_name("samples")
 each_kind = pytest.mark.parametrize(
     "resource",
-    [NODE_TWINS, NODE_HARDWARES, POWER_BUDGETS, WORKLOAD_POLICIES, MODELS, POOLS],
+    [NODE_TWINS, NODE_HARDWARES, POWER_BUDGETS, WORKLOAD_POLICIES, ENERGY_ACCOUNTS, MODELS, POOLS],
     ids=lambda r: r.kind,
 )
 
@@ -51,7 +54,7 @@ def leaves(value, path=""):
 
 
 def content(document):
-    return leaves({"spec": document["spec"], "status": document["status"]})
+    return leaves({"spec": document["spec"], "status": document.get("status", {})})
 
 
 @each_kind
@@ -64,9 +67,15 @@ def test_a_custom_resource_is_decoded_whole(resource):
 def test_the_crds_accept_a_custom_resource_and_prune_nothing(resource, cluster):
     stored = json.loads(sample_of(resource))
     name, namespace = stored["metadata"]["name"], stored["metadata"].get("namespace", "")
-    cluster.post(resource.path(namespace), stored | {"metadata": {"name": name}})
-    kept = cluster.patch(resource.path(namespace, name, "status"), {"status": stored["status"]})
+    kept = cluster.post(resource.path(namespace), stored | {"metadata": {"name": name}})
+    if "status" in stored:
+        kept = cluster.patch(resource.path(namespace, name, "status"), {"status": stored["status"]})
     assert content(stored) - content(kept) == set()
+
+
+def test_an_energy_account_is_still_found_under_its_name():
+    account = decode(sample_of(ENERGY_ACCOUNTS), ENERGY_ACCOUNTS.model)
+    assert account_name(account.spec) == account.metadata.name
 
 
 def test_a_sleep_record_is_read_whole_and_its_node_is_still_ours_to_power_on():

@@ -161,6 +161,10 @@ class Walkthrough:
         self.cluster.connect_scheduler()
         self.helm_uninstall("joulie", NAMESPACE)
         assert [self.limit(guest) for guest in guests] == [RATED_WATTS] * 2
+        # The accounts outlast the release, and go only with their CRD.
+        accounts = [each["spec"] for each in self.get(f"{_JOULIE}/energyaccounts")["items"]]
+        rows = {(spec["by"], row["name"]) for spec in accounts for row in spec.get("rows", ())}
+        assert rows >= {("node", "infra"), ("node", "worker"), ("namespace", NAMESPACE)}, rows
         tools = self.cluster.tools
         crds = tools.run("helm", "show", "crds", CHARTS / "joulie")
         tools.run("kubectl", "delete", "--filename=-", stdin=crds)

@@ -144,6 +144,13 @@ async def test_what_no_reading_reaches_back_to_is_a_gap(cluster, lead, meter):
     assert (kwh(only(cluster)), gap_minutes(only(cluster))) == (0.07, 64)
 
 
+async def test_a_short_silence_of_every_node_is_bridged(cluster, lead, meter):
+    async with lead(NOON, **meter.environ) as leader:
+        for minute, meter.watts in enumerate([600, 600, 0, 0, 600]):
+            await leader.measure(*minutes(minute))
+    assert (kwh(only(cluster)), gap_minutes(only(cluster))) == (0.04, 0)
+
+
 async def test_a_grouping_that_was_not_written_catches_up_alone(cluster, lead, meter):
     async with lead(NOON, **meter.environ) as leader:
         await leader.measure(*minutes(0, 1))
