@@ -221,3 +221,19 @@ tests:
       - {series: joulie_energy_unpriced_joules_total, values: 0+9x60}
     alert_rule_test:
       - {alertname: JoulieEnergyUnpriced, eval_time: 60m}
+
+  - name: a write of the accounts that fails once, and then for good
+    interval: 1m
+    input_series:
+      - {series: joulie_energy_account_failures_total, values: 0x4 1x39 2+1x40}
+    alert_rule_test:
+      - {alertname: JoulieEnergyNotStored, eval_time: 40m}
+      - alertname: JoulieEnergyNotStored
+        eval_time: 80m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: The energy accounts are not being stored.
+              description: >-
+                What has not been stored may be lost if the leader stops.
+                Look for `cannot store` or `cannot account` in the controller's log.

@@ -138,3 +138,13 @@ groups:
           description: >-
             ENERGY_PRICE_QUERY has had no usable value for 30 minutes, so the cost is too low.
             Look for `input energy_price` in the controller's log.
+      - alert: JoulieEnergyNotStored
+        expr: sum(rate(joulie_energy_account_failures_total[15m])) > 0
+        for: 30m
+        labels:
+          severity: warning
+        annotations:
+          summary: The energy accounts are not being stored.
+          description: >-
+            What has not been stored may be lost if the leader stops.
+            Look for `cannot store` or `cannot account` in the controller's log.

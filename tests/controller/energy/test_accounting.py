@@ -312,6 +312,7 @@ def test_without_its_crd_it_warns_once_plans_on_and_stores_later(fleet, cluster,
         controller = fleet.start(ENERGY_STORE_INTERVAL="100ms", **meter.environ)
         fleet.reaches(a="performance", b="eco")
         counted = eventually(lambda: controller.metric("joulie_energy_joules_total"))
+        eventually(lambda: controller.metric("joulie_energy_account_failures_total") > 3)
     finally:
         metadata = {"name": definition["metadata"]["name"]}
         cluster.post(CRD.rpartition("/")[0], definition | {"metadata": metadata})

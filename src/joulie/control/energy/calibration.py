@@ -37,6 +37,7 @@ _MATERIAL_SHARE, _MATERIAL_POINTS = 0.03, 5.0
 # The rows of what is kept for each node. Those before `_LOWEST_W` are sums over time, which fade.
 _IDLE_S, _IDLE_J = 0, 1
 _HOST = slice(2, 7)  # of 1, x, y, x² and xy: the processors' watts and the rest of the host's
+_HOST_S, _HOST_J = 2, 4  # the first and the third of those
 _ERROR = slice(7, 10)  # of 1, the error in watts, and the watts
 _LOWEST_W, _BUSY_AT, _UNREAD_AT = 10, 11, 12
 
@@ -120,11 +121,11 @@ class Calibration:
         likely_w = np.where(alike > 0, alike_w / np.maximum(alike, 1), usual_idle_w)
         idle_w = np.where(knows_idle, idle_w, np.fmin(likely_w, kept[_LOWEST_W]))
         standing_w = usual_host_w - slope * usual_idle_w
-        if (fitted := kept[_HOST.start] > 0).any():
-            mean_x, mean_y, mean_xx, mean_xy = kept[_HOST][1:] / np.where(fitted, kept[2], 1.0)
+        if (fitted := kept[_HOST_S] > 0).any():
+            _, mean_x, mean_y, mean_xx, mean_xy = kept[_HOST] / np.where(fitted, kept[_HOST_S], 1.0)
             # A meter that reads less than the processors is not the whole host's.
             wall_w = np.where(fitted & (mean_y < 0), np.nan, wall_w)
-            fitted &= (mean_y >= 0) & (kept[_HOST.start] >= _FIRST_FIT)
+            fitted &= (mean_y >= 0) & (kept[_HOST_S] >= _FIRST_FIT)
             prior = (_SPREAD_FOR_A_SLOPE * rated_w) ** 2
             own = (mean_xy - mean_x * mean_y + prior * slope) / (mean_xx - mean_x**2 + prior)
             slope = np.where(fitted, own.clip(0, MOST_HOST_OF_LOAD), slope)
@@ -145,7 +146,7 @@ class Calibration:
         seconds, error_j, energy_j = kept[_ERROR]
         energy_j = np.maximum(energy_j, seconds)  # a mean of 1 W, so that the error is finite
         figures = [draw.idle_w, draw.idle_w - draw.idle_processors_w, error_j, energy_j]
-        has_meter = (kept[_HOST.start] > 0) & (kept[_HOST.start + 2] >= 0)
+        has_meter = (kept[_HOST_S] > 0) & (kept[_HOST_J] >= 0)
         figures += [draw.knows_idle, has_meter]
         for row in (seconds >= _FIRST_REPORT).nonzero()[0].tolist():
             idle_w, host_w, error, energy, idled, metered = (each.item(row) for each in figures)

@@ -80,6 +80,7 @@ class AccountingLoop:
                     await self.step()
                     has_failed = False
                 except Exception:
+                    self._deps.metrics.energy.failures.inc()
                     if not has_failed:
                         log.exception("cannot account for the energy; planning goes on")
                     has_failed = True

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Mapping
 from heapq import nlargest
 
 import numpy as np
-from prometheus_client import CollectorRegistry, Metric
+from prometheus_client import CollectorRegistry, Counter, Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
@@ -59,6 +59,11 @@ class EnergyMetrics(Collector):
     def __init__(self, registry: CollectorRegistry, plan: Callable[[], Plan]) -> None:
         self.terms = AccountTerms()
         self.is_withdrawn = False  # after a term as leader, until the next
+        self.failures = Counter(
+            "joulie_energy_account_failures",
+            "Attempts that failed to work out, read or write the energy accounts.",
+            registry=registry,
+        )
         self._plan = plan
         self._lock = threading.Lock()  # scrapes run in a thread
         self._sums = {name: dict[str, float]() for name in _COUNTERS}

@@ -13,7 +13,7 @@ from joulie.control.energy.totals import EnergyInterval, Rates
 from joulie.controller.dependencies import Dependencies
 from joulie.controller.energy.store import AccountStore
 from joulie.kube.client import KubeClient
-from joulie.kube.errors import Forbidden, KubeError, NotFound
+from joulie.kube.errors import APPLY_CRDS, Forbidden, KubeError, NotFound
 from joulie.service.lifecycle import wait_for_event
 
 log = logging.getLogger(__name__)
@@ -23,8 +23,7 @@ _LAST_WRITE: Seconds = 5.0
 # Each time, one account of a grouping goes. So a wrong clock takes weeks to delete a year.
 _EXPIRE_EVERY: Seconds = HOUR
 _REMEDIES: dict[type[Exception], str] = {
-    NotFound: "Helm never upgrades CRDs, so apply them: helm show crds CHART | "
-    "kubectl apply --server-side --force-conflicts --filename -",
+    NotFound: APPLY_CRDS,
     Forbidden: "let the controller list, create, patch and delete energyaccounts.joulie.io, as "
     "the chart does",
 }
@@ -43,7 +42,7 @@ class AccountWriter:
         self._settings, self._clock = deps.settings.account_store, deps.clock
         self._server_time, self._still_leading = client.now, still_leading
         self._stores = [AccountStore(client, by, terms) for by in get_args(Grouping)]
-        self._hurry = asyncio.Event()
+        self._hurry, self._failures = asyncio.Event(), deps.metrics.energy.failures
         self._expired_at = {store.by: self._clock.monotonic() for store in self._stores}
         self._trouble: type[Exception] | None = None
 
@@ -99,6 +98,7 @@ class AccountWriter:
 
     def _note(self, failure: Exception | None) -> None:
         kind = type(failure) if failure else None
+        self._failures.inc(bool(failure))
         if failure and kind is not self._trouble:
             remedy = _REMEDIES.get(type(failure), "trying again")
             is_a_bug = not isinstance(failure, KubeError)
