@@ -28,6 +28,17 @@ def test_a_node_that_is_off_saves_its_idle_watts_and_is_no_gap():
     assert (interval.gap_node_s, interval.rows["node"]["n0001"]) == (0, 60 * ASLEEP_WATTS)
 
 
+def test_a_node_that_is_off_now_saved_nothing_in_the_time_before():
+    site = Site([cpu_node(), cpu_node()], ADAPTIVE_SLEEP="true")
+    site.cpu_w[0], earlier = 300, site.now - 3600
+    site.start(pod())
+    assert site.run(20).phases == ["awake", "asleep"]
+
+    (recovered,) = site.accountant.account(earlier - 60, earlier, site.readings, 60)
+
+    assert (recovered.saved_j.sleep, recovered.gap_node_s) == (0, 60)
+
+
 def test_a_limit_saves_only_once_an_agent_has_really_set_it():
     site = with_a_gpu_job()
     assert site.limits[1].gpu_clock_pct

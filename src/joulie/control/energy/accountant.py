@@ -19,6 +19,7 @@ from joulie.control.table import PHASE_CODES
 
 # A reading stands in, as an estimate, for this long before its window. What is older is a gap.
 LONGEST_BRIDGE: Seconds = 300.0
+_PRESENT: Seconds = 120.0  # a phase that began later than this after a reading says nothing of it
 
 
 class EnergyAccountant:
@@ -58,13 +59,17 @@ class EnergyAccountant:
         pods = PodColumns.of(table, self._timeline.during(earliest, end), earliest, end)
 
         # A node that Joulie has shut down has no agent to read, and is no gap.
-        is_off, is_down = table.phase == PHASE_CODES["asleep"], table.phase > PHASE_CODES["closing"]
+        is_down = (table.phase > PHASE_CODES["closing"]) & (table.phase_since < end + _PRESENT)
+        is_off = is_down & (table.phase == PHASE_CODES["asleep"])
         is_read = ~np.isnan(draw.wall_w)
         counts = is_read | (is_down & (readings.power is not None))
         guess_w = np.where(is_off, ASLEEP_WATTS, predicted_watts(table, draw))
         wall_w = np.where(is_read, draw.wall_w, guess_w)
         shares = attribute(table, pods, draw, wall_w)
-        saved_w = self._savings.estimate(pods, shares, draw, wall_w, end) if is_read.any() else ()
+        saved_w = Saving()
+        if is_read.any():
+            asleep_w = (draw.idle_w - wall_w) * is_down
+            saved_w = self._savings.estimate(pods, shares, draw, asleep_w, end)
 
         node_j, pod_j = wall_w * counts * seconds, shares.pod_w * counts[pods.rows] * seconds
         total_j = float(node_j.sum())

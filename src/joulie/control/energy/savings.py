@@ -22,7 +22,6 @@ from joulie.control.energy.totals import Saving
 from joulie.control.nodes import SleepChecks, must_stay_awake
 from joulie.control.settings import PlanSettings
 from joulie.control.state import ClusterState
-from joulie.control.table import PHASE_CODES
 
 # Assumed: the BMC and the power supplies' standby, where no meter reads a node that is off.
 ASLEEP_WATTS: Watts = 10.0
@@ -53,9 +52,9 @@ class SavingEstimator:
         self._placed_at = -math.inf
 
     def estimate(
-        self, pods: PodColumns, shares: Shares, draw: NodeDraw, wall_w: Floats, now: float
+        self, pods: PodColumns, shares: Shares, draw: NodeDraw, asleep_w: Floats, now: float
     ) -> Saving:
-        """The watts at the wall that are saved, by one measurement."""
+        """The watts at the wall that are saved. `asleep_w` is what each node saves by being off."""
         at_wall = 1 + draw.host_of_load
         limits_w, doubt_w, pace, gpu_w = 0.0, 0.0, np.ones(len(pods.rows)), shares.gpu_w
         if "limits" in self._levers:
@@ -75,7 +74,7 @@ class SavingEstimator:
         if "placement" in self._levers:
             table = self._state.table
             loads = Loads.of(table, pods, self._may_move(pods), pace, gpu_w / at_wall[pods.rows])
-            busy = pods.by_node(pods.presence * pace * pods.used_cores * loads.moves, len(wall_w))
+            busy = pods.by_node(pods.presence * pace * pods.used_cores * loads.moves, len(at_wall))
             here_w = float(table.model.cpu_working_w(busy) @ at_wall + gpu_w @ loads.moves)
             elsewhere = self._placed(loads, draw, now)
             there_w = elsewhere.working_watts(loads, at_wall, packed=self._what_if)
@@ -87,10 +86,8 @@ class SavingEstimator:
             doubt_w += _WHAT_IF_DOUBT * (sleep_w + abs(placement_w) + abs(limits_w))
             return Saving(sleep_w, limits_w, placement_w, doubt_w)
         # A node counts even if sleep has been turned off since it was shut down.
-        is_down = self._state.table.phase > PHASE_CODES["closing"]
-        saved_w = (draw.idle_w - wall_w) * is_down
-        doubt_w += float(np.abs(saved_w) @ np.where(draw.knows_idle, *_IDLE_DOUBT))
-        return Saving(float(saved_w.sum()), limits_w, placement_w, doubt_w)
+        doubt_w += float(np.abs(asleep_w) @ np.where(draw.knows_idle, *_IDLE_DOUBT))
+        return Saving(float(asleep_w.sum()), limits_w, placement_w, doubt_w)
 
     def _may_move(self, pods: PodColumns) -> Flags:
         """Joulie would place every job anew, but a service only by evicting it."""
