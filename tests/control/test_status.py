@@ -106,6 +106,16 @@ def test_what_is_worth_a_write(gpu_node, change, material):
     assert (drift(stored, intent, FIGURES._replace(**change)) >= MATERIAL) == material
 
 
+def test_the_wall_calls_for_a_write_only_where_it_is_the_sole_reading(gpu_node):
+    intent, both = intent_for(gpu_node), FIGURES._replace(wall_w=1500, wall_is_measured=True)
+    alone = both._replace(power_w=math.nan)
+    stored = next_status(TwinStatus(), intent, alone, 0)
+    assert shows_plan(stored, intent.status)
+    assert drift(stored, intent, alone._replace(wall_w=1600)) >= MATERIAL
+    under_an_older_crd = next_status(TwinStatus(), intent, FIGURES, 0)
+    assert drift(under_an_older_crd, intent, both) < MATERIAL
+
+
 @given(st.lists(st.floats(0, 60), min_size=1, max_size=20), st.integers(1, 1000))
 def test_heartbeats_are_in_time_and_within_the_allowance(cohorts, size):
     updated = np.repeat(cohorts, size)

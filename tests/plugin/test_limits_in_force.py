@@ -27,6 +27,8 @@ def add(cluster, name, *, pct=(100, 100), plan=None, ceiling=None, cpu=(), gpu=(
         adaptive={"predictedSlowdownPct": 0 if ceiling else 8, "predictedSavingPct": 0},
     )
     status["powerMeasurement"] |= {
+        "wallPowerW": 1400,
+        "wallPowerMeasured": name == "budget",
         "cpuTdpW": 600,
         "gpuTdpW": 5600,
         "nodeTdpW": 6200,
@@ -127,6 +129,7 @@ def test_a_node_and_its_pod_show_the_budget_and_no_slowdown(plugin):
 def test_a_budget_that_blocks_new_pods_has_a_banner(status, document):
     banner = f"The PowerBudget site blocks new pods on 13 nodes. {TOO_TIGHT}"
     assert banner in status.partition("\n\n")[0]
+    assert "only observed has no cap" in words(status)
     assert "roomy" not in status
     assert document["summary"]["blockingBudgets"] == ["site"]
 
@@ -148,3 +151,10 @@ def test_a_node_that_cannot_be_capped_has_no_tick(status):
     assert line_of(status, "rangeless").endswith("! GPURangeUnknown")
     assert line_of(status, "locked").endswith("! GPUCapBlocked")
     assert line_of(status, "observed").endswith("✓")
+
+
+def test_power_at_the_wall_says_how_much_of_it_is_measured(plugin, status, document):
+    basis = "measured on 1 node · estimated from the processors on 12 nodes"
+    assert f"At the wall 18.2 kW · {basis}" in words(status)
+    assert document["summary"]["wallPowerW"] == 13 * 1400
+    assert "At the wall 1400 W (measured)" in words(plugin.text("node", "budget"))

@@ -235,8 +235,14 @@ spec:
                     type: number
               powerMeasurement:
                 type: object
-                description: Measured power against the budget that the caps leave. An absent figure is
-                  unknown.
+                description: 'Measured power against the budget that the caps leave. An absent figure
+                  is unknown.
+
+
+                  wallPowerW is the whole node''s draw. Unless wallPowerMeasured, it is estimated from
+                  the
+
+                  reading of the processors.'
                 properties:
                   source:
                     type: string
@@ -256,6 +262,10 @@ spec:
                     type: number
                   powerTrendWPerMin:
                     type: number
+                  wallPowerW:
+                    type: number
+                  wallPowerMeasured:
+                    type: boolean
               lastUpdated:
                 type: string
                 format: date-time

@@ -123,7 +123,11 @@ class CapState(Model, frozen=True):
 
 
 class PowerMeasurement(Model, frozen=True):
-    """Measured power against the budget that the caps leave. An absent figure is unknown."""
+    """Measured power against the budget that the caps leave. An absent figure is unknown.
+
+    wallPowerW is the whole node's draw. Unless wallPowerMeasured, it is estimated from the
+    reading of the processors.
+    """
 
     source: str = ""
     measured_node_power_w: float | None = None
@@ -134,6 +138,8 @@ class PowerMeasurement(Model, frozen=True):
     gpu_tdp_w: float | None = None
     node_tdp_w: float | None = None
     power_trend_w_per_min: float | None = None
+    wall_power_w: float | None = None
+    wall_power_measured: bool = False
 
 
 class ControlResult(Model, frozen=True):

@@ -4,6 +4,7 @@ NaN goes in for whatever was not measured, and comes out of every figure that ne
 """
 
 import math
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -30,6 +31,8 @@ class Figures(NamedTuple):
     psu_stress: float
     pue: float
     air_c: Celsius = math.nan
+    wall_w: Watts = math.nan
+    wall_is_measured: bool = False
 
 
 @dataclass(eq=False)
@@ -42,6 +45,7 @@ class FleetFigures:
     ratings: Floats  # two rows: what each node may draw under its caps, and without them
     rack_capacity_watts: Watts
     shows_air: bool  # only where the policy's scorer has a use for it
+    wall_power: Callable[[], Mapping[str, tuple[Watts, bool]]] = dict  # and whether it is measured
 
     def of(self, node: str) -> Figures:
         """One node's figures."""
@@ -49,7 +53,8 @@ class FleetFigures:
         watts, trend, headroom, cooling, air_c = self._scored[:, row].tolist()
         psu_stress, pue = self._psu_stress.item(row), 1.05 + 0.35 * cooling / 100
         source, at = self.power.source_of(node), self.power.taken_at
-        return Figures(source, at, watts, trend, headroom, cooling, psu_stress, pue, air_c)
+        wall = self._wall.get(node, (math.nan, False))
+        return Figures(source, at, watts, trend, headroom, cooling, psu_stress, pue, air_c, *wall)
 
     def publish(self, *, with_power: bool = True) -> None:
         """Put the figures in the table's twin columns at once, as writing each status would."""
@@ -75,6 +80,10 @@ class FleetFigures:
         stress = cooling_stress(rated_w, tdp_w, air_c)
         shown_c = air_c if self.shows_air else np.full_like(air_c, np.nan)
         return np.array([watts, trend, headroom(rated_w, capped_w), stress, shown_c])
+
+    @cached_property
+    def _wall(self) -> Mapping[str, tuple[Watts, bool]]:
+        return self.wall_power()
 
     @cached_property
     def _psu_stress(self) -> Floats:

@@ -53,6 +53,8 @@ def next_status(
             source=figures.source,
             measured_node_power_w=rounded(figures.power_w),
             power_trend_w_per_min=rounded(figures.trend_w_per_min),
+            wall_power_w=rounded(figures.wall_w),
+            wall_power_measured=figures.wall_is_measured,
         ),
         last_updated=format_time(figures.measured_at),
         conditions=updated_conditions(stored.conditions, intent.findings, now),
@@ -76,6 +78,8 @@ def shows_plan(stored: TwinStatus, planned: TwinStatus) -> bool:
             source="",
             measured_node_power_w=None,
             power_trend_w_per_min=None,
+            wall_power_w=None,
+            wall_power_measured=False,
         )
     )
 
@@ -88,7 +92,10 @@ def drift(stored: TwinStatus, intent: Intent, figures: Figures) -> float:
     ):
         return math.inf
     watts_per_point = max(1.0, (measurement.node_tdp_w or figures.power_w) / 100)
+    # The wall only follows the node's reading, if it has one. An older CRD does not store it.
+    follows = measurement.wall_power_w is None or math.isfinite(figures.power_w)
     return max(
+        0.0 if follows else _distance(measurement.wall_power_w, figures.wall_w) / watts_per_point,
         _distance(measurement.measured_node_power_w, figures.power_w) / watts_per_point,
         _distance(measurement.power_trend_w_per_min, figures.trend_w_per_min) / _TREND_PER_POINT,
         _distance(stored.predicted_power_headroom_score, figures.headroom),

@@ -33,6 +33,8 @@ def banners(snapshot: ClusterSnapshot, width: int) -> list[Line]:
     ]
     if others := [row.name for row in blocking[_NAMES_IN_A_NOTE:]]:
         texts.append(f"So do the PowerBudgets {some(others)}; see `kubectl joulie budgets`.")
+    if blocking and summary.observe_only_nodes:
+        texts.append("A node that is only observed has no cap, so a budget counts all its watts.")
     if blocking and not summary.budget_tainted_nodes:
         texts.append("No node has a budget's taint, so only the extender holds the pods back.")
     if asleep := snapshot.kept_asleep:

@@ -240,6 +240,9 @@ def _power(row: NodeRow, twin: NodeTwin | None, now: float) -> Iterator[_Fact]:
         figure = f"{watts(row.measured_power_w)}, {cells.trend(row.power_trend_w_per_min)}"
         figure = "no" if row.measured_power_w is None else figure
         yield _Fact("Measured", f"{figure} (source {row.power_source or 'unknown'}{when})")
+    if row.wall_power_w is not None:
+        basis = "measured" if row.wall_power_measured else "estimated from the processors"
+        yield _Fact("At the wall", f"{watts(row.wall_power_w)} ({basis})")
     yield _Fact("Capped", f"{watts(row.capped_power_w)} of {watts(row.tdp_w)} TDP")
     if model := twin.status.power_model:
         how = {True: "measured", False: "estimated"}

@@ -129,6 +129,7 @@ def _summary(snapshot: ClusterSnapshot, width: int) -> list[Line]:
         fleet.append(span(f"predicted slowdown{where} up to {max(slowdowns):.1f}%"))
     lines = []
     for label, parts in (
+        ("At the wall", _wall_parts(rows)),
         ("Power", power),
         ("Energy", recent_parts(snapshot)),
         ("Mean", map(span, means)),
@@ -136,6 +137,22 @@ def _summary(snapshot: ClusterSnapshot, width: int) -> list[Line]:
     ):
         lines += labelled(label, wrap_parts(parts, width - _INDENT), _INDENT)
     return lines + _by_class(rows, snapshot.pods_known)
+
+
+def _wall_parts(rows: Sequence[NodeRow]) -> list[Line]:
+    known = [row for row in rows if row.wall_power_w is not None]
+    if not known:
+        return []
+    drawn = span(watts(total(row.wall_power_w for row in known)), "bold")
+    if any(row.wall_power_w is None and not row.dormant for row in rows):
+        drawn += span(f" on {len(known):,} of {counted(len(rows), 'node')}")
+    metered = sum(row.wall_power_measured for row in known)
+    others = counted(len(known) - metered, "node")
+    return [
+        drawn,
+        span(f"measured on {counted(metered, 'node')}") if metered else [],
+        span(f"estimated from the processors on {others}") if metered < len(known) else [],
+    ]
 
 
 def _by_class(rows: Sequence[NodeRow], pods_known: bool) -> list[Line]:

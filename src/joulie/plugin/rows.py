@@ -56,6 +56,8 @@ class NodeRow(Model, frozen=True, kw_only=True):
     gpus: int = 0
     power_source: str
     measured_power_w: float | None
+    wall_power_w: float | None = None
+    wall_power_measured: bool = False
     capped_power_w: float | None
     tdp_w: float | None
     power_trend_w_per_min: float | None
@@ -168,6 +170,7 @@ class Summary(Model, frozen=True, kw_only=True):
     misplaced_pods: int | None
     pods_error: str = ""
     measured_power_w: float | None
+    wall_power_w: float | None = None
     capped_power_w: float | None
     tdp_w: float | None
     power_trend_w_per_min: float | None

@@ -1,5 +1,7 @@
 """What a node's own readings teach of it, and what the policy makes of that."""
 
+import math
+
 import pytest
 
 from tests.control.energy.site import Site
@@ -117,3 +119,17 @@ def test_a_new_leader_goes_on_from_the_twin():
     assert learnt(site.run(2)) == before
     after = learnt(site.run(80))
     assert (after.idle_watts, after.host_watts) == (390, 240)
+
+
+def test_the_twins_figures_have_the_wall_from_a_meter_or_else_an_estimate():
+    site = Site([cpu_node()] * 3)
+    site.cpu_w[0] = site.cpu_w[1] = site.idle_processors_w()
+    site.wall_w[0] = 390
+    site.step()
+
+    metered, estimated, unread = map(site.plan.figures.of, site.names)
+
+    assert (metered.wall_w, metered.wall_is_measured) == (390, True)
+    assert estimated.wall_w == pytest.approx(site.model().idle_w)
+    assert not estimated.wall_is_measured
+    assert math.isnan(unread.wall_w)
