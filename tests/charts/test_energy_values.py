@@ -100,6 +100,12 @@ def test_what_would_stop_the_controller_stops_helm(helm, energy, env, cause):
     assert cause in helm.refusal("joulie", {"energy": energy, "controllerManager": {"env": env}})
 
 
+@pytest.mark.parametrize("name", ["ENERGY_TEAM_LABEL", "HOST_POWER_BMC"])
+def test_a_variable_that_needs_a_right_may_not_hide_in_extra_env(helm, name):
+    manager = {"extraEnv": [{"name": name, "value": "true"}]}
+    assert f"must see {name}" in helm.refusal("joulie", {"controllerManager": manager})
+
+
 def test_a_rule_may_be_met_from_a_secret(helm):
     secret = {"name": "PROMETHEUS_ADDRESS", "valueFrom": {"secretKeyRef": {"key": "url"}}}
     manager = {"env": POLLED | {"PROMETHEUS_ADDRESS": ""}, "extraEnv": [secret]}

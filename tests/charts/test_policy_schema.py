@@ -19,11 +19,12 @@ SCALARS = [
     *(f"{number}{unit}" for number in NUMBERS for unit in ("", "%", "m")),
     *(".5", "5.", "05", "6.0", "5 %", "%", "5%%", "five", "nan", "50W", "1,5"),
     *("0s", "0h0m", "1h30m", "0.5s", "5\N{MICRO SIGN}s", "1d", "5 m", "m", "1s" * 33),
-    *("pod", "a.b", "a=b", "a=b, c = d,", "a=b,c", "a.b=c", "=b"),
+    *("pod", "a.b", "a=b", "a=b, c = d,", "a=b,c", "a.b=c", "=b", "a=b,\nc=d\n"),
 ]
 SELECTORS = [
     *("", "a", "!a", "a=b", "a == b", "a!=b", "a=", "a>1", "x.io/a in (b, c),d", "a notin (b)"),
     *("a>b", "a=b,", ",a", "a=b c", "a in b", "a in (b", "a: b", "!a=b", "-a", "a=" + "b" * 64),
+    *("a=b\n", "a=b,\n\tc in (d)\n", "a=b,\n"),  # as from a YAML block
 ]
 DAYS = ["Mon", "monday", "TUES", "Thurs", "Mo", "Monkey", "Mon-Fri", "Sundays", 1]
 TIMES = ["0:00", "8:00", "23:59", "24:00", "24:01", "8", "8:60", "8am", 480]
@@ -92,6 +93,10 @@ def test_the_schema_refuses_just_what_the_controller_would(helm, tmp_path):
 def test_the_chart_refuses_by_name(helm, group, key, value, cause):
     assert not program_takes(group, key, value)
     assert cause in helm.refusal("joulie", {"policy": {group: {key: value}}})
+
+
+def test_a_rate_may_have_the_percent_sign_that_the_first_chart_took():
+    assert PARSERS["SLEEP_MAX_PCT_PER_MINUTE"]("5%") == PARSERS["WAKE_MAX_PCT_PER_MINUTE"]("5") == 5
 
 
 def test_the_chart_takes_zones_that_are_utc(helm):

@@ -101,6 +101,11 @@ class PartitionSettings:
     )
 
 
+def _percent(text: str) -> Percent:
+    """The chart has always taken these with a percent sign too."""
+    return percentage(text.removesuffix("%"))
+
+
 @dataclass(frozen=True)
 class SleepSettings:
     """The timers and rates of sleep."""
@@ -152,10 +157,10 @@ class SleepSettings:
         "SLEEP_MAX_CYCLES_PER_DAY", "6", integer(1), "Most power-offs of one node in 24 hours."
     )
     sleep_pct_per_minute: Percent = setting(
-        "SLEEP_MAX_PCT_PER_MINUTE", "5", percentage, "Most nodes that start to sleep in a minute."
+        "SLEEP_MAX_PCT_PER_MINUTE", "5", _percent, "Most nodes that start to sleep in a minute."
     )
     wake_pct_per_minute: Percent = setting(
-        "WAKE_MAX_PCT_PER_MINUTE", "20", percentage, "Most nodes that are powered on in a minute."
+        "WAKE_MAX_PCT_PER_MINUTE", "20", _percent, "Most nodes that are powered on in a minute."
     )
 
 
