@@ -56,7 +56,7 @@ def finished(inputs, tmp_path_factory):
     out = tmp_path_factory.mktemp("run") / "new" / "out"
     hours = (f"2026-03-02T{hour:02}:00:00Z,{price}\n" for hour, price in enumerate(PRICES))
     prices = write(inputs[1].parent, "time_utc,chf_per_mwh\n" + "".join(hours), f"{HOSTILE}.csv")
-    grid = ("--prices", prices, "--carbon", 400, "--carbon-kind", "Lifecycle")
+    grid = ("--prices", prices, "--carbon", 400, "--carbon-kind", "Life-Cycle")
     result = replay(*inputs, *grid, "--load", 0.4, "--seeds", 2, "--levers", "--out", out)
     assert (result.returncode, result.stderr) == (0, "")
     return out, result.stdout
@@ -139,8 +139,8 @@ def test_the_report_opens_with_the_year_and_the_values_to_install(finished):
     year = next(p["yearly"] for p in stated["policies"] if p["policy"] == stated["policyToInstall"])
     saved = f"{float(format(year['saved']['cost']['mean'], '.3g')):,g}"
     assert re.search(rf"Saved a year against none.* {saved}[.0]* CHF \(", printed)
-    assert "(lifecycle factors)" in printed
-    parts = ["Used a year", "Saved a year", f'"figure">{saved}', "is repeated", "Life-cycle", "PUE"]
+    assert "(life-cycle factors)" in printed
+    parts = ["Used a year", "Saved a year", f'"figure">{saved}', "is repeated", "life-cycle", "PUE"]
     parts += ["type: adaptive", f"--values {out / 'values.yaml'}", "The policies compared"]
     assert re.search(".*".join(map(re.escape, parts)), report, re.DOTALL)
 

@@ -20,6 +20,12 @@ JOULES_PER_KWH = 3.6e6
 
 Grouping: TypeAlias = Literal["namespace", "workload", "node"]
 CarbonKind: TypeAlias = Literal["location-based", "market-based", "life-cycle", "marginal"]
+CARBON_FACTORS = {  # each kind, in words
+    "location-based": "a location-based factor, the average of the local grid",
+    "market-based": "a market-based factor, that of the electricity contract",
+    "life-cycle": "a life-cycle factor, which includes building and fuelling the power plants",
+    "marginal": "a marginal factor, that of the plants that follow demand",
+}
 
 
 class Charge(Model, frozen=True):

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 import typer
 
+from joulie.api.energy import CarbonKind
 from joulie.api.errors import InputError
 from joulie.api.text import printable
 from joulie.cli.options import ProfilesDir
@@ -59,11 +60,11 @@ def replay(
         ),
     ] = None,
     carbon_kind: Annotated[
-        Literal["direct", "lifecycle"] | None,
+        CarbonKind | None,
         typer.Option(
             case_sensitive=False,
             help="Which factors --carbon gives.",
-            show_default="direct, or the file's only kind",
+            show_default="location-based, or the file's only kind",
         ),
     ] = None,
     fit: Annotated[

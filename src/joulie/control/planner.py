@@ -3,7 +3,7 @@
 import math
 from collections.abc import Collection, Mapping
 from enum import Enum
-from functools import lru_cache, partial, partial
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np

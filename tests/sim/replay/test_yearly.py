@@ -69,7 +69,9 @@ def test_power_meets_each_price_for_as_long_as_the_two_overlap(run):
 def test_the_yearly_saving_is_the_steady_one_with_its_interval(run):
     runs = [run("none", 10, 10), run(POLICY, 8, 8, work=0.95)]
     runs += [run("none", 30, 30, seed=2), run(POLICY, 27, 27, seed=2)]
-    stated = summary(*runs, prices=GridSeries((0.2,)), carbon=GridSeries((0.5,), label="direct"))
+    stated = summary(
+        *runs, prices=GridSeries((0.2,)), carbon=GridSeries((0.5,), label="location-based")
+    )
     policy = stated["policies"][1]
     assert policy["steadySaving"]["mean"] == pytest.approx((0.15 + 0.1) / 2)
     for key, rate in (("facilityKWh", 1), ("cost", 0.2), ("carbonKg", 0.5)):
@@ -87,7 +89,10 @@ def test_saving_energy_at_a_negative_price_loses_money(run):
 
 
 def test_the_hours_used_are_named_and_warned_of_if_they_are_not_typical(run):
-    prices, carbon = hourly(*[0.1] * 12, *[0.3] * 12), hourly(0.4, label="direct", starts_at=DAY)
+    prices, carbon = (
+        hourly(*[0.1] * 12, *[0.3] * 12),
+        hourly(0.4, label="location-based", starts_at=DAY),
+    )
     comparison = compared(run("none", 10, 10), run(POLICY, 9, 9), prices=prices, carbon=carbon)
     opening = opening_of(comparison)
     stated = dict(opening.conditions)["Prices"]

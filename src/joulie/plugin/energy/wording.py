@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from datetime import date, datetime, timedelta
 from itertools import groupby
 
-from joulie.api.energy import OTHERS, Grouping
+from joulie.api.energy import CARBON_FACTORS, OTHERS, Grouping
 from joulie.api.text import counted
 from joulie.plugin.cells import UNKNOWN, age
 from joulie.plugin.energy.report import EnergyReport
@@ -14,13 +14,7 @@ BASELINE = (
     "The baseline is the same work with every server on, no power limits, and applications "
     "spread over the servers as Kubernetes does by default."
 )
-_CARBON_KINDS = {
-    "location-based": "a location-based factor, the average of the local grid",
-    "market-based": "a market-based factor, that of the electricity contract",
-    "life-cycle": "a life-cycle factor, which includes building and fuelling the power plants",
-    "marginal": "a marginal factor, that of the plants that follow demand",
-    UNSTATED: "a factor whose kind was not stated",
-}
+_CARBON_KINDS = CARBON_FACTORS | {UNSTATED: "a factor whose kind was not stated"}
 _DAYS_IN_A_NOTE = 5
 
 

@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from statistics import fmean
 from typing import NamedTuple
 
+from joulie.api.energy import CARBON_FACTORS
 from joulie.api.times import span
 from joulie.api.units import Seconds
 from joulie.sim.replay import wording
@@ -18,10 +19,6 @@ from joulie.sim.world.grid import GridSeries
 _DIGITS = 3
 _TONNES_FROM_KG = 100_000  # so that none is shown like 41.780, which reads as thousands
 _MOST_FROM_TYPICAL = 0.2
-_CARBON_KINDS = {
-    "direct": "Direct factors, which count what the power stations emit",
-    "lifecycle": "Life-cycle factors, which also count building and fuelling the power stations",
-}
 _BROKEN = {
     "slowdown": "are slowed by more than their limit",
     "run time": "take longer in all than their limit allows",
@@ -175,7 +172,7 @@ def _conditions(comparison: Comparison, outcome: PolicyResult) -> Iterator[tuple
         yield "Prices", f"{source} Fixed fees and charges for peak demand are not included."
     if carbon := experiment.carbon:
         source = _source(carbon, start_s, end_s, "g CO2e per kWh", 1000)
-        yield "CO2", f"{_CARBON_KINDS[carbon.label]}. {source}"
+        yield "CO2", f"It is worked out with {CARBON_FACTORS[carbon.label]}. {source}"
     pue = fmean(run.steady_pue for run in outcome.runs)
     yield (
         "Cooling",

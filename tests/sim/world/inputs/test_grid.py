@@ -1,5 +1,6 @@
 """Prices and carbon factors, as markets export them and as people edit them."""
 
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 import numpy as np
@@ -119,15 +120,16 @@ def test_too_many_rows_are_refused(table, monkeypatch):
         read_prices(table((0, 1), (1, 1), (2, 1)))
 
 
-def test_carbon_factors_are_direct_unless_asked_for_or_alone(table):
+def test_carbon_factors_have_the_kinds_of_the_live_accounts(table):
     both = table((0, "300,400,TRUE"), header=BOTH)
-    direct, lifecycle = read_carbon(both), read_carbon(both, "lifecycle")
-    assert (direct.label, direct.values, lifecycle.values) == ("direct", (0.3,), (0.4,))
+    direct, lifecycle = read_carbon(both), read_carbon(both, "life-cycle")
+    assert (direct.label, direct.values, lifecycle.values) == ("location-based", (0.3,), (0.4,))
     assert counts(direct.notes) == {"carbonEstimated": 1}
+    assert read_carbon(both, "marginal") == replace(direct, label="marginal")
     alone = table((0, 400), header="time_utc,lifecycle_gco2e_per_kwh")
-    assert read_carbon(alone).label == "lifecycle"
+    assert read_carbon(alone).label == "life-cycle"
     with pytest.raises(InputError, match="must include direct_gco2e_per_kwh"):
-        read_carbon(alone, "direct")
+        read_carbon(alone, "location-based")
     with pytest.raises(InputError, match="0 or more"):
         read_carbon(table((0, "-1,400,"), header=BOTH))
 
@@ -135,7 +137,7 @@ def test_carbon_factors_are_direct_unless_asked_for_or_alone(table):
 def test_a_number_is_a_flat_series():
     assert read_prices("0.25") == GridSeries((0.25,))
     assert read_prices("-90 eur/MWh") == GridSeries((-0.09,), label="EUR")
-    assert read_carbon("350") == GridSeries((0.35,), label="direct")
+    assert read_carbon("350") == GridSeries((0.35,), label="location-based")
     for read, given in ((read_prices, "0,25"), (read_prices, ""), (read_carbon, "-5")):
         with pytest.raises(InputError, match="give a file, or a number like"):
             read(given)

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from joulie.api.energy import CarbonKind
 from joulie.api.errors import InputError
 from joulie.api.text import quoted
 from joulie.api.times import span
@@ -27,7 +28,7 @@ LONGEST_GAP_S = 6 * HOUR
 
 _TIME_COLUMNS = ("time_utc", "time", "timestamp", "datetime")
 _PRICE_COLUMN = re.compile(r"([a-z]{3})(?:_per_|/)([km]wh)")
-_CARBON_COLUMNS = {"direct": "direct_gco2e_per_kwh", "lifecycle": "lifecycle_gco2e_per_kwh"}
+_DIRECT, _LIFE_CYCLE = "direct_gco2e_per_kwh", "lifecycle_gco2e_per_kwh"
 _KWH = {"kwh": 1, "mwh": 1000}
 _GRAMS_PER_KG = 1000
 _NUMBER = r"(?:[0-9]{1,9}(?:\.[0-9]*)?|\.[0-9]+)"
@@ -74,14 +75,15 @@ def read_prices(given: str) -> GridSeries:
     return _series(table, column, _KWH[unit], currency.upper(), signed=True)
 
 
-def read_carbon(given: str, kind: str | None = None) -> GridSeries:
+def read_carbon(given: str, kind: CarbonKind | None = None) -> GridSeries:
     """Read `--carbon`: a file, or flat grams for each kWh. Raises `InputError`.
 
-    Without a `kind`, the factors are the direct ones, unless the file has only the others.
+    Without a `kind`, the factors are location-based, unless the file has only life-cycle ones.
     """
     if flat := _flat(given, re.compile(_NUMBER), "--carbon", "350, in grams of CO2e per kWh"):
-        return GridSeries((float(flat[0]) / _GRAMS_PER_KG,), label=kind or "direct")
-    wanted = {each: column for each, column in _CARBON_COLUMNS.items() if kind in (None, each)}
+        return GridSeries((float(flat[0]) / _GRAMS_PER_KG,), label=kind or "location-based")
+    kinds: list[CarbonKind] = [kind] if kind else ["location-based", "life-cycle"]
+    wanted = {each: _LIFE_CYCLE if each == "life-cycle" else _DIRECT for each in kinds}
     table = _table(Path(given), next(iter(wanted.values())))
     if not (kind := next((each for each in wanted if wanted[each] in table.columns), None)):
         raise table.header_error(f"the columns must include {' or '.join(wanted.values())}")
