@@ -14,6 +14,7 @@ from joulie.kube.kubeconfig import NO_OVERRIDES, ConfigOverrides
 from joulie.plugin import commands
 from joulie.plugin.energy import stored
 from joulie.plugin.energy.recent import recent_report
+from joulie.plugin.energy.wording import money
 from joulie.plugin.snapshot import ClusterSnapshot
 from joulie.plugin.source import WatchCache, connect
 from joulie.sim.sandbox.roles import rule
@@ -376,3 +377,7 @@ async def test_node_shows_its_power_model(show, fleet):
     assert "212 W at the wall when empty (measured), of which 95 W" in text
     assert "(estimated). Its predictions are off by 4.2% on average." in text
     assert (await show(view="node", node="busy"))["powerModel"] == model
+
+
+def test_a_tiny_cost_is_not_written_as_none():
+    assert [money({"EUR": cost}) for cost in (0.002, 0)] == ["<0.01 EUR", "0.00 EUR"]

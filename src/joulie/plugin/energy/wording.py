@@ -37,7 +37,9 @@ def share(part: float, whole: float) -> str:
 
 
 def cost_figure(cost: float) -> str:
-    """Write a cost, with cents only while they matter."""
+    """Write a cost, with cents only while they matter. A tiny one is not written as zero."""
+    if 0 < cost < 0.005:
+        return "<0.01"
     return f"{cost:z,.{2 * (abs(cost) < 1000)}f}"
 
 
@@ -176,7 +178,8 @@ def conditions(report: EnergyReport) -> Iterator[tuple[str, str]]:
     yield "CO₂", f"It is estimated with {kinds}." if kinds else unknown
     if sums.savings:
         yield "Saving", _saving(sums.savings)
-    yield "Stored", reach_text(report.reach)
+    teams = " Teams are stored with the namespaces." * (query.by == "team")
+    yield "Stored", reach_text(report.reach) + teams
 
 
 def _attribution(report: EnergyReport) -> str:
