@@ -144,9 +144,10 @@ async def test_only_the_period_and_the_grouping_are_fetched(show, store, two_day
     store(account(march(1), {"n1": 100}, 20, by="node"))
     fetched, cached_list = [], KubeClient.cached_list
 
-    async def recorded(*args):
-        page = await cached_list(*args)
-        fetched.append([json.loads(bytes(each))["spec"]["day"] for each in page.items])
+    async def recorded(client, resource, scope):
+        page = await cached_list(client, resource, scope)
+        if not resource.lists_metadata:
+            fetched.append([json.loads(bytes(each))["spec"]["day"] for each in page.items])
         return page
 
     monkeypatch.setattr(KubeClient, "cached_list", recorded)
