@@ -120,6 +120,11 @@ class ClusterState:
         """What is known of a node, which is nothing for a name that no object has."""
         return self.nodes.get(name) or NodeInfo(name, self._unknown_traits)
 
+    def would_manage(self, info: NodeInfo) -> bool:
+        """Whether the node would be managed if it were not cordoned."""
+        node = replace(info.node, spec=replace(info.node.spec, unschedulable=False))
+        return self._manages(replace(info, node=node))
+
     def set_node(self, name: str, node: Host | None) -> NodeChange:
         """Take in a Node that has passed `check_quantities`, or its deletion."""
         old, exists, node = self.node(name), node is not None, node or _NO_NODE

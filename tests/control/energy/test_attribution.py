@@ -4,7 +4,10 @@ import math
 import random
 
 import pytest
+from msgspec.structs import replace
 
+from joulie.api import labels
+from joulie.api.core import NodeSpec
 from joulie.api.energy import NO_TEAM
 from joulie.api.pods import Demand
 from joulie.control.energy.accountant import LONGEST_BRIDGE
@@ -124,6 +127,19 @@ def test_a_node_without_a_reading_is_a_gap_and_nobody_is_charged_for_it():
     assert (interval.node_s, interval.gap_node_s) == (2 * MINUTE, MINUTE)
     assert interval.gap_j > site.model().idle_w * MINUTE
     assert (list(interval.rows["node"]), interval.rows["namespace"]) == (["n0000"], {})
+
+
+def test_a_cordoned_node_is_a_gap_unless_it_is_not_joulies_anyway():
+    site = Site([cpu_node()] * 3)
+    site.label(2, labels.RESERVED, "true")
+    for row in (1, 2):
+        site.state.set_node(site.names[row], replace(site.info(row).node, spec=NodeSpec(True)))
+    site.cpu_w[0] = 300
+
+    (interval,) = site.account()
+
+    assert (interval.node_s, interval.gap_node_s) == (2 * MINUTE, MINUTE)
+    assert interval.gap_j == pytest.approx(site.model(1).idle_w * MINUTE)
 
 
 def test_time_that_no_reading_reaches_back_to_is_a_gap():

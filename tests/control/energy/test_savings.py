@@ -52,6 +52,18 @@ def test_a_limit_saves_only_once_an_agent_has_really_set_it():
     assert 0.05 * 1400 < saved_w.limits == saved_w.total < 0.15 * 1400
 
 
+def test_a_cap_saves_nothing_on_cards_that_stay_below_it():
+    site = with_a_gpu_job(GOVERNOR_CONTROL="off")
+    site.report(1)
+    (key,), cap_w = site.state.pods.by_key, site.limits[1].gpu_cap_w
+
+    site.card_watts[key] = cap_w / 2
+    assert site.saved_w().limits == 0
+
+    site.card_watts[key] = cap_w
+    assert site.saved_w().limits > 0.02 * 1400
+
+
 def test_what_if_counts_the_limit_that_nothing_enforces():
     enforced, observed = with_a_gpu_job(), with_a_gpu_job(ENERGY_WHAT_IF="true")
     enforced.report(1)

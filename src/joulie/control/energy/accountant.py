@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from joulie.api.energy import NO_TEAM, Grouping
-from joulie.api.units import Joules, Seconds
+from joulie.api.units import Joules, Seconds, Watts
 from joulie.control.energy.attribution import PodColumns, attribute
 from joulie.control.energy.calibration import Calibration, predicted_watts
 from joulie.control.energy.savings import ASLEEP_WATTS, SavingEstimator, SavingSettings
@@ -80,6 +80,7 @@ class EnergyAccountant:
             "workload": _sums((own.workload, joules) for own, joules in charged),
             "node": {n: j for n, j in zip(table.names, node_j.tolist(), strict=True) if j},
         }
+        cordoned = self._cordoned_idle_w()
         return EnergyInterval(
             start,
             end,
@@ -88,12 +89,17 @@ class EnergyAccountant:
             rows=rows,
             teams=_sums((self._team(own), j) for own, j in charged) if self._team_label else {},
             saved_j=Saving(*(watts * seconds for watts in saved_w)),
-            node_s=len(counts) * seconds,
-            gap_node_s=np.count_nonzero(~counts) * seconds,
-            gap_j=float(wall_w @ ~counts) * seconds,
+            node_s=(len(counts) + len(cordoned)) * seconds,
+            gap_node_s=(np.count_nonzero(~counts) + len(cordoned)) * seconds,
+            gap_j=(float(wall_w @ ~counts) + sum(cordoned)) * seconds,
             estimated_j=max(0.0, total_j - measured_j),
             by_requests_j=float(pod_j @ ~pods.has_usage),
         )
+
+    def _cordoned_idle_w(self) -> list[Watts]:
+        """A cordoned node is not measured, but would be managed, and its pods still run."""
+        cordoned = (info for info in self._state.nodes.values() if info.node.spec.unschedulable)
+        return [info.traits.model.idle_w for info in cordoned if self._state.would_manage(info)]
 
     def _team(self, own: BoundPod) -> str:
         """The namespace's label comes first, since a tenant can name any team on its pods."""

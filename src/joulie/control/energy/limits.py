@@ -25,6 +25,7 @@ from joulie.nodecontrol.gpu_presets import DEFAULT_CEILING_PCT
 # Assumed: what work draws without limits is spread evenly around the usual.
 _ACTIVITIES = np.linspace(2 * USUAL_GPU_ACTIVITY - 1, 1, 15)
 _CAP_STEP: Watts = 5.0
+_AT_THE_CAP = 0.95
 _NO_REPORT, _NO_INTENT = ControlStatus(), GpuIntent()
 
 
@@ -72,7 +73,7 @@ def limit_effects(
             continue
         if row not in limits:
             limits[row] = _GpuLimits(table.nodes[row], state.pods.on(pod.node), curves, planned)
-        effects.append(limits[row].on(pod.key))
+        effects.append(limits[row].on(pod, pods.pods[index].card_w))
     of_gpus[:, holders] = np.array(effects).reshape(-1, 3).T
     return PodEffects(*np.array(of_cpus).T[:, pods.rows]), PodEffects(*of_gpus)
 
@@ -106,7 +107,7 @@ class _GpuLimits:
         twin, model = info.twin, info.traits.model
         intent = (twin and twin.spec.gpu) or _NO_INTENT
         report = (twin and twin.status.control_status) or _NO_REPORT
-        self._model, self._curves = model, curves
+        self._model, self._curves, self._planned = model, curves, planned
         self._caps = planned or _holds(report.gpu)
         self._clocks = planned or _holds(report.gpu_governor)
         self._own = {each.pod: each for each in intent.standard_pods}
@@ -124,15 +125,19 @@ class _GpuLimits:
                     cards[_digest(pod.key) in self._own] += pod.demand.gpus * model.card_share
             self._budget_caps = _budget_caps(info, *cards)
 
-    def on(self, pod: str) -> LimitEffect:
-        """The effect on the cards of the pod with this key."""
-        own = self._own.get(_digest(pod)) if self._own else None
+    def on(self, pod: PodInfo, card_w: Watts) -> LimitEffect:
+        """The effect on the cards of a pod, which draw so much; NaN if that was not read."""
+        own = self._own.get(_digest(pod.key)) if self._own else None
         clock_pct, cap_w = self._clock_pct, min(self._cap_w, self._budget_caps[own is not None])
         if own:
             clock_pct = (self._clocks and own.compute_clock_ceiling_pct_of_max) or clock_pct
             cap_w = min(cap_w, (self._caps and own.cap_watts_per_gpu) or math.inf)
+        # A job's draw shows whether it meets its cap. A service's mean hides its bursts.
+        is_known = not (pod.serves or self._planned or math.isnan(card_w))
+        if is_known and card_w < _AT_THE_CAP * cap_w:
+            cap_w = math.inf
         steps = round(min(cap_w, self._model.gpu_rated_w) / _CAP_STEP)
-        return _gpu_effect(self._model, self._curves, clock_pct, steps * _CAP_STEP)
+        return _gpu_effect(self._model, self._curves, clock_pct, steps * _CAP_STEP, is_known)
 
 
 def _bound_effect(
@@ -180,12 +185,16 @@ _digest = lru_cache(maxsize=2**14)(digest)
 
 
 @lru_cache(maxsize=4096)
-def _gpu_effect(model: PowerModel, curves: Curves, clock_pct: Percent, cap_w: Watts) -> LimitEffect:
-    """The mean over all kinds of work, each by its energy."""
+def _gpu_effect(
+    model: PowerModel, curves: Curves, clock_pct: Percent, cap_w: Watts, at_the_cap: bool = False
+) -> LimitEffect:
+    """The mean over all kinds of work, or over those that are `at_the_cap`, each by its energy."""
     pcts, speeds, powers = np.array(sorted(curves.gpu_clock)).T
     idle_w = model.gpu_idle_w
     natural_w = _ACTIVITIES * (model.gpu_rated_w - idle_w)
     clocked_w = natural_w * np.interp(clock_pct, pcts, powers)
+    if at_the_cap and (is_held := clocked_w > cap_w - idle_w).any():
+        natural_w, clocked_w = natural_w[is_held], clocked_w[is_held]
     capped_w = np.minimum(clocked_w, max(cap_w - idle_w, _CAP_STEP))
     slowdown = cap_slowdown(curves, (capped_w + idle_w) / (clocked_w + idle_w))
     # Some work follows the clock fully, so the catalogue's speed is met halfway.
