@@ -19,6 +19,7 @@ from joulie.sim.replay.engine import simulate
 from joulie.sim.replay.experiment import ReplayOptions, plan
 from joulie.sim.replay.policies import ADAPTIVE, BASELINE
 from joulie.sim.replay.workers import usable_cpus
+from joulie.sim.sandbox.reaper import leave_no_process_behind
 from joulie.sim.world.traits import Physics
 from joulie.sim.world.workloads.scenario import builtin_names, load_scenario
 
@@ -105,7 +106,7 @@ def _short(figure):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("scenarios", nargs="*", default=builtin_names())
-    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2])
     parser.add_argument("--days", type=float)
     parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES)[:3])
     parser.add_argument("--workers", type=int, default=usable_cpus())
@@ -145,4 +146,5 @@ def main():
 
 
 if __name__ == "__main__":
+    leave_no_process_behind()
     main()

@@ -56,8 +56,8 @@ SAFEGUARDS = {
             # Waiting pods too, or the node would be promoted before the pod reaches it.
             (
                 "controller/cache.py",
-                "set_pod(key, pod)",
-                "set_pod(key, pod and replace(pod, demand=Demand(False, *pod.requests)))",
+                "set_pod(key, new)",
+                "set_pod(key, new and replace(new, demand=Demand(False, *new.requests)))",
             ),
         ),
         (("performance pod on an eco node", "extender"),),

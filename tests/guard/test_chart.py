@@ -104,12 +104,12 @@ async def test_every_right_granted_is_used(release, pod_on, new_guard, view, mon
     used = set()
     send = KubeClient._open
 
-    def note(client, method, path, query, *rest):
+    def note(client, method, path, query, *rest, **options):
         parts = path.split("/v1/")[1].split("/")
         namespace, (resource, *name) = (parts[1], parts[2:]) if len(parts) > 2 else (None, parts)
         read = "get" if name else "watch" if "watch" in (query or {}) else "list"
         used.add((namespace, resource, {"GET": read, "POST": "create"}.get(method, method.lower())))
-        return send(client, method, path, query, *rest)
+        return send(client, method, path, query, *rest, **options)
 
     monkeypatch.setattr(KubeClient, "_open", note)
     guard = await new_guard(

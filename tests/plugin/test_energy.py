@@ -65,8 +65,9 @@ def store(fleet):
 
 
 @pytest.fixture
-def show(fleet, capsys):
+def show(fleet, capsys, monkeypatch):
     """Runs a view in this process, by default `energy` for March 2025."""
+    monkeypatch.setenv("COLUMNS", "120")  # pytest's workers set it, and lines break by it
 
     async def show(form="json", *, view="energy", node="", config=None, server="", **flags):
         flags = flags if "since" in flags else {"month": "2025-03"} | flags
