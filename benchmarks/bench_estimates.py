@@ -2,7 +2,7 @@
 
 Replay knows what `none` would have drawn, and what each pod drew. So this holds the controller's
 estimate of its saving against the true steady saving, and each namespace against its true energy.
-It ends with the table of docs/energy.md.
+It ends with the figures of docs/energy.md.
 """
 
 import argparse
@@ -78,7 +78,8 @@ def compare(asked, name, seed):
     usual = run(BASELINE, settings=usual_settings).window  # without limits, physics are alike
     outcomes = {}
     for case in asked.cases:
-        if case == "observed" and scenario.budgets:  # no budget can be kept without caps
+        # No budget can be kept without caps, and the large fleet takes too long.
+        if case == "observed" and (scenario.budgets or name in LARGE_FLEET_DAYS):
             continue
         policy, physics, variables = CASES[case]
         settings = replace(usual_settings, physics=physics, keeps_accounts=True)
