@@ -2,6 +2,8 @@
 
 import json
 import ssl
+import time
+from functools import partial
 from typing import Any
 
 import urllib3
@@ -9,6 +11,8 @@ import urllib3
 from joulie.kube.errors import Unavailable, error_for
 
 _KEPT_CONNECTIONS = 32
+# The API server closes a connection that has been idle for 90 s, even as a request is on its way.
+_KEPT_SECONDS = 60
 
 
 class Admin:
@@ -19,15 +23,23 @@ class Admin:
 
     def __init__(self, server: str, tls: ssl.SSLContext, token: str) -> None:
         self._token = token
-        self._connections = urllib3.connection_from_url(
-            server, ssl_context=tls, maxsize=_KEPT_CONNECTIONS, timeout=90, retries=False
+        self._new_pool = partial(
+            urllib3.connection_from_url,
+            server,
+            ssl_context=tls,
+            maxsize=_KEPT_CONNECTIONS,
+            timeout=90,
+            retries=False,
         )
+        self._connections, self._connected_at = self._new_pool(), time.monotonic()
 
     def request(self, method: str, path: str, body: object = None) -> Any:
         """Send one request and return its JSON answer.
 
         A PATCH is a merge patch. Failures are those of `kube.errors`.
         """
+        if time.monotonic() - self._connected_at > _KEPT_SECONDS:
+            self._connections, self._connected_at = self._new_pool(), time.monotonic()
         content_type = "merge-patch+json" if method == "PATCH" else "json"
         try:
             response = self._connections.urlopen(
