@@ -64,7 +64,7 @@ def limit_each_gpu(cluster, machine, kubelet):
     limit = {"capWattsPerGpu": 220, "computeClockCeilingPctOfMax": 50}
     cluster.patch(f"{TWINS}/{NODE}", listing(names[1:GPUS], limit))
     gpu = machine.nvml / f"gpu{GPUS - 1}"
-    eventually(lambda: (word(gpu / "power.limit"), locks(gpu)[0]) == ("220.00", "345,885"))
+    eventually(lambda: (word(gpu / "power.limit"), locks(gpu)[0]) == ("220.00", "345,900"))
     return names[1:GPUS]
 
 
