@@ -178,7 +178,7 @@ class Planner:
         nodes, figures = self._with(table, changed, left), None
         if readings.power and readings.facility:
             capacity, has_air = self._settings.rack_capacity_watts, bool(self._decisions)
-            wall = partial(self._wall_power, readings)
+            wall = partial(self.calibration.wall_power, readings)
             figures = FleetFigures(
                 table, readings.power, readings.facility, self._ratings, capacity, has_air, wall
             )
@@ -198,12 +198,6 @@ class Planner:
             awake.waiting if awake else {},
         )
         return self._plan
-
-    def _wall_power(self, readings: Readings) -> dict[str, tuple[float, bool]]:
-        """Each node's watts at the wall, and whether a meter there read them."""
-        draw = self.calibration.draw(readings)
-        figures = zip(draw.wall_w.tolist(), (draw.measured_w == draw.wall_w).tolist(), strict=True)
-        return dict(zip(self._state.table.names, figures, strict=True))
 
     def _start_afresh(self) -> None:
         """Forget every node, as when none has been planned yet."""

@@ -147,7 +147,7 @@ class Measurements:
         while True:
             began, usage = self._clock.monotonic(), await meter.measure()
             self.latest = self.latest._replace(usage=usage)
-            await self._rest_until(began + 2 * self._settings.measuring_interval)
+            await self._rest_until(began + self._settings.usage_interval)
 
     async def _rest_until(self, monotonic: float) -> None:
         await asyncio.sleep(monotonic - self._clock.monotonic())

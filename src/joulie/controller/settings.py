@@ -145,6 +145,11 @@ class Settings:
         return self.prometheus.window_seconds if rated else self.measuring_interval
 
     @property
+    def usage_interval(self) -> Seconds:
+        """The time between two readings of what the pods use."""
+        return 2 * self.measuring_interval
+
+    @property
     def measuring_interval(self) -> Seconds:
         """The time between two measurements of node power."""
         return min(self.planning.interval, LONGEST_MEASURING_INTERVAL)

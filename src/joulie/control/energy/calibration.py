@@ -110,6 +110,12 @@ class Calibration:
         """The draw of each row of the state's table. What one meter lacks is estimated."""
         return self._draw(*_read(readings, self._follow()))
 
+    def wall_power(self, readings: Readings) -> dict[str, tuple[float, bool]]:
+        """Each node's watts at the wall, and whether a meter there read them."""
+        draw = self.draw(readings)
+        figures = zip(draw.wall_w.tolist(), (draw.measured_w == draw.wall_w).tolist(), strict=True)
+        return dict(zip(self._state.table.names, figures, strict=True))
+
     def _draw(self, x: Floats, wall_w: Floats) -> NodeDraw:
         kept, (usual_idle_w, usual_host_w, slope, rated_w) = self._kept, self._catalogue
         knows_idle = kept[_IDLE_S] > 0

@@ -106,7 +106,7 @@ class SimulatedAccounts:
         self._until_s, (start_s, end_s) = now_s, self._window
         if not (self._accountant and since_s < end_s and now_s > start_s):
             return
-        every_s, usage = 2 * self._settings.measuring_interval, self._usage
+        every_s, usage = self._settings.usage_interval, self._usage
         if self._installation.scrapes_workloads and (
             not usage or EPOCH + now_s >= usage.taken_at + every_s
         ):

@@ -41,9 +41,7 @@ class SimulatedTelemetry:
         self._has_readings &= (
             self.source.whole_host or installation.agent.backends.cpu_source != "none"
         )
-        self._window_s: Seconds = settings.measuring_interval
-        if source == "prometheus":
-            self._window_s = settings.prometheus.window_seconds
+        self._window_s = settings.reading_window
         self._meters = fleet.wall if self.source.whole_host else fleet.processors
         self._counters: deque[tuple[Seconds, Floats]] = deque()
         self._history = PowerHistory(self.source)
