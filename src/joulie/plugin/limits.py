@@ -13,13 +13,13 @@ from joulie.api.twin import (
     NodeTwin,
     PowerMeasurement,
 )
+from joulie.nodecontrol.governor_state import IN_FORCE
 from joulie.plugin import cells
 from joulie.plugin.gpu_limits import limit_text, limited_pods, preset_limit
 from joulie.plugin.rows import Device, GpuLimitRow, LimitRow
 
 _NO_CAPS, _NO_POWER, _NO_REPORT = CapState(), PowerMeasurement(), ControlStatus()
 _NO_STATUS, _NO_INTENT, _NO_CEILING = HardwareStatus(), GpuIntent(), Ceiling("")
-_HOLDING = ("applied", "applied-unverified", "equivalent")
 _FAILED = {"blocked": "CapBlocked", "error": "CapFailed"}
 _SETTERS = {
     "policy": "from the policy",
@@ -116,7 +116,7 @@ class NodeLimits:
 
     def _holds(self, result: ControlResult | None) -> bool:
         """A live agent that has not answered yet will within seconds."""
-        return not self.observe_only and (result.result in _HOLDING if result else self._has_agent)
+        return not self.observe_only and (result.result in IN_FORCE if result else self._has_agent)
 
     def _on_cpus(self) -> Iterator[LimitRow]:
         cpu, pct = self._found.cpu, self._planned.cpu_pct

@@ -79,8 +79,7 @@ def limit_effects(
 
 
 def _holds(result: ControlResult | None) -> bool:
-    """An agent that only simulates reports `applied` too, but with no backend."""
-    return result is not None and result.result in IN_FORCE and result.backend != "none"
+    return result is not None and result.result in IN_FORCE and not result.is_simulated
 
 
 def _cpu_effect(info: NodeInfo, curves: Curves, working_w: Watts, planned: bool) -> LimitEffect:
