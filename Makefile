@@ -22,8 +22,9 @@ $(INSTALLED): pyproject.toml requirements.lock
 setup: $(INSTALLED) ## Install the Python packages and the control-plane binaries
 	$(BIN)/joulie sandbox install
 
-demo: $(INSTALLED) ## Compare the policies on a simulated cluster, on one seed, and write a report
-	$(BIN)/joulie replay production --seeds 1 --levers --out out/demo
+demo: $(INSTALLED) ## Compare the leading policies on a simulated cluster, on one seed, and write a report
+	$(BIN)/joulie replay production --seeds 1 --out out/demo \
+		--policies static_partition,prefer-sleep,adaptive-everywhere,adaptive-no-extender,adaptive
 
 # These tests wait for half of their time, so it takes five workers to keep two cores busy.
 # tests/conftest.py sets the order of the files.

@@ -3,6 +3,11 @@
 # Measure and plan, but write no limit, governor or taint and power no node off.
 observeOnly: false
 
+pilot:
+  # Limit only the managed nodes that match this label selector, and just measure the others. While
+  # it is set, standby, sleep, evictions and the suspension of Jobs are held off. Empty: no pilot.
+  nodeSelector: ""
+
 # The full image serves every component; a component's own `image` overrides these keys.
 image:
   # No image is published yet: name a repository that holds your own build.

@@ -34,18 +34,26 @@ HARDWARE_CATALOG_PATH: {{ printf "%s/%s" .mountPath .key | quote }}
 {{- end }}
 {{- $names := dict "price" "PRICE_FORECAST" "priceUnit" "PRICE_FORECAST_UNIT" "carbon" "CARBON_FORECAST" "interval" "FORECAST_INTERVAL" }}
 {{- range $key, $value := .Values.forecasts }}{{ $_ := set $env (get $names $key) $value }}{{ end }}
+{{- with (.Values.pilot | default dict).nodeSelector }}{{ $_ := set $env "ENFORCE_NODE_SELECTOR" . }}{{ end }}
 {{- $env = mergeOverwrite $env $values.env }}
+{{- /* A pilot's saving is that of its limits, while observeOnly estimates that of every switch. */}}
+{{- if and (.Values.pilot | default dict).nodeSelector (not .Values.observeOnly) }}{{ include "joulie.holdOff" $env }}{{ end }}
 {{- $levers := $env.ENERGY_LEVERS | default (include "joulie.levers" (list . $env)) }}
 {{- $_ := set $env "ENERGY_LEVERS" (join "," $levers) }}
 {{- if .Values.observeOnly }}
 {{- $_ := set $env "ENERGY_WHAT_IF" true }}
-{{- $_ := set $env "ADAPTIVE_SLEEP" false }}
-{{- $_ := set $env "ADAPTIVE_STANDBY" false }}
-{{- $_ := set $env "DEMAND_RESPONSE_SUSPEND_JOBS" false }}
-{{- if include "joulie.isTrue" $env.ADAPTIVE_CONSOLIDATE }}{{ $_ := set $env "CONSOLIDATE_DRY_RUN" true }}{{ end }}
-{{- $_ := set $env "ADAPTIVE_CONSOLIDATE" false }}
+{{- include "joulie.holdOff" $env }}
 {{- end }}
 {{- toYaml $env }}
+{{- end }}
+
+{{/* Turns off, in the controller's variables, whatever taints a node or stops a pod. */}}
+{{- define "joulie.holdOff" -}}
+{{- $_ := set . "ADAPTIVE_SLEEP" false }}
+{{- $_ := set . "ADAPTIVE_STANDBY" false }}
+{{- $_ := set . "DEMAND_RESPONSE_SUSPEND_JOBS" false }}
+{{- if include "joulie.isTrue" .ADAPTIVE_CONSOLIDATE }}{{ $_ := set . "CONSOLIDATE_DRY_RUN" true }}{{ end }}
+{{- $_ := set . "ADAPTIVE_CONSOLIDATE" false }}
 {{- end }}
 
 {{/*
@@ -92,7 +100,7 @@ limits
 {{- $values := .Values.schedulerExtender }}
 {{- $env := dict "EXTENDER_ADDR" (printf ":%v" $values.port) "METRICS_ADDR" (printf ":%v" $values.metricsPort) }}
 {{- range $name, $value := include "joulie.controllerVariables" . | fromYaml }}
-{{- if regexMatch "^((ADAPTIVE|SLEEP|WAKE|CONSOLIDATE)_.*|POLICY_TYPE|POWER_PROFILE_LABEL|GPU_PRODUCT_LABEL_KEYS|POD_NAMESPACE|PERFORMANCE_NAMESPACES)$" $name }}
+{{- if regexMatch "^((ADAPTIVE|SLEEP|WAKE|CONSOLIDATE)_.*|POLICY_TYPE|POWER_PROFILE_LABEL|GPU_PRODUCT_LABEL_KEYS|ENFORCE_NODE_SELECTOR|POD_NAMESPACE|PERFORMANCE_NAMESPACES)$" $name }}
 {{- $_ := set $env $name $value }}
 {{- end }}
 {{- end }}

@@ -9,7 +9,7 @@ marker:
 
 {{/*
 RBAC cannot select by label, so this covers every Secret of the namespace. So that nodes still
-asleep can be woken, it stays while sleep is only held off, by observeOnly say, and while a BMC Secret
+asleep can be woken, it stays while sleep is only held off, by observeOnly or a pilot, and while a BMC Secret
 exists. `helm template` cannot see those.
 */}}
 {{- define "joulie.readBmcSecrets" -}}

@@ -56,6 +56,7 @@ class WorkloadReason(Enum):
     MixedPods = "Its pods must share one limit, but differ in their policy or their class."
     Performance = "Its pods are of the performance class, or allow no slowdown."
     NoLimitPerGPU = "One of its nodes cannot limit the GPUs of single pods."
+    OutsidePilot = "One of its nodes does not match ENFORCE_NODE_SELECTOR, and is only measured."
     SharedGPU = "It shares a GPU, whose clock other pods have a say in."
     NodeContended = "Pods queue for one of its nodes, which therefore runs at full speed."
     UnderBudget = "A power budget may slow its GPUs, which would hide what a limit costs."

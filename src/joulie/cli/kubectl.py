@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 _COMMANDS = {
     "status": "Power, classes and the node table",
     "top": "The same, live",
+    "check": "What stands between this cluster and a saving, with the remedies",
     "node": "One node, and why it is in its state",
     "pods": "The pods on managed nodes",
     "pod": "One pod, its slowdown and GPU limit, and whether it may be moved",
@@ -218,7 +219,7 @@ def _check_words(command: str, name: str, namespace: str) -> None:
 
 
 def _check_flags(command: str, params: dict[str, Any]) -> None:
-    if command in ("pod", "waste", "energy", "dr", "jobs") and params["watch"]:
+    if command in ("check", "pod", "waste", "energy", "dr", "jobs") and params["watch"]:
         raise InputError(f"--watch: {command} has no live view")
     if command == "waste" and not params["prometheus"]:
         raise InputError(

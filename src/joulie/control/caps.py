@@ -81,7 +81,7 @@ class CapSettings:
 
 @dataclass(frozen=True, slots=True)
 class Caps:
-    """The caps planned for one node. Exactly one of the two CPU figures is set."""
+    """The caps planned for one node. At most one of the two CPU figures is set."""
 
     cpu_watts: Watts | None = None
     cpu_pct: Percent | None = None

@@ -14,6 +14,7 @@ from joulie.control.facts import NodeFacts
 AGENT_REPORTING = "AgentReporting"
 SLEEP_ALLOWED = "SleepAllowed"
 SHEDDING = "Shedding"
+OUTSIDE_PILOT = "OutsidePilot"
 AGENT_SILENCE: Seconds = 15 * 60.0
 
 CLASS_REASONS = {
@@ -36,6 +37,7 @@ _MESSAGES = {
     "DrainingPerformancePods": "Keeps full power while a performance pod is, or may be, on it.",
     "PerformanceProfile": "The node runs at the performance profile.",
     "EcoProfile": "The node runs at the eco profile.",
+    OUTSIDE_PILOT: "The node does not match ENFORCE_NODE_SELECTOR, so it is only measured.",
     "CPUEcoCapOnUncappableGPUNode": "The GPUs cannot be capped, so the CPUs are.",
     "GPUNodeCPUUncapped": "The CPUs of a GPU node stay fast, to keep its GPUs fed.",
     "NoGPU": "The node has no GPU.",
@@ -126,8 +128,10 @@ def agent_reporting(facts: NodeFacts, heard_at: float | None, now: float) -> Des
     return AGENT_STALE if heard_at is None or now - heard_at > AGENT_SILENCE else AGENT_CURRENT
 
 
-def eco_profile(node_class: NodeClass, reason: Enum) -> DesiredCondition:
-    """The condition `EcoProfile`, with the policy's reason unless the node is draining."""
+def eco_profile(facts: NodeFacts, node_class: NodeClass, reason: Enum) -> DesiredCondition:
+    """The condition `EcoProfile`, with the policy's reason where the policy has had its way."""
+    if facts.outside_pilot:
+        return DesiredCondition("EcoProfile", False, OUTSIDE_PILOT)
     if node_class is NodeClass.DRAINING:
         return DesiredCondition("EcoProfile", False, CLASS_REASONS[node_class])
     return DesiredCondition("EcoProfile", node_class is NodeClass.ECO, reason.name, reason.value)

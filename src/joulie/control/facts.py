@@ -43,6 +43,7 @@ class NodeFacts:
     gpu_range_reported: bool = False  # by its agent, and not only by the catalogue
     gpu_controllable: bool = False  # or it would be, if its agent did not only observe
     observed_only: bool = False
+    outside_pilot: bool = False  # ENFORCE_NODE_SELECTOR leaves it out, so it is only measured
     gpu_holders_known: bool = False  # its agent can limit each card by the pods that hold it
     gpu_range_yields: bool = False  # to one that GPU_MODEL_CAPS_JSON declares
     gpu_former_model: str = ""  # a key that settings may still name it by

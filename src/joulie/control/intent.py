@@ -39,6 +39,10 @@ from joulie.control.settings import PlanSettings
 
 _CHOSEN = "WithinSlowdownLimit"
 _EACH_GPU = DesiredCondition("GPUEcoCap", True, "LimitsForEachGPU")
+_OUTSIDE_PILOT = tuple(
+    DesiredCondition(kind, False, conditions.OUTSIDE_PILOT)
+    for kind in ("CPUEcoCap", "GPUEcoCap", CPU_PRESET, GPU_PRESET)
+)
 
 
 class Limit(NamedTuple):
@@ -107,7 +111,9 @@ def intent_for(policy: str, settings: PlanSettings, inputs: IntentInputs) -> Int
     """Work out a node's caps and presets. `policy` is the name to put in the twin."""
     facts, governors, node_class, reason, agent, gpu_result, multi_gpu_pod, limit = inputs[:8]
     eco, presets = node_class is NodeClass.ECO, settings.governors
-    if eco and limit is not None:
+    if facts.outside_pilot:
+        caps, cpu_governor, gpu_governor, findings = Caps(), None, None, _OUTSIDE_PILOT
+    elif eco and limit is not None:
         caps = limited_caps(limit, facts, plan_caps(facts, settings.caps, eco=False))
         cpu_governor = gpu_governor = None
         if limit.gpu_clock_pct:
@@ -127,7 +133,7 @@ def intent_for(policy: str, settings: PlanSettings, inputs: IntentInputs) -> Int
         )
     if inputs.limits_each_gpu:
         findings = tuple(_EACH_GPU if f.type == _EACH_GPU.type else f for f in findings)
-    profile, sleep = conditions.eco_profile(node_class, reason), inputs.sleep_allowed
+    profile, sleep = conditions.eco_profile(facts, node_class, reason), inputs.sleep_allowed
     return Intent(
         inputs=inputs,
         policy=PolicyRef(policy),

@@ -1,5 +1,6 @@
 """A node as the control core knows it: its three objects, and what follows from them."""
 
+import dataclasses
 import math
 from collections.abc import Mapping
 from functools import lru_cache, partial
@@ -136,6 +137,8 @@ class TraitsReader:
         """The traits of a node that has passed `check_quantities`."""
         status = hardware.status if hardware else None
         facts = describe(node, status, self._catalog, self._settings.gpu_product_labels)
+        if not self._settings.enforce_selector.matches(node.metadata.labels):
+            facts = dataclasses.replace(facts, outside_pilot=True)
         (cores, memory_gib), offer = _allocatable(node), gpu_offer(node, facts.gpu_count)
         # Rounded, since like machines differ by kilobytes, and each distinct one is modelled.
         size = max(1, math.ceil(cores)), math.ceil(memory_gib), offer.gpus

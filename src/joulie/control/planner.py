@@ -318,7 +318,7 @@ class Planner:
         return due
 
     def _class_of(self, name: str) -> NodeClass:
-        if name in self._pool:
+        if name in self._pool or self._state.nodes[name].traits.facts.outside_pilot:
             return NodeClass.PERFORMANCE
         # Where pods cannot be read, any node may be running one that must stay fast.
         draining = self._state.pods.on(name).performance_pods or not self._state.pods_known

@@ -48,6 +48,15 @@ class NodeSettings:
         comma_list,
         "Labels that name a node's GPU; the first with a value counts.",
     )
+    enforce_selector: Selector = setting(
+        "ENFORCE_NODE_SELECTOR",
+        "",
+        parse_selector,
+        "For a pilot: the label selector of the planned nodes that get caps and governor presets. "
+        "The others are measured and stay at full power, unless a PowerBudget selects them. "
+        "Unset: all.",
+        fatal=True,
+    )
     catalog_path: Path | None = setting(
         "HARDWARE_CATALOG_PATH",
         "",

@@ -42,6 +42,8 @@ from joulie.kube.resources import (
 )
 from joulie.plugin.awake import awake_report
 from joulie.plugin.awake_page import awake_page
+from joulie.plugin.check import run_checks
+from joulie.plugin.check_page import check_page
 from joulie.plugin.consolidation import consolidation_of
 from joulie.plugin.demand_responses import (
     find_response,
@@ -80,7 +82,7 @@ _SHOW_PODS = ("status", "pods", "pod")
 class ViewOptions:
     """What the user asked to see, and in which form."""
 
-    view: str  # status, node, pods, pod, budgets, awake, waste, energy, dr or jobs
+    view: str  # status, check, node, pods, pod, budgets, awake, waste, energy, dr or jobs
     node: str
     namespace: str
     as_json: bool
@@ -116,6 +118,8 @@ async def _run(options: ViewOptions, kubeconfig: str, flags: ConfigOverrides) ->
                 await fetch_more(client, _boot_events(options), objects)
             if options.usage:
                 await _print_waste(options, snapshot, options.usage)
+            elif options.view == "check":
+                _print_checks(options, snapshot)
             else:
                 _print(options, snapshot)
             return
@@ -233,6 +237,16 @@ def _print(options: ViewOptions, snapshot: ClusterSnapshot) -> None:
         _print_json(options, snapshot.now, _document(options, snapshot))
     else:
         _print_page(options, pages[options.view](_width()))
+
+
+def _print_checks(options: ViewOptions, snapshot: ClusterSnapshot) -> None:
+    checks = run_checks(snapshot)
+    if options.as_json:
+        _print_json(options, snapshot.now, {"checks": checks})
+    else:
+        _print_page(options, check_page(snapshot, checks, _width()))
+    if failed := [check.name for check in checks if check.result == "failed"]:
+        raise JoulieError(f"these checks failed: {', '.join(failed)}")
 
 
 async def _print_waste(

@@ -91,6 +91,7 @@ class NodeRow(Model, frozen=True, kw_only=True):
     held_by_budget: bool = False
     demand_response: str = ""  # whose limits are in force on it
     observe_only: bool = False
+    outside_pilot: bool = False  # ENFORCE_NODE_SELECTOR leaves it out
     planned_slowdown_pct: float | None = None  # of the policy's limits, if others are in force
     cap_problem: str = ""
 

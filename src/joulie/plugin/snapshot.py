@@ -300,6 +300,7 @@ class ClusterSnapshot:
             held_by_budget=held,
             demand_response=response,
             observe_only=limits.observe_only,
+            outside_pilot=any(each.reason == "OutsidePilot" for each in status.conditions),
             planned_slowdown_pct=slowdown if differs else None,
             cap_problem="" if dormant else limits.problem,
         )

@@ -190,7 +190,8 @@ class GroupFinder:
         name, (facts, _, model, *_), intent = info.name, info.traits, planned.intent
         pods = self._state.pods.on(name).pods
         whole, factor = node_limit(facts, intent.cpu, intent.gpu), node.wall_factor
-        enforces = intent.inputs.agent is AGENT_CURRENT and not facts.observed_only
+        enforces = intent.inputs.agent is AGENT_CURRENT
+        enforces &= not (facts.observed_only or facts.outside_pilot)
         enforces &= self._state.pods_known  # else any name may by now be a performance pod's
         is_eco = intent.node_class is NodeClass.ECO  # no other is sure to get no performance pod
 

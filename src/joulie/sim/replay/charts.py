@@ -22,6 +22,7 @@ from joulie.sim.replay.policies import (
     ADAPTIVE,
     ADAPTIVE_AWAKE,
     ADAPTIVE_DEFAULTS,
+    ADAPTIVE_PRESET,
     BASELINE,
     BUDGETS_ONLY,
     EQUAL_SPLIT,
@@ -42,6 +43,7 @@ _COLOURS = {
     "clock80": "#cc6677",
     EQUAL_SPLIT: "#882255",
     BUDGETS_ONLY: "#0077bb",
+    ADAPTIVE_PRESET: "#33bbee",
     ADAPTIVE_AWAKE: "#44aa99",
     ADAPTIVE: "#117733",
 }

@@ -13,6 +13,7 @@ from joulie.sim.replay.settings import Installation, ReplaySettings
 BASELINE = "none"
 ADAPTIVE, ADAPTIVE_AWAKE = "adaptive", "adaptive-awake"
 ADAPTIVE_DEFAULTS = "adaptive-defaults"  # as the chart installs it, given only `policy.type`
+ADAPTIVE_PRESET = "adaptive-everywhere"  # as the chart's presets/everywhere.yaml installs it
 ADAPTIVE_NO_EXTENDER = "adaptive-no-extender"  # steered by taints alone
 ADAPTIVE_NO_SIGNALS = "adaptive-no-signals"  # every workload has the bound
 RIVALS = ("binpack", "binpack-sleep", "prefer-sleep", "wao", "clock80")
@@ -89,7 +90,7 @@ class ReplayPolicy:
 def usual_policies() -> tuple[str, ...]:
     """The names that `--policies all` stands for, with the baseline first and the slowest last."""
     others = (name for name in POLICIES if name != ADAPTIVE)
-    adaptive = ADAPTIVE_DEFAULTS, ADAPTIVE_AWAKE, ADAPTIVE_NO_EXTENDER, ADAPTIVE
+    adaptive = ADAPTIVE_DEFAULTS, ADAPTIVE_PRESET, ADAPTIVE_AWAKE, ADAPTIVE_NO_EXTENDER, ADAPTIVE
     return (BASELINE, *others, *RIVALS, *adaptive)
 
 
@@ -104,6 +105,9 @@ def replay_policy(name: str, settings: ReplaySettings) -> ReplayPolicy:
         **{policy_type: ReplayPolicy(policy_type) for policy_type in POLICIES},
         ADAPTIVE: ReplayPolicy(ADAPTIVE, _EVERY_LEVER),
         ADAPTIVE_DEFAULTS: ReplayPolicy(ADAPTIVE, has_extender=False, scrapes_workloads=False),
+        ADAPTIVE_PRESET: ReplayPolicy(
+            ADAPTIVE, _CLOCK_CONTROL, {"ADAPTIVE_STANDBY": "true"}, has_extender=False
+        ),
         ADAPTIVE_NO_EXTENDER: ReplayPolicy(
             ADAPTIVE, _EVERY_LEVER, {"ADAPTIVE_STANDBY": "true"}, has_extender=False
         ),

@@ -141,6 +141,7 @@ class LimitChooser:
         name, adaptive = info.name, self._settings.adaptive
         usage, model = self._state.pods.on(name), info.traits.model
         may_limit = adaptive.caps and self._pods_known and name not in self._contended
+        may_limit &= not info.traits.facts.outside_pilot
         allowed = 0.0
         if may_limit and not (name in self._pool or usage.performance_pods):
             allowed = min(usage.max_slowdown, adaptive.max_slowdown)
@@ -176,6 +177,8 @@ class LimitChooser:
         return whole._replace(unlimited_services=tuple(sorted(spared, key=lambda each: each.pod)))
 
     def _obstacle_to_measuring(self, info: NodeInfo, now: float) -> WorkloadReason | None:
+        if info.traits.facts.outside_pilot:
+            return WorkloadReason.OutsidePilot
         model = info.traits.model
         each_gpu = info.managed and self._settings.adaptive.per_gpu and model.gpu_holders_known
         if not (each_gpu and (model.gpu_range or self._sets_clocks(info, now))):

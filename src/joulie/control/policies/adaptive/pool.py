@@ -95,10 +95,12 @@ class DemandPool:
         """The fullest nodes, as many as the family's performance pods would fill.
 
         Every family keeps one, so that performance pods can start while the controller is down.
+        In a pilot, that is a node which runs at full power anyway.
         """
         fills, members, pods = self._fills[family], self.members, self._state.pods
         if not fills:
-            names = self._state.table.families[family]
+            names, nodes = self._state.table.families[family], self._state.nodes
+            names = [name for name in names if nodes[name].traits.facts.outside_pilot] or names
             return [min(names, key=lambda name: (name not in members, pods.on(name).occupied))]
         # Among equally full nodes members go first, and then names decide. Sorting is stable.
         in_turn = sorted(fills.keys() & members.keys()) + sorted(fills.keys() - members.keys())

@@ -1,0 +1,158 @@
+"""What `kubectl joulie check` says of each thing that it can find, and the remedy."""
+
+from typing import Literal, NamedTuple, TypeAlias
+
+from joulie.api import labels
+from joulie.api.consolidation import ConsolidationReason
+from joulie.api.workload_policies import WorkloadReason
+from joulie.plugin.remedies import REMEDIES
+
+# `failed` is a fault. `warning` is a switch that is off, or a limit of the hardware or the work.
+Result: TypeAlias = Literal["ok", "warning", "failed", "skipped"]
+
+_DOCTOR = "`joulie doctor`, run in the node's agent pod, gives the cause and the remedy."
+_PRESET = "Upgrade with one of the chart's presets, which set"
+
+
+class Obstacle(NamedTuple):
+    """One thing that keeps Joulie from saving energy."""
+
+    result: Result
+    message: str
+    remedy: str
+
+
+def _about_pods(reason: ConsolidationReason) -> Obstacle:
+    text = f"The node cannot be emptied, since one of its pods {reason.value}."
+    return Obstacle("warning", text, REMEDIES.get(reason.name, ""))
+
+
+OBSTACLES = {
+    **{each.name: _about_pods(each) for each in ConsolidationReason if each.is_about_a_pod},
+    "Released": Obstacle(
+        "failed", "The cluster is released, so nothing is planned.", REMEDIES["Released"]
+    ),
+    "NoManagedNodes": Obstacle(
+        "failed",
+        "No node has a NodeTwin.",
+        f"Label the nodes {labels.MANAGED}=true, and check that the controller's pod runs.",
+    ),
+    "StatusStale": Obstacle(
+        "failed",
+        "The controller has written no status for over five minutes.",
+        "Check that the controller's pod runs, and read its log.",
+    ),
+    "NoAgent": Obstacle(
+        "failed",
+        "No agent reports, so nothing is measured or limited.",
+        "Check the agent's pod on the node, and the DaemonSet's node selector and tolerations.",
+    ),
+    "NoMeter": Obstacle("failed", "The agent finds no power meter.", _DOCTOR),
+    "NoPowerSource": Obstacle(
+        "failed",
+        "The controller is not told where to read power, so no energy is accounted for.",
+        "Set controllerManager.env.NODE_POWER_SOURCE=prometheus, and PROMETHEUS_ADDRESS.",
+    ),
+    "NotInPrometheus": Obstacle(
+        "failed",
+        "Prometheus gives no power, so no energy is accounted for.",
+        "Check controllerManager.env.PROMETHEUS_ADDRESS, and that Prometheus scrapes the agents "
+        "(serviceMonitor.enabled and serviceMonitor.labels). A new agent needs two scrapes.",
+    ),
+    "NoPowerOverHTTP": Obstacle(
+        "failed",
+        "The power endpoint gives no reading, so no energy is accounted for.",
+        "Check NODE_POWER_HTTP_ENDPOINT; the controller's log has the error.",
+    ),
+    "UnknownCPU": Obstacle(
+        "warning",
+        "The CPU is not in the hardware catalogue, so its power and speed are guessed.",
+        "Add the name in its NodeHardware's status.cpu.rawModel to a catalogue of your own, and "
+        "set hardwareCatalog.enabled.",
+    ),
+    "UnknownGPU": Obstacle(
+        "warning",
+        "The GPU is not in the hardware catalogue, so its power and speed are guessed.",
+        "Add the name in its NodeHardware's status.gpu.rawModel to a catalogue of your own, and "
+        "set hardwareCatalog.enabled.",
+    ),
+    "FixedCaps": Obstacle(
+        "warning",
+        "The policy sets fixed caps, which save little and can slow jobs by a quarter.",
+        f"{_PRESET} policy.type=adaptive.",
+    ),
+    "ObserveOnly": Obstacle(
+        "warning",
+        "Joulie only observes, and writes no limit.",
+        "When you are ready, upgrade with presets/pilot.yaml or presets/everywhere.yaml.",
+    ),
+    "OutsidePilot": Obstacle(
+        "warning",
+        "The node is outside the pilot, and only measured.",
+        "Label it to match pilot.nodeSelector, or upgrade with presets/everywhere.yaml.",
+    ),
+    "CapFailed": Obstacle(
+        "failed",
+        "The agent could not set a planned limit.",
+        "`kubectl joulie node NAME` shows its message.",
+    ),
+    "NoGPUControl": Obstacle(
+        "failed",
+        "The agent cannot limit the GPUs.",
+        f"NVIDIA's need agent.runtimeClassName. Otherwise, {_DOCTOR}",
+    ),
+    "NoCPUControl": Obstacle("warning", "The agent cannot limit the CPUs.", _DOCTOR),
+    "ServiceUsageUnknown": Obstacle(
+        "warning",
+        "A GPU service is not limited, since nothing shows how busy it is.",
+        WorkloadReason.UsageUnknown.remedy,
+    ),
+    "NoClockCeiling": Obstacle(
+        "warning",
+        "The GPUs take no clock ceiling, so they get power caps, which save much less.",
+        "Some models have none. `joulie doctor`, run in the node's agent pod, says if this one has.",
+    ),
+    "GovernorControlOff": Obstacle(
+        "warning",
+        "The controller plans no clock ceiling, and power caps save much less.",
+        f"{_PRESET} controllerManager.env.GOVERNOR_CONTROL=gpu and agent.env.GOVERNOR_WRITES=true.",
+    ),
+    "ClockCeilingDeclined": Obstacle(
+        "warning",
+        "The agent has not set the planned clock ceiling, and power caps save much less.",
+        "Set agent.env.GOVERNOR_WRITES=true. If it is set, see `kubectl joulie node NAME`.",
+    ),
+    "NotOptedIn": Obstacle(
+        "warning",
+        "The node may not be powered off, so it draws its idle power even when empty.",
+        f"Give it a BMC Secret, try that with `joulie bmc check NAME`, label it "
+        f"{labels.SLEEP}=true, and set policy.sleep.enabled.",
+    ),
+    "SleepOff": Obstacle(
+        "warning",
+        "The node has opted in to sleep, but sleep is off, so its BMC has not been tried.",
+        "Try it with `joulie bmc check NAME`, and set policy.sleep.enabled. "
+        "Observing and a pilot both hold sleep off.",
+    ),
+    "NoBMCSecret": Obstacle("failed", "The node has no BMC Secret.", REMEDIES["NoBMCSecret"]),
+    "UUIDMismatch": Obstacle(
+        "failed", "The BMC may be another machine's.", REMEDIES["UUIDMismatch"]
+    ),
+    "BMCFailed": Obstacle("failed", "The BMC cannot be used.", REMEDIES["BMCFailed"]),
+    "VolumesUnknown": Obstacle(
+        "failed",
+        "The controller cannot read PersistentVolumes, so no node sleeps.",
+        "Check the controller's ClusterRole.",
+    ),
+    "NothingMovable": Obstacle(
+        "warning",
+        "No node that has pods can be emptied, so none can sleep until its pods end.",
+        "Start with the reason below that holds the most nodes.",
+    ),
+    "ConsolidationOff": Obstacle(
+        "warning",
+        "The node's pods could be moved, but consolidation does not evict from it.",
+        f"Label it {labels.SLEEP}=true, and set policy.adaptive.consolidate. With "
+        "policy.consolidate.dryRun, `kubectl joulie awake` first shows the moves.",
+    ),
+}
