@@ -1,4 +1,4 @@
-"""What the operator must know before reading any figure: a pilot, shedding, budgets and the like."""
+"""What the operator must know before reading any figure, such as a pilot or a tight budget."""
 
 from collections.abc import Sequence
 
@@ -28,7 +28,7 @@ def banners(snapshot: ClusterSnapshot, width: int) -> list[Line]:
     summary, lines = snapshot.summary, observing_banner(snapshot, width)
     if outside := sum(row.outside_pilot for row in snapshot.node_rows):
         nodes = f"{len(snapshot.twins) - outside:,} of {counted(len(snapshot.twins), 'node')}"
-        text = f"Pilot: only {nodes} may be limited. The others are measured at full power."
+        text = f"Pilot: Joulie may limit {nodes}. The others are measured at full power."
         lines += paragraph(text, width, "bold blue")
     lines += response_banners(snapshot, width)
     blocking = [row for row in snapshot.budget_rows if row.name in summary.blocking_budgets]

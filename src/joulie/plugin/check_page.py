@@ -7,10 +7,16 @@ from joulie.api.text import counted
 from joulie.plugin.banners import some
 from joulie.plugin.check import Check, Finding
 from joulie.plugin.layout import Line, Page, labelled, paragraph, span
+from joulie.plugin.obstacles import Result
 from joulie.plugin.overview import missing_data_notes
 from joulie.plugin.snapshot import ClusterSnapshot
 
-_STYLES = {"ok": "green", "warning": "yellow", "failed": "bold red", "skipped": "dim"}
+_STYLES: dict[Result, str] = {
+    "ok": "green",
+    "warning": "yellow",
+    "failed": "bold red",
+    "skipped": "dim",
+}
 _INDENT = 9
 
 

@@ -24,7 +24,7 @@ class Obstacle(NamedTuple):
 
 def _about_pods(reason: ConsolidationReason) -> Obstacle:
     text = f"The node cannot be emptied, since one of its pods {reason.value}."
-    return Obstacle("warning", text, REMEDIES.get(reason.name, ""))
+    return Obstacle("warning", text, REMEDIES[reason.name])
 
 
 OBSTACLES = {
@@ -110,7 +110,7 @@ OBSTACLES = {
     "NoClockCeiling": Obstacle(
         "warning",
         "The GPUs take no clock ceiling, so they get power caps, which save much less.",
-        "Some models have none. `joulie doctor`, run in the node's agent pod, says if this one has.",
+        "Some models have none. `joulie doctor`, run in the agent's pod, says if this one has.",
     ),
     "GovernorControlOff": Obstacle(
         "warning",
