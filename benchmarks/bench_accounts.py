@@ -2,6 +2,8 @@
 
 The controller's own accounting runs in this process, on a clock that jumps from one measurement to
 the next. Its nodes, pods and readings are made up in memory, and it writes to a real API server.
+Queries to Prometheus are therefore not counted. The server's heap is measured with a tenth of the
+retained days, and scaled up.
 """
 
 import argparse

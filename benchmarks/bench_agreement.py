@@ -2,6 +2,9 @@
 
 It takes about 35 minutes, most of it asleep; `adaptive` alone takes 20. The smoke example is left
 to the tests.
+
+The fleet of `adaptive` is oversized so that sleep shows within minutes, so its saving is no
+forecast. Both sides use the same physics, which this therefore does not test.
 """
 
 import argparse

@@ -1,4 +1,9 @@
-"""Caps that read back but do not bind, beside every emulated machine whose caps do."""
+"""Caps that read back but do not bind, beside every emulated machine whose caps do.
+
+All nodes run at full load with real agents. Two of the four under a budget begin to ignore their
+caps. One node of each builtin profile runs beside them under caps of 60 %, and must not be
+reported.
+"""
 
 import json
 import math

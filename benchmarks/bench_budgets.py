@@ -1,4 +1,8 @@
-"""Power budgets: the time of one allocation, and the `oversubscribed` scenario."""
+"""Power budgets: the time of one allocation, and the `oversubscribed` scenario.
+
+The scenario's work is shaped so that its peaks exceed the limits under `none`. A slowdown is the
+mean of seeds 1 to 5, except that the worst job is the worst of all seeds.
+"""
 
 import random
 import time

@@ -1,4 +1,8 @@
-"""`joulie capture` of a week of 5,000 nodes, from a real kube-apiserver and a real Prometheus."""
+"""`joulie capture` of a week of 5,000 nodes, from a real kube-apiserver and a real Prometheus.
+
+Every Deployment is rolled out once. Prometheus holds a sample for every 30 minutes, so a real one
+has far more to read for the same answers.
+"""
 
 import argparse
 import json

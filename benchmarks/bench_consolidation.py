@@ -1,4 +1,7 @@
-"""Consolidation's share of the controller's passes, on a large cluster that is held in memory."""
+"""Consolidation's share of the controller's passes, on a large cluster that is held in memory.
+
+It plans an hour for services whose replicas are scattered, each under its own disruption budget.
+"""
 
 import argparse
 import random

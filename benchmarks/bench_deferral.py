@@ -1,4 +1,13 @@
-"""Deferral over the German and the Californian year of 2023, beside perfect foresight."""
+"""Deferral over the German and the Californian year of 2023, beside perfect foresight.
+
+The controller's planner runs through the year on a simulated fleet that has room, and restarts at
+random. It learns the next local day's prices at 13:00 local time. Of carbon, it knows only the
+hours that are over, and the intensities are averages. A saving is of the Jobs' own cost or carbon
+at a steady draw, against starting each at once.
+
+The first days also run through replay, where each Job takes a whole node. On the smaller fleet the
+cheap hours cannot hold all the Jobs, while the foresight that they are compared with ignores room.
+"""
 
 import argparse
 import random

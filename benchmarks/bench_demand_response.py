@@ -1,6 +1,13 @@
 """Demand response against its targets in replay, and a rebuild of Emerald AI's field trial.
 
-It ends with the tables of docs/demand-response.md. The trial needs `../shared/data`.
+Each replay cuts 25 % for three hours under `adaptive`, with no meter at the wall. The baseline is
+the half hour before, and power is the true mean of each minute from the fifth on.
+
+The rebuild lets the controller steer the trial's six jobs without knowing their published power-cap
+curves. It assumes 32 nodes of eight A100s of 400 W, a constant draw for the rest of each host, and
+straight lines between the measured caps. It uses caps alone, treats inference as batch work, takes
+each job's least throughput as its `max-slowdown`, and weights throughput by GPUs. The trial needs
+`../shared/data`. The run ends with tables for docs/results.md.
 """
 
 import csv

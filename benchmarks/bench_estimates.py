@@ -2,7 +2,11 @@
 
 Replay knows what `none` would have drawn, and what each pod drew. So this holds the controller's
 estimate of its saving against the true steady saving, and each namespace against its true energy.
-It ends with the figures of docs/energy.md.
+It ends with a table, of which docs/results.md has the rows of the case `fitted`.
+
+No node has a meter at the wall. A namespace's true energy is the same rule of attribution, applied
+to the simulated physics. The estimator was developed on another seed than the default two. A run
+takes about half an hour on two cores.
 """
 
 import argparse

@@ -1,4 +1,8 @@
-"""Demand response and deferral in a sandbox, against the simulator's true power."""
+"""Demand response and deferral in a sandbox, against the simulator's true power.
+
+One performance Job and six standard ones, of which four may be suspended, keep the emulated GPUs
+busy while power is cut. Jobs are then held by prices in a ConfigMap. A run takes ten minutes.
+"""
 
 import argparse
 import json

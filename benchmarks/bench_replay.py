@@ -1,6 +1,9 @@
 """The replay engine's speed, memory and scaling: `python -m benchmarks.bench_replay`.
 
 It needs the project's git history, since two of its targets are shares of a released commit's time.
+
+A machine's speed varies, so it unpacks that commit and runs both trees at the same time. The shares
+still move by about 0.03 from one run to the next.
 """
 
 import os

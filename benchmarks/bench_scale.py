@@ -2,6 +2,12 @@
 
 One controller rolls the fleet out, and is measured at rest, on pod events, while a tenth of the
 nodes fall asleep and while every budget is cut. A second one then starts on a quarter of a core.
+
+Each node has a BMC and a `ca.crt` of its own, and readings change with every scrape. About a third
+of the pods have spread or anti-affinity rules. None has a volume or a DRA claim, which would add
+memory. Stand-ins for the agents confirm each ceiling at once, and BMCs shut down at once. The
+quarter of a core is imitated by stopping the process for most of each 100 ms. The API server needs
+8 GB, and a run takes about 12 minutes.
 """
 
 import argparse

@@ -1,5 +1,11 @@
 """The scheduling simulation: how often kube-scheduler agrees with it, and what a tenant can cost.
 
+For `agreement`, each seed draws a small cluster with about 100 pending pods, and creates it in a
+real API server. An extender records the nodes that pass kube-scheduler's filters and refuses them
+all, so no pod is bound. The controller's own watches read the same objects, and the two sets of
+nodes are compared for each pod. The shares describe this generator, and no real workload. Only
+single pods on awake nodes are covered.
+
 `agreement` takes about four seconds a seed, and `tenants` about a minute.
 """
 

@@ -2,6 +2,15 @@
 
 The controller sees only their counters, through Prometheus. The benchmark reads the clocks from
 the cards, and measures the slowdowns itself.
+
+Each process stands for a Job's pod with one GPU, and counts steps of hashing and sleeping. A duty
+cycle slows the hashing in proportion to its card's clock ceiling, and the sleep stays the same. All
+cards show the same use and draw, so only the counters tell the processes apart. The signal's window
+is a twentieth of the default, so a real loop takes twenty times as long to settle.
+
+Midway the controller is killed, and later one process stops exporting. At the end each card is
+switched between its last ceiling and none, which gives the true slowdown. That may exceed the limit
+by no more than its 95 % interval. A run takes nine minutes.
 """
 
 import argparse

@@ -1,4 +1,8 @@
-"""Prints measured figures beside their targets."""
+"""Prints measured figures beside their targets.
+
+A benchmark calls `leave_no_process_behind()` before anything else, so that no process outlives it,
+and ends with `Scoreboard.finish()`, which fails if a target was missed.
+"""
 
 import sys
 

@@ -52,7 +52,10 @@ _CheckedExpression: TypeAlias = Annotated[
 
 
 class BudgetSelector(Model, frozen=True):
-    """The nodes behind the limit, managed or not. An empty selector takes all."""
+    """The nodes behind the limit. An empty selector takes all.
+
+    Unmanaged, reserved and cordoned nodes count too, and are capped if they run an agent.
+    """
 
     match_labels: dict[str, _Value] = field(default_factory=dict)
     match_expressions: Annotated[tuple[_CheckedExpression, ...], Meta(max_length=32)] = ()
@@ -69,6 +72,7 @@ class Window(Model, frozen=True):
 
     With both pairs it recurs between the two dates. An end before the start is on the next day,
     and days names those on which it starts. Of windows that overlap, the lowest limit holds.
+    Times are in the budget's timeZone. A lower limit is applied BUDGET_LEAD early.
     """
 
     limit_watts: LimitWatts
@@ -112,7 +116,11 @@ _TimeZone: TypeAlias = Annotated[
 
 
 class CarbonStep(Model, frozen=True):
-    """A lower limit while the grid's carbon intensity is above a level."""
+    """A lower limit while the grid's carbon intensity is above a level.
+
+    The intensity comes from FACILITY_CARBON_INTENSITY_QUERY. A step ends once that is 5% below its
+    level. While the intensity is unknown, the step with the lowest limit holds.
+    """
 
     above_grams_per_kwh: Annotated[float, Meta(ge=0)] = field(name="aboveGramsPerKWh")
     limit_watts: LimitWatts
@@ -121,10 +129,14 @@ class CarbonStep(Model, frozen=True):
 class BudgetSpec(Model, frozen=True):
     """The nodes of a budget and their limit. limitWatts is at the wall, for all of them together.
 
-    Three optional fields describe each selected node, in place of the hardware catalogue. hostWatts
-    is the most that it draws beside its CPUs and GPUs, minCpuCapWatts the least cap that one CPU
-    package keeps to, and unknownNodeWatts the most that a node draws whose processors are not
-    known.
+    Three optional fields describe each selected node, in place of the hardware catalogue, whose
+    figures are assumed. hostWatts is the most that a node draws beside its CPUs and GPUs, for its
+    memory, drives, cards, fans and power supply loss. minCpuCapWatts is the lowest cap that one CPU
+    package really keeps to, since RAPL accepts lower ones without meeting them. unknownNodeWatts is
+    the most that a whole node draws if its processors are unknown, as when it has no agent.
+
+    timeZone is that of the windows, and is UTC by default. If the controller does not know the
+    zone, the lowest limit holds at all times.
     """
 
     node_selector: BudgetSelector
@@ -142,7 +154,12 @@ class BudgetStatus(Model, frozen=True):
 
     limitWatts is the limit in force, and limitSource says why. allocatedWatts is the most that the
     nodes can draw under the ceilings that may be in force, and floorWatts the same with every cap
-    at its lowest.
+    at its lowest. measuredWatts is the sum of the nodes' readings, which by default cover only CPUs
+    and GPUs. It is absent unless every node that is on is managed and has a reading.
+
+    The condition Guaranteed is true while allocatedWatts is known and within the limit, and
+    Feasible is false while the limit is below floorWatts. Conditions are written at once, but with
+    hundreds of budgets the watts can be half a minute old.
     """
 
     observed_generation: int = 0

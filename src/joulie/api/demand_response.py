@@ -43,13 +43,17 @@ class DemandResponseSpec(Model, frozen=True, kw_only=True):
     """A target for the power of all managed nodes at the wall, from start to end.
 
     The target is targetWatts, or reducePercent below the baseline. The baseline is baselineWatts,
-    or else the mean power in the baselineWindow before start. Shedding begins at start, and the
-    target is due rampIn later. After end, power rises to the baseline over rampOut, and stays at
-    or below it until recovery has passed too.
+    or else the mean power in the baselineWindow (30m by default) before start. An object that is
+    created after start takes the first reading as its baseline. A cordoned node counts by an
+    estimate.
 
-    Standard work is slowed by at most maxSlowdown, where 100% is half its speed, and never beyond
-    a pod's own limit. Performance pods are slowed only with maxPerformanceSlowdown. With dryRun,
-    nothing is shed and the status keeps its preview.
+    Shedding begins at start, and the target is due rampIn (5m) later. The window lasts at most a
+    week. After end, power rises to the baseline over rampOut (15m), and stays at or below it until
+    recovery (1h) has passed too.
+
+    Standard work is slowed by at most maxSlowdown, and never beyond a pod's own limit. The default
+    of 100% is half its speed, and the most is 300%. Performance pods are slowed only with
+    maxPerformanceSlowdown. With dryRun, nothing is shed and the status keeps its preview.
     """
 
     start: Time
@@ -102,7 +106,10 @@ class SheddingPreview(Model, frozen=True):
 
 
 class WorkLost(Model, frozen=True):
-    """An estimate of the work that limits and suspensions have put off, at full speed."""
+    """An estimate of the work that limits and suspensions have put off, at full speed.
+
+    A suspended Job counts as if it would have run, and work that it repeats is left out.
+    """
 
     gpu_hours: float = 0.0
     core_hours: float = 0.0
@@ -116,6 +123,9 @@ class DemandResponseStatus(Model, frozen=True):
     the end of the ramp and end, and reboundWatts is the highest reading after end. shedKWh is the
     energy below the baseline from start to end. The three counts of what is shed are of the
     present.
+
+    A window that is shorter than rampIn plus PROMETHEUS_RATE_WINDOW has no reading to be judged by.
+    Of objects that overlap, only the one with the lowest target counts what is shed.
     """
 
     observed_generation: int = 0

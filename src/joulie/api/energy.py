@@ -63,6 +63,7 @@ class ShedEnergy(Model, frozen=True):
     """The hours within the windows of DemandResponses, and the energy below their baselines.
 
     That energy is the servers'. It is put off and not saved, since most of the work is done later.
+    A dry run does not count, and neither does time in which nothing is enforced.
     """
 
     hours: float = 0.0
@@ -74,7 +75,8 @@ class DeferredEnergy(Model, frozen=True):
 
     That is its cost and carbon had each Job started when it was created, less those when it ran.
     Both include the facility's share, and may be negative. unpricedKWh and noCarbonKWh add nothing
-    to them, since a rate was unknown at one of the two times.
+    to them, since a rate was unknown at one of the two times. A Job counts if it was held for a
+    minute or more.
     """
 
     kwh: float = field(default=0.0, name="kWh")
@@ -121,6 +123,9 @@ class AccountSpec(Model, frozen=True, kw_only=True):
     By namespace or workload, the rows and idle add up to the total, and so do the teams and idle.
     By node, the rows include the idle energy. A workload's name is namespace/Kind/name.
     With suspended, the cluster was released or had no managed node after through.
+
+    An account has room for at least 1,000 named rows, and several thousand with usual names. Beyond
+    that, the smallest are added up as (others). Pods without a team are in the team (none).
     """
 
     day: Annotated[str, Meta(pattern="^[0-9]{4}-[0-9]{2}-[0-9]{2}$")]

@@ -1,4 +1,7 @@
-"""What one node may draw at worst, and what it has a use for."""
+"""What one node may draw at worst, and what it has a use for.
+
+Until its agent has confirmed a ceiling, a node with unlike GPUs has them all rated as the first.
+"""
 
 import math
 from collections.abc import Collection

@@ -60,14 +60,17 @@ class RateSettings:
         "",
         optional(parse_tariff),
         "JSON list of windows with `start`, `end`, `days`, `months` and the `price` of a kWh. "
-        "Where they overlap, the first counts.",
+        "Where they overlap, the first counts. A window that ends before its start runs past "
+        "midnight, and `days` and `months` are those on which it starts.",
         fatal=True,
     )
     price_query: str = setting(
         "ENERGY_PRICE_QUERY",
         "",
         str,
-        "PromQL that gives the price, in place of those two. Without a value, energy is unpriced.",
+        "PromQL that gives the price, in place of `ENERGY_PRICE` and `ENERGY_TARIFF`. It is asked "
+        "of `FACILITY_PROMETHEUS_ADDRESS`, or else of `PROMETHEUS_ADDRESS`. While it does not have "
+        "exactly one value, energy is unpriced.",
     )
     price_unit: str | None = setting(
         "ENERGY_PRICE_UNIT",

@@ -1,4 +1,7 @@
-"""Finds the price, the carbon intensity and the PUE of a span of time, from settings or series."""
+"""Finds the price, the carbon intensity and the PUE of a span of time, from settings or series.
+
+A span for which a query has no value stays without that rate. The last value never stands in.
+"""
 
 import asyncio
 import math

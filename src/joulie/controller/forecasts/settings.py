@@ -60,8 +60,8 @@ class ForecastSettings:
         "PRICE_FORECAST",
         "",
         optional(_price_origin),
-        "Where the [forecast](forecasts.md) of prices comes from: `configmap:NAME/KEY`, the URL of "
-        "a series, or `energy-charts:ZONE`. It needs `ENERGY_CURRENCY`. Unset: `ENERGY_TARIFF`.",
+        "Where the forecast of prices comes from: `configmap:NAME/KEY`, the URL of a CSV series, "
+        "or `energy-charts:ZONE`. It needs `ENERGY_CURRENCY`. Unset: `ENERGY_TARIFF`.",
         fatal=True,
     )
     price_unit: str | None = setting(
@@ -76,7 +76,8 @@ class ForecastSettings:
         "",
         optional(_carbon_origin),
         "Where the forecast of carbon intensity comes from: `configmap:NAME/KEY`, the URL of a "
-        "series, or `carbon-intensity-gb`.",
+        "CSV series, or `carbon-intensity-gb`. The series' column is `direct_gco2e_per_kwh`, or "
+        "`lifecycle_gco2e_per_kwh` with `ENERGY_CARBON_KIND=life-cycle`.",
         fatal=True,
     )
     interval: Seconds = setting(

@@ -35,7 +35,8 @@ class GridMetrics(Collector):
         registry.register(self)
         self.starts = Counter(
             "joulie_job_starts",
-            "Held Jobs that Joulie has started, by the reason for that time.",
+            "Held Jobs that Joulie has started, by the reason for that time, such as "
+            "`CheapestHour`, `CleanestHour`, `NoRoom`, `NoForecast`, `Deadline` or `Released`.",
             ["reason"],
             registry=registry,
         )

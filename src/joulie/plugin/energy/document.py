@@ -1,4 +1,10 @@
-"""A report as the keys of `-o json`. `None` is unknown."""
+"""A report as the keys of `-o json`. `None` is unknown.
+
+These keys are public. An amount has `kWh`, `cost` and `carbonKg`. If the period has several
+currencies, every `cost` is null and has `costByCurrency` beside it, and `carbonKgByKind` does the
+same for carbon. With `idleInRows` the rows alone add up to the total, and otherwise the rows and
+`idle` do. `shed` and `deferred` are present only if the period has any.
+"""
 
 from collections.abc import Mapping
 
