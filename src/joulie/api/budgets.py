@@ -118,8 +118,8 @@ _TimeZone: TypeAlias = Annotated[
 class CarbonStep(Model, frozen=True):
     """A lower limit while the grid's carbon intensity is above a level.
 
-    The intensity comes from FACILITY_CARBON_INTENSITY_QUERY. A step ends once that is 5% below its
-    level. While the intensity is unknown, the step with the lowest limit holds.
+    The intensity comes from FACILITY_CARBON_INTENSITY_QUERY, with ENABLE_FACILITY_METRICS. A step
+    ends once that is 5% below its level. While the intensity is unknown, the lowest limit holds.
     """
 
     above_grams_per_kwh: Annotated[float, Meta(ge=0)] = field(name="aboveGramsPerKWh")
