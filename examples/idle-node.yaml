@@ -1,4 +1,5 @@
-# One idle emulated machine on which to try `joulie selftest`; see docs/selftest.md.
+# One idle emulated machine on which to try `joulie selftest`.
+# See docs/guides/check-hardware.md.
 apiVersion: sim.joulie.io/v1alpha1
 kind: ClusterSpec
 metadata:

@@ -1,4 +1,10 @@
-"""Notices when something else changes a limit that the agent holds, and keeps it from fighting."""
+"""Notices when something else changes a limit that the agent holds, and keeps it from fighting.
+
+Giving back leaves the other tool's value in place. The original does return over a GPU's default,
+on an Intel GPU, whose driver changes values itself, and after a kill, since only this process knows
+of the conflict. An NVIDIA GPU that is not known to be in persistence mode may lose its limit
+whenever it is idle, so its return to the default never counts as another tool's doing.
+"""
 
 import logging
 from collections import Counter, defaultdict

@@ -56,7 +56,11 @@ class PoolSettings:
         fatal=True,
     )
     shards: int = setting(
-        "POOL_SHARDS", "1", integer(1), "How many agents share the pool.", fatal=True
+        "POOL_SHARDS",
+        "1",
+        integer(1),
+        "How many agents share the pool. A hash of each node's name decides which serves it.",
+        fatal=True,
     )
     shard_id: int | None = setting(
         "POOL_SHARD_ID",
@@ -92,7 +96,9 @@ class BackendSettings:
         "TELEMETRY_CPU_CONTROL",
         "host",
         one_of(*_BACKENDS),
-        "Where CPU caps go: `host`, `http`, or `none` to write nothing.",
+        "Where CPU caps go: `host`, `http`, or `none` to write nothing, not even an earlier "
+        "run's originals. A cap in watts is for each package on the host, and for the whole "
+        "node over HTTP.",
         fatal=True,
     )
     gpu_control: Backend = setting(
@@ -136,7 +142,8 @@ class GovernorWrites:
         "GOVERNOR_RESTORE_ON_EXIT",
         "true",
         boolean,
-        "Restore the governors on SIGTERM and SIGINT. When off, that is left to the next agent.",
+        "Restore the governors on SIGTERM and SIGINT. When off, that is left to the next agent, "
+        "so that a rollout does not disturb the clocks.",
     )
 
 
@@ -148,7 +155,8 @@ class Settings:
         "AGENT_MODE",
         "daemonset",
         one_of("daemonset", "pool"),
-        "`daemonset` serves the node that it runs on; `pool` serves many over HTTP.",
+        "`daemonset` serves the node that it runs on, and needs root and the host's `/sys` "
+        "mounted writable. `pool` serves many nodes over HTTP.",
         fatal=True,
     )
     node_name: str = setting(
@@ -170,7 +178,11 @@ class Settings:
         "The node is given back once its twin has been unreadable for this long.",
     )
     simulate_only: bool = setting(
-        "SIMULATE_ONLY", "false", boolean, "Discover, measure and report, but change nothing."
+        "SIMULATE_ONLY",
+        "false",
+        boolean,
+        "Discover, measure and report, but change nothing. Each cap is reported as `applied`, "
+        "with the backend `none`.",
     )
     state_dir: Path = setting(
         "STATE_DIR",
@@ -198,7 +210,11 @@ class Settings:
         "holds `HOST_SYS_ROOT`.",
     )
     host_meter: bool = setting(
-        "HOST_POWER_ACPI", "true", boolean, "Read the whole host's power from ACPI's meter."
+        "HOST_POWER_ACPI",
+        "true",
+        boolean,
+        "Read the whole host's power from ACPI's meter. If several meters could be the host's, "
+        "none is used.",
     )
     roots: HostRoots = group(HostRoots)
     rate_limit: RateLimit = group(RateLimit)

@@ -56,7 +56,11 @@ class IgnoredCap(Model, frozen=True):
 
 
 class CpuCapRange(Model, frozen=True):
-    """The limits that one socket accepts."""
+    """The range of limits that one socket can be given.
+
+    It ends at full power, to which a cap in percent refers. An agent that writes nothing gives
+    the highest limit that the socket accepts.
+    """
 
     type: str = ""
     min_watts_per_socket: float | None = None
@@ -150,7 +154,11 @@ class CpuInfo(Model, frozen=True):
 
 
 class GpuCapRange(Model, frozen=True):
-    """The limits that the first cappable GPU accepts."""
+    """The range of limits that one GPU can be given.
+
+    It ends at full power, to which a cap in percent refers. An agent that writes nothing gives
+    the highest limit that the card accepts.
+    """
 
     min_watts: float | None = None
     max_watts: float | None = None
@@ -209,7 +217,8 @@ class GpuInfo(Model, frozen=True):
     """The GPUs. powerDomains is given where fewer than count hold a limit of their own.
 
     enforcedCapWatts is given where something else, such as the BMC, holds a GPU below its limit.
-    holdersKnown says that the kubelet tells the agent which pod holds which GPU.
+    holdersKnown says that the kubelet tells the agent which pod holds which GPU. It turns false
+    after a minute without an answer, and the controller then plans one limit for all GPUs.
     couldControl is given under SIMULATE_ONLY, and says what controlAvailable would be without it.
     """
 
@@ -276,7 +285,15 @@ class Network(Model, frozen=True):
 
 
 class JournalEntry(Model, frozen=True):
-    """Settings that the agent changed: what they were, and what it may have left in them."""
+    """Settings that the agent changed: what they were, and what it may have left in them.
+
+    Each key names one setting. cpu/limit/rapl/ZONE, cpu/limit/hsmp/SOCKET and gpu/limit/BUS_ID
+    hold microwatts, where 0 is no limit, and a zone's /enabled holds 0 or 1. cpu/clock/POLICY
+    holds kHz, where 2147483647 is no ceiling. Keys under cpu/governor and gpu/governor hold the
+    driver's own value, or unknown for an NVIDIA clock lock. Keys under http hold the watts or the
+    percentage that lifts the limit. An entry whose bootId is of an earlier boot is dropped, unless
+    the device still holds a value in written.
+    """
 
     keys: tuple[str, ...]
     original: str
@@ -287,8 +304,10 @@ class JournalEntry(Model, frozen=True):
 class JournalRecord(Model, frozen=True):
     """What the agent has to give back. Of this and its copy on the node, the later revision counts.
 
-    keeper tells a node's own agent from a pool. managedTwin is the uid of the NodeTwin that was
-    in force while the node had the managed label.
+    That copy is the file NODE.json in the agent's STATE_DIR. version is 1, and an agent stops
+    rather than overwrite a later version. keeper is node or pool:SELECTOR, and an agent undoes
+    only the entries of its own keeper. managedTwin is the uid of the NodeTwin that was in force
+    while the node had the managed label.
     """
 
     version: int
@@ -300,7 +319,10 @@ class JournalRecord(Model, frozen=True):
 
 
 class ReleaseReport(Model, frozen=True):
-    """The agent's answer to the release marker whose uid is id."""
+    """Whether the agent has restored the node for `joulie release`.
+
+    id is the uid of the ConfigMap that this command creates.
+    """
 
     id: str
     confirmed: bool

@@ -17,12 +17,15 @@ _LONGEST_SAMPLE_SECONDS = 60
 def doctor(
     output: OutputOption = Output.TABLE,
     sample: Annotated[
-        str, typer.Option(metavar="DURATION", help="How long to watch the energy counters.")
+        str,
+        typer.Option(metavar="DURATION", help="How long to watch the energy counters, up to 60s."),
     ] = "1s",
 ) -> None:
     """Tell what this node can measure and cap, and why not. It changes nothing.
 
-    HOST_SYS_ROOT and HOST_PROC_ROOT say where /sys and /proc are.
+    Run it as root. HOST_SYS_ROOT and HOST_PROC_ROOT say where /sys and /proc are.
+
+    It exits with 0 whatever it finds. In its JSON, null means unknown.
     """
     import msgspec
 

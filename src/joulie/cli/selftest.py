@@ -38,7 +38,7 @@ def selftest(
         typer.Option(
             metavar="COMMAND",
             help="A command that keeps the GPUs busy until it is stopped. No shell runs it. "
-            "Without it the GPUs are skipped.",
+            "It has twelve steps to get going. Without it the GPUs are skipped.",
         ),
     ] = None,
     gpu_work_line: Annotated[
@@ -46,6 +46,7 @@ def selftest(
         typer.Option(
             metavar="REGEX",
             help="Matches the line that the command prints after each equal unit of work. "
+            "The last 60 % of each step must hold three such lines. "
             "Without it the sweep has no GPU rows.",
         ),
     ] = None,
@@ -65,10 +66,17 @@ def selftest(
         list[SkippableLimit] | None, typer.Option(help="Leave a limit alone. May be repeated.")
     ] = None,
     step: Annotated[
-        str, typer.Option(metavar="DURATION", help="How long each value of a limit is held.")
+        str,
+        typer.Option(
+            metavar="DURATION",
+            help="How long each value of a limit is held. Its last 60 % is measured.",
+        ),
     ] = "10s",
     out: Annotated[
-        Path, typer.Option(metavar="DIR", help="Where report.json and sweep.csv go.")
+        Path,
+        typer.Option(
+            metavar="DIR", help="Where report.json and sweep.csv go. Neither is overwritten."
+        ),
     ] = Path("joulie-selftest"),
     output: OutputOption = Output.TABLE,
     yes: Annotated[bool, typer.Option("--yes", help="Go on without asking.")] = False,
@@ -79,6 +87,8 @@ def selftest(
     """Prove on an idle node that its limits bind: load it, lower each limit, and restore it.
 
     HOST_SYS_ROOT, HOST_PROC_ROOT and STATE_DIR mean what they do to the agent.
+
+    It exits with 0 only if some limit passed, the rest were skipped, and all are restored.
     """
     from joulie.selftest import command
     from joulie.selftest.load import cpu_load_command, run_load

@@ -78,7 +78,7 @@ def guard(
             "--config",
             "-config",  # as Go programs also take it
             metavar="FILE",
-            help="Thresholds, taint and timing, as YAML. See docs/guard.md.",
+            help="Thresholds, taint and timing, as YAML. See docs/guides/guard.md.",
         ),
     ] = Path("/etc/kube-dethrottler/config.yaml"),
 ) -> None:

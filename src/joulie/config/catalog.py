@@ -130,7 +130,7 @@ class _CpuModel(Model, frozen=True):
 
 
 class _GpuModel(Model, frozen=True):
-    """One entry under `gpuModels`."""
+    """One entry under `gpuModels`. Per-model settings that name `former_key` apply to it too."""
 
     official: _GpuRating
     aliases: tuple[str, ...] = ()

@@ -1,5 +1,5 @@
 # The builtin hardware catalogue. Its models are in catalog_cpus.csv and catalog_gpus.csv.
-# docs/hardware.md explains the three files, and which figures are rated, fitted or assumed.
+# docs/concepts/hardware.md explains the three files, and which figures are assumed.
 catalogVersion: v1
 extends: builtin # so that an edited copy of this file serves as a site's catalogue
 

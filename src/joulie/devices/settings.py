@@ -31,5 +31,9 @@ class ToolSettings:
     """How the GPU vendor's tool is run."""
 
     timeout: Seconds = setting(
-        "GPU_TOOL_TIMEOUT", "5s", interval, "How long one call of `nvidia-smi` may take."
+        "GPU_TOOL_TIMEOUT",
+        "5s",
+        interval,
+        "How long one call of `nvidia-smi` may take. It is then killed, and no other call starts "
+        "until it has gone.",
     )
