@@ -15,7 +15,7 @@ class Settings:
         "NODE_NAME",
         "",
         node_name,
-        "The node to guard, unless the [config file](guard.md) has `nodeName`.",
+        "The node to guard, unless the [config file](../guides/guard.md) has `nodeName`.",
         fatal=True,
     )
     namespace: str = setting(
