@@ -33,13 +33,24 @@ class CapSettings:
     """The caps of the two profiles."""
 
     cpu_performance_pct: Percent = setting(
-        "CPU_PERFORMANCE_CAP_PCT_OF_MAX", "100", percentage, "CPU cap of performance nodes."
+        "CPU_PERFORMANCE_CAP_PCT_OF_MAX",
+        "100",
+        percentage,
+        "CPU cap of performance nodes. Under `adaptive`, it also holds on an eco node for which "
+        "the policy chooses no cap.",
     )
     cpu_eco_pct: Percent = setting(
-        "CPU_ECO_CAP_PCT_OF_MAX", "60", percentage, "CPU cap of eco nodes without GPUs."
+        "CPU_ECO_CAP_PCT_OF_MAX",
+        "60",
+        percentage,
+        "CPU cap of eco nodes without GPUs. `adaptive` ignores it.",
     )
     cpu_absolute: bool = setting(
-        "CPU_WRITE_ABSOLUTE_CAPS", "false", boolean, "Plan CPU caps in watts, not percent."
+        "CPU_WRITE_ABSOLUTE_CAPS",
+        "false",
+        boolean,
+        "Plan CPU caps in watts, not percent. They are held within the node's range, and are for "
+        "each package or for the whole node, as its NodeHardware says in `cpu.capScope`.",
     )
     cpu_performance_watts: Watts = setting(
         "PERFORMANCE_CAP_WATTS",
@@ -60,13 +71,14 @@ class CapSettings:
         "GPU_PERFORMANCE_CAP_PCT_OF_MAX",
         "100",
         number(high=100),
-        "GPU cap of performance nodes; 0 or less plans none.",
+        "GPU cap of performance nodes; 0 or less plans none. Under `adaptive`, it also holds on "
+        "an eco node for which the policy chooses no cap.",
     )
     gpu_eco_pct: Percent = setting(
         "GPU_ECO_CAP_PCT_OF_MAX",
         "60",
         number(high=100),
-        "GPU cap of eco nodes; 0 or less plans none.",
+        "GPU cap of eco nodes; 0 or less plans none. `adaptive` ignores it.",
     )
     gpu_absolute: bool = setting(
         "GPU_WRITE_ABSOLUTE_CAPS", "false", boolean, "Also plan GPU caps in watts."

@@ -60,7 +60,9 @@ class GovernorSettings:
         "GOVERNOR_CONTROL",
         "off",
         one_of(*get_args(GovernorControl)),
-        "Which governor presets to plan: `off`, `cpu`, `gpu` or `all`.",
+        "Which governor presets to plan: `off`, `cpu`, `gpu` or `all`. A node gets only those "
+        "that its NodeHardware lists. `adaptive` needs `gpu` or `all` for its clock ceilings, "
+        "and ignores the presets that are set for eco nodes.",
     )
     cpu_performance: CpuPreset = setting(
         "CPU_GOVERNOR_PERFORMANCE_PRESET",
@@ -100,7 +102,10 @@ class GovernorSettings:
         "GPU_GOVERNOR_MODEL_PRESETS_JSON",
         "{}",
         _model_presets,
-        '`performance`, `eco` and `ecoCeilingPctOfMax` by GPU model; `""` plans no preset.',
+        'Presets by GPU model, like `{"NVIDIA_L40S": {"performance": "sustained", "eco": '
+        '"efficient", "ecoCeilingPctOfMax": 70}}`. A model is named by its product label, its '
+        "catalogue key or the name that its agent reports. A field that is left out keeps the "
+        'general setting, and `""` plans no preset.',
     )
     sustained_only_multi_gpu: bool = setting(
         "GPU_GOVERNOR_SUSTAINED_ONLY_MULTI_GPU",

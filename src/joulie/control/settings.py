@@ -39,7 +39,7 @@ class NodeSettings:
         "POWER_PROFILE_LABEL",
         labels.POWER_PROFILE,
         label_key,
-        "The label that shows a node's profile.",
+        "The label that shows a node's profile. The controller and the extender need the same one.",
         fatal=True,
     )
     gpu_product_labels: tuple[str, ...] = setting(
@@ -80,7 +80,10 @@ class PartitionSettings:
     """The size of the performance pool under the policies with fixed caps."""
 
     static_share: float = setting(
-        "STATIC_HP_FRAC", "0.5", fraction, "Share of performance nodes under `static_partition`."
+        "STATIC_HP_FRAC",
+        "0.5",
+        fraction,
+        "Share of performance nodes under `static_partition`. Half a node is rounded up.",
     )
     queue_base_share: float = setting(
         "QUEUE_HP_BASE_FRAC",
@@ -98,7 +101,11 @@ class PartitionSettings:
         "Most performance nodes under `queue_aware_v1`; 0 or less means no limit.",
     )
     queue_pods_per_node: int = setting(
-        "QUEUE_PERF_PER_HP_NODE", "10", integer(), "Performance pods that one node serves."
+        "QUEUE_PERF_PER_HP_NODE",
+        "10",
+        integer(),
+        "Under `queue_aware_v1`, the pool has one node for every so many unfinished performance "
+        "pods.",
     )
 
 
@@ -121,27 +128,36 @@ class SleepSettings:
         "How long a node is not needed before it goes on standby or, if it is empty, sleeps.",
     )
     recheck: Seconds = setting(
-        "SLEEP_RECHECK", "30s", interval, "Time between the taint and the last look for pods."
+        "SLEEP_RECHECK",
+        "30s",
+        interval,
+        "The time between tainting a node and the last look for pods before its shutdown, or "
+        "before its first eviction.",
     )
     spare: float = setting(
         "SLEEP_SPARE",
         "1",
         number(0, 100),
-        "Scales the room that is kept awake for pods yet to come; 0 keeps none.",
+        "Scales the room that is kept awake for pods yet to come; 0 keeps none. At 1, a group of "
+        "n similar pods, of which r were created in the last five minutes, gets room for (√n + "
+        "r) ÷ 2 more.",
     )
     hold_per_pod: Seconds = setting(
         "SLEEP_HOLD_PER_POD",
         "2h",
         duration,
         "How long room is kept for another batch, for each pod of the last one, up to 26 hours. "
-        "For a gang it is twelve times as long, up to three days.",
+        "For a gang it is twelve times as long, up to three days. Small batches share their "
+        "room, and one of nine or more pods gets its own and 30 % more.",
     )
     min_awake: tuple[MinAwake, ...] = setting(
         "SLEEP_MIN_AWAKE",
         "[]",
         parse_min_awake,
         'The fewest nodes to keep awake, like `[{"selector": "pool=gpu", "nodes": 2}]`. An entry '
-        "may also have `start`, `end`, `days` and `timeZone`.",
+        "without a selector covers all managed nodes. `start` and `end` make it a daily window, "
+        "which may pass midnight and takes effect `SLEEP_TIMEOUT` early. `days` lists the days on "
+        "which it starts, and `timeZone` defaults to UTC. There may be up to 64 entries.",
         fatal=True,
     )
     timeout: Seconds = setting(
@@ -152,7 +168,9 @@ class SleepSettings:
         "336h",
         duration,
         "The longest sleep, after which a node is woken so that its kubelet can renew its "
-        "certificates. Keep it below a tenth of their lifetime; 0 sets no limit.",
+        "certificates. Keep it below a tenth of their lifetime; 0 sets no limit. Nodes wake at "
+        "different times in its last quarter, and may sleep again after `SLEEP_TIMEOUT` and 15 "
+        "minutes more.",
     )
     cycles_per_day: int = setting(
         "SLEEP_MAX_CYCLES_PER_DAY", "6", integer(1), "Most power-offs of one node in 24 hours."
@@ -213,14 +231,15 @@ class ConsolidationSettings:
         "CONSOLIDATE_MIN_GAIN_PER_POD",
         "3",
         number(low=0),
-        "The same for each pod that is moved.",
+        "The fewest watts that emptying a node must be expected to save for each pod moved.",
         fatal=True,
     )
     max_nodes: CountOrPercent = setting(
         "CONSOLIDATE_MAX_NODES",
         "5%",
         _count_or_percent,
-        "Most nodes that are being emptied at once: a number, or a share of the managed nodes.",
+        "Most nodes that are being emptied at once: a number, or a share of the managed nodes, "
+        "which is rounded up. 0 pauses consolidation.",
         fatal=True,
     )
     moves_per_day: CountOrPercent = setting(
@@ -265,7 +284,11 @@ class AdaptiveSettings:
         "ADAPTIVE_POOL_HOLD", "5m", duration, "How long a node stays in the pool once not needed."
     )
     caps: bool = setting(
-        "ADAPTIVE_CAPS", "true", boolean, "Limit eco nodes within the slowdown. Off, none is."
+        "ADAPTIVE_CAPS",
+        "true",
+        boolean,
+        "Limit the eco nodes, as far as the allowed slowdown permits. Off, the policy limits no "
+        "node.",
     )
     per_gpu: bool = setting(
         "ADAPTIVE_PER_GPU",
@@ -297,8 +320,9 @@ class AdaptiveSettings:
         "ADAPTIVE_SIGNAL_WINDOW",
         "4m",
         interval,
-        "The length of a probe at full speed, and the age at which a signal is stale. Make it at "
-        "least four times the longer of the scrape interval and `RECONCILE_INTERVAL`.",
+        "The length of a probe at full speed, and the age at which a signal is stale. The other "
+        "times of measuring scale with it. Make it at least four times the longer of the scrape "
+        "interval and `RECONCILE_INTERVAL`.",
     )
     placement: bool = setting(
         "ADAPTIVE_PLACEMENT",
@@ -371,7 +395,12 @@ class PlanSettings:
     caps: CapSettings = group(CapSettings)
     governors: GovernorSettings = group(GovernorSettings)
     rack_capacity_watts: Watts = setting(
-        "RACK_CAPACITY_WATTS", "50000", number(above=0), "The power at which PSU stress is 100."
+        "RACK_CAPACITY_WATTS",
+        "50000",
+        number(above=0),
+        "The power of a rack at which its nodes' PSU stress is 100. A rack without a meter "
+        "counts as the sum of its nodes' caps. A node without a rack label goes by the "
+        "facility's IT power, or else by the caps of the whole cluster.",
     )
     budget_lead: Seconds = setting(
         "BUDGET_LEAD", "1m", _budget_lead, "How long before a window its lower limit is applied."
@@ -423,13 +452,13 @@ class ScoreSettings:
         "MARGINAL_GPU_UTIL_COEFF_STANDARD",
         "0.65",
         number(low=0),
-        "The same for a standard pod's GPUs.",
+        "Share of their rated power that a standard pod's GPUs are expected to draw.",
     )
     gpu_performance_coefficient: float = setting(
         "MARGINAL_GPU_UTIL_COEFF_PERFORMANCE",
         "0.85",
         number(low=0),
-        "The same for a performance pod's GPUs.",
+        "Share of their rated power that a performance pod's GPUs are expected to draw.",
     )
     nodes: NodeSettings = group(NodeSettings)
     adaptive: AdaptiveSettings = group(AdaptiveSettings)

@@ -34,18 +34,27 @@ class NodePowerSettings:
         "NODE_POWER_PRESET",
         "",
         optional(one_of(*get_args(PowerPreset))),
-        "`otel`, `kepler`, `kepler-legacy` or `custom`. Unset: `custom` with a query, else `otel`.",
+        "Which series to read. `otel` reads `hw.energy` or else `hw.power`, as the agent exports "
+        "them. `kepler` is for Kepler 0.10 and later, `kepler-legacy` for 0.7 to 0.9, and "
+        "`custom` for a query of your own. Unset: `custom` with a query, else `otel`.",
         fatal=True,
     )
     scope: PowerScope = setting(
         "NODE_POWER_SCOPE",
         "components",
         one_of(*get_args(PowerScope)),
-        "`components` (CPU packages and GPUs) or `host` (the whole machine).",
+        "What a reading covers: `components` (CPU packages and GPUs) or `host` (the whole "
+        "machine). With `host`, headroom reads lower and `adaptive` caps no CPUs. The preset "
+        "`kepler` has no `host`.",
         fatal=True,
     )
     node_label: str = setting(
-        "NODE_POWER_NODE_LABEL", "", str, "The label that holds the node, if not the preset's."
+        "NODE_POWER_NODE_LABEL",
+        "",
+        str,
+        "The label of a series that holds the node's name. Unset: `node_name` for `kepler`, "
+        "`exported_instance` for `kepler-legacy`, and otherwise `k8s.node.name` as Prometheus "
+        "spells it.",
     )
     address: str | None = setting(
         "NODE_POWER_PROMETHEUS_ADDRESS",
@@ -58,14 +67,17 @@ class NodePowerSettings:
         "NODE_POWER_PROMETHEUS_QUERY",
         "",
         str,
-        "PromQL that gives watts. With `{node}` in it, it runs once for each node.",
+        "PromQL that gives watts, which are summed by node. With `{node}` in it, it runs once "
+        "for each node instead, which is slow in a large fleet.",
         aliases=("OPERATOR_NODE_POWER_PROMETHEUS_QUERY",),
     )
     endpoint: str | None = setting(
         "NODE_POWER_HTTP_ENDPOINT",
         "",
         optional(http_url),
-        "URL of a node's OTLP JSON document, with `{node}` for its name.",
+        "URL of a node's `otel` metrics as OTLP JSON, with `{node}` for its name. The deprecated "
+        'form `{"packagePowerWatts": 250}` is read too. An answer may take 5 s, and one whose '
+        "timestamp has stood still for 5 minutes counts as unknown.",
         aliases=("OPERATOR_NODE_POWER_HTTP_ENDPOINT",),
     )
 
@@ -152,7 +164,9 @@ class FacilitySettings:
         "FACILITY_PRESET",
         "otel",
         one_of(*get_args(FacilityPreset)),
-        "`otel`, `legacy`, or `custom` for only the queries that are set.",
+        "Which series to read: `otel`, `legacy`, or `custom` for only the queries that are set. "
+        "`legacy` reads `datacenter_ambient_temperature_celsius`, "
+        "`datacenter_total_it_power_watts` and `datacenter_cooling_power_watts`.",
         fatal=True,
     )
     ambient_temp: str = setting(
@@ -163,29 +177,46 @@ class FacilitySettings:
         aliases=("FACILITY_AMBIENT_TEMP_METRIC",),
     )
     it_power: str = setting(
-        "FACILITY_IT_POWER_QUERY", "", str, "IT power in W.", aliases=("FACILITY_IT_POWER_METRIC",)
+        "FACILITY_IT_POWER_QUERY",
+        "",
+        str,
+        "The facility's IT power in W: a metric's name, or PromQL that gives one value.",
+        aliases=("FACILITY_IT_POWER_METRIC",),
     )
     cooling_power: str = setting(
         "FACILITY_COOLING_POWER_QUERY",
         "",
         str,
-        "Cooling power in W.",
+        "The facility's cooling power in W: a metric's name, or PromQL that gives one value.",
         aliases=("FACILITY_COOLING_POWER_METRIC",),
     )
     zone_ambient_temp: str = setting(
-        "FACILITY_ZONE_AMBIENT_TEMP_QUERY", "", str, "°C for each `joulie.cooling_zone.name`."
+        "FACILITY_ZONE_AMBIENT_TEMP_QUERY",
+        "",
+        str,
+        "Air temperature in °C: a metric's name, or PromQL that gives one series for each "
+        "`joulie.cooling_zone.name`.",
     )
     rack_power: str = setting(
-        "FACILITY_RACK_POWER_QUERY", "", str, "W for each `joulie.rack.name`."
+        "FACILITY_RACK_POWER_QUERY",
+        "",
+        str,
+        "Rack power in W: a metric's name, or PromQL that gives one series for each "
+        "`joulie.rack.name`.",
     )
     node_inlet_temp: str = setting(
-        "FACILITY_NODE_INLET_TEMP_QUERY", "", str, "°C for each `k8s.node.name`."
+        "FACILITY_NODE_INLET_TEMP_QUERY",
+        "",
+        str,
+        "Inlet temperature in °C: a metric's name, or PromQL that gives one series for each "
+        "`k8s.node.name`.",
     )
     carbon_intensity: str = setting(
         "FACILITY_CARBON_INTENSITY_QUERY",
         "",
         str,
-        "The grid's carbon intensity. It is exported, and read by a power budget's `carbonSteps`.",
+        "The grid's carbon intensity. The energy accounts and a power budget's `carbonSteps` go "
+        "by it, and it is exported as a metric.",
     )
     carbon_grams_per_kwh: float = setting(
         "FACILITY_CARBON_INTENSITY_UNIT",
@@ -240,7 +271,11 @@ class WorkloadSeriesSettings:
         fatal=True,
     )
     pod: str = setting(
-        "SIGNAL_POD_LABEL", "pod", _label_name, "The one that holds the pod's name.", fatal=True
+        "SIGNAL_POD_LABEL",
+        "pod",
+        _label_name,
+        "The label of a signal's series that holds its pod's name.",
+        fatal=True,
     )
     matchers: tuple[str, ...] = setting(
         "SIGNAL_CLUSTER_LABELS",

@@ -31,10 +31,15 @@ class Settings:
         "EXTENDER_TLS_CERT_FILE",
         "",
         optional(Path),
-        "PEM certificate chain. With it `EXTENDER_ADDR` serves HTTPS only. Reread on change.",
+        "PEM certificate chain. With it `EXTENDER_ADDR` serves HTTPS only, so point the probes "
+        "at `METRICS_ADDR`. A renewed pair of files is used from the next connection on, unless "
+        "it cannot be loaded.",
     )
     tls_key_file: Path | None = setting(
-        "EXTENDER_TLS_KEY_FILE", "", optional(Path), "Its PEM private key, without a password."
+        "EXTENDER_TLS_KEY_FILE",
+        "",
+        optional(Path),
+        "That certificate's PEM private key, without a password.",
     )
     cache_ttl: Seconds = setting(
         "CACHE_TTL",
@@ -46,7 +51,8 @@ class Settings:
         "POLICY_TYPE",
         DEFAULT_POLICY,
         parse_policy,
-        "As in the controller. It decides how nodes are scored.",
+        "The policy, which decides how nodes are scored. Give it, and the `ADAPTIVE_*` and "
+        "`SLEEP_*` variables, the controller's values; the chart does so.",
     )
     scoring: ScoreSettings = group(ScoreSettings)
 

@@ -3,6 +3,9 @@
 Joulie keeps room for about √n / 2 more pods of a kind where n are running, and for more after a
 burst, so that most new pods need not wait for a boot. Nothing foretells a batch that arrives all
 at once, but one that has come tends to come again.
+
+The room is held by placeholder pods. One is as large as the kind's 90th percentile, and the others
+have its mean size.
 """
 
 import math
