@@ -16,7 +16,7 @@ from joulie.sim.world.workloads.demand import DAYS, STEPS_PER_DAY, DemandCurve, 
 # The shortest period that is kept is four hours. What is faster is mostly noise.
 CYCLES_PER_DAY = 6
 HEADER = """\
-# Written by tools/fit_demand.py; do not edit. docs/replay-services.md gives the method.
+# Written by tools/fit_demand.py; do not edit. docs/simulator/inputs.md gives the method.
 # Fitted to ServeGen (Alibaba Cloud Model Studio, arXiv:2505.09999) and to the Bitbrains trace.
 """
 

@@ -1,4 +1,4 @@
-"""Fits the world's physics to public measurements, and prints the errors in docs/physics.md.
+"""Fits the world's physics to public measurements, and prints its errors.
 
 Run as `python -m tools.fit_physics DATA_DIR`. It rewrites src/joulie/sim/world/fitted.yaml.
 """
@@ -26,7 +26,7 @@ from tools.physics_fits import (
 )
 
 HEADER = """\
-# Written by tools/fit_physics.py; do not edit. docs/physics.md gives the method and the errors.
+# Written by tools/fit_physics.py; do not edit. docs/simulator/physics.md gives the method.
 # Fitted to measurements by the authors of Zeus (NSDI 2023), Perseus (SOSP 2024), Gavel (OSDI 2020),
 # arXiv:2507.00909 (Emerald), noonghunna/club-3090 and "Trading Runtime for Energy Efficiency"
 # (SLE 2024), and to results published by SPEC.

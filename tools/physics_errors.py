@@ -28,7 +28,7 @@ Figures = Iterator[tuple[str, float]]
 
 
 def measure(data: Path) -> dict[str, float]:
-    """Return every error that docs/physics.md reports, by name."""
+    """Return every error by name. docs/simulator/physics.md reports the main ones."""
     parts = (
         gpu_caps,
         other_gpus,

@@ -162,7 +162,7 @@ def test_history_is_replayed_and_its_address_is_not_stored(sandbox, cluster, tmp
 
 
 def documented_rules():
-    page = (Path(__file__).parents[2] / "docs" / "capture.md").read_text()
+    page = (Path(__file__).parents[2] / "docs" / "guides" / "predict.md").read_text()
     return yaml.safe_load(re.search("```yaml(.*?)```", page, re.DOTALL)[1])["rules"]
 
 

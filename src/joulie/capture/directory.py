@@ -24,21 +24,28 @@ _NO_CPU_WORK = 1e-9  # in a trace, 0 means a default amount
 
 
 class _StoredNote(Model, frozen=True):
-    """Something that the capture could not learn. `kind` is a stable name for programs."""
+    """Something that the capture could not learn."""
 
     kind: str
+    """A stable name for programs."""
     text: str
+    """The note in words."""
 
 
 class _Manifest(Model, frozen=True):
     """The content of `capture.json`."""
 
     capture_version: Literal[1]
+    """The version of this format."""
     taken_at: str
+    """The time of the capture, by the API server's clock."""
     history: bool
+    """Whether it has history from Prometheus."""
     anonymised: bool
+    """Whether names were replaced."""
     notes: list[_StoredNote]
-    sha256: dict[str, str]  # by file, to tell a capture's own from one that was edited since
+    sha256: dict[str, str]
+    """The digest of each file, to tell the capture's own from one that was edited since."""
 
 
 def check(out: Path) -> None:
@@ -59,7 +66,12 @@ def check(out: Path) -> None:
 
 
 def write(out: Path, capture: Capture) -> Path:
-    """Write the files, and return the scenario's path. It appears last, so it is never partial."""
+    """Write the files, and return the scenario's path. It appears last, so it is never partial.
+
+    A capture is `scenario.yaml`, which names `nodes.json` (a List of Nodes), `services.jsonl` and,
+    if there are jobs, the trace `jobs.jsonl`. `capture.json` describes it. A second capture
+    replaces these files, unless one of them has been edited.
+    """
     contents = {
         NODES: _node_lines(capture),
         SERVICES: service_lines(capture.services),

@@ -93,7 +93,19 @@ class _Replicas:
 
 
 class PodGrouper:
-    """Collects pods, and gives the workloads that they make up."""
+    """Collects pods, and gives the workloads that they make up.
+
+    - The pods of a Deployment, StatefulSet or DaemonSet become one service, with the rules of the
+      newest pod and the commonest requests. Static pods become a DaemonSet.
+    - The pods of any other owner become a Deployment for each size of pod. A pod without an owner
+      becomes a service that cannot be moved.
+    - The pods of a Job, and those with the restart policy `Never` or `OnFailure`, become jobs.
+    - A service keeps its class, slowdown limit, nodes, rules on placement and disruption budget.
+      Its start-up time is the median from binding to Ready.
+    - It cannot be moved if its pods are protected, are tied to a node by name, or have two
+      disruption budgets.
+    - Its autoscaler is kept if its only metric is CPU utilisation.
+    """
 
     def __init__(self, surroundings: Surroundings | None = None) -> None:
         self._around = surroundings or Surroundings()

@@ -51,6 +51,13 @@ def calibrate(
 
 
 def _document(calibration: "SweepFits") -> dict[str, object]:
+    """Build the output of `-o json`.
+
+    With `-o json`, the output has `version` (1), `medianRmsePct`, the same with datasets left out
+    as `leftOutMedianRmsePct`, and the names of the `skippedWorkloads`. Each of the `workloads` has
+    `name`, `limits`, `uncappedDrawW`, `a`, `b`, `rmsePct` and `limitsReachDraw`, which is false
+    where no limit cuts 30 % into the draw, so that `a` and `b` say little.
+    """
     left_out = calibration.left_out_median_rmse_pct
     return {
         "version": 1,

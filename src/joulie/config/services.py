@@ -31,31 +31,44 @@ class ServiceRequests(_Strict, frozen=True):
     """What each replica requests."""
 
     cpu: str | float = 0.0
+    """The cores, as a Kubernetes quantity."""
     memory: str | float = 0.0
-    gpus: Annotated[float, Meta(ge=0, le=256)] = 0.0  # in cards, so a shared one is a fraction
+    """The memory, as a Kubernetes quantity."""
+    gpus: Annotated[float, Meta(ge=0, le=256)] = 0.0
+    """The GPUs, counted in cards. A fraction is rounded up unless `nodes` is given. Replicas that
+    share cards neither scale nor roll out, and one of them loads each card.
+    """
 
 
 class SpreadConstraint(_Strict, frozen=True):
     """A topology spread constraint over the service's own replicas."""
 
     topology_key: Annotated[str, Meta(min_length=1)]
+    """The node label to spread over."""
     max_skew: Annotated[int, Meta(ge=1, le=MAX_REPLICAS)] = 1
+    """The greatest difference in replicas between two values of that label."""
     when_unsatisfiable: Literal["ScheduleAnyway", "DoNotSchedule"] = "ScheduleAnyway"
+    """Whether the constraint is a preference or a requirement."""
 
 
 class DisruptionBudget(_Strict, frozen=True):
     """A PodDisruptionBudget over the service's replicas. It states one of its two keys."""
 
     min_available: _Count | None = None
+    """The replicas that must stay Ready, as a number or a percentage."""
     max_unavailable: _Count | None = None
+    """The replicas that may be missing, as a number or a percentage."""
 
 
 class Autoscaler(_Strict, frozen=True):
     """A HorizontalPodAutoscaler that holds the replicas' use at a share of their requests."""
 
     max_replicas: Annotated[int, Meta(ge=1, le=MAX_REPLICAS)]
+    """The greatest number of replicas."""
     min_replicas: Annotated[int, Meta(ge=1, le=MAX_REPLICAS)] = 1
+    """The least number of replicas."""
     target_utilization: Annotated[float, Meta(gt=0, le=100)] = 0.6
+    """The share of their requests that the replicas should use."""
 
 
 class ObjectiveSpec(Objective, frozen=True, forbid_unknown_fields=True):
@@ -65,50 +78,78 @@ class ObjectiveSpec(Objective, frozen=True, forbid_unknown_fields=True):
 class SignalSpec(_Strict, frozen=True):
     """The latency histogram that a GPU service exports and a WorkloadPolicy names."""
 
-    idle_latency: Duration = "100ms"  # of a request on an idle replica, without limits
+    idle_latency: Duration = "100ms"
+    """The time that a request takes on an idle replica without limits."""
     objective: ObjectiveSpec | None = None
+    """The `threshold` and the optional `percentile`, as in a WorkloadPolicy."""
 
 
 class ServiceSpec(_Strict, frozen=True):
     """A workload whose replicas run until they are told to stop.
 
-    Each series has a value for every `step` from time 0, and begins again when it runs out.
+    A list of values has one for every `step` from time 0, and begins again when it runs out. A time
+    is a duration such as `90s`, or a number of seconds. A file of services has one JSON object a
+    line, and its first line is `{"servicesVersion": 1}`.
     """
 
     name: Annotated[str, Meta(min_length=1, max_length=253)]
+    """The service's name."""
     requests: ServiceRequests
     namespace: str = ""
-    # A `Pod` has no owner to replace it. A `DaemonSet` has a replica on each of `nodes`, or
-    # without those on every node that its rules admit.
+    """Its namespace."""
     kind: Literal["Deployment", "StatefulSet", "DaemonSet", "Pod"] = "Deployment"
+    """Its owner's kind. A `Pod` has no owner to replace it. A `DaemonSet` has a replica on each of
+    `nodes`, or without those on every node that its rules admit.
+    """
     workload_class: str = field(default="", name="class")
+    """`performance`, or by default `standard`."""
     max_slowdown: str | float | None = None
+    """Its own slowdown limit, as in the annotation `joulie.io/max-slowdown`."""
 
     replicas: _Replicas | Annotated[tuple[_Replicas, ...], Meta(max_length=MAX_SAMPLES)] = 1
-    # Where its replicas are at time 0. Without the key, the stock scheduler has placed them.
+    """The number of replicas, or a list of numbers. With `nodes`, the default is one for each. With
+    an autoscaler, this is only the number to start with.
+    """
     nodes: tuple[str, ...] | None = None
-    # The use of all replicas together, in units of one replica's request: of GPUs if it has any,
-    # or else of CPU. Without the key it is drawn from measured services.
+    """The node of each replica at time 0. Without this key, or if that node is gone or full, the
+    stock scheduler has placed the replica.
+    """
     usage: _Use | Annotated[tuple[_Use, ...], Meta(max_length=MAX_SAMPLES)] | None = None
-    # For a service with GPUs: the share of its requested cores that it uses.
+    """The use of all replicas together, in units of one replica's request: of GPUs if it has any,
+    or else of CPU. Without this key it is drawn from measured services.
+    """
     cpu_utilization: Annotated[float, Meta(ge=0, le=1)] | None = None
+    """For a service with GPUs, the share of its requested cores that it uses."""
     step: Duration = "10m"
+    """The time for which each value of a list holds, at least a minute."""
     autoscaler: Autoscaler | None = None  # with one, `replicas` only says how many it starts with
 
     start: Duration = 0.0
-    end: Duration | None = None  # None: with the scenario
-    startup: Duration = "30s"  # from a replica's binding until it is Ready
+    """When the service is created."""
+    end: Duration | None = None
+    """When it is deleted, by default at the end of the scenario."""
+    startup: Duration = "30s"
+    """The time from a replica's binding until it is Ready."""
     rollouts: Annotated[tuple[Duration, ...], Meta(max_length=MAX_SAMPLES)] = ()
+    """The times at which a rollout begins."""
 
     gpu_vendor: Literal["", "nvidia", "amd", "intel"] = ""
+    """The vendor of its GPUs, if that matters."""
     node_selector: dict[str, str | bool | int] = field(default_factory=dict)
-    # A required node affinity. A node must pass all the tests of any one of these terms.
+    """The labels that a node must have."""
     node_affinity: tuple[tuple[MatchExpression, ...], ...] = ()
+    """A required node affinity. Each term is a list of match expressions, and a node must pass all
+    those of any one term.
+    """
     tolerations: tuple[Toleration, ...] = ()
-    spread: tuple[SpreadConstraint, ...] = ()  # none: kube-scheduler's default constraints
-    one_per_node: bool = False  # by a required anti-affinity, or by a host port
+    """A pod's tolerations."""
+    spread: tuple[SpreadConstraint, ...] = ()
+    """Topology spread constraints over its own replicas, by default those of kube-scheduler."""
+    one_per_node: bool = False
+    """Whether an anti-affinity or a host port allows only one replica on a node."""
     disruption_budget: DisruptionBudget | None = None
-    movable: bool = True  # false where its replicas have local data, or refuse eviction
+    movable: bool = True
+    """`false` if its replicas have local data or refuse eviction."""
     signal: SignalSpec | None = None
 
 

@@ -73,6 +73,6 @@ def test_a_broken_or_absent_file_drops_every_class_with_one_warning(file, caplog
 
 
 def test_the_manual_lists_all_that_has_no_effect():
-    manual = (ROOT / "docs/simulator.md").read_text()
+    manual = (ROOT / "docs/reference/formats.md").read_text()
     class_only = KEYS_WITHOUT_EFFECT[-3:]
     assert [name for name in (*WITHOUT_EFFECT, *class_only) if f"`{name}`" not in manual] == []

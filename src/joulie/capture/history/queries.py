@@ -1,4 +1,18 @@
-"""Every query of the history. Replicas of an exporter or of Prometheus are merged with `max`."""
+"""Every query of the history. Replicas of an exporter or of Prometheus are merged with `max`.
+
+- Replicas and rollouts come from `kube_pod_info`, `kube_pod_status_phase`,
+  `kube_pod_restart_policy`, `kube_statefulset_status_update_revision` and
+  `kube_daemonset_metadata_generation`.
+- Use comes from `container_cpu_usage_seconds_total`, and from `DCGM_FI_DEV_GPU_UTIL` or else
+  `DCGM_FI_PROF_GR_ENGINE_ACTIVE` with the pod's labels.
+- Pods that are gone come from `kube_pod_created`, `kube_pod_start_time`,
+  `kube_pod_completion_time`, `kube_pod_container_resource_requests` and `kube_pod_tolerations`, and
+  from `kube_pod_nodeselectors` and `kube_pod_annotations` if those are enabled.
+
+The series of kube-state-metrics must have their own `namespace`, `pod`, `uid` and `node` labels.
+Queries are sent one at a time, and each covers at most a day. One that is refused as too large is
+halved. A history may have 500,000 batch pods.
+"""
 
 import json
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence

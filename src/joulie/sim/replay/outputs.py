@@ -25,6 +25,16 @@ _HEADERS = {
     JOBS: "policy,seed,job,class,node,submit_s,start_s,end_s,ideal_s,released_s,paused_s\n",
     REPLICAS: "policy,seed,service,replica,class,node,submit_s,start_s,ready_s,end_s\n",
 }
+"""The tables have these columns, where a time is in seconds and what never happened is empty.
+
+- `jobs.csv` has a row for each job in each run: `policy`, `seed`, `job`, `class`, `node`,
+  `submit_s`, `start_s`, `end_s`, `ideal_s` (its run time on that node without limits), `released_s`
+  (when a held job was let go) and `paused_s` (for how long it was suspended).
+- `replicas.csv` has a row for each pod of a service: `policy`, `seed`, `service`, `replica`,
+  `class`, `node`, `submit_s`, `start_s`, `ready_s` and `end_s`.
+- `timeseries.csv` has `policy`, `seed`, `time_s`, and as `it_power_w` and `facility_power_w` the
+  mean power over the interval that ends then.
+"""
 _TIMESERIES_HEADER = "policy,seed,time_s,it_power_w,facility_power_w\n"
 
 

@@ -94,7 +94,28 @@ def usual_policies() -> tuple[str, ...]:
 
 
 def replay_policy(name: str, settings: ReplaySettings) -> ReplayPolicy:
-    """Look a policy up by its name in `--policies`. Raises `KeyError` on an unknown one."""
+    """Look a policy up by its name in `--policies`. Raises `KeyError` on an unknown one.
+
+    - `none` is the stock kube-scheduler without limits. It always runs.
+    - `adaptive` is the adaptive policy with the extender, sleep, consolidation and GPU clock
+      control, none of which the chart turns on by default.
+    - `adaptive-awake` is `adaptive` without sleep.
+    - `adaptive-no-extender` is `adaptive` with the stock scheduler, steered by taints.
+    - `adaptive-defaults` is the adaptive policy as the chart installs it, given only `policy.type`.
+      It has no sleep, clock control, extender or readings of workloads.
+    - `static_partition`, `queue_aware_v1` and `rule_swap_v1` are the fixed-cap policies.
+    - `clock80` is `static_partition` with an 80 % clock ceiling in place of the GPU cap.
+    - `binpack` is kube-scheduler with MostAllocated, and GPUs weighted 5 to 1.
+    - `binpack-sleep` is `binpack`, and a node sleeps once it has been empty for
+      `BINPACK_SLEEP_AFTER`. It keeps no spare room.
+    - `prefer-sleep` is `binpack-sleep` with a fixed preference for the hardware that does the most
+      work for its watts. It is the strongest simple rival.
+    - `wao` sends each pod where the catalogue predicts the least increase in watts.
+    - `budgets-only` is the stock scheduler under the ceilings of the power budgets.
+    - `equal-split` gives each node a fixed, equal share of a budget instead.
+    - `adaptive-no-pool`, `adaptive-no-caps`, `adaptive-no-placement`, `adaptive-no-consolidation`,
+      `adaptive-no-per-gpu` and `adaptive-no-signals` each lack one lever, and run with `--levers`.
+    """
     idle_timeout = {
         "ADAPTIVE_SLEEP": "true",
         "SLEEP_AFTER": f"{settings.scheduler.binpack_sleep_after:f}s",

@@ -32,7 +32,27 @@ FORMAT_VERSION = 1  # of all the output files
 
 
 def summary_json(comparison: Comparison) -> str:
-    """Render the summary of every policy and every run."""
+    """Render the summary of every policy and every run.
+
+    Loads, savings and slowdowns are fractions, and what is not known is `null`. A saving is a
+    `mean` over the seeds with its `interval95`. Work is `coreSeconds` and `gpuSeconds`.
+
+    - `formatVersion` is 1 and covers all the output files. Within a version, keys and columns are
+      only added. `joulieVersion` is the release, and `simulated` is always true.
+    - `scenario` has `name`, `files`, `nodes`, `gpus`, `seeds`, `physics`, the stated `settings`,
+      and the options as `loadAsked`, `flexibleAsked` and `suspendableAsked`.
+    - `prices` has `currency` and `meanPerKWh`, and `carbon` has `kind` and `meanKgPerKWh`. Both
+      have `file`, `start` and `lengthSeconds`.
+    - `policyToInstall` is the policy of `values.yaml`.
+    - `notes` has the `kind`, `count` and `message` of all that was skipped, changed or assumed.
+    - `bound` has the `facilitySaving` of the offline bound over the whole run, and the
+      `shareReached` of it. It needs `adaptive`, and jobs alone.
+    - `levers` has, for each `lever`, the policy that ran `without` it and the saving lost in the
+      steady window (`steadyPart`) and over the whole run (`part`).
+    - `signals` has, for the work that exports a signal, `gpuSaving`, `gpuSavingWithoutSignals` and
+      their `ratio`. Like `levers`, it needs `--levers`.
+    - `policies` and `runs` are described below.
+    """
     experiment = comparison.experiment
     scenario, goal = experiment.scenario, experiment.goal
     document = {
@@ -96,6 +116,20 @@ def _year(year: PolicyYear | None) -> dict[str, object] | None:
 
 
 def _policy(outcome: PolicyResult, installation: Installation | None) -> dict[str, object]:
+    """Summarise one policy over all seeds.
+
+    Each entry of `policies` sets one `policy` against `none`.
+
+    - `settings` has the variables that it set, or is `null` if it cannot be installed.
+    - `steadySaving` is the headline, and `steadyWorkRatio` compares the work done in the window.
+    - `facilitySaving` and `itSaving` are those of the whole run.
+    - `runTimeRatio` and `latencyRatio` compare each class's total run time and latency.
+      `runTimeRatioByHardware` and `latencyRatioByHardware` split them into `cpu` and `gpu`.
+    - `autoscaledGpuReplicaRatio` compares the replicas of autoscaled GPU services.
+    - `limitsBroken` lists, for each class, any of `slowdown`, `run time`, `latency` and `wait`.
+    - `jobsUnfinished` counts the jobs that never ended.
+    - `yearly` has `facilityKWh`, `cost` and `carbonKg` of a year, and the same three as `saved`.
+    """
     return {
         "policy": outcome.policy,
         "settings": installation.stated if installation else None,
@@ -153,6 +187,14 @@ def _estimate(saving: Estimate | None) -> dict[str, object] | None:
 
 
 def _accounts(accounts: RunAccounts) -> dict[str, object]:
+    """Set the controller's accounts beside the truth.
+
+    With `--accounts`, a run's `accounts` has the controller's estimates for the steady window:
+    `totalKWh` beside `trueTotalKWh`, `idleKWh`, `shedHours`, `shedKWh`, `deferredKWh`,
+    `avoidedCost` and `avoidedCarbonKg`. `namespaces` has each one's `name`, `kWh` and `trueKWh`,
+    which leaves DaemonSets out. `saved` has `baselineKWh`, `sleepKWh`, `limitsKWh`, `placementKWh`,
+    `lowKWh` and `highKWh`.
+    """
     true_kwh, saved = accounts.true_namespaces_kwh, accounts.saved
     return {
         "totalKWh": accounts.total.kwh,
@@ -179,6 +221,32 @@ def _accounts(accounts: RunAccounts) -> dict[str, object]:
 
 
 def _run(run: RunSummary, experiment: Experiment) -> dict[str, object]:
+    """Summarise one policy on one seed.
+
+    Each entry of `runs` is one `policy` on one `seed`.
+
+    - `jobsSubmitted`, `jobsCompleted`, `evictions` and `powerOffs` are counts. Jobs that fit no
+      node are not submitted.
+    - `horizonSeconds`, `meanLoad`, `itEnergyJ`, `facilityEnergyJ`, `cost`, `carbonKg` and
+      `peakPowerW` (of IT) cover the whole run, which lasts at least as long as that of `none`.
+    - `workloadScale` is the copies of the trace, or the factor on generated work.
+    - `window` is the steady window. It has `startSeconds`, `endSeconds`, `facilityEnergyJ`,
+      `facilityEnergyByQuarterJ`, `cost`, `carbonKg`, `pue`, `meanLoad`, `workOffered` and
+      `workDone`.
+    - `budgetViolationSeconds` is the time over any power budget. `budgets` has each one's
+      `violationSeconds` and `peakPowerW`.
+    - `boundFacilityEnergyJ` is the offline bound.
+    - `classes` has each class's `jobsCompleted` and `runSeconds`, and the worse of its jobs' and
+      its services' `slowdownMean`, `slowdownP95`, `slowdownMax`, `waitMeanSeconds`,
+      `waitP95Seconds` and `waitMaxSeconds`. Its `jobs` and `services` repeat those under `all`,
+      `cpu` and `gpu`, with `count` and `runSeconds` or `latency`.
+    - `services` has `count`, `pods`, `podsNeverBound`, the time for which replicas were bound
+      (`podSeconds`, `autoscaledGpuPodSeconds`), the mean `unservedShare` of the demand, and the
+      `belowBudgetSeconds` of all disruption budgets together.
+    - `withSignal` has the GPU energy of standard work with a signal (`gpuEnergyJ`), and what the
+      same work would have taken without limits (`unlimitedGpuEnergyJ`).
+    - `accounts`, `demandResponses` and `deferral` are described below.
+    """
     charged = {"cost": experiment.prices, "carbonKg": experiment.carbon}
     return {
         "policy": run.policy,
@@ -250,6 +318,14 @@ def _work(work: Work) -> dict[str, float]:
 
 
 def _event(event: EventResult) -> dict[str, object]:
+    """Summarise one DemandResponse in one run.
+
+    Each of a run's `demandResponses` has `name`, `startSeconds`, `endSeconds`, `baselineW` and
+    `targetW`. From the end of the ramp it has `meanW`, `peakW`, `minutes`, `minutesOverTarget` and
+    `deepestBelowTarget`, a share of the baseline. `reboundW` is the highest minute of the recovery.
+    `workDone`, `workRedone`, `suspensions` and `performanceSlowdown` say what it cost, and
+    `feasible` and `status` are the controller's own view.
+    """
     held, status = event.compliance, event.response.status
     return {
         "name": event.response.metadata.name,
@@ -273,6 +349,13 @@ def _event(event: EventResult) -> dict[str, object]:
 
 
 def _deferral(deferral: DeferralResult) -> dict[str, object]:
+    """Summarise the jobs that were held in one run.
+
+    A run's `deferral` has `jobsHeld`, `holdMeanSeconds`, `holdMaxSeconds`, `deadlinesMissed` (let
+    go too late) and `startedLate` (without a node by then). `itEnergyKWh` is those jobs' energy
+    without cooling. Its `cost` and `carbonKg` are given both as `held`, and as `atOnce` for a start
+    on submission.
+    """
     charged = {"cost": deferral.cost, "carbonKg": deferral.carbon_kg}
     return {
         "jobsHeld": deferral.jobs,

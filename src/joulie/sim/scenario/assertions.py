@@ -28,10 +28,17 @@ class Assertion(Strict, frozen=True, kw_only=True):
     keys: ClassVar[tuple[str, ...]] = ()  # those of `expect`, where that is a map
 
     name: Name
+    """The assertion's name."""
     type: str
+    """One of the types below."""
     severity: Severity = "fail"
-    variants: tuple[str, ...] = ()  # empty: each
+    """Whether a miss fails the scenario or only warns."""
+    variants: tuple[str, ...] = ()
+    """The variants in which it is judged, by default all."""
     expect: Scalar | dict[str, Scalar] | None = None
+    """A quoted bound such as `">= 0.9"`, `"< 5%"`, `"< 2m"` or `"< 3 kWh"`, or a value to meet
+    exactly. A type with several figures takes a mapping of them. A figure without data fails.
+    """
 
     @property
     def unit(self) -> Unit:
@@ -55,8 +62,11 @@ class FilteredAssertion(Assertion, frozen=True, kw_only=True):
     """An assertion on the jobs of one class, workload or node profile."""
 
     workload_class: Class | None = field(default=None, name="class")
+    """Counts only the jobs of this class."""
     workload: str | None = None
+    """Counts only the jobs of this group, or with this `workloadType` or `workloadId`."""
     node_profile: str | None = None
+    """Counts only the jobs on nodes of this hardware profile or node class."""
 
     def jobs(self, outcome: VariantOutcome) -> list[JobRecord]:
         """Return the jobs that pass the filter."""
@@ -87,8 +97,13 @@ class LatencyAssertion(FilteredAssertion, frozen=True, kw_only=True):
     """An assertion on a quantile of the jobs' waits, run times or slowdowns."""
 
     metric: Literal["duration", "queueWait", "runTime", "slowdown"]
+    """Duration and wait count from when a job is due. Slowdown is its run time over that on the
+    same node without limits, so 1 is full speed.
+    """
     quantile: Quantile = 0.95
-    reference: str | None = None  # a variant; the figure is then the ratio to that one's
+    """The quantile over the jobs."""
+    reference: str | None = None
+    """Another variant. The figure is then the ratio to that one's."""
 
     @property
     def unit(self) -> Unit:
@@ -124,7 +139,9 @@ class PlacementAssertion(FilteredAssertion, frozen=True, kw_only=True):
     """An assertion that jobs stay off certain classes of node."""
 
     forbidden: SchedulableClass | Annotated[tuple[SchedulableClass, ...], Meta(min_length=1)]
+    """The classes of node, such as `[eco]`. No job is expected there unless `expect` says so."""
     grace_seconds: Annotated[float, Meta(ge=0)] = 0.0
+    """How long a job may run there before it counts."""
 
     @property
     def usual_expectation(self) -> str:
@@ -148,8 +165,11 @@ class EnergyAssertion(Assertion, frozen=True):
     scope: Annotated[str, Meta(pattern=r"^(total|class:(performance|standard)|node:.+)\Z")] = (
         "total"
     )
+    """`total`, `class:<class>` or `node:<name>`."""
     hw_type: Literal["cpu", "gpu", "all"] = "all"
+    """The parts whose energy counts."""
     per_job: bool = False
+    """Whether to divide by the number of completed jobs."""
 
     @property
     def unit(self) -> Unit:
@@ -175,7 +195,9 @@ class EventsAssertion(Assertion, frozen=True, kw_only=True):
     """An assertion on how often the simulator logged an event."""
 
     event: str
+    """The name of an event of the run or of an emulated node."""
     where: dict[str, Scalar] | None = None
+    """The attributes that it must have."""
 
     def measure(self, outcome: VariantOutcome, others: VariantOutcomes) -> Figures:
         """Count the events with this name and these attributes."""
@@ -199,9 +221,13 @@ class TwinPowerAssertion(Assertion, frozen=True):
     """An assertion that the power in the NodeTwins agrees with the simulator's."""
 
     warmup: str = "0s"
+    """The time to leave out at the start. Samples are taken every `capture.interval`."""
     tolerance: Annotated[float, Meta(ge=0)] = 0.1
+    """The greatest relative error."""
     quantile: Quantile = 0.95
-    nodes: tuple[str, ...] = ()  # empty: each
+    """The quantile of the errors that is judged."""
+    nodes: tuple[str, ...] = ()
+    """The nodes to judge, by default all."""
 
     def __post_init__(self) -> None:
         duration(self.warmup)
@@ -226,7 +252,9 @@ class PromQlAssertion(Assertion, frozen=True, kw_only=True):
     """An assertion on the value of a PromQL query at the end of the run."""
 
     query: Annotated[str, Meta(min_length=1)]
+    """A query that gives exactly one series."""
     at: Literal["end"] = "end"
+    """When the query is made."""
 
     def measure(self, outcome: VariantOutcome, others: VariantOutcomes) -> Figures:
         """Return the value that Prometheus gave."""

@@ -1,4 +1,11 @@
-"""Evaluates a whole scenario, and builds its `summary.json`."""
+"""Evaluates a whole scenario, and builds its `summary.json`.
+
+`summary.json` has `schema` (`joulie.simcluster.summary/v1`), `test.suite.name`,
+`test.suite.run.status` (`success`, `failure`, `timed_out` or `aborted`), `exitCode`, `failures`,
+`warnings`, `assertions` and `comparisons`, and for each variant `runs`, `jobs`, `classes` and
+`energy`. Beside it, each variant's directory has the files of its run, `capture.jsonl`, the
+emulated nodes' `events.jsonl` and `sandbox/logs/`.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass

@@ -11,7 +11,11 @@ _CPU = "container_cpu_usage_seconds_total"
 
 
 def cadvisor_route(fleet: SimFleet, kubelet: FakeKubelet) -> web.RouteDef:
-    """Make the route `/metrics/cadvisor`. A pod's first container does all its work."""
+    """Make the route that stands in for the fake nodes' cAdvisor.
+
+    - `GET /metrics/cadvisor` gives `container_cpu_usage_seconds_total` of the pods on fake nodes. A
+      pod's first container does all its work.
+    """
 
     async def scrape(_: web.Request) -> web.Response:
         lines = [f"# HELP {_CPU} Simulated CPU time, in seconds.\n# TYPE {_CPU} counter\n"]

@@ -43,7 +43,21 @@ _MODEL_KEYS = (*_FIGURES, _CURVE, *_TEXTS, *KEYS_WITHOUT_EFFECT)
 
 @dataclass(frozen=True)
 class SimNodeClass:
-    """Figures for the label-based nodes that have all of `match_labels`."""
+    """Figures for the label-based nodes that have all of `match_labels`.
+
+    The file lists up to 1,000 `classes`, each with a `name`, `matchLabels` and a `model`. A node
+    takes the first class whose labels it has. If anything in the file is wrong, all of it is
+    ignored with a warning. Beside the keys that stand for variables, `model` takes these:
+
+    - `cpuModel`: the CPU, by any name that the catalogue knows.
+    - `cpuPowerCurve`: the watts of all sockets by load, as a list of `loadPct` and `powerW`. It
+      replaces the fitted curve, `baseIdleW` and `pMaxW`.
+    - `cpuProvenance`, `cpuCurveSource`, `cpuProxyFrom`, `gpu.provenance`: notes, which legacy reads
+      repeat under `hardwareModel`.
+
+    Thermal throttling is off until a threshold is set. A class must set both thresholds of a
+    processor, because a start alone is an error and a full threshold alone throttles from 0 °C.
+    """
 
     name: str
     match_labels: Mapping[str, str] = field(default_factory=dict)

@@ -56,6 +56,13 @@ ACTIONS = {
         "blocked", "clock policies are not modelled"
     ),
 }
+"""`POST /control/{node}` takes these actions. A cap above the maximum is clamped.
+
+- `rapl.set_power_cap_watts` takes `capWatts`, for all sockets together.
+- `dvfs.set_throttle_pct` takes `throttlePct`, from 0 to 100.
+- `gpu.set_power_cap_watts` takes `capWattsPerGpu`.
+- `gpu.set_clock_policy` is always `blocked`.
+"""
 
 
 def apply(node: SimNode, control: ControlRequest, now: Seconds) -> ControlResponse:

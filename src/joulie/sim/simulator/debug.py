@@ -40,12 +40,25 @@ class DebugRoutes:
         }
 
     def routes(self) -> list[web.RouteDef]:
-        """Return the `/debug` routes."""
+        """Return the `/debug` routes.
+
+        - `GET /debug/nodes`, `GET /debug/jobs` and `GET /debug/events` give `count` and a list of
+          the nodes, the pods at work or the latest events.
+        - `GET /debug/energy` gives `totalJoules` and `byNodeJoules` at the wall, as of the Unix
+          time `at`. `namespaces`, `backgroundJoules` (the emulated nodes' `baseLoad`) and
+          `idleJoules` divide up what was used since the simulator started.
+        - `GET /debug/timeseries` gives `timeseries.csv`, which has a row for each physics tick.
+        """
         routes = [web.get(f"/debug/{name}", _serving(d)) for name, d in self._documents.items()]
         return [*routes, web.get("/debug/timeseries", self._timeseries)]
 
     async def keep_files(self) -> None:
-        """Write the debug files at each interval, and once more when cancelled."""
+        """Write the debug files at each interval, and once more when cancelled.
+
+        `SIM_DEBUG_PERSIST_DIR` receives `nodes.json`, `jobs.json`, `events.json` and `energy.json`,
+        which are the answers of the `/debug` routes. `events.ndjson` and `timeseries.csv` grow
+        across restarts. At 64 MiB, such a log is renamed to `NAME.1` in place of the one before.
+        """
         if (directory := self._settings.directory) is None:
             return
         files = {name: SnapshotFile(directory / f"{name}.json") for name in self._documents}

@@ -31,7 +31,19 @@ class NodeRoutes:
         self._warned_of_legacy = False
 
     def routes(self) -> list[web.RouteDef]:
-        """Return the routes. Outside emulate mode they include the facility's query route."""
+        """Return the routes. Outside emulate mode they include the facility's query route.
+
+        - `GET /telemetry/{node}` and `GET /otlp/telemetry/{node}` give OTLP JSON with `hw.power`
+          for the CPUs and each GPU, and `hw.host.power`. The deprecated `?format=legacy` gives the
+          form with `packagePowerWatts` and temperatures.
+        - `GET /state/{node}` gives the limits in force, the load and the last control, or an
+          emulated node's `snapshot`.
+        - `POST /control/{node}` takes an `action` and its value. It gives `ok`, `result`
+          (`applied`, `blocked` or `error`), `message`, `simulatedPackagePowerWatts` and `state`. It
+          answers 409 for an emulated node, and 503 for one that is not up.
+        - `GET /api/v1/query` gives the outdoor temperature, IT power, cooling power or PUE in
+          Prometheus's format, chosen by the words of `?query=`. Emulate mode lacks it.
+        """
         routes = [
             web.get(f"/telemetry/{_NODE}", self._telemetry),
             web.get(f"/otlp/telemetry/{_NODE}", self._telemetry),

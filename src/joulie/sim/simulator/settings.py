@@ -51,7 +51,7 @@ def warn_of_variables_without_effect(environ: Mapping[str, str]) -> None:
     """Log a warning for each variable that is set but changes nothing."""
     for name in WITHOUT_EFFECT:
         if environ.get(name, "").strip():
-            log.warning("%s has no effect in this simulator; see docs/simulator.md", name)
+            log.warning("%s has no effect in this simulator; see docs/reference/formats.md", name)
 
 
 def wants_standalone(environ: Mapping[str, str]) -> bool:

@@ -110,7 +110,18 @@ class SweepFits:
 
 
 def calibrate_file(path: Path) -> SweepFits:
-    """Fit a curve to each workload in a CSV file of measurements."""
+    """Fit a curve to each workload in a CSV file of measurements.
+
+    The file is a CSV with a row for each workload and power limit. Repeated rows are averaged.
+
+    - `dataset`, `network`, `batch_size` and `optimizer` together name the workload.
+    - `power_limit` is in watts. A workload needs three limits or more, and its highest stands for
+      no limit.
+    - `time_per_epoch` is the time for a fixed amount of work.
+    - `average_power` is in watts.
+
+    The dataset `joulie-selftest-cpu` is fitted like any other, but does not count for a profile.
+    """
     everything = read_sweeps(path)
     sweeps = [sweep for sweep in everything if len(sweep.points) >= LEAST_LIMITS]
     if not sweeps:

@@ -1,4 +1,4 @@
-# Written by tools/fit_physics.py; do not edit. docs/physics.md gives the method and the errors.
+# Written by tools/fit_physics.py; do not edit. docs/simulator/physics.md gives the method.
 # Fitted to measurements by the authors of Zeus (NSDI 2023), Perseus (SOSP 2024), Gavel (OSDI 2020),
 # arXiv:2507.00909 (Emerald), noonghunna/club-3090 and "Trading Runtime for Energy Efficiency"
 # (SLE 2024), and to results published by SPEC.

@@ -1,6 +1,6 @@
 """The processors that the world can simulate: the catalogue's, with what only the world knows.
 
-docs/physics.md says what is assumed.
+docs/simulator/physics.md says what is assumed.
 """
 
 from collections.abc import Mapping

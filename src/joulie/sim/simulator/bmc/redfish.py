@@ -69,7 +69,18 @@ class SimulatedBmc:
         self._reads: dict[str, Iterator[int]] = defaultdict(itertools.count)
 
     def app(self) -> web.Application:
-        """Return the web application, which requires basic authentication."""
+        """Return the web application, which requires basic authentication.
+
+        These routes follow `/redfish/v1`. An error gives its cause in `@Message.ExtendedInfo`.
+
+        - `GET /` gives the service root, without authentication.
+        - `GET /Systems` lists the nodes, and `GET /Systems/{node}` gives `UUID` and `PowerState`.
+        - `GET /Systems/{node}/ResetActionInfo` lists the reset types.
+        - `POST /Systems/{node}/Actions/ComputerSystem.Reset` takes the `ResetType`
+          `GracefulShutdown` or `On`. It answers 409 while the opposite change is under way.
+        - `GET /Chassis/{node}` links to `/Chassis/{node}/EnvironmentMetrics`, whose `PowerWatts` is
+          the node's draw at the wall.
+        """
         app = web.Application(middlewares=[self._access.check], client_max_size=_LONGEST_BODY)
         for end in ("", "/"):
             app.router.add_get(f"{ROOT}{end}", self._root)

@@ -1,4 +1,15 @@
-"""Builds the events that tell what happens in the emulator."""
+"""Builds the events that tell what happens in the emulator.
+
+Each line of `events.jsonl` is an OTLP `LogsData` with one record. Its `eventName` is `joulie.sim.`
+and one of these:
+
+- `node.ready`: a tree was made or resumed.
+- `node.mismatch`: the cluster has no such Node, or the Node names another profile.
+- `cap.applied`, `setting.applied`: a write was accepted, perhaps rounded or clamped.
+- `write.rejected`: a write was undone, and `error.type` says why.
+- `cap.reset`: an idle NVIDIA GPU without persistence mode forgot a setting.
+- `fault.started`, `fault.ended`: a fault began or ended.
+"""
 
 from joulie.api.units import Seconds
 from joulie.sim.simulator.emulator.faults import ScheduledFault

@@ -1,4 +1,23 @@
-"""The directory that holds the trees: its lock, the GPU tool, and whose tree each one is."""
+"""The directory that holds the trees: its lock, the GPU tool, and whose tree each one is.
+
+This is version 1 of the layout under `SIM_HWEMU_ROOT`.
+
+- `<node>/sys/` holds powercap, cpufreq, the CPU topology, PCI, DRM and hwmon. An agent takes it as
+  `HOST_SYS_ROOT` and `HWEMU_SYS_ROOT`.
+- `<node>/proc/` holds `cpuinfo`, `meminfo`, `stat` and the boot id. An agent takes it as
+  `HOST_PROC_ROOT`.
+- `<node>/bin/` holds the GPU tools, as links to `lib/fakesmi`. It belongs in an agent's `PATH`.
+- `<node>/state/` holds what those tools read and write. An agent takes it as `HWEMU_STATE_ROOT`.
+  `powered_down` exists there while the node is not up.
+- `<node>/state/hwemu.json` has `version`, `node`, `profile` and a `digest` of the profile's values.
+- `<node>/state/kubelet.sock` serves the pod-resources API of a node with GPUs, and names each card
+  as a whole one. An agent takes it as `POD_RESOURCES_SOCKET`.
+- `<node>/state/busy_cpu` and `busy_gpu` put a full load on the node while a process holds an
+  exclusive `flock` on them, as `joulie selftest` does.
+- `<node>/dev/nvidiactl` marks an NVIDIA node.
+- `facility-ledger.json` has `version`, `countingSince` and the joules of the site, each rack and
+  each node's parts.
+"""
 
 import fcntl
 import json

@@ -25,7 +25,14 @@ class EmulatorRoutes:
         self._emulator = emulator
 
     def routes(self) -> list[web.RouteDef]:
-        """Return `/debug/emulate` and the routes under `/sim/v1/faults`."""
+        """Return `/debug/emulate` and the routes under `/sim/v1/faults`.
+
+        - `GET /debug/emulate` gives the snapshot of all emulated nodes.
+        - `GET /sim/v1/faults` lists the faults that are due or under way.
+        - `POST /sim/v1/faults` takes a fault as a cluster spec states it, and gives it back with
+          its `id`. At most 1,000 are held, and a restart forgets them.
+        - `DELETE /sim/v1/faults/{id}` ends one.
+        """
         return [
             web.get("/debug/emulate", self._snapshot),
             web.get("/sim/v1/faults", self._list_faults),

@@ -61,7 +61,22 @@ class _ResourcePoints:
 class OtlpResources:
     """Builds the OTLP resource of each node and of the facility, with its metrics.
 
-    The user's resource attributes go on each, but cannot rename a node.
+    A node's resource has its name as `k8s.node.name`, `host.name` and `service.instance.id`, which
+    the user's resource attributes cannot replace. The facility's has
+    `service.instance.id=facility`. Points are cumulative. A virtual machine and a lost GPU report
+    nothing.
+
+    - `hw.energy` (J) and `hw.power` (W) have the `hw.id` `cpu<s>`, `memory<s>` or `gpu<i>`.
+    - `hw.host.energy`, `hw.host.power` and `hw.host.ambient_temperature` are those of the wall
+      socket and the inlet.
+    - `hw.cpu.speed` and `hw.cpu.speed.limit` (Hz) are each socket's clock and its limit.
+    - `hw.gpu.utilization`, `joulie.hw.gpu.speed` and `joulie.hw.gpu.speed.limit` are each GPU's.
+    - `joulie.hw.power.limit` (W) has the `joulie.hw.limit.state` `requested` or `enforced`.
+    - `joulie.hw.governor` is 1 for the preset in force, and 0 for earlier ones.
+    - `joulie.facility.it`, `joulie.facility.cooling` and `joulie.rack` each have `.energy` and
+      `.power`.
+    - `joulie.facility.pue`, `joulie.facility.ambient_temperature` and
+      `joulie.cooling_zone.ambient_temperature` describe the site.
     """
 
     def __init__(self, settings: PushSettings, cluster: str) -> None:

@@ -8,6 +8,17 @@ from joulie.config.settings import boolean, comma_list, group, one_of, setting
 from joulie.telemetry.push_settings import LogPushSettings, PushSettings
 
 EXPORTERS = ("kepler-0.7", "kepler-0.12", "dcgm-4.8.4", "amd-dme-1.5.2")
+"""Each name in `SIM_EXPORTERS` is served at `/exporters/<name>/metrics`.
+
+- `kepler-0.7` gives `kepler_node_<part>_joules_total` by `mode`, for nodes with RAPL. Its idle
+  share is the model's, which the real Kepler can only estimate.
+- `kepler-0.12` gives `kepler_node_cpu_joules_total` and `kepler_node_cpu_watts` by `zone`, with
+  their active and idle parts.
+- `dcgm-4.8.4` gives the power, energy and utilization of NVIDIA GPUs, with the `namespace` and
+  `pod` of each holder. Unlike a real card's, the utilization does not rise under a limit.
+- `amd-dme-1.5.2` gives `gpu_package_power`, `gpu_power_usage`, `gpu_energy_consumed` and
+  `gpu_gfx_activity` of AMD GPUs.
+"""
 _AS_DEBUG_DIRECTORY = "$SIM_DEBUG_PERSIST_DIR"
 
 

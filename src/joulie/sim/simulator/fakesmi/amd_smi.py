@@ -1,4 +1,9 @@
-"""Imitates amd-smi. Variant 7.2 names the limit that it sets (`ppt0`); 7.1 does not."""
+"""Imitates amd-smi. Variant 7.2 names the limit that it sets (`ppt0`); 7.1 does not.
+
+`amd-smi` takes `static --limit`, `metric --power`, `metric --perf-level`, `set -o`, `reset -o`,
+`set --perf-level` and `set --clk-limit sclk max`, each with `-g` and `--json`. A cap out of range
+exits with 0.
+"""
 
 import json
 from collections.abc import Callable, Iterator

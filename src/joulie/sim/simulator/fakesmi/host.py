@@ -19,7 +19,13 @@ class ToolExit(Exception):
 
 
 class ToolHost:
-    """Where a tool finds the node's files, and whether it may change settings."""
+    """Where a tool finds the node's files, and whether it may change settings.
+
+    - `HWEMU_SYS_ROOT` (`/host-sys`) is the node's sysfs tree.
+    - `HWEMU_STATE_ROOT` (`/emu/state`) holds `tools.json` and the NVIDIA GPUs.
+    - `HWEMU_ROOTFS` (`/`) is where a tool looks for the files that it requires.
+    - `HWEMU_UNPRIVILEGED=true` refuses every setting, as without root.
+    """
 
     def __init__(self, environ: Mapping[str, str]) -> None:
         self.sys = Path(environ.get("HWEMU_SYS_ROOT") or "/host-sys")

@@ -1,4 +1,14 @@
-"""nvidia-smi's command line and its queries. Like the real tool, it reports errors on stdout."""
+"""nvidia-smi's command line and its queries. Like the real tool, it reports errors on stdout.
+
+`nvidia-smi` takes `-i`, `-L`, `--query-gpu` with `--format=csv`, `-q -d SUPPORTED_CLOCKS`, `-pl`,
+`-pm`, `-lgc`, `-lmc`, `-rgc` and `-rmc`. A setting that the GPU does not support exits with 0,
+unless `-eow` is given. The other exit codes are the real tool's. Three files in `HWEMU_STATE_ROOT`
+imitate faults of real hosts for as long as they exist:
+
+- `driver_upgraded` makes every call fail with 18, as when the library no longer matches the driver.
+- `gpu_access_lost` makes every call fail with 255, as when NVML cannot be initialised.
+- `gpu_init_ms` holds the milliseconds to wait for each GPU that lacks persistence mode.
+"""
 
 from .host import ToolExit, ToolHost, not_emulated, print_lines, read
 from .nvidia_settings import SETTINGS, change

@@ -1,4 +1,9 @@
-"""Imitates rocm-smi. Like the real tool, it exits with 0 even when a setting fails."""
+"""Imitates rocm-smi. Like the real tool, it exits with 0 even when a setting fails.
+
+`rocm-smi` takes `-d`, `--json`, `--showproductname`, `--showpower`, `--showmaxpower`,
+`--showperflevel`, `--showprofile`, `--setperflevel`, `--setprofile`, `--setpoweroverdrive` and
+`--resetpoweroverdrive`. A setting that fails exits with 0.
+"""
 
 import argparse
 import json

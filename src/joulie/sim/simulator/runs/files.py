@@ -1,4 +1,17 @@
-"""Writes a run's files as it goes: its record, and its events and figures as lines of OTLP JSON."""
+"""Writes a run's files as it goes: its record, and its events and figures as lines of OTLP JSON.
+
+A run's files are in `SIM_RUNS_DIR/<runId>/`.
+
+- `trace.jsonl` has the jobs, in schema `v3`.
+- `run.json` (`version` 1) has the options, each node's energy, and each job's state, node, times
+  and energy. A job is `notDue`, `pending`, `scheduled`, `running`, `completed`, `failed` or
+  `incomplete`. `totalJoules` is the sum of `byClassJoules`, `otherPodsJoules`, `idleJoules` and
+  `platformJoules`.
+- `otlp/simulator.logs.jsonl` has the events `joulie.sim.run.{started,resumed,stalled,finished}` and
+  `joulie.sim.job.{submitted,adopted,scheduled,started,resumed,stalled,completed,failed,incomplete}`.
+- `otlp/simulator.metrics.jsonl` has, by class and after `joulie.sim.workload.`, the metrics
+  `jobs.{submitted,active,finished}`, `work`, `energy` and `job.{duration,queue_wait,slowdown}`.
+"""
 
 import asyncio
 from bisect import bisect_left

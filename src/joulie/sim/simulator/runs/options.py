@@ -46,16 +46,27 @@ class RunOverrides(Strict, frozen=True):
     """The options that a request may change. `None` keeps the simulator's own setting."""
 
     owner: Owner | None = None
+    """Replaces `SIM_WORKLOAD_OWNER`."""
     intent: ClassMarking | None = None
+    """Replaces `SIM_WORKLOAD_INTENT`."""
     completion: Completion | None = None
+    """Replaces `SIM_WORKLOAD_COMPLETION`."""
     namespace: Annotated[str, Meta(pattern=NAMESPACE_PATTERN)] | None = None
+    """Replaces `SIM_WORKLOAD_NAMESPACE`."""
     node_selector: dict[str, str] | None = None
+    """Replaces `SIM_WORKLOAD_NODE_SELECTOR`. An empty mapping clears it."""
     tolerations: Tolerations | None = None
+    """Replaces `SIM_WORKLOAD_TOLERATIONS`. An empty list clears it."""
     job_ttl: str | None = field(default=None, name="jobTTL")
+    """Replaces `SIM_WORKLOAD_JOB_TTL`."""
     max_creates_per_tick: int | None = None
+    """Replaces `SIM_WORKLOAD_MAX_CREATES_PER_TICK`."""
     stall_report: str | None = None
+    """Replaces `SIM_WORKLOAD_STALL_REPORT`."""
     min_duration: str | None = None
+    """Keeps the meters running for at least this long."""
     base_speed_per_core: Annotated[float, Meta(ge=1e-6, le=1e9)] | None = None
+    """Replaces `SIM_BASE_SPEED_PER_CORE`."""
 
     def changes(self, where: str) -> dict[str, Any]:
         """Return the values to replace, by field of `RunOptions`. Errors begin with `where`."""

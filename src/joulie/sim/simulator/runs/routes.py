@@ -22,9 +22,13 @@ class RunRequest(Strict, frozen=True):
     """The body of a request to start a run."""
 
     run_id: str | None = None
+    """Up to 128 bytes, without a slash or a leading dot. The default is `run-<UTC time>`."""
     trace: str | None = None
+    """A file or directory inside `SIM_RUNS_DIR`, by default `<runId>/trace.jsonl`."""
     cluster_name: str | None = None
+    """If given, it must be the name of the emulated cluster."""
     options: RunOverrides | None = None
+    """Settings for this run alone."""
 
 
 class RunRoutes:
@@ -34,7 +38,18 @@ class RunRoutes:
         self._runs, self._watching = runs, watching
 
     def routes(self) -> list[web.RouteDef]:
-        """Return the routes under `/sim/v1/runs`."""
+        """Return the routes under `/sim/v1/runs`.
+
+        - `POST /sim/v1/runs` starts a run, and answers 201 with `runId`, `jobs`, `groups` and
+          `startedAt`. A bad trace gives 400 with `error` and `line`. It answers 409 if a run is
+          active or the id has results, and 412 without the model `v1` or without a cluster.
+        - `GET /sim/v1/runs/current` gives `runId`, `phase` (`running`, `finished` or `aborted`),
+          `startedAt`, `elapsedSeconds`, `allSubmitted`, `runStalled`, `jobs` by state, and
+          `energy`.
+        - `POST /sim/v1/runs/current/finish` ends the run, and gives the same once its files are
+          written. Jobs that are left become `incomplete`. `?cleanup=true` also deletes the run's
+          objects.
+        """
         return [
             web.post(RUNS, self._start),
             web.get(f"{RUNS}/current", self._status),

@@ -84,6 +84,23 @@ def _table(given: str, usual_column: str) -> SeriesTable:
 def _series(
     table: SeriesTable, column: str, divisor: int, label: str, *, signed: bool
 ) -> GridSeries:
+    """Turn one column of a table into a series.
+
+    The time column is `time_utc`, `time`, `timestamp` or `datetime`. A time is ISO 8601, Unix
+    seconds or a common spreadsheet date, and is UTC unless it has an offset. The other columns are:
+
+    - `eur_per_mwh`, `usd_per_kwh` and the like: the price, which may be negative. The name gives
+      the currency and the unit.
+    - `direct_gco2e_per_kwh`: what the power stations emit. It counts as location-based unless
+      `--carbon-kind` says `market-based` or `marginal`.
+    - `lifecycle_gco2e_per_kwh`: the same with building and fuelling them. It is used with
+      `--carbon-kind life-cycle`, or if it is the only kind.
+    - `estimated`: optional. The rows marked `true` are counted in a note.
+
+    Rows are sorted by time, and each holds until the next, so the step may be of any length. A
+    value also covers a gap of up to 6 h. A longer gap is refused, and so are an empty first or last
+    value and two values for the same time.
+    """
     times = column_times(table.rows, table.time_column)
     start, end = min(times), max(times)
     # An empty cell is a missing row, but nothing before the first or after the last bridges it.

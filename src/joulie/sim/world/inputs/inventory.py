@@ -165,6 +165,13 @@ def _from_spec(cluster: ClusterSpec, tally: NoteCollector) -> Iterator[Machine]:
 
 
 def _from_nodes(nodes: Sequence[_NodeItem], source: str, tally: NoteCollector) -> Iterator[Machine]:
+    """Read the Nodes that `kubectl get nodes` printed.
+
+    Cordoned and control-plane nodes are left out. A node offers its allocatable resources, and
+    keeps its taints except those that tell of its state at the moment. Its CPU comes from the
+    labels `joulie.io/hw.cpu-model` and `joulie.io/hw.cpu-sockets`, or from those of Node Feature
+    Discovery. GPUs are counted in cards, and any other accelerator draws no power.
+    """
     for node in nodes:
         name = node.metadata.name
         if node.kind != "Node":
@@ -183,6 +190,11 @@ def _from_nodes(nodes: Sequence[_NodeItem], source: str, tally: NoteCollector) -
 
 
 def _from_alibaba(text: str, source: str, tally: NoteCollector) -> Iterator[Machine]:
+    """Read the node list of Alibaba's 2023 trace.
+
+    It has the columns `sn`, `cpu_milli`, `memory_mib`, `gpu` and `model`. It names no CPU, so a
+    Xeon Gold 6252 is assumed. The GPUs that it calls G2 and G3 are taken for an A10 and an A100.
+    """
     other_forms = "the YAML of an inventory, or the output of kubectl get nodes -o json"
     try:
         rows = parse_table(text, source, [_ALIBABA_COLUMNS]).rows

@@ -39,6 +39,13 @@ def table_jobs(table: CsvTable, tally: NoteCollector, *, wall_time: bool) -> Ite
 
 
 def _alibaba_jobs(rows: Iterable[CsvRow], tally: NoteCollector) -> Iterator[Job]:
+    """Read the pod list of Alibaba's 2023 trace.
+
+    Time 0 is day 115, where the trace gets busy, and earlier pods are skipped unless the file has
+    no others. A pod is submitted at `creation_time`, and runs from `scheduled_time` to
+    `deletion_time` but for at most 24 h. LS and Guaranteed pods are in the performance class, and
+    `gpu_spec` limits the GPU models.
+    """
     pods = []
     for row in rows:
         if row.text("scheduled_time"):
@@ -87,6 +94,13 @@ def _alibaba_pod(row: CsvRow) -> Job:
 
 
 def _dlrm_replicas(rows: Iterable[CsvRow], tally: NoteCollector) -> Iterator[Job]:
+    """Read the list of DLRM services in Alibaba's 2025 trace.
+
+    Each row is a replica of the service that its `app_name` and `role` name. It lives from
+    `scheduled_time` to `deletion_time`, where an empty time stands for the start or the end of the
+    trace. All replicas are in the performance class, because the trace's authors class them as
+    latency-sensitive. `max_instance_per_node` is ignored.
+    """
     replicas, last_s = [], 0.0
     for number, row in enumerate(rows, start=1):
         owner = f"{row.text('app_name')}-{row.text('role').lower()}"

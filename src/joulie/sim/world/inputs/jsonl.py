@@ -30,54 +30,85 @@ _WHOLE_GPU_KEYS = ("nvidia.com/gpu", "amd.com/gpu", "gpu")
 
 # Generators add keys of their own to a trace, so these three accept any.
 class _LenientWorkClass(pods.WorkClass, frozen=True, forbid_unknown_fields=False):
-    """A job's `workloadClass`, with unknown keys allowed."""
+    """What bounds the job's CPU work and its GPU work."""
 
 
 class _LenientUsageProfile(pods.UsageProfile, frozen=True, forbid_unknown_fields=False):
-    """A job's `workloadProfile`, with unknown keys allowed."""
+    """How hard the job uses each resource, from 0 to 1. The defaults follow its `workloadClass`."""
 
 
 class _LenientSensitivity(pods.Sensitivity, frozen=True, forbid_unknown_fields=False):
-    """A job's `sensitivity`, with unknown keys allowed."""
+    """Factors from 0 to 1 on the speed that the job loses to limits."""
 
 
 class _JobPodTemplate(Model, frozen=True):
     """A job's `podTemplate`: its requests and its rules on nodes."""
 
     requests: ResourceList | None = None
+    """`cpu` (by default 1), `memory` and a GPU resource, which also picks the vendor. A MIG or
+    shared unit takes a whole GPU, and a job with a fraction of a unit is skipped.
+    """
     affinity: dict[str, Any] | None = None
+    """A pod's affinity, of which replay uses the required node affinity."""
     node_selector: dict[str, str] | None = None
+    """The labels that a node must have."""
     tolerations: pods.Tolerations | None = None
-    node_name: Any = None  # other generators may mean something else by it
+    """A pod's tolerations. Replay ignores one that the API server would refuse."""
+    node_name: Any = None
+    """For replay: where the job is running at time 0. A value that is not text is ignored, since
+    other generators may mean something else by it.
+    """
 
 
 class _WorkUnits(Model, frozen=True):
     """A job's `work`: its request multiplied by its seconds, for CPUs and for GPUs."""
 
     cpu_units: Finite = 0.0
+    """The CPU work, where 0 stands for 1000."""
     gpu_units: Finite = 0.0
+    """The GPU work. The job ends when both are done."""
 
 
 class _JobLine(Model, frozen=True):
-    """One line of a trace that describes a job."""
+    """One line of a JSONL trace, which describes a job and must also have `"type": "job"`.
+
+    A trace is a file, or the `*.jsonl` files of a directory. Unknown keys and lines of `"type":
+    "workload"` are ignored.
+    """
 
     job_id: str | int
+    """The job's name."""
     schema_version: str = ""
+    """`v2` or `v3`."""
     submit_time_offset_sec: Annotated[float, Meta(ge=0, le=1e18)] = 0.0
+    """When the job is submitted, in seconds."""
     namespace: str = ""
+    """Its namespace, in a run on a cluster."""
     workload_id: str = ""
+    """The workload that it belongs to."""
     workload_type: str = ""
+    """In a run on a cluster, a name by which assertions can select it."""
     pod_role: str = ""
+    """In a run on a cluster, its role within its workload."""
     gang: bool = False
+    """Whether it starts together with the other jobs of its `workloadId`."""
     intent_class: str = ""
+    """`performance`, or by default `standard`. A job that avoids eco nodes is always in the
+    performance class.
+    """
     pod_template: _JobPodTemplate = field(default_factory=_JobPodTemplate)
     work: _WorkUnits = field(default_factory=_WorkUnits)
     sensitivity: _LenientSensitivity = field(default_factory=_LenientSensitivity)
     workload_class: _LenientWorkClass = field(default_factory=_LenientWorkClass)
     workload_profile: _LenientUsageProfile = field(default_factory=_LenientUsageProfile)
     draw_profile: bool = False
+    """Whether to leave what `workloadProfile` does not state to chance, and not to the
+    `workloadClass`.
+    """
     start_within_sec: Annotated[float, Meta(ge=0, le=LONGEST_WAIT)] | None = None
+    """For replay: how many seconds deferral may hold it."""
     suspendable: bool = False
+    """For replay: whether a DemandResponse may suspend it."""
 
 
 _shared_profile = lru_cache(maxsize=1024)(pods.work_profile)

@@ -13,6 +13,15 @@ from joulie.sim.world.inputs.pods import ROUNDED_UP, is_performance_class, with_
 from joulie.sim.world.jobs import Job, PodDetails, WorkProfile
 
 COLUMNS = ("submit_s", "duration_s", "cpu", "memory_gib", "gpus", "class")
+"""Every file has these columns.
+
+- `submit_s`: when the pod is submitted, in seconds.
+- `duration_s`: how long it runs without limits on the fleet's mean core or GPU.
+- `cpu`: the cores that it requests.
+- `memory_gib`: the memory that it requests, or 0 if empty.
+- `gpus`: the GPUs that it requests, rounded up, or 0 if empty.
+- `class`: `performance`, or `standard` if empty.
+"""
 
 # A file may use these names for something else, so a value that we cannot read is only noted.
 _UTILIZATION = ("utilisation", "utilization")
@@ -28,6 +37,26 @@ _OPTIONAL = (
     *_UTILIZATION,
     *_OPT_INS,
 )
+"""These columns are optional, and a run on a cluster uses only `name`.
+
+A value that cannot be read is noted and ignored. `-`, `none`, `<none>`, `null`, `nan` and `n/a`
+count as empty.
+
+- `name`: the pod's name.
+- `kind`: `job`, or `service` for a pod whose duration is a lifetime from its submission, which no
+  hardware or limit changes.
+- `owner`, `namespace`: rows that have the same values are replicas of one workload.
+- `node`: where the pod is running at time 0. It is ignored for a pod that comes later.
+- `gpu_model`: the GPU models that the pod accepts, separated by `|`. `a100` finds any A100. The pod
+  is left out if the fleet has none of them.
+- `utilisation` or `utilization`: the share of its GPUs that the pod uses, or of its cores if it has
+  no GPU, written like `0.35` or `35%`.
+- `gang`: rows with the same value and namespace start together. `true` stands for the owner.
+- `signal`: what a GPU pod exports, which is `progress` for a job, `latency` for a service, or
+  `true` for either.
+- `start_within_s`: how many seconds deferral may hold a job, up to a week.
+- `suspendable`: `true` if a DemandResponse may suspend a job.
+"""
 _BLANKS = ("-", "none", "<none>", "null", "nan", "n/a")
 
 

@@ -39,7 +39,13 @@ class _Item(Model, frozen=True):
 def listed_workloads(
     documents: Iterable[str], source: str, tally: NoteCollector
 ) -> Iterator[Job | ServiceSpec]:
-    """Read the workloads of some JSON documents, each of which is a Pod or a list of them."""
+    """Read the workloads of some JSON documents, each of which is a Pod or a list of them.
+
+    Pods that always restart become a service for each owner, with its replicas where they run.
+    Finished batch pods become jobs with their real times, unless they ended over 31 days before the
+    last. A running batch pod is on its node at time 0, and is assumed to run as long again as it
+    has, but from 10 minutes to 31 days. Pending batch pods are skipped.
+    """
     grouper, now = PodGrouper(), 0.0
     for pod in _pods(documents, source, tally):
         grouper.add(pod)

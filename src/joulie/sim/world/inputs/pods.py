@@ -35,25 +35,36 @@ class WorkClass(Strict, frozen=True):
     """What bounds a job's CPU work and its GPU work, such as `cpu.memory_bound`."""
 
     cpu: str = ""
+    """`cpu.mixed` (the default), `cpu.compute_bound`, `cpu.memory_bound` or `cpu.io_bound`."""
     gpu: str = ""
+    """`gpu.mixed` (the default), `gpu.compute_bound`, `gpu.memory_bound` or `gpu.bandwidth_bound`.
+    """
 
 
 class UsageProfile(Strict, frozen=True):
     """How hard a job uses each resource, from 0 to 1, where its trace says so."""
 
     cpu_utilization: Finite | None = None
+    """The share of its requested cores that it keeps busy."""
     gpu_utilization: Finite | None = None
+    """The share of its GPUs that it keeps busy."""
     memory_intensity: Finite | None = None
+    """How far it waits for memory, which makes a lower CPU clock cost it less."""
     io_intensity: Finite | None = None
+    """How far it waits for I/O, which does the same."""
     cpu_feed_intensity_gpu: Finite | None = None
+    """The share of a CPU slowdown that reaches its GPUs."""
     peer_transfer_intensity: Finite | None = None
+    """This key is accepted and has no effect."""
 
 
 class Sensitivity(Strict, frozen=True):
     """Factors from 0 to 1 on the speed that a job loses to CPU and GPU limits."""
 
     cpu: Finite = 1.0
+    """The factor for CPU limits."""
     gpu: Finite = 1.0
+    """The factor for GPU limits."""
 
 
 def is_performance_class(

@@ -34,29 +34,51 @@ class _PoolTaint(Strict, frozen=True):
     """A taint as a Node's manifest has it."""
 
     key: str
+    """The taint's key."""
     effect: str
+    """`NoSchedule`, `PreferNoSchedule` or `NoExecute`."""
     value: Scalar | None = None
+    """The taint's value."""
 
 
 class InventoryPool(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """One entry of an inventory: equal nodes, described by their hardware or by a profile."""
+    """A pool of equal nodes. An inventory file lists its pools under `nodes`.
+
+    A pool needs a name, and either a `profile` or both `cpu_cores` and `memory_gib`.
+    """
 
     node_name: str = ""
+    """The name of a single node."""
     node_name_prefix: str = ""
+    """Names the nodes `<prefix>-0`, `<prefix>-1` and so on."""
     replicas: _Count | None = None
+    """The number of nodes with that prefix."""
     profile: str = ""
+    """A hardware profile, in place of all the keys from `vendor` to `gpu_max_cap_watts`."""
     vendor: str | None = None
+    """The vendor of the GPUs."""
     product: str | None = None
+    """The GPU model, such as `NVIDIA H100 NVL`."""
     cpu: str | None = None
+    """The CPU model, such as `AMD EPYC 9654`. One that the catalogue lacks is estimated."""
     cpu_sockets: _Count | None = None
+    """The number of sockets, by default as many as the cores need."""
     cpu_cores: float | None = None
+    """The cores that pods can request."""
     memory_gib: float | None = None
+    """The memory that pods can request, in GiB."""
     gpu_count: _Count | None = None
+    """The number of GPUs in each node."""
     gpu_min_cap_watts: _Watts | None = None
+    """A GPU's lowest power limit, by default that of its model."""
     gpu_max_cap_watts: _Watts | None = None
+    """A GPU's highest power limit, by default that of its model."""
     labels: dict[str, Scalar] | None = None
+    """The nodes' labels."""
     taints: tuple[_PoolTaint | str, ...] | None = None
+    """The nodes' taints, each written like `key=value:NoSchedule` or as a mapping."""
     zones: tuple[str | int, ...] | None = None
+    """The nodes take these in turn as their label `topology.kubernetes.io/zone`."""
 
 
 _KEYS = InventoryPool.__struct_fields__

@@ -84,7 +84,24 @@ def sacct_header(text: str) -> Header | None:
 
 
 def sacct_jobs(text: str, source: str, tally: NoteCollector, *, wall_time: bool) -> Iterator[Job]:
-    """Read each run of a job as one job, or as a gang with a member for each of its nodes."""
+    """Read each run of a job as one job, or as a gang with a member for each of its nodes.
+
+    The columns may come in any order. Each figure comes from the first of its columns that has a
+    value, and the first three figures are required.
+
+    - Submission: `Submit`, `Eligible`, `Start`, or `End` less the run time.
+    - Run time: `ElapsedRaw`, `Elapsed`, or `End` less `Start`.
+    - Cores: `AllocTRES`, `AllocCPUS`, `NCPUS`, `ReqTRES`, `ReqCPUS`.
+    - Memory: `AllocTRES`, `ReqTRES`, `ReqMem`.
+    - GPUs: `AllocTRES`, `AllocGRES`, `ReqTRES`, `ReqGRES`. A type, as in `gres/gpu:a100`, names the
+      model. A MIG instance, a shard or an MPS share takes a whole GPU.
+    - Nodes: `AllocTRES`, `NNodes`, `AllocNodes`, `NodeList`, `ReqTRES`, `ReqNodes`.
+    - CPU utilisation: `TotalCPU` of a completed job, which `sacct -X` leaves at zero.
+
+    A job on several nodes is a gang, and so are the parts of a heterogeneous job. Each array task
+    and each run of a requeued job is a job of its own. Steps and jobs that never ran are skipped. A
+    job that failed, was cancelled or still runs keeps the time that it has run.
+    """
     if (header := sacct_header(text)) is None:
         raise InputError(f"{source}: sacct's output has no header; run: {COMMAND}")
     _check(header, source, tally)

@@ -10,11 +10,14 @@ from joulie.sim.world.inputs.documents import Strict
 
 
 class WeatherSpec(Strict, frozen=True):
-    """The `facility` keys that describe the outdoor temperature. Each is optional."""
+    """The outdoor temperature, which follows a sine wave."""
 
     ambient_c: Annotated[float, Meta(ge=-60, le=60)] | None = None
+    """The mean outdoor temperature in °C, by default 20."""
     amplitude_c: Annotated[float, Meta(ge=0, le=60)] | None = None
+    """How many degrees it swings each way, by default 5."""
     period_h: Annotated[float, Meta(ge=1, le=1e6)] | None = None
+    """The hours that one swing takes, by default 24."""
 
     def over(self, fallback: Climate) -> Climate:
         """Return the fallback climate with the stated figures in place of its own."""

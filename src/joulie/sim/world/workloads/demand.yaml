@@ -1,4 +1,4 @@
-# Written by tools/fit_demand.py; do not edit. docs/replay-services.md gives the method.
+# Written by tools/fit_demand.py; do not edit. docs/simulator/inputs.md gives the method.
 # Fitted to ServeGen (Alibaba Cloud Model Studio, arXiv:2505.09999) and to the Bitbrains trace.
 version: 1
 requests:

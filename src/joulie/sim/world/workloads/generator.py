@@ -45,20 +45,41 @@ _BLOCK = 512
 
 
 class GeneratorSettings(Strict, frozen=True):
-    """The settings of the synthetic workload generator."""
+    """The settings of the generator of batch jobs, whose shapes are all assumed.
 
-    load: Annotated[float, Meta(gt=0, le=10)] = 0.62  # offered to each pool while jobs arrive
+    Arrivals peak at 14:00. Run times are log-normal, with a median of 1.5 h and a sigma of 1.5,
+    from a minute to 24 h. A GPU job takes 1, 2, 4 or 8 GPUs (75, 15, 9 and 1 % of the jobs) with 4
+    to 12 cores for each. Any other job takes 2 to 64 cores. All ask for 2 to 6 GiB a core.
+    """
+
+    load: Annotated[float, Meta(gt=0, le=10)] = 0.62
+    """The share of each pool's capacity that is offered while jobs arrive. A pool is one vendor's
+    GPUs, or the nodes without any.
+    """
     performance_fraction: Fraction = 0.25
-    daily_swing: Fraction = 0.35  # of the arrival rate, above and below its mean
+    """The share of the jobs that are in the performance class."""
+    daily_swing: Fraction = 0.35
+    """How far the arrival rate swings above and below its mean in a day."""
     burst_fraction: Fraction = 0.1
+    """The share of the jobs that arrive in bursts of about ten minutes."""
     bursts_per_day: Annotated[float, Meta(gt=0, le=1000)] = 4.0
-    gang_fraction: Fraction = 0.0  # of the GPU work, in pools that are large enough for gangs
-    names_gpu_model: bool = False  # else a job takes any GPU of its vendor
-    max_node_share: Annotated[float, Meta(gt=0, le=1)] = 1.0  # of a node's GPUs, for one pod
-    signal_fraction: Fraction = 0.0  # of the GPU jobs and gangs: those that export their progress
-    flexible_fraction: Fraction = 0.0  # of the standard jobs and gangs: those that may wait
+    """The number of those bursts in a day."""
+    gang_fraction: Fraction = 0.0
+    """The share of the GPU work that gangs of 3 to 8 pods do. A gang takes at most a quarter of its
+    pool, so a small pool has none.
+    """
+    names_gpu_model: bool = False
+    """Whether each job names its GPU model. Otherwise it takes any GPU of its vendor."""
+    max_node_share: Annotated[float, Meta(gt=0, le=1)] = 1.0
+    """The greatest share of a node's GPUs that one pod requests."""
+    signal_fraction: Fraction = 0.0
+    """The share of the GPU jobs and gangs that export their progress."""
+    flexible_fraction: Fraction = 0.0
+    """The share of the standard jobs and gangs that deferral may hold."""
     start_within: Duration = USUAL_START_WITHIN
-    suspendable_fraction: Fraction = 0.0  # of the standard jobs and gangs
+    """How long those may be held."""
+    suspendable_fraction: Fraction = 0.0
+    """The share of the standard jobs and gangs that a DemandResponse may suspend."""
 
     def __post_init__(self) -> None:
         try:

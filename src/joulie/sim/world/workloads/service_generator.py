@@ -46,13 +46,29 @@ _STREAM = 1_000_000  # apart from the job generator's random streams
 
 
 class ServiceMix(Strict, frozen=True):
-    """The settings of the generator of services."""
+    """The settings of the generator of services, whose demand is fitted and whose sizes are
+    assumed.
 
-    load: Annotated[float, Meta(gt=0, le=10)] = 0.55  # the share of each pool that they request
-    performance_fraction: Fraction = 0.25  # of the requests
-    autoscaled_fraction: Fraction = 0.5  # of the requests
-    immovable_fraction: Fraction = 0.03  # of the pods
-    signal_fraction: Fraction = 0.0  # of the GPU services: those that export their latency
+    A service has a mean of 2 to 20 replicas of 0.5 to 16 cores, or of 2 to 8 replicas with 1, 2 or
+    4 GPUs of a named model. Their median start-up takes 30 s, or 3 minutes with GPUs. Each service
+    prefers to spread over nodes and zones, lets 25 % of its replicas be disrupted, and is rolled
+    out every 6 to 8 days. Three DaemonSets take half a core of every node.
+    """
+
+    load: Annotated[float, Meta(gt=0, le=10)] = 0.55
+    """The mean share of each pool that the services request. A pool is the nodes of one GPU model,
+    or those without GPUs.
+    """
+    performance_fraction: Fraction = 0.25
+    """The share of the requests that is in the performance class."""
+    autoscaled_fraction: Fraction = 0.5
+    """The share of the requests that has an autoscaler. It keeps GPU replicas 60 % busy, where
+    those of a fixed service are 35 % busy on average.
+    """
+    immovable_fraction: Fraction = 0.03
+    """The share of the pods that cannot be evicted. Their services neither scale nor roll out."""
+    signal_fraction: Fraction = 0.0
+    """The share of the GPU services that export their latency. They have no objective."""
 
 
 def expected_replicas(machines: Sequence[Machine], mix: ServiceMix) -> float:
