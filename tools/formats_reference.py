@@ -364,6 +364,7 @@ def service():
         "Node classes": [
             details(classes.SimNodeClass, [classes._CURVE, *classes._TEXTS]),
             table(["Key under `model`", "Its variable"], figures),
+            details("sim.simulator.catalogue:read_catalogue"),
         ],
         "Settings without effect": [table(["Kind", "Accepted with a warning"], unused)],
         "Routes": ["\n".join(served), constant(controls, "ACTIONS", controls.ACTIONS)],

@@ -115,6 +115,9 @@ def replay_policy(name: str, settings: ReplaySettings) -> ReplayPolicy:
     - `equal-split` gives each node a fixed, equal share of a budget instead.
     - `adaptive-no-pool`, `adaptive-no-caps`, `adaptive-no-placement`, `adaptive-no-consolidation`,
       `adaptive-no-per-gpu` and `adaptive-no-signals` each lack one lever, and run with `--levers`.
+
+    `--set` cannot undo what defines a policy, so `adaptive-awake` never sleeps. With power budgets
+    or grid events, only a few policies run unless `--policies` names more.
     """
     idle_timeout = {
         "ADAPTIVE_SLEEP": "true",

@@ -135,7 +135,12 @@ class RunningService:
 
 
 class ServiceController:
-    """Runs the services of one replay, from one event to the next."""
+    """Runs the services of one replay, from one event to the next.
+
+    A Deployment's rollout may add 25 % of its replicas and have 25 % unavailable, while a
+    StatefulSet replaces one pod at a time. An evicted pod ends at once. DaemonSets take room and a
+    steady share of CPU, but count neither in the load nor among the services.
+    """
 
     def __init__(
         self,

@@ -23,7 +23,7 @@ ONLY = ""  # the key of an assertion's figure, where it has just one
 
 
 class Assertion(Strict, frozen=True, kw_only=True):
-    """The keys that every entry of a scenario's `assertions` has. Each subclass is one `type`."""
+    """The keys that every entry of a scenario's `assertions` has. Each `type` adds its own."""
 
     keys: ClassVar[tuple[str, ...]] = ()  # those of `expect`, where that is a map
 

@@ -35,7 +35,11 @@ def load_catalogue(path: Path | None) -> SimCatalogue:
 
 
 def read_catalogue(path: Path) -> SimCatalogue:
-    """Read a hardware catalogue. An empty file is an empty catalogue."""
+    """Read a hardware catalogue. An empty file is an empty catalogue.
+
+    In the hardware catalogue, a CPU's `measuredCurves.node2S.points` gives the same kind of curve
+    for two sockets, which the simulator scales to those of the node.
+    """
     if (document := read_yaml(path)) is None:
         return SimCatalogue(replace(builtin_catalog(), cpus={}, gpus={}))
     return SimCatalogue(read_catalog(path), _curves(document, path))

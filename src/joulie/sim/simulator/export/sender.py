@@ -30,7 +30,11 @@ _NO_RECEIVER = 404
 
 
 class OtlpSender:
-    """Sends snapshots as OTLP metrics and events as OTLP logs, to files and to endpoints."""
+    """Sends snapshots as OTLP metrics and events as OTLP logs, to files and to endpoints.
+
+    Metrics are never queued. Events wait for the logs endpoint, and the oldest are dropped first. A
+    404 from it, which is what Prometheus answers, turns the push of logs off.
+    """
 
     def __init__(
         self, settings: ExportSettings, directory: Path | None, cluster: str, metrics: Metrics

@@ -80,7 +80,7 @@ class FacilitySpec(WeatherSpec, frozen=True):
     """The cooling zones, and the weather, which overrides the `SIM_FACILITY_*` variables."""
 
     period_h: Annotated[float, Meta(ge=0.001, le=1e6)] | None = None
-    """The hours that one swing takes, by default 24. In wall time, a few minutes are of use."""
+    """The hours that one swing takes, by default 24. A test may want a day of a few minutes."""
     cooling_zones: tuple[CoolingZone, ...] = ()
 
 
