@@ -1,13 +1,15 @@
 """Every policy on every scenario: `python -m benchmarks.bench_savings [SCENARIO...]`.
 
 It checks the adaptive policy's targets, and ends with the tables of docs/results.md. The Alibaba
-trace is run if `--traces` names the directory of its two CSV files. All of it takes about three CPU
-hours, so each replay's summary is kept in `--out`, and `--resume` uses those that are there.
+trace is run if its two CSV files are in `--traces`, by default `../shared/data/traces`. All of it
+takes about three CPU hours, so each replay's summary is kept in `--out`, and `--resume` uses those
+that are there. The manual's chart, docs/images/replay.svg, is the `production.svg` written there.
 """
 
 import argparse
 import json
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 
@@ -15,6 +17,7 @@ import numpy as np
 
 from benchmarks.report import Scoreboard
 from joulie.api.units import DAY
+from joulie.control.registry import DEFAULT_POLICY
 from joulie.sim.replay.charts import draw_charts
 from joulie.sim.replay.comparison import compare
 from joulie.sim.replay.experiment import ReplayOptions, plan
@@ -24,6 +27,7 @@ from joulie.sim.replay.policies import (
     ADAPTIVE_DEFAULTS,
     ADAPTIVE_NO_EXTENDER,
     ADAPTIVE_NO_SIGNALS,
+    ADAPTIVE_PRESET,
     BASELINE,
     RIVALS,
 )
@@ -34,10 +38,19 @@ from joulie.sim.sandbox.reaper import leave_no_process_behind
 from joulie.sim.world.traits import Physics
 from joulie.sim.world.workloads.scenario import load_scenario
 
+TRACES = Path(__file__).parents[2] / "shared" / "data" / "traces"
 RUNNING = ("production", "services", "inference")
 VARIED = (*RUNNING, "mixed", "h100", "cpu")  # also run at other loads
 SCENARIOS = (*VARIED, "alibaba", "oversubscribed", "mixed-5k")
 LEADERS = ("prefer-sleep", ADAPTIVE_DEFAULTS, ADAPTIVE)
+CHARTED = (
+    BASELINE,
+    DEFAULT_POLICY,
+    "prefer-sleep",
+    ADAPTIVE_PRESET,
+    ADAPTIVE_NO_EXTENDER,
+    ADAPTIVE,
+)
 VARIANTS = {
     "load 0.3": {"load": 0.3, "policies": LEADERS},
     "load 0.9": {"load": 0.9, "policies": LEADERS},
@@ -76,9 +89,11 @@ def replay(name, variant, asked):
         experiment = plan(scenario, ReplayOptions(**options))
         with tempfile.TemporaryDirectory() as scratch:
             runs = run_all(experiment, Staging(Path(scratch)), usable_cpus(), lambda _: None)
-        comparison = compare(experiment, runs)
-        path.with_name(f"{path.name}.svg").write_text(draw_charts(comparison).tradeoff, "utf-8")
-        summary.write_text(summary_json(comparison), "utf-8")
+        summary.write_text(summary_json(compare(experiment, runs)), "utf-8")
+        charted = tuple(policy for policy in experiment.policies if policy in CHARTED)
+        few = replace(experiment, policies=charted, ablations=())
+        charts = draw_charts(compare(few, [run for run in runs if run.policy in CHARTED]))
+        path.with_name(f"{path.name}.svg").write_text(charts.tradeoff, "utf-8")
     return json.loads(summary.read_text("utf-8"))
 
 
@@ -240,12 +255,12 @@ def print_table(title, rows_of, summaries):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("scenarios", nargs="*", help=", ".join(SCENARIOS))
-    parser.add_argument("--traces", type=Path)
+    parser.add_argument("--traces", type=Path, default=TRACES)
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--out", type=Path, default=Path("out/savings"))
     parser.add_argument("--resume", action="store_true")
     asked = parser.parse_args()
-    possible = [name for name in SCENARIOS if asked.traces or name != "alibaba"]
+    possible = [name for name in SCENARIOS if asked.traces.is_dir() or name != "alibaba"]
     if not set(asked.scenarios) <= set(possible):
         parser.error(f"choose among {', '.join(possible)}; alibaba needs --traces")
     asked.out.mkdir(parents=True, exist_ok=True)

@@ -32,7 +32,7 @@ def clone(binaries, tmp_path):
         (tmp_path / name).symlink_to(ROOT / name)
     (tmp_path / ".venv").symlink_to(sys.prefix)
     yield tmp_path
-    Sandbox(tmp_path / ".sandbox").command("down")
+    Sandbox(tmp_path / ".sandbox").run("down")
 
 
 @pytest.mark.timeout(900)

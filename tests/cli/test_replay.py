@@ -260,3 +260,8 @@ def test_stopping_leaves_no_process_and_keeps_earlier_results(tmp_path, stop, co
     if stop == signal.SIGINT:
         assert errors.strip() == b""
         assert list(tmp_path.iterdir()) == [earlier]
+
+
+def test_the_closing_headline_is_that_of_the_policy_to_install(inputs, tmp_path):
+    result = replay(*inputs, "--policies", "adaptive,wao", "--seeds", 1, "--out", tmp_path)
+    assert re.findall(r"saving of (\S+):", result.stdout) == ["adaptive"]

@@ -63,10 +63,11 @@ def print_comparison(comparison: Comparison) -> None:
         if sheet.rows:
             print_sheet(sheet)
     # The headline again, since the end of a long output is what stays on the screen.
-    if (last := comparison.outcomes[-1]).saving:
-        saving = wording.saving_text(last.saving).replace("±", _plus_minus(console))
-        line = f"{wording.headline(comparison)} of {last.policy}: {saving}"
-        console.print(f"{line} (limits: {wording.limits_text(last)})", style="bold", soft_wrap=True)
+    outcomes, chosen = comparison.outcomes, comparison.experiment.policy_to_install
+    if (own := next((each for each in outcomes if each.policy == chosen), outcomes[-1])).saving:
+        saving = wording.saving_text(own.saving).replace("±", _plus_minus(console))
+        line = f"{wording.headline(comparison)} of {own.policy}: {saving}"
+        console.print(f"{line} (limits: {wording.limits_text(own)})", style="bold", soft_wrap=True)
     for line in year_lines(comparison):
         _print_wrapped(console, line)
     _print_notes(console, comparison.warnings)
