@@ -173,6 +173,7 @@ async def test_suspending_and_resuming_give_way_to_the_owner(cluster, kube, jobs
         (BOTH, False, {"held", "shed"}),
         (BOTH, True, set()),
         ({"DEFERRAL": "true"}, False, {"held"}),
+        ({"DEMAND_RESPONSE_SUSPEND_JOBS": "true"}, True, {"held"}),
     ],
 )
 async def test_a_release_or_a_switch_needs_no_plan(cluster, kube, jobs, environ, released, left):

@@ -60,6 +60,7 @@ class JobPatcher:
         self._cache, self._clock, self._metrics = deps.cache, deps.clock, deps.metrics
         self._jobs = deps.cache.jobs.informer
         self._suspends = deps.settings.planning.suspends_jobs
+        self._defers = deps.settings.planning.deferral.enabled
         self._client, self._events, self._still_leading = client, events, still_leading
         # These three are by UID, since a Job may be replaced by another of its name.
         self._start: Mapping[str, JobStart] = {}
@@ -138,7 +139,8 @@ class JobPatcher:
 
     def _write_for(self, cached: CachedJob, now: float) -> JobWrite | None:
         job, info, released = cached.job, cached.info, self._cache.state.released
-        if released and job.is_held:
+        # Without deferral we may lack the right, and `joulie release` starts the Job itself.
+        if released and job.is_held and self._defers:
             return _start(job, ON_RELEASE(now), now)
         if info.deadline is not None:
             start = self._start.get(info.uid)
