@@ -80,6 +80,7 @@ spec:
                       type: string
                       pattern: ^([A-Za-z0-9](?:[-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
                       maxLength: 63
+                    description: Labels that must all be present, with these values.
                   matchExpressions:
                     type: array
                     items:
@@ -93,6 +94,7 @@ spec:
                           type: string
                           pattern: ^(?:[a-z0-9](?:[-a-z0-9.]{0,251}[a-z0-9])?/)?[A-Za-z0-9](?:[-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
                           maxLength: 317
+                          description: The label's key.
                         operator:
                           type: string
                           enum:
@@ -100,6 +102,7 @@ spec:
                           - Exists
                           - In
                           - NotIn
+                          description: How the label is tested.
                         values:
                           type: array
                           items:
@@ -107,16 +110,20 @@ spec:
                             pattern: ^([A-Za-z0-9](?:[-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
                             maxLength: 63
                           maxItems: 1000
+                          description: The values for In or NotIn.
                       x-kubernetes-validations:
                       - rule: (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values)
                           > 0)
                         message: In and NotIn need values; Exists and DoesNotExist take none
                     maxItems: 32
+                    description: Tests of labels that must all pass.
               limitWatts:
                 type: number
                 minimum: 0
                 exclusiveMinimum: true
                 maximum: 10000000000
+                description: The most that the nodes may draw together, at the wall. Leave out whatever
+                  is not a node, such as switches.
               timeZone:
                 type: string
                 pattern: ^[A-Z][-A-Za-z0-9_+/]*$
@@ -124,6 +131,8 @@ spec:
                 x-kubernetes-validations:
                 - rule: self != 'Local' && timestamp('2000-01-01T00:00:00Z').getHours(self) >= 0
                   message: name a zone like Europe/Zurich
+                description: The time zone of the windows, like Europe/Zurich. If the controller does
+                  not know the zone, the lowest limit holds at all times.
               windows:
                 type: array
                 items:
@@ -145,9 +154,11 @@ spec:
                       minimum: 0
                       exclusiveMinimum: true
                       maximum: 10000000000
+                      description: The limit during the window.
                     name:
                       type: string
                       maxLength: 63
+                      description: The name by which the status refers to the window.
                     days:
                       type: array
                       items:
@@ -161,20 +172,27 @@ spec:
                         - Tue
                         - Wed
                       maxItems: 7
+                      description: The days on which the window starts. Without any, it starts every day.
                     start:
                       type: string
                       pattern: ^(([01][0-9]|2[0-3]):[0-5][0-9]|24:00)$
                       maxLength: 5
+                      description: The time of day at which the window starts, like 17:00, in the budget's
+                        timeZone.
                     end:
                       type: string
                       pattern: ^(([01][0-9]|2[0-3]):[0-5][0-9]|24:00)$
                       maxLength: 5
+                      description: The time of day at which it ends. An end before the start is on the
+                        next day.
                     notBefore:
                       type: string
                       format: date-time
+                      description: The window does not apply before this time.
                     notAfter:
                       type: string
                       format: date-time
+                      description: The window does not apply after this time.
                   x-kubernetes-validations:
                   - rule: has(self.start) == has(self.end)
                     message: give both start and end, or neither
@@ -200,26 +218,35 @@ spec:
                     aboveGramsPerKWh:
                       type: number
                       minimum: 0
+                      description: The intensity above which the step applies, in grams of CO2e for a
+                        kWh.
                     limitWatts:
                       type: number
                       minimum: 0
                       exclusiveMinimum: true
                       maximum: 10000000000
+                      description: The limit while the step applies.
                 maxItems: 16
               hostWatts:
                 type: number
                 minimum: 0
                 maximum: 1000000
+                description: The most that one node draws beside its CPUs and GPUs, for its memory, drives,
+                  cards, fans and power supply loss.
               minCpuCapWatts:
                 type: number
                 minimum: 0
                 exclusiveMinimum: true
                 maximum: 1000000
+                description: The lowest cap that one CPU package really keeps to. RAPL accepts lower ones
+                  without meeting them.
               unknownNodeWatts:
                 type: number
                 minimum: 0
                 exclusiveMinimum: true
                 maximum: 1000000
+                description: The most that a whole node draws if its processors are unknown, as when it
+                  has no agent.
           status:
             type: object
             description: 'The controller''s report on the budget. An absent figure is unknown.
@@ -235,18 +262,26 @@ spec:
             properties:
               observedGeneration:
                 type: integer
+                description: The generation of the spec that this status answers.
               nodes:
                 type: integer
+                description: The number of nodes that the budget selects.
               limitWatts:
                 type: number
+                description: The limit that is in force.
               limitSource:
                 type: string
+                description: 'What sets that limit: the spec''s limitWatts, a window or a carbon step.'
               allocatedWatts:
                 type: number
+                description: The most that the nodes can draw under the ceilings that may be in force.
               floorWatts:
                 type: number
+                description: The most that the nodes can draw with every cap at its lowest.
               measuredWatts:
                 type: number
+                description: The sum of the nodes' readings, which by default cover only CPUs and GPUs.
+                  It is absent unless every node that is on is managed and has a reading.
               conditions:
                 type: array
                 items:
@@ -258,23 +293,31 @@ spec:
                   properties:
                     type:
                       type: string
+                      description: The aspect that the condition is about.
                     status:
                       type: string
                       enum:
                       - 'False'
                       - 'True'
                       - Unknown
+                      description: Whether the condition holds.
                     reason:
                       type: string
+                      description: One word that names the cause.
                     message:
                       type: string
+                      description: The cause in a sentence, with the remedy if there is one.
                     lastTransitionTime:
                       type: string
                       format: date-time
+                      description: When the status last changed.
                     observedGeneration:
                       type: integer
+                      description: The generation of the object that the condition answers.
                 x-kubernetes-list-type: map
                 x-kubernetes-list-map-keys:
                 - type
+                description: Guaranteed is true while allocatedWatts is known and within the limit. Feasible
+                  is false while the limit is below floorWatts.
           metadata:
             type: object

@@ -36,8 +36,11 @@ class Expression(Model, frozen=True):
     """One test of a label, as in a Kubernetes label selector."""
 
     key: _Key
+    """The label's key."""
     operator: Literal["In", "NotIn", "Exists", "DoesNotExist"]
+    """How the label is tested."""
     values: Annotated[tuple[_Value, ...], Meta(max_length=1000)] = ()
+    """The values for In or NotIn."""
 
 
 _CheckedExpression: TypeAlias = Annotated[
@@ -55,7 +58,9 @@ class BudgetSelector(Model, frozen=True):
     """The nodes behind the limit, managed or not. An empty selector takes all."""
 
     match_labels: dict[str, _Value] = field(default_factory=dict)
+    """Labels that must all be present, with these values."""
     match_expressions: Annotated[tuple[_CheckedExpression, ...], Meta(max_length=32)] = ()
+    """Tests of labels that must all pass."""
 
     def compiled(self) -> Selector:
         """This selector in the form that can be matched against labels."""
@@ -72,12 +77,19 @@ class Window(Model, frozen=True):
     """
 
     limit_watts: LimitWatts
+    """The limit during the window."""
     name: Annotated[str, Meta(max_length=63)] = ""
+    """The name by which the status refers to the window."""
     days: Annotated[tuple[Day, ...], Meta(max_length=7)] = ()
+    """The days on which the window starts. Without any, it starts every day."""
     start: TimeOfDay | None = None
+    """The time of day at which the window starts, like 17:00, in the budget's timeZone."""
     end: TimeOfDay | None = None
+    """The time of day at which it ends. An end before the start is on the next day."""
     not_before: Time | None = None
+    """The window does not apply before this time."""
     not_after: Time | None = None
+    """The window does not apply after this time."""
 
 
 _CheckedWindow: TypeAlias = Annotated[
@@ -115,7 +127,9 @@ class CarbonStep(Model, frozen=True):
     """A lower limit while the grid's carbon intensity is above a level."""
 
     above_grams_per_kwh: Annotated[float, Meta(ge=0)] = field(name="aboveGramsPerKWh")
+    """The intensity above which the step applies, in grams of CO2e for a kWh."""
     limit_watts: LimitWatts
+    """The limit while the step applies."""
 
 
 class BudgetSpec(Model, frozen=True):
@@ -129,12 +143,25 @@ class BudgetSpec(Model, frozen=True):
 
     node_selector: BudgetSelector
     limit_watts: LimitWatts
+    """The most that the nodes may draw together, at the wall. Leave out whatever is not a node,
+    such as switches.
+    """
     time_zone: _TimeZone = "UTC"
+    """The time zone of the windows, like Europe/Zurich. If the controller does not know the zone,
+    the lowest limit holds at all times.
+    """
     windows: Annotated[tuple[_CheckedWindow, ...], Meta(max_length=64)] = ()
     carbon_steps: Annotated[tuple[CarbonStep, ...], Meta(max_length=16)] = ()
     host_watts: Annotated[float, Meta(ge=0, le=10**6)] | None = None
+    """The most that one node draws beside its CPUs and GPUs, for its memory, drives, cards, fans
+    and power supply loss.
+    """
     min_cpu_cap_watts: NodeWatts | None = None
+    """The lowest cap that one CPU package really keeps to. RAPL accepts lower ones without meeting
+    them.
+    """
     unknown_node_watts: NodeWatts | None = None
+    """The most that a whole node draws if its processors are unknown, as when it has no agent."""
 
 
 class BudgetStatus(Model, frozen=True):
@@ -146,13 +173,25 @@ class BudgetStatus(Model, frozen=True):
     """
 
     observed_generation: int = 0
+    """The generation of the spec that this status answers."""
     nodes: int | None = None
+    """The number of nodes that the budget selects."""
     limit_watts: float | None = None
+    """The limit that is in force."""
     limit_source: str = ""
+    """What sets that limit: the spec's limitWatts, a window or a carbon step."""
     allocated_watts: float | None = None
+    """The most that the nodes can draw under the ceilings that may be in force."""
     floor_watts: float | None = None
+    """The most that the nodes can draw with every cap at its lowest."""
     measured_watts: float | None = None
+    """The sum of the nodes' readings, which by default cover only CPUs and GPUs. It is absent
+    unless every node that is on is managed and has a reading.
+    """
     conditions: Conditions = ()
+    """Guaranteed is true while allocatedWatts is known and within the limit. Feasible is false
+    while the limit is below floorWatts.
+    """
 
 
 class PowerBudget(Object, frozen=True, kw_only=True):

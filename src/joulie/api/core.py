@@ -51,11 +51,17 @@ class Condition(Model, frozen=True):
     """One aspect of the object's state, with the reason for it."""
 
     type: str
+    """The aspect that the condition is about."""
     status: Literal["True", "False", "Unknown"]
+    """Whether the condition holds."""
     reason: str = ""
+    """One word that names the cause."""
     message: str = ""
+    """The cause in a sentence, with the remedy if there is one."""
     last_transition_time: Time | None = None
+    """When the status last changed."""
     observed_generation: int | None = None
+    """The generation of the object that the condition answers."""
 
 
 class Taint(Model, frozen=True):
@@ -128,8 +134,11 @@ class MatchExpression(Model, frozen=True):
     """One test of a label: its key, an operator such as In or Exists, and the values."""
 
     key: str
+    """The label's key."""
     operator: str
+    """One of In, NotIn, Exists and DoesNotExist."""
     values: tuple[str, ...] = ()
+    """The values for In or NotIn."""
 
     @property
     def requirement(self) -> Requirement:

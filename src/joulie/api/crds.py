@@ -1,4 +1,7 @@
-"""CustomResourceDefinitions, derived from the classes that decode the objects."""
+"""CustomResourceDefinitions, derived from the classes that decode the objects.
+
+A field's description is its own docstring, or else that of the class that it holds.
+"""
 
 import inspect
 from typing import Any
@@ -8,6 +11,7 @@ import msgspec.inspect as types
 from joulie.api import gpu_pools
 from joulie.api.budgets import PowerBudget
 from joulie.api.demand_response import DemandResponse
+from joulie.api.docstrings import field_docstrings
 from joulie.api.energy import EnergyAccount
 from joulie.api.hardware import NodeHardware
 from joulie.api.twin import NodeTwin
@@ -201,8 +205,11 @@ def _object_schema(info: types.StructType) -> dict[str, Any]:
         schema["description"] = inspect.cleandoc(info.cls.__doc__)
     if required := [field.encode_name for field in info.fields if field.required]:
         schema["required"] = required
+    described = {name: {"description": text} for name, text in field_docstrings(info.cls).items()}
     schema["properties"] = {
-        field.encode_name: _schema(field.type) for field in info.fields if field.name != "metadata"
+        field.encode_name: _schema(field.type) | described.get(field.name, {})
+        for field in info.fields
+        if field.name != "metadata"
     }
     return schema
 

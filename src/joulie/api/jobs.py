@@ -22,7 +22,10 @@ from joulie.api.units import DAY, HOUR, Seconds
 
 KUEUE_QUEUE = "kueue.x-k8s.io/queue-name"
 KUEUE_GATES = "kueue.x-k8s.io/admission-gated-by"
-GATE = "joulie.io/deferral"  # our name among those
+GATE = "joulie.io/deferral"
+"""Job annotation: This is not a key, but the value to put in `kueue.x-k8s.io/admission-gated-by` to
+let Joulie hold a Job that Kueue manages.
+"""
 LONGEST_WAIT: Seconds = 168 * HOUR
 
 JobPatch: TypeAlias = dict[str, Any]

@@ -1,4 +1,7 @@
-"""Label and annotation keys, and the names of per-node objects."""
+"""Label and annotation keys, and the names of per-node objects.
+
+The keys' docstrings, here and elsewhere, become docs/reference/labels.md.
+"""
 
 import hashlib
 import re
@@ -7,53 +10,130 @@ from functools import lru_cache
 from typing import Protocol, TypeVar
 
 MANAGED = "joulie.io/managed"
+"""Node label: Set it to `true` to let Joulie manage the node. The chart selects the nodes for the
+agents and the controller by it.
+"""
 RESERVED = "joulie.io/reserved"
+"""Node label: Set it to `true` to take the node out of the plan. Its agent then gives it back as it
+was found. `RESERVED_LABEL_KEY` changes this key.
+"""
 POWER_PROFILE = "joulie.io/power-profile"
+"""Node label: The controller sets it to the node's profile, `performance` or `eco`. A pod that
+selects `performance` by it is a performance pod. `POWER_PROFILE_LABEL` changes this key.
+"""
 RACK = "joulie.io/rack"
+"""Node label: Set it to the name that your meters use for the node's rack. The twin's PSU stress is
+worked out for each rack.
+"""
 COOLING_ZONE = "joulie.io/cooling-zone"
+"""Node label: Set it to the name that your meters use for the node's cooling zone. The twin's
+cooling stress then goes by that zone's air temperature.
+"""
 WORKLOAD_CLASS = "joulie.io/workload-class"
+"""Pod annotation: Set it to `performance` for a pod that must stay fast, or to `standard` for one
+that may be slowed.
+"""
 MAX_SLOWDOWN = "joulie.io/max-slowdown"
-# A Node annotation naming the label that the controller wrote there, so that it can be undone.
+"""Pod annotation: Set it to the most that the pod may be slowed, like `5%`. It can only tighten the
+operator's limit, and a value that cannot be read counts as 0.
+"""
 OWNED_LABEL = "joulie.io/profile-label"
+"""Node annotation: The controller keeps here the key of the profile label that it has written, so
+that it can remove that label again.
+"""
 
-# On a Node, `true` lets the adaptive policy power it off while it is empty.
 SLEEP = "joulie.io/sleep"
-# The key of a NoSchedule taint, and a Node annotation. A node has both unless it is awake.
+"""Node label: Set it to `true` to let the adaptive policy power the node off while it is empty. It
+also lets consolidation empty the node.
+"""
 SLEEP_TAINT = "joulie.io/sleeping"
+"""Node taint: The controller sets it, with the effect `NoSchedule`, from just before a node shuts
+down until the node is awake again.
+"""
 SLEEP_RECORD = "joulie.io/sleep-record"
-# The keys of PreferNoSchedule taints. A node that should empty out has all three.
+"""Node annotation: The controller keeps a node's sleep phase here, so that a restart loses no
+sleeping node.
+"""
 SECOND_CHOICE_TAINT = "joulie.io/second-choice"
+"""Node taint: The controller sets it, with the effect `PreferNoSchedule`, on a node that should get
+pods only once the untainted nodes are full.
+"""
 THIRD_CHOICE_TAINT = "joulie.io/third-choice"
+"""Node taint: The controller adds it, with the effect `PreferNoSchedule`, on a node that should get
+pods only after those of the second choice.
+"""
 STANDBY_TAINT = "joulie.io/standby"
-# The key of a NoSchedule taint on the nodes of a power budget that is too tight.
+"""Node taint: The controller adds it, with the effect `PreferNoSchedule`, on a node that should
+empty out. Such a node has the taints of the second and the third choice too.
+"""
 BUDGET_TAINT = "joulie.io/power-budget"
-# On a Node or a pod, `true` lets consolidation empty or move it, and `false` forbids that.
+"""Node taint: The controller sets it, with the effect `NoSchedule`, on the nodes of a power budget
+that is too tight.
+"""
 CONSOLIDATE = "joulie.io/consolidate"
-# The key of a NoSchedule taint on a node that is being emptied, and a Node annotation.
+"""Node label, pod annotation: Set it to `true` to let consolidation empty the node or move the pod,
+or to `false` to forbid that. On a pod it may also be a label.
+"""
 CONSOLIDATION_TAINT = "joulie.io/consolidating"
+"""Node taint: The controller sets it, with the effect `NoSchedule`, on a node that it
+is emptying.
+"""
 CONSOLIDATION_RECORD = "joulie.io/consolidation-record"
-# On a Job that is created suspended: how long it may wait for its start, and how long it runs.
+"""Node annotation: The controller keeps here how far the emptying of the node has come, and its
+recent evictions.
+"""
 START_WITHIN = "joulie.io/start-within"
+"""Job annotation: Set it on a Job that is created suspended, to say how long it may wait for its
+start. Give a duration of at most `168h`, like `12h`.
+"""
 EXPECTED_DURATION = "joulie.io/expected-duration"
-# On such a Job, when Joulie let it go. It is never held or started a second time.
+"""Job annotation: Set it to say how long such a Job runs, like `90m`. Without it,
+`DEFERRAL_JOB_DURATION` is assumed.
+"""
 STARTED_AT = "joulie.io/started-at"
-# On a Job, `true` lets a DemandResponse suspend it. Joulie then names that object in the other.
+"""Job annotation: The controller sets it to the time at which it started a held Job. That Job is
+never held or started a second time.
+"""
 SUSPENDABLE = "joulie.io/suspendable"
+"""Job annotation: Set it to `true` to let a DemandResponse suspend the Job."""
 SUSPENDED_FOR = "joulie.io/suspended-for"
-# What takes the place of that when its owner resumes the Job, until the DemandResponse has ended.
+"""Job annotation: The controller sets it to the name of the DemandResponse for which it has
+suspended the Job.
+"""
 EXEMPT_FROM = "joulie.io/exempt-from"
-# On a Secret, `true` says that it holds the address and the credentials of a node's BMC.
+"""Job annotation: The controller sets it when the owner resumes such a Job. The Job is not
+suspended again until that DemandResponse has ended.
+"""
 BMC = "joulie.io/bmc"
+"""Secret label: Set it to `true` on a Secret that holds the address and the credentials of a node's
+BMC.
+"""
 
-# On a Node for as long as a guard's taint is, saying why. A release waits until none has it.
 GUARD_ANNOTATION = "joulie.io/guard"
+"""Node annotation: The guard says here why it has tainted the node, for as long as the taint is
+there. A release waits until no node has it.
+"""
 # A guard's taint may have any key, but always this value.
 GUARD_TAINT_VALUE = "high-load"
 
 CPU_MODEL = "joulie.io/hw.cpu-model"
+"""Node label: Set it to name the CPU's model, in place of the name that the agent finds. Node
+Feature Discovery's label comes before it.
+"""
 CPU_SOCKETS = "joulie.io/hw.cpu-sockets"
+"""Node label: Set it to the number of CPU sockets where neither the agent nor Node Feature
+Discovery can tell it.
+"""
 GPU_MODEL = "joulie.io/hw.gpu-model"
+"""Node label: Set it to name the GPU's model. It comes before the vendors' labels."""
 GPU_COUNT = "joulie.io/hw.gpu-count"
+"""Node label: Set it to the number of physical GPUs. It comes before the vendors' labels and the
+device plugin's count.
+"""
+GPU_PRODUCT = "joulie.io/gpu.product"
+"""Node label: You may also name the GPU's model here. It is the first of the labels in
+`GPU_PRODUCT_LABEL_KEYS`.
+"""
 
 HOSTNAME = "kubernetes.io/hostname"
 ZONE = "topology.kubernetes.io/zone"
@@ -63,7 +143,7 @@ NFD_CPU_MODEL = NFD + "cpu-model.name"
 NFD_CPU_SOCKETS = NFD + "cpu-sockets"
 
 GPU_PRODUCT_KEYS = (
-    "joulie.io/gpu.product",
+    GPU_PRODUCT,
     "nvidia.com/gpu.product",
     "amd.com/gpu.product-name",
     "beta.amd.com/gpu.product-name",

@@ -35,14 +35,20 @@ class CpuGovernorIntent(Model, frozen=True):
     """The CPU frequency preset. Without it the governor is left alone, or restored."""
 
     preset: CpuPreset
+    """The preset, which the agent turns into the settings of the node's cpufreq driver."""
     boost: Switch | None = None
+    """Whether turbo is on. Without it, turbo is left alone."""
 
 
 class CpuIntent(Model, frozen=True):
-    """The CPU cap. Watts win over the percentage; NodeHardware's cpu.capScope gives their scope."""
+    """The CPU cap and preset. A cap in watts wins over one in percent."""
 
     package_power_cap_watts: CapWatts | None = None
+    """The cap in watts, for each package or for the whole node, as cpu.capScope of the NodeHardware
+    says.
+    """
     package_power_cap_pct_of_max: CapPercent | None = None
+    """The cap as a percentage of full power."""
     governor: CpuGovernorIntent | None = None
 
 
@@ -50,31 +56,35 @@ class GpuPowerCap(Model, frozen=True):
     """One cap for each physical GPU. Watts win over the percentage."""
 
     scope: Literal["perGpu"] | None = None
+    """What the cap applies to."""
     cap_watts_per_gpu: CapWatts | None = None
+    """The cap in watts."""
     cap_pct_of_max: CapPercent | None = None
+    """The cap as a percentage of full power."""
 
 
 class GpuGovernorIntent(Model, frozen=True):
-    """The GPU clock preset. The ceiling applies to `efficient` only, and defaults to 80.
-
-    A card takes the nearest of its clocks below the ceiling or, with roundUp, above it.
-    """
+    """The GPU clock preset."""
 
     preset: GpuPreset
+    """The preset, which the agent turns into clock settings for each card."""
     compute_clock_ceiling_pct_of_max: CapPercent | None = None
+    """The clock ceiling of the preset efficient, as a percentage of the highest clock. Without it,
+    the ceiling is 80.
+    """
     round_up: bool = False
+    """Take the nearest of the card's clocks above the ceiling, and not the nearest below it."""
 
 
 class GpuPodLimit(Model, frozen=True):
-    """A pod of standard work, and the limit for the GPUs that it holds, if any.
-
-    pod is the first 16 hexadecimal digits of the SHA-256 of its namespace/name. A card takes the
-    nearest of its clocks above the ceiling.
-    """
+    """A pod of standard work, and the limit for the GPUs that it holds, if any."""
 
     pod: str
+    """The first 16 hexadecimal digits of the SHA-256 of the pod's namespace/name."""
     cap_watts_per_gpu: CapWatts | None = None
+    """The power cap of each of its GPUs."""
     compute_clock_ceiling_pct_of_max: CapPercent | None = None
+    """The clock ceiling of its GPUs. A card takes the nearest of its clocks above it."""
 
 
 class GpuIntent(Model, frozen=True):
@@ -93,22 +103,23 @@ class PolicyRef(Model, frozen=True):
     """The policy that made this plan."""
 
     name: str = ""
+    """The policy's name, as in POLICY_TYPE."""
 
 
 class Scheduling(Model, frozen=True):
-    """Whether the node is draining.
-
-    A draining node is planned eco, but keeps full power until its performance pods end.
-    """
+    """Whether the node is draining."""
 
     draining: bool | None = None
+    """The node is planned eco, but keeps full power until its performance pods end."""
 
 
 class TwinSpec(Model, frozen=True):
     """The plan for one node."""
 
     node_name: str
+    """The name of the Node."""
     profile: Profile
+    """Whether the node is planned to run at full power or under limits."""
     cpu: CpuIntent | None = None
     gpu: GpuIntent | None = None
     policy: PolicyRef | None = None
@@ -119,37 +130,58 @@ class CapState(Model, frozen=True):
     """The caps in force, in percent of the maximum."""
 
     cpu_pct: float | None = None
+    """The CPU cap."""
     gpu_pct: float | None = None
+    """The GPU cap."""
 
 
 class PowerMeasurement(Model, frozen=True):
-    """Measured power against the budget that the caps leave. An absent figure is unknown.
-
-    wallPowerW is the whole node's draw. Unless wallPowerMeasured, it is estimated from the
-    reading of the processors.
-    """
+    """Measured power against the most that the caps allow. An absent figure is unknown."""
 
     source: str = ""
+    """Where the reading came from. With static, prometheus-no-data, http-error or http-no-endpoint,
+    nothing was measured.
+    """
     measured_node_power_w: float | None = None
+    """The reading of the node's power, which by default covers only its CPUs and GPUs."""
     cpu_capped_power_w: float | None = None
+    """The most that the CPUs may draw under their cap."""
     gpu_capped_power_w: float | None = None
+    """The most that the GPUs may draw under their cap."""
     node_capped_power_w: float | None = None
+    """The most that the CPUs and GPUs may draw together under their caps."""
     cpu_tdp_w: float | None = None
+    """The rated power of the CPUs."""
     gpu_tdp_w: float | None = None
+    """The rated power of the GPUs."""
     node_tdp_w: float | None = None
+    """The rated power of the CPUs and GPUs together."""
     power_trend_w_per_min: float | None = None
+    """The change of the reading in watts a minute, over the last five minutes."""
     wall_power_w: float | None = None
+    """The whole node's draw at the wall."""
     wall_power_measured: bool = False
+    """Whether a meter gave wallPowerW. Otherwise it is estimated from the reading of the
+    processors.
+    """
 
 
 class ControlResult(Model, frozen=True):
     """What came of enforcing one setting, as read back from the device."""
 
     backend: str = ""
+    """The mechanism that was used, such as rapl or dvfs."""
     result: str = ""
+    """The outcome. A cap is applied once it has been read back, blocked if the device cannot take
+    it or the agent may not write it, and in error after a failure that may pass. With none, nothing
+    is asked for. A preset has further results, which the message explains.
+    """
     message: str = ""
+    """The details, with the cause and the remedy of a failure."""
     applied: str = ""
+    """The setting that is in force on the device."""
     updated_at: str = ""
+    """When the agent wrote this result."""
 
     @property
     def is_simulated(self) -> bool:
@@ -161,9 +193,13 @@ class ControlStatus(Model, frozen=True):
     """The agent's report on each cap and governor that it enforces."""
 
     cpu: ControlResult | None = None
+    """The result for the CPU cap."""
     gpu: ControlResult | None = None
+    """The result for the GPU cap."""
     cpu_governor: ControlResult | None = None
+    """The result for the CPU preset."""
     gpu_governor: ControlResult | None = None
+    """The result for the GPU preset."""
 
     @property
     def results(self) -> list[ControlResult]:
@@ -175,97 +211,121 @@ class PodMove(Model, frozen=True):
     """A pod that would be evicted, and the node on which its replacement is expected."""
 
     pod_uid: str
+    """The UID of the pod."""
     to_node: str
+    """The node on which its replacement is expected."""
 
 
 class ConsolidationStatus(Model, frozen=True):
-    """Why the node is being emptied, or why not.
-
-    podUid is the pod that is in the way, or that is being moved. gainWatts is an estimate of what
-    emptying the node saves. wakes is a sleeping node that would take some of the pods.
-    """
+    """Why the node is being emptied, or why not."""
 
     reason: str
+    """One word that names where the node stands."""
     pod_uid: str = ""
+    """The UID of the pod that is in the way, or that is being moved."""
     gain_watts: float | None = None
+    """An estimate of what emptying the node saves."""
     moves: tuple[PodMove, ...] = ()
     wakes: str = ""
+    """A sleeping node that would take some of the pods."""
 
 
 class UnlimitedService(Model, frozen=True):
-    """A service's pod whose GPUs are left alone, by the digest of its name as in standardPods."""
+    """A service's pod whose GPUs are left alone."""
 
     pod: str
+    """The digest of the pod's name, as in standardPods."""
     reason: str
+    """Why its GPUs get no limit."""
 
 
 class AdaptiveStatus(Model, frozen=True):
-    """What the adaptive policy predicts of the node's limits, and what it has to remember.
-
-    The slowdown is that of the pod that suffers most, and the saving is in energy per unit of
-    work. Neither is measured. cpuCapWatts is for all packages together. surplusSince is when the
-    performance pool stopped needing the node, and idleSince when it became empty and not needed.
-    A node that pods had to wait for does not sleep again before awakeUntil. keptAsleepByBudget
-    says that a power budget has no watts to wake it.
-    """
+    """What the adaptive policy predicts of the node's limits, and what it has to remember."""
 
     predicted_slowdown_pct: float
+    """The predicted slowdown of the pod that suffers most. It is not measured."""
     predicted_saving_pct: float
+    """The predicted saving of energy for each unit of work. It is not measured."""
     may_sleep: bool = False
+    """Whether the node is allowed to sleep."""
     cpu_cap_watts: float | None = None
+    """The CPU cap that the policy has chosen, for all packages together."""
     cpu_cap_changed_at: Time | None = None
+    """When that cap last changed."""
     surplus_since: Time | None = None
+    """When the performance pool stopped needing the node."""
     idle_since: Time | None = None
+    """When the node became empty and not needed."""
     awake_until: Time | None = None
+    """A node that pods had to wait for does not sleep again before this time."""
     consolidation: ConsolidationStatus | None = None
     unlimited_services: tuple[UnlimitedService, ...] = ()
     kept_asleep_by_budget: bool = False
+    """Whether a power budget has no watts to wake the node."""
 
 
 class SleepStatus(Model, frozen=True):
-    """Where the node is between awake and powered off. Absent if it has never left awake.
-
-    power follows the shutdown that Joulie asked for, which ended the boot bootId. cycles counts
-    the shutdowns in the 24 hours from cyclesSince.
+    """Where the node is between awake and powered off. It is absent if the node has never left
+    awake.
     """
 
     phase: SleepPhase
+    """The step that the node has reached."""
     since: Time | None = None
+    """When the node entered that phase."""
     power: SleepPower | None = None
+    """How far the shutdown that Joulie asked for has come."""
     boot_id: str = ""
+    """The boot that this shutdown ended."""
     cycles: int = 0
+    """The number of shutdowns in the 24 hours from cyclesSince."""
     cycles_since: Time | None = None
+    """When that count began."""
 
 
 class PowerModelStatus(Model, frozen=True):
-    """What the node's own readings have shown of it. Absent until there is an hour of them.
-
-    idleWatts is its draw at the wall when empty, and hostWatts the part of that beside its
-    processors. Each is an estimate unless it is marked as measured. errorPct is the mean distance
-    between the readings and the watts that the policy predicts from the pods' requests.
+    """What the node's own readings have shown of it. It is absent until there is an hour
+    of them.
     """
 
     idle_watts: Annotated[float, Meta(ge=0)]
+    """The node's draw at the wall when it is empty."""
     host_watts: Annotated[float, Meta(ge=0)]
+    """The part of that draw beside its processors."""
     error_pct: float
+    """The mean distance between the readings and the watts that the policy predicts from the pods'
+    requests.
+    """
     idle_measured: bool = False
+    """Whether idleWatts was measured. Otherwise it is an estimate."""
     host_measured: bool = False
+    """Whether hostWatts was measured. Otherwise it is an estimate."""
 
 
 class TwinStatus(Model, frozen=True):
     """The node's predicted state. Scores run from 0 to 100; headroom can be negative."""
 
     schedulable_class: SchedulableClass | None = None
+    """The class by which the extender admits pods to the node."""
     predicted_power_headroom_score: float | None = None
+    """The share of the capped power that the node does not draw. It is negative above the caps."""
     predicted_cooling_stress_score: float | None = None
+    """The node's draw as a share of its rated power, which counts for more in warm air."""
     predicted_psu_stress_score: float | None = None
+    """The rack's power as a share of RACK_CAPACITY_WATTS."""
     estimated_pue: float | None = field(default=None, name="estimatedPUE")
+    """A PUE that follows from the cooling stress. The energy accounts do not use it."""
     effective_cap_state: CapState | None = None
     power_measurement: PowerMeasurement | None = None
     last_updated: Time | None = None
+    """When the controller wrote this status."""
     conditions: Conditions = ()
+    """Why the node has its profile, caps and presets, whether its agent reports, and whether it may
+    sleep.
+    """
     control_status: ControlStatus | None = None
     air_temperature_c: float | None = None
+    """The air temperature that the cooling stress goes by."""
     adaptive: AdaptiveStatus | None = None
     sleep: SleepStatus | None = None
     power_model: PowerModelStatus | None = None

@@ -103,29 +103,29 @@ _REMEDIES = {
 
 
 class Objective(Model, frozen=True):
-    """The latency that the owner has promised, like 250ms.
-
-    With a percentile, that share of requests must be within the threshold, which must then be the
-    end of one of the histogram's buckets. Without one, the mean must be.
-    """
+    """The latency that the owner has promised."""
 
     threshold: _Threshold
+    """The latency to stay within, like 250ms."""
     percentile: Annotated[float, Meta(ge=50, le=99.99)] | None = None
+    """The share of requests that must be within the threshold, which must then be the end of one of
+    the histogram's buckets. Without it, the mean must be within the threshold.
+    """
 
 
 class Signal(Model, frozen=True):
-    """The metric that shows how fast the pods work. Give one of preset, latency and progress.
-
-    latency names a histogram, in seconds unless unit says otherwise. progress names a counter of
-    work, such as steps, and suits only pods that run to completion. presetLatency picks among a
-    preset's latencies, and defaults to that of a whole request.
-    """
+    """The metric that shows how fast the pods work. Give one of preset, latency and progress."""
 
     preset: Preset | None = None
+    """An inference server whose latency metrics Joulie knows."""
     preset_latency: PresetLatency | None = None
+    """Which of the preset's latencies counts. Without it, that of a whole request does."""
     latency: _MetricName | None = None
+    """The name of a histogram of latencies."""
     unit: Literal["seconds", "milliseconds", "microseconds"] | None = None
+    """The unit of that histogram. Without it, the unit is seconds."""
     progress: _MetricName | None = None
+    """The name of a counter of work, such as steps. It suits only pods that run to completion."""
     objective: Objective | None = None
 
 
@@ -156,54 +156,68 @@ class PolicySelector(BudgetSelector, frozen=True):
 class WorkloadPolicySpec(Model, frozen=True):
     """What the owner states of the selected pods. A pod's own annotation overrules each field.
 
-    maxSlowdown is like 5%, and can only tighten the operator's limit. consolidate is the consent to
-    be evicted so that a node can be emptied, or its refusal. Of several policies that select a pod,
-    the oldest counts. What it leaves out, but for the signal, comes from the namespace's default.
+    Of several policies that select a pod, the oldest counts. What it leaves out, but for the
+    signal, comes from the namespace's default.
     """
 
     selector: PolicySelector = field(default_factory=PolicySelector)
     workload_class: Literal["performance", "standard"] | None = field(default=None, name="class")
+    """Whether the pods must stay fast, or may be slowed."""
     max_slowdown: _Slowdown | None = None
+    """The most that the pods may be slowed, like 5%. It can only tighten the operator's limit."""
     consolidate: bool | None = None
+    """Whether the pods may be evicted so that a node can be emptied."""
     signal: _CheckedSignal | None = None
 
 
 class MeasuredSlowdown(Model, frozen=True):
-    """The slowdown under one clock ceiling, from comparisons with the same work unlimited.
-
-    The true figure is within uncertaintyPct of it, with a confidence of about 95 %. latencySeconds
-    is the mean latency at which it holds. With underCap, a power cap stood in for the ceiling.
-    """
+    """The slowdown under one clock ceiling, from comparisons with the same work unlimited."""
 
     slowdown_pct: float
+    """The slowdown that was measured."""
     uncertainty_pct: Annotated[float, Meta(ge=0)]
+    """The true slowdown is within this many points of the measured one, with a confidence of about
+    95 %.
+    """
     clock_ceiling_pct: Annotated[float, Meta(gt=0, lt=100)]
+    """The clock ceiling under which it was measured."""
     comparisons: int
+    """The number of comparisons behind the figure."""
     measured_at: Time
+    """When it was measured."""
     latency_seconds: Annotated[float, Meta(gt=0)] | None = None
+    """The mean latency at which the figure holds."""
     under_cap: bool = False
+    """Whether a power cap took the place of the clock ceiling."""
 
 
 class WorkloadStatus(Model, frozen=True):
     """One workload with GPUs that the policy's signal is for, and what has been learned of it.
 
-    clockCeilingPct is absent while the signal does not set the limit, and leaves out the short
-    probes at full speed. Cards that take no ceiling get powerCapWatts, which slows them at most as
-    much. limitedSeconds is the time that the signal has kept it under either.
-    signalDigest tells the signal that was measured, and heldUntil is how long it stays at full
-    speed for its objective. It is brought up to date at each change, and every ten minutes.
+    It is brought up to date at each change, and every ten minutes.
     """
 
     name: str
+    """The workload's kind and name, like Deployment/chat."""
     reason: str
+    """Why the workload has the limit that it has."""
     updated_at: Time
+    """When this entry was written."""
     pods: int = 0
+    """The number of its pods."""
     clock_ceiling_pct: Annotated[float, Meta(gt=0, le=100)] | None = None
+    """The clock ceiling that the signal has set, apart from the short probes at full speed. It is
+    absent while the signal does not set the limit.
+    """
     power_cap_watts: float | None = None
+    """The power cap for cards that take no clock ceiling. It slows them at most as much."""
     limited_seconds: int = 0
+    """The time for which the signal has kept the workload under a ceiling or a cap."""
     measured: MeasuredSlowdown | None = None
     signal_digest: str = ""
+    """A digest that tells which signal was measured."""
     held_until: Time | None = None
+    """The time until which the workload stays at full speed for its objective."""
 
     def without_limit(self) -> Self:
         """The status of a workload whose signal no longer sets its limit."""
@@ -211,12 +225,17 @@ class WorkloadStatus(Model, frozen=True):
 
 
 class WorkloadPolicyStatus(Model, frozen=True):
-    """The controller's report on the policy. pods counts those for which it is the closest one."""
+    """The controller's report on the policy."""
 
     observed_generation: int = 0
+    """The generation of the spec that this status answers."""
     pods: int | None = None
+    """The number of pods for which this is the closest policy."""
     workloads: Annotated[tuple[WorkloadStatus, ...], Meta(max_length=MOST_WORKLOADS)] = ()
     conditions: Conditions = ()
+    """Accepted is false if the namespace has too many policies, or is not trusted with what this
+    one states. Measuring is true while the signal sets the limit of any workload.
+    """
 
 
 class WorkloadPolicy(Object, frozen=True, kw_only=True):

@@ -13,7 +13,26 @@ _DECIMALS = 9
 
 
 def energy_document(report: EnergyReport) -> dict[str, object]:
-    """The whole report."""
+    """The whole report.
+
+    - `by` and `namespace` say what was asked for. `period` has the days `from` and `to`, the
+      `timeZone`, the times `since` and `through` of its accounts, and whether those are `complete`.
+    - The totals are `totalKWh`, `idleKWh`, `facilityKWh`, `pue`, `cost`, `currency`, `carbonKg` and
+      `carbonKind`.
+    - `namespaces`, `workloads`, `nodes` or `teams` holds the rows, the largest first. Each is an
+      amount with a `name`. `idle` is an amount too, and `idleInRows` says whether the rows hold it.
+    - `saved` is an amount with `estimate` (always true), `lowKWh`, `highKWh`, `sleepKWh`,
+      `limitsKWh`, `placementKWh`, `baselineKWh`, its `pct` of that baseline, and the `baseline` in
+      words. `wouldHaveSaved` is the same for the time under `observeOnly`.
+    - `shed` has `hours` and `kWh`. `deferred` has `kWh`, `unpricedKWh`, `noCarbonKWh` and
+      `avoided`, which has `estimate`, `cost`, `currency`, `carbonKg` and `carbonKind`.
+    - `coverage` has `measuredKWh` and the fields of an EnergyAccount's `spec.coverage`. With `-n`,
+      its hours are the cluster's, and its kWh are in the cluster's proportions.
+    - Each of `days` has its `day`, the `hours` that its accounts span, `totalKWh`, `idleKWh`,
+      `facilityKWh`, `cost`, `carbonKg`, `savedKWh` and `wouldHaveSavedKWh`.
+    - `stored` gives the days `from` and `to` that are kept of each grouping, and `warnings` holds
+      the report's warnings as sentences.
+    """
     query, sums, total = report.query, report.sums, report.sums.total
     coverage = sums.coverage
     figures = {f.encode_name: _rounded(getattr(coverage, f.name)) for f in fields(coverage)}
