@@ -1,5 +1,4 @@
-# For `promtool test rules`. A check without exp_alerts expects none.
-rule_files: [../../charts/joulie/files/alerts.yaml]
+# test_alerts.py gives these to `promtool test rules`. A check without exp_alerts expects none.
 tests:
   - name: a cap that stays blocked, beside one that recovers and one on a sleeping node
     interval: 1m

@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.monitoring.queries import ALERT_QUERIES, ALERTS, DASHBOARD_QUERIES, ROOT, Query
-from tools.generate import declared_metrics
+from tests.monitoring.queries import ALERT_QUERIES, ALERTS, DASHBOARD_QUERIES, Query
+from tools.reference.metrics import declared_metrics
 
 
 @pytest.fixture(scope="module")
@@ -39,6 +39,5 @@ def test_a_wrong_name_is_found_wherever_it_stands(declared, expr, shown, unknown
     assert Query("", expr, frozenset(shown)).unknown_names(declared) == {unknown}
 
 
-def test_the_manual_says_what_to_do_about_each_alert():
-    manual = (ROOT / "docs/monitoring.md").read_text()
-    assert not [rule["alert"] for rule in ALERTS if f"### {rule['alert']}\n" not in manual]
+def test_each_alert_says_what_to_do_about_it():
+    assert not [rule["alert"] for rule in ALERTS if not rule["annotations"].get("remedy")]
