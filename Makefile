@@ -7,7 +7,7 @@ IMAGE ?= joulie-py
 # The tests start hundreds of processes, and each would compile the sources anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help setup demo test test-unit lint format generate bench faults e2e sandbox sandbox-down image dist lock
+.PHONY: help setup demo test test-unit lint format generate docs bench faults e2e sandbox sandbox-down image dist lock
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  %-13s %s\n", $$1, $$2}' Makefile
@@ -47,6 +47,9 @@ format: $(INSTALLED) ## Format the code and apply safe fixes
 
 generate: $(INSTALLED) ## Rewrite the CRDs, the chart's policies and the reference pages from the code
 	$(BIN)/python -m tools.generate
+
+docs: $(INSTALLED) ## Build the manual in out/site, and fail on a broken link
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build
 
 # make passes a SIGTERM only to its own children, so no shell may stand between it and Python.
 BENCH ?= $(basename $(notdir $(wildcard benchmarks/bench_*.py)))

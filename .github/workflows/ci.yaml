@@ -23,7 +23,7 @@ jobs:
           python-version: "3.11"
           cache: pip
           cache-dependency-path: requirements.lock
-      - name: make lint and make test
+      - name: make lint, make docs and make test
         run: .ci/run
 
   image:

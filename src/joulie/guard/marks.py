@@ -23,6 +23,9 @@ from joulie.kube.resources import NODES
 T = TypeVar("T")
 
 RECORD_ANNOTATION = "joulie.io/guard-taint"
+"""Node annotation: The guard records here which taint it has set, so that a guard with another
+config can still remove it.
+"""
 _NO_TAINT = Taint("", "")
 _ATTEMPTS = 12
 _PAUSE_SECONDS = 0.02

@@ -27,6 +27,7 @@ from joulie.kube.lease import LEASES, Lease, lease_time, patch_lease
 from joulie.kube.resources import NODES
 
 _LABEL = "joulie.io/guard-slot"
+"""Lease label: The guards set it on the Leases by which they share their quota of tainted nodes."""
 _POLLS_PER_LIFETIME = 6
 _SHORTEST_LIFETIME_SECONDS = 10
 _RENEWALS_PER_LIFETIME = 3
