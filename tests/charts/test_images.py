@@ -23,7 +23,9 @@ PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
 
 def entries(lock):
     """Each pin with its hashes."""
-    return set(re.split(r"\n(?=\w)", (ROOT / lock).read_text().strip()))
+    # Without the markers: a package that nodes need on one platform may be needed on all by a tool.
+    text = re.sub(r" ; [^\\]*", " ", (ROOT / lock).read_text())
+    return set(re.split(r"\n(?=\w)", text.strip()))
 
 
 def names(requirements):
