@@ -21,19 +21,28 @@ class Finding(Model, frozen=True, kw_only=True):
     """One obstacle, and the nodes that have it. Without nodes, the whole cluster has it."""
 
     reason: str
+    """One word that names the obstacle."""
     result: Result
+    """How serious it is."""
     message: str
+    """The obstacle in a sentence."""
     remedy: str
+    """What can be done about it."""
     nodes: tuple[str, ...] = ()
+    """The nodes that have it."""
 
 
 class Check(Model, frozen=True, kw_only=True):
     """One question about the cluster, with the worst result among its findings."""
 
     name: str
+    """The check's name."""
     result: Result
-    message: str = ""  # if it has no findings
+    """Its result."""
+    message: str = ""
+    """What it has found, if it has no findings."""
     findings: tuple[Finding, ...] = ()
+    """The obstacles that it has found."""
 
 
 def run_checks(snapshot: ClusterSnapshot) -> list[Check]:
