@@ -1,4 +1,4 @@
-# Five emulated machines in two cooling zones; see docs/emulator.md.
+# Five emulated machines in two cooling zones; see docs/simulator/emulator.md.
 #   joulie sandbox up --spec examples/cluster-spec.yaml
 apiVersion: sim.joulie.io/v1alpha1
 kind: ClusterSpec

@@ -10,7 +10,7 @@ import pytest
 
 from joulie.sim.replay import summary
 from joulie.sim.simulator import controls
-from tools import formats_reference as reference
+from tools.reference import formats as reference
 
 DOCS = Path(__file__).parents[1] / "docs"
 

@@ -10,9 +10,17 @@ import yaml
 
 from joulie.api import crds
 from joulie.control.registry import POLICIES
-from tools import formats_reference
 from tools.dashboard import overview
-from tools.reference import alerts, commands, labels, metrics, plugin_json, settings, values
+from tools.reference import (
+    alerts,
+    commands,
+    formats,
+    labels,
+    metrics,
+    plugin_json,
+    settings,
+    values,
+)
 from tools.reference import crds as custom_resources
 from tools.reference.markdown import NOTICE, ROOT
 
@@ -21,7 +29,7 @@ PAGES = {
     "alerts": alerts.page,
     "commands": commands.page,
     "crds": custom_resources.page,
-    "formats": formats_reference.page,
+    "formats": formats.page,
     "labels": labels.page,
     "metrics": metrics.page,
     "plugin-json": plugin_json.page,

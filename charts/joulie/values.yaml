@@ -6,6 +6,7 @@
 # node off. The energy accounts then estimate what the other values would save.
 observeOnly: false
 
+# The second step after observing; see docs/guides/pilot.md.
 pilot:
   # Limit only the managed nodes that match this label selector, and just measure the others. While
   # it is set, standby, sleep, evictions and the suspension of Jobs are held off. Empty: no pilot.

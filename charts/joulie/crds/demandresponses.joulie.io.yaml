@@ -58,26 +58,10 @@ spec:
             type: string
           spec:
             type: object
-            description: 'A target for the power of all managed nodes at the wall, from start to end.
+            description: 'A target for the power of all managed nodes at the wall, for a time.
 
 
-              The target is targetWatts, or reducePercent below the baseline. The baseline is baselineWatts,
-
-              or else the mean power in the baselineWindow before start. Shedding begins at start, and
-              the
-
-              target is due rampIn later. After end, power rises to the baseline over rampOut, and stays
-              at
-
-              or below it until recovery has passed too.
-
-
-              Standard work is slowed by at most maxSlowdown, where 100% is half its speed, and never
-              beyond
-
-              a pod''s own limit. Performance pods are slowed only with maxPerformanceSlowdown. With dryRun,
-
-              nothing is shed and the status keeps its preview.'
+              A cordoned node counts by an estimate.'
             required:
             - start
             - end
@@ -166,19 +150,13 @@ spec:
               message: give either targetWatts or reducePercent
           status:
             type: object
-            description: 'The controller''s report, as of updatedAt. An absent figure is unknown.
+            description: 'The controller''s report. An absent figure is unknown.
 
 
-              baselineSeconds is the time over which the baseline was measured. powerWatts is the latest
+              A window that is shorter than rampIn plus PROMETHEUS_RATE_WINDOW has no reading to be judged
+              by.
 
-              reading. meanWatts, peakWatts and the three counts of seconds come from the readings between
-
-              the end of the ramp and end, and reboundWatts is the highest reading after end. shedKWh
-              is the
-
-              energy below the baseline from start to end. The three counts of what is shed are of the
-
-              present.'
+              Of objects that overlap, only the one with the lowest target counts what is shed.'
             properties:
               observedGeneration:
                 type: integer
@@ -230,8 +208,11 @@ spec:
                 description: The energy below the baseline during the window.
               workLost:
                 type: object
-                description: An estimate of the work that limits and suspensions have put off, at full
+                description: 'An estimate of the work that limits and suspensions have put off, at full
                   speed.
+
+
+                  A suspended Job counts as if it would have run, and work that it repeats is left out.'
                 properties:
                   gpuHours:
                     type: number

@@ -47,15 +47,13 @@ spec:
             type: string
           spec:
             type: object
-            description: 'The totals of the time from since to through, which lies within one day.
+            description: 'The totals of a time that lies within one day.
 
 
               By namespace or workload, the rows and idle add up to the total, and so do the teams and
               idle.
 
-              By node, the rows include the idle energy. A workload''s name is namespace/Kind/name.
-
-              With suspended, the cluster was released or had no managed node after through.'
+              By node, the rows include the idle energy.'
             required:
             - day
             - by
@@ -214,7 +212,9 @@ spec:
 
 
                   That energy is the servers''. It is put off and not saved, since most of the work is
-                  done later.'
+                  done later.
+
+                  A dry run does not count, and neither does time in which nothing is enforced.'
                 properties:
                   hours:
                     type: number
@@ -228,13 +228,10 @@ spec:
                   them avoided.
 
 
-                  That is its cost and carbon had each Job started when it was created, less those when
-                  it ran.
+                  The cost and the carbon include the facility''s share, and may be negative. A Job counts
+                  if it
 
-                  Both include the facility''s share, and may be negative. unpricedKWh and noCarbonKWh
-                  add nothing
-
-                  to them, since a rate was unknown at one of the two times.'
+                  was held for a minute or more.'
                 properties:
                   kWh:
                     type: number

@@ -113,7 +113,13 @@ spec:
                     description: The cpufreq driver.
                   capRange:
                     type: object
-                    description: The limits that one socket accepts.
+                    description: 'The range of limits that one socket can be given.
+
+
+                      It ends at full power, to which a cap in percent refers. An agent that writes nothing
+                      gives
+
+                      the highest limit that the socket accepts.'
                     properties:
                       type:
                         type: string
@@ -316,17 +322,7 @@ spec:
                           description: The boot that the Node showed then.
               gpu:
                 type: object
-                description: 'The GPUs. powerDomains is given where fewer than count hold a limit of their
-                  own.
-
-
-                  enforcedCapWatts is given where something else, such as the BMC, holds a GPU below its
-                  limit.
-
-                  holdersKnown says that the kubelet tells the agent which pod holds which GPU.
-
-                  couldControl is given under SIMULATE_ONLY, and says what controlAvailable would be without
-                  it.'
+                description: The node's GPUs.
                 properties:
                   present:
                     type: boolean
@@ -349,7 +345,13 @@ spec:
                       all.
                   capRangePerGpu:
                     type: object
-                    description: The limits that the first cappable GPU accepts.
+                    description: 'The range of limits that one GPU can be given.
+
+
+                      It ends at full power, to which a cap in percent refers. An agent that writes nothing
+                      gives
+
+                      the highest limit that the card accepts.'
                     properties:
                       minWatts:
                         type: number
@@ -624,14 +626,8 @@ spec:
                     description: The kind of link.
               journal:
                 type: object
-                description: 'What the agent has to give back. Of this and its copy on the node, the later
-                  revision counts.
-
-
-                  keeper tells a node''s own agent from a pool. managedTwin is the uid of the NodeTwin
-                  that was
-
-                  in force while the node had the managed label.'
+                description: What the agent has to give back. A copy is the file NODE.json in the agent's
+                  STATE_DIR.
                 required:
                 - version
                 properties:
@@ -656,7 +652,23 @@ spec:
                     items:
                       type: object
                       description: 'Settings that the agent changed: what they were, and what it may have
-                        left in them.'
+                        left in them.
+
+
+                        Each key names one setting. cpu/limit/rapl/ZONE, cpu/limit/hsmp/SOCKET and gpu/limit/BUS_ID
+
+                        hold microwatts, where 0 is no limit, and a zone''s /enabled holds 0 or 1. cpu/clock/POLICY
+
+                        holds kHz, where 2147483647 is no ceiling. Keys under cpu/governor and gpu/governor
+                        hold the
+
+                        driver''s own value, or unknown for an NVIDIA clock lock. Keys under http hold
+                        the watts or the
+
+                        percentage that lifts the limit. An entry whose bootId is of an earlier boot is
+                        dropped, unless
+
+                        the device still holds a value in written.'
                       required:
                       - keys
                       - original
@@ -702,7 +714,7 @@ spec:
                           them among the cards.
               release:
                 type: object
-                description: The agent's answer to the release marker whose uid is id.
+                description: Whether the agent has restored the node for `joulie release`.
                 required:
                 - id
                 - confirmed

@@ -295,7 +295,7 @@ spec:
               lastUpdated:
                 type: string
                 format: date-time
-                description: When the controller wrote this status.
+                description: When the power in this status was measured.
               conditions:
                 type: array
                 items:

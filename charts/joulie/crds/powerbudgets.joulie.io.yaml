@@ -54,25 +54,23 @@ spec:
             type: string
           spec:
             type: object
-            description: 'The nodes of a budget and their limit. limitWatts is at the wall, for all of
-              them together.
+            description: 'The nodes of a budget and their limit.
 
 
-              Three optional fields describe each selected node, in place of the hardware catalogue. hostWatts
+              The last three fields describe each selected node. Without them the hardware catalogue is
+              used,
 
-              is the most that it draws beside its CPUs and GPUs, minCpuCapWatts the least cap that one
-              CPU
-
-              package keeps to, and unknownNodeWatts the most that a node draws whose processors are not
-
-              known.'
+              whose figures are assumed.'
             required:
             - nodeSelector
             - limitWatts
             properties:
               nodeSelector:
                 type: object
-                description: The nodes behind the limit, managed or not. An empty selector takes all.
+                description: 'The nodes behind the limit. An empty selector takes all.
+
+
+                  Unmanaged, reserved and cordoned nodes count too, and are capped if they run an agent.'
                 properties:
                   matchLabels:
                     type: object
@@ -141,11 +139,10 @@ spec:
                     to notAfter.
 
 
-                    With both pairs it recurs between the two dates. An end before the start is on the
-                    next day,
+                    With both pairs it recurs between the two dates. Of windows that overlap, the lowest
+                    limit
 
-                    and days names those on which it starts. Of windows that overlap, the lowest limit
-                    holds.'
+                    holds. A lower limit is applied BUDGET_LEAD early.'
                   required:
                   - limitWatts
                   properties:
@@ -210,7 +207,14 @@ spec:
                 type: array
                 items:
                   type: object
-                  description: A lower limit while the grid's carbon intensity is above a level.
+                  description: 'A lower limit while the grid''s carbon intensity is above a level.
+
+
+                    The intensity comes from FACILITY_CARBON_INTENSITY_QUERY, with ENABLE_FACILITY_METRICS.
+                    A step
+
+                    ends once that is 5% below its level. While the intensity is unknown, the lowest limit
+                    holds.'
                   required:
                   - aboveGramsPerKWh
                   - limitWatts
@@ -252,13 +256,8 @@ spec:
             description: 'The controller''s report on the budget. An absent figure is unknown.
 
 
-              limitWatts is the limit in force, and limitSource says why. allocatedWatts is the most that
-              the
-
-              nodes can draw under the ceilings that may be in force, and floorWatts the same with every
-              cap
-
-              at its lowest.'
+              Conditions are written at once, but with hundreds of budgets the watts can be half a minute
+              old.'
             properties:
               observedGeneration:
                 type: integer

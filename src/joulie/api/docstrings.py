@@ -11,17 +11,17 @@ from itertools import pairwise
 def attribute_docstrings(
     scope: ast.Module | ast.ClassDef,
 ) -> Iterator[tuple[ast.Assign | ast.AnnAssign, str]]:
-    """Yield each assignment that a string follows, and that string on one line."""
+    """Yield each assignment that a string follows, and that string without its indent."""
     for pair in pairwise(scope.body):
         match pair:
             case (ast.Assign() | ast.AnnAssign() as assignment, ast.Expr(ast.Constant(str(text)))):
-                yield assignment, " ".join(text.split())
+                yield assignment, inspect.cleandoc(text)
 
 
 def field_docstrings(cls: type) -> dict[str, str]:
-    """The docstring of each field that has one, inherited fields included."""
+    """The docstring of each field that has one, on one line. Inherited fields are included."""
     return {
-        ast.unparse(assignment.target): text
+        ast.unparse(assignment.target): " ".join(text.split())
         for base in reversed(cls.__mro__)
         if base.__module__.startswith("joulie.")
         for assignment, text in attribute_docstrings(_classes(base.__module__)[base.__name__])

@@ -13,6 +13,8 @@ MANAGED = "joulie.io/managed"
 """Node label: Set it to `true` to let Joulie manage the node. The chart selects the nodes for the
 agents and the controller by it.
 """
+ENFORCE = "joulie.io/enforce"
+"""Node label: `true` lets Joulie limit the node under the chart's preset `pilot`."""
 RESERVED = "joulie.io/reserved"
 """Node label: Set it to `true` to take the node out of the plan. Its agent then gives it back as it
 was found. `RESERVED_LABEL_KEY` changes this key.

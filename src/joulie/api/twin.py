@@ -318,7 +318,7 @@ class TwinStatus(Model, frozen=True):
     effective_cap_state: CapState | None = None
     power_measurement: PowerMeasurement | None = None
     last_updated: Time | None = None
-    """When the controller wrote this status."""
+    """When the power in this status was measured."""
     conditions: Conditions = ()
     """Why the node has its profile, caps and presets, whether its agent reports, and whether it may
     sleep.

@@ -9,8 +9,8 @@ import typer
 from joulie.cli.serving import run, run_guard
 
 app = typer.Typer()
-_PANEL = "Services (see docs/settings.md)"
-_BY_VARIABLES = "It is configured by environment variables, which docs/settings.md lists."
+_PANEL = "Services (see docs/reference/settings.md)"
+_BY_VARIABLES = "It is configured by environment variables, which docs/reference/settings.md lists."
 
 
 @app.command(rich_help_panel=_PANEL, epilog=_BY_VARIABLES)

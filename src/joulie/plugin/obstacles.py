@@ -89,7 +89,8 @@ OBSTACLES = {
     "OutsidePilot": Obstacle(
         "warning",
         "The node is outside the pilot, and only measured.",
-        "Label it to match pilot.nodeSelector, or upgrade with presets/everywhere.yaml.",
+        f"Label it to match pilot.nodeSelector, which is {labels.ENFORCE}=true in the preset. "
+        "To end the pilot, upgrade with presets/everywhere.yaml.",
     ),
     "CapFailed": Obstacle(
         "failed",

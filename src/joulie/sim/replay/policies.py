@@ -100,8 +100,10 @@ def replay_policy(name: str, settings: ReplaySettings) -> ReplayPolicy:
     - `none` is the stock kube-scheduler without limits. It always runs.
     - `adaptive` is the adaptive policy with the extender, sleep, consolidation and GPU clock
       control, none of which the chart turns on by default.
-    - `adaptive-awake` is `adaptive` without sleep.
+    - `adaptive-awake` is `adaptive` without sleep. It still evicts pods to pack them.
     - `adaptive-no-extender` is `adaptive` with the stock scheduler, steered by taints.
+    - `adaptive-everywhere` is what the chart's preset `everywhere` installs. It has GPU clock
+      control and steers by taints, but neither evicts pods nor powers nodes off.
     - `adaptive-defaults` is the adaptive policy as the chart installs it, given only `policy.type`.
       It has no sleep, clock control, extender or readings of workloads.
     - `static_partition`, `queue_aware_v1` and `rule_swap_v1` are the fixed-cap policies.

@@ -63,7 +63,7 @@ def _checked(
                 raise ValueError(f"{quoted(name)} is set by the runner; remove it")
             if name not in known:
                 near = suggestion(name, known)
-                remedy = near if near.startswith("did") else "see docs/settings.md"
+                remedy = near if near.startswith("did") else "see docs/reference/settings.md"
                 raise ValueError(f"{quoted(name)} is no variable; {remedy}")
             known[name].parse(value.strip())
             variables[known[name].name] = value.strip()

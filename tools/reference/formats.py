@@ -11,11 +11,11 @@ import re
 from enum import Enum
 from functools import cache, reduce
 from importlib import import_module
-from itertools import pairwise
 
 import msgspec.inspect as types
 
 from joulie.api.core import Model
+from joulie.api.docstrings import attribute_docstrings
 from joulie.capture import directory
 from joulie.config.services import ServiceSpec
 from joulie.config.settings import declared
@@ -38,6 +38,7 @@ from joulie.sim.world.workloads import scenario
 from joulie.sim.world.workloads.generator import GeneratorSettings
 from joulie.sim.world.workloads.schema import ScenarioFile, WorkloadSection
 from joulie.sim.world.workloads.service_generator import ServiceMix
+from tools.reference.markdown import document, table
 
 INTRODUCTION = """\
 This page lists the keys of the files that the [simulator](../simulator/index.md) reads and writes,
@@ -80,23 +81,16 @@ class Undescribed(Exception):
 
 
 @cache
-def attribute_docstrings(owner):
+def docstrings_in(owner):
     """The docstring that follows each assignment in a module or a class, by the name assigned."""
-    body = ast.parse(inspect.getsource(owner)).body
-    found = {}
-    for statement, following in pairwise(body[0].body if inspect.isclass(owner) else body):
-        match statement, following:
-            case (
-                ast.AnnAssign(target=ast.Name(name)) | ast.Assign(targets=[ast.Name(name)]),
-                ast.Expr(ast.Constant(str(text))),
-            ):
-                found[name] = inspect.cleandoc(text)
-    return found
+    module = ast.parse(inspect.getsource(owner))
+    found = attribute_docstrings(module.body[0] if inspect.isclass(owner) else module)
+    return {re.match(r"\w+", ast.unparse(assignment))[0]: text for assignment, text in found}
 
 
 def constant(owner, name, mentions=()):
     """The docstring of a constant, which must name each of `mentions`."""
-    return checked(attribute_docstrings(owner).get(name, ""), f"{owner.__name__}.{name}", mentions)
+    return checked(docstrings_in(owner).get(name, ""), f"{owner.__name__}.{name}", mentions)
 
 
 def details(owner, mentions=()):
@@ -116,12 +110,6 @@ def checked(text, where, mentions):
     if missing or not text:
         raise Undescribed(f"the docstring of {where} must describe {', '.join(missing) or 'it'}")
     return text
-
-
-def table(header, rows):
-    lines = [header, ["---"] * len(header), *rows]
-    cells = ([" ".join(cell.split()).replace("|", "\\|") for cell in line] for line in lines)
-    return "\n".join("| " + " | ".join(line) + " |" for line in cells)
 
 
 def code(names):
@@ -179,7 +167,7 @@ def meaning(struct, field, inner):
     """A key's docstring, or else the first paragraph of that of the struct that it holds."""
     for base in struct.__mro__:
         if field.name in vars(base).get("__annotations__", ()):
-            if text := attribute_docstrings(base).get(field.name):
+            if text := docstrings_in(base).get(field.name):
                 return text
             break
     if inner and inner.__doc__ and not is_kubernetes(inner):
@@ -376,7 +364,7 @@ def service():
     }
 
 
-def page() -> str:
+def page():
     chapters = {
         "What replay reads": replay_inputs(),
         "What replay writes": replay_outputs(),
@@ -385,10 +373,9 @@ def page() -> str:
         "The emulator": emulator(),
         "The simulator service": service(),
     }
-    notice = "<!-- Generated from the code by `make generate`. -->"
-    parts = ["# Simulator formats", notice, INTRODUCTION]
+    parts = [INTRODUCTION]
     for chapter, sections in chapters.items():
         parts.append(f"## {chapter}")
         for heading, paragraphs in sections.items():
             parts += [f"### {heading}", *paragraphs]
-    return "\n\n".join(parts) + "\n"
+    return document("Simulator formats", *parts)
