@@ -22,11 +22,10 @@ from joulie.sim.replay.engine import simulate
 from joulie.sim.replay.policies import usual_policies
 from joulie.sim.sandbox.reaper import leave_no_process_behind
 from joulie.sim.world.workloads.scenario import load_scenario
+from tests.support.released import RELEASED, ROOT, extract_released
 
 SEED = 1
 POLICY = "queue_aware_v1"
-ROOT = Path(__file__).parents[1]
-REFERENCE = "9412cc8"
 
 # Runs in either tree, whose own copy of this module has the three names.
 TIMED = """
@@ -77,12 +76,12 @@ def side_by_side(reference, span, rounds):
 def against_reference(board):
     spans = {"day": ("the day of 5,000 nodes", 1, 1 / 3), "week": ("a week of mixed", 6, 1 / 2)}
     with tempfile.TemporaryDirectory() as scratch:
-        archive = subprocess.check_output(["git", "archive", REFERENCE], cwd=ROOT)
-        subprocess.run(["tar", "-x", "-C", scratch], input=archive, check=True)
+        if not extract_released(scratch):
+            sys.exit(f"this checkout's history lacks commit {RELEASED}")
         for span, (name, rounds, share) in spans.items():
             ours, theirs = side_by_side(Path(scratch), span, rounds)
             board.note(f"{name}, adaptive", ours, "s")
-            board.note(f"the same at {REFERENCE}", theirs, "s")
+            board.note(f"the same at {RELEASED}", theirs, "s")
             board.at_most("the share of that time", ours / theirs, round(share, 3))
 
 

@@ -12,6 +12,7 @@ from joulie.sim.sandbox.control_plane import ControlPlane
 from tests.support.cluster import Cluster
 from tests.support.helm import Helm
 from tests.support.kubelet import Kubelet
+from tests.support.released import RELEASED, extract_released
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -56,6 +57,15 @@ def shared_data():
     directory = Path(__file__).parents[2] / "shared" / "data"
     if not directory.is_dir():
         pytest.skip("the public data sets are not beside this checkout")
+    return directory
+
+
+@pytest.fixture(scope="session")
+def released(tmp_path_factory):
+    """A directory with the charts and the sources of the released commit."""
+    directory = tmp_path_factory.mktemp("released")
+    if not extract_released(directory, "charts", "src"):
+        pytest.skip(f"this checkout's history lacks commit {RELEASED}")
     return directory
 
 

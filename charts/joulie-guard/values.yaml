@@ -74,6 +74,10 @@ securityContext:
   capabilities:
     drop: [ALL]
 
+# How many guards a rollout may have down, as a number or a percentage. Sleeping nodes count.
+# Empty: 10%, and as many more as `helm upgrade` finds asleep, which `helm template` cannot see.
+maxUnavailable: ""
+
 # Beside the tolerations of config.taintKey and joulie.io/power-budget, which are always there.
 tolerations: []
 nodeSelector:

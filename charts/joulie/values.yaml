@@ -148,6 +148,9 @@ agent:
   daemonset:
     nodeSelector:
       joulie.io/managed: "true"
+    # How many agents a rollout may have down, as a number or a percentage. Sleeping nodes count.
+    # Empty: 10%, and as many more as `helm upgrade` finds asleep, which `helm template` cannot see.
+    maxUnavailable: ""
 
   # Modes daemonset and emulated. A list of your own replaces this one, and gets the power
   # budget's toleration added.

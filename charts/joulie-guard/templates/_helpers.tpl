@@ -77,3 +77,20 @@ subjects:
     name: {{ include "joulie-guard.serviceAccountName" .root | quote }}
     namespace: {{ .root.Release.Namespace | quote }}
 {{- end }}
+
+{{/*
+A tenth of the pods, beside those on nodes that Joulie has put to sleep. Kubernetes counts those as
+unavailable until they wake, so they alone could stop a rollout.
+*/}}
+{{- define "joulie-guard.maxUnavailable" -}}
+{{- $status := (lookup "apps/v1" "DaemonSet" .Release.Namespace (include "joulie-guard.fullname" .)).status | default dict }}
+{{- $down := add $status.numberUnavailable $status.numberMisscheduled }}
+{{- $asleep := 0 }}
+{{- if $down }}
+{{- range (lookup "v1" "Node" "" "").items }}
+{{- range .spec.taints }}{{ if eq .key "joulie.io/sleeping" }}{{ $asleep = add1 $asleep }}{{ end }}{{ end }}
+{{- end }}
+{{- end }}
+{{- $tenth := divf $status.desiredNumberScheduled 10 | ceil }}
+{{- ternary (add $tenth (min $asleep $down)) "10%" (gt $asleep 0) }}
+{{- end }}

@@ -11,7 +11,7 @@ spec:
       {{- include "joulie-guard.selectorLabels" . | nindent 6 }}
   updateStrategy:
     rollingUpdate:
-      maxUnavailable: 10%
+      maxUnavailable: {{ .Values.maxUnavailable | default (include "joulie-guard.maxUnavailable" .) }}
   template:
     metadata:
       labels:

@@ -10,6 +10,23 @@
 {{- end }}
 
 {{/*
+A tenth of a DaemonSet's pods, beside those on sleeping nodes. Kubernetes counts those as unavailable
+until they wake, so they alone could stop a rollout. Takes the root and the DaemonSet's name.
+*/}}
+{{- define "joulie.maxUnavailable" -}}
+{{- $status := (lookup "apps/v1" "DaemonSet" (first .).Release.Namespace (include "joulie.fullname" .)).status | default dict }}
+{{- $down := add $status.numberUnavailable $status.numberMisscheduled }}
+{{- $asleep := 0 }}
+{{- if $down }}
+{{- range (lookup "v1" "Node" "" "").items }}
+{{- range .spec.taints }}{{ if eq .key "joulie.io/sleeping" }}{{ $asleep = add1 $asleep }}{{ end }}{{ end }}
+{{- end }}
+{{- end }}
+{{- $tenth := divf $status.desiredNumberScheduled 10 | ceil }}
+{{- ternary (add $tenth (min $asleep $down)) "10%" (gt $asleep 0) }}
+{{- end }}
+
+{{/*
 Takes `root` and `name`; and optionally `gpus` (whether the pod gets NVIDIA's devices and tools),
 more labels for the node `selector`, and `terms` (lists of expressions, of which a node meets one).
 */}}
@@ -38,7 +55,7 @@ spec:
       {{- merge (include "joulie.selectorLabels" (list $root "agent") | fromYaml) $own | toYaml | nindent 6 }}
   updateStrategy:
     rollingUpdate:
-      maxUnavailable: 10%
+      maxUnavailable: {{ $agent.daemonset.maxUnavailable | default (include "joulie.maxUnavailable" (list $root .name)) }}
   template:
     metadata:
       {{- include "joulie.podMetadata" (dict "root" $root "component" "agent" "values" $metadata "labels" $own) | nindent 6 }}
