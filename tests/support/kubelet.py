@@ -43,29 +43,42 @@ class Kubelet:
         self._pods, self._started = [], []
 
     def admit(self, workload, node, name=None):
-        plane, spec = self._plane, pod_of(workload)
-        core = f"/api/v1/namespaces/{workload['metadata']['namespace']}"
+        return self._identify(self._create(workload, node, name))
+
+    def _create(self, workload, node, name):
         name = name or f"{workload['metadata']['name']}-{next(_serial)}"
-        plane.admin.post(
-            f"{core}/pods", {"metadata": {"name": name}, "spec": spec | {"nodeName": node}}
-        )
-        self._pods.append(f"{core}/pods/{name}")
+        pods = f"/api/v1/namespaces/{workload['metadata']['namespace']}/pods"
+        spec = pod_of(workload) | {"nodeName": node}
+        pod = self._plane.admin.post(pods, {"metadata": {"name": name}, "spec": spec})
+        self._pods.append(f"{pods}/{name}")
+        return pod
+
+    def _identify(self, pod):
+        plane, name = self._plane, pod["metadata"]["name"]
+        core = f"/api/v1/namespaces/{pod['metadata']['namespace']}"
         request = {"spec": {"boundObjectRef": {"apiVersion": "v1", "kind": "Pod", "name": name}}}
         grant = plane.admin.post(
-            f"{core}/serviceaccounts/{spec['serviceAccountName']}/token", request
+            f"{core}/serviceaccounts/{pod['spec']['serviceAccountName']}/token", request
         )
         token = grant["status"]["token"]
         kubeconfig = plane.state / f"{name}.kubeconfig"
         plane.identities.write_kubeconfig(kubeconfig, plane.server, token)
         client = Admin(plane.server, plane.identities.client_tls, token)
-        return Pod(self._pods[-1], kubeconfig, client)
+        return Pod(f"{core}/pods/{name}", kubeconfig, client)
 
     def start(self, workload, node, *, name=None, environ=None, wait=True):
-        """`environ` stands for what the container's own file system would provide."""
-        pod = self.admit(workload, node, name)
-        name = pod.path.rpartition("/")[2]
-        [container] = pod_of(workload)["containers"]
-        mounts = self.mounts(workload, node)
+        """Create a pod of the workload on the node, and run it."""
+        return self.run(self._create(workload, node, name), environ=environ, wait=wait)
+
+    def run(self, pod, *, environ=None, launcher=None, wait=True):
+        """Run a pod that is bound to a node.
+
+        `environ` stands for what the container's own file system would provide, and `launcher`
+        for the program that its command names.
+        """
+        name, node = pod["metadata"]["name"], pod["spec"]["nodeName"]
+        [container] = pod["spec"]["containers"]
+        mounts = self._mounts(pod["spec"], pod["metadata"]["namespace"], node)
         ports = {
             f":{port['containerPort']}": (port["name"], f"{LOOPBACK}:{free_port()}")
             for port in container.get("ports", ())
@@ -87,12 +100,13 @@ class Kubelet:
             for each in container.get("env", ())
         }
         # No PATH, so that no real GPU tool is found.
-        variables |= {"KUBECONFIG": pod.kubeconfig, "PATH": self.root, "TMPDIR": self.root}
+        variables |= {"PATH": self.root, "TMPDIR": self.root}
+        variables["KUBECONFIG"] = self._identify(pod).kubeconfig
         variables = {key: str(value) for key, value in (variables | (environ or {})).items()}
         program, *arguments = map(localised, container["command"] + container.get("args", []))
         processes = self._plane.processes
         processes.log_file(name).unlink(missing_ok=True)
-        processes.start(name, [*_PROGRAMS[program], *arguments], variables)
+        processes.start(name, [*(launcher or _PROGRAMS[program]), *arguments], variables)
         addresses = dict(ports.values())
         probed = container.get("readinessProbe", {}).get("httpGet", {}).get("port")
         self._started.append(Container(name, addresses.get(probed), processes, addresses))
@@ -120,14 +134,16 @@ class Kubelet:
 
     def mounts(self, workload, node):
         """The local path of each mount point."""
-        spec = pod_of(workload)
+        return self._mounts(pod_of(workload), workload["metadata"]["namespace"], node)
+
+    def _mounts(self, spec, namespace, node):
         volumes = {volume["name"]: volume for volume in spec.get("volumes", ())}
         return {
-            mount["mountPath"]: self._provide(volumes[mount["name"]], workload, node)
+            mount["mountPath"]: self._provide(volumes[mount["name"]], namespace, node)
             for mount in spec["containers"][0].get("volumeMounts", ())
         }
 
-    def _provide(self, volume, workload, node):
+    def _provide(self, volume, namespace, node):
         if host_path := volume.get("hostPath"):
             path = self.root / node / host_path["path"].lstrip("/")
             if host_path["type"] == "DirectoryOrCreate":
@@ -137,7 +153,7 @@ class Kubelet:
         path = self.root / f"volume-{next(_serial)}"
         path.mkdir()
         if source := volume.get("configMap"):
-            maps = f"/api/v1/namespaces/{workload['metadata']['namespace']}/configmaps"
+            maps = f"/api/v1/namespaces/{namespace}/configmaps"
             try:
                 for key, text in self._plane.admin.get(f"{maps}/{source['name']}")["data"].items():
                     (path / key).write_text(text)

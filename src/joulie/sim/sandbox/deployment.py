@@ -147,7 +147,7 @@ class SandboxDeployment:
             plane.admin.post("/api/v1/namespaces", {"metadata": {"name": common["POD_NAMESPACE"]}})
         if self._is_on("ADAPTIVE_SLEEP") or self._is_on("HOST_POWER_BMC"):
             names = (node["metadata"]["name"] for node in self.nodes)
-            services["simulator"]["simulator"] |= _add_bmcs(plane, names, common["POD_NAMESPACE"])
+            services["simulator"]["simulator"] |= add_bmcs(plane, names, common["POD_NAMESPACE"])
             if self.emulation:
                 prefixes = {f"agent-{n}": self.emulation.while_up(plane.state, n) for n in emulated}
         for service, processes in services.items():
@@ -310,7 +310,7 @@ def _opted_in(node: Mapping[str, Any], keys: Sequence[str]) -> dict[str, Any]:
     }
 
 
-def _add_bmcs(plane: ControlPlane, nodes: Iterable[str], namespace: str) -> dict[str, str]:
+def add_bmcs(plane: ControlPlane, nodes: Iterable[str], namespace: str) -> dict[str, str]:
     """Create each node's BMC Secret, and return the simulator's Redfish variables."""
     keys, address, password = plane.identities, f"{LOOPBACK}:{free_port()}", secrets.token_urlsafe()
     password_file = plane.state / "redfish-password"
