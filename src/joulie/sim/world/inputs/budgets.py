@@ -3,16 +3,15 @@
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated
-from zoneinfo import ZoneInfo
 
 from msgspec import Meta
 
 from joulie.api.budgets import BudgetSelector, BudgetSpec, CarbonStep, Expression, Window
+from joulie.api.daily import zone_named
 from joulie.api.errors import InputError
-from joulie.api.text import quoted
 from joulie.api.times import parse_time
 from joulie.sim.world.inputs.documents import convert
-from joulie.sim.world.inputs.objects import manifests_in
+from joulie.sim.world.inputs.objects import manifests_in, validate_named
 
 MAX_BUDGETS = 1000
 
@@ -67,21 +66,11 @@ def read_budgets(path: Path) -> tuple[NamedBudget, ...]:
 
 def validate_budgets(budgets: Iterable[NamedBudget], source: str) -> tuple[NamedBudget, ...]:
     """Return the budgets, or raise `InputError` for one that the API server would refuse."""
-    by_name: dict[str, NamedBudget] = {}
-    for budget in budgets:
-        fault = "the name is taken; rename it" if budget.name in by_name else _fault(budget)
-        if fault:
-            raise InputError(f"{source}: budget {quoted(budget.name)}: {fault}")
-        by_name[budget.name] = budget
-    if len(by_name) > MAX_BUDGETS:
-        raise InputError(f"{source}: more than {MAX_BUDGETS:,} budgets; give fewer")
-    return tuple(by_name.values())
+    return validate_named(budgets, _fault, source, "budget", MAX_BUDGETS)
 
 
 def _fault(budget: NamedBudget) -> str:
-    try:
-        ZoneInfo(budget.time_zone)
-    except (KeyError, ValueError, OSError):
+    if zone_named(budget.time_zone) is None:
         return "timeZone is unknown; name one like Europe/Zurich"
     for rule in budget.node_selector.match_expressions:
         if (rule.operator in ("In", "NotIn")) != bool(rule.values):

@@ -14,7 +14,7 @@ from joulie.api.text import quoted
 from joulie.api.times import parse_duration, parse_time
 from joulie.api.units import DAY
 from joulie.sim.world.inputs.documents import convert
-from joulie.sim.world.inputs.objects import manifests_in
+from joulie.sim.world.inputs.objects import manifests_in, validate_named
 
 MAX_RESPONSES = 32
 
@@ -66,15 +66,7 @@ def validate_responses(
     responses: Iterable[NamedResponse], source: str
 ) -> tuple[NamedResponse, ...]:
     """Return the objects, or raise `InputError` for one that the API server would refuse."""
-    by_name: dict[str, NamedResponse] = {}
-    for response in responses:
-        fault = "the name is taken; rename it" if response.name in by_name else _fault(response)
-        if fault:
-            raise InputError(f"{source}: DemandResponse {quoted(response.name)}: {fault}")
-        by_name[response.name] = response
-    if len(by_name) > MAX_RESPONSES:
-        raise InputError(f"{source}: more than {MAX_RESPONSES} DemandResponses; give fewer")
-    return tuple(by_name.values())
+    return validate_named(responses, _fault, source, "DemandResponse", MAX_RESPONSES)
 
 
 def _of_phrase(words: str, source: str) -> NamedResponse:
