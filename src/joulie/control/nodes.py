@@ -1,6 +1,7 @@
 """A node as the control core knows it: its three objects, and what follows from them."""
 
 import math
+import sys
 from collections.abc import Mapping
 from functools import lru_cache, partial
 from typing import NamedTuple
@@ -172,6 +173,19 @@ def check_quantities(node: Node) -> None:
     parse_quantity(node.status.capacity.get("cpu", 0))
     for amount in node.status.allocatable.values():
         parse_quantity(amount)
+
+
+def trimmed_node(node: Host) -> Host:
+    """The Node as a cache keeps it, with only its Ready condition.
+
+    Raises `ValueError` on a malformed quantity.
+    """
+    check_quantities(node)
+    ready = tuple(condition for condition in node.status.conditions if condition.type == "Ready")
+    # Nodes have dozens of labels, and most of them alike, so one copy of each string is kept.
+    tags = {sys.intern(key): sys.intern(value) for key, value in node.metadata.labels.items()}
+    metadata, status = replace(node.metadata, labels=tags), replace(node.status, conditions=ready)
+    return replace(node, metadata=metadata, status=status)
 
 
 def must_stay_awake(node: Node, checks: SleepChecks) -> str:

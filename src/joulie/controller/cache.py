@@ -27,7 +27,7 @@ from joulie.api.units import Seconds
 from joulie.api.workload_policies import WorkloadPolicy
 from joulie.config.catalog import catalog_or_builtin
 from joulie.control.energy.timeline import PodTimeline
-from joulie.control.nodes import SleepChecks, check_quantities
+from joulie.control.nodes import SleepChecks, trimmed_node
 from joulie.control.pods import PodInfo
 from joulie.control.settings import NodeSettings
 from joulie.control.state import Change, ClusterState, PodChange
@@ -95,7 +95,7 @@ class ClusterCache:
         )
         accounts = settings.accounts
         self.timeline = PodTimeline(accounts.team_label)
-        self.nodes = AssumeCache(client, HOSTS, clock, _kept, self._node_changed, _salvaged)
+        self.nodes = AssumeCache(client, HOSTS, clock, trimmed_node, self._node_changed, _salvaged)
         self.twins = AssumeCache(client, NODE_TWINS, clock, keep_all, self._twin_changed)
         self.budgets = AssumeCache(client, POWER_BUDGETS, clock, keep_all, self._budget_changed)
         self.responses = AssumeCache(
@@ -251,7 +251,7 @@ class ClusterCache:
             self.twins.wrote(obj)
             return
         try:
-            node = _kept(obj)
+            node = trimmed_node(obj)
         except ValueError:
             node = _as_cordoned(obj)
         self.nodes.wrote(node)
@@ -358,16 +358,6 @@ def _assume_performance(raw: msgspec.Raw) -> PodInfo:
     pod = decode(raw, _BoundPod)
     metadata, demand = pod.metadata, Demand(performance=True)
     return PodInfo(metadata.key, demand, pod.spec.node_name, namespace=metadata.namespace)
-
-
-def _kept(node: Host) -> Host:
-    """The Node with only its Ready condition. Raises `ValueError` on a malformed quantity."""
-    check_quantities(node)
-    ready = tuple(condition for condition in node.status.conditions if condition.type == "Ready")
-    # Nodes have dozens of labels, and most of them alike.
-    tags = {sys.intern(key): sys.intern(value) for key, value in node.metadata.labels.items()}
-    metadata, status = replace(node.metadata, labels=tags), replace(node.status, conditions=ready)
-    return replace(node, metadata=metadata, status=status)
 
 
 def _salvaged(raw: msgspec.Raw) -> Host:

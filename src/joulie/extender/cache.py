@@ -1,6 +1,5 @@
 """The extender's watches, which keep its `ClusterState` up to date."""
 
-import sys
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -20,7 +19,7 @@ from joulie.api.text import quoted
 from joulie.api.twin import NodeTwin
 from joulie.api.workload_policies import WorkloadPolicy
 from joulie.config.catalog import catalog_or_builtin
-from joulie.control.nodes import check_quantities
+from joulie.control.nodes import trimmed_node
 from joulie.control.pods import PodInfo
 from joulie.control.state import ClusterState
 from joulie.extender.settings import Settings
@@ -175,18 +174,15 @@ def _is_performance(twin: NodeTwin | None) -> bool:
 
 
 def _kept_node(node: Host) -> Host:
-    check_quantities(node)
-    # Nodes carry hundreds of labels, mostly the same ones: keep one copy of each string.
-    tags = {sys.intern(key): sys.intern(value) for key, value in node.metadata.labels.items()}
+    node = trimmed_node(node)
     found = node.metadata.annotations
     notes = {key: found[key] for key in _KEPT_ANNOTATIONS if key in found}
     steering = sorted(steering_taints(node), key=lambda taint: taint.key)
     taints = (*taints_while_awake(node), *steering, *[SLEEP_TAINT] * has_sleep_taint(node))
-    ready = tuple(each for each in node.status.conditions if each.type == "Ready")
     return Host(
-        ObjectMeta(node.metadata.name, labels=tags, annotations=notes),
+        ObjectMeta(node.metadata.name, labels=node.metadata.labels, annotations=notes),
         NodeSpec(taints=taints),
-        replace(node.status, conditions=ready),
+        node.status,
     )
 
 
