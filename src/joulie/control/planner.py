@@ -92,8 +92,8 @@ class Planner:
         self._taints = TaintPlanner(state, settings.adaptive)
         self._shedding = SheddingPlanner(state, settings, self.calibration)
         self._deferral = DeferralPlanner(state, settings)
-        self._steers = entry.policy.steers and settings.adaptive.standby
-        self._sleeps = entry.policy.sleeps and settings.adaptive.sleep.enabled
+        self._steers = entry.steers(settings.adaptive)
+        self._sleeps = entry.sleeps(settings.adaptive)
         self._changes = ChangeReader(state.node_changes)
         self._pod_changes = ChangeReader(state.pod_changes)
         self._silences = Timers()  # when each agent will count as silent
@@ -246,7 +246,7 @@ class Planner:
     def _consolidator(self) -> ConsolidationPlanner | None:
         """It reads the nodes' records as it is made, so that is left until they are known."""
         adaptive = self._settings.adaptive
-        if not self._consolidation and self._policy.consolidates and adaptive.consolidation.plans:
+        if not self._consolidation and self._entry.consolidates(adaptive):
             self._consolidation = ConsolidationPlanner(self._state, adaptive)
         return self._consolidation
 

@@ -8,6 +8,7 @@ from joulie.control.policies.adaptive.scorer import RECOMMENDED_WEIGHT, Marginal
 from joulie.control.policies.headroom import HeadroomScorer
 from joulie.control.policies.partition import QueueAware, RuleSwap, StaticPartition
 from joulie.control.policy import Policy, Scorer
+from joulie.control.settings import AdaptiveSettings
 
 
 class PolicyEntry(NamedTuple):
@@ -17,6 +18,18 @@ class PolicyEntry(NamedTuple):
     policy: type[Policy]
     scorer: type[Scorer] = HeadroomScorer
     extender_weight: int = 1  # the `weight` in kube-scheduler that its scores are made for
+
+    def steers(self, settings: AdaptiveSettings) -> bool:
+        """Whether standby is on, and this policy has it."""
+        return self.policy.steers and settings.standby
+
+    def sleeps(self, settings: AdaptiveSettings) -> bool:
+        """Whether sleep is on, and this policy has it."""
+        return self.policy.sleeps and settings.sleep.enabled
+
+    def consolidates(self, settings: AdaptiveSettings) -> bool:
+        """Whether consolidation or its dry run is on, and this policy has it."""
+        return self.policy.consolidates and settings.consolidation.plans
 
 
 DEFAULT_POLICY = "static_partition"

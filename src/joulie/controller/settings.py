@@ -137,17 +137,17 @@ class Settings:
     @property
     def steers(self) -> bool:
         """Whether standby is on, under a policy that has it."""
-        return self.policy.policy.steers and self.planning.adaptive.standby
+        return self.policy.steers(self.planning.adaptive)
 
     @property
     def sleeps(self) -> bool:
         """Whether sleep is on, under a policy that has it."""
-        return self.policy.policy.sleeps and self.planning.adaptive.sleep.enabled
+        return self.policy.sleeps(self.planning.adaptive)
 
     @property
     def consolidates(self) -> bool:
         """Whether consolidation or its dry run is on, under a policy that has it."""
-        return self.policy.policy.consolidates and self.planning.adaptive.consolidation.plans
+        return self.policy.consolidates(self.planning.adaptive)
 
     @property
     def levers(self) -> frozenset[Lever]:
