@@ -58,6 +58,16 @@ class Condition(Model, frozen=True):
     observed_generation: int | None = None
 
 
+def find_condition(conditions: Sequence[Condition], kind: str) -> Condition | None:
+    """The condition of this type, if there is one."""
+    return next((each for each in conditions if each.type == kind), None)
+
+
+def reasons_of(conditions: Sequence[Condition]) -> list[tuple[str, str, str]]:
+    """The type, status and reason of each condition, without its message and its time."""
+    return [(each.type, each.status, each.reason) for each in conditions]
+
+
 class Taint(Model, frozen=True):
     """A mark on a node that keeps off the pods that do not tolerate it."""
 

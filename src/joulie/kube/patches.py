@@ -23,3 +23,11 @@ def _difference(old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
         elif value != before:
             patch[key] = value
     return patch
+
+
+def status_patch(uid: str, status: object) -> list[dict[str, Any]]:
+    """A JSON patch that replaces an object's status, and fails on another object of its name."""
+    return [
+        {"op": "test", "path": "/metadata/uid", "value": uid},
+        {"op": "add", "path": "/status", "value": status},
+    ]

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from msgspec.structs import replace
 
 from joulie.api.budgets import FEASIBLE, BudgetStatus, PowerBudget
+from joulie.api.core import reasons_of
 from joulie.api.times import stamped
 from joulie.api.units import Seconds
 from joulie.control.budgets.status import LOWERING
@@ -59,11 +60,11 @@ class BudgetStatusWriter:
                     continue
                 conditions = stamped(status.conditions, budget.status.conditions, self._clock.now())
                 status = replace(status, conditions=conditions)
-                news = _without_figures(status) != _without_figures(budget.status)
-                if news or (figures_too and status != budget.status):
+                is_urgent = _urgent_fields(status) != _urgent_fields(budget.status)
+                if is_urgent or (figures_too and status != budget.status):
                     await self._write(budget, status)
                     await asyncio.sleep(_BETWEEN_WRITES)
-                    writes += not news
+                    writes += not is_urgent
             if figures_too:
                 rest = max(_BETWEEN_FIGURES, writes * _REST_PER_FIGURES)
                 figures_due = self._clock.monotonic() + rest
@@ -102,6 +103,5 @@ class BudgetStatusWriter:
             )
 
 
-def _without_figures(status: BudgetStatus) -> object:
-    reasons = [(c.type, c.status, c.reason) for c in status.conditions]
-    return status.observed_generation, status.limit_watts, reasons
+def _urgent_fields(status: BudgetStatus) -> object:
+    return status.observed_generation, status.limit_watts, reasons_of(status.conditions)

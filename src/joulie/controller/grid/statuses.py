@@ -8,6 +8,7 @@ from typing import Literal
 
 from msgspec.structs import replace
 
+from joulie.api.core import reasons_of
 from joulie.api.demand_response import (
     FEASIBLE,
     MEASURED,
@@ -22,6 +23,7 @@ from joulie.controller.dependencies import Dependencies
 from joulie.kube.client import KubeClient
 from joulie.kube.errors import KubeError
 from joulie.kube.events import EventRecorder
+from joulie.kube.patches import status_patch
 from joulie.kube.resources import DEMAND_RESPONSES
 from joulie.service.lifecycle import wait_for_event
 
@@ -87,13 +89,12 @@ class ResponseStatusWriter:
         can_wait = is_distant and status.preview == stored.preview
         rest_s = _BETWEEN_DISTANT_FIGURES if can_wait else _BETWEEN_FIGURES
         has_rested = now >= self._written_at.get(uid, -math.inf) + rest_s
-        is_due = _news(status) != _news(stored) or (has_rested and status != stored)
+        is_due = _urgent_fields(status) != _urgent_fields(stored) or (
+            has_rested and status != stored
+        )
         if not (is_due and now >= self._retry_at.get(uid, now) and self._may_write()):
             return False
-        patch = [
-            {"op": "test", "path": "/metadata/uid", "value": uid},
-            {"op": "add", "path": "/status", "value": status},
-        ]
+        patch = status_patch(uid, status)
         try:
             written = await self._client.patch(DEMAND_RESPONSES, name, patch, subresource="status")
         except KubeError as exc:
@@ -113,10 +114,9 @@ class ResponseStatusWriter:
         return True
 
 
-def _news(status: DemandResponseStatus) -> object:
+def _urgent_fields(status: DemandResponseStatus) -> object:
     """What is written without delay."""
-    conditions = [(each.type, each.status, each.reason) for each in status.conditions]
-    return status.observed_generation, status.phase, conditions
+    return status.observed_generation, status.phase, reasons_of(status.conditions)
 
 
 def _announcements(

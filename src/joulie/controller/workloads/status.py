@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from joulie.api.core import Condition
 from joulie.api.text import counted
-from joulie.api.times import format_time
+from joulie.api.times import format_time, stamped
 from joulie.api.workload_policies import (
     ACCEPTED,
     MEASURING,
@@ -65,7 +65,7 @@ class PolicyReport:
     ) -> None:
         self._state, self._settings = state, settings
         self._workloads, self._problems = workloads, problems
-        self._now = format_time(now)
+        self._now = now
 
     def status_of(self, policy: WorkloadPolicy) -> WorkloadPolicyStatus:
         """The status of a policy, which keeps the times of what has not changed in it."""
@@ -80,16 +80,13 @@ class PolicyReport:
                 workloads = self._workloads[key]
             refusal = None if verdicts[ACCEPTED].holds else verdicts[ACCEPTED]
             verdicts[MEASURING] = refusal or halt or self._measuring(key, workloads)
-        stored_conditions = policy.status.conditions
-        since = {(c.type, c.status == "True"): c.last_transition_time for c in stored_conditions}
-        conditions = []
-        for kind, (reason, message, holds) in verdicts.items():
-            at = since.get((kind, holds)) or self._now
-            conditions.append(
-                Condition(kind, "True" if holds else "False", reason, message, at, generation)
-            )
+        wanted = (
+            Condition(kind, "True" if holds else "False", reason, message, None, generation)
+            for kind, (reason, message, holds) in verdicts.items()
+        )
+        conditions = stamped(wanted, policy.status.conditions, self._now)
         pods = self._state.pods.by_policy.get(key, 0)
-        return WorkloadPolicyStatus(generation, pods, workloads, tuple(conditions))
+        return WorkloadPolicyStatus(generation, pods, workloads, conditions)
 
     @cached_property
     def _gpu_pods(self) -> Mapping[str, Counter[str]]:
@@ -123,7 +120,7 @@ class PolicyReport:
         pods = self._gpu_pods[key][stored.name]
         reason = reason if pods else _Reason.NoPods.name
         status = replace(stored.without_limit(), reason=reason, pods=pods)
-        return stored if status == stored else replace(status, updated_at=self._now)
+        return stored if status == stored else replace(status, updated_at=format_time(self._now))
 
     def _measuring(self, key: str, workloads: Sequence[WorkloadStatus]) -> _Verdict:
         adaptive, running = self._settings.planning.adaptive, len(self._gpu_pods[key])

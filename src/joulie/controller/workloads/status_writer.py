@@ -6,6 +6,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Mapping
 
+from joulie.api.core import reasons_of
 from joulie.api.units import Seconds
 from joulie.api.workload_policies import WorkloadPolicy, WorkloadPolicyStatus, WorkloadStatus
 from joulie.control.planner import Plan
@@ -14,6 +15,7 @@ from joulie.controller.dependencies import Dependencies
 from joulie.controller.workloads.status import PolicyReport
 from joulie.kube.client import KubeClient
 from joulie.kube.errors import KubeError
+from joulie.kube.patches import status_patch
 from joulie.kube.resources import WORKLOAD_POLICIES
 
 log = logging.getLogger(__name__)
@@ -97,7 +99,11 @@ class PolicyStatusWriter:
                 continue
             has_rested = now >= self._written_at.get(key, -math.inf) + _BETWEEN_COUNTS
             has_first_pod = status.pods and not policy.status.pods
-            if has_rested or has_first_pod or _news(status) != _news(policy.status):
+            if (
+                has_rested
+                or has_first_pod
+                or _urgent_fields(status) != _urgent_fields(policy.status)
+            ):
                 owed.append((policy, status))
                 writes[namespace] += 1
                 if len(owed) == _WRITES_IN_A_ROUND:
@@ -107,10 +113,7 @@ class PolicyStatusWriter:
     async def write(self, policy: WorkloadPolicy, status: WorkloadPolicyStatus) -> None:
         """Replace a policy's status. A failure is logged, and tried again in a later round."""
         metadata, now = policy.metadata, self._clock.monotonic()
-        patch = [
-            {"op": "test", "path": "/metadata/uid", "value": metadata.uid},
-            {"op": "add", "path": "/status", "value": status},
-        ]
+        patch = status_patch(metadata.uid, status)
         try:
             written = await self._client.patch(
                 WORKLOAD_POLICIES,
@@ -137,7 +140,6 @@ def _revision(policy: WorkloadPolicy) -> tuple[str, int]:
     return policy.metadata.uid, policy.metadata.generation
 
 
-def _news(status: WorkloadPolicyStatus) -> object:
+def _urgent_fields(status: WorkloadPolicyStatus) -> object:
     """What is written without delay."""
-    conditions = [(each.type, each.status, each.reason) for each in status.conditions]
-    return status.observed_generation, status.workloads, conditions
+    return status.observed_generation, status.workloads, reasons_of(status.conditions)
