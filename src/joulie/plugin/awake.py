@@ -6,6 +6,7 @@ from typing import NamedTuple
 from msgspec.structs import asdict
 
 from joulie.api.consolidation import ConsolidationReason, node_objection
+from joulie.api.core import find_condition
 from joulie.api.hosts import Host
 from joulie.api.pod_details import DetailedPod
 from joulie.api.pods import is_active
@@ -85,7 +86,7 @@ def _explain(
     told = consolidation_of(snapshot, twin.spec.node_name)
     if told and told.reason in MOVING:
         return told
-    allowed = next((c for c in twin.status.conditions if c.type == "SleepAllowed"), None)
+    allowed = find_condition(twin.status.conditions, "SleepAllowed")
     if allowed is None:
         return _because("SleepOff", "Sleep is off.")
     if allowed.status != "True":

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 
 from joulie.api import labels
-from joulie.api.core import Condition
+from joulie.api.core import Condition, find_condition
 from joulie.api.pod_details import DetailedPod
 from joulie.api.pods import Demand
 from joulie.api.text import quoted
@@ -144,7 +144,7 @@ def _why_left_alone(pod: PodInfo, twin: NodeTwin | None, has_gpus: bool) -> Expl
         digest = labels.digest(pod.key)
         listed = (each for each in adaptive.unlimited_services if each.pod == digest)
         return next((_explained(each.reason) for each in listed), None)
-    cap = _condition(twin.status.conditions, "CPUEcoCap")
+    cap = find_condition(twin.status.conditions, "CPUEcoCap")
     return _told(cap) if cap and cap.reason == _NO_BOUND else None
 
 
@@ -153,8 +153,8 @@ def _signal_reasons(
 ) -> Iterator[Explanation]:
     if policy is None:
         return
-    accepted = _condition(policy.status.conditions, ACCEPTED)
-    measuring = _condition(policy.status.conditions, MEASURING)
+    accepted = find_condition(policy.status.conditions, ACCEPTED)
+    measuring = find_condition(policy.status.conditions, MEASURING)
     halt = measuring if measuring and measuring.status == "False" else None
     if accepted and accepted.status == "False":
         yield _told(accepted)
@@ -186,7 +186,3 @@ def _told(condition: Condition) -> Explanation:
         message=condition.message or condition.reason,
         remedy="" if remedy in condition.message else remedy,
     )
-
-
-def _condition(conditions: tuple[Condition, ...], kind: str) -> Condition | None:
-    return next((each for each in conditions if each.type == kind), None)

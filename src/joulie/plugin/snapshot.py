@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from joulie.api import labels
 from joulie.api.budgets import PowerBudget
 from joulie.api.consolidation import ConsolidationReason, has_consolidation_taint
-from joulie.api.core import Node, Pod, Taint
+from joulie.api.core import Node, Pod, Taint, find_condition
 from joulie.api.evictions import Protection, protection_of
 from joulie.api.gpus import gpu_count, gpu_offer
 from joulie.api.hardware import HardwareStatus
@@ -241,7 +241,7 @@ class ClusterSnapshot:
         power = status.power_measurement or PowerMeasurement()
         limits = self.limits_on(name)
         sleep, adaptive = sleep_phase(twin), status.adaptive
-        agent = next((c for c in status.conditions if c.type == "AgentReporting"), None)
+        agent = find_condition(status.conditions, "AgentReporting")
         if dormant := sleep in DORMANT_PHASES:
             agent = None
         updated = parse_time(status.last_updated)
