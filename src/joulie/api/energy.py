@@ -4,6 +4,7 @@ The totals are in the spec, since nothing could work them out again and backups 
 The CRD is generated from these classes, their docstrings included.
 """
 
+from datetime import date
 from typing import Annotated, Literal, TypeAlias
 
 from msgspec import Meta, field
@@ -144,3 +145,9 @@ class EnergyAccount(Object, frozen=True, kw_only=True):
     """The energy that the managed nodes used on one day, and who used it."""
 
     spec: AccountSpec
+
+
+def accounts_selector(by: Grouping, first: date, last: date) -> str:
+    """The label selector of one grouping's accounts, from the first day to the last."""
+    after, before = int(f"{first:%Y%m%d}") - 1, int(f"{last:%Y%m%d}") + 1
+    return f"{GROUPING_LABEL}={by},{DAY_LABEL}>{after},{DAY_LABEL}<{before}"

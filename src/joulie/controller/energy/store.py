@@ -22,6 +22,7 @@ from joulie.api.energy import (
     AccountTerms,
     EnergyAccount,
     Grouping,
+    accounts_selector,
 )
 from joulie.api.labels import digest
 from joulie.api.times import format_time
@@ -183,8 +184,7 @@ class AccountStore:
         return sorted(metadata.name for metadata in found)
 
     def _scope(self, first: date, last: date) -> Scope:
-        after, before = int(f"{first:%Y%m%d}") - 1, int(f"{last:%Y%m%d}") + 1
-        return Scope(labels=f"{GROUPING_LABEL}={self.by},{DAY_LABEL}>{after},{DAY_LABEL}<{before}")
+        return Scope(labels=accounts_selector(self.by, first, last))
 
 
 def account_name(spec: AccountSpec) -> str:

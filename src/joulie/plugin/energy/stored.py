@@ -4,7 +4,14 @@ from collections.abc import AsyncIterator
 from datetime import date
 from typing import get_args
 
-from joulie.api.energy import DAY_LABEL, GROUPING_LABEL, OTHERS, EnergyAccount, Grouping
+from joulie.api.energy import (
+    DAY_LABEL,
+    GROUPING_LABEL,
+    OTHERS,
+    EnergyAccount,
+    Grouping,
+    accounts_selector,
+)
 from joulie.api.errors import InputError, JoulieError, suggestion
 from joulie.api.text import quoted
 from joulie.kube.client import EVERYTHING, KubeClient, Scope, decode
@@ -24,12 +31,6 @@ _NO_ACCOUNTS = (
     "there are no energy accounts yet; the controller writes the first within minutes, if it "
     "manages a node and ENERGY_ACCOUNTS is not false. Check `kubectl joulie status` and its log"
 )
-
-
-def _scope(by: Grouping, first: date, last: date) -> Scope:
-    """The scope of one grouping's accounts from the first day to the last."""
-    after, before = int(f"{first:%Y%m%d}") - 1, int(f"{last:%Y%m%d}") + 1
-    return Scope(labels=f"{GROUPING_LABEL}={by},{DAY_LABEL}>{after},{DAY_LABEL}<{before}")
 
 
 async def read_report(client: KubeClient, query: EnergyQuery) -> EnergyReport:
@@ -104,7 +105,8 @@ async def _accounts(
     """
     for start in range(0, len(days), _DAYS_IN_A_PAGE):
         own = days[start : start + _DAYS_IN_A_PAGE]
-        page = await client.cached_list(ENERGY_ACCOUNTS, _scope(by, own[0], own[-1]))
+        scope = Scope(labels=accounts_selector(by, own[0], own[-1]))
+        page = await client.cached_list(ENERGY_ACCOUNTS, scope)
         for item in page.items or ():
             try:
                 account = DatedAccount.of(decode(item, EnergyAccount).spec)
