@@ -1,5 +1,7 @@
 """Formats text for messages, terminals and CSV files, so that what users wrote stays inert."""
 
+import textwrap
+
 
 def printable(text: str) -> str:
     """Spell out control characters, so that a name cannot drive a terminal."""
@@ -21,3 +23,15 @@ def spreadsheet_safe(text: str) -> str:
 def counted(count: int, noun: str) -> str:
     """Write a count with its noun, such as `1 node` or `2,000 nodes`."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def labelled_row(label: str, text: str, margin: int, width: int) -> str:
+    """Wrap text to a width, in a column that starts at `margin` and has the label to its left."""
+    return textwrap.fill(
+        printable(text),
+        width,
+        initial_indent=label.ljust(margin),
+        subsequent_indent=" " * margin,
+        break_long_words=False,
+        break_on_hyphens=False,
+    )

@@ -1,6 +1,5 @@
 """Writes a capture's files. It replaces only those that an earlier capture left unchanged."""
 
-import hashlib
 import math
 import os
 import tempfile
@@ -15,6 +14,7 @@ from joulie.api.core import Affinity, Model, NodeAffinity, NodeSelector, NodeSel
 from joulie.api.errors import InputError, JoulieError
 from joulie.api.times import format_time
 from joulie.capture.snapshot import Capture, CapturedJob
+from joulie.config.files import sha256_of
 from joulie.config.services import service_lines
 
 SCENARIO, NODES, SERVICES, JOBS = "scenario.yaml", "nodes.json", "services.jsonl", "jobs.jsonl"
@@ -49,7 +49,9 @@ def check(out: Path) -> None:
             raise InputError(f"--out: {nearest} is no directory that can be written; name another")
         ours = _digests(out / MANIFEST)
         for path in (out / name for name in (SCENARIO, NODES, SERVICES, JOBS, MANIFEST)):
-            if os.path.lexists(path) and (path.is_symlink() or ours.get(path.name) != _hash(path)):
+            if os.path.lexists(path) and (
+                path.is_symlink() or ours.get(path.name) != sha256_of(path)
+            ):
                 raise InputError(
                     f"--out: {path} is not as a capture left it, and will not be overwritten; "
                     "move it away, or name another directory"
@@ -87,18 +89,13 @@ def _digests(manifest: Path) -> dict[str, str]:
         stated = msgspec.json.decode(manifest.read_bytes(), type=_Manifest).sha256
     except (FileNotFoundError, msgspec.DecodeError, UnicodeDecodeError):
         return {}
-    return stated | {MANIFEST: _hash(manifest)}
-
-
-def _hash(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+    return stated | {MANIFEST: sha256_of(manifest)}
 
 
 def _save(path: Path, pieces: Iterable[bytes]) -> str:
     with path.open("wb") as file:
         file.writelines(pieces)
-    return _hash(path)
+    return sha256_of(path)
 
 
 def _manifest(capture: Capture, digests: dict[str, str]) -> bytes:

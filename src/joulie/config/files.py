@@ -1,5 +1,6 @@
 """Reads the files that users write, however their editor saved them, within stated limits."""
 
+import hashlib
 import logging
 import re
 from pathlib import Path
@@ -74,3 +75,9 @@ def parse_yaml(text: str, source: str) -> Any:
     if len(documents) > 1:
         raise InputError(f"{source}: holds {len(documents)} YAML documents; keep one")
     return documents[0] if documents else None
+
+
+def sha256_of(path: Path) -> str:
+    """The SHA-256 digest of a file, in hexadecimal."""
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -6,7 +6,7 @@ from typing import Literal, TypeAlias
 
 import msgspec
 
-from joulie.api.text import counted, printable
+from joulie.api.text import counted, labelled_row, printable
 from joulie.devices.faults import DeviceError
 
 FORMAT_VERSION = 1
@@ -127,11 +127,4 @@ def _summary(findings: Sequence[BmcFinding]) -> Iterator[str]:
 
 
 def _row(label: str, text: str, width: int) -> str:
-    return textwrap.fill(
-        printable(text),
-        max(width, 2 * _MARGIN),
-        initial_indent=label.ljust(_MARGIN),
-        subsequent_indent=" " * _MARGIN,
-        break_long_words=False,
-        break_on_hyphens=False,
-    )
+    return labelled_row(label, text, _MARGIN, max(width, 2 * _MARGIN))

@@ -3,13 +3,12 @@
 The classes are its JSON format, so add fields to them and never remove one.
 """
 
-import textwrap
 from collections.abc import Iterator
 from typing import Self
 
 import msgspec
 
-from joulie.api.text import printable
+from joulie.api.text import labelled_row
 from joulie.api.units import Watts
 from joulie.devices.faults import DeviceError
 
@@ -132,12 +131,4 @@ def _shown(value: float | None, unit: str = "", digits: int = 0) -> str:
 
 
 def _lines(block: list[tuple[str, str]], width: int) -> Iterator[str]:
-    for label, text in block:
-        yield textwrap.fill(
-            printable(text),
-            width,
-            initial_indent=label.ljust(_MARGIN),
-            subsequent_indent=" " * _MARGIN,
-            break_long_words=False,
-            break_on_hyphens=False,
-        )
+    return (labelled_row(label, text, _MARGIN, width) for label, text in block)

@@ -1,6 +1,5 @@
 """The runs directory: a run's trace and record, and which run is the current one."""
 
-import hashlib
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -10,6 +9,7 @@ import msgspec
 
 from joulie.api.errors import InputError, JoulieError
 from joulie.api.text import quoted
+from joulie.config.files import sha256_of
 from joulie.sim.simulator.files import replace_file
 from joulie.sim.simulator.runs.groups import with_gpu_requests
 from joulie.sim.simulator.runs.options import RunOptions, check_run_id
@@ -86,7 +86,7 @@ class RunStore:
                 raise RunConflict(f"run {quoted(run_id)} has another {TRACE}; choose another id")
             own.parent.mkdir(parents=True, exist_ok=True)
             own.write_bytes(lines)
-        return _digest(own)
+        return sha256_of(own)
 
     def make_current(self, record: RunRecord) -> None:
         """Save a new run's record, and mark it as the one to resume after a restart."""
@@ -104,7 +104,7 @@ class RunStore:
             raise JoulieError(f"{path} cannot be read: {exc}") from exc
         record = read_record(self.directory(run_id))
         trace = self.requested_trace(f"{run_id}/{TRACE}")
-        if _digest(trace) != record.trace_sha256:
+        if sha256_of(trace) != record.trace_sha256:
             raise JoulieError(f"{trace} has changed since its run began")
         return record, trace
 
@@ -117,8 +117,3 @@ class RunStore:
         except (OSError, ValueError, RuntimeError) as exc:
             raise InputError(f"{quoted(name)} is not a usable path") from exc
         raise InputError(f"{quoted(name)} leads outside SIM_RUNS_DIR; copy the trace into it")
-
-
-def _digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
