@@ -23,13 +23,14 @@ from joulie.capture.history.timeline import Timeline, timeline_for
 from joulie.capture.jobs import scenario_jobs
 from joulie.capture.objects import HorizontalPodAutoscaler, WorkloadPod
 from joulie.capture.snapshot import Capture
-from joulie.capture.workloads import Surroundings, group_pods
+from joulie.capture.workloads import Surroundings
 from joulie.config.notes import NoteCollector
 from joulie.config.services import ServiceRequests, ServiceSpec
 from joulie.config.settings import load
 from joulie.control.workload_policies import WorkloadPolicies
 from joulie.sim.sandbox.control_plane import ControlPlane
 from joulie.telemetry.prometheus import Prometheus, PrometheusSettings
+from tests.capture.grouping import group_pods
 from tests.support.command import joulie
 from tests.support.history import FLAGS, Past
 

@@ -4,7 +4,7 @@ import pytest
 from joulie.api.evictions import PodDisruptionBudget
 from joulie.api.workload_policies import WorkloadPolicy
 from joulie.capture.objects import HorizontalPodAutoscaler, WorkloadPod
-from joulie.capture.workloads import Owner, Surroundings, group_pods, within_limit
+from joulie.capture.workloads import Owner, Surroundings, within_limit
 from joulie.config.notes import NoteCollector
 from joulie.config.services import (
     Autoscaler,
@@ -14,6 +14,7 @@ from joulie.config.services import (
     SpreadConstraint,
 )
 from joulie.control.workload_policies import WorkloadPolicies
+from tests.capture.grouping import group_pods
 
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 OWN = {"matchLabels": {"app": "web"}}

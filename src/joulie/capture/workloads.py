@@ -243,14 +243,6 @@ class PodGrouper:
         )
 
 
-def group_pods(pods: Iterable[WorkloadPod], surroundings: Surroundings | None = None) -> Workloads:
-    """Group pods into services and batch pods."""
-    grouper = PodGrouper(surroundings)
-    for pod in pods:
-        grouper.add(pod)
-    return grouper.workloads()
-
-
 class ServiceNames:
     """Names for services. Workloads of different kinds may have the same name; services may not."""
 

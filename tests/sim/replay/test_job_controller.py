@@ -122,7 +122,7 @@ def test_jobs_start_at_once_without_joulie_or_with_the_switches_off(script, poli
 def test_the_power_around_an_event_is_kept_by_the_minute_under_any_policy():
     jobs = [gpu_job("a", 2 * HOUR + 30, 600)]
     result = simulate(PAIR, jobs, "none", 1, demand_responses=[event(2 * HOUR, 3 * HOUR)])
-    ((time_s, watts),) = result.event_power
+    ((time_s, watts),) = (each.power for each in result.events)
     assert np.array_equal(time_s, np.arange(HOUR, 6 * HOUR, 60))
     idle, busy = watts[0], result.peak_power_w
     assert watts[59:62] == pytest.approx([idle, (idle + busy) / 2, busy])

@@ -14,7 +14,7 @@ from joulie.api.units import Joules, Seconds, Watts
 from joulie.control.columns import Flags, Floats
 from joulie.sim.replay.accounts import RunAccounts
 from joulie.sim.replay.budget_meter import BudgetResult
-from joulie.sim.replay.event_meter import EventPower, EventResult
+from joulie.sim.replay.event_meter import EventResult
 from joulie.sim.replay.gpu_meters import CardEnergy
 from joulie.sim.replay.held_jobs import DeferralResult, HeldJob
 from joulie.sim.replay.job_pods import Interruption
@@ -75,11 +75,6 @@ class RunResult:
     def demand_responses(self) -> tuple[DemandResponse, ...]:
         """Each with its last status, which is empty under a policy that cannot be installed."""
         return tuple(event.response for event in self.events)
-
-    @property
-    def event_power(self) -> tuple[EventPower, ...]:
-        """The true power around each of them."""
-        return tuple(event.power for event in self.events)
 
     @property
     def steady_load(self) -> float:
