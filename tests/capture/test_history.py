@@ -23,7 +23,7 @@ from joulie.capture.history.timeline import Timeline, timeline_for
 from joulie.capture.jobs import scenario_jobs
 from joulie.capture.objects import HorizontalPodAutoscaler, WorkloadPod
 from joulie.capture.snapshot import Capture
-from joulie.capture.workloads import Surroundings
+from joulie.capture.workloads import RelatedObjects
 from joulie.config.notes import NoteCollector
 from joulie.config.services import ServiceRequests, ServiceSpec
 from joulie.config.settings import load
@@ -160,7 +160,7 @@ def today():
     hpa = msgspec.convert(
         {"metadata": {"namespace": "shop"}, "spec": spec}, HorizontalPodAutoscaler
     )
-    return Cluster(nodes, {}, group_pods(pods, Surroundings(nodes, autoscalers=[hpa])))
+    return Cluster(nodes, {}, group_pods(pods, RelatedObjects(nodes, autoscalers=[hpa])))
 
 
 class Read:

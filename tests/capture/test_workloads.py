@@ -4,7 +4,7 @@ import pytest
 from joulie.api.evictions import PodDisruptionBudget
 from joulie.api.workload_policies import WorkloadPolicy
 from joulie.capture.objects import HorizontalPodAutoscaler, WorkloadPod
-from joulie.capture.workloads import Owner, Surroundings, within_limit
+from joulie.capture.workloads import Owner, RelatedObjects, within_limit
 from joulie.config.notes import NoteCollector
 from joulie.config.services import (
     Autoscaler,
@@ -38,7 +38,7 @@ def pod(name="p", owner="StatefulSet/web", node="n1", meta=None, status=None, **
 
 
 def only(*pods, **around):
-    (service,) = group_pods(pods, Surroundings(**around)).services.values()
+    (service,) = group_pods(pods, RelatedObjects(**around)).services.values()
     assert msgspec.json.decode(msgspec.json.encode(service), type=ServiceSpec) == service
     return service
 
@@ -159,7 +159,7 @@ def test_a_policys_consent_frees_a_service_with_local_data():
 )
 def test_a_gpu_service_keeps_its_latency_signal(owner, gpus, signal, kept, notes):
     worker = pod(owner=owner, containers=[asking(**{"cpu": "1", "nvidia.com/gpu": str(gpus)})])
-    found = group_pods([worker], Surroundings(policies=policies(web={"signal": signal})))
+    found = group_pods([worker], RelatedObjects(policies=policies(web={"signal": signal})))
     (template,) = [*found.services.values(), *(each.template for each in found.batch)]
     assert template.signal == (SignalSpec() if kept else None)
     assert [note.kind for note in found.notes] == notes

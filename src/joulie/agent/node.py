@@ -93,8 +93,8 @@ class _ControlLoop:
     def pause(self, interval: Seconds) -> Seconds:
         """The time to the next pass. The controller waits for a new clock lock to be verified."""
         unverified = self.result is not None and self.result.result == "applied-unverified"
-        hurries = unverified and self.passes <= SAMPLES_TO_VERIFY
-        return min(interval, LOCK_SETTLE_SECONDS) if hurries else interval
+        is_verifying = unverified and self.passes <= SAMPLES_TO_VERIFY
+        return min(interval, LOCK_SETTLE_SECONDS) if is_verifying else interval
 
 
 def _is_failure(result: ControlResult | None) -> bool:

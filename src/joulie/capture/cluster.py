@@ -9,7 +9,7 @@ from joulie.api.errors import JoulieError
 from joulie.api.hardware import HardwareStatus
 from joulie.capture.nodes import with_hardware
 from joulie.capture.objects import HorizontalPodAutoscaler, Owned, WorkloadPod
-from joulie.capture.workloads import Owner, PodGrouper, Surroundings, Workloads
+from joulie.capture.workloads import Owner, PodGrouper, RelatedObjects, Workloads
 from joulie.config.notes import Note, NoteCollector
 from joulie.control.workload_policies import WorkloadPolicies
 from joulie.kube.client import EVERYTHING, KubeClient, decode
@@ -72,7 +72,7 @@ async def read_cluster(client: KubeClient, tally: NoteCollector) -> Cluster:
     policies = WorkloadPolicies()
     async for policy in _each(client, WORKLOAD_POLICIES, tally):
         policies.set(policy.metadata.key, policy)
-    grouper = PodGrouper(Surroundings(nodes, parents, budgets, autoscalers, policies))
+    grouper = PodGrouper(RelatedObjects(nodes, parents, budgets, autoscalers, policies))
     async for pod in _each(client, _PODS, tally):
         grouper.add(pod)
     workloads = grouper.workloads()

@@ -44,7 +44,7 @@ class Owner(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Surroundings:
+class RelatedObjects:
     """The other objects that say something about pods. Each may be missing."""
 
     nodes: Mapping[str, Node] = field(default_factory=dict)
@@ -95,10 +95,10 @@ class _Replicas:
 class PodGrouper:
     """Collects pods, and gives the workloads that they make up."""
 
-    def __init__(self, surroundings: Surroundings | None = None) -> None:
-        self._around = surroundings or Surroundings()
+    def __init__(self, related: RelatedObjects | None = None) -> None:
+        self._related = related or RelatedObjects()
         self._budgets: defaultdict[str, list[PodDisruptionBudget]] = defaultdict(list)
-        for budget in self._around.budgets:
+        for budget in self._related.budgets:
             self._budgets[budget.metadata.namespace].append(budget)
         self._covered: defaultdict[str, set[Owner]] = defaultdict(set)
         self._services: dict[Owner, _Replicas] = {}
@@ -110,7 +110,7 @@ class PodGrouper:
     def add(self, pod: WorkloadPod) -> None:
         """Take one more pod. A replica that has ended or is being deleted counts for nothing."""
         try:
-            requests = requests_of(pod, self._around.nodes.get(pod.spec.node_name))
+            requests = requests_of(pod, self._related.nodes.get(pod.spec.node_name))
         except ValueError:
             self._tally.count("podsSkipped", "Skipped for a malformed request", pod.metadata.key)
             return
@@ -125,7 +125,7 @@ class PodGrouper:
         tally, names = NoteCollector("service"), ServiceNames()
         autoscalers = {
             Owner(hpa.metadata.namespace, target.kind, target.name): hpa
-            for hpa in self._around.autoscalers
+            for hpa in self._related.autoscalers
             if (target := hpa.spec.scale_target_ref)
         }
         sharing = {owner for group in self._covered.values() if len(group) > 1 for owner in group}
@@ -153,7 +153,7 @@ class PodGrouper:
         if reference is None:
             return Owner(meta.namespace, "Pod", meta.name)
         owner = Owner(meta.namespace, reference.kind, reference.name)
-        if parent := self._around.parents.get(owner):
+        if parent := self._related.parents.get(owner):
             return parent
         for label, kind in zip(_TEMPLATE_HASHES, ("Deployment", "Rollout"), strict=True):
             suffix = f"-{meta.labels.get(label)}"
@@ -184,9 +184,9 @@ class PodGrouper:
         self, pod: WorkloadPod, requests: Requests, *, serves: bool
     ) -> tuple[ServiceSpec, tuple[tuple[str, str], ...]]:
         """A pod's template under its policies, and the notes on what that leaves out."""
-        terms = terms_of(pod, self._around.policies)
+        terms = terms_of(pod, self._related.policies)
         template = with_terms(template_of(pod, requests), terms)
-        signal = signal_of(terms, self._around.policies)
+        signal = signal_of(terms, self._related.policies)
         remarks = (*omissions(pod), *signal_notes(signal, serves=serves))
         return with_signal(template, signal) if serves else template, remarks
 
