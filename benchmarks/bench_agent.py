@@ -177,9 +177,7 @@ def measure(cluster, nodes, seconds, board, *, limits=True, by_pod=False):
             for what, taken in times.items():
                 board.note(f"{case}: twin to {what}, median", statistics.median(taken), "s")
                 board.at_most(f"{case}: twin to {what}, slowest of {CHANGES}", max(taken), 1, "s")
-        status = Path(f"/proc/{agent.process.pid}/status").read_text()
-        peak = int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
-        board.at_most(f"{case}: peak memory", peak, 60, "MB")
+        board.at_most(f"{case}: peak memory", agent.peak_megabytes, 60, "MB")
         agent.stop()
 
 

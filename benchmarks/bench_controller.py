@@ -13,7 +13,6 @@ import time
 from collections import Counter
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -91,11 +90,6 @@ def cpu_of_a_scrape(service):
     before = cpu_seconds(service)
     http_get(f"{service.url}/metrics")
     return cpu_seconds(service) - before
-
-
-def peak_megabytes(service):
-    status = Path(f"/proc/{service.process.pid}/status").read_text()
-    return int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
 
 
 def samples(page, name):
@@ -239,7 +233,7 @@ def main():
 
     with planned_fleet(nodes, policy) as (cluster, exporter, prometheus, leader):
         steady = asyncio.run(observe(cluster, leader, nodes, seconds))
-        memory = peak_megabytes(leader)
+        memory = leader.peak_megabytes
         board.at_most("Steady: CPU of a pass", steady.cpu_of_a_pass, 1, "s")
         judge_writes(board, steady, policy)
 
@@ -256,7 +250,7 @@ def main():
             seconds_to_lift_a_cap(cluster),
             "s",
         )
-        board.at_most("Peak memory", peak_megabytes(leader), 400, "MB")
+        board.at_most("Peak memory", leader.peak_megabytes, 400, "MB")
         takeover = seconds_to_take_over(cluster, prometheus, leader, policy)
         board.at_most("From kill -9 to the standby's first write", takeover, 20, "s")
 
@@ -264,7 +258,7 @@ def main():
         small = asyncio.run(observe(cluster, leader, nodes // 10, seconds))
         growth = steady.cpu_per_minute / small.cpu_per_minute
         board.at_most(f"Growth from {nodes // 10} nodes: steady CPU a minute", growth, 12, "times")
-        board.at_most("  peak memory", memory / peak_megabytes(leader), 12, "times")
+        board.at_most("  peak memory", memory / leader.peak_megabytes, 12, "times")
     board.finish()
 
 

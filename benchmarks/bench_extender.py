@@ -9,12 +9,10 @@ import asyncio
 import http.client
 import json
 import multiprocessing
-import re
 import time
 from collections import Counter
 from contextlib import closing
 from dataclasses import dataclass
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -272,11 +270,6 @@ def standby(nodes):
     board.finish()
 
 
-def peak_megabytes(extender):
-    status = Path(f"/proc/{extender.service.process.pid}/status").read_text()
-    return int(re.search(r"VmHWM:\s*(\d+) kB", status)[1]) * 1024 / 1e6
-
-
 def with_extender(nodes, policy):
     tenth = nodes // 10
     board = Scoreboard(f"Extender, {policy}, {nodes:,} nodes and {PODS_PER_NODE * nodes:,} pods")
@@ -284,7 +277,7 @@ def with_extender(nodes, policy):
     with control_plane() as cluster:
         fill(cluster, nodes=tenth, pods=PODS_PER_NODE * tenth, twins=True)
         extender, small = start_and_measure(cluster, tenth, policy)
-        small_megabytes = peak_megabytes(extender)
+        small_megabytes = extender.service.peak_megabytes
         extender.service.stop()
 
         fill(cluster, first=tenth, nodes=nodes, pods=PODS_PER_NODE * (nodes - tenth), twins=True)
@@ -306,7 +299,7 @@ def with_extender(nodes, policy):
         board.note("CPU of all processes for a pod, without", 1000 * cpu_without, "ms")
         board.note("CPU of all processes for a pod, with", 1000 * cpu_with, "ms")
 
-        megabytes = peak_megabytes(extender)
+        megabytes = extender.service.peak_megabytes
         board.at_most("peak memory", megabytes, 250, "MB")
         board.note("from start to ready", large.start_cpu_s, "CPU s")
         growth = {

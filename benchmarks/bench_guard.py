@@ -1,7 +1,6 @@
 """The guard's resident memory, after tainting, untainting and being scraped many times."""
 
 import json
-import re
 import sys
 import tempfile
 from pathlib import Path
@@ -37,9 +36,9 @@ def peak_megabytes(plane, host, python_args, environ):
     for load in [BUSY, CALM] * CYCLES:
         host.set_load(load)
         eventually(lambda load=load: guard.metric("joulie_guard_tainted") == (load == BUSY))
-    status = Path(f"/proc/{guard.process.pid}/status").read_text()
+    peak = guard.peak_megabytes
     guard.stop()
-    return int(re.search(r"VmHWM:\s+(\d+) kB", status)[1]) * 1024 / 1e6
+    return peak
 
 
 def measure(cluster, directory, board):

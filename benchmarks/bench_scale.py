@@ -19,7 +19,6 @@ from benchmarks.bench_controller import (
     cpu_of_a_scrape,
     cpu_seconds,
     observe,
-    peak_megabytes,
     samples,
     server_metrics,
     start,
@@ -254,7 +253,7 @@ def measure_quarter_core(board, site, seconds):
         board.note("  cores used", cpu_seconds(controller) / (time.monotonic() - began))
     board.at_most("  Leases lost", controller.log.count("the Lease is lost"), 0)
     board.note("  longest time between renewals", max(map(float.__sub__, times[1:], times)), "s")
-    board.at_most("  peak memory", peak_megabytes(controller), 500, "MB")
+    board.at_most("  peak memory", controller.peak_megabytes, 500, "MB")
 
 
 def main():
@@ -286,7 +285,7 @@ def main():
         within = {each.labels["le"]: each.value for each in buckets}
         passes, quick = within["+Inf"], within["1.0"]
         board.at_most(f"Passes of more than 1 s of CPU, of {passes:.0f}", passes - quick, 0)
-        board.at_most("Peak memory", peak_megabytes(controller), 500, "MB")
+        board.at_most("Peak memory", controller.peak_megabytes, 500, "MB")
         board.note("Memory at the end", controller.process.memory_info().rss / 1e6, "MB")
         controller.stop()
         measure_quarter_core(board, site, options.seconds)

@@ -4,6 +4,7 @@ import shutil
 import sys
 import urllib.request
 from dataclasses import dataclass
+from pathlib import Path
 
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -72,6 +73,11 @@ class Service:
     @property
     def log(self):
         return self.processes.log_file(self.name).read_text()
+
+    @property
+    def peak_megabytes(self):
+        status = Path(f"/proc/{self.process.pid}/status").read_text()
+        return int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
 
     def metric(self, name, /, **labels):
         """The sum of the matching samples, or None if there are none."""
