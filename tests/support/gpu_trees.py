@@ -4,14 +4,9 @@ import json
 import subprocess
 
 from joulie.sim.simulator.fakesmi.executable import executable
+from tests.support.machine import put
 
 TOOLS = ("nvidia-smi", "rocm-smi", "amd-smi")
-
-
-def write_files(directory, **files):
-    directory.mkdir(parents=True, exist_ok=True)
-    for name, content in files.items():
-        (directory / name).write_text(f"{content}\n")
 
 
 class GpuTree:
@@ -25,7 +20,7 @@ class GpuTree:
             (root / tool).symlink_to(program.name)
 
     def list_tools(self, tools):
-        write_files(self.state, **{"tools.json": json.dumps({"schemaVersion": 1, "tools": tools})})
+        put(self.state, **{"tools.json": json.dumps({"schemaVersion": 1, "tools": tools})})
 
     def add_nvidia(self, index, **changes):
         files = {
@@ -45,13 +40,13 @@ class GpuTree:
             "locked_mem_clocks": "[N/A]",
             "supported_clocks": "memory 2619 1593\ngraphics 1785 345",
         }
-        write_files(self.state / "nvml", driver_version="590.48.01")
-        write_files(directory := self.state / "nvml" / f"gpu{index}", **files | changes)
+        put(self.state / "nvml", driver_version="590.48.01")
+        put(directory := self.state / "nvml" / f"gpu{index}", **files | changes)
         return directory
 
     def add_amd(self, index, **hwmon):
         device = self.root / "sys/class/drm" / f"card{index}" / "device"
-        write_files(
+        put(
             device,
             vendor="0x1002",
             device="0x74a1",
@@ -63,8 +58,8 @@ class GpuTree:
         )
         watts = {"cap": 750, "cap_min": 0, "cap_max": 750, "cap_default": 750, "input": 120} | hwmon
         files = {f"power1_{name}": w * 10**6 for name, w in watts.items() if w is not None}
-        write_files(device / "hwmon" / f"hwmon{index + 2}", **files)
-        write_files(self.state / "amdgpu" / f"card{index}", gfx_version="gfx942")
+        put(device / "hwmon" / f"hwmon{index + 2}", **files)
+        put(self.state / "amdgpu" / f"card{index}", gfx_version="gfx942")
         return device
 
     def start(self, command, **environ):

@@ -13,6 +13,7 @@ import psutil
 from joulie.sim.sandbox.admin import Admin
 from joulie.sim.sandbox.binaries import ensure_binaries
 from tests.support.cluster import ACCOUNTS, EVENTS, HARDWARE, NODES, PODS, TWINS, http_get
+from tests.support.command import joulie
 
 # Tests poll these, which costs far more through kubectl.
 _POLLED = {
@@ -42,6 +43,11 @@ class Sandbox:
 
     def run(self, verb, *args):
         return subprocess.run(self.command(verb, *args), capture_output=True, text=True)
+
+    def joulie(self, *args):
+        """Run a command such as `release` on the sandbox's cluster. It must succeed."""
+        done = joulie(*args, "--kubeconfig", self.directory / "kubeconfig")
+        assert done.returncode == 0, done.stdout + done.stderr
 
     def kubectl(self, *args, manifest=None):
         command = [ensure_binaries() / "kubectl", "--kubeconfig", self.directory / "kubeconfig"]

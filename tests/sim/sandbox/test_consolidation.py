@@ -65,12 +65,6 @@ def test_a_scattered_cluster_empties_and_sleeps_across_a_restart(sandbox, tmp_pa
     assert up.returncode == 0, up.stderr
     kubeconfig = sandbox.directory / "kubeconfig"
 
-    def joulie(*args):
-        command = [sys.executable, "-m", "joulie", *args, "--kubeconfig", kubeconfig]
-        done = subprocess.run(command, capture_output=True, text=True)
-        assert done.returncode == 0, done.stdout + done.stderr
-        return done.stdout
-
     def create(manifest):
         sandbox.kubectl("create", "-f", "-", manifest=manifest)
 
@@ -83,7 +77,7 @@ def test_a_scattered_cluster_empties_and_sleeps_across_a_restart(sandbox, tmp_pa
         events = sandbox.objects("events").values()
         return [e["involvedObject"]["uid"] for e in events if e["reason"] == "EvictedToSaveEnergy"]
 
-    joulie("release")
+    sandbox.joulie("release")
     (first,) = (p for p in sandbox.processes() if p.cmdline()[-1:] == ["controller"])
     controller = {"args": first.cmdline(), "env": first.environ() | {"ADAPTIVE_STANDBY": "false"}}
     first.kill()
@@ -114,7 +108,7 @@ def test_a_scattered_cluster_empties_and_sleeps_across_a_restart(sandbox, tmp_pa
     history = tmp_path / "pods.txt"
     with history.open("w") as out, running(watch, stdout=out):
         eventually(lambda: history.read_text().count("\n") >= len(originals) + 4)
-        joulie("resume")
+        sandbox.joulie("resume")
         with running(controller["args"], env=controller["env"]):
             eventually(evictions, PATIENCE)
         with running(controller["args"], env=controller["env"]):
@@ -134,7 +128,7 @@ def test_a_scattered_cluster_empties_and_sleeps_across_a_restart(sandbox, tmp_pa
                 capture_output=True,
                 text=True,
             )
-            joulie("release")
+            sandbox.joulie("release")
 
     assert {app: placed(app) for app in protected} == protected
     ready, fewest, deleted = {}, dict.fromkeys(APPS, REPLICAS), set()

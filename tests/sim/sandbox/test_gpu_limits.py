@@ -1,8 +1,6 @@
 """A performance pod and a standard pod on one emulated node, under the real services."""
 
 import json
-import subprocess
-import sys
 
 import pytest
 
@@ -44,8 +42,5 @@ def test_only_the_standard_pods_cards_are_limited_until_the_release(sandbox):
     twin = sandbox.objects("nodetwins")["n-0"]
     assert len(twin["spec"]["gpu"]["standardPods"]) == 1
 
-    kubeconfig = sandbox.directory / "kubeconfig"
-    release = [sys.executable, "-m", "joulie", "release", "--kubeconfig", kubeconfig]
-    done = subprocess.run(release, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
+    sandbox.joulie("release")
     eventually(lambda: cards(sandbox) == [fast, fast, fast, free], PATIENCE)

@@ -1,7 +1,6 @@
 """Sleep through the real scheduler, controller and extender, with the simulator's BMCs."""
 
 import subprocess
-import sys
 
 import psutil
 import pytest
@@ -73,10 +72,7 @@ def test_a_restarted_controller_wakes_one_node_for_a_pod_and_a_release_wakes_the
             assert phases(sleepy) == ["asleep", "awake"]
             assert sleepy.objects("nodetwins")[name]["spec"]["profile"] == "performance"
 
-            kubeconfig = sleepy.directory / "kubeconfig"
-            release = [sys.executable, "-m", "joulie", "release", "--kubeconfig", kubeconfig]
-            done = subprocess.run(release, capture_output=True, text=True)
-            assert done.returncode == 0, done.stdout + done.stderr
+            sleepy.joulie("release")
             eventually(lambda: all(map(is_serving, sleepy.objects("nodes").values())), PATIENCE)
             eventually(lambda: not sleepy.objects("nodetwins"))
         finally:

@@ -1,8 +1,6 @@
 """Steering by taints alone: the stock kube-scheduler, real Deployments and the real controller."""
 
 import json
-import subprocess
-import sys
 from collections import Counter
 from pathlib import Path
 
@@ -41,12 +39,6 @@ def test_nodes_empty_and_sleep_while_replicas_stay_apart_and_a_release_undoes_it
     config = next(arg for arg in scheduler.cmdline() if arg.startswith("--config="))
     assert json.loads(Path(config.removeprefix("--config=")).read_text())["extenders"] == []
 
-    def joulie(*args):
-        kubeconfig = sandbox.directory / "kubeconfig"
-        command = [sys.executable, "-m", "joulie", *args, "--kubeconfig", kubeconfig]
-        done = subprocess.run(command, capture_output=True, text=True)
-        assert done.returncode == 0, done.stdout + done.stderr
-
     def tainted(key):
         nodes = sandbox.objects("nodes").items()
         return {
@@ -64,7 +56,7 @@ def test_nodes_empty_and_sleep_while_replicas_stay_apart_and_a_release_undoes_it
         return {n for n, twin in twins if twin["status"].get("sleep", {}).get("phase") == "asleep"}
 
     # Without Joulie the scheduler scatters the replicas over every node.
-    joulie("release")
+    sandbox.joulie("release")
     eventually(lambda: not tainted("joulie.io/"), PATIENCE)
     sandbox.kubectl("taint", "nodes", "--all", f"{THEIRS}:PreferNoSchedule")
     zones = {
@@ -76,7 +68,7 @@ def test_nodes_empty_and_sleep_while_replicas_stay_apart_and_a_release_undoes_it
         rolled_out(sandbox, f"deployment/{app}")
         assert placed(app).keys() == zones.keys()
 
-    joulie("resume")
+    sandbox.joulie("resume")
     eventually(lambda: len(tainted(labels.STANDBY_TAINT)) == 6, PATIENCE)
     standby = tainted(labels.STANDBY_TAINT)
     assert not asleep()
@@ -88,6 +80,6 @@ def test_nodes_empty_and_sleep_while_replicas_stay_apart_and_a_release_undoes_it
         assert sorted(zones[node] for node in placed(app)) == sorted(set(zones.values()))
         assert max(placed(app).values()) <= 4
 
-    joulie("release")
+    sandbox.joulie("release")
     assert not tainted("joulie.io/")
     assert tainted(THEIRS) == zones.keys()
