@@ -12,6 +12,7 @@ import json
 import os
 import runpy
 import sys
+import time
 from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
@@ -56,8 +57,10 @@ def _package_watts(zone):
 
 
 def _number(path):
-    # A plain file keeps the tail of a longer value until the emulator's next tick.
-    return int(path.read_text().split()[0])
+    # A GPU tool empties the file before it writes. An agent leaves the tail of a longer value.
+    while not (words := path.read_text().split()):
+        time.sleep(0.01)
+    return int(words[0])
 
 
 def main(machines, log, *arguments):
