@@ -109,6 +109,10 @@ securityContext:
   capabilities:
     drop: [ALL]
 
+# How many guards a rollout may have down, as a number or a percentage. Sleeping nodes count.
+# Empty: 10%, and as many more as `helm upgrade` finds asleep, which `helm template` cannot see.
+maxUnavailable: ""
+
 # More tolerations. The guard always tolerates its own taint and that of a power budget.
 tolerations: []
 # The labels of the nodes on which a guard runs.

@@ -200,6 +200,9 @@ agent:
     # The nodes on which agents run. Keep it in step with the controller's `NODE_SELECTOR`.
     nodeSelector:
       joulie.io/managed: "true"
+    # How many agents a rollout may have down, as a number or a percentage. Sleeping nodes count.
+    # Empty: 10%, and as many more as `helm upgrade` finds asleep, which `helm template` cannot see.
+    maxUnavailable: ""
 
   # The agent's tolerations, except in a pool. By default it tolerates every taint. A list of your
   # own replaces this one, and the chart adds the toleration of the power budget's taint to it.
