@@ -2,6 +2,6 @@ apiVersion: v2
 name: joulie
 description: Cuts a Kubernetes cluster's energy without slowing the work that must stay fast.
 type: application
-version: 0.1.0
-appVersion: "0.1.0"
+version: 0.2.0
+appVersion: "0.2.0"
 keywords: [energy, power, scheduling]

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 from joulie.api import labels
 from joulie.api.consolidation import node_objection
-from joulie.api.core import Condition, Model
+from joulie.api.core import Condition, Model, find_condition
 from joulie.api.hardware import CpuInfo, GpuInfo, HardwareStatus
 from joulie.api.pods import is_active
 from joulie.api.workload_policies import WorkloadReason
@@ -209,4 +209,4 @@ class _Cluster:
 
     def _condition(self, row: NodeRow, kind: str) -> Condition:
         conditions = self._snapshot.twins[row.name].status.conditions
-        return next((each for each in conditions if each.type == kind), _NO_CONDITION)
+        return find_condition(conditions, kind) or _NO_CONDITION
