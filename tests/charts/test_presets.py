@@ -77,3 +77,14 @@ def test_the_notes_say_what_the_chosen_settings_will_do(install):
     assert "kubectl label node NAME joulie.io/enforce=true" in pilot
     assert "GPUs get clock ceilings" in pilot
     assert "a quarter" not in pilot
+
+
+def test_the_notes_speak_of_a_pilot_exactly_if_the_controller_has_one(install):
+    assert "pilot:" not in notes(install, {"pilot": {"nodeSelector": " "}})
+    direct = {"controllerManager": {"env": {"ENFORCE_NODE_SELECTOR": "a in (b, c),!d,e!=f"}}}
+    assert "A pilot powers no node off" in notes(install, EVERY_LEVER | direct)
+
+
+def test_a_selector_that_would_stop_the_controller_is_refused(helm):
+    values = {"pilot": {"nodeSelector": "joulie.io/enforce: true"}}
+    assert "is not a label selector like" in helm.refusal("joulie", values)

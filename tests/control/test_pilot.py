@@ -61,3 +61,13 @@ def test_a_demand_response_sheds_only_within_the_pilot():
     limits = [cluster.limit_of(key) for key in cluster.keys]
     assert all(0 < each.gpu_clock_pct < 90 for each in limits[:2])
     assert limits[2:] == [Limit()] * 2
+
+
+@pytest.mark.parametrize(("selector", "acts"), [("", True), (f"{ENFORCE}=true", False)])
+def test_a_pilot_taints_no_node_and_puts_none_to_sleep(selector, acts):
+    switches = {"ADAPTIVE_STANDBY": "true", "ADAPTIVE_CONSOLIDATE": "true"}
+    switches |= {"DEMAND_RESPONSE_SUSPEND_JOBS": "true", "ENFORCE_NODE_SELECTOR": selector}
+    cluster = Cluster([cpu_node()] * 6, **switches).run(30)
+    planning = cluster.settings.planning
+    done = "asleep" in cluster.phases, bool(cluster.plan.taints)
+    assert {*done, planning.adaptive.consolidation.enabled, planning.suspends_jobs} == {acts}

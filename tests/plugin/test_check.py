@@ -13,7 +13,7 @@ from joulie.plugin.source import connect, fetch
 from tests.plugin.rig import LONG_AGO, Plugin, condition, twin_status
 from tests.plugin.test_commands import words
 from tests.plugin.workloads import add_replica
-from tests.support.cluster import MARKERS
+from tests.support.cluster import HARDWARE, MARKERS
 
 CPU = {"model": "AMD_EPYC_9655", "controlAvailable": True, "telemetryAvailable": True}
 GPU = {
@@ -82,7 +82,7 @@ CASES = {
     "SleepOff": {"sleep": None},
     **{
         reason: {"sleep": reason}
-        for reason in ("NoBMCSecret", "UUIDMismatch", "BMCFailed", "VolumesUnknown")
+        for reason in ("NoBMCSecret", "UUIDMismatch", "BMCFailed", "NoBootID", "VolumesUnknown")
     },
 }
 
@@ -90,9 +90,12 @@ CASES = {
 async def test_each_obstacle_is_found_on_its_own_node_alone(cluster, tmp_path):
     add_node(cluster, "fine")
     add_node(cluster, "control-plane", sleep="ControlPlaneNode")
+    cluster.add_node("notmanaged", {labels.MANAGED: "yes"})
+    cluster.add_node("set-aside", {labels.MANAGED: "false"})
     for reason, case in CASES.items():
         add_node(cluster, reason.lower(), **case)
-    assert await findings_of(cluster) == {reason: (reason.lower(),) for reason in CASES}
+    reasons = (*CASES, "NotManaged")
+    assert await findings_of(cluster) == {reason: (reason.lower(),) for reason in reasons}
 
     result = Plugin(cluster, tmp_path).run("check")
     assert result.returncode == 1
@@ -108,7 +111,7 @@ def test_a_cluster_with_nothing_in_its_way_passes(cluster, tmp_path):
     add_replica(cluster, "web-1", "fine")
     add_replica(cluster, "web-2", "fine")
     plugin = Plugin(cluster, tmp_path)
-    assert plugin.text("check").endswith("Checked 1 managed node: 8 ok, 1 skipped.\n")
+    assert plugin.text("check").endswith("Checks of 1 managed node: 8 ok, 1 skipped.\n")
     checks = json.loads(plugin.text("check", "-o", "json"))["checks"]
     assert [each["name"] for each in checks if each["result"] != "ok"] == ["clocks"]
 
@@ -129,3 +132,11 @@ async def test_without_nodes_or_after_a_release_that_is_all_there_is_to_say(clus
     add_node(cluster, "a", sleep=None)
     cluster.post(MARKERS, {"metadata": {"name": MARKER_NAME}})
     assert await findings_of(cluster) == {"Released": ()}
+
+
+async def test_prometheus_is_blamed_only_if_no_node_has_a_reading(cluster):
+    add_node(cluster, "a", **UNREAD)
+    assert await findings_of(cluster) == {"NothingInPrometheus": ("a",)}
+    add_node(cluster, "b")
+    cluster.patch(f"{HARDWARE}/b/status", {"status": {"stopped": True}})
+    assert await findings_of(cluster) == {"NotInPrometheus": ("a",), "NoAgent": ("b",)}

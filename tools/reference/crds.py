@@ -8,6 +8,8 @@ from joulie.api import crds, gpu_pools
 from joulie.api.consolidation import ConsolidationReason
 from joulie.api.docstrings import field_docstrings
 from joulie.api.workload_policies import WorkloadReason
+from joulie.control.conditions import MESSAGES
+from joulie.control.policies.partition import Reason
 from tools.reference.markdown import anchor, bounds, choices, code, document, prose, table
 
 INTRODUCTION = """\
@@ -129,8 +131,11 @@ def _reasons():
         [code(each.name), f"One of its pods {each.value}." if each.is_about_a_pod else each.value]
         for each in ConsolidationReason
     ]
+    told = {each.name: each.value for each in Reason} | MESSAGES
+    twins = [[code(reason), text.format("…").replace("….", "…")] for reason, text in told.items()]
     parts = ["## Reasons in a status"]
     for heading, field, rows in (
+        ("Why a node is in its state", "NodeTwin's `status.conditions[].reason`", sorted(twins)),
         ("Why a workload has its limit", "WorkloadPolicy's `status.workloads[].reason`", workloads),
         (
             "Why a node is emptied or not",

@@ -37,7 +37,7 @@ HARDWARE_CATALOG_PATH: {{ printf "%s/%s" .mountPath .key | quote }}
 {{- with (.Values.pilot | default dict).nodeSelector }}{{ $_ := set $env "ENFORCE_NODE_SELECTOR" . }}{{ end }}
 {{- $env = mergeOverwrite $env $values.env }}
 {{- /* A pilot's saving is that of its limits, while observeOnly estimates that of every switch. */}}
-{{- if and (.Values.pilot | default dict).nodeSelector (not .Values.observeOnly) }}{{ include "joulie.holdOff" $env }}{{ end }}
+{{- if and ($env.ENFORCE_NODE_SELECTOR | default "" | toString | trim) (not .Values.observeOnly) }}{{ include "joulie.holdOff" $env }}{{ end }}
 {{- $levers := $env.ENERGY_LEVERS | default (include "joulie.levers" (list . $env)) }}
 {{- $_ := set $env "ENERGY_LEVERS" (join "," $levers) }}
 {{- if .Values.observeOnly }}
@@ -45,6 +45,11 @@ HARDWARE_CATALOG_PATH: {{ printf "%s/%s" .mountPath .key | quote }}
 {{- include "joulie.holdOff" $env }}
 {{- end }}
 {{- toYaml $env }}
+{{- end }}
+
+{{/* The selector of the pilot's nodes, however it was set. Empty without a pilot. */}}
+{{- define "joulie.pilot" -}}
+{{- (include "joulie.controllerVariables" . | fromYaml).ENFORCE_NODE_SELECTOR | default "" | toString | trim }}
 {{- end }}
 
 {{/* Turns off, in the controller's variables, whatever taints a node or stops a pod. */}}

@@ -14,7 +14,9 @@ What to expect, going by simulations:
   {{- if not $plans }} controllerManager.env.GOVERNOR_CONTROL=gpu{{ end }}{{ if not (or $plans $writes) }} and{{ end }}
   {{- if not $writes }} agent.env.GOVERNOR_WRITES=true{{ end }}.
 {{- end }}
-{{- if not (has "sleep" $levers) }}
+{{- if and (include "joulie.pilot" .) (not .Values.observeOnly) }}
+- A pilot powers no node off, so it shows only the smaller part of the saving.
+{{- else if not (has "sleep" $levers) }}
 - No node is powered off, so idle power stays. Most of the saving needs policy.sleep.enabled.
 {{- else if not (has "consolidation" $levers) }}
 - Empty nodes sleep, but a service's node never empties without policy.adaptive.consolidate.

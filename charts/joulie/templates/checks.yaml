@@ -6,6 +6,13 @@
 {{- fail "controllerManager.replicas: more than one needs controllerManager.leaderElection.enabled=true" }}
 {{- end }}
 
+{{- /* The controller would stop on it, and leave its limits in force. */}}
+{{- $pilot := include "joulie.pilot" . }}
+{{- $term := `\s*(!\s*[\w./-]+|[\w./-]+(\s*(==?|!=|[<>])\s*[\w.-]*|\s+(in|notin)\s*\([\w.,\s-]*\))?)\s*` }}
+{{- if and $pilot (not (regexMatch (printf "^%s(,%s)*$" $term $term) $pilot)) }}
+{{- fail (printf "pilot.nodeSelector: %q is not a label selector like joulie.io/enforce=true" $pilot) }}
+{{- end }}
+
 {{- $sleep := dict "variable" "ADAPTIVE_SLEEP" "ability" "sleeps" "what" "policy.sleep.enabled: sleep" }}
 {{- $standby := dict "variable" "ADAPTIVE_STANDBY" "ability" "steers" "what" "policy.adaptive.standby: standby" }}
 {{- $consolidate := dict "variable" "ADAPTIVE_CONSOLIDATE" "ability" "consolidates" "what" "policy.adaptive.consolidate: consolidation" }}
@@ -40,7 +47,7 @@
 {{- end }}
 
 {{- range $controller.extraEnv }}
-{{- if has .name (list "POLICY_TYPE" "ADAPTIVE_SLEEP" "ADAPTIVE_STANDBY" "ADAPTIVE_CONSOLIDATE" "CONSOLIDATE_DRY_RUN" "PERFORMANCE_NAMESPACES" "LEADER_ELECT" "ENERGY_TEAM_LABEL" "HOST_POWER_BMC" "DEFERRAL" "DEMAND_RESPONSE_SUSPEND_JOBS") }}
+{{- if has .name (list "POLICY_TYPE" "ADAPTIVE_SLEEP" "ADAPTIVE_STANDBY" "ADAPTIVE_CONSOLIDATE" "CONSOLIDATE_DRY_RUN" "ENFORCE_NODE_SELECTOR" "PERFORMANCE_NAMESPACES" "LEADER_ELECT" "ENERGY_TEAM_LABEL" "HOST_POWER_BMC" "DEFERRAL" "DEMAND_RESPONSE_SUSPEND_JOBS") }}
 {{- fail (printf "controllerManager.extraEnv: the chart must see %s; move it to controllerManager.env" .name) }}
 {{- end }}
 {{- end }}

@@ -137,6 +137,7 @@ GPU_PRODUCT = "joulie.io/gpu.product"
 `GPU_PRODUCT_LABEL_KEYS`.
 """
 
+CONTROL_PLANE_ROLES = [f"node-role.kubernetes.io/{r}" for r in ("control-plane", "master", "etcd")]
 HOSTNAME = "kubernetes.io/hostname"
 ZONE = "topology.kubernetes.io/zone"
 

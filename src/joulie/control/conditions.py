@@ -24,7 +24,7 @@ CLASS_REASONS = {
 }
 
 # No message holds a count or a time: a message that changes costs a write.
-_MESSAGES = {
+MESSAGES = {
     "NodeHardwareCurrent": "An agent publishes this node's NodeHardware.",
     "NoNodeHardware": (
         "No agent has published NodeHardware, so nothing enforces the plan. "
@@ -112,7 +112,7 @@ class DesiredCondition(NamedTuple):
     @property
     def message(self) -> str:
         """The condition's message. A policy's own reason has its whole message as the subject."""
-        return _MESSAGES.get(self.reason, "{}").format(self.subject)
+        return MESSAGES.get(self.reason, "{}").format(self.subject)
 
 
 AGENT_CURRENT = DesiredCondition(AGENT_REPORTING, True, "NodeHardwareCurrent")

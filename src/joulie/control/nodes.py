@@ -27,7 +27,6 @@ from joulie.control.power_model import PowerModel, power_model, refined
 from joulie.control.presets import GovernorSupport, governors_of
 from joulie.control.settings import NodeSettings
 
-_CONTROL_PLANE_ROLES = [f"node-role.kubernetes.io/{r}" for r in ("control-plane", "master", "etcd")]
 _CLOCK_REFUSALS = ("disabled", "blocked", "unsupported", "refused", "contended")
 _OPTED_IN = DesiredCondition(SLEEP_ALLOWED, True, "OptedIn")
 _NO_REPORT, _NO_INTENT = ControlStatus(), GpuIntent()
@@ -196,7 +195,7 @@ def must_stay_awake(node: Node, checks: SleepChecks) -> str:
     tags = node.metadata.labels
     if tags.get(labels.SLEEP, "").lower() != "true":
         return "NotOptedIn"
-    if any(role in tags for role in _CONTROL_PLANE_ROLES):
+    if any(role in tags for role in labels.CONTROL_PLANE_ROLES):
         return "ControlPlaneNode"
     if checks.runs_controller:
         return "ControllerNode"

@@ -1,7 +1,7 @@
 """The variables that change a decision. The services and replay load the same classes."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple
@@ -53,8 +53,8 @@ class NodeSettings:
         "",
         parse_selector,
         "For a pilot: the label selector of the planned nodes that get caps and governor presets. "
-        "The others are measured and stay at full power, unless a PowerBudget selects them. "
-        "Unset: all.",
+        "The others are measured and stay at full power, unless a PowerBudget selects them. While "
+        "it is set, standby, sleep, evictions and the suspension of Jobs are off. Unset: no pilot.",
         fatal=True,
     )
     catalog_path: Path | None = setting(
@@ -366,6 +366,12 @@ class AdaptiveSettings:
         """Whether performance pods can have no node outside a fixed pool."""
         return not (self.pool or self.standby)
 
+    def in_pilot(self) -> "AdaptiveSettings":
+        """These settings without the levers that would touch nodes outside a pilot."""
+        moves = replace(self.consolidation, enabled=False, dry_run=self.consolidation.plans)
+        sleep = replace(self.sleep, enabled=False)
+        return replace(self, standby=False, sleep=sleep, consolidation=moves)
+
 
 def _budget_lead(text: str) -> Seconds:
     if (seconds := duration(text)) > HOUR:
@@ -422,6 +428,11 @@ class PlanSettings:
     )
     deferral: DeferralSettings = group(DeferralSettings)
 
+    def __post_init__(self) -> None:
+        if self.nodes.enforce_selector.text:
+            object.__setattr__(self, "adaptive", self.adaptive.in_pilot())
+            object.__setattr__(self, "suspends_jobs", False)
+
     def exclusion(self, node: Host) -> str:
         """Why the controller does not manage this node; empty if it does."""
         metadata = node.metadata
@@ -471,3 +482,7 @@ class ScoreSettings:
     )
     nodes: NodeSettings = group(NodeSettings)
     adaptive: AdaptiveSettings = group(AdaptiveSettings)
+
+    def __post_init__(self) -> None:
+        if self.nodes.enforce_selector.text:
+            object.__setattr__(self, "adaptive", self.adaptive.in_pilot())

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 from joulie.api import labels
 from joulie.api.consolidation import node_objection
-from joulie.api.core import Condition, Model, find_condition
+from joulie.api.core import Condition, Model, Node, find_condition
 from joulie.api.hardware import CpuInfo, GpuInfo, HardwareStatus
 from joulie.api.pods import is_active
 from joulie.api.workload_policies import WorkloadReason
@@ -56,10 +56,16 @@ def run_checks(snapshot: ClusterSnapshot) -> list[Check]:
     awake = [row for row in rows if not row.dormant]
     served = [row for row in awake if row.agent_reporting and row.name in hardware]
     with_gpus = [row for row in served if row.gpus]
-    no_agent = "No node has an agent whose NodeHardware can be read."
+    no_agent = "No awake node has an agent whose NodeHardware can be read."
     return [
-        _of_nodes("controller", rows, _stale, "It plans every managed node."),
-        _of_nodes("agents", awake, _silent, "Every awake node has an agent.", "No node is awake."),
+        cluster.planned(),
+        _of_nodes(
+            "agents",
+            awake,
+            cluster.silent,
+            "That of every awake node has reported within 15 minutes.",
+            "No node is awake.",
+        ),
         _of_nodes("readings", served, cluster.unread, "Their power is measured.", no_agent),
         _of_nodes("hardware", served, cluster.unknown, "All of it is in the catalogue.", no_agent),
         _of_nodes("policy", rows, cluster.unenforced, "The adaptive policy is enforced."),
@@ -69,7 +75,7 @@ def run_checks(snapshot: ClusterSnapshot) -> list[Check]:
             with_gpus,
             cluster.without_clocks,
             "Nothing keeps the GPUs from getting clock ceilings.",
-            "No agent reports a GPU.",
+            "No awake node's agent reports a GPU." if served else no_agent,
         ),
         _of_nodes("sleep", rows, cluster.sleepless, "Every node that can has a working BMC."),
         cluster.movable(awake),
@@ -103,12 +109,13 @@ def _check(name: str, passed: str, nodes_by_reason: dict[str, list[str]]) -> Che
     return Check(name=name, result=findings[0].result, findings=tuple(findings))
 
 
-def _stale(row: NodeRow) -> list[str]:
-    return ["StatusStale"] * row.stale
-
-
-def _silent(row: NodeRow) -> list[str]:
-    return ["NoAgent"] * (not row.agent_reporting)
+def _is_left_out(node: Node) -> bool:
+    """Whether a Node without a twin is a worker that nobody has set aside."""
+    tags = node.metadata.labels
+    aside = (
+        node.spec.unschedulable or labels.RESERVED in tags or tags.get(labels.MANAGED) == "false"
+    )
+    return not (aside or any(role in tags for role in labels.CONTROL_PLANE_ROLES))
 
 
 def _can_limit(part: CpuInfo | GpuInfo) -> bool:
@@ -125,15 +132,34 @@ class _Cluster:
             name: found.status for name, found in snapshot.hardware.items()
         }
 
+    def planned(self) -> Check:
+        """Whether the controller keeps a plan for every worker."""
+        snapshot = self._snapshot
+        others = sorted(snapshot.nodes.keys() - snapshot.twins.keys())
+        nodes = {
+            "StatusStale": [row.name for row in snapshot.node_rows if row.stale],
+            "NotManaged": [name for name in others if _is_left_out(snapshot.nodes[name])],
+        }
+        passed = "It has written the status of every node within five minutes."
+        return _check("controller", passed, {why: names for why, names in nodes.items() if names})
+
+    def silent(self, row: NodeRow) -> Iterator[str]:
+        found = self.hardware.get(row.name)
+        if not row.agent_reporting or (found and found.stopped):
+            yield "NoAgent"
+
     def unread(self, row: NodeRow) -> Iterator[str]:
         if row.measured_power_w is not None:
             return
         found = self.hardware[row.name]
         has_meter = found.cpu.telemetry_available or found.gpu.telemetry_available
-        if row.power_source.startswith("prometheus"):
-            yield "NotInPrometheus" if has_meter else "NoMeter"
-        else:
+        if not row.power_source.startswith("prometheus"):
             yield "NoPowerOverHTTP" if row.power_source.startswith("http") else "NoPowerSource"
+        elif not has_meter:
+            yield "NoMeter"
+        else:
+            reads_others = self._snapshot.summary.measured_power_w is not None
+            yield "NotInPrometheus" if reads_others else "NothingInPrometheus"
 
     def unknown(self, row: NodeRow) -> Iterator[str]:
         found = self.hardware[row.name]

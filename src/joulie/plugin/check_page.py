@@ -31,7 +31,8 @@ def check_page(snapshot: ClusterSnapshot, checks: Sequence[Check], width: int) -
         body += labelled("", title[1:], _INDENT) + labelled("", found, _INDENT + 2)
     results = Counter(check.result for check in checks)
     summary = ", ".join(f"{results[name]} {name}" for name in _STYLES if results[name])
-    closing = f"Checked {counted(len(snapshot.twins), 'managed node')}: {summary}."
+    nodes = f" of {counted(len(snapshot.twins), 'managed node')}" * bool(snapshot.twins)
+    closing = f"Checks{nodes}: {summary}."
     return Page(missing_data_notes(snapshot, width), [*body, [], *paragraph(closing, width)])
 
 

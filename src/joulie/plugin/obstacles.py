@@ -37,6 +37,11 @@ OBSTACLES = {
         "No node has a NodeTwin.",
         f"Label the nodes {labels.MANAGED}=true, and check that the controller's pod runs.",
     ),
+    "NotManaged": Obstacle(
+        "warning",
+        "The node is not managed, so it is neither measured nor limited.",
+        f"Label it {labels.MANAGED}=true, or {labels.MANAGED}=false if that is intended.",
+    ),
     "StatusStale": Obstacle(
         "failed",
         "The controller has written no status for over five minutes.",
@@ -54,6 +59,12 @@ OBSTACLES = {
         "Set controllerManager.env.NODE_POWER_SOURCE=prometheus, and PROMETHEUS_ADDRESS.",
     ),
     "NotInPrometheus": Obstacle(
+        "failed",
+        "Prometheus gives the power of other nodes, but not of this one.",
+        "Check that its agent's pod runs, and that Prometheus reaches it. If so, run "
+        "`joulie doctor` in that pod.",
+    ),
+    "NothingInPrometheus": Obstacle(
         "failed",
         "Prometheus gives no power, so no energy is accounted for.",
         "Check controllerManager.env.PROMETHEUS_ADDRESS, and that Prometheus scrapes the agents "
@@ -140,6 +151,11 @@ OBSTACLES = {
         "failed", "The BMC may be another machine's.", REMEDIES["UUIDMismatch"]
     ),
     "BMCFailed": Obstacle("failed", "The BMC cannot be used.", REMEDIES["BMCFailed"]),
+    "NoBootID": Obstacle(
+        "failed",
+        "The Node reports no bootID, so Joulie could not tell when it is back, and keeps it awake.",
+        "Check the kubelet, which sets status.nodeInfo.bootID.",
+    ),
     "VolumesUnknown": Obstacle(
         "failed",
         "The controller cannot read PersistentVolumes, so no node sleeps.",
@@ -152,8 +168,8 @@ OBSTACLES = {
     ),
     "ConsolidationOff": Obstacle(
         "warning",
-        "The node's pods could be moved, but consolidation does not evict from it.",
-        f"Label it {labels.SLEEP}=true, and set policy.adaptive.consolidate. With "
-        "policy.consolidate.dryRun, `kubectl joulie awake` first shows the moves.",
+        "The node's pods could be moved, but nothing shows that consolidation may evict them.",
+        f"Label it {labels.CONSOLIDATE}=true, and set policy.adaptive.consolidate. Its first "
+        "report can take ten minutes. Observing and a pilot both make it a dry run.",
     ),
 }
