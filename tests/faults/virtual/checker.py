@@ -199,7 +199,9 @@ class Checker:
             elif not pod.task and (pod.chosen or self._cluster.has_room_for(pod)):
                 fresh = Deadline(world.now, POD_GRACE_S, _EVERYONE, LONGEST_POD_EXTENSION_S)
                 waiting[key] = self._waiting.get(key) or fresh
-        findings.stakes["performance pods on limited nodes"] += len(held_back.keys() - self._held_back)
+        findings.stakes["performance pods on limited nodes"] += len(
+            held_back.keys() - self._held_back
+        )
         ended = (self._waiting[key] for key in self._waiting.keys() - waiting)
         findings.stakes["pods that waited"] += sum(world.now > e.since + BOOT_S for e in ended)
         self._held_back, self._waiting = held_back, waiting
@@ -217,7 +219,9 @@ class Checker:
         node, cards = pod.server.node, pod.task.gpus
         hardware = self._store.objects["NodeHardware"].get(pod.server.name)
         ceiling = value_at(hardware, ("spec", "ceiling")) or {}
-        if node.cpu_caps[0] < min(node.socket.tdp_watts, ceiling.get("cpuWattsPerSocket", math.inf)):
+        if node.cpu_caps[0] < min(
+            node.socket.tdp_watts, ceiling.get("cpuWattsPerSocket", math.inf)
+        ):
             return True
         unspent = ceiling.get("gpuWatts", math.inf) - sum(node.gpu_caps) > len(node.gpu_caps)
         is_capped = any(node.gpu_caps[card] < node.gpu.max_cap_watts for card in cards)
@@ -242,7 +246,9 @@ class Checker:
         if revision.deleted:
             self.fail("held Job", key, "is deleted")
         elif suspended and job["metadata"]["generation"] == 1:
-            self._job_deadlines.setdefault(key, now + parse_job_duration(notes[labels.START_WITHIN]))
+            self._job_deadlines.setdefault(
+                key, now + parse_job_duration(notes[labels.START_WITHIN])
+            )
         elif suspended and key not in self._suspended_jobs:
             self._suspended_jobs.add(key)
             self.findings.stakes["Jobs suspended"] += 1
@@ -265,7 +271,9 @@ class Checker:
         node_s = 3600 * sum(each["coverage"]["nodeHours"] for each in days)
         seconds = through - since - any(each.get("suspended", False) for each in days)
         if abs(node_s / len(MACHINES) - seconds) > 0.01:
-            self.fail("energy", spec["by"], f"has {node_s / len(MACHINES):.1f} s of {seconds:.0f} s")
+            self.fail(
+                "energy", spec["by"], f"has {node_s / len(MACHINES):.1f} s of {seconds:.0f} s"
+            )
         parts = [*spec.get("rows", ()), *([spec.get("idle", {})] if spec["by"] != "node" else ())]
         if abs(sum(part.get("kWh", 0) for part in parts) - _kwh(spec)) > 1e-4:
             self.fail("energy", revision.key, "has rows that do not add up to its total")
@@ -293,7 +301,9 @@ class Checker:
     def unsettled(self):
         """What is not yet as it should be without faults, or after a release."""
         found = [f"{key} does not run" for key, pod in self._cluster.pods.items() if not pod.task]
-        found += [f"{key} is suspended" for key in sorted({*self._job_deadlines, *self._suspended_jobs})]
+        found += [
+            f"{key} is suspended" for key in sorted({*self._job_deadlines, *self._suspended_jobs})
+        ]
         for name, server in self._cluster.servers.items():
             faults = self._left_over(server) if self._is_released else self._out_of_step(server)
             found += [f"{name} {each}" for each in faults]

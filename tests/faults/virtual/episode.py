@@ -48,7 +48,9 @@ class Episode:
         began = self.world.now
         while unsettled := self.checker.unsettled():
             if self.world.now > began + longest_s:
-                self.checker.fail(promise, "the cluster", f"has not settled: {'; '.join(unsettled)}")
+                self.checker.fail(
+                    promise, "the cluster", f"has not settled: {'; '.join(unsettled)}"
+                )
                 return
             await asyncio.sleep(1)
         self.checker.findings.saw(f"seconds to {promise}", self.world.now - began)

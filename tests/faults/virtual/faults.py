@@ -71,7 +71,9 @@ class Injector:
 
     def _arm(self, name, party, kind="", longest_delay=LONGEST_FAULT_S):
         """Short faults are the more common."""
-        delay, lasts = (self._chance.triangular(0.2, s, 0.2) for s in (longest_delay, LONGEST_FAULT_S))
+        delay, lasts = (
+            self._chance.triangular(0.2, s, 0.2) for s in (longest_delay, LONGEST_FAULT_S)
+        )
         self._world.arm(Fault(name, party, self._burst_ends, kind, delay, lasts))
 
     def _cut_off(self, process, fault):

@@ -8,6 +8,13 @@ from tests.faults.virtual.cluster import Workload, work
 from tests.faults.virtual.servers import BUDGETS, LEAST_SOCKET_WATTS
 
 
+def budget_manifest(budget, limit):
+    racks = {"key": labels.RACK, "operator": "In", "values": list(budget.racks)}
+    spec = {"nodeSelector": {"matchExpressions": [racks]}, "limitWatts": limit}
+    spec |= {"hostWatts": budget.host_watts, "minCpuCapWatts": LEAST_SOCKET_WATTS}
+    return {"metadata": {"name": budget.name}, "spec": spec}
+
+
 class People:
     def __init__(self, world, cluster):
         self._world, self._cluster, self._chance = world, cluster, world.chance
@@ -23,10 +30,7 @@ class People:
         """Set up the cluster's work and budgets, and all that happens to them in that time."""
         after = self._world.after
         for budget in BUDGETS:
-            racks = {"key": labels.RACK, "operator": "In", "values": list(budget.racks)}
-            spec = {"nodeSelector": {"matchExpressions": [racks]}, "hostWatts": budget.host_watts}
-            spec |= {"minCpuCapWatts": LEAST_SOCKET_WATTS, "limitWatts": self._limit_for(budget)}
-            manifest = {"metadata": {"name": budget.name}, "spec": spec}
+            manifest = budget_manifest(budget, self._limit_for(budget))
             self._cluster.store.create("PowerBudget", manifest)
         for service in self._services:
             self._cluster.add(service)

@@ -188,7 +188,9 @@ class Meters:
         at = min(world.now, past - world.epoch) if past else world.now
         servers = (self._servers[name] for name in nodes)
         return {
-            each.name: round((each.joules_at(at) - each.joules_at(at - RATE_WINDOW_S)) / RATE_WINDOW_S)
+            each.name: round(
+                (each.joules_at(at) - each.joules_at(at - RATE_WINDOW_S)) / RATE_WINDOW_S
+            )
             for each in servers
             if each.state_at(at) is PowerState.ON
         }

@@ -114,7 +114,9 @@ class Store:
         self.objects[kind][key] = value
         if deleted:
             del self.objects[kind][key]
-        self.history[kind].append(new := Revision(self.version, self._world.now, key, value, deleted))
+        self.history[kind].append(
+            new := Revision(self.version, self._world.now, key, value, deleted)
+        )
         for listener in self.listeners[kind]:
             listener(new)
         return value
