@@ -35,6 +35,8 @@ _NODES_AT_ONCE = 128
 _POLL_CHANGING: Seconds = 2.0
 _POLL_ASLEEP: Seconds = 60.0
 _LONGEST_RETRY: Seconds = 60.0
+_ROUNDING: Seconds = 1.0  # a record's time is in whole seconds, so a plan may be this early
+_JUST_BOUND = "a pod has just been bound to it"
 
 _EVENTS = {
     "closing": ("SleepPlanned", "It is empty and not needed, so it takes no more pods."),
@@ -58,6 +60,8 @@ _NOT_WOKEN = (
 class _Timing:
     """When one node's BMC was last read, and when a step that failed is due again. Monotonic."""
 
+    closing: SleepStatus | None = None  # the record with which the Node was seen tainted
+    tainted_at: float = math.inf  # when it first was
     polled_at: float = -math.inf
     retry_at: float = -math.inf
     failed_with: Bmc | None = None  # a change of the Secret ends the wait
@@ -124,6 +128,9 @@ class NodePowerController:
         steps, polls = [], []
         for name in names - self._busy:
             info, timing = state.nodes[name], self._timings[name]
+            is_closed = info.sleep.phase == "closing" and shows(info.node, info.sleep)
+            if (closing := info.sleep if is_closed else None) != timing.closing:
+                timing.closing, timing.tainted_at = closing, now
             if now < timing.retry_at and timing.failed_with == self._bmc(name):
                 continue
             copied = info.twin is None or (info.twin.status.sleep or AWAKE) == info.sleep
@@ -154,8 +161,19 @@ class NodePowerController:
         after = transition.after
         if after.phase in ("closing", "stopping") and self._cache.exclusion(info.name):
             return info.sleep
+        if after.phase == "stopping" != info.sleep.phase and not self._has_waited(info):
+            return info.sleep
         wakes = info.sleep.phase == "asleep" and calls_for_power_on(after)
         return info.sleep if wakes and not self._has_watts_for(info.name) else after
+
+    def _has_waited(self, info: NodeInfo) -> bool:
+        """Whether a pod that the scheduler had placed before the taint has had time to be bound.
+
+        The plan goes by the record's time, which a slow write or a leap of the clock makes too old.
+        """
+        timing, wait = self._timings[info.name], self._deps.settings.planning.adaptive.sleep.recheck
+        waited = self._clock.monotonic() - timing.tainted_at
+        return timing.closing == info.sleep and waited >= wait - _ROUNDING
 
     async def _attempt(self, name: str) -> None:
         timing, bmc = self._timings[name], self._bmc(name)
@@ -212,14 +230,16 @@ class NodePowerController:
         system = await self._switch.system(node)
         objection = "it is off already" if system.off else await self._last_look(node)
         if objection:
-            self._events.record(name, "SleepCancelled", f"It stays as it is: {objection}.")
-            await self._store(node, closing, entering("awake", closing, self._clock.now()))
+            await self._cancel(node, closing, objection)
             return
         if self._next(info).phase != "stopping" or not self._may_write():
             return
         stopping = replace(entering("stopping", stopping, self._clock.now()), boot_id=node.boot_id)
         # This fails if the Node is no longer as it was judged. The twin can follow later.
         await self._switch.store(node, None, stopping)
+        if self._state.pods.on(name).occupied:  # that write may have taken many seconds
+            await self._cancel(self._state.node(name).node, stopping, _JUST_BOUND)
+            return
         try:
             await self._switch.shut_down(system)
         except Blocked:
@@ -227,6 +247,10 @@ class NodePowerController:
                 await self._store(refused, stopping, entering("awake", stopping, self._clock.now()))
             raise
         self._announce(name, closing, stopping)
+
+    async def _cancel(self, node: Host, sleep: SleepStatus, why: str) -> None:
+        self._events.record(node.metadata.name, "SleepCancelled", f"It stays as it is: {why}.")
+        await self._store(node, sleep, entering("awake", sleep, self._clock.now()))
 
     async def _last_look(self, node: Host) -> str:
         """Why not to power the node off after all. A cache may trail, so the server is asked."""
@@ -238,7 +262,7 @@ class NodePowerController:
         if pod := await self._bound_pods.occupant(name := node.metadata.name):
             return f"the pod {pod} is on it"
         # A long list tells of the moment at which it began, and the watch may know of a later one.
-        return "a pod has just been bound to it" if self._state.pods.on(name).occupied else ""
+        return _JUST_BOUND if self._state.pods.on(name).occupied else ""
 
     async def _store(self, node: Host, old: SleepStatus, new: SleepStatus) -> None:
         name = node.metadata.name
