@@ -22,6 +22,7 @@ import msgspec
 from joulie.api.errors import JoulieError
 from joulie.api.hardware import Ceiling, JournalEntry, JournalRecord
 from joulie.devices.faults import Blocked, DeviceError
+from joulie.nodecontrol.limit_updates import same_boot
 
 log = logging.getLogger(__name__)
 
@@ -230,6 +231,10 @@ class Journal:
     def ceiling(self) -> Ceiling | None:
         """The budgets' ceiling, which holds even while the API server is away."""
         return self._ceiling
+
+    def may_trail_hardware(self, boot_id: str) -> bool:
+        """Whether the devices may hold a later ceiling of this boot, which the file never got."""
+        return self._stale and any(same_boot(e.boot_id, boot_id) for e in self._on_file.values())
 
     def note_ceiling(self, ceiling: Ceiling | None) -> None:
         """Remember the ceiling in force, or that there is none."""

@@ -97,6 +97,7 @@ async def _own_node(context: AgentContext, factory: ControlFactory) -> NodeAgent
         "node",
         file,
         lambda journal, metrics: selftest.around(factory.controls(node, journal, metrics), journal),
+        factory.host.boot_id if factory.host else "",
     )
 
 

@@ -111,8 +111,9 @@ class NodeAgent:
         keeper: str,
         file: JournalFile | None,
         controls: Callable[[Journal, NodeMetrics], Sequence[HardwareControl]],
+        boot_id: str = "",
     ) -> None:
-        self._name = name
+        self._name, self._boot_id = name, boot_id
         self._settings, self._view = context.settings, context.view
         self._metrics = context.metrics.of(name)
         self._status = StatusWriter(context.client, context.view, name)
@@ -176,6 +177,7 @@ class NodeAgent:
             twin_was_managed=twin is not None and twin.uid == journal.managed_twin,
             ceiling=journal.ceiling,
             slow_start=view.slow_start,
+            ceiling_in_doubt=not view.known and journal.may_trail_hardware(self._boot_id),
         )
         desired = desired_state_for(inputs, self._settings.reserved_label)
         if (desired, node) != (self._desired, self._node):

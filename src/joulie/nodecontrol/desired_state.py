@@ -39,6 +39,7 @@ class AgentInputs:
     twin_was_managed: bool  # the node has had the managed label under this very twin
     ceiling: Ceiling | None = None
     slow_start: bool = False  # the caches are taking their time to fill
+    ceiling_in_doubt: bool = False  # the hardware may hold a lower one than the journal kept
 
 
 def desired_state_for(now: AgentInputs, reserved_label: str) -> DesiredState | None:
@@ -46,6 +47,8 @@ def desired_state_for(now: AgentInputs, reserved_label: str) -> DesiredState | N
 
     `None` means touch nothing, so that a restart does not flap the limits while the caches fill.
     """
+    if now.ceiling and now.ceiling_in_doubt and not now.release_id:
+        return None  # the budgets may have handed the difference to other nodes
     if now.stopping:
         reason = "the agent has left this node"
     elif now.release_id:
