@@ -17,8 +17,16 @@ WEIGHTS = {
     **dict.fromkeys(EVENT_FAULTS, 9),
     **dict.fromkeys(WRITE_FAULTS, 6),
     **dict.fromkeys(BMC_FAULTS, 4),
-    **{DISK_FULL: 5, CUT_OFF: 3, KILLED: 3, TERMINATED: 2, SKEWED: 3, REBOOT: 1},
-    **{SLOW_BINDING: 1, LATE_POD: 2, NO_READINGS: 1, TWIN_DELETED: 1},
+    DISK_FULL: 5,
+    CUT_OFF: 3,
+    KILLED: 3,
+    TERMINATED: 2,
+    SKEWED: 3,
+    REBOOT: 1,
+    SLOW_BINDING: 1,
+    LATE_POD: 2,
+    NO_READINGS: 1,
+    TWIN_DELETED: 1,
 }
 
 _OF_AN_AGENT = "Node", "NodeTwin", "NodeHardware"
@@ -41,7 +49,10 @@ class Injector:
         cluster.store.listeners["Node"].append(self._node_changed)
 
     def burst(self, seconds, draws):
+        """One node gets more than its share, so that its faults meet."""
         self._burst_ends = self._world.now + seconds
+        names = list(self._cluster.servers)
+        self._nodes = names + [self._chance.choice(names)] * 4
         for name in self._chance.choices(list(WEIGHTS), self._weights, k=draws):
             self._world.after(0, seconds, self._inject, name)
 

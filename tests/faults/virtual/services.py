@@ -4,7 +4,6 @@ The controller is the whole of `serve`. An agent has its own loops, view, journa
 replay's model in the place of the drivers. Each start builds everything anew.
 """
 
-import asyncio
 import contextvars
 import logging
 from contextlib import ExitStack, contextmanager, nullcontext
@@ -156,7 +155,8 @@ class Agent(Process):
 
         view = ClusterView(channel, name, settings.spec_read_timeout, changed)
         context = AgentContext(settings, channel, view, self._metrics)
-        self._agent = agent = NodeAgent(name, context, "node", self._file, controls)
+        boot_id = f"boot-{self._server.boots}"
+        self._agent = agent = NodeAgent(name, context, "node", self._file, controls, boot_id)
         async with in_background(view.run()):
             await agent.run()
 
@@ -186,7 +186,7 @@ class _JournalFile:
 
 
 class _Control:
-    """One of an agent's controls. Replay's agent works out the limits, as if this were its fleet."""
+    """One of an agent's controls. Replay's agent works out the limits, with this as its fleet."""
 
     def __init__(self, name, world, cluster, server, journal):
         self.name, self.machines, self.nodes = name, [server.machine], [server.node]

@@ -4,18 +4,27 @@ from asyncio import sleep
 
 import pytest
 
+from joulie.api import labels
 from joulie.control.budgets import allocator, shares
 from joulie.controller.energy.store import AccountStore
 from joulie.controller.sleep.controller import NodePowerController
-from tests.faults.virtual.channels import LATE, UNANSWERED
+from joulie.sim.world.sleep import PowerState
+from tests.faults.virtual.channels import CUT_OFF, LATE, SLOW, UNANSWERED
 from tests.faults.virtual.cluster import Workload, work
 from tests.faults.virtual.episode import Episode
-from tests.faults.virtual.faults import LATE_POD, Injector
+from tests.faults.virtual.faults import LATE_POD, SKEWED, Injector
 from tests.faults.virtual.people import budget_manifest
 from tests.faults.virtual.servers import BUDGETS
+from tests.faults.virtual.services import DISK_FULL, SLEEP_RECHECK_S
 from tests.faults.virtual.world import CONTROLLER, Fault
 
 RACK_A = BUDGETS[0]
+
+
+def keep_rack_a_awake(episode, limit):
+    episode.cluster.store.create("PowerBudget", budget_manifest(RACK_A, limit))
+    for name in RACK_A.nodes:
+        episode.cluster.store.patch("Node", name, {"metadata": {"labels": {labels.SLEEP: None}}})
 
 
 async def a_pod_is_bound_unseen(episode):
@@ -26,11 +35,7 @@ async def a_pod_is_bound_unseen(episode):
 
 
 async def watts_move_from_a_node_that_hears_late(episode):
-    episode.cluster.store.create("PowerBudget", budget_manifest(RACK_A, 2200))
-    for name in RACK_A.nodes:
-        episode.cluster.store.patch(
-            "Node", name, {"metadata": {"labels": {"joulie.io/sleep": None}}}
-        )
+    keep_rack_a_awake(episode, 2200)
     await sleep(12)
     for name in RACK_A.nodes[1:]:
         episode.world.arm(Fault(LATE, name, 60, "NodeHardware", seconds=3))
@@ -97,3 +102,64 @@ def test_a_promise_breaks_without_its_safeguard(monkeypatch, story, remove, prom
     assert broken_in(story) == set()
     remove(monkeypatch)
     assert broken_in(story) == {promise}
+
+
+async def until_closing(episode, name):
+    for _ in range(1000):
+        if any(taint["key"] == labels.SLEEP_TAINT for taint in episode.cluster.taints(name)):
+            return
+        await sleep(0.1)
+    pytest.fail(f"{name} does not begin to sleep")
+
+
+def bind_a_pod(episode, name, seconds):
+    assert episode.cluster.bind_late(Workload("late", work("late", 1), 1, 60), name, seconds)
+
+
+@pytest.mark.parametrize("cause", [SLOW, SKEWED])
+def test_a_binding_has_the_whole_recheck_from_when_the_taint_is_stored(cause):
+    async def story(episode):
+        await sleep(10)
+        fault = Fault(cause, CONTROLLER, 100, "Node", seconds=SLEEP_RECHECK_S)
+        episode.world.arm(fault)
+        await until_closing(episode, "cpu-3")
+        fault.until = 0
+        if cause == SKEWED:
+            episode.world.strike(fault)
+            episode.processes[CONTROLLER].skew = 30
+        bind_a_pod(episode, "cpu-3", SLEEP_RECHECK_S - 2)
+        await sleep(SLEEP_RECHECK_S + 2)
+        assert episode.cluster.servers["cpu-3"].state is PowerState.ON
+
+    assert broken_in(story) == set()
+
+
+def test_a_pod_that_comes_while_the_shutdown_is_being_recorded_stops_it():
+    async def story(episode):
+        await until_closing(episode, "cpu-3")
+        await sleep(1)
+        episode.world.arm(Fault(SLOW, CONTROLLER, 60, "Node", seconds=8))
+        bind_a_pod(episode, "cpu-3", SLEEP_RECHECK_S + 3)
+        await sleep(SLEEP_RECHECK_S + 12)
+
+    assert broken_in(story) == set()
+
+
+@pytest.mark.parametrize("reboots", [False, True])
+def test_an_agent_that_starts_cut_off_uses_an_outdated_ceiling_only_after_a_reboot(reboots):
+    async def story(episode):
+        world, server = episode.world, episode.cluster.servers["cpu-0"]
+        keep_rack_a_awake(episode, 2700)
+        await sleep(12)
+        on_file = server.limit_watts
+        world.arm(Fault(DISK_FULL, "cpu-0", world.now + 5))
+        episode.cluster.store.patch("PowerBudget", RACK_A.name, {"spec": {"limitWatts": 1800}})
+        await sleep(5)
+        confirmed = server.limit_watts
+        assert confirmed < on_file < server.rated_watts
+        world.arm(Fault(CUT_OFF, "cpu-0", 100))
+        server.boot(1) if reboots else episode.processes["cpu-0"].start()
+        await sleep(12)
+        assert server.limit_watts == (on_file if reboots else confirmed)
+
+    assert broken_in(story) == set()
