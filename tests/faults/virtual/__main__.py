@@ -11,6 +11,7 @@ from tests.faults.virtual.episode import Episode
 from tests.faults.virtual.faults import WEIGHTS
 
 COMMAND = "python -m tests.faults.virtual"
+_HOW = "excused", "not excused"
 say = partial(print, flush=True)
 
 
@@ -55,9 +56,6 @@ def campaign(seed, least_faults):
 def _with_zeros(seconds):
     over = [f"{what} over, {how}" for what in ("hardware limits", "wall power") for how in _HOW]
     return {state: seconds[state] for state in ("in all", "with an excuse at hand", *over)}
-
-
-_HOW = "excused", "not excused"
 
 
 def _table(title, figures, digits=0):

@@ -15,6 +15,7 @@ from joulie.kube.client import ListMeta, ListPage, WatchEvent, decode
 from joulie.kube.errors import Conflict, Expired, KubeError, NotFound, Throttled, Unavailable
 from joulie.service.clock import Clock
 from tests.faults.virtual.store import key_of, value_at
+from tests.faults.virtual.world import NO_EXCUSE
 
 CUT_OFF = "cut off"
 EVENT_FAULTS = LOST, LATE, REPEATED = "events lost", "events late", "events repeated"
@@ -77,10 +78,11 @@ class _Watch:
         if fault and fault.name == LATE:
             due += fault.seconds
             world.strike(fault, due)
-        elif fault:
-            world.strike(fault, -1e9)  # a repeated event excuses nothing
-            self._send(event, due)
         self._send(event, due)
+        if fault and fault.name == REPEATED:  # as it is in Kubernetes: by a list that follows it
+            world.strike(fault, NO_EXCUSE)
+            self._is_broken = True
+            self._send(Expired("the version is too old"), due)
 
     def cut(self):
         self._is_broken = True

@@ -27,7 +27,7 @@ LONGEST_EXTENSION_S = 100
 LONGEST_POD_EXTENSION_S = 300  # a wait for a boot may meet two bursts of faults
 ENERGY_TOLERANCE = 0.03  # a reading is a mean that trails, and a booting node gives none
 STAKES = (
-    *("tightenings", "shutdowns", "wakes", "evictions", "performance pods on limited nodes"),
+    *("tightenings", "shutdowns", "wakes", "evictions", "performance pods held back"),
     *("pods that waited", "held Jobs started", "Jobs suspended", "writes of accounts"),
 )
 _EVERYONE = CONTROLLER, SCHEDULER, *(machine.name for machine in MACHINES)
@@ -199,9 +199,7 @@ class Checker:
             elif not pod.task and (pod.chosen or self._cluster.has_room_for(pod)):
                 fresh = Deadline(world.now, POD_GRACE_S, _EVERYONE, LONGEST_POD_EXTENSION_S)
                 waiting[key] = self._waiting.get(key) or fresh
-        findings.stakes["performance pods on limited nodes"] += len(
-            held_back.keys() - self._held_back
-        )
+        findings.stakes["performance pods held back"] += len(held_back.keys() - self._held_back)
         ended = (self._waiting[key] for key in self._waiting.keys() - waiting)
         findings.stakes["pods that waited"] += sum(world.now > e.since + BOOT_S for e in ended)
         self._held_back, self._waiting = held_back, waiting

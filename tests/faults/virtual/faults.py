@@ -8,7 +8,7 @@ from tests.faults.virtual.channels import CUT_OFF, EVENT_FAULTS, WRITE_FAULTS
 from tests.faults.virtual.cluster import SCHEDULER, SLOW_BINDING, Workload, work
 from tests.faults.virtual.servers import BMC_FAULTS, BOOT_S, NO_READINGS
 from tests.faults.virtual.services import DISK_FULL, SLEEP_RECHECK_S
-from tests.faults.virtual.world import CONTROLLER, Fault
+from tests.faults.virtual.world import CONTROLLER, NO_EXCUSE, Fault
 
 LONGEST_FAULT_S = 20
 KILLED, TERMINATED, SKEWED = "killed", "terminated", "clock skewed"
@@ -103,7 +103,7 @@ class Injector:
         """A clock jumps, and may jump back. A node's clock excuses nothing."""
         most = _MOST_SKEW_S.get(process.party, _MOST_SKEW_OF_A_NODE_S)
         process.skew = fault.seconds = self._chance.uniform(-most, most)
-        self._world.strike(fault, self._world.now if process.party == CONTROLLER else -1e9)
+        self._world.strike(fault, self._world.now if process.party == CONTROLLER else NO_EXCUSE)
         if self._chance.random() < 0.5:
             self._world.loop.call_at(fault.until, setattr, process, "skew", 0.0)
 

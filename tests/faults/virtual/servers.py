@@ -14,7 +14,7 @@ from joulie.sim.world.node import PhysicalNode
 from joulie.sim.world.sleep import ASLEEP_WATTS, PowerState
 from joulie.sim.world.speeds import ReferenceSpeeds
 from joulie.telemetry import prometheus
-from tests.faults.virtual.world import CONTROLLER
+from tests.faults.virtual.world import CONTROLLER, NO_EXCUSE
 
 SHUTDOWN_S, BOOT_S, RATE_WINDOW_S = 8, 25, 30
 LEAST_SOCKET_WATTS = 150
@@ -182,7 +182,7 @@ class Meters:
         world = self._world
         await asyncio.sleep(0.01)
         if fault := world.armed(CONTROLLER, (NO_READINGS,)):
-            world.strike(fault, -1e9)  # no promise depends on a reading
+            world.strike(fault, NO_EXCUSE)  # no promise depends on a reading
             return {}
         past = prometheus._evaluated_at.get()
         at = min(world.now, past - world.epoch) if past else world.now

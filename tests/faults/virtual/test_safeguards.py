@@ -5,14 +5,19 @@ from asyncio import sleep
 import pytest
 
 from joulie.api import labels
+from joulie.api.times import format_time
 from joulie.control.budgets import allocator, shares
+from joulie.control.consolidation import steps
+from joulie.control.consolidation.evictor import Evictor
+from joulie.control.consolidation.movable import MovablePods
+from joulie.control.deferral import pacing
 from joulie.controller.energy.store import AccountStore
 from joulie.controller.sleep.controller import NodePowerController
 from joulie.sim.world.sleep import PowerState
 from tests.faults.virtual.channels import CUT_OFF, LATE, SLOW, UNANSWERED
 from tests.faults.virtual.cluster import Workload, work
 from tests.faults.virtual.episode import Episode
-from tests.faults.virtual.faults import LATE_POD, SKEWED, Injector
+from tests.faults.virtual.faults import KILLED, LATE_POD, SKEWED, Injector
 from tests.faults.virtual.people import budget_manifest
 from tests.faults.virtual.servers import BUDGETS
 from tests.faults.virtual.services import DISK_FULL, SLEEP_RECHECK_S
@@ -47,6 +52,33 @@ async def watts_move_from_a_node_that_hears_late(episode):
 async def an_account_is_stored_but_the_answer_is_lost(episode):
     episode.world.arm(Fault(UNANSWERED, CONTROLLER, 40, "EnergyAccount"))
     await sleep(65)
+
+
+async def a_node_with_two_replicas_is_emptied(episode):
+    episode.cluster.add(Workload("web", work("web", 4, owner="web", service=True), 18))
+    episode.world.arm(Fault(LATE, CONTROLLER, 60, "Pod", seconds=1))
+    await sleep(55)
+
+
+async def the_controller_is_away_at_a_deadline(episode):
+    spec = {"start": episode.world.stamp, "end": format_time(episode.world.epoch + 3600)}
+    response = {"metadata": {"name": "grid"}, "spec": spec | {"targetWatts": 1}}
+    episode.cluster.store.create("DemandResponse", response)
+    notes = {labels.START_WITHIN: "40s"}
+    episode.cluster.add(Workload("held", work("held", 1), 1, 10), notes, suspend=True)
+    await sleep(35)
+    episode.world.strike(Fault(KILLED, CONTROLLER, 45))
+    episode.processes[CONTROLLER].kill()
+    await sleep(8)
+
+
+def without_awaiting_replacements(monkeypatch):
+    monkeypatch.setattr(MovablePods, "can_go_now", lambda *_: True)
+    monkeypatch.setattr(Evictor, "_await", lambda _, _name, r, _pod, now: steps.replaced(r, now))
+
+
+def without_a_margin(monkeypatch):
+    monkeypatch.setattr(pacing, "_MARGIN", 0)
 
 
 def without_the_last_look(monkeypatch):
@@ -94,6 +126,8 @@ def broken_in(story):
     ("story", "remove", "promise"),
     [
         (a_pod_is_bound_unseen, without_the_last_look, "shutdown"),
+        (a_node_with_two_replicas_is_emptied, without_awaiting_replacements, "disruption budget"),
+        (the_controller_is_away_at_a_deadline, without_a_margin, "held Job"),
         (watts_move_from_a_node_that_hears_late, without_waiting_for_confirmations, "power budget"),
         (an_account_is_stored_but_the_answer_is_lost, without_clipping_what_is_stored, "energy"),
     ],

@@ -1,5 +1,6 @@
 """What every part of an episode shares: the time, the one generator, the trace and the faults."""
 
+import math
 import random
 from collections import Counter, defaultdict
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from tests.faults.virtual.loop import VirtualLoop
 
 MIDNIGHT = 1_704_153_600  # the accounts' day and the tariff both change within an episode
 CONTROLLER = "controller"
+NO_EXCUSE = -math.inf  # the end of a disturbance that may delay nothing
 
 
 @dataclass
@@ -29,7 +31,7 @@ class World:
         self.loop, self.chance = VirtualLoop(), random.Random(seed)
         self.epoch = MIDNIGHT - self.chance.randrange(300, 700)
         self.effective = Counter()  # the faults that took effect, by name
-        self.disturbed_until = defaultdict(lambda: -1e9)  # by party
+        self.disturbed_until = defaultdict(lambda: NO_EXCUSE)  # by party
         self.changes = 0  # rises whenever the truth changes
         self._faults = defaultdict(list)
         self._notes = []
