@@ -44,7 +44,7 @@ def campaign(seed, least_faults):
     say(f"Fault campaign in virtual time, seed {seed}: {episodes} episodes, {seconds / 3600:.1f} h")
     _table("Faults that took effect", {name: faults[name] for name in WEIGHTS})
     _table("At stake", {name: findings.stakes[name] for name in STAKES})
-    _table("Seconds of a budget", _with_zeros(findings.seconds))
+    _table("Seconds of a budget", _with_zeros(findings.seconds), digits=1)
     _table("Highest, unclipped", dict(sorted(findings.highest.items())), digits=1)
     untried = [name for name in STAKES if not findings.stakes[name]]
     if untried:

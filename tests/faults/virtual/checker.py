@@ -11,11 +11,19 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 
 from joulie.api import labels
+from joulie.api.energy import JOULES_PER_KWH
 from joulie.api.jobs import parse_job_duration
 from joulie.api.times import parse_time
 from joulie.sim.world.sleep import PowerState
 from tests.faults.virtual.cluster import SCHEDULER
-from tests.faults.virtual.servers import BOOT_S, BUDGETS, MACHINES, SHUTDOWN_S
+from tests.faults.virtual.servers import (
+    BOOT_S,
+    BUDGETS,
+    MACHINES,
+    RATE_WINDOW_S,
+    SHUTDOWN_S,
+    STEADY,
+)
 from tests.faults.virtual.services import SLEEP_TIMEOUT_S
 from tests.faults.virtual.store import value_at
 from tests.faults.virtual.world import CONTROLLER
@@ -25,7 +33,7 @@ POD_GRACE_S = SHUTDOWN_S + BOOT_S + 30
 RETRY_S = 20  # after a fault, for a back-off to run out or an agent's next pass to come
 LONGEST_EXTENSION_S = 100
 LONGEST_POD_EXTENSION_S = 300  # a wait for a boot may meet two bursts of faults
-ENERGY_TOLERANCE = 0.03  # a reading is a mean that trails, and a booting node gives none
+_ACCOUNTS_TRAIL_S = 50  # a measurement and a write
 STAKES = (
     *("tightenings", "shutdowns", "wakes", "evictions", "performance pods held back"),
     *("pods that waited", "held Jobs started", "Jobs suspended", "writes of accounts"),
@@ -76,7 +84,7 @@ class Checker:
         self._held_back, self._waiting = {}, {}
         self._job_deadlines, self._suspended_jobs = {}, set()
         self._evicted_at, self._accounts = {}, {}
-        self._is_released = False
+        self._fleet_watts, self._is_released = set(), False
         for kind, listener in (
             ("PowerBudget", self._budget_changed),
             ("Node", self._node_changed),
@@ -97,6 +105,7 @@ class Checker:
         self._checked = world.changes, world.now
         for state, count in self._over.items():
             self.findings.seconds[state] += count * (world.now - checked_at)
+        self._fleet_watts.add(sum(s.node.power.wall for s in self._cluster.servers.values()))
         self._check_budgets()
         self._check_pods()
         for key, deadline in self._job_deadlines.items():
@@ -272,6 +281,8 @@ class Checker:
             self.fail(
                 "energy", spec["by"], f"has {node_s / len(MACHINES):.1f} s of {seconds:.0f} s"
             )
+        if spec["by"] == "node":
+            self._check_steady_node(days, seconds)
         parts = [*spec.get("rows", ()), *([spec.get("idle", {})] if spec["by"] != "node" else ())]
         if abs(sum(part.get("kWh", 0) for part in parts) - _kwh(spec)) > 1e-4:
             self.fail("energy", revision.key, "has rows that do not add up to its total")
@@ -280,21 +291,38 @@ class Checker:
         times = [parse_time(day[end]) for day in days for end in ("since", "through")]
         return min(times) - self._world.epoch, max(times) - self._world.epoch
 
-    def check_energy(self, begun_by):
-        """Compare the accounts with the meters, once the faults are over."""
+    def _check_steady_node(self, days, seconds):
+        """Its energy is exact, but for the time in which the whole fleet may have been a gap."""
+        watts = self._cluster.servers[STEADY.name].node.power.wall
+        rows = (row for day in days for row in day.get("rows", ()) if row["name"] == STEADY.name)
+        counted_s = sum(row["kWh"] for row in rows) * JOULES_PER_KWH / watts
+        gap_s = 3600 * sum(day["coverage"].get("gapNodeHours", 0) for day in days) / len(MACHINES)
+        if not seconds - gap_s - 0.1 <= counted_s <= seconds + 0.1:
+            self.fail("energy", STEADY.name, f"is charged for {counted_s:.1f} s of {seconds:.0f} s")
+
+    def check_energy(self, begun_by, skew):
+        """Compare the whole fleet's accounts with its meters, once the faults are over.
+
+        A reading trails by up to its window, and a wrong clock moves it further. For that long,
+        the accounts may have the fleet's highest power in the place of its lowest, or the reverse.
+        """
+        swing_w = max(self._fleet_watts) - min(self._fleet_watts)
+        doubt_kwh = (RATE_WINDOW_S + skew) * swing_w / JOULES_PER_KWH + 1e-5
         for by in ("namespace", "workload", "node"):
             if not (days := [each for each in self._accounts.values() if each["by"] == by]):
                 self.fail("energy", by, "has no account")
                 continue
             since, through = self._span(days)
-            if since > begun_by or through < self._world.now - 60:
+            if since > begun_by or through < self._world.now - _ACCOUNTS_TRAIL_S - skew:
                 self.fail("energy", by, f"covers only the time from {since} to {through} s")
             servers = self._cluster.servers.values()
-            true_kwh = sum(s.joules_at(through) - s.joules_at(since) for s in servers) / 3.6e6
-            counted = sum(_kwh(day) + day["coverage"].get("gapKWh", 0) for day in days)
-            self.findings.saw("error of the accounts, %", 100 * abs(counted / true_kwh - 1))
-            if abs(counted / true_kwh - 1) > ENERGY_TOLERANCE:
-                self.fail("energy", by, f"has {counted:.3f} kWh of {true_kwh:.3f} kWh")
+            joules = (each.joules_at(through) - each.joules_at(since) for each in servers)
+            true_kwh, total_kwh = sum(joules) / JOULES_PER_KWH, sum(map(_kwh, days))
+            gap_kwh = sum(day["coverage"].get("gapKWh", 0) for day in days)
+            error = abs(total_kwh / true_kwh - 1)
+            self.findings.saw("error of the accounts' total, gaps included, %", 100 * error)
+            if not total_kwh - doubt_kwh <= true_kwh <= total_kwh + gap_kwh + doubt_kwh:
+                self.fail("energy", by, f"has {total_kwh:.3f} kWh of {true_kwh:.3f} kWh")
 
     def unsettled(self):
         """What is not yet as it should be without faults, or after a release."""

@@ -74,7 +74,7 @@ class Cluster:
         self.store = store = Store(world)
         self.servers = {machine.name: Server(world, machine) for machine in MACHINES}
         self.workloads, self.pods = [], {}
-        self.foreign_taints = {name: [] for name in self.servers}
+        self.foreign_taints = {m.name: msgspec.to_builtins(list(m.taints)) for m in MACHINES}
         self.on_disruption = []
         self._world, self._numbers, self._sync_is_due = world, itertools.count(), False
         self._scheduler = Scheduler(MACHINES, [work("cpu", 1), work("gpu", 1, 1)], world.chance)
@@ -91,9 +91,10 @@ class Cluster:
         return [pod for pod in self.pods.values() if pod.server is server]
 
     def has_room_for(self, pod):
-        """Whether some node would take the pod, if it were on and had no taint."""
+        """Whether some node would take the pod, if it were on and had only its lasting taints."""
         request = self._scheduler.request(pod.owner.work)
-        return any(self._scheduler.has_room(request, row) for row in range(len(self._rows)))
+        rows = self._scheduler.allowed[request.rules].nonzero()[0].tolist()
+        return any(self._scheduler.has_room(request, row) for row in rows)
 
     def add(self, workload, annotations=None, *, suspend=False):
         self.workloads.append(workload)

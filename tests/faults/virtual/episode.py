@@ -11,7 +11,7 @@ from tests.faults.virtual.services import Agent, Controller, installed
 from tests.faults.virtual.world import World
 
 WARM_UP_S = 50
-BURSTS, BURST_S, BETWEEN_BURSTS_S, DRAWS_PER_BURST = 4, 35, 130, 60
+BURSTS, BURST_S, BETWEEN_BURSTS_S, DRAWS_PER_BURST = 4, 35, 130, 88
 _LEAST_CALM_S, _LONGEST_CALM_S, _LONGEST_RELEASE_S = 60, 500, 90
 
 
@@ -72,7 +72,7 @@ class Episode:
         self.start()
         await asyncio.sleep(faults_end + _LEAST_CALM_S)
         await self.settle("convergence", _LONGEST_CALM_S)
-        self.checker.check_energy(begun_by=WARM_UP_S)
+        self.checker.check_energy(begun_by=WARM_UP_S, skew=injector.largest_skew)
         injector.burst(BURST_S / 4, DRAWS_PER_BURST // 4)
         await self.release(after_s=BURST_S / 4 + 2 * LONGEST_FAULT_S)
 

@@ -6,7 +6,14 @@ from joulie.api import labels
 from joulie.sim.world.sleep import PowerState
 from tests.faults.virtual.channels import CUT_OFF, EVENT_FAULTS, WRITE_FAULTS
 from tests.faults.virtual.cluster import SCHEDULER, SLOW_BINDING, Workload, work
-from tests.faults.virtual.servers import BMC_FAULTS, BOOT_S, NO_READINGS
+from tests.faults.virtual.servers import (
+    BMC_FAULTS,
+    BOOT_S,
+    HANGS_BUT_ACTS,
+    NO_READINGS,
+    STALE,
+    STEADY,
+)
 from tests.faults.virtual.services import DISK_FULL, SLEEP_RECHECK_S
 from tests.faults.virtual.world import CONTROLLER, NO_EXCUSE, Fault
 
@@ -16,7 +23,8 @@ REBOOT, TWIN_DELETED, LATE_POD = "reboot", "twin deleted", "pod is bound to a cl
 WEIGHTS = {
     **dict.fromkeys(EVENT_FAULTS, 9),
     **dict.fromkeys(WRITE_FAULTS, 6),
-    **dict.fromkeys(BMC_FAULTS, 4),
+    **dict.fromkeys(BMC_FAULTS, 3),
+    **dict.fromkeys((HANGS_BUT_ACTS, STALE), 10),  # these seldom find an occasion
     DISK_FULL: 5,
     CUT_OFF: 3,
     KILLED: 3,
@@ -45,6 +53,7 @@ class Injector:
         self._world, self._cluster, self._processes = world, cluster, processes
         self._chance, self._nodes = world.chance, list(cluster.servers)
         self._weights = [weight * self._chance.choice((0, 1, 1, 3)) for weight in WEIGHTS.values()]
+        self.largest_skew = 0.0  # of the controller's clock
         self._burst_ends, self._closed, self._numbers = 0.0, set(), itertools.count()
         cluster.store.listeners["Node"].append(self._node_changed)
 
@@ -62,7 +71,9 @@ class Injector:
             party, more = self._party(0.55), ("PodDisruptionBudget",) * (name in EVENT_FAULTS)
             kinds = (*_OF_THE_CONTROLLER, *more) if party == CONTROLLER else _OF_AN_AGENT
             self._arm(name, party, choice(kinds))
-        elif name in (*BMC_FAULTS, DISK_FULL):
+        elif name in BMC_FAULTS:  # mostly of the nodes that are about to be switched
+            self._arm(name, choice(self._nodes + sorted(self._closed) * 6))
+        elif name == DISK_FULL:
             self._arm(name, choice(self._nodes))
         elif name in (SLOW_BINDING, LATE_POD):
             # An operator sets SLEEP_RECHECK to more than a binding can take.
@@ -104,6 +115,8 @@ class Injector:
         most = _MOST_SKEW_S.get(process.party, _MOST_SKEW_OF_A_NODE_S)
         process.skew = fault.seconds = self._chance.uniform(-most, most)
         self._world.strike(fault, self._world.now if process.party == CONTROLLER else NO_EXCUSE)
+        if process.party == CONTROLLER:
+            self.largest_skew = max(self.largest_skew, abs(process.skew))
         if self._chance.random() < 0.5:
             self._world.loop.call_at(fault.until, setattr, process, "skew", 0.0)
 
@@ -113,7 +126,8 @@ class Injector:
             self._cluster.store.delete("NodeTwin", name)
 
     def _reboot(self, name):
-        if (server := self._cluster.servers[name]).state is PowerState.ON:
+        server = self._cluster.servers[name]
+        if server.state is PowerState.ON and server.machine is not STEADY:
             seconds = self._chance.uniform(BOOT_S / 2, 2 * BOOT_S)
             self._world.strike(Fault(REBOOT, name, self._world.now + seconds))
             server.boot(seconds)

@@ -2,9 +2,11 @@
 
 import asyncio
 import bisect
+from dataclasses import replace
 from typing import NamedTuple
 
 from joulie.api import labels
+from joulie.api.core import Taint
 from joulie.control.readings import SourceNames
 from joulie.devices.faults import Blocked, DeviceError
 from joulie.devices.redfish import ComputerSystem, RedfishClient
@@ -34,9 +36,16 @@ def _machine(name, rack, gpus=0):
     return Machine(name, "AMD_EPYC_9654", 2, 192, 768, *gpu, labels={labels.RACK: rack})
 
 
+# It takes no pod and never sleeps or reboots, so its energy is known whatever a clock says.
+STEADY = replace(
+    _machine("steady", "b"),
+    labels={labels.RACK: "b", labels.SLEEP: "false"},
+    taints=(Taint("example.com/dedicated", "NoSchedule"),),
+)
 MACHINES = [
     *(_machine(f"cpu-{n}", "ab"[n % 2]) for n in range(6)),
     *(_machine(f"gpu-{n}", "c", gpus=4) for n in range(3)),
+    STEADY,
 ]
 
 
@@ -186,11 +195,6 @@ class Meters:
             return {}
         past = prometheus._evaluated_at.get()
         at = min(world.now, past - world.epoch) if past else world.now
-        servers = (self._servers[name] for name in nodes)
-        return {
-            each.name: round(
-                (each.joules_at(at) - each.joules_at(at - RATE_WINDOW_S)) / RATE_WINDOW_S
-            )
-            for each in servers
-            if each.state_at(at) is PowerState.ON
-        }
+        up = (self._servers[n] for n in nodes if self._servers[n].state_at(at) is PowerState.ON)
+        joules = {each.name: each.joules_at(at) - each.joules_at(at - RATE_WINDOW_S) for each in up}
+        return {name: round(own / RATE_WINDOW_S, 3) for name, own in joules.items()}

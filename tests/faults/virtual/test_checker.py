@@ -1,6 +1,8 @@
 """Made-up breaches, in a cluster without Joulie. Each must break its promise, and no other."""
 
+import itertools
 from asyncio import sleep
+from collections import defaultdict
 
 import pytest
 
@@ -9,7 +11,7 @@ from joulie.api.times import format_time
 from tests.faults.virtual import checker
 from tests.faults.virtual.cluster import Workload, work
 from tests.faults.virtual.episode import Episode
-from tests.faults.virtual.servers import BOOT_S, LEAST_SOCKET_WATTS, MACHINES
+from tests.faults.virtual.servers import BOOT_S, LEAST_SOCKET_WATTS, STEADY
 from tests.faults.virtual.world import CONTROLLER, Fault
 
 RACK_A_FLOOR, RACK_A_RATED = 3 * (250 + 2 * LEAST_SOCKET_WATTS), 3 * (250 + 720)
@@ -131,7 +133,7 @@ def test_a_performance_pod_stays_limited(episode, limit, value):
 
 @pytest.mark.parametrize(("cores", "broken"), [(1, {"stranded pod"}), (1000, set())])
 def test_a_pod_is_kept_off_nodes_that_have_room(episode, cores, broken):
-    taint(episode, labels.SLEEP_TAINT, episode.cluster.servers)
+    taint(episode, labels.SLEEP_TAINT, episode.cluster.servers.keys() - {STEADY.name})
     episode.cluster.add(Workload("web", work("web", cores), 1))
     assert broken_by(episode, wait(checker.POD_GRACE_S + 3)) == broken
 
@@ -149,29 +151,26 @@ def test_another_writers_taint_is_lost(episode):
 
 
 @pytest.mark.parametrize(
-    ("seconds", "of_energy", "of_rows", "broken"),
-    [
-        (100, 1, 1, set()),
-        (101, 1, 1, {"energy"}),
-        (99, 1, 1, {"energy"}),
-        (100, 1.05, 1.05, {"energy"}),
-        (100, 0.95, 0.95, {"energy"}),
-        (100, 1, 0.99, {"energy"}),
-    ],
+    ("wrong", "factor"),
+    [("nothing", 1), *itertools.product(("time", "fleet", "rows", "steady node"), (0.99, 1.01))],
 )
-def test_accounts_that_lose_or_double(episode, seconds, of_energy, of_rows, broken):
+def test_accounts_that_lose_or_double(episode, wrong, factor):
+    factors, servers = defaultdict(lambda: 1, {wrong: factor}), episode.cluster.servers
+
     async def story():
         await wait(100)
-        kwh = sum(server.joules_at(100) for server in episode.cluster.servers.values()) / 3.6e6
+        total = sum(server.joules_at(100) for server in servers.values()) / 3.6e6 * factors["fleet"]
+        steady = servers[STEADY.name].joules_at(100) / 3.6e6 * factors["steady node"]
+        rows = {STEADY.name: steady, "cpu-0": (total - steady) * factors["rows"]}
         spec = {"since": format_time(episode.world.epoch), "through": episode.world.stamp}
-        spec |= {"total": {"kWh": kwh * of_energy}, "rows": [{"kWh": kwh * of_rows}]}
-        spec["coverage"] = {"nodeHours": len(MACHINES) * seconds / 3600}
+        spec |= {"total": {"kWh": total}, "rows": [{"name": n, "kWh": rows[n]} for n in rows]}
+        spec["coverage"] = {"nodeHours": len(servers) * 100 * factors["time"] / 3600}
         for by in ("namespace", "workload", "node"):
             account = {"metadata": {"name": by}, "spec": spec | {"by": by}}
             episode.cluster.store.create("EnergyAccount", account)
-        episode.checker.check_energy(begun_by=0)
+        episode.checker.check_energy(begun_by=0, skew=0)
 
-    assert broken_by(episode, story()) == broken
+    assert broken_by(episode, story()) == (set() if wrong == "nothing" else {"energy"})
 
 
 @pytest.mark.parametrize(("names", "broken"), [([], set()), (["cpu-0"], {"release"})])
