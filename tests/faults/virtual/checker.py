@@ -292,12 +292,11 @@ class Checker:
         return min(times) - self._world.epoch, max(times) - self._world.epoch
 
     def _check_steady_node(self, days, seconds):
-        """Its energy is exact, but for the time in which the whole fleet may have been a gap."""
+        """Its power never changes and its history is whole, so its energy must be exact."""
         watts = self._cluster.servers[STEADY.name].node.power.wall
         rows = (row for day in days for row in day.get("rows", ()) if row["name"] == STEADY.name)
         counted_s = sum(row["kWh"] for row in rows) * JOULES_PER_KWH / watts
-        gap_s = 3600 * sum(day["coverage"].get("gapNodeHours", 0) for day in days) / len(MACHINES)
-        if not seconds - gap_s - 0.1 <= counted_s <= seconds + 0.1:
+        if abs(counted_s - seconds) > 0.1:
             self.fail("energy", STEADY.name, f"is charged for {counted_s:.1f} s of {seconds:.0f} s")
 
     def check_energy(self, begun_by, skew):

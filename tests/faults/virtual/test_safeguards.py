@@ -19,7 +19,7 @@ from tests.faults.virtual.cluster import Workload, work
 from tests.faults.virtual.episode import Episode
 from tests.faults.virtual.faults import KILLED, LATE_POD, SKEWED, Injector
 from tests.faults.virtual.people import budget_manifest
-from tests.faults.virtual.servers import BUDGETS
+from tests.faults.virtual.servers import BUDGETS, NO_READINGS
 from tests.faults.virtual.services import DISK_FULL, SLEEP_RECHECK_S
 from tests.faults.virtual.world import CONTROLLER, Fault
 
@@ -138,12 +138,17 @@ def test_a_promise_breaks_without_its_safeguard(monkeypatch, story, remove, prom
     assert broken_in(story) == {promise}
 
 
-async def until_closing(episode, name):
+async def until(holds, step):
     for _ in range(1000):
-        if any(taint["key"] == labels.SLEEP_TAINT for taint in episode.cluster.taints(name)):
+        if holds():
             return
-        await sleep(0.1)
-    pytest.fail(f"{name} does not begin to sleep")
+        await sleep(step)
+    pytest.fail("what the story waits for does not happen")
+
+
+def until_closing(episode, name):
+    taints = episode.cluster.taints
+    return until(lambda: any(each["key"] == labels.SLEEP_TAINT for each in taints(name)), step=0.1)
 
 
 def bind_a_pod(episode, name, seconds):
@@ -195,5 +200,20 @@ def test_an_agent_that_starts_cut_off_uses_an_outdated_ceiling_only_after_a_rebo
         server.boot(1) if reboots else episode.processes["cpu-0"].start()
         await sleep(12)
         assert server.limit_watts == (on_file if reboots else confirmed)
+
+    assert broken_in(story) == set()
+
+
+def test_a_recovery_of_the_accounts_waits_while_prometheus_fails():
+    async def story(episode):
+        world, controller = episode.world, episode.processes[CONTROLLER]
+        await sleep(35)
+        controller.kill()
+        await sleep(60)
+        controller.start()
+        await until(lambda: "accounting from" in "".join(world.trace[-20:]), step=0.005)
+        world.arm(Fault(NO_READINGS, CONTROLLER, world.now + 5))
+        await sleep(35)
+        episode.checker.check_energy(begun_by=1, skew=0)
 
     assert broken_in(story) == set()

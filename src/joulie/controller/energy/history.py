@@ -20,6 +20,10 @@ class PastMeter:
     ):
         self._deps, self._source, self._hosts, self._usage = deps, source, hosts, usage
 
+    async def answers(self, plan: Plan) -> bool:
+        """Whether the present can be read, which tells a past without data from a failure."""
+        return bool(await self._source.read(dict.fromkeys(plan.nodes, 0)))
+
     async def measure(self, plan: Plan, at: int) -> Readings:
         """The readings of the plan's nodes and of their pods. What is not there is unknown."""
         fleet = {name: planned.intent.inputs.facts for name, planned in plan.nodes.items()}

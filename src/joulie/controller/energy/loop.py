@@ -102,8 +102,9 @@ class AccountingLoop:
         until = int(readings.power.taken_at)
         self._began = min(self._began, until)
         missed = until - self._since > 2 * self._settings.measuring_interval + _LATE
-        if missed and self._settings.node_power.source == "prometheus" and self._reads(readings):
-            await self._recover(plan, self._since, until)
+        has_history = self._settings.node_power.source == "prometheus" and self._reads(readings)
+        if missed and has_history and not await self._recover(plan, self._since, until):
+            return
         await self._account(until, readings)
 
     async def _resume(self, now: int) -> int | None:
@@ -130,19 +131,26 @@ class AccountingLoop:
     def _reads(self, readings: Readings) -> bool:
         return not np.isnan(self._calibration.draw(readings).wall_w).all()
 
-    async def _recover(self, plan: Plan, since: int, until: int) -> None:
-        """Account for the missed measurements, all but the last, from Prometheus' history."""
+    async def _recover(self, plan: Plan, since: int, until: int) -> bool:
+        """Account for the missed measurements, all but the last, from Prometheus' history.
+
+        Returns false if it stops answering, so that the rest waits and does not become a gap.
+        """
         first = max(since, until - int(_LONGEST_RECOVERY))
         step_s = max(self._settings.measuring_interval, (until - first) / _USUAL_STEPS)
         step = math.ceil(min(step_s, LONGEST_BRIDGE))
         await self._account(first, Readings())
         for at in range(first + step, until, step):
             if self._was_empty:
-                return
+                break
             began = self._clock.cpu()
-            past = await self._past.measure(plan, at)
+            if not self._reads(past := await self._past.measure(plan, at)):
+                if not await self._past.answers(plan):
+                    return False
+                past = await self._past.measure(plan, at)  # it may have come back just now
             await self._account(at, past._replace(forecasts=self._readings.forecasts))
             await asyncio.sleep(_REST_PER_SECOND_OF_WORK * (self._clock.cpu() - began))
+        return True
 
     async def _account(self, until: int, readings: Readings) -> None:
         assert self._since is not None
