@@ -225,7 +225,7 @@ class Planner:
         limits, changed = self._shedding.limits, {}
         self._state.shedding = frozenset(limits)
         replanned |= {n for n in before.keys() | limits.keys() if before.get(n) != limits.get(n)}
-        for name in replanned & self._usual.keys():
+        for name in sorted(replanned & self._usual.keys()):  # this is the order of the plan
             usual = self._usual[name]
             planned = limits[name].laid_over(usual) if name in limits else usual
             if planned != self._plan.nodes.get(name):
