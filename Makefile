@@ -7,10 +7,10 @@ IMAGE ?= joulie-py
 # The tests start hundreds of processes, and each would compile the sources anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help setup demo test test-unit lint format generate docs bench faults e2e sandbox sandbox-down image dist lock
+.PHONY: help setup demo test test-unit lint format generate docs bench faults faults-virtual e2e sandbox sandbox-down image dist lock
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  %-13s %s\n", $$1, $$2}' Makefile
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  %-15s %s\n", $$1, $$2}' Makefile
 
 $(INSTALLED): pyproject.toml requirements.lock
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed: make PYTHON=python3.11 ...")'
@@ -63,7 +63,11 @@ run-%:
 SEED ?= 1
 FAULTS ?= 200
 SOAK_MINUTES ?= 0
-faults: setup ## Break a sandbox at random and check every promise (SEED, FAULTS, SOAK_MINUTES)
+VIRTUAL_FAULTS ?= 10000
+faults-virtual: $(INSTALLED) ## Check every promise under faults in virtual time (SEED, VIRTUAL_FAULTS)
+	exec $(BIN)/python -m tests.faults.virtual --seed $(SEED) --faults $(VIRTUAL_FAULTS)
+
+faults: faults-virtual setup ## Do so in virtual time, and then on a sandbox (SEED, FAULTS, SOAK_MINUTES)
 	exec $(BIN)/python -m tests.faults --seed $(SEED) --faults $(FAULTS) --soak $(SOAK_MINUTES)
 
 e2e: setup ## Build the images, and install the charts on a real kubelet in a virtual machine

@@ -1,4 +1,4 @@
-"""The fault campaign in virtual time: see docs/faults.md."""
+"""The fault campaign in virtual time: see docs/contributing/faults.md."""
 
 import argparse
 import random
