@@ -20,7 +20,7 @@ DOCUMENTS = {
         "nodes": [rows.NodeRow],
         "demandResponses": [rows.ResponseRow],
     },
-    "check": {"checks": [check.Check]},
+    "check": {"checks": [check.ClusterCheck]},
     "node": {
         "summary": rows.Summary,
         "nodes": [rows.NodeRow],

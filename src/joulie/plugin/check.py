@@ -32,7 +32,7 @@ class Finding(Model, frozen=True, kw_only=True):
     """The nodes that have it."""
 
 
-class Check(Model, frozen=True, kw_only=True):
+class ClusterCheck(Model, frozen=True, kw_only=True):
     """One question about the cluster, with the worst result among its findings."""
 
     name: str
@@ -45,7 +45,7 @@ class Check(Model, frozen=True, kw_only=True):
     """The obstacles that it has found."""
 
 
-def run_checks(snapshot: ClusterSnapshot) -> list[Check]:
+def run_checks(snapshot: ClusterSnapshot) -> list[ClusterCheck]:
     """Ask each question, in the order in which an operator would mend the answers."""
     if snapshot.release or not snapshot.twins:
         return [
@@ -88,9 +88,9 @@ def _of_nodes(
     reasons_of: Callable[[NodeRow], Iterable[str]],
     passed: str,
     skipped: str = "",
-) -> Check:
+) -> ClusterCheck:
     if not rows:
-        return Check(name=name, result="skipped", message=skipped)
+        return ClusterCheck(name=name, result="skipped", message=skipped)
     nodes = defaultdict(list)
     for row in rows:
         for reason in reasons_of(row):
@@ -98,15 +98,15 @@ def _of_nodes(
     return _check(name, passed, nodes)
 
 
-def _check(name: str, passed: str, nodes_by_reason: dict[str, list[str]]) -> Check:
+def _check(name: str, passed: str, nodes_by_reason: dict[str, list[str]]) -> ClusterCheck:
     findings = [
         Finding(reason=reason, nodes=tuple(nodes), **OBSTACLES[reason]._asdict())
         for reason, nodes in nodes_by_reason.items()
     ]
     findings.sort(key=lambda each: (each.result != "failed", bool(each.nodes), -len(each.nodes)))
     if not findings:
-        return Check(name=name, result="ok", message=passed)
-    return Check(name=name, result=findings[0].result, findings=tuple(findings))
+        return ClusterCheck(name=name, result="ok", message=passed)
+    return ClusterCheck(name=name, result=findings[0].result, findings=tuple(findings))
 
 
 def _is_left_out(node: Node) -> bool:
@@ -132,7 +132,7 @@ class _Cluster:
             name: found.status for name, found in snapshot.hardware.items()
         }
 
-    def planned(self) -> Check:
+    def planned(self) -> ClusterCheck:
         """Whether the controller keeps a plan for every worker."""
         snapshot = self._snapshot
         others = sorted(snapshot.nodes.keys() - snapshot.twins.keys())
@@ -208,11 +208,13 @@ class _Cluster:
         elif allowed.reason in OBSTACLES:
             yield allowed.reason
 
-    def movable(self, rows: list[NodeRow]) -> Check:
+    def movable(self, rows: list[NodeRow]) -> ClusterCheck:
         """Whether consolidation could empty the nodes that have pods."""
         snapshot = self._snapshot
         if not snapshot.pods_known:
-            return Check(name="movable pods", result="skipped", message="Pods cannot be listed.")
+            return ClusterCheck(
+                name="movable pods", result="skipped", message="Pods cannot be listed."
+            )
         nodes: dict[str, list[str]] = defaultdict(list)
         occupied = pinned = 0
         for row in rows:

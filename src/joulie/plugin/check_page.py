@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from joulie.api.text import counted
 from joulie.plugin.banners import some
-from joulie.plugin.check import Check, Finding
+from joulie.plugin.check import ClusterCheck, Finding
 from joulie.plugin.layout import Line, Page, labelled, paragraph, span
 from joulie.plugin.obstacles import Result
 from joulie.plugin.overview import missing_data_notes
@@ -20,7 +20,7 @@ _STYLES: dict[Result, str] = {
 _INDENT = 9
 
 
-def check_page(snapshot: ClusterSnapshot, checks: Sequence[Check], width: int) -> Page:
+def check_page(snapshot: ClusterSnapshot, checks: Sequence[ClusterCheck], width: int) -> Page:
     """Lay out the checks, and end with their count by result."""
     body: list[Line] = []
     for check in checks:

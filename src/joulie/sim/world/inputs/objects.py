@@ -10,6 +10,8 @@ from joulie.config.files import read_yaml_documents
 
 
 class _HasName(Protocol):
+    """An object with a name."""
+
     @property
     def name(self) -> str: ...
 
