@@ -1,4 +1,4 @@
-"""`make faults`: see docs/faults.md."""
+"""`make faults`: see docs/contributing/faults.md."""
 
 import argparse
 import shutil
@@ -10,6 +10,8 @@ from statistics import median
 from benchmarks.report import Scoreboard
 from joulie.sim.sandbox.reaper import leave_no_process_behind
 from tests.faults.campaign import open_campaign
+from tests.faults.deadlines import PROMISED_SECONDS
+from tests.faults.power import UNEXCUSED
 from tests.support.scratch import scratch_directory
 
 say = partial(print, flush=True)
@@ -21,10 +23,26 @@ def main():
     parser.add_argument("--faults", type=int, default=200, help="the least number of faults")
     parser.add_argument("--soak", type=float, default=0, help="minutes without kills, after them")
     parser.add_argument("--logs", type=Path, default=Path("out/faults"), help="where logs are kept")
+    parser.add_argument(
+        "--deadline",
+        type=float,
+        default=PROMISED_SECONDS,
+        help="seconds; raise it on a busy machine",
+    )
+    parser.add_argument(
+        "--set",
+        action="append",
+        default=[],
+        metavar="NAME=VALUE",
+        help="a variable for the services",
+    )
     options = parser.parse_args()
+    settings = [text.partition("=")[::2] for text in options.set]
     with scratch_directory() as directory:
         try:
-            with open_campaign(directory, options.seed, say) as campaign:
+            with open_campaign(
+                directory, options.seed, say, options.deadline, settings
+            ) as campaign:
                 campaign.converge()
                 campaign.run(options.faults)
                 if options.soak:
@@ -37,12 +55,21 @@ def main():
 
 
 def summarise(campaign, options):
-    board, checker = Scoreboard(f"Fault campaign, seed {options.seed}"), campaign.checker
-    for name, count in (*campaign.done.most_common(), *checker.counts.items()):
+    board, findings = Scoreboard(f"Fault campaign, seed {options.seed}"), campaign.findings
+    for name, count in (*campaign.done.most_common(), *findings.counts.items()):
         board.note(name, count)
-    for what, share in checker.fullest.items():
-        board.note(f"highest {what}, of a limit", 100 * share, "%")
-    for what, delays in {**checker.delays, "convergence": campaign.convergence}.items():
+    for name, watch in campaign.checker.budgets.items():
+        for measure, seconds in watch.seconds_over.items():
+            board.note(
+                f"{name}: peak {measure}", round(100 * watch.peak[measure], 1), "% of its limit"
+            )
+            for cause in dict.fromkeys([UNEXCUSED, *seconds]):
+                board.note(f"    over the limit, with {cause}", round(seconds[cause], 1), "s")
+    if totals := campaign.checker.energy.totals():
+        booked, true, unread = totals
+        board.note("energy in the accounts", round(100 * booked / true, 1), "% of the ledger")
+        board.note("    used while a reading may be missing", round(100 * unread / true, 1), "%")
+    for what, delays in {**findings.delays, "convergence": campaign.convergence}.items():
         if delays:
             detail = f"s at most; median {median(delays):.1f} s of {len(delays)}"
             board.note(what, round(max(delays), 1), detail)

@@ -11,41 +11,41 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from http.client import HTTPException
 
+from joulie.control.policies.adaptive.scorer import RECOMMENDED_WEIGHT
 from joulie.kube.errors import KubeError
 from tests.faults import faults, fleet, truth
-from tests.faults.checker import PROMISED_SECONDS, Checker, Moment
+from tests.faults.checker import Checker
+from tests.faults.clocks import Clocks
 from tests.faults.convergence import not_as_found, out_of_place
+from tests.faults.deadlines import PROMISED_SECONDS
+from tests.faults.findings import Findings
 from tests.faults.lab import open_lab
-from tests.faults.memory import Memory
+from tests.faults.memory import PARTS, Memory
 from tests.faults.people import People
-from tests.faults.relay import Relay
-from tests.support.cluster import PODS
-from tests.support.specs import write_spec
+from tests.faults.pods import WAIT_IN_DEADLINES
+from tests.faults.relay import BmcHandler, PrometheusHandler, Relay
+from tests.faults.workload import Workload
 from tests.support.waiting import eventually
 
-_CONVERGENCE_DEADLINES = 9  # a wake may wait a minute for its turn
 _MOST_FAILURES = 10
 _BURST = (2, 6)
-_MOST_PODS = 7
-_WAVE_SECONDS = 60
 # Lower than the default, and not Joulie's: the release must leave it there.
 _OWN_LIMIT = ("web-0", "sys/class/powercap/intel-rapl:0/constraint_0_power_limit_uw", "150000000")
 
 
 @contextmanager
-def open_campaign(directory, seed, say, deadline=PROMISED_SECONDS):
-    spec = write_spec(directory, *fleet.POOLS, defaults=fleet.DEFAULTS)
-    with Relay() as relay:
-        try:
-            with open_lab(
-                directory, spec, fleet.SETTINGS | {"PROMETHEUS_ADDRESS": relay.url}
-            ) as lab:
-                relay.prometheus = lab.endpoints["prometheus"]
-                campaign = Campaign(People(lab, relay), seed, say, deadline)
-                with campaign.under_way():
-                    yield campaign
-        finally:
-            relay.shutdown()
+def open_campaign(directory, seed, say, deadline=PROMISED_SECONDS, settings=()):
+    (spec, profiles), clocks = fleet.write_machines(directory), Clocks(directory / "clocks")
+    with Relay(PrometheusHandler).serving() as prometheus, Relay(BmcHandler).serving() as bmcs:
+        variables = fleet.SETTINGS | dict(settings) | clocks.variables
+        variables["PROMETHEUS_ADDRESS"] = f"http://{prometheus.address}"
+        with open_lab(directory, spec, variables, profiles, RECOMMENDED_WEIGHT) as lab:
+            prometheus.upstream = lab.endpoints["prometheus"]
+            bmcs.upstream = lab.variable("simulator", "SIM_REDFISH_ADDR")
+            bmcs.identities = lab.plane.identities
+            campaign = Campaign(People(lab, prometheus, bmcs, clocks), seed, say, deadline)
+            with campaign.under_way():
+                yield campaign
 
 
 class Campaign:
@@ -57,16 +57,17 @@ class Campaign:
         self.memory = None
         self._rng, self._work_rng = random.Random(seed), random.Random(f"work {seed}")
         self._say, self._deadline = say, deadline
-        self._began = time.monotonic()
         self._failed_at = {}
         self._booting = frozenset()  # nodes whose agents have not been ready since a shutdown
         self._over, self._released = threading.Event(), threading.Event()
+        self._working = threading.Lock()
 
         node, path, microwatts = _OWN_LIMIT
         (self.lab.tree(node) / path).write_text(microwatts)
         eventually(lambda: int(microwatts) / 1e6 in truth.socket_limits(self._machines()[node]))
         self._settings = {name: truth.read_settings(self.lab.tree(name)) for name in fleet.NODES}
-        self.checker = Checker(self._machines(), self.fail, deadline)
+        self.findings = Findings(self.fail, self.say, deadline)
+        self.checker = Checker(self._machines(), self.findings)
         self._objects, self._moment, self._tick = truth.read_objects(people), None, None
 
     def say(self, text):
@@ -83,8 +84,9 @@ class Campaign:
     @contextmanager
     def under_way(self):
         for node in fleet.GUARDED:
-            self.lab.add_guard(node, fleet.GUARD_CONFIG)
+            self.lab.add_guard(node, fleet.GUARD_CONFIG, self.people.clocks.variables)
         self.people.hand_over()
+        self._workload = Workload(self.people, self._work_rng, self.findings.counts)
         chores = {
             self._look: 0.1,
             self._read_objects: 0.4,
@@ -107,7 +109,8 @@ class Campaign:
 
     def soak(self, seconds):
         """Goes on with every fault but a kill of a service, which would hide its growth."""
-        kinds, self.memory = faults.kinds(self.lab.parts, spare_services=True), Memory(self.lab)
+        kinds = faults.kinds(self.lab.parts, spare_services=True)
+        self.memory = Memory({part: self.lab.process(part) for part in PARTS})
         until = time.monotonic() + seconds
         while time.monotonic() < until and len(self.failures) < _MOST_FAILURES:
             self.burst(self._draw(kinds))
@@ -127,8 +130,8 @@ class Campaign:
         return self.converge()
 
     def converge(self):
-        began, left = time.monotonic(), None
-        while time.monotonic() - began < _CONVERGENCE_DEADLINES * self._deadline:
+        began, left = truth.now(), None
+        while truth.now() - began < WAIT_IN_DEADLINES * self._deadline:
             time.sleep(0.2)
             self._restart_crashed()
             if (moment := self._moment) is None or moment.objects.asked_at < began:
@@ -136,9 +139,10 @@ class Campaign:
             wrong = set(out_of_place(moment, self.checker))
             last, left = left, wrong if left is None else left & wrong
             if not left and last != left:
-                self.convergence.append(took := time.monotonic() - began)
+                self.convergence.append(took := truth.now() - began)
                 self.say(f"converged in {took:.1f} s; last to go: {sorted(last or ())}")
-            if not left and self._excuses_have_run_out(moment):
+            # So that the next burst finds no deadline open, which it could pause.
+            if not left and not self.checker.excused:
                 return True
         self.fail("convergence", "cluster", f"{sorted(left or self.checker.excused)}")
         for name, pod in self._objects.pods.items():
@@ -147,7 +151,8 @@ class Campaign:
         return False
 
     def release(self):
-        self._released.set()
+        with self._working:  # a Job that is created held after the release would stay so
+            self._released.set()
         command = [
             sys.executable,
             "-m",
@@ -169,11 +174,6 @@ class Campaign:
             if "Traceback" in log.read_text(errors="replace"):
                 self.fail("traceback", part, f"see logs/{log.name}")
 
-    def _excuses_have_run_out(self, moment):
-        """So that the next burst cannot put a deadline off for ever."""
-        down = {name for name, machine in moment.machines.items() if machine.power_state != "On"}
-        return not self.checker.excused - down
-
     def _draw(self, kinds):
         weights = [kind.weight for kind in kinds.values()]
         names = self._rng.choices(list(kinds), weights, k=self._rng.randint(*_BURST))
@@ -185,8 +185,8 @@ class Campaign:
         time.sleep(rng.uniform(0, 3))
         seconds = rng.uniform(*kind.seconds)
         try:
-            for _ in kind.fault(self.people, target, rng):
-                self.say(f"{name}: {target}, {seconds:.1f} s")
+            for how in kind.fault(self.people, target, rng):
+                self.say(f"{name}: {target}, {seconds:.1f} s{f' ({how})' if how else ''}")
                 time.sleep(seconds)
         except faults.NoOccasion:
             return False
@@ -213,19 +213,31 @@ class Campaign:
         return {machine.name: machine for machine in self.lab.snapshot().nodes}
 
     def _look(self):
-        machines = {}
+        machines, cards, people = {}, {}, self.people
         with suppress(OSError):
             snapshot = self.lab.snapshot(timeout=1)
             if snapshot.time != self._tick:
+                cards = self.lab.cards(timeout=1)
                 self._tick, machines = snapshot.time, {each.name: each for each in snapshot.nodes}
         # Read after the hardware, so that they cover whatever it shows.
-        terms, hindrances = self.people.terms(), self.people.hindrances()
+        terms, hindrances = people.terms(), self._hindrances()
+        ahead = people.clocks.ahead.get("controller", 0)
+        moment = truth.Moment(truth.now(), machines, cards, self._objects, terms, hindrances, ahead)
         if self._released.is_set():
-            terms, machines = {}, {}
-        moment = Moment(time.monotonic(), machines, self._objects, terms, hindrances, self._booting)
-        self.checker.look(moment)
+            self.checker.check_foreign_marks(moment.objects)
+        else:
+            self.checker.look(moment)
         if machines:
             self._moment = moment
+
+    def _hindrances(self):
+        """A full disk hinders only the first change to a device, whose original it cannot take."""
+        found, inflicted = self.checker.as_found, self.people.hindrances()
+        machines = self._moment.machines if self._moment else found
+        full = (node for node in fleet.NODES if f"disk-{node}" in inflicted)
+        unstored = (n for n in full if truth.has_untouched_device(machines[n], found[n]))
+        booting = (f"boot-{node}" for node in self._booting if machines[node].power_state != "Off")
+        return inflicted | {*booting, *(f"journal-{node}" for node in unstored)}
 
     def _follow_boots(self):
         machines = self._moment.machines.values() if self._moment else ()
@@ -238,19 +250,9 @@ class Campaign:
             self._objects = truth.read_objects(self.people)
 
     def _work(self):
-        """Pods come in waves, so that nodes have cause both to sleep and to wake."""
-        rng, people = self._work_rng, self.people
         if self.memory:
             self.memory.sample()
-        people.mark(rng.choice(fleet.NODES))
-        pods = self.lab.request("GET", PODS)["items"]
-        for pod in pods:
-            if not truth.is_unfinished(pod):
-                people.delete(f"{PODS}/{pod['metadata']['name']}")
-                self.checker.counts["pods finished"] += 1
-        busy = (time.monotonic() - self._began) % _WAVE_SECONDS < _WAVE_SECONDS / 2
-        if len(pods) < (_MOST_PODS if busy else 2):
-            gpus, performance = rng.choice([0, 0, 2, 4]), rng.random() < 0.2
-            rack = {"joulie.io/rack": "gpu" if gpus else "cpu"}
-            size = {"cores": rng.choice([32, 80]), "gpus": gpus, "nodeSelector": rack}
-            people.submit(rng.uniform(5, 15), performance=performance, **size)
+        self.people.mark(self._work_rng.choice(fleet.NODES))
+        with self._working:
+            if not self._released.is_set():
+                self._workload.step()

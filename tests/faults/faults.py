@@ -1,16 +1,22 @@
-"""The faults. Each is a generator: it breaks something, yields, and puts it right again."""
+"""The faults. Each is a generator: it breaks something, yields, and puts it right again.
+
+What it yields is said in the log.
+"""
 
 import json
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import NamedTuple
 
 import psutil
 
+from joulie.agent.journal import JournalFile
 from joulie.api import labels
 from joulie.kube.errors import Conflict
 from tests.faults import fleet, truth
+from tests.faults.relay import BmcHandler
 from tests.support.cluster import NODES, PODS, TWINS, node_manifest
 
 _CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
@@ -47,13 +53,59 @@ def expire_watches(people, plural, rng):
     yield
 
 
-def _relay_set_to(mode):
+def _prometheus_set_to(mode):
     def fault(people, *_):
-        people.relay.mode = mode
-        yield
-        people.relay.mode = "pass"
+        with people.hindering("relay"):
+            people.prometheus.mode = mode
+            yield
+            people.prometheus.mode = ""
 
     return fault
+
+
+def odd_bmcs(people, _, rng):
+    """It counts only if the controller called a BMC in that time."""
+    relay, spoiled = people.bmcs, people.bmcs.spoiled
+    with suppress(NoOccasion):
+        _await_node(people, lambda node, _: truth.has_taint(node, labels.SLEEP_TAINT))
+    with people.hindering("bmc"):
+        relay.mode = rng.choice(BmcHandler.MODES)
+        yield relay.mode
+        relay.mode = ""
+    if relay.spoiled == spoiled:
+        raise NoOccasion
+
+
+def skew_clock(people, clock, rng):
+    """The clock jumps, and later jumps back. The service may be restarted in between."""
+    part = clock.removeprefix("clock-")
+    most = fleet.MOST_CONTROLLER_SKEW if part == "controller" else 3600
+    seconds = rng.choice([-1, 1]) * rng.randint(most // 6, most)
+    with people.hindering(clock):
+        people.clocks.set(part, seconds)
+        yield f"{seconds:+} s"
+        people.clocks.set(part, 0)
+
+
+@contextmanager
+def disk_full(directory, node):
+    """Each save of that journal fails with ENOSPC, since its draft leads to /dev/full."""
+    draft = JournalFile(directory, node).path.with_suffix(".new")
+    while not draft.is_symlink():
+        with suppress(FileExistsError):  # the agent is just saving, or was killed while it did
+            draft.unlink(missing_ok=True)
+            draft.symlink_to("/dev/full")
+    try:
+        yield
+    finally:
+        draft.unlink()
+
+
+def fill_disk(people, disk, _):
+    node = disk.removeprefix("disk-")
+    directory = Path(people.lab.variable(f"agent-{node}", "STATE_DIR"))
+    with people.hindering(disk), disk_full(directory, node):
+        yield
 
 
 def _emulated(kind, hindrance):
@@ -112,6 +164,16 @@ def relabel(people, node, rng):
 
 def delete_twin(people, node, _):
     people.delete(f"{TWINS}/{node}")
+    yield
+
+
+def delete_replica(people, _, rng):
+    """As a crash would, it takes the disruption that the service had to spare."""
+    pods = people.lab.request("GET", PODS)["items"]
+    if not (names := [pod["metadata"]["name"] for pod in pods if truth.service_of(pod)]):
+        raise NoOccasion
+    people.removed |= {name := rng.choice(names)}
+    people.delete(f"{PODS}/{name}")
     yield
 
 
@@ -180,24 +242,29 @@ def kinds(parts, *, spare_services):
     others = tuple(part for part in parts if part not in (*services, "simulator"))
     # There is only one controller, and most promises rest on it.
     weighted = (*services, "controller", "controller", "controller")
-    cards = tuple(fleet.GPU_NODES)
+    cards, disks = tuple(fleet.GPU_NODES), tuple(f"disk-{node}" for node in fleet.NODES)
+    plurals = ("nodetwins", "nodehardwares", "powerbudgets", "demandresponses", "energyaccounts")
     return {
         "kill a service": Kind(kill, weighted, 0 if spare_services else 6),
         "pause a service": Kind(pause, weighted, 4),
         "kill another part": Kind(kill, others, 1),
         "pause another part": Kind(pause, (*others, "simulator"), 1.5),
         "restart the API server": Kind(kill, ("kube-apiserver",), 1, (0, 2)),
-        "expire watches": Kind(expire_watches, ("nodetwins", "nodehardwares", "powerbudgets"), 1.5),
-        "cut Prometheus": Kind(_relay_set_to("cut"), ("relay",), 1, (6, 10)),
-        "Prometheus answers NaN": Kind(_relay_set_to("nan"), ("relay",), 1, (6, 10)),
+        "expire watches": Kind(expire_watches, plurals, 1.5),
+        "cut Prometheus": Kind(_prometheus_set_to("cut"), ("relay",), 1, (6, 10)),
+        "Prometheus answers NaN": Kind(_prometheus_set_to("nan"), ("relay",), 1, (6, 10)),
+        "skew a clock": Kind(skew_clock, tuple(f"clock-{part}" for part in weighted), 3, (4, 12)),
+        "fill a disk": Kind(fill_disk, disks, 2, (6, 14)),
+        "BMCs answer oddly": Kind(odd_bmcs, ("bmc",), 3, (6, 10)),
         "lose a GPU": Kind(_emulated("gpuLost", "reset"), cards, 1.5, (3, 10)),
         "hang a tool": Kind(_emulated("toolHang", "tool"), cards, 1.5, (4, 14)),
         "reload a driver": Kind(_emulated("driverReload", "reset"), cards, 1, (0, 0)),
         "add a node": Kind(add_node, ("new",), 1),
         "delete a node": Kind(delete_node, fleet.NODES, 1.5),
         "cordon a node": Kind(cordon, fleet.NODES, 1),
-        "relabel a node": Kind(relabel, fleet.NODES, 2),
+        "relabel a node": Kind(relabel, fleet.NODES, 2, (1.5, 14)),
         "delete a twin": Kind(delete_twin, fleet.NODES, 1.5, (0, 0)),
+        "delete a replica": Kind(delete_replica, ("replica",), 1, (0, 0)),
         "change a limit": Kind(change_limit, tuple(fleet.BUDGETS), 3, (0, 0)),
         "overload a node": Kind(overload, tuple(f"load-{node}" for node in fleet.GUARDED), 1),
         "performance pod on an eco node": Kind(

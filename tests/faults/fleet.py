@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from joulie.api import labels
-from tests.support.specs import pool
+from tests.support.specs import pool, write_profile, write_spec
 
 CPU_NODES = ("web-0", "web-1", "web-2")
 GPU_NODES = ("gpu-0", "gpu-1", "gpu-2")
@@ -11,20 +11,26 @@ NODES = CPU_NODES + GPU_NODES
 ALWAYS_AWAKE = ("web-0", "gpu-0", "gpu-1")
 GUARDED = ("web-0", "gpu-0")
 GUARD_TAINT = "kube-dethrottler/high-load"
+STANDBY_TAINTS = (labels.SECOND_CHOICE_TAINT, labels.THIRD_CHOICE_TAINT, labels.STANDBY_TAINT)
+HARD_TAINTS = (labels.SLEEP_TAINT, labels.BUDGET_TAINT, labels.CONSOLIDATION_TAINT, GUARD_TAINT)
 SITE = "example.com/site"
-
-POOLS = (
-    pool("intel-xeon-2s-rapl", "web", len(CPU_NODES), rack="cpu"),
-    pool("nvidia-h100-sxm-4gpu", "gpu", len(GPU_NODES), rack="gpu"),
-)
-# Reserved at first, so that the machines can be seen as they are before Joulie touches them.
-DEFAULTS = {"labels": {labels.RESERVED: "true", SITE: "lab"}}
+RATE_WINDOW = 30
+# The accounts wait for a clock that has run ahead, and are not checked in that time.
+MOST_CONTROLLER_SKEW = 90
 
 SETTINGS = {
     "POLICY_TYPE": "adaptive",
     "GOVERNOR_CONTROL": "all",
     "GOVERNOR_WRITES": "true",
     "ADAPTIVE_POOL_HOLD": "5s",
+    "ADAPTIVE_STANDBY": "true",
+    "ADAPTIVE_SPREAD_NODES": "1",
+    "ADAPTIVE_CONSOLIDATE": "true",
+    "CONSOLIDATE_MAX_MOVES_PER_DAY": "1000",
+    "DEFERRAL": "true",
+    "DEMAND_RESPONSE_SUSPEND_JOBS": "true",
+    "ENERGY_STORE_INTERVAL": "5s",
+    "PROMETHEUS_RATE_WINDOW": f"{RATE_WINDOW}s",
     "ADAPTIVE_SLEEP": "true",
     "SLEEP_AFTER": "5s",
     "SLEEP_RECHECK": "3s",
@@ -36,6 +42,7 @@ SETTINGS = {
     "SIM_SHUTDOWN_TIME": "2s",
     "SIM_BOOT_TIME": "4s",
     "SIM_EMULATE_TICK": "250ms",
+    "SIM_REDFISH_QUIRKS": "odd-power-state,swapped-uuid,final-slash,action-info,odata-version",
 }
 GUARD_CONFIG = {
     "pollInterval": "500ms",
@@ -62,6 +69,20 @@ BUDGETS = {
     "gpu-rack": Budget((labels.RACK, "gpu"), 750, 5600, 8000),
     "site": Budget((SITE, "lab"), 750, 8800, 12500),
 }
+
+
+def write_machines(directory):
+    """Gives the spec and its profiles. A meter at each wall lets the accounts be exact."""
+    profiles, metered = directory / "profiles", 'src: "assumed:a test"\nnode: {powerMeter: true}\n'
+    write_profile(profiles, "web", "intel-xeon-2s-rapl", metered)
+    write_profile(profiles, "gpu", "nvidia-h100-sxm-4gpu", metered)
+    pools = (
+        pool("web", "web", len(CPU_NODES), rack="cpu"),
+        pool("gpu", "gpu", len(GPU_NODES), rack="gpu"),
+    )
+    # Reserved at first, so that the machines can be seen as they are before Joulie touches them.
+    defaults = {"labels": {labels.RESERVED: "true", SITE: "lab"}}
+    return write_spec(directory, *pools, defaults=defaults), profiles
 
 
 def budget_manifest(name, budget, limit):

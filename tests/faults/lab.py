@@ -25,14 +25,14 @@ _PATIENCE = 180
 
 
 @contextmanager
-def open_lab(directory, spec, settings):
-    contents = deployment_for_spec(spec, None, None, settings)
+def open_lab(directory, spec, settings, profiles=None, extender_weight=None):
+    contents = deployment_for_spec(spec, None, profiles, settings)
     plane = ControlPlane(directory, ensure_binaries())
     try:
         plane.start_api()
         plane.start_controller_manager()
         endpoints = contents.start(plane, lambda _: None)
-        weight = contents.extender_weight
+        weight = extender_weight or contents.extender_weight
         url = endpoints["extender"] if weight else ""
         plane.start_scheduler(url, weight=weight, preemptVerb="preempt")
         yield Lab(plane, endpoints)
@@ -62,13 +62,13 @@ class Lab:
     def tree(self, node):
         return self.plane.state / "hwemu" / node
 
-    def add_guard(self, node, config):
+    def add_guard(self, node, config, variables):
         name, own = f"guard-{node}", self.plane.state / "guards" / node
         own.mkdir(parents=True)
         self.set_load(node, 0)
         (own / "config.json").write_text(json.dumps(config))
         address = f"{LOOPBACK}:{free_port()}"
-        environ = {
+        environ = variables | {
             "NODE_NAME": node,
             "METRICS_ADDR": address,
             "HOST_PROC_ROOT": str(own),
@@ -83,6 +83,9 @@ class Lab:
         draft = self.plane.state / "guards" / node / "draft"
         draft.write_text(f"{load:.2f} 0.00 0.00 1/100 1\n")
         draft.replace(draft.with_name("loadavg"))
+
+    def variable(self, part, name):
+        return self._recipes[part][1][name]
 
     def is_running(self, part):
         return self.plane.processes.find(part) is not None
@@ -139,6 +142,11 @@ class Lab:
         request = urllib.request.Request(self.endpoints["simulator"] + path, data, method=method)
         with direct.open(request, timeout=timeout) as response:
             return response.read()
+
+    def cards(self, timeout=_PATIENCE):
+        """The GPUs that each pod holds."""
+        jobs = json.loads(self.simulate("GET", "/debug/jobs", timeout=timeout))["jobs"]
+        return {job["pod"]: job["gpus"] for job in jobs}
 
     def snapshot(self, timeout=_PATIENCE):
         page = self.simulate("GET", "/debug/emulate", timeout=timeout)

@@ -10,22 +10,25 @@ from tests.faults import fleet
 
 MOST_GROWTH_MIB = 2.0
 _SPANS = 6
+# The agent of a node that sleeps starts anew at each boot, so it is left out.
+PARTS = (
+    "controller",
+    "extender",
+    *(f"agent-{node}" for node in fleet.ALWAYS_AWAKE),
+    *(f"guard-{node}" for node in fleet.GUARDED),
+    "simulator",
+)
 
 
 class Memory:
-    """The agent of a node that sleeps starts anew at each boot, so it is left out."""
-
-    def __init__(self, lab):
-        agents = (f"agent-{node}" for node in fleet.ALWAYS_AWAKE)
-        guards = (f"guard-{node}" for node in fleet.GUARDED)
-        parts = ("controller", "extender", *agents, *guards, "simulator")
-        self._processes = {part: lab.process(part) for part in parts}
-        self._mib = defaultdict(list)
+    def __init__(self, processes):
+        self._processes = processes
+        self.mib = defaultdict(list)
 
     def sample(self):
         for part, process in self._processes.items():
             with suppress(psutil.NoSuchProcess):  # the campaign reports a crash by itself
-                self._mib[part].append(process.memory_info().rss / 2**20)
+                self.mib[part].append(process.memory_info().rss / 2**20)
 
     def medians(self):
         """Of each sixth of the soak."""
@@ -34,7 +37,7 @@ class Memory:
                 median(mib[len(mib) * span // _SPANS : len(mib) * (span + 1) // _SPANS])
                 for span in range(_SPANS)
             ]
-            for part, mib in self._mib.items()
+            for part, mib in self.mib.items()
             if len(mib) >= _SPANS
         }
 

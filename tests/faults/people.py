@@ -1,5 +1,6 @@
 """The people and other controllers of the cluster, with a record of what they asked for."""
 
+import base64
 import copy
 import itertools
 import threading
@@ -13,6 +14,7 @@ from tests.faults import fleet
 from tests.support.cluster import BUDGETS, NODES, PODS, pod_manifest
 
 _MARKS_PER_NODE = 3
+_BMC_SECRETS = "/api/v1/namespaces/joulie-system/secrets"
 
 
 class Terms(NamedTuple):
@@ -28,12 +30,26 @@ def marks_of(node):
     }
 
 
+def pod_template(seconds=None, *, performance=False, cores=1, gpus=0, **spec):
+    """A pod that keeps its processors busy for so long, or else until it is deleted."""
+    requests = {"cpu": str(cores)} | ({"nvidia.com/gpu": str(gpus)} if gpus else {})
+    spec = {"nodeSelector": {fleet.SITE: "lab"}} | spec
+    tolerated = (labels.FAKE_NODE, "nvidia.com/gpu")
+    spec["tolerations"] = [{"key": key, "operator": "Exists"} for key in tolerated]
+    pod = pod_manifest("", performance=performance, requests=requests, **spec)
+    notes = pod["metadata"]["annotations"]
+    notes |= {"sim.joulie.io/cpu-util-pct": "100", "sim.joulie.io/gpu-util-pct": "100"}
+    notes |= {"sim.joulie.io/duration": f"{seconds:.1f}s"} if seconds else {}
+    return pod
+
+
 class People:
     """A change to a budget's terms is recorded before it is made, and a new mark after."""
 
-    def __init__(self, lab, relay):
-        self.lab = lab
-        self.relay = relay
+    def __init__(self, lab, prometheus, bmcs, clocks):
+        self.lab, self.prometheus, self.bmcs, self.clocks = lab, prometheus, bmcs, clocks
+        # Each of these is replaced whole. `truth.Objects` says what they are.
+        self.services, self.jobs, self.removed, self.windows = {}, frozenset(), frozenset(), ()
         self.limits = {name: budget.most_limit for name, budget in fleet.BUDGETS.items()}
         self.found = {n["metadata"]["name"]: n for n in lab.request("GET", NODES)["items"]}
         self._labels = {name: dict(n["metadata"]["labels"]) for name, n in self.found.items()}
@@ -47,7 +63,8 @@ class People:
     def hand_over(self):
         for name in fleet.NODES:
             opted = "false" if name in fleet.ALWAYS_AWAKE else "true"
-            self.relabel(name, {labels.SLEEP: opted})
+            self._relay_bmc(name)
+            self.relabel(name, {labels.SLEEP: opted, labels.CONSOLIDATE: opted})
             self.found[name] = self.relabel(name, {labels.RESERVED: None})
         for name, budget in fleet.BUDGETS.items():
             self.lab.request(
@@ -131,25 +148,23 @@ class People:
             new = {f"label {key}=kept", f"taint {key}:PreferNoSchedule"}
             self._foreign[metadata["uid"]] = kept | new
 
-    def submit(self, seconds, *, performance=False, cores=1, gpus=0, **spec):
-        name = f"job-{next(self._numbers)}"
-        requests = {"cpu": str(cores)} | ({"nvidia.com/gpu": str(gpus)} if gpus else {})
-        spec = {"nodeSelector": {fleet.SITE: "lab"}} | spec
-        tolerated = (labels.FAKE_NODE, "nvidia.com/gpu")
-        spec["tolerations"] = [{"key": key, "operator": "Exists"} for key in tolerated]
-        pod = pod_manifest(name, performance=performance, requests=requests, **spec)
-        pod["metadata"]["annotations"] |= {
-            "sim.joulie.io/duration": f"{seconds:.1f}s",
-            "sim.joulie.io/cpu-util-pct": "100",
-            "sim.joulie.io/gpu-util-pct": "100",
-        }
+    def submit(self, seconds, **details):
+        pod = pod_template(seconds, **details)
+        name = pod["metadata"]["name"] = f"pod-{next(self._numbers)}"
         with suppress(Conflict):
             self.lab.request("POST", PODS, pod)
         return name
 
     def delete(self, path):
         with suppress(NotFound):
-            self.lab.request("DELETE", path, {"gracePeriodSeconds": 0})
+            options = {"gracePeriodSeconds": 0, "propagationPolicy": "Background"}
+            self.lab.request("DELETE", path, options)
+
+    def _relay_bmc(self, node):
+        secret = self.lab.request("GET", f"{_BMC_SECRETS}/{node}")
+        address = base64.b64decode(secret["data"]["address"]).decode()
+        change = {"address": address.replace(self.bmcs.upstream, self.bmcs.address)}
+        self.lab.request("PATCH", f"{_BMC_SECRETS}/{node}", {"stringData": change})
 
     def _note_foreign(self, node):
         marks = frozenset(mark for mark in marks_of(node) if " joulie.io/" not in mark)

@@ -3,6 +3,7 @@
 import pytest
 
 from tests.faults.campaign import open_campaign
+from tests.faults.power import WORST_CASE
 from tests.support.scratch import scratch_directory
 
 
@@ -30,6 +31,8 @@ def test_every_promise_holds_through_a_burst_of_faults_and_a_release():
         ("delete a node", "web-0"),
         ("cordon a node", "gpu-2"),
         ("change a limit", "gpu-rack"),
+        ("skew a clock", "clock-agent-gpu-1"),
+        ("fill a disk", "disk-gpu-1"),
     ]
     with scratch_directory() as directory, open_campaign(directory, 1, print, 60) as campaign:
         campaign.converge()
@@ -38,4 +41,4 @@ def test_every_promise_holds_through_a_burst_of_faults_and_a_release():
         campaign.release()
     assert campaign.failures == []
     assert campaign.done.total() == len(burst)
-    assert campaign.checker.fullest["worst case"] > 0.9
+    assert campaign.checker.budgets["gpu-rack"].peak[WORST_CASE] > 0.9

@@ -145,6 +145,7 @@ class FakeKubelet:
                 "node": running_pod.pod.node,
                 "class": running_pod.task.job.workload_class,
                 "startedAt": format_time(running_pod.started_s),
+                "gpus": running_pod.task.gpus,
                 "speed": running_pod.task.speed,
                 "completed": running_pod.done,
             }
