@@ -53,6 +53,31 @@ def test_a_node_sleeps_on_without_its_twin(phase, liveness):
     assert cluster.ceilings().table.nodes[0].liveness is liveness
 
 
+def test_a_node_whose_watts_went_elsewhere_as_it_began_to_wake_waits_to_get_them_back():
+    cluster = Budgeted(nodes=2, limit=1150)
+    sleeper = cluster.info(1)
+
+    def enter(phase):
+        record = SleepStatus(phase, power="off", boot_id=sleeper.node.boot_id)
+        cluster.state.set_node(sleeper.name, with_sleep(sleeper.node, record))
+        return cluster.ceilings()
+
+    def limit(watts):
+        metadata = ObjectMeta("all", generation=watts)
+        cluster.state.set_budget("all", PowerBudget(metadata, spec=budget(watts)))
+
+    def confirmed(plan):
+        cluster.confirm(plan.ceilings[cluster.names[0]])
+        return cluster.ceilings()
+
+    assert not confirmed(enter("asleep")).has_watts_for(sleeper.name)
+    limit(1500)
+    waking = enter("waking")
+    assert waking.statuses["all"].allocated_watts > 1500
+    assert not waking.has_watts_for(sleeper.name)
+    assert confirmed(waking).has_watts_for(sleeper.name)
+
+
 def test_nothing_is_allocated_again_until_something_changes():
     cluster = Budgeted()
     cluster.confirm(*cluster.ceilings().ceilings.values())

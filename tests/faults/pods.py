@@ -7,7 +7,7 @@ from tests.faults import fleet, truth
 from tests.faults.deadlines import API, Deadline
 
 WAIT_IN_DEADLINES = 9  # a BMC that has failed is read again after a minute
-_TIMELINE_FROM_DEADLINES = 3
+_LONG_WAIT_SECONDS = 30
 _TO_START_A_POD = API | {"kube-scheduler", "controller", "extender", "simulator", "bmc"}
 
 
@@ -55,7 +55,7 @@ class WaitWatch:
         delays["wait of a pod"].append(waited)
         if wait.deadline:
             delays["wait of a pod that fitted, unhindered"].append(wait.deadline.used)
-        if waited > _TIMELINE_FROM_DEADLINES * self._findings.deadline:
+        if waited > _LONG_WAIT_SECONDS:
             pod = moment.objects.pods.get(name)
             end = f"runs on {pod['spec'].get('nodeName')}" if pod else "is deleted"
             self._note(wait, {"pod": end}, moment.now)

@@ -94,6 +94,7 @@ class CeilingPlan:
     """The outcome of one allocation."""
 
     allocation: Allocation
+    over: Flags  # nodes of a budget whose limit the ceilings that may be in force exceed
     unsent: dict[str, Ceiling]  # those to send now, by node, most urgent first
     silent: set[str]  # nodes that count at their rating for an unconfirmed ceiling
     waiting: bool  # for a confirmation that is not overdue yet
@@ -161,6 +162,7 @@ class BudgetAllocator:
         late = {name for name, pending in awaited if pending.is_late(now)}
         return CeilingPlan(
             allocation,
+            over,
             unsent=self._to_send(
                 table, over, lowered, backlog=len(late) >= _LATE_NODES_IN_A_BACKLOG
             ),

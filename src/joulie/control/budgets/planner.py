@@ -54,6 +54,16 @@ class BudgetPlan:
     measured_watts: Floats  # of the table's nodes
     released: bool
 
+    def has_watts_for(self, node: str) -> bool:
+        """Whether a node may be powered on.
+
+        Its watts can go to others while its wake is being stored. It then waits to get them back.
+        """
+        row = self.table.rows.get(node)
+        if row is None or self.table.nodes[row].liveness is not NodeLiveness.DORMANT:
+            return node not in self.unpowered
+        return not self.outcome.over[row]
+
     @cached_property
     def statuses(self) -> dict[str, BudgetStatus]:
         """The status of each budget, by its name."""

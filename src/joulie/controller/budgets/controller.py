@@ -85,7 +85,7 @@ class BudgetController:
         if self._cache.state.released:
             return True
         if self.plan:
-            return node not in self.plan.unpowered
+            return self.plan.has_watts_for(node)
         # A cluster without the CRD, or without the right to it, must still wake its nodes.
         budgets = self._cache.budgets
         barred = isinstance(budgets.informer.failure, Forbidden | NotFound)
