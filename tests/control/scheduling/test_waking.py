@@ -317,7 +317,7 @@ def test_a_pod_that_preempts_gets_another_node_only_if_its_victims_take_long():
 @pytest.mark.parametrize("wanted", "abcd")
 def test_a_rule_that_is_not_read_is_tried_on_each_kind_of_node_until_one_takes_the_pod(wanted):
     cluster = settle(zones(layout := "aaabbbcccddd"))
-    (key,) = cluster.add_pods(**unreadable(expression(ZONE, "In", wanted)))
+    (key,) = cluster.add_pods(status=TRIED, **unreadable(expression(ZONE, "In", wanted)))
     rows = []
     for _ in range(20):
         rows += wakes_within(cluster, 1)
@@ -329,14 +329,21 @@ def test_a_rule_that_is_not_read_is_tried_on_each_kind_of_node_until_one_takes_t
 
 def test_nodes_like_one_that_has_refused_are_not_tried():
     cluster = settle(zones("aaaaaa"))
-    cluster.add_pods(5, **unreadable())
+    cluster.add_pods(5, status=TRIED, **unreadable())
     assert len(wakes_within(cluster, 25)) == 1
     assert set(cluster.phases) == {"asleep"}
 
 
+def test_a_node_stays_awake_for_a_pod_that_no_scheduler_has_tried_yet():
+    cluster = settle(zones("aabb"))
+    cluster.add_pods()
+    (row,) = wakes_within(cluster, 25)
+    assert cluster.phases[row] == "awake"
+
+
 def test_a_round_of_tries_is_bounded_and_the_next_comes_after_a_pause_with_other_nodes():
     cluster = settle(zones("abcdefghijklmnopqrst"))
-    cluster.add_pods(**unreadable())
+    cluster.add_pods(status=TRIED, **unreadable())
     first = wakes_within(cluster, 30 + int(FIRST_PAUSE / 60) // 2)
     assert len(set(first)) == len(first) == 1 + MOST_TRIES
     assert set(cluster.phases) == {"asleep"}
@@ -348,6 +355,6 @@ def test_a_round_of_tries_is_bounded_and_the_next_comes_after_a_pause_with_other
 def test_five_pods_whose_volumes_cannot_be_read_do_not_hold_the_nodes_that_refuse_them():
     cluster = settle(zones("aaaaaaaa"))
     cluster.state.claims.storage = None
-    cluster.add_pods(5, cores=150, **mounting("mistyped"))
+    cluster.add_pods(5, cores=150, status=TRIED, **mounting("mistyped"))
     assert len(wakes_within(cluster, 20)) == 5
     assert set(cluster.phases) == {"asleep"}

@@ -73,7 +73,8 @@ class Retries:
     def is_refused(self, batch: Batch, offered: Mapping[int, int], now: float) -> bool:
         """Take in the rows that are on offer to a batch, and say whether it has refused them."""
         table, retry = self._state.table, self._retries.get(batch.key)
-        if not offered or any(table.phase[row] for row in offered):
+        # A scheduler that has yet to try the pods, as while it is down, has refused nothing.
+        if not (offered and batch.pod.unschedulable) or any(table.phase[row] for row in offered):
             if retry:
                 retry.offered_since = math.inf
             # A node that is being tried and can no longer be woken makes way for another.
