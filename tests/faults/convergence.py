@@ -3,13 +3,14 @@
 from joulie.api import labels
 from tests.faults import fleet, truth
 from tests.faults.people import marks_of
+from tests.faults.pods import nodes_with_room
 
 
 def out_of_place(moment, checker):
     """The workload never rests, so each of these need only be put right once."""
     objects = moment.objects
     for name, pod in objects.pods.items():
-        if pod["status"]["phase"] == "Pending":
+        if pod["status"]["phase"] == "Pending" and nodes_with_room(pod, objects):
             yield f"{name} does not run"
     for name in objects.twins.keys() - objects.nodes.keys():
         yield f"{name} has a twin and no Node"

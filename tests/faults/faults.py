@@ -228,6 +228,15 @@ def late_pod(people, *_):
     yield
 
 
+def pod_for_sleeper(people, *_):
+    """It can run only on a node that is off."""
+    off = [machine.name for machine in people.lab.snapshot().nodes if machine.power_state == "Off"]
+    if not off:
+        raise NoOccasion
+    people.submit(5, nodeSelector={labels.HOSTNAME: off[0]})
+    yield off[0]
+
+
 class Kind(NamedTuple):
     fault: Callable
     targets: tuple[str, ...]  # one is drawn; two faults never share one
@@ -270,5 +279,6 @@ def kinds(parts, *, spare_services):
         "performance pod on an eco node": Kind(
             _stray_pod(pause if spare_services else kill), ("extender",), 2, (6, 8)
         ),
+        "pod for a sleeping node": Kind(pod_for_sleeper, ("pinned",), 1.5, (0, 0)),
         "pod on a closing node": Kind(late_pod, ("late",), 1.5, (0, 0)),
     }

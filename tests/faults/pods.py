@@ -14,7 +14,8 @@ _TO_START_A_POD = API | {"kube-scheduler", "controller", "extender", "simulator"
 @dataclass
 class _Wait:
     since: float
-    deadline: Deadline | None = None  # from when it first fitted a node
+    seen_at: float
+    deadline: Deadline  # on a clock that runs only while the pod fits a node
     timeline: list = field(default_factory=list)
     last: dict = field(default_factory=dict)
 
@@ -35,26 +36,24 @@ class WaitWatch:
         for name in self._waits.keys() - pending.keys():
             self._end(name, self._waits.pop(name), moment)
         for name, pod in pending.items():
-            wait = self._waits.setdefault(name, _Wait(moment.now))
-            nodes = _selected(pod, moment.objects)
-            fitting = [node for node in nodes if _fits(pod, node, moment.objects)]
-            self._note(wait, _circumstances(pod, nodes, fitting, moment), moment.now)
-            if fitting and not wait.deadline:
-                seconds = WAIT_IN_DEADLINES * self._findings.deadline
-                wait.deadline = Deadline(moment.now, seconds, 2 * seconds)
-            if deadline := wait.deadline:
-                deadline.advance(
-                    moment.now, paused=not fitting or moment.hindrances & _TO_START_A_POD
-                )
-                if fitting and deadline.ran_out:
-                    self._findings.broken("stranded", name, f"fits {fitting} after {deadline}")
+            seconds = WAIT_IN_DEADLINES * self._findings.deadline
+            fresh = _Wait(moment.now, moment.now, Deadline(0, seconds, 2 * seconds))
+            wait, fitting = (
+                self._waits.setdefault(name, fresh),
+                nodes_with_room(pod, moment.objects),
+            )
+            self._note(wait, _circumstances(pod, fitting, moment), moment.now)
+            deadline, step, wait.seen_at = wait.deadline, moment.now - wait.seen_at, moment.now
+            if fitting:
+                deadline.advance(deadline.age + step, paused=moment.hindrances & _TO_START_A_POD)
+                if deadline.ran_out:
+                    self._findings.broken("stranded", name, f"has fitted a node for {deadline}")
                     self._tell(name, wait)
 
     def _end(self, name, wait, moment):
         waited, delays = moment.now - wait.since, self._findings.delays
         delays["wait of a pod"].append(waited)
-        if wait.deadline:
-            delays["wait of a pod that fitted, unhindered"].append(wait.deadline.used)
+        delays["    of it, while the pod fitted a node"].append(wait.deadline.age)
         if waited > _LONG_WAIT_SECONDS:
             pod = moment.objects.pods.get(name)
             end = f"runs on {pod['spec'].get('nodeName')}" if pod else "is deleted"
@@ -71,6 +70,10 @@ class WaitWatch:
         if wait.timeline:
             self._findings.say("\n".join([f"the wait of {name}:", *wait.timeline]))
         wait.timeline.clear()
+
+
+def nodes_with_room(pod, objects):
+    return [name for name in _selected(pod, objects) if _fits(pod, name, objects)]
 
 
 def _selected(pod, objects):
@@ -94,21 +97,25 @@ def _fits(pod, name, objects):
     )
 
 
-def _circumstances(pod, nodes, fitting, moment):
+def _circumstances(pod, fitting, moment):
     kind = "performance" if truth.is_performance(pod) else "standard"
     said = (c.get("message", "") for c in pod["status"].get("conditions", ()))
     facts = {
         "pod": f"{kind}, {truth.requests_of(pod)}, {pod['spec'].get('nodeName', 'not bound')}",
         "scheduler": next(filter(None, said), "silent").partition(" preemption:")[0],
         "hindered": sorted(moment.hindrances),
+        "limits": {name: terms.limit for name, terms in moment.terms.items()},
         "fits": fitting,
     }
-    for name in nodes if moment.machines else ():
+    for name in _selected(pod, moment.objects) if moment.machines else ():
         node, machine = moment.objects.nodes[name], moment.machines.get(name)
         taints = (taint["key"] for taint in node["spec"].get("taints", ()))
         ours = [key for key in taints if key in fleet.HARD_TAINTS]
         profile = node["metadata"]["labels"].get(labels.POWER_PROFILE, "no profile")
-        facts[name] = " ".join([machine.power_state if machine else "no machine", profile, *ours])
+        others = truth.pods_on(name, moment.objects).items()
+        sizes = (f"{n}={'/'.join(map(str, truth.requests_of(p).values()))}" for n, p in others)
+        state = machine.power_state if machine else "no machine"
+        facts[name] = " ".join([state, profile, *ours, *sizes])
     return facts
 
 

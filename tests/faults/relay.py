@@ -43,6 +43,12 @@ class Relay(ThreadingHTTPServer):
 
 
 class _Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        self.do_GET()
+
+    def body(self):
+        return self.rfile.read(int(self.headers.get("Content-Length", 0)))
+
     def answer(self, status, body, location=None):
         self.send_response(status)
         self.send_header("Content-Length", str(len(body)))
@@ -60,7 +66,8 @@ class PrometheusHandler(_Handler):
         relay = self.server
         if relay.mode == "cut" or not relay.upstream:
             return
-        with direct.open(relay.upstream + self.path, timeout=30) as response:
+        form = self.body() if self.command == "POST" else None
+        with direct.open(relay.upstream + self.path, form, timeout=30) as response:
             answer = json.load(response)
         for series in answer["data"]["result"] if relay.mode == "nan" else ():
             series["value"][1] = "NaN"
@@ -75,7 +82,7 @@ class BmcHandler(_Handler):
     def do_GET(self):
         relay, mode = self.server, self.server.mode
         relay.spoiled += bool(mode)
-        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        body = self.body()
         if mode == "busy":
             return self.answer(503, b"")
         upstream = HTTPSConnection(relay.upstream, context=relay.identities.client_tls, timeout=30)
@@ -95,6 +102,3 @@ class BmcHandler(_Handler):
             state = "On" if mode == "always on" else "Unknown"
             body = json.dumps(json.loads(body) | {"PowerState": state}).encode()
         return self.answer(status, body, response.getheader("Location"))
-
-    def do_POST(self):
-        self.do_GET()

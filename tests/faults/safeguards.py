@@ -6,6 +6,7 @@ python -m tests.faults.safeguards [NAME...]
 import os
 import shutil
 import sys
+import time
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -17,7 +18,7 @@ from tests.faults.campaign import open_campaign
 from tests.support.scratch import scratch_directory
 
 SOURCE = Path(joulie.__file__).parent
-_MOST_BURSTS = 8
+_MOST_SECONDS = 240
 
 
 class Safeguard(NamedTuple):
@@ -62,6 +63,31 @@ SAFEGUARDS = {
         ),
         (("performance pod on an eco node", "extender"),),
     ),
+    "wake-for-pending-pods": Safeguard(
+        "stranded",
+        (("control/sleep.py", "in demand.spare or name in demand.pending", "in demand.spare"),),
+        (("pod for a sleeping node", "pinned"),),
+    ),
+    "start-held-jobs": Safeguard(
+        "late Job",
+        (("controller/grid/job_patcher.py", "start and _start(job, start, now)", "None"),),
+        (("add a node", "new"),),
+    ),
+    "resume-suspended-jobs": Safeguard(
+        "lost Job",
+        (("controller/grid/job_patcher.py", " or info.uid in self._resume:", ":"),),
+        (("add a node", "new"),),
+    ),
+    "account-for-the-outage": Safeguard(
+        "energy",
+        (("controller/energy/loop.py", "await self.writer.resume(now), math", "now, math"),),
+        (("kill a service", "controller"),),
+    ),
+    "untaint-unmanaged-nodes": Safeguard(
+        "taints",
+        (("control/taints.py", "in before.items() ^ ranks.items() if rank}", "in ()}"),),
+        (("relabel a node", "web-1"), ("relabel a node", "web-2"), ("relabel a node", "gpu-2")),
+    ),
     "remember-the-original": Safeguard(
         "release",
         (("agent/limit_writer.py", "(str(record.original)", "(str(record.written[-1])"),),
@@ -85,9 +111,9 @@ def failures_without(safeguard):
         os.environ["PYTHONPATH"] = str(directory / "source")  # for the services
         with open_campaign(directory, 1, partial(print, flush=True)) as campaign:
             campaign.converge()
-            for _ in range(_MOST_BURSTS):
-                if noticed() or not (safeguard.burst and campaign.burst_of(*safeguard.burst)):
-                    break
+            until = time.monotonic() + _MOST_SECONDS
+            while safeguard.burst and not noticed() and time.monotonic() < until:
+                campaign.burst_of(*safeguard.burst)
             if not safeguard.burst:
                 campaign.release()
     return noticed()
