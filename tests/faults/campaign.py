@@ -17,7 +17,7 @@ from tests.faults import faults, fleet, truth
 from tests.faults.checker import Checker
 from tests.faults.clocks import Clocks
 from tests.faults.convergence import not_as_found, out_of_place
-from tests.faults.deadlines import PROMISED_SECONDS
+from tests.faults.deadlines import API, PROMISED_SECONDS
 from tests.faults.findings import Findings
 from tests.faults.lab import open_lab
 from tests.faults.memory import PARTS, Memory
@@ -127,6 +127,8 @@ class Campaign:
         with ThreadPoolExecutor(len(drawn)) as pool:
             runs = [pool.submit(self._inflict, *each, self._rng.random()) for each in drawn]
         self.done.update(name for (name, *_), run in zip(drawn, runs, strict=True) if run.result())
+        if any(kind.fault is faults.kill and target in API for _, kind, target in drawn):
+            self._restart_scheduler()
         return self.converge()
 
     def converge(self):
@@ -191,6 +193,12 @@ class Campaign:
         except faults.NoOccasion:
             return False
         return True
+
+    def _restart_scheduler(self):
+        """Once the API server has restarted, it can back off for two minutes and see no pod."""
+        with self.people.hindering("kube-scheduler"):
+            self.lab.kill("kube-scheduler")
+            self.lab.start("kube-scheduler")
 
     def _restart_crashed(self):
         for part in self.lab.parts:

@@ -16,6 +16,7 @@ class _Wait:
     since: float
     seen_at: float
     deadline: Deadline  # on a clock that runs only while the pod fits a node
+    is_stranded: bool = False
     timeline: list = field(default_factory=list)
     last: dict = field(default_factory=dict)
 
@@ -46,7 +47,8 @@ class WaitWatch:
             deadline, step, wait.seen_at = wait.deadline, moment.now - wait.seen_at, moment.now
             if fitting:
                 deadline.advance(deadline.age + step, paused=moment.hindrances & _TO_START_A_POD)
-                if deadline.ran_out:
+                if deadline.ran_out and not wait.is_stranded:
+                    wait.is_stranded = True
                     self._findings.broken("stranded", name, f"has fitted a node for {deadline}")
                     self._tell(name, wait)
 
