@@ -30,6 +30,8 @@ class NoOccasion(Exception):
 def kill(people, part, _):
     with people.hindering(part):
         people.lab.kill(part)
+        if part == "controller":
+            people.end_back_offs()
         yield
         people.lab.start(part)
 

@@ -148,6 +148,18 @@ class People:
             new = {f"label {key}=kept", f"taint {key}:PreferNoSchedule"}
             self._foreign[metadata["uid"]] = kept | new
 
+    def end_back_offs(self):
+        """A node whose consolidation has failed would be left alone for the rest of the campaign.
+
+        Only a controller that is down forgets that with the record.
+        """
+        for node in self.lab.request("GET", NODES)["items"]:
+            record = node["metadata"].get("annotations", {}).get(labels.CONSOLIDATION_RECORD, "")
+            if "retryAt" in record and '"ended"' in record:
+                patch = {"metadata": {"annotations": {labels.CONSOLIDATION_RECORD: None}}}
+                with suppress(NotFound):
+                    self.lab.request("PATCH", f"{NODES}/{node['metadata']['name']}", patch)
+
     def submit(self, seconds, **details):
         pod = pod_template(seconds, **details)
         name = pod["metadata"]["name"] = f"pod-{next(self._numbers)}"

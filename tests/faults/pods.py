@@ -137,8 +137,8 @@ class DisruptionWatch:
             own = (n for n, pod in objects.pods.items() if truth.service_of(pod) == service)
             ready = self._ready[service] = {n for n in own if truth.is_ready(objects.pods[n])}
             lost = before.get(service, set()) - ready
-            if taken := lost - objects.removed:
-                self._findings.counts["replicas taken by Joulie"] += len(taken)
-                if len(ready) + len(lost - taken) < least:
-                    detail = f"{len(ready)} are Ready of at least {least}, without {sorted(taken)}"
-                    self._findings.broken("disruption budget", service, detail)
+            taken = lost - objects.removed
+            self._findings.counts["replicas taken by Joulie"] += len(taken)
+            if taken and len(ready) + len(lost - taken) < least:
+                detail = f"{len(ready)} are Ready of at least {least}, without {sorted(taken)}"
+                self._findings.broken("disruption budget", service, detail)
