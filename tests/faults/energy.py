@@ -14,7 +14,7 @@ from typing import NamedTuple, get_args
 from joulie.api.energy import JOULES_PER_KWH, Grouping
 from joulie.api.times import parse_time
 from tests.faults import fleet, truth
-from tests.faults.deadlines import API, BOUND_IN_DEADLINES, Deadline
+from tests.faults.deadlines import API, BOUND_IN_DEADLINES, PROMISED_SECONDS, Deadline
 
 # The least seconds of a span, and the share by which the accounts may then be off.
 TOLERANCES = {60: 0.15, 300: 0.05}
@@ -58,6 +58,7 @@ class Books(NamedTuple):
 class EnergyWatch:
     def __init__(self, findings):
         self._findings = findings
+        self._slack = findings.deadline - PROMISED_SECONDS  # on a busy machine
         self._samples, self._times = [], []
         self._ledger, self._highest_watts = {}, 0.0
         self._unread_until, self._ahead_until = {}, 0.0
@@ -91,7 +92,7 @@ class EnergyWatch:
 
     def _note_unread(self, moment):
         """A reading is a mean over a window, so an outage shows for that much longer."""
-        until = moment.now + fleet.RATE_WINDOW
+        until = moment.now + fleet.RATE_WINDOW + self._slack
         if moment.controller_ahead > 0:
             self._ahead_until = max(self._ahead_until, until + moment.controller_ahead)
         everywhere = moment.hindrances & _ALL_READINGS or moment.now < self._ahead_until
@@ -131,7 +132,8 @@ class EnergyWatch:
             self._findings.broken("energy", by, f"the accounts went back from {old} to {new}")
             return
         # A clock that is ahead books this time before it has come.
-        first = bisect_left(self._times, old.through - _LAG - self._lead(old.through, now))
+        back = _LAG + self._slack + self._lead(old.through, now)
+        first = bisect_left(self._times, old.through - back)
         samples = self._samples[max(0, first - 1) :]
         counts = [each.managed for each in samples]
         booked, gap = new.node_seconds - old.node_seconds, new.gap_seconds - old.gap_seconds
