@@ -55,6 +55,16 @@ def test_a_meter_that_reads_less_than_the_processors_is_not_believed():
     assert site.watts() == unmetered.watts()
 
 
+@pytest.mark.parametrize(("minutes", "total_w"), [(1, 900), (10, 0)])
+def test_only_a_lasting_doubt_rules_out_the_only_meter_that_is_left(minutes, total_w):
+    site = Site([cpu_node()])
+    site.cpu_w[0], site.wall_w[0] = 500, 480  # as when the meter lags a rise
+    site.run(minutes)
+    site.cpu_w[0], site.wall_w[0] = math.nan, 900
+
+    assert site.watts()["total"] == total_w
+
+
 def test_the_reading_of_a_pod_that_has_just_ended_is_not_taken_for_idle():
     site = Site([cpu_node()], NODE_POWER_SCOPE="host", NODE_POWER_SOURCE="prometheus")
     site.cpu_w[0] = 200

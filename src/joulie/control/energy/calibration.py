@@ -129,9 +129,11 @@ class Calibration:
         standing_w = usual_host_w - slope * usual_idle_w
         if (fitted := kept[_HOST_S] > 0).any():
             _, mean_x, mean_y, mean_xx, mean_xy = kept[_HOST] / np.where(fitted, kept[_HOST_S], 1.0)
-            # A meter that reads less than the processors is not the whole host's.
-            wall_w = np.where(fitted & (mean_y < 0), np.nan, wall_w)
-            fitted &= (mean_y >= 0) & (kept[_HOST_S] >= _FIRST_FIT)
+            # A meter that reads less than the processors is not the whole host's. At first it may
+            # only be lagging, and is then better than no reading.
+            is_sure = kept[_HOST_S] >= _FIRST_FIT
+            wall_w = np.where(fitted & (mean_y < 0) & (is_sure | ~np.isnan(x)), np.nan, wall_w)
+            fitted &= (mean_y >= 0) & is_sure
             prior = (_SPREAD_FOR_A_SLOPE * rated_w) ** 2
             own = (mean_xy - mean_x * mean_y + prior * slope) / (mean_xx - mean_x**2 + prior)
             slope = np.where(fitted, own.clip(0, MOST_HOST_OF_LOAD), slope)
