@@ -119,9 +119,8 @@ def test_passing_over_the_settled_nodes_changes_no_ceiling(monkeypatch):
             if every_node:
                 self._under_way.update(node.name for node in table.nodes)
             outcome = plan(self, table, limits, now)
-            seen.append(
-                (dataclasses.replace(outcome, allocation=None), list(outcome.allocation.allocated))
-            )
+            comparable = dataclasses.replace(outcome, allocation=None, over=list(outcome.over))
+            seen.append((comparable, list(outcome.allocation.allocated)))
             return outcome
 
         monkeypatch.setattr(allocator.BudgetAllocator, "plan", recorded)

@@ -196,7 +196,7 @@ def test_a_forbidden_kind_is_a_note_unless_it_is_nodes(cluster, tmp_path):
     assert "grant list on nodes" in refused.stderr
     kubeconfig = cluster.plane.add_account("capture-core", [core])
     eventually(lambda: capture(kubeconfig, tmp_path, "--anonymize").returncode == 0)
-    assert note_kinds(tmp_path).count("kindMissing") == len(others)
+    assert note_kinds(tmp_path).count("kindMissing") == sum(len(r["resources"]) for r in others)
 
 
 def test_a_prometheus_that_is_down_leaves_the_last_capture(cluster, tmp_path):

@@ -21,7 +21,11 @@ def label_sets(manifests):
         found["Pod", workload["metadata"]["name"]] = workload["spec"]["template"]["metadata"][
             "labels"
         ]
-    return found
+    versioned = ("helm.sh/chart", "app.kubernetes.io/version")
+    return {
+        key: {name: "any" if name in versioned else value for name, value in labels.items()}
+        for key, labels in found.items()
+    }
 
 
 @pytest.mark.parametrize("chart", VALUES)

@@ -112,7 +112,7 @@ def test_a_pod_refused_beside_room_gets_an_empty_node():
     cluster = Cluster([cpu_node()] * 2)
     cluster.bind(pod(), 0)
     cluster.run(14)
-    cluster.submit(pod())
+    cluster.submit(pod(), unschedulable=True)
     cluster.step().step(59)
     assert cluster.phases == [AWAKE, ASLEEP]
     cluster.step(1)

@@ -265,7 +265,8 @@ class _TraceHandler(logging.Handler):
         process, channel = _running.get()
         if record.exc_info:
             self._on_crash(process.party, record.exc_info[1])
-        elif not channel.is_dead:
+        # The power model logs once in a process, so its line would depend on earlier episodes.
+        elif not channel.is_dead and record.name != "joulie.control.power_model":
             about = getattr(record, "node", "") or getattr(record, "job", "")
             self._world.note(f"{process.party} logs [{about}] {record.getMessage()}")
 
