@@ -24,7 +24,7 @@ setup: $(INSTALLED) ## Install the Python packages and the control-plane binarie
 
 demo: $(INSTALLED) ## Compare the leading policies on a simulated cluster, on one seed, and write a report
 	$(BIN)/joulie replay production --seeds 1 --out out/demo \
-		--policies static_partition,prefer-sleep,adaptive-everywhere,adaptive-no-extender,adaptive
+		--policies static_partition,prefer-sleep,adaptive-everywhere,adaptive
 
 # These tests wait for half of their time, so it takes five workers to keep two cores busy.
 # tests/conftest.py sets the order of the files.
