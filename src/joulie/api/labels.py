@@ -137,7 +137,7 @@ GPU_PRODUCT = "joulie.io/gpu.product"
 `GPU_PRODUCT_LABEL_KEYS`.
 """
 
-CONTROL_PLANE_ROLES = [f"node-role.kubernetes.io/{r}" for r in ("control-plane", "master", "etcd")]
+_CONTROL_PLANE_ROLES = [f"node-role.kubernetes.io/{r}" for r in ("control-plane", "master", "etcd")]
 HOSTNAME = "kubernetes.io/hostname"
 ZONE = "topology.kubernetes.io/zone"
 
@@ -160,6 +160,16 @@ FAKE_NODE = "kwok.x-k8s.io/node"
 FAKE_NODE_LABEL = ("type", "kwok")
 
 _LONGEST_NAME = 253
+
+
+def opts_in_to_sleep(labels: Mapping[str, str]) -> bool:
+    """Whether a Node's labels let Joulie power it off."""
+    return labels.get(SLEEP, "").lower() == "true"
+
+
+def is_control_plane(labels: Mapping[str, str]) -> bool:
+    """Whether a Node's labels give it a role in the control plane."""
+    return any(role in labels for role in _CONTROL_PLANE_ROLES)
 
 
 def first_label(labels: Mapping[str, str], keys: Iterable[str]) -> str:

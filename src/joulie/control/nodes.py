@@ -193,9 +193,9 @@ def trimmed_node(node: Host) -> Host:
 def must_stay_awake(node: Node, checks: SleepChecks) -> str:
     """The reason for which the node must be awake whatever its BMC says; empty if none."""
     tags = node.metadata.labels
-    if tags.get(labels.SLEEP, "").lower() != "true":
+    if not labels.opts_in_to_sleep(tags):
         return "NotOptedIn"
-    if any(role in tags for role in labels.CONTROL_PLANE_ROLES):
+    if labels.is_control_plane(tags):
         return "ControlPlaneNode"
     if checks.runs_controller:
         return "ControllerNode"

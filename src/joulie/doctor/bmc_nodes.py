@@ -90,7 +90,7 @@ class NodeBmcChecker:
 
 def _chosen(nodes: Sequence[Host], names: Sequence[str]) -> list[Host]:
     if not names:
-        opted_in = [n for n in nodes if n.metadata.labels.get(labels.SLEEP, "").lower() == "true"]
+        opted_in = [n for n in nodes if labels.opts_in_to_sleep(n.metadata.labels)]
         if not opted_in:
             raise InputError(f"no node has the label {labels.SLEEP}=true; name the nodes to check")
         return opted_in

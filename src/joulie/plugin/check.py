@@ -115,7 +115,7 @@ def _is_left_out(node: Node) -> bool:
     aside = (
         node.spec.unschedulable or labels.RESERVED in tags or tags.get(labels.MANAGED) == "false"
     )
-    return not (aside or any(role in tags for role in labels.CONTROL_PLANE_ROLES))
+    return not (aside or labels.is_control_plane(tags))
 
 
 def _can_limit(part: CpuInfo | GpuInfo) -> bool:
@@ -203,7 +203,7 @@ class _Cluster:
         """The other reasons of `SleepAllowed`, such as being on the control plane, are no fault."""
         allowed, node = self._condition(row, "SleepAllowed"), self._snapshot.nodes.get(row.name)
         if allowed is _NO_CONDITION:
-            opted_in = node and node.metadata.labels.get(labels.SLEEP, "").lower() == "true"
+            opted_in = node and labels.opts_in_to_sleep(node.metadata.labels)
             yield "SleepOff" if opted_in else "NotOptedIn"
         elif allowed.reason in OBSTACLES:
             yield allowed.reason
