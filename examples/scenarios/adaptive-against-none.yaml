@@ -48,7 +48,12 @@ variants:
   - {name: none, joulie: {enabled: false}}
   - name: adaptive
     joulie:
-      set: {POLICY_TYPE: adaptive, ADAPTIVE_SLEEP: true, GOVERNOR_CONTROL: gpu, GOVERNOR_WRITES: true}
+      set:
+        POLICY_TYPE: adaptive
+        ADAPTIVE_SLEEP: true
+        ADAPTIVE_CONSOLIDATE: true
+        GOVERNOR_CONTROL: gpu
+        GOVERNOR_WRITES: true
 compare:
   - {name: energy, variant: adaptive, reference: none, metric: energy.total, expect: "< 0.9"}
   - {name: fast-work, variant: adaptive, reference: none, metric: class.performance.slowdown.p95, expect: "<= 1.02"}

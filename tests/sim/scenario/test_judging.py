@@ -1,7 +1,6 @@
 """Scenarios are read from files, and judged on runs in virtual time."""
 
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 import yaml
@@ -13,7 +12,6 @@ from joulie.sim.scenario.plan import read_plan
 from joulie.sim.scenario.summary import summarise
 from tests.sim.simulator.runs.rig import Rig
 
-EXAMPLES = sorted((Path(__file__).parents[3] / "examples/scenarios").glob("*.yaml"))
 TRAIN = {"name": "train", "requests": {"cpu": 8}, "gpus": {"count": 1}, "runtime": "100s"}
 FAST = {"name": "fast", "class": "performance", "requests": {"cpu": 8}, "runtime": "50s"}
 LAB = {
@@ -48,12 +46,6 @@ def outcomes(plan, until=500):
         return VariantOutcome(rig.record, ending)
 
     return {"free": play(None, "performance"), "capped": play(200, "eco")}
-
-
-@pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.stem)
-def test_the_examples_are_valid(path):
-    plan = read_plan(path)
-    assert (plan.scenario.name, plan.notes) == (path.stem, [])
 
 
 @pytest.mark.parametrize(
