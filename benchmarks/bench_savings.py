@@ -10,6 +10,7 @@ import argparse
 import json
 import tempfile
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 
@@ -109,9 +110,8 @@ def broken(policy):
     return [kind for kind in MARKS if any(kind in own for own in policy["limitsBroken"].values())]
 
 
-def eviction_rate(summary):
+def eviction_rate(runs):
     """The evictions for each replica in three days, on the worst seed."""
-    runs = runs_of(summary, ADAPTIVE)
     return max(3 * DAY * run["evictions"] / run["services"]["podSeconds"] for run in runs)
 
 
@@ -138,7 +138,8 @@ def check(board, name, summary):
         lead = steady - 100 * policy_of(summary, "prefer-sleep")["steadySaving"]["mean"]
         board.at_least(f"{name}: steady saving", steady, target, "%")
         board.at_least(f"{name}:   points ahead of prefer-sleep", lead, 3)
-        board.at_most(f"{name}: evictions of a pod in three days", eviction_rate(summary), 1)
+        evictions = eviction_rate(runs_of(summary, ADAPTIVE))
+        board.at_most(f"{name}: evictions of a pod in three days", evictions, 1)
     if gain := summary["signals"].get("all"):
         saved, bounded = (100 * gain[k]["mean"] for k in ("gpuSaving", "gpuSavingWithoutSignals"))
         what = f"GPU energy saved with signals, against {SIGNAL_TARGET} times the bound's"
@@ -187,15 +188,15 @@ def policy_rows(summary):
             yield f"`{policy['policy']}`", saving_text(policy)
 
 
-def adaptive_rows(summary):
-    policy, runs = policy_of(summary, ADAPTIVE), runs_of(summary, ADAPTIVE)
+def detail_rows(policy_name, summary):
+    policy, runs = policy_of(summary, policy_name), runs_of(summary, policy_name)
     pairs = list(zip(runs, runs_of(summary, BASELINE), strict=True))
     yield "Work done in the window, %", growth_text(policy["steadyWorkRatio"])
     if runs[0]["services"]["count"]:
         joules = np.array([[run["window"]["facilityEnergyByQuarterJ"] for run in p] for p in pairs])
         first, *_, last = 100 * (1 - joules[:, 0] / joules[:, 1]).mean(axis=0)
         yield "Saving in the window's first / last quarter, %", f"{first:.1f} / {last:.1f}"
-        yield "Evictions of a replica in three days", f"{eviction_rate(summary):.2f}"
+        yield "Evictions of a replica in three days", f"{eviction_rate(runs):.2f}"
         below = (sum(p[side]["services"]["belowBudgetSeconds"] for p in pairs) for side in (0, 1))
         yield "Below a disruption budget / under `none`, s", " / ".join(f"{s:.0f}" for s in below)
     yield "Saving over the whole run, %", estimate_text(policy["facilitySaving"])
@@ -272,10 +273,12 @@ def main():
     summaries = {name: replay(name, "", asked) for name in names}
     for name, summary in summaries.items():
         check(board, name, summary)
-    for running in (True, False):
-        some = {name: each for name, each in summaries.items() if (name in RUNNING) == running}
+    running = {name: each for name, each in summaries.items() if name in RUNNING}
+    batch = {name: each for name, each in summaries.items() if name not in RUNNING}
+    for some in (running, batch):
         print_table("Steady saving, %", policy_rows, some)
-        print_table(f"{ADAPTIVE} in detail", adaptive_rows, some)
+        print_table(f"{ADAPTIVE} in detail", partial(detail_rows, ADAPTIVE), some)
+    print_table(f"{DEFAULT_POLICY} in detail", partial(detail_rows, DEFAULT_POLICY), running)
     print_table("The levers", lever_rows, summaries)
     print_table("GPU energy of the work that exports a signal", signal_rows, summaries)
     harsh = {name: replay(name, "harsh", asked) for name in names}

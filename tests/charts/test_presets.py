@@ -62,7 +62,7 @@ def test_only_the_last_step_taints_nodes_or_stops_pods(
 
 def test_the_notes_say_what_the_chosen_settings_will_do(install):
     assert "saves little, a few percent at most" in (default := notes(install, {}))
-    assert "can slow jobs by a quarter" in default
+    assert "can slow jobs by a quarter or more" in default
 
     bare = notes(install, {"policy": {"type": "adaptive", "adaptive": {"maxSlowdown": "5%"}}})
     assert "by at most 5%" in bare

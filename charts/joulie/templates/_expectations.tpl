@@ -25,7 +25,7 @@ What to expect, going by simulations:
 {{- end }}
 {{- else }}
 - The policy {{ $env.POLICY_TYPE }} gives eco nodes fixed caps, whatever runs on them. That saves little,
-  a few percent at most, and with the default caps it can slow jobs by a quarter.
+  a few percent at most, and with the default caps it can slow jobs by a quarter or more.
 - The files in the chart's presets/ choose the adaptive policy, which keeps to a slowdown limit.
 {{- end }}
 `kubectl joulie check` says what stands between this cluster and a saving.
