@@ -10,6 +10,9 @@ STANDBY = {
     "POLICY_TYPE": "adaptive",
     "ADAPTIVE_STANDBY": "true",
     "ADAPTIVE_SPREAD_NODES": "1",
+    # A limit makes its node cheaper from the second pass on. With no hold, which node stayed open
+    # would then depend on whether the first pass's taint had been stored by then.
+    "ADAPTIVE_CAPS": "false",
     "SLEEP_AFTER": "0s",
     "SLEEP_SPARE": "0",
 }
@@ -28,19 +31,18 @@ def test_taints_follow_the_demand_and_a_budget_and_go_with_the_switch(cluster, f
         return [{taint["key"] for taint in each} - {THEIRS["key"]} for each in taints]
 
     controller = fleet.start(**STANDBY, RECONCILE_INTERVAL="1h")
-    eventually(lambda: sorted(ours(), key=len) == [set(), SOFT])
-    spare = "ab"[ours().index(SOFT)]
-    eventually(lambda: "Standby" in fleet.events(spare))
+    eventually(lambda: ours() == [set(), SOFT])
+    eventually(lambda: "Standby" in fleet.events("b"))
 
     assert controller.metric("joulie_policy_tainted_nodes", taint=labels.STANDBY_TAINT) == 1
 
     # What someone takes off is put back, and a pod that needs the node opens it.
-    cluster.patch(f"{NODES}/{spare}", {"spec": {"taints": [THEIRS]}})
-    eventually(lambda: SOFT in ours())
-    cluster.add_pod("pinned", nodeSelector={"rack": spare})
+    cluster.patch(f"{NODES}/b", {"spec": {"taints": [THEIRS]}})
+    eventually(lambda: ours() == [set(), SOFT])
+    cluster.add_pod("pinned", nodeSelector={"rack": "b"})
     unschedulable = {"conditions": [{"type": "PodScheduled", "status": "False"}]}
     cluster.patch("/api/v1/namespaces/default/pods/pinned/status", {"status": unschedulable})
-    eventually(lambda: SOFT not in ours())
+    eventually(lambda: labels.STANDBY_TAINT not in ours()[1])
 
     spec = {"nodeSelector": {"matchLabels": {"rack": "a"}}, "limitWatts": 10}
     head = {"apiVersion": "joulie.io/v1alpha1", "kind": "PowerBudget"}
