@@ -10,8 +10,8 @@ STANDBY = {
     "POLICY_TYPE": "adaptive",
     "ADAPTIVE_STANDBY": "true",
     "ADAPTIVE_SPREAD_NODES": "1",
-    # A limit makes its node cheaper from the second pass on. With no hold, which node stayed open
-    # would then depend on whether the first pass's taint had been stored by then.
+    # Caps make `b` the cheaper node, but only from the second pass on. Since SLEEP_AFTER is 0,
+    # that pass would race with the first one's taint to decide which node stays open.
     "ADAPTIVE_CAPS": "false",
     "SLEEP_AFTER": "0s",
     "SLEEP_SPARE": "0",
@@ -42,7 +42,7 @@ def test_taints_follow_the_demand_and_a_budget_and_go_with_the_switch(cluster, f
     cluster.add_pod("pinned", nodeSelector={"rack": "b"})
     unschedulable = {"conditions": [{"type": "PodScheduled", "status": "False"}]}
     cluster.patch("/api/v1/namespaces/default/pods/pinned/status", {"status": unschedulable})
-    eventually(lambda: labels.STANDBY_TAINT not in ours()[1])
+    eventually(lambda: all(labels.STANDBY_TAINT not in each for each in ours()))
 
     spec = {"nodeSelector": {"matchLabels": {"rack": "a"}}, "limitWatts": 10}
     head = {"apiVersion": "joulie.io/v1alpha1", "kind": "PowerBudget"}
