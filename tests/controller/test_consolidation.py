@@ -6,10 +6,9 @@ from joulie.api import labels
 from joulie.sim.sandbox.roles import EVICTION_RULES, ROLES
 from tests.controller.harness import after_passes
 from tests.controller.machines import THEIRS
-from tests.support.cluster import EVENTS, NODES, PODS, pod_manifest
+from tests.support.cluster import EVENTS, NODES, PDBS, PODS, pod_manifest
 from tests.support.waiting import eventually
 
-PDBS = "/apis/policy/v1/namespaces/default/poddisruptionbudgets"
 SETTINGS = {
     "POLICY_TYPE": "adaptive",
     "ADAPTIVE_CONSOLIDATE": "true",

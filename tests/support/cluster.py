@@ -16,6 +16,7 @@ from joulie.sim.sandbox.roles import ROLES
 NODES = "/api/v1/nodes"
 PODS = "/api/v1/namespaces/default/pods"
 EVENTS = "/api/v1/namespaces/default/events"
+PDBS = "/apis/policy/v1/namespaces/default/poddisruptionbudgets"
 LEASES = "/apis/coordination.k8s.io/v1/namespaces/default/leases"
 TWINS = "/apis/joulie.io/v1alpha1/nodetwins"
 HARDWARE = "/apis/joulie.io/v1alpha1/nodehardwares"

@@ -221,6 +221,18 @@ def test_a_new_leader_waits_for_the_same_replacement():
     )
 
 
+def test_a_new_leader_waits_for_a_budget_that_an_unfinished_eviction_has_spent():
+    cluster = begun()
+    cluster.grants_evictions = False
+    cluster.until(lambda: cluster.plan.consolidation.evictions).restart()
+    cluster.budget("b", now=False)
+    cluster.grants_evictions = True
+    assert (cluster.run(2).evicted, cluster.tainted) == ([], [0])
+    cluster.budget("b")
+    assert (apps(cluster.run(30).evicted), cluster.phases[0]) == ("bca", "asleep")
+    assert len(cluster.record(0).evictions) == 3
+
+
 def test_a_clock_that_is_set_back_leaves_no_node_tainted_for_long():
     cluster = begun()
     cluster.grants_evictions = False

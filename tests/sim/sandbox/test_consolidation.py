@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+import time
 from collections import Counter
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,7 +11,9 @@ from pathlib import Path
 import pytest
 
 from joulie.api import labels
+from joulie.api.times import parse_time
 from joulie.sim.sandbox.binaries import ensure_binaries
+from tests.support.cluster import PDBS
 from tests.support.manifests import pods_of, rolled_out, workload
 from tests.support.waiting import eventually
 
@@ -111,9 +114,14 @@ def test_a_scattered_cluster_empties_and_sleeps_across_a_restart(sandbox, tmp_pa
         sandbox.joulie("resume")
         with running(controller["args"], env=controller["env"]):
             eventually(evictions, PATIENCE)
+        killed_at = time.time()
+
+        def slept():
+            expire_cut_off_evictions(sandbox, killed_at)
+            return asleep(sandbox, 4)  # all but one of each other zone
+
         with running(controller["args"], env=controller["env"]):
-            # All but one of each other zone.
-            emptied = eventually(lambda: asleep(sandbox, 4), PATIENCE)
+            emptied = eventually(slept, PATIENCE)
             settled = {app: placed(app) for app in APPS}
             passes = passes_of(sandbox)
             eventually(lambda: passes_of(sandbox) > passes + 16, PATIENCE)  # several searches
@@ -151,6 +159,15 @@ def test_a_scattered_cluster_empties_and_sleeps_across_a_restart(sandbox, tmp_pa
     released = json.dumps(sandbox.objects("nodes"))
     assert labels.CONSOLIDATION_RECORD not in released
     assert labels.CONSOLIDATION_TAINT not in released
+
+
+def expire_cut_off_evictions(sandbox, killed_at):
+    """Skip the two minutes for which an eviction that was cut off keeps its budget spent."""
+    for name, budget in sandbox.objects_at(PDBS).items():
+        for pod, at in budget["status"].get("disruptedPods", {}).items():
+            if parse_time(at) <= killed_at:
+                patch = json.dumps({"status": {"disruptedPods": {pod: "2000-01-01T00:00:00Z"}}})
+                sandbox.kubectl("patch", "pdb", name, "--subresource=status", "--patch", patch)
 
 
 def asleep(sandbox, expected):
