@@ -195,7 +195,7 @@ class ControlPlane:
         return f"http://{address}"
 
     def add_account(self, name: str, rules: Sequence[Mapping[str, Any]]) -> Path:
-        """Create a service account with these RBAC rules, and return the path of its kubeconfig."""
+        """Create or update a service account with these RBAC rules, and return its kubeconfig."""
         metadata = {"metadata": {"name": name}}
         accounts = "/api/v1/namespaces/default/serviceaccounts"
         binding = {
@@ -203,7 +203,7 @@ class ControlPlane:
             "subjects": [{"kind": "ServiceAccount", "name": name, "namespace": "default"}],
         }
         self._retry("POST", accounts, metadata)
-        self._retry("POST", f"{_RBAC}/clusterroles", metadata | {"rules": rules})
+        self._retry("PUT", f"{_RBAC}/clusterroles/{name}", metadata | {"rules": rules})
         self._retry("POST", f"{_RBAC}/clusterrolebindings", metadata | binding)
         grant = self.admin.post(
             f"{accounts}/{name}/token", {"spec": {"expirationSeconds": _TOKEN_SECONDS}}
