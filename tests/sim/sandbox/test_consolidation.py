@@ -57,6 +57,7 @@ def protected_pods():
     return {"lone": lone, "bare": bare, "opted-out": opted_out}
 
 
+@pytest.mark.timeout(600)
 @pytest.mark.parametrize("extender", [True, False], ids=["extender", "stock"])
 def test_a_scattered_cluster_empties_and_sleeps_across_a_restart(sandbox, tmp_path, extender):
     (tmp_path / "fleet.yaml").write_text(FLEET)
