@@ -29,6 +29,8 @@ from tests.support.waiting import eventually
 
 _MOST_FAILURES = 10
 _BURST = (2, 6)
+# A fault of these can lose a shutdown after it was recorded. The node then waits for SLEEP_TIMEOUT.
+_SHUTDOWN_PATH = API | {"controller", "bmc", "simulator"}
 # Lower than the default, and not Joulie's: the release must leave it there.
 _OWN_LIMIT = ("web-0", "sys/class/powercap/intel-rapl:0/constraint_0_power_limit_uw", "150000000")
 
@@ -129,13 +131,19 @@ class Campaign:
         self.done.update(name for (name, *_), run in zip(drawn, runs, strict=True) if run.result())
         if any(kind.fault is faults.kill and target in API for _, kind, target in drawn):
             self._restart_scheduler()
-        return self.converge()
+        may_be_lost = any(target in _SHUTDOWN_PATH for *_, target in drawn)
+        return self.converge(self.people.pending_shutdowns() if may_be_lost else ())
 
-    def converge(self):
+    def converge(self, shutdowns=()):
         began, left = truth.now(), None
         while truth.now() - began < WAIT_IN_DEADLINES * self._deadline:
             time.sleep(0.2)
             self._restart_crashed()
+            if shutdowns and truth.now() - began > self._deadline:
+                for name, record in shutdowns & self.people.pending_shutdowns():
+                    self.say(f"the shutdown of {name} was lost; skipping SLEEP_TIMEOUT")
+                    self.people.skip_sleep_timeout(name, record)
+                shutdowns = ()
             if (moment := self._moment) is None or moment.objects.asked_at < began:
                 continue
             wrong = set(out_of_place(moment, self.checker))

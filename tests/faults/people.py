@@ -3,6 +3,7 @@
 import base64
 import copy
 import itertools
+import json
 import threading
 from collections import Counter
 from contextlib import contextmanager, suppress
@@ -159,6 +160,23 @@ class People:
                 patch = {"metadata": {"annotations": {labels.CONSOLIDATION_RECORD: None}}}
                 with suppress(NotFound):
                     self.lab.request("PATCH", f"{NODES}/{node['metadata']['name']}", patch)
+
+    def pending_shutdowns(self):
+        """The Nodes whose record says `stopping` while their machines run, with that record."""
+        running = {each.name for each in self.lab.snapshot().nodes if each.power_state == "On"}
+        found = set()
+        for node in self.lab.request("GET", NODES)["items"]:
+            record = node["metadata"].get("annotations", {}).get(labels.SLEEP_RECORD, "")
+            if node["metadata"]["name"] in running and '"stopping"' in record:
+                found.add((node["metadata"]["name"], record))
+        return found
+
+    def skip_sleep_timeout(self, name, text):
+        """Backdates a sleep record. A short SLEEP_TIMEOUT would run out with a skewed clock."""
+        record = json.loads(text)
+        record["sleep"]["since"] = "2000-01-01T00:00:00Z"
+        patch = {"metadata": {"annotations": {labels.SLEEP_RECORD: json.dumps(record)}}}
+        self.lab.request("PATCH", f"{NODES}/{name}", patch)
 
     def submit(self, seconds, **details):
         pod = pod_template(seconds, **details)
